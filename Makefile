@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: help setup lab test lint lock
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "%-8s %s\n", $$1, $$2}' Makefile
+
+setup: $(READY) ## Install the project and its locked dependencies into .venv
+
+$(READY): pyproject.toml requirements-dev.lock
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements-dev.lock uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--requirement requirements-dev.lock --editable .
+	touch $@
+
+lab: $(READY) ## Run three clusters until Ctrl-C
+	$(BIN)/clustermesh-lab $(ARGS)
+
+test: $(READY) ## Run every test
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup -rs $(ARGS)
+
+lint: $(READY) ## Check style, types and imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: $(READY) ## Pin the dependencies again
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 \
+		--extra lab --group dev --output-file requirements-dev.lock pyproject.toml
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 \
+		--constraint requirements-dev.lock --output-file requirements.lock pyproject.toml

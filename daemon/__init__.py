@@ -1,0 +1,1 @@
+"""The clustermesh-sync program, which joins `clustermesh` to `kube`."""

@@ -1,0 +1,1 @@
+"""Kubernetes' side: types, client, informer, work queue, Lease and the reconciler."""

@@ -1,0 +1,1 @@
+"""Real clusters as local processes, for users, tests and the benchmark."""
