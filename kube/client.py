@@ -1,0 +1,140 @@
+"""Typed calls to the apiserver."""
+
+from collections.abc import AsyncGenerator, Hashable
+from functools import cache
+from typing import Any, Generic, TypeVar, cast
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import msgspec
+
+from kube.errors import ApiError, from_status
+from kube.transport import CONNECT_TIMEOUT, Transport
+from kube.types import Model, Resource, T
+
+_PAGE_SIZE = 500
+# The server ends each watch after this long, so a longer silence means a dead link.
+_WATCH_SECONDS = 30
+_STREAM_TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=_WATCH_SECONDS + 5)
+
+D = TypeVar("D")
+
+
+class ListMeta(Model, frozen=True):
+    resource_version: str = ""
+    next: str = msgspec.field(default="", name="continue")
+
+
+class Page(Model, Generic[T], frozen=True):
+    metadata: ListMeta
+    items: list[T] | None = None
+
+
+class WatchEvent(msgspec.Struct, Generic[T], frozen=True):
+    """`object` is None for a bookmark, which only moves the revision on."""
+
+    revision: int
+    object: T | None = None
+    deleted: bool = False
+
+
+class _Frame(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Bookmark(Model, frozen=True):
+    metadata: ListMeta
+
+
+def path_of(resource: Resource[T], namespace: str = "", name: str = "") -> str:
+    root = "/api/" if resource.group_version == "v1" else "/apis/"
+    scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+    leaf = f"/{quote(name, safe=':')}" if name else ""
+    return f"{root}{resource.group_version}{scope}/{resource.plural}{leaf}"
+
+
+@cache
+def _decoder(model: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(model)
+
+
+def _decode(body: bytes | bytearray | msgspec.Raw, model: type[D]) -> D:
+    try:
+        decoded: D = _decoder(cast("Hashable", model)).decode(body)
+    except msgspec.DecodeError as error:
+        raise ApiError(f"the apiserver's answer is not what was asked for: {error}") from error
+    return decoded
+
+
+class Client(Transport):
+    async def get(self, resource: Resource[T], namespace: str, name: str) -> T | None:
+        try:
+            body = await self.request("GET", path_of(resource, namespace, name))
+        except ApiError as error:
+            if error.code == 404:
+                return None
+            raise
+        return _decode(body, resource.model)
+
+    async def create(self, resource: Resource[T], obj: T) -> T:
+        path = path_of(resource, obj.metadata.namespace)
+        return _decode(await self.request("POST", path, obj), resource.model)
+
+    async def update(self, resource: Resource[T], obj: T) -> T:
+        """Replaces the object, provided that its UID and resourceVersion are still `obj`'s."""
+        path = path_of(resource, obj.metadata.namespace, obj.metadata.name)
+        return _decode(await self.request("PUT", path, obj), resource.model)
+
+    async def delete(self, resource: Resource[T], obj: T) -> None:
+        """Deletes the object, provided that its UID and resourceVersion are still `obj`'s."""
+        meta = obj.metadata
+        options = {"preconditions": {"uid": meta.uid, "resourceVersion": meta.resource_version}}
+        await self.request("DELETE", path_of(resource, meta.namespace, meta.name), options)
+
+    async def list_all(
+        self, resource: Resource[T], namespace: str = "", selector: str = ""
+    ) -> tuple[list[T], int]:
+        """Every matching object, read in pages at one revision, and that revision."""
+        model: Any = resource.model
+        objects: list[T] = []
+        query = {"limit": str(_PAGE_SIZE), "labelSelector": selector}
+        while True:
+            path = f"{path_of(resource, namespace)}?{urlencode(query)}"
+            async with self.open("GET", path, _STREAM_TIMEOUT) as response:
+                page = _decode(await response.read(), Page[model])
+            objects += page.items or ()
+            if not page.metadata.next:
+                return objects, int(page.metadata.resource_version)
+            query["continue"] = page.metadata.next
+
+    async def watch(
+        self, resource: Resource[T], revision: int, namespace: str = "", selector: str = ""
+    ) -> AsyncGenerator[WatchEvent[T]]:
+        """The events after `revision`, until the server ends this one request."""
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": _WATCH_SECONDS,
+            "resourceVersion": revision,
+            "labelSelector": selector,
+        }
+        path = f"{path_of(resource, namespace)}?{urlencode(query)}"
+        async with self.open("GET", path, _STREAM_TIMEOUT) as response:
+            # aiohttp's own line reader refuses long lines, and an event may take megabytes.
+            buffer = bytearray()
+            async for chunk in response.content.iter_any():
+                buffer += chunk
+                if b"\n" in chunk:
+                    *lines, buffer = buffer.split(b"\n")
+                    for line in lines:
+                        yield _event(_decode(line, _Frame), resource.model)
+
+
+def _event(frame: _Frame, model: type[T]) -> WatchEvent[T]:
+    if frame.type == "ERROR":
+        raise from_status(bytes(frame.object))
+    if frame.type == "BOOKMARK":
+        return WatchEvent(int(_decode(frame.object, _Bookmark).metadata.resource_version))
+    obj = _decode(frame.object, model)
+    return WatchEvent(int(obj.metadata.resource_version), obj, frame.type == "DELETED")

@@ -1,0 +1,54 @@
+"""Every way in which a call to the apiserver can fail."""
+
+import msgspec
+
+
+class ApiError(Exception):
+    """`code` is the HTTP status, or 0 when there was no answer."""
+
+    def __init__(
+        self, message: str, code: int = 0, reason: str = "", causes: tuple[str, ...] = ()
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.reason = reason
+        self.causes = causes
+
+    @property
+    def outdated(self) -> bool:
+        """Whether a write failed only because it was planned on an old copy of the object."""
+        return self.code in (404, 409)
+
+
+class CredentialsError(ApiError):
+    """The kubeconfig or the pod's service account cannot be used."""
+
+
+class WriteRefusedError(ApiError):
+    """This process may not write now, so nothing was sent."""
+
+
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: tuple[_Cause, ...] = ()
+
+
+class _Status(msgspec.Struct):
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+    details: _Details | None = None
+
+
+def from_status(body: bytes, code: int = 0) -> ApiError:
+    """Reads a Status object, or whatever a proxy in front of the apiserver sent instead."""
+    try:
+        status = msgspec.json.decode(body, type=_Status)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        status = _Status(message=body[:200].decode(errors="replace").strip())
+    code = code or status.code
+    causes = tuple(cause.reason for cause in status.details.causes) if status.details else ()
+    return ApiError(f"HTTP {code}: {status.message}", code, status.reason, causes)

@@ -1,0 +1,147 @@
+"""Keeps a Store equal to the apiserver, and writes through it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import aclosing, contextmanager
+
+import structlog
+import tenacity
+
+from kube.client import Client
+from kube.errors import ApiError
+from kube.store import Name, Origin, Store, name_of
+from kube.types import Resource, T
+
+log = structlog.get_logger()
+
+
+class Informer(Store[T]):
+    """Follows the objects of one kind that match `selector`: none, `key=value` or `key!=value`."""
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource[T],
+        *,
+        selector: str = "",
+        index: Callable[[T], Hashable] | None = None,
+    ) -> None:
+        super().__init__(index)
+        self.resource = resource
+        self.synced = asyncio.Event()
+        self.error: ApiError | None = None
+        self._client = client
+        self._selector = selector
+        self._held_back: dict[Name, list[tuple[T, bool]]] = {}
+        self._unsure: dict[Hashable, set[Name]] = {}
+
+    async def run(self) -> None:
+        """Lists and watches for ever. Any failure starts over with a listing."""
+        async for attempt in tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(ApiError), wait=tenacity.wait_random(0.5, 2)
+        ):
+            with attempt:
+                try:
+                    await self.list_then_watch()
+                except ApiError as error:
+                    self.error = error
+                    say = log.debug if error.code == 410 else log.warning
+                    say("cannot watch", resource=self.resource.plural, error=str(error))
+                    raise
+
+    async def list_then_watch(self) -> None:
+        """Ends only by raising ApiError."""
+        revision = await self._list()
+        while True:
+            started = time.monotonic()
+            watch = self._client.watch(self.resource, revision, selector=self._selector)
+            async with aclosing(watch) as events:
+                async for event in events:
+                    revision = event.revision
+                    if event.object is None:
+                        continue
+                    held_back = self._held_back.get(name_of(event.object))
+                    if held_back is None:
+                        self.observe(event.object, event.deleted)
+                    else:
+                        held_back.append((event.object, event.deleted))
+            if time.monotonic() - started < 1:
+                raise ApiError("the apiserver ended the watch at once")
+
+    async def _list(self) -> int:
+        self.begin_listing()
+        objects, revision = await self._client.list_all(self.resource, selector=self._selector)
+        self.finish_listing(objects, revision)
+        if self.error and self.error.code != 410:
+            log.info("watching again", resource=self.resource.plural)
+        self.error = None
+        self.synced.set()
+        return revision
+
+    async def create(self, obj: T) -> T:
+        with self._writing(obj):
+            created = await self._client.create(self.resource, obj)
+            self.learn(created, Origin.WRITE)
+        return created
+
+    async def update(self, obj: T) -> T:
+        with self._writing(obj):
+            updated = await self._client.update(self.resource, obj)
+            self.learn(updated, Origin.WRITE)
+        return updated
+
+    async def delete(self, obj: T) -> None:
+        with self._writing(obj):
+            await self._client.delete(self.resource, obj)
+            self.forget(obj, Origin.WRITE)
+
+    async def refresh(self, namespace: str, name: str) -> T | None:
+        """Reads one object now, without waiting for the watch. None if it is not one of ours."""
+        cached = self.get(namespace, name)
+        with self._requesting((namespace, name)):
+            current = await self._client.get(self.resource, namespace, name)
+            if current is not None and self._selects(current):
+                self.learn(current, Origin.WATCH)
+                return current
+            if cached is not None:
+                self.forget(cached, Origin.WATCH)
+        return None
+
+    async def settle(self, group: Hashable) -> None:
+        """Reads again each object of the group that a failed write left in an unknown state."""
+        while names := self._unsure.get(group):
+            name = next(iter(names))
+            await self.refresh(*name)
+            names.discard(name)
+        self._unsure.pop(group, None)
+
+    @contextmanager
+    def _writing(self, obj: T) -> Iterator[None]:
+        with self._requesting(name_of(obj)):
+            try:
+                yield
+            except ApiError as error:
+                # Any other 4xx is a refusal, which changed nothing and tells us nothing.
+                if self._index and (error.outdated or not 400 <= error.code < 500):
+                    self._unsure.setdefault(self._index(obj), set()).add(name_of(obj))
+                raise
+
+    @contextmanager
+    def _requesting(self, name: Name) -> Iterator[None]:
+        """Holds the object's events back: a write's echo often overtakes the write's answer."""
+        if name in self._held_back:
+            yield
+            return
+        self._held_back[name] = []
+        try:
+            yield
+        finally:
+            for obj, deleted in self._held_back.pop(name):
+                self.observe(obj, deleted)
+
+    def _selects(self, obj: T) -> bool:
+        if not self._selector:
+            return True
+        key, _, value = self._selector.partition("=")
+        return (obj.metadata.labels.get(key.removesuffix("!")) == value) != key.endswith("!")

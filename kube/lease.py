@@ -1,0 +1,119 @@
+"""Leader election on a Lease."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import structlog
+from msgspec.structs import replace
+
+from kube.client import Client
+from kube.errors import ApiError
+from kube.types import LEASES, Lease, LeaseSpec, ObjectMeta
+
+DURATION = 15
+# A leader stops writing this long after its last renewal, well before a standby may start.
+_RENEW_DEADLINE = 10.0
+_RENEW_PERIOD = 2.0
+_POLL_PERIOD = 1.0
+_RELEASE_TIMEOUT = 1.0
+
+log = structlog.get_logger()
+
+
+class Elector:
+    """Needs a client of its own, so that no pacing or pause of other requests delays a renewal."""
+
+    def __init__(self, client: Client, namespace: str, name: str, identity: str) -> None:
+        self.identity = identity
+        self.error: ApiError | None = None
+        self._client = client
+        self._name = namespace, name
+        self._seen: Lease | None = None
+        self._seen_since = -float(DURATION)
+        self._leads_until = 0.0
+
+    @property
+    def holder(self) -> str:
+        return self._seen.spec.holder_identity if self._seen else ""
+
+    def leading(self) -> bool:
+        """Goes by the clock, so it is false in the first instant after a freeze."""
+        return time.monotonic() < self._leads_until
+
+    async def run(self, lead: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Runs `lead` whenever we hold the Lease, and cancels it when we no longer do."""
+        try:
+            while True:
+                while not await self._claim():
+                    await asyncio.sleep(_POLL_PERIOD)
+                log.info("leading", identity=self.identity)
+                async with asyncio.TaskGroup() as group:
+                    term = group.create_task(lead())
+                    await self._renew_until_lost()
+                    term.cancel()
+                log.warning("lost the Lease; standing by", holder=self.holder)
+        finally:
+            await self._release()
+
+    async def _renew_until_lost(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_PERIOD if self.error else _RENEW_PERIOD)
+            if not self.leading():
+                return
+            await self._claim()
+
+    async def _claim(self) -> bool:
+        """Takes or renews the Lease if that is allowed."""
+        started = time.monotonic()
+        try:
+            claimed = await self._try_claim()
+        except ApiError as error:
+            if error.code != 409:  # a lost race is an election at work
+                self.error = error
+                log.warning("cannot use the Lease", lease="/".join(self._name), error=str(error))
+            return False
+        self.error = None
+        self._leads_until = started + _RENEW_DEADLINE if claimed else 0
+        return claimed
+
+    async def _try_claim(self) -> bool:
+        lease = await self._client.get(LEASES, *self._name)
+        # Expiry is timed on our own clock from when we saw the Lease change: clocks differ.
+        # A Lease that vanished counts as still held, since its holder may not know yet.
+        if lease is not None and lease != self._seen:
+            if lease.spec.holder_identity not in ("", self.holder, self.identity):
+                log.info("standing by", holder=lease.spec.holder_identity)
+            self._seen, self._seen_since = lease, time.monotonic()
+        spec = self._seen.spec if self._seen else LeaseSpec()
+        expired = time.monotonic() > self._seen_since + spec.lease_duration_seconds
+        if spec.holder_identity not in ("", self.identity) and not expired:
+            return False
+
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if spec.holder_identity != self.identity:
+            transitions = spec.lease_transitions + 1 if self._seen else 0
+            spec = LeaseSpec(self.identity, DURATION, now, lease_transitions=transitions)
+        spec = replace(spec, renew_time=now)
+        if lease is None:
+            meta = ObjectMeta(namespace=self._name[0], name=self._name[1])
+            self._seen = await self._client.create(LEASES, Lease(meta, spec))
+        else:
+            self._seen = await self._client.update(LEASES, replace(lease, spec=spec))
+        return True
+
+    async def _release(self) -> None:
+        """Spares the standbys the wait for expiry. If it fails, they wait."""
+        self._leads_until = 0
+        if self.holder != self.identity:
+            return
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_RELEASE_TIMEOUT):
+                # Read again: a renewal that we cancelled may have landed.
+                lease = await self._client.get(LEASES, *self._name)
+                if lease and lease.spec.holder_identity == self.identity:
+                    spec = replace(lease.spec, holder_identity="")
+                    await self._client.update(LEASES, replace(lease, spec=spec))

@@ -1,0 +1,35 @@
+"""Decides which EndpointSlices a Service needs. It does no I/O and knows nothing of clusters."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from kube.reconciler.endpoints import Node, Pod, address_types, wanted_endpoints
+from kube.reconciler.packing import pack
+from kube.reconciler.plan import Change, Plan, Verb, Write, order
+from kube.reconciler.template import Options, Template
+from kube.types import EndpointSlice, Service
+
+__all__ = ["Node", "Options", "Plan", "Pod", "Verb", "Write", "address_types", "reconcile"]
+
+
+def reconcile(
+    service: Service,
+    pods: Iterable[Pod],
+    nodes: Mapping[str, Node],
+    existing: Sequence[EndpointSlice],
+    options: Options,
+) -> Plan:
+    """The writes, in a safe order, that make `existing` hold exactly the pods' endpoints."""
+    template = Template.of(service, options)
+    wanted = wanted_endpoints(service, pods, nodes)
+    reusable: dict[str, list[EndpointSlice]] = {family: [] for family in address_types(service)}
+    changes: list[Change] = []
+    for old in sorted(existing, key=lambda slice_: slice_.metadata.name):
+        if old.metadata.deletion_timestamp:
+            continue
+        if old.address_type in reusable and template.owns(old):
+            reusable[old.address_type].append(old)
+        else:
+            changes.append(Change(old, None))
+    for family, slices in reusable.items():
+        changes += pack(family, wanted[family], slices, template, options.max_endpoints)
+    return order(changes, may_create=not service.metadata.deletion_timestamp)

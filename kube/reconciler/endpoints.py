@@ -1,0 +1,79 @@
+"""Turns Pods into the endpoints that a Service wants, grouped by family and port set."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+import msgspec
+
+from kube.types import Conditions, Endpoint, EndpointPort, Hint, Hints, Service
+
+Ports = tuple[EndpointPort, ...]
+Groups = dict[Ports, dict[str, Endpoint]]
+
+_HINTS_ANNOTATION = "service.kubernetes.io/topology-aware-hints"
+_MODE_ANNOTATION = "service.kubernetes.io/topology-mode"
+_ZONAL_DISTRIBUTIONS = ("PreferClose", "PreferSameZone", "PreferSameNode")
+
+
+class Pod(msgspec.Struct, frozen=True, gc=False):
+    """One canonical address, with its ports, conditions and Auto-mode hints already resolved."""
+
+    ip: str
+    ports: Ports
+    conditions: Conditions
+    node_name: str = ""
+    hostname: str | None = None
+    for_zones: tuple[str, ...] = ()
+
+
+class Node(msgspec.Struct, frozen=True, gc=False):
+    name: str
+    zone: str | None = None
+
+
+def address_types(service: Service) -> tuple[str, ...]:
+    spec = service.spec
+    if spec.ip_families:
+        return spec.ip_families
+    if spec.cluster_ip in ("", "None"):
+        return ("IPv4", "IPv6")
+    return ("IPv6",) if ":" in spec.cluster_ip else ("IPv4",)
+
+
+def port_set(ports: Ports) -> Ports:
+    """The one spelling of a set of ports. Names are unique within a set."""
+    return tuple(sorted(ports, key=lambda port: port.name or ""))
+
+
+def wanted_endpoints(
+    service: Service, pods: Iterable[Pod], nodes: Mapping[str, Node]
+) -> dict[str, Groups]:
+    """Of several pods with one address, the last one counts."""
+    annotations = service.metadata.annotations
+    mode = annotations.get(_HINTS_ANNOTATION, annotations.get(_MODE_ANNOTATION))
+    auto = mode in ("Auto", "auto")
+    zonal = not auto and service.spec.traffic_distribution in _ZONAL_DISTRIBUTIONS
+
+    ipv4: Groups = defaultdict(dict)
+    ipv6: Groups = defaultdict(dict)
+    given: Ports | None = None
+    ports: Ports = ()
+    for ip, pod in {pod.ip: pod for pod in pods}.items():
+        if pod.ports is not given:  # neighbours nearly always share one tuple
+            given, ports = pod.ports, port_set(pod.ports)
+        node = nodes.get(pod.node_name)
+        zone = node.zone if node else None
+        hints = None
+        if auto and pod.for_zones:
+            hints = _hints(pod.for_zones)
+        elif zonal and zone and pod.conditions.ready:
+            hints = _hints((zone,))
+        groups = ipv6 if ":" in ip else ipv4
+        groups[ports][ip] = Endpoint((ip,), pod.conditions, pod.hostname, zone, hints)
+    return {"IPv4": ipv4, "IPv6": ipv6}
+
+
+@lru_cache(maxsize=256)
+def _hints(zones: tuple[str, ...]) -> Hints:
+    return Hints(for_zones=tuple(map(Hint, zones)))

@@ -1,0 +1,128 @@
+"""Places one family's endpoints in slices, touching as few slices as it can."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kube.reconciler.endpoints import Groups, Ports, port_set
+from kube.reconciler.plan import Change
+from kube.reconciler.template import Template
+from kube.types import Endpoint, EndpointSlice
+
+
+@dataclass(slots=True)
+class _Draft:
+    """What a slice is to hold. `old` is None until we know which slice, if any, it replaces."""
+
+    old: EndpointSlice | None
+    ports: Ports
+    endpoints: list[Endpoint]
+
+
+def pack(
+    family: str, wanted: Groups, slices: Sequence[EndpointSlice], template: Template, limit: int
+) -> Iterator[Change]:
+    """Consumes `wanted`."""
+    by_ports: dict[Ports, list[EndpointSlice]] = defaultdict(list)
+    for old in slices:
+        by_ports[port_set(old.ports)].append(old)
+
+    drafts: list[_Draft] = []
+    spare = [old for ports, group in by_ports.items() if ports not in wanted for old in group]
+    for ports, pending in wanted.items():
+        changed, untouched, emptied = _prune(by_ports[ports], ports, pending, template)
+        spare += emptied
+        drafts += _place(_by_previous_slice(pending, spare), ports, changed, untouched, limit)
+    if not wanted:
+        # A placeholder tells consumers "no endpoints" from "not synced yet".
+        drafts.append(_Draft(None, (), []))
+    _recycle(spare, [draft for draft in drafts if draft.old is None])
+
+    for draft in drafts:
+        meta = template.stamp(draft.old.metadata if draft.old else None)
+        if draft.old is None or not _is_current(draft.old, draft, template):
+            yield Change(draft.old, EndpointSlice(meta, family, (*draft.endpoints,), draft.ports))
+    for old in spare:
+        yield Change(old, None)
+
+
+def _is_current(old: EndpointSlice, draft: _Draft, template: Template) -> bool:
+    return (
+        old.endpoints == tuple(draft.endpoints)
+        and port_set(old.ports) == draft.ports
+        and template.matches(old.metadata)
+    )
+
+
+def _prune(
+    slices: Sequence[EndpointSlice], ports: Ports, pending: dict[str, Endpoint], template: Template
+) -> tuple[list[_Draft], list[_Draft], list[EndpointSlice]]:
+    """Leaves each wanted endpoint in the first slice that has it, and takes it out of `pending`."""
+    changed: list[_Draft] = []
+    untouched: list[_Draft] = []
+    emptied: list[EndpointSlice] = []
+    for old in slices:
+        kept = [new for had in old.endpoints if (new := pending.pop(had.addresses[0], None))]
+        draft = _Draft(old, ports, kept)
+        if _is_current(old, draft, template):
+            untouched.append(draft)
+        elif old.endpoints and not kept:
+            emptied.append(old)
+        else:
+            changed.append(draft)
+    return changed, untouched, emptied
+
+
+def _by_previous_slice(
+    pending: dict[str, Endpoint], spare: Sequence[EndpointSlice]
+) -> list[Endpoint]:
+    """Keeps neighbours together, so that a change of port rewrites each slice in place."""
+    if not pending:
+        return []
+    moved = [
+        new
+        for old in sorted(spare, key=lambda old: -len(old.endpoints))
+        for had in old.endpoints
+        if (new := pending.pop(had.addresses[0], None))
+    ]
+    return moved + list(pending.values())
+
+
+def _place(
+    pending: list[Endpoint],
+    ports: Ports,
+    changed: list[_Draft],
+    untouched: list[_Draft],
+    limit: int,
+) -> list[_Draft]:
+    """Fills the slices that are written anyway, then new ones; a remainder may join an old one."""
+    for draft in sorted(changed, key=lambda draft: -len(draft.endpoints)):
+        room = max(0, limit - len(draft.endpoints))
+        draft.endpoints += pending[:room]
+        del pending[:room]
+    for start in range(0, len(pending), limit):
+        batch = pending[start : start + limit]
+        roomy = [draft for draft in untouched if len(draft.endpoints) + len(batch) <= limit]
+        if roomy and len(batch) < limit:
+            draft = max(roomy, key=lambda draft: len(draft.endpoints))
+        else:
+            draft = _Draft(None, ports, [])
+        draft.endpoints += batch
+        changed.append(draft)
+    return changed
+
+
+def _recycle(spare: list[EndpointSlice], new: Sequence[_Draft]) -> None:
+    """Turns a create and a delete into one update, of the slice that has most in common with it."""
+    if not new:
+        return
+    # From the end, a placeholder is taken first.
+    free = dict(enumerate(sorted(spare, key=lambda old: (-len(old.endpoints), -len(old.ports)))))
+    home = {had.addresses[0]: at for at, old in free.items() for had in old.endpoints}
+    for draft in new:
+        if not free:
+            break
+        votes = Counter(home.get(endpoint.addresses[0], -1) for endpoint in draft.endpoints)
+        best = next((at for at, _ in votes.most_common() if at in free), next(reversed(free)))
+        draft.old = free.pop(best)
+    spare[:] = free.values()

@@ -1,0 +1,86 @@
+"""Orders writes so that an address which stays is in some slice after every one of them."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kube.types import EndpointSlice, ObjectMeta
+
+
+class Verb(StrEnum):
+    CREATE = "create"
+    UPDATE = "update"
+    DELETE = "delete"
+
+
+class Change(NamedTuple):
+    """One slice before and after. An update's `new` has the name and revision of `old`."""
+
+    old: EndpointSlice | None
+    new: EndpointSlice | None
+
+
+class Write(NamedTuple):
+    """A create's slice has no name yet."""
+
+    verb: Verb
+    slice: EndpointSlice
+    added: frozenset[str]
+    removed: frozenset[str]
+
+
+Plan = list[Write]
+
+
+def order(changes: Iterable[Change], *, may_create: bool = True) -> Plan:
+    """Creates, then updates, then deletes; a loss waits for the gain that makes up for it."""
+    writes = [_write(change) for change in changes]
+    plan = [write for write in writes if write.verb is Verb.CREATE and may_create]
+    # Addresses on their way to a slice that is not written yet.
+    in_transit = {address for write in writes for address in write.added}
+    for write in plan:
+        in_transit -= write.added
+
+    updates = [write for write in writes if write.verb is Verb.UPDATE]
+    deletes = [write for write in writes if write.verb is Verb.DELETE]
+    while updates:
+        safe = (at for at, write in enumerate(updates) if in_transit.isdisjoint(write.removed))
+        if (at := next(safe, None)) is not None:
+            write = updates.pop(at)
+        elif may_create:
+            # Slices that trade endpoints each wait for the other. A new slice breaks the ring.
+            write, delete = _split(updates.pop(0))
+            deletes.append(delete)
+        else:
+            break
+        plan.append(write)
+        in_transit -= write.added
+    return plan + [write for write in deletes if in_transit.isdisjoint(write.removed)]
+
+
+def _addresses(slice_: EndpointSlice | None) -> frozenset[str]:
+    return frozenset([endpoint.addresses[0] for endpoint in slice_.endpoints] if slice_ else ())
+
+
+def _write(change: Change) -> Write:
+    before, after = _addresses(change.old), _addresses(change.new)
+    slice_ = change.new or change.old
+    assert slice_ is not None
+    verb = Verb.CREATE if not change.old else Verb.UPDATE if change.new else Verb.DELETE
+    return Write(verb, slice_, after - before, before - after)
+
+
+def _split(update: Write) -> tuple[Write, Write]:
+    meta = update.slice.metadata
+    fresh = ObjectMeta(
+        namespace=meta.namespace,
+        labels=meta.labels,
+        annotations=meta.annotations,
+        owner_references=meta.owner_references,
+    )
+    return (
+        Write(Verb.CREATE, replace(update.slice, metadata=fresh), update.added, frozenset()),
+        Write(Verb.DELETE, update.slice, frozenset(), update.removed),
+    )

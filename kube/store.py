@@ -1,0 +1,125 @@
+"""A cache of one kind of object that never moves backwards, whoever tells it what and when.
+
+It hears from listings, from a watch, and from the answers to our own requests. The watch may lag
+behind those answers; planning on what it then repeats would duplicate or drop endpoints.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from enum import Enum, auto
+from typing import Generic
+
+from kube.types import Object, T
+
+Name = tuple[str, str]
+
+
+class Origin(Enum):
+    LIST = auto()
+    WATCH = auto()  # or a fresh read: either way, not the answer to a write of ours
+    WRITE = auto()
+
+
+Handler = Callable[[T | None, T | None, Origin], None]
+
+
+def name_of(obj: Object) -> Name:
+    return obj.metadata.namespace, obj.metadata.name
+
+
+def _revision(obj: Object) -> int:
+    return int(obj.metadata.resource_version)
+
+
+class Store(Generic[T]):
+    """Objects by name, and grouped by `index`. Handlers get the old and the new object."""
+
+    def __init__(self, index: Callable[[T], Hashable] | None = None) -> None:
+        self.objects: dict[Name, T] = {}
+        self.groups: dict[Hashable, dict[str, T]] = {}
+        self.handlers: list[Handler[T]] = []
+        self._index = index
+        self._listed_at = 0
+        self._gone: set[str] = set()  # UIDs whose deletion the watch has yet to report
+        self._learnt: set[Name] | None = None  # what answers told us during a listing
+
+    def get(self, namespace: str, name: str) -> T | None:
+        return self.objects.get((namespace, name))
+
+    def group(self, key: Hashable) -> Sequence[T]:
+        members = self.groups.get(key)
+        return tuple(members.values()) if members else ()
+
+    def same_group(self, one: T, other: T) -> bool:
+        return self._index is not None and self._index(one) == self._index(other)
+
+    def begin_listing(self) -> None:
+        self._gone.clear()
+        self._learnt = set()
+
+    def finish_listing(self, objects: Iterable[T], revision: int) -> None:
+        # Only these may be newer than the listing. Others that look newer are from before a
+        # restore of the apiserver's storage.
+        newer = {
+            name
+            for name in self._learnt or ()
+            if name in self.objects and _revision(self.objects[name]) > revision
+        }
+        self._learnt = None
+        self._listed_at = revision
+        listed = {name_of(obj): obj for obj in objects if obj.metadata.uid not in self._gone}
+        for name, obj in listed.items():
+            if name not in newer and obj != self.objects.get(name):
+                self._set(name, obj, Origin.LIST)
+        for name in self.objects.keys() - listed.keys() - newer:
+            self._set(name, None, Origin.LIST)
+
+    def observe(self, obj: T, deleted: bool) -> None:
+        """Takes a watch event."""
+        if obj.metadata.uid in self._gone:
+            if deleted:
+                self._gone.remove(obj.metadata.uid)
+        elif self._is_news(obj):
+            self._set(name_of(obj), None if deleted else obj, Origin.WATCH)
+
+    def learn(self, obj: T, origin: Origin) -> None:
+        """Takes an object that a request returned."""
+        if self._is_news(obj):
+            self._gone.discard(obj.metadata.uid)
+            self._set(name_of(obj), obj, origin)
+            if self._learnt is not None:
+                self._learnt.add(name_of(obj))
+
+    def forget(self, obj: T, origin: Origin) -> None:
+        """Takes a request's word that the object is gone."""
+        cached = self.objects.get(name_of(obj))
+        if cached is not None and cached.metadata.uid == obj.metadata.uid:
+            self._gone.add(obj.metadata.uid)
+            self._set(name_of(obj), None, origin)
+
+    def _is_news(self, obj: T) -> bool:
+        cached = self.objects.get(name_of(obj))
+        return _revision(obj) > max(self._listed_at, _revision(cached) if cached else 0)
+
+    def _set(self, name: Name, new: T | None, origin: Origin) -> None:
+        old = self.objects.get(name)
+        if old is None and new is None:
+            return
+        if new is None:
+            del self.objects[name]
+        else:
+            self.objects[name] = new
+        if self._index:
+            self._regroup(name[1], self._index, old, new)
+        for handler in self.handlers:
+            handler(old, new, origin)
+
+    def _regroup(
+        self, name: str, index: Callable[[T], Hashable], old: T | None, new: T | None
+    ) -> None:
+        key = index(new) if new else None
+        if old and (old_key := index(old)) != key:
+            del self.groups[old_key][name]
+            if not self.groups[old_key]:
+                del self.groups[old_key]
+        if new:
+            self.groups.setdefault(key, {})[name] = new

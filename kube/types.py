@@ -1,0 +1,151 @@
+"""The Kubernetes objects that we use, cut down to the fields that we use."""
+
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import msgspec
+
+SERVICE_NAME_LABEL = "kubernetes.io/service-name"
+MANAGED_BY_LABEL = "endpointslice.kubernetes.io/managed-by"
+HEADLESS_LABEL = "service.kubernetes.io/headless"
+
+
+class Model(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
+    """A piece of API JSON. These form no cycles, so the collector need not visit them."""
+
+
+class OwnerReference(Model, frozen=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+    block_owner_deletion: bool = False
+
+
+class ObjectMeta(Model, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
+    deletion_timestamp: str | None = None
+
+
+class Object(Model, frozen=True):
+    metadata: ObjectMeta
+
+
+T = TypeVar("T", bound=Object)
+
+
+class ObjectReference(Model, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    field_path: str = ""
+
+
+class ServicePort(Model, frozen=True):
+    port: int
+    name: str = ""
+    protocol: str = "TCP"
+    target_port: int | str = 0
+    app_protocol: str | None = None
+
+
+class ServiceSpec(Model, frozen=True):
+    type: str = "ClusterIP"
+    cluster_ip: str = msgspec.field(default="", name="clusterIP")
+    cluster_ips: tuple[str, ...] = msgspec.field(default=(), name="clusterIPs")
+    ip_families: tuple[str, ...] = ()
+    ports: tuple[ServicePort, ...] = ()
+    selector: dict[str, str] | None = None
+    traffic_distribution: str = ""
+
+
+class Service(Object, frozen=True):
+    spec: ServiceSpec = ServiceSpec()
+
+
+class Conditions(Model, frozen=True):
+    ready: bool | None = None
+    serving: bool | None = None
+    terminating: bool | None = None
+
+
+class Hint(Model, frozen=True):
+    name: str
+
+
+class Hints(Model, frozen=True):
+    for_zones: tuple[Hint, ...] = ()
+    for_nodes: tuple[Hint, ...] = ()
+
+
+class Endpoint(Model, frozen=True):
+    addresses: tuple[str, ...]
+    conditions: Conditions = Conditions()
+    hostname: str | None = None
+    zone: str | None = None
+    hints: Hints | None = None
+    node_name: str | None = None
+    target_ref: ObjectReference | None = None
+
+
+class EndpointPort(Model, frozen=True, cache_hash=True):
+    name: str | None = None
+    port: int | None = None
+    protocol: str | None = None
+    app_protocol: str | None = None
+
+
+# The apiserver sends null for an empty list. Only the decoder has to know.
+if TYPE_CHECKING:
+    _Endpoints = tuple[Endpoint, ...]
+    _Ports = tuple[EndpointPort, ...]
+else:
+    _Endpoints = tuple[Endpoint, ...] | None
+    _Ports = tuple[EndpointPort, ...] | None
+
+
+class EndpointSlice(Object, frozen=True):
+    address_type: str
+    endpoints: _Endpoints = ()
+    ports: _Ports = ()
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "endpoints", self.endpoints or ())
+        msgspec.structs.force_setattr(self, "ports", self.ports or ())
+
+
+class LeaseSpec(Model, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: str | None = None
+    renew_time: str | None = None
+    lease_transitions: int = 0
+
+
+class Lease(Object, frozen=True):
+    spec: LeaseSpec = LeaseSpec()
+
+
+class Resource(msgspec.Struct, Generic[T], frozen=True):
+    """Where a kind is served, and the struct that it decodes to."""
+
+    group_version: str
+    plural: str
+    model: type[T]
+
+
+SERVICES = Resource("v1", "services", Service)
+NAMESPACES = Resource("v1", "namespaces", Object)
+ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "endpointslices", EndpointSlice)
+LEASES = Resource("coordination.k8s.io/v1", "leases", Lease)
