@@ -1,0 +1,114 @@
+"""The servers' certificates, flags and configuration, apart from how and where they are run.
+
+Nothing here assumes loopback, so the same functions serve processes and containers.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from lab.pki import Authority, Identity, write_key
+
+# The names in the server certificate that Cilium's chart makes.
+MESH_HOSTS = ("clustermesh-apiserver.cilium.io", "*.mesh.cilium.io", "127.0.0.1", "::1")
+SERVICE_RANGES = "10.96.0.0/16,fd00:96::/112"
+SLICE_CONTROLLERS = ("endpointslice-controller",)
+
+
+def issue_mesh_certificates(authority: Authority, cluster: str, hosts: Iterable[str] = ()) -> None:
+    """Issues `server`, and one for each of Cilium's users: `remote`, `local-S` and `admin-S`."""
+    authority.issue("clustermesh-apiserver", hosts=[*MESH_HOSTS, *hosts], stem="server")
+    for user in ("remote", f"local-{cluster}", f"admin-{cluster}"):
+        authority.issue(user)
+
+
+def issue_kubernetes_certificates(authority: Authority, hosts: Iterable[str]) -> None:
+    """Issues `server` (for the apiserver and its etcd), `admin`, and the key that signs tokens."""
+    authority.issue("kubernetes", hosts=[*hosts, "kubernetes.default.svc"], stem="server")
+    authority.issue("admin", groups=["system:masters"])
+    write_key(authority.directory / "service-accounts.key")
+
+
+def etcd_flags(
+    *,
+    name: str,
+    data: Path,
+    listen: str,
+    server: Identity,
+    members: Mapping[str, str],
+    token: str,
+) -> list[str]:
+    """`members` maps each name to its peer URL. A new `token` gives a new etcd cluster ID."""
+    # A lone member elects itself only after this timeout, and can never lose the vote.
+    election = 100 if len(members) == 1 else 1000
+    return [
+        f"--name={name}",
+        f"--data-dir={data}",
+        f"--listen-client-urls=https://{listen}",
+        # As in Cilium, so that a client which follows the member list fails here too.
+        "--advertise-client-urls=https://localhost:2379",
+        f"--listen-peer-urls={members[name]}",
+        f"--initial-advertise-peer-urls={members[name]}",
+        f"--initial-cluster={','.join(f'{member}={url}' for member, url in members.items())}",
+        f"--initial-cluster-token={token}",
+        f"--election-timeout={election}",
+        f"--heartbeat-interval={election // 5}",
+        "--client-cert-auth",
+        f"--trusted-ca-file={server.ca}",
+        f"--cert-file={server.cert}",
+        f"--key-file={server.key}",
+        "--enable-grpc-gateway=false",
+        "--logger=zap",
+    ]
+
+
+def apiserver_flags(
+    *, host: str, port: int, etcd_url: str, server: Identity, service_ranges: str = SERVICE_RANGES
+) -> list[str]:
+    """`server` is that of `issue_kubernetes_certificates`; the token key lies beside it."""
+    token_key = server.key.with_name("service-accounts.key")
+    return [
+        f"--bind-address={host}",
+        f"--secure-port={port}",
+        # No Pod ever runs, so nothing needs the endpoints of the `kubernetes` Service.
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        f"--etcd-servers={etcd_url}",
+        f"--etcd-cafile={server.ca}",
+        f"--etcd-certfile={server.cert}",
+        f"--etcd-keyfile={server.key}",
+        f"--tls-cert-file={server.cert}",
+        f"--tls-private-key-file={server.key}",
+        f"--client-ca-file={server.ca}",
+        "--authorization-mode=RBAC",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        f"--service-account-key-file={token_key}",
+        f"--service-account-signing-key-file={token_key}",
+        f"--service-cluster-ip-range={service_ranges}",
+        # It would refuse every Pod until a controller has made the `default` account.
+        "--disable-admission-plugins=ServiceAccount",
+        "--profiling=false",
+    ]
+
+
+def controller_manager_flags(kubeconfig: Path, controllers: Sequence[str]) -> list[str]:
+    return [
+        f"--kubeconfig={kubeconfig}",
+        f"--controllers={','.join(controllers)}",
+        "--leader-elect=false",
+        "--secure-port=0",
+        "--kube-api-qps=500",
+        "--kube-api-burst=1000",
+    ]
+
+
+def corefile(*, host: str, port: int, kubeconfig: Path) -> str:
+    """CoreDNS for `cluster.local` alone: it forwards nothing."""
+    return f"""\
+cluster.local:{port} {{
+    bind {host}
+    errors
+    kubernetes cluster.local {{
+        kubeconfig "{kubeconfig}" lab
+    }}
+}}
+"""

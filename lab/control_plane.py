@@ -1,0 +1,110 @@
+"""A Kubernetes control plane as local processes. It has no kubelet, so no Pod ever runs."""
+
+import uuid
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Self
+
+from lab import commands, tools
+from lab.api import Api, client_for, path_of
+from lab.etcd import Etcd
+from lab.kubeconfig import write_kubeconfig
+from lab.pki import Authority, Identity
+from lab.ports import LOOPBACK, free_port
+from lab.process import Process
+
+
+class ControlPlane:
+    """Runs within `async with`. `api`, `client` and `kubeconfig` are the administrator's.
+
+    kube-controller-manager runs only if `controllers` names some, such as
+    `commands.SLICE_CONTROLLERS`. `flags` are added to kube-apiserver's.
+    """
+
+    def __init__(
+        self,
+        directory: Path,
+        *,
+        controllers: Sequence[str] = (),
+        flags: Sequence[str] = (),
+        in_memory: bool = False,
+    ) -> None:
+        self.directory = directory
+        self.port = free_port()
+        self.server = f"https://{LOOPBACK}:{self.port}"
+        self.authority = Authority(directory / "pki", "kubernetes")
+        commands.issue_kubernetes_certificates(self.authority, [LOOPBACK, "localhost"])
+        self.admin = self.authority.identity("admin")
+        self.kubeconfig = write_kubeconfig(
+            directory / "kubeconfig", self.server, self.authority.ca, self.admin
+        )
+        self.client = client_for(self.server, self.admin)
+        self.api = Api(self.client)
+        self.etcd = Etcd(
+            directory, self.authority.identity("server"), self.admin, in_memory=in_memory
+        )
+        self.controller_manager: Process | None = None
+        self._controllers = controllers
+        self._flags = flags
+
+    async def __aenter__(self) -> Self:
+        flags = commands.apiserver_flags(
+            host=LOOPBACK,
+            port=self.port,
+            etcd_url=self.etcd.endpoints[0],
+            server=self.authority.identity("server"),
+        )
+        self.apiserver = await self._process("kube-apiserver", [*flags, *self._flags])
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.etcd)
+            await stack.enter_async_context(self.client)
+            stack.push_async_callback(self.stop)
+            await self.start()
+            if self._controllers:
+                flags = commands.controller_manager_flags(self.kubeconfig, self._controllers)
+                self.controller_manager = await self._process("kube-controller-manager", flags)
+                await stack.enter_async_context(self.controller_manager)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def start(self) -> None:
+        """Starts kube-apiserver, always on the same port, and waits until it is ready."""
+        self.apiserver.start()
+        await self.apiserver.until(self.api.ready, "it was ready", timeout=180)
+
+    async def stop(self) -> None:
+        """Kills kube-apiserver, and keeps its etcd."""
+        await self.apiserver.kill()
+
+    async def restart(self) -> None:
+        await self.stop()
+        await self.start()
+
+    async def token(self, namespace: str, account: str, seconds: int = 3600) -> str:
+        """A new token of a ServiceAccount, which is created if need be. It grants no rights."""
+        metadata = {"namespace": namespace, "name": account}
+        obj = await self.api.apply(
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
+        )
+        request = {"spec": {"expirationSeconds": seconds}}
+        answer = await self.api.request("POST", f"{path_of(obj)}/token", request)
+        return str(answer["status"]["token"])
+
+    def kubeconfig_for(
+        self,
+        user: Identity | str | Path | None = None,
+        *,
+        port: int | None = None,
+        namespace: str = "default",
+    ) -> Path:
+        """A new kubeconfig: for a certificate, token or token file, or through a relay's port."""
+        path = self.directory / f"kubeconfig-{uuid.uuid4().hex[:8]}"
+        server = f"https://{LOOPBACK}:{port or self.port}"
+        return write_kubeconfig(path, server, self.authority.ca, user or self.admin, namespace)
+
+    async def _process(self, name: str, flags: Sequence[str]) -> Process:
+        return Process(name, [await tools.program(name), *flags], self.directory / f"{name}.log")

@@ -1,0 +1,140 @@
+"""A child process with a log file, which cannot outlive this one."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from lab.errors import LabError
+from lab.waiting import Probe, ask, until
+
+# Has the kernel kill the child when its parent dies (PR_SET_PDEATHSIG), then becomes the
+# program. A `preexec_fn` could do the same, but is not safe beside gRPC's threads.
+_TETHER = """
+import ctypes, os, sys
+ctypes.CDLL(None).prctl(1, 9)
+if os.getppid() == int(sys.argv[1]):
+    os.execvp(sys.argv[2], sys.argv[2:])
+"""
+# Settings meant for the user's real clusters must not reach the lab's.
+_AMBIENT = ("KUBECONFIG", "KUBERNETES_", "CLUSTERMESH_SYNC_", "ETCD", "CONSUL_")
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "GRPC_PROXY")
+
+
+def clean_environment() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_AMBIENT) and name.upper() not in _PROXIES
+    }
+
+
+class Process:
+    """As a context manager, it starts on entry and is killed on exit."""
+
+    def __init__(
+        self, name: str, argv: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None
+    ) -> None:
+        self.name = name
+        self.argv = list(argv)
+        self.log = log
+        self.env = dict(env or {})
+        self._child: subprocess.Popen[bytes] | None = None
+        self._log_start = 0
+
+    async def __aenter__(self) -> Self:
+        self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.kill()
+
+    @property
+    def pid(self) -> int:
+        assert self._child, f"{self.name} was never started"
+        return self._child.pid
+
+    @property
+    def returncode(self) -> int | None:
+        return self._child.poll() if self._child else None
+
+    @property
+    def running(self) -> bool:
+        return self._child is not None and self.returncode is None
+
+    def start(self) -> None:
+        """Starts it unless it runs. Call it from a thread that lasts: the child dies with that."""
+        if self.running:
+            return
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("ab") as log:
+            self._log_start = log.tell()
+            self._child = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _TETHER, str(os.getpid()), *self.argv],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=clean_environment() | self.env,
+                # Ctrl-C is for the parent alone, which then ends its children in order.
+                start_new_session=True,
+            )
+
+    def send(self, number: signal.Signals) -> None:
+        if self._child:
+            self._child.send_signal(number)
+
+    def freeze(self) -> None:
+        self.send(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self.send(signal.SIGCONT)
+
+    async def wait(self, timeout: float = 60) -> int | None:
+        """Waits for the end, and gives the exit status; a signal shows as its negative."""
+        await until(lambda: not self.running, f"{self.name} to end", timeout, period=0.005)
+        return self.returncode
+
+    async def stop(self, grace: float = 10) -> int | None:
+        """Sends SIGTERM, and SIGKILL after `grace` seconds. Gives the exit status."""
+        self.send(signal.SIGTERM)
+        self.thaw()
+        with suppress(LabError):
+            await self.wait(grace)
+        return await self.kill()
+
+    async def kill(self) -> int | None:
+        self.send(signal.SIGKILL)
+        return await self.wait()
+
+    async def restart(self) -> None:
+        await self.stop()
+        self.start()
+
+    def output(self) -> str:
+        """What it has printed since its last start. The log file has the earlier runs too."""
+        with self.log.open("rb") as log:
+            log.seek(self._log_start)
+            return log.read().decode(errors="replace")
+
+    def failure(self, problem: str) -> LabError:
+        tail = "\n".join(f"  {line[:400]}" for line in self.output().splitlines()[-15:])
+        return LabError(f"{problem}. The end of {self.log}:\n{tail or '  (empty)'}")
+
+    async def until(self, probe: Probe, what: str, timeout: float = 120) -> Any:
+        """Waits for a true result. Fails with the log's tail, and at once if the process ends."""
+
+        async def checked() -> Any:
+            running = self.running
+            result = await ask(probe)
+            if not result and not running:
+                raise LabError(f"{self.name} ended with status {self.returncode} before {what}")
+            return result
+
+        try:
+            return await until(checked, f"{self.name}: {what}", timeout, period=0.05)
+        except LabError as error:
+            raise self.failure(str(error)) from error

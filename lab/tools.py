@@ -1,0 +1,118 @@
+"""Pinned programs from conda-forge, fetched into the user's cache when first needed.
+
+`python -m lab.tools NAME...` prints their paths.
+"""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from lab.errors import LabError
+
+CACHE_VARIABLE = "CLUSTERMESH_LAB_CACHE"
+
+# program: (package, version)
+PINS = {
+    "etcd": ("etcd", "3.4.16"),
+    "etcdctl": ("etcd", "3.4.16"),
+    "kube-apiserver": ("kubernetes-server", "1.34.3"),
+    "kube-controller-manager": ("kubernetes-server", "1.34.3"),
+    "kubectl": ("kubernetes-client", "1.34.3"),
+    "coredns": ("coredns", "1.8.4"),
+    "consul": ("consul", "1.7.3"),
+    "helm": ("kubernetes-helm", "4.2.0"),
+    "grpcurl": ("grpcurl", "1.9.3"),
+    "buf": ("buf", "1.66.0"),
+    "docker-compose": ("docker-compose", "5.5.1"),
+    "prometheus": ("prometheus", "2.34.0"),
+}
+
+
+def cache_directory() -> Path:
+    if override := os.environ.get(CACHE_VARIABLE):
+        return Path(override).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "clustermesh-lab"
+
+
+async def program(name: str) -> Path:
+    """The path of a pinned program. The first call for a package fetches it."""
+    if name not in PINS:
+        raise LabError(f"the lab has no program {name!r}; it has {', '.join(PINS)}")
+    package, version = PINS[name]
+    prefix = cache_directory() / f"{package}-{version}"
+    path, complete = prefix / "bin" / name, prefix / ".complete"
+    if complete.exists() and path.exists():
+        return path
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with (prefix.parent / f"{prefix.name}.lock").open("w") as lock:
+            while not _try_lock(lock.fileno()):
+                await asyncio.sleep(0.1)
+            if not (complete.exists() and path.exists()):
+                await _fetch(package, version, prefix)
+                complete.touch()
+    except OSError as error:
+        raise LabError(
+            f"cannot keep {package} in {prefix.parent}: {error.strerror or error}. "
+            f"Set {CACHE_VARIABLE} to a directory that you can write to."
+        ) from error
+    return path
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+async def _fetch(package: str, version: str, prefix: Path) -> None:
+    # Imported here, so that a filled cache works without the `lab` extra.
+    try:
+        import rattler
+        from rattler import exceptions
+    except ImportError as error:
+        raise LabError(
+            f"fetching {package} needs the `lab` extra: in the checkout, run pip install '.[lab]'"
+        ) from error
+
+    print(f"Fetching {package} {version} from conda-forge into {prefix}", file=sys.stderr)
+    shutil.rmtree(prefix, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=".download-", dir=prefix.parent) as downloads:
+        try:
+            records = await rattler.solve(
+                ["conda-forge"],
+                [f"{package}=={version}"],
+                gateway=rattler.Gateway(cache_dir=prefix.parent / ".index"),
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+            await rattler.install(records, prefix, cache_dir=Path(downloads))
+        except exceptions.SolverError as error:
+            raise LabError(
+                f"conda-forge has no {package} {version} for this machine: {error}"
+            ) from error
+        except (exceptions.GatewayError, exceptions.InstallerError, exceptions.IoError) as error:
+            raise LabError(
+                f"cannot fetch {package} {version} from conda-forge: {str(error).strip()}\n"
+                "The first run needs the network: check it, HTTPS_PROXY and SSL_CERT_FILE, "
+                f"or set {CACHE_VARIABLE} to a copy of another machine's cache."
+            ) from error
+
+
+def main(names: list[str]) -> None:
+    if not names or names[0].startswith("-"):
+        sys.exit(f"usage: python -m lab.tools NAME...\nnames: {', '.join(PINS)}")
+    try:
+        for name in names:
+            print(asyncio.run(program(name)))
+    except LabError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,141 @@
+"""Fixtures for tests on real servers. A test reads like this:
+
+    from tests.support.waits import eventually, stays
+
+    async def test_endpoints_outlast_a_cut(namespace, watcher, start_peer, start_daemon):
+        east = await start_peer("east", relay=True)   # real etcd, published, in `config_dir`
+        await east.put(namespace.name, "db", ["10.1.0.1"], hostnames={"10.1.0.1": "db-0"})
+        await namespace.service("db")                 # global and headless
+        daemon = await start_daemon("--clustermesh-endpoints-per-slice=10")
+        await namespace.wait_for("db", ["10.1.0.1"])
+
+        await east.relay.cut()
+        await east.put(namespace.name, "db", ["10.1.0.1", "10.1.0.2"])
+        await stays(lambda: namespace.addresses("db"), ["10.1.0.1"])
+        await east.relay.heal()
+
+        await eventually(lambda: watcher.history("db")[-1], {"10.1.0.1", "10.1.0.2"})
+        assert watcher.never_lost("db", "10.1.0.1") and watcher.writes == 2
+        assert not daemon.logs(level="error")
+
+The `start_*` fixtures are methods of one `Scene` (tests/support/scene.py), which ends all that it
+started when the test does. To share servers between tests, make a Scene in a module fixture:
+
+    async with Scene(tmp_path_factory.mktemp("scene")) as scene:
+        east = await scene.peer("east")
+        yield east, await scene.daemon(kubeconfig=control_plane.kubeconfig)
+
+`control_plane` is shared by a worker's tests and has no controller manager, so nothing collects
+garbage. A daemon sees all its namespaces: do not run a module's daemon beside a test's own.
+A test that restarts the apiserver, or needs controllers or flags, calls `start_control_plane`,
+then `scene.namespace(plane)` and `scene.daemon(kubeconfig=plane.kubeconfig)`.
+"""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.scene import Namespace, Scene, live_daemons  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    for name in list(os.environ):
+        if name.startswith(("KUBECONFIG", "KUBERNETES_SERVICE_", "CLUSTERMESH_SYNC_")):
+            del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        for daemon in live_daemons:
+            tail = "\n".join(line[:600] for line in daemon.output().splitlines()[-80:])
+            report.sections.append((f"{daemon.name}: {daemon.log}", tail))
+    return report
+
+
+@pytest.fixture(scope="session")
+async def control_plane(tmp_path_factory):
+    async with Scene(tmp_path_factory.mktemp("shared")) as scene:
+        yield await scene.control_plane()
+
+
+@pytest.fixture
+def api(control_plane):
+    """The shared control plane's administrator, for plain dicts (lab/api.py)."""
+    return control_plane.api
+
+
+@pytest.fixture
+async def namespace(control_plane):
+    async with Namespace(control_plane) as namespace:
+        yield namespace
+
+
+@pytest.fixture
+async def scene(tmp_path):
+    async with Scene(tmp_path) as scene:
+        yield scene
+
+
+@pytest.fixture
+async def watcher(namespace, scene):
+    """Records every change to the imported slices of `namespace` (lab/slices.py)."""
+    return await scene.watcher(namespace)
+
+
+@pytest.fixture
+def config_dir(scene):
+    return scene.config
+
+
+@pytest.fixture
+def start_control_plane(scene):
+    return scene.control_plane
+
+
+@pytest.fixture
+def start_mesh_etcd(scene):
+    return scene.mesh_etcd
+
+
+@pytest.fixture
+def start_peer(scene):
+    return scene.peer
+
+
+@pytest.fixture
+def start_relay(scene):
+    return scene.relay
+
+
+@pytest.fixture
+async def start_daemon(control_plane, namespace, scene):
+    """Starts a daemon on the shared control plane, and waits for /readyz unless `ready=False`.
+
+    With `leader_election=True` its Lease is in `namespace`.
+    """
+    daemons = []
+
+    async def start(*flags, leader_election=False, **options):
+        options.setdefault("kubeconfig", control_plane.kubeconfig)
+        options.setdefault("lease_namespace", namespace.name if leader_election else None)
+        daemons.append(await scene.daemon(*flags, **options))
+        return daemons[-1]
+
+    yield start
+    # Before the namespace is emptied, or they would repair its slices.
+    for daemon in daemons:
+        await daemon.kill()
