@@ -13,6 +13,8 @@ from kube.errors import ApiError
 from kube.store import Name, Origin, Store, name_of
 from kube.types import Resource, T
 
+_UNAVAILABLE_PAUSE = 15.0
+
 log = structlog.get_logger()
 
 
@@ -31,6 +33,8 @@ class Informer(Store[T]):
         self.resource = resource
         self.synced = asyncio.Event()
         self.error: ApiError | None = None
+        self.served = False
+        self._unavailable: Callable[[ApiError], None] | None = None
         self._client = client
         self._selector = selector
         self._held_back: dict[Name, list[tuple[T, bool]]] = {}
@@ -43,15 +47,36 @@ class Informer(Store[T]):
         ):
             with attempt:
                 try:
-                    await self.list_then_watch()
+                    await self._list_then_watch()
                 except ApiError as error:
                     self.error = error
-                    say = log.debug if error.code == 410 else log.warning
-                    say("cannot watch", resource=self.resource.plural, error=str(error))
+                    if not await self._pause_if_unavailable(error):
+                        say = log.debug if error.code == 410 else log.warning
+                        say("cannot watch", resource=self.resource.plural, error=str(error))
                     raise
 
-    async def list_then_watch(self) -> None:
-        """Ends only by raising ApiError."""
+    async def run_if_served(self, unavailable: Callable[[ApiError], None]) -> None:
+        """Like `run`, for a kind that the apiserver may lack or deny us: it then counts as empty.
+
+        `unavailable` is called once each time that begins; `served` is true again when it ends.
+        """
+        self._unavailable = unavailable
+        await self.run()
+
+    async def _pause_if_unavailable(self, error: ApiError) -> bool:
+        # A denial that follows a listing is no reason to forget it: a starting apiserver
+        # denies everything for a moment.
+        if not self._unavailable or error.code not in ((404,) if self.served else (403, 404)):
+            return False
+        if self.served or not self.synced.is_set():
+            self._unavailable(error)
+        self.served = False
+        self.finish_listing((), 0)
+        self.synced.set()
+        await asyncio.sleep(_UNAVAILABLE_PAUSE)
+        return True
+
+    async def _list_then_watch(self) -> None:
         revision = await self._list()
         while True:
             started = time.monotonic()
@@ -72,6 +97,7 @@ class Informer(Store[T]):
     async def _list(self) -> int:
         self.begin_listing()
         objects, revision = await self._client.list_all(self.resource, selector=self._selector)
+        self.served = True
         self.finish_listing(objects, revision)
         if self.error and self.error.code != 410:
             log.info("watching again", resource=self.resource.plural)

@@ -137,6 +137,29 @@ class Lease(Object, frozen=True):
     spec: LeaseSpec = LeaseSpec()
 
 
+class ServiceCidrSpec(Model, frozen=True):
+    cidrs: tuple[str, ...] = ()
+
+
+class ServiceCidr(Object, frozen=True):
+    spec: ServiceCidrSpec = ServiceCidrSpec()
+
+
+class ParentReference(Model, frozen=True):
+    group: str = ""
+    resource: str = ""
+    namespace: str = ""
+    name: str = ""
+
+
+class IpAddressSpec(Model, frozen=True):
+    parent_ref: ParentReference = ParentReference()
+
+
+class IpAddress(Object, frozen=True):
+    spec: IpAddressSpec = IpAddressSpec()
+
+
 class Resource(msgspec.Struct, Generic[T], frozen=True):
     """Where a kind is served, and the struct that it decodes to."""
 
@@ -149,3 +172,5 @@ SERVICES = Resource("v1", "services", Service)
 NAMESPACES = Resource("v1", "namespaces", Object)
 ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "endpointslices", EndpointSlice)
 LEASES = Resource("coordination.k8s.io/v1", "leases", Lease)
+SERVICE_CIDRS = Resource("networking.k8s.io/v1", "servicecidrs", ServiceCidr)
+IP_ADDRESSES = Resource("networking.k8s.io/v1", "ipaddresses", IpAddress)

@@ -1,0 +1,140 @@
+"""One connection to one etcd. A revision read on it means nothing on any other."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+import grpc
+from aetcd import rpc
+
+from clustermesh.config_file import Target
+from clustermesh.etcd.errors import DeniedError, EtcdError, TooLargeError, translated
+from clustermesh.etcd.messages import KeyValue, Span
+from clustermesh.etcd.watches import Inbox, WatchStream
+from clustermesh.keyspace import HEARTBEAT_KEY
+
+_PAGE_SIZE = 256
+_CALL_TIMEOUT = 10
+_PAGE_TIMEOUT = 120
+_PROBE_PERIOD = 3
+# A member that lost its quorum then fails our calls, where it would have gone quiet.
+_REQUIRE_LEADER = (("hasleader", "true"),)
+# Keeps a few hundred peers that list at once under etcd's limit on streams.
+_CONCURRENT_CALLS = 64
+
+
+class Connection:
+    def __init__(self, channel: grpc.aio.Channel, target: Target) -> None:
+        self.target = target
+        self.etcd_id = 0
+        self.contact_at = 0.0
+        self.kv = rpc.KVStub(channel)
+        self.leases = rpc.LeaseStub(channel)
+        self._channel = channel
+        self._turns = asyncio.Semaphore(_CONCURRENT_CALLS)
+        self._stream: WatchStream | None = None
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def call(self, method: Any, request: Any, timeout: float = _CALL_TIMEOUT) -> Any:
+        """Makes a unary call on `kv` or `leases`. Like all here, it raises only EtcdError."""
+        async with self._turns:
+            return await self._call(method, request, timeout)
+
+    async def probe(self, timeout: float = _CALL_TIMEOUT) -> None:
+        """Proves that the link carries bytes and that etcd has a leader.
+
+        A read is used, since etcd punishes HTTP/2 pings and may ignore a progress request.
+        """
+        with suppress(DeniedError):
+            await self._call(self.kv.Range, _range(Span.key(HEARTBEAT_KEY)), timeout)
+        self.contact_at = time.monotonic()
+
+    async def read(self, *spans: Span) -> dict[bytes, KeyValue]:
+        """The keys of a few small spans, all at one revision."""
+        reads = [rpc.RequestOp(request_range=_range(span, limit=_PAGE_SIZE)) for span in spans]
+        response = await self.call(self.kv.Txn, rpc.TxnRequest(success=reads))
+        return {kv.key: kv for each in response.responses for kv in each.response_range.kvs}
+
+    async def count(self, span: Span) -> int:
+        return int((await self.call(self.kv.Range, _range(span, count_only=True))).count)
+
+    async def last_put(self, span: Span) -> int:
+        """The revision of the most recently written key, or 0."""
+        request = _range(span, limit=1, keys_only=True, sort_target="MOD", sort_order="DESCEND")
+        response = await self.call(self.kv.Range, request)
+        return int(response.kvs[0].mod_revision) if response.kvs else 0
+
+    async def pages(self, span: Span) -> AsyncIterator[tuple[int, Sequence[KeyValue]]]:
+        """The span in at least one page, each with the one revision that all are read at."""
+        revision, size = 0, _PAGE_SIZE
+        while True:
+            request = _range(span, limit=size, revision=revision)
+            try:
+                page = await self.call(self.kv.Range, request, _PAGE_TIMEOUT)
+            except TooLargeError:
+                if size == 1:
+                    raise
+                size //= 4
+                continue
+            revision = revision or page.header.revision
+            yield revision, page.kvs
+            if not (page.more and page.kvs):
+                return
+            span = Span(page.kvs[-1].key + b"\0", span.end)
+
+    async def lease_left(self, lease: int) -> tuple[int, int]:
+        """The seconds left and the seconds granted. The first is negative once it is gone."""
+        request = rpc.LeaseTimeToLiveRequest(ID=lease)
+        response = await self.call(self.leases.LeaseTimeToLive, request)
+        return response.TTL, response.grantedTTL
+
+    def inbox(self) -> Inbox:
+        """A context for watches, which get their events while `serve` runs."""
+        return Inbox(self._watch_stream())
+
+    async def serve(self, after_probe: Callable[[], None] = lambda: None) -> None:
+        """Runs the watches and probes the link. Ends only by raising EtcdError."""
+        stream = self._watch_stream()
+        error = EtcdError("the connection is closed")
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(stream.send())
+                group.create_task(stream.receive())
+                while True:
+                    await asyncio.sleep(_PROBE_PERIOD)
+                    await self.probe()
+                    after_probe()
+        except* EtcdError as failures:
+            error = cast("EtcdError", failures.exceptions[0])
+        finally:
+            stream.fail(error)
+        raise error
+
+    def _watch_stream(self) -> WatchStream:
+        if self._stream is None:
+            call = rpc.WatchStub(self._channel).Watch(metadata=_REQUIRE_LEADER)
+            self._stream = WatchStream(call, self._check_header)
+        return self._stream
+
+    async def _call(self, method: Any, request: Any, timeout: float) -> Any:
+        async def send() -> Any:
+            return await method(request, timeout=timeout, metadata=_REQUIRE_LEADER)
+
+        response = await translated(send())
+        self._check_header(response.header)
+        return response
+
+    def _check_header(self, header: Any) -> None:
+        """gRPC redials by itself, and behind one address there may be a different etcd."""
+        self.contact_at = time.monotonic()
+        self.etcd_id = self.etcd_id or header.cluster_id
+        if header.cluster_id != self.etcd_id:
+            raise EtcdError(f"etcd cluster {self.etcd_id:x} was replaced by {header.cluster_id:x}")
+
+
+def _range(span: Span, **options: object) -> Any:
+    return rpc.RangeRequest(key=span.start, range_end=span.end, **options)

@@ -1,0 +1,105 @@
+"""Opens a connection to whichever of a peer's endpoints answers first."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import grpc
+
+from clustermesh.config_file import EtcdConfig, Target, join_host_port
+from clustermesh.etcd.connection import Connection
+from clustermesh.etcd.errors import EtcdError
+from clustermesh.validate import escaped
+
+_DIAL_TIMEOUT = 5
+# How long an endpoint has to itself before the next is dialled beside it.
+_HEAD_START = 0.5
+_MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+
+
+@asynccontextmanager
+async def connect(
+    config: EtcdConfig, order: Sequence[Target] | None = None
+) -> AsyncIterator[Connection]:
+    """Raises EtcdError. Certificates are read on each call, so a rotation needs no restart."""
+    targets = order or config.targets
+    credentials = _credentials(config) if any(target.tls for target in targets) else None
+    connections = [Connection(_channel(target, credentials), target) for target in targets]
+    try:
+        winner = await _first_to_answer(connections)
+        for loser in connections:
+            if loser is not winner:
+                await loser.close()
+        yield winner
+    finally:
+        for connection in connections:
+            await connection.close()
+
+
+async def _first_to_answer(connections: Sequence[Connection]) -> Connection:
+    answered: list[Connection] = []
+    failures: list[str] = []
+
+    async def dial(connection: Connection, delay: float) -> None:
+        await asyncio.sleep(delay)
+        try:
+            await connection.probe(_DIAL_TIMEOUT)
+        except EtcdError as error:
+            failures.append(f"{connection.target}: {error}")
+            return
+        answered.append(connection)
+        for task in dials:
+            task.cancel()
+
+    async with asyncio.TaskGroup() as group:
+        dials = [
+            group.create_task(dial(connection, min(index, 4) * _HEAD_START))
+            for index, connection in enumerate(connections)
+        ]
+    if not answered:
+        raise EtcdError("cannot reach " + "; ".join(sorted(failures)))
+    return answered[0]
+
+
+def _channel(target: Target, credentials: grpc.ChannelCredentials | None) -> grpc.aio.Channel:
+    address = f"dns:///{join_host_port(target.address, target.port)}"
+    options: list[tuple[str, object]] = [
+        ("grpc.max_receive_message_length", _MAX_MESSAGE_BYTES),
+        # Or a new channel would inherit the old one's socket, which may be the silent one.
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.enable_retries", 0),
+        ("grpc.service_config_disable_resolution", 1),
+    ]
+    if credentials is None or not target.tls:
+        return grpc.aio.insecure_channel(address, options)
+    options.append(("grpc.ssl_target_name_override", join_host_port(target.host, target.port)))
+    return grpc.aio.secure_channel(address, credentials, options)
+
+
+def _credentials(config: EtcdConfig) -> grpc.ChannelCredentials:
+    ca, key, cert = map(_read, (config.ca_file, config.key_file, config.cert_file))
+    # gRPC would report unusable files only as "empty address list".
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if config.ca_file:
+            context.load_verify_locations(config.ca_file)
+    except OSError as error:
+        raise EtcdError(f"{config.ca_file} holds no PEM certificate") from error
+    try:
+        if config.cert_file:
+            context.load_cert_chain(config.cert_file, config.key_file, password="")
+    except OSError as error:
+        raise EtcdError(
+            f"{config.cert_file} and {config.key_file} are not a PEM certificate and its key"
+        ) from error
+    return grpc.ssl_channel_credentials(ca, key, cert)
+
+
+def _read(path: Path | None) -> bytes | None:
+    try:
+        return path.read_bytes() if path else None
+    except OSError as error:
+        raise EtcdError(f"cannot read {escaped(str(path), 300)}: {error.strerror}") from error

@@ -1,0 +1,52 @@
+"""Every way in which a call to etcd can fail."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import TypeVar
+
+import grpc
+
+from clustermesh.validate import escaped
+
+T = TypeVar("T")
+
+_DENIALS = ("permission denied", "user name is empty", "user name not found")
+
+
+class EtcdError(Exception):
+    """The message is escaped."""
+
+
+class DeniedError(EtcdError):
+    """etcd answered, but our user may not do that."""
+
+
+class TooLargeError(EtcdError):
+    """The request or its answer is larger than one side accepts."""
+
+
+def from_reason(reason: str) -> EtcdError:
+    if any(denial in reason for denial in _DENIALS):
+        return DeniedError("permission denied")
+    too_large = "larger than max" in reason or "request is too large" in reason
+    return (TooLargeError if too_large else EtcdError)(escaped(reason, 300))
+
+
+async def translated(call: Awaitable[T]) -> T:
+    """Awaits a gRPC call, and raises only EtcdError."""
+    try:
+        return await call
+    except grpc.aio.AioRpcError as error:
+        if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+            raise EtcdError("no answer in time") from error
+        # gRPC leads with its own account of balancing over the one address that it was given.
+        details = (error.details() or error.code().name).rpartition("last error: ")[2]
+        raise from_reason(details) from error
+    except (grpc.aio.UsageError, grpc.aio.InternalError, asyncio.InvalidStateError) as error:
+        raise EtcdError("the connection is closed") from error
+    except asyncio.CancelledError:
+        # Closing a channel cancels its calls, which is not a cancellation of their callers.
+        task = asyncio.current_task()
+        if task is None or task.cancelling():
+            raise
+        raise EtcdError("the connection is closed") from None

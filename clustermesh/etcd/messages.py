@@ -1,0 +1,32 @@
+"""Types for the parts of etcd's untyped messages that leave this package."""
+
+from typing import NamedTuple, Protocol, Self
+
+
+class KeyValue(Protocol):
+    key: bytes
+    value: bytes
+    create_revision: int
+    mod_revision: int
+    lease: int
+
+
+class Event(NamedTuple):
+    kv: KeyValue
+    deleted: bool
+
+
+class Span(NamedTuple):
+    """A range of keys. Cilium's roles deny any request that reaches outside what they grant."""
+
+    start: bytes
+    end: bytes = b""
+
+    @classmethod
+    def key(cls, key: str) -> Self:
+        return cls(key.encode())
+
+    @classmethod
+    def prefix(cls, prefix: str) -> Self:
+        start = prefix.encode()
+        return cls(start, start[:-1] + bytes([start[-1] + 1]))

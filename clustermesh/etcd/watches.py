@@ -1,0 +1,143 @@
+"""Carries all of a connection's watches on one stream, since etcd allows few streams."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Self
+
+import grpc
+from aetcd import rpc
+
+from clustermesh.etcd.errors import EtcdError, from_reason, translated
+from clustermesh.etcd.messages import Event, Span
+
+_CREATE_TIMEOUT = 15
+
+
+class Inbox:
+    """Collects the events of some watches. Those of different watches come in no set order."""
+
+    def __init__(self, stream: "WatchStream") -> None:
+        self._stream = stream
+        self._events: list[Event] = []
+        self._error: EtcdError | None = None
+        self._woken = asyncio.Event()
+
+    def __enter__(self) -> Self:
+        self._stream.inboxes[self] = []
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stream.close(self)
+
+    async def watch(self, span: Span, from_revision: int = 0) -> None:
+        """Returns once etcd has accepted the watch."""
+        await self._stream.create(self, span, from_revision)
+
+    async def take(self, timeout: float | None) -> list[Event]:
+        """All waiting events. It is empty after `timeout` or `wake`."""
+        if not self._woken.is_set():
+            timer = asyncio.get_running_loop().call_later(timeout, self.wake) if timeout else None
+            try:
+                await self._woken.wait()
+            finally:
+                if timer:
+                    timer.cancel()
+        if self._error:
+            raise self._error
+        self._woken.clear()
+        events, self._events = self._events, []
+        return events
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def deliver(self, events: list[Event]) -> None:
+        self._events += events
+        self.wake()
+
+    def fail(self, error: EtcdError) -> None:
+        self._error = error
+        self.wake()
+
+
+class WatchStream:
+    def __init__(self, call: Any, check_header: Callable[[Any], None]) -> None:
+        self.inboxes: dict[Inbox, list[int]] = {}
+        self._call = call
+        self._check_header = check_header
+        self._error: EtcdError | None = None
+        self._requests: asyncio.Queue[Any] = asyncio.Queue()
+        self._creating: deque[tuple[Inbox, asyncio.Future[EtcdError | None]]] = deque()
+        self._watches: dict[int, Inbox] = {}
+
+    async def create(self, inbox: Inbox, span: Span, from_revision: int) -> None:
+        if self._error:
+            raise self._error
+        answer: asyncio.Future[EtcdError | None] = asyncio.get_running_loop().create_future()
+        self._creating.append((inbox, answer))
+        request = rpc.WatchCreateRequest(
+            key=span.start, range_end=span.end, start_revision=from_revision, fragment=True
+        )
+        self._requests.put_nowait(rpc.WatchRequest(create_request=request))
+        try:
+            async with asyncio.timeout(_CREATE_TIMEOUT):
+                refusal = await answer
+        except TimeoutError:
+            refusal = EtcdError("no answer in time")
+        if refusal:
+            raise refusal
+
+    def close(self, inbox: Inbox) -> None:
+        for watch_id in self.inboxes.pop(inbox):
+            self._watches.pop(watch_id, None)
+            self._cancel(watch_id)
+
+    def fail(self, error: EtcdError) -> None:
+        self._error = error
+        for inbox in self.inboxes:
+            inbox.fail(error)
+        for _, answer in self._creating:
+            if not answer.done():
+                answer.set_result(error)
+
+    async def send(self) -> None:
+        # When the stream breaks, `receive` gets the real reason.
+        with suppress(EtcdError):
+            while True:
+                await translated(self._call.write(await self._requests.get()))
+
+    async def receive(self) -> None:
+        """Ends only by raising EtcdError."""
+        while (response := await translated(self._call.read())) is not grpc.aio.EOF:
+            self._check_header(response.header)
+            if response.created:
+                self._created(response)
+            elif (inbox := self._watches.get(response.watch_id)) is None:
+                continue
+            elif response.canceled:
+                inbox.fail(
+                    from_reason(response.cancel_reason or "the watch fell behind compaction")
+                )
+            else:
+                inbox.deliver([Event(e.kv, e.type == rpc.Event.DELETE) for e in response.events])
+        raise EtcdError("etcd closed the watch stream")
+
+    def _created(self, response: Any) -> None:
+        if not self._creating:
+            raise EtcdError("etcd confirmed a watch that nobody asked for")
+        inbox, answer = self._creating.popleft()  # etcd answers in the order of the requests
+        if not answer.done():
+            answer.set_result(from_reason(response.cancel_reason) if response.canceled else None)
+        if response.canceled:
+            return
+        if inbox in self.inboxes:
+            self.inboxes[inbox].append(response.watch_id)
+            self._watches[response.watch_id] = inbox
+        else:
+            self._cancel(response.watch_id)
+
+    def _cancel(self, watch_id: int) -> None:
+        request = rpc.WatchCancelRequest(watch_id=watch_id)
+        self._requests.put_nowait(rpc.WatchRequest(cancel_request=request))

@@ -1,0 +1,66 @@
+"""Reads JSON as leniently as Go does, a level at a time, so that memory stays bounded."""
+
+from itertools import count
+from typing import Any, TypeVar
+
+import msgspec
+
+from clustermesh.records import RecordError
+from clustermesh.validate import escaped
+
+T = TypeVar("T")
+Json = bytes | msgspec.Raw
+
+NULL = msgspec.Raw(b"null")
+_MAX_FIELDS = 100
+_FAILURES = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_object = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
+
+
+class _AnyKey:
+    """Every key decodes to one of these, so counting an object's members stores nothing."""
+
+
+def members(data: Json, what: str, limit: int) -> dict[str, msgspec.Raw]:
+    """An object's members, still encoded. Null is an empty object."""
+    try:
+        # A member takes at least five bytes and a comma, so most objects need no counting.
+        if len(data) > 5 * limit and bytes(data).count(b",") >= limit:
+            _count_members(data, what, limit)
+        return _object.decode(data) or {}
+    except _FAILURES as error:
+        raise _refusal(what, error) from error
+
+
+def fields(data: Json, what: str) -> dict[str, msgspec.Raw]:
+    """A Go struct's fields, by lower-cased name."""
+    return {name.lower(): raw for name, raw in members(data, what, _MAX_FIELDS).items()}
+
+
+def scalar(struct: dict[str, msgspec.Raw], name: str, zero: T) -> T:
+    """A field of `zero`'s type; `zero` if it is absent or null."""
+    raw = struct.get(name.lower(), NULL)
+    try:
+        return zero if raw == NULL else msgspec.json.decode(raw, type=type(zero))
+    except _FAILURES as error:
+        raise _refusal(name, error) from error
+
+
+def _count_members(data: Json, what: str, limit: int) -> None:
+    seen = count(1)
+    key = _AnyKey()
+
+    def counted(*_: Any) -> _AnyKey:
+        if next(seen) > limit:
+            raise OverflowError
+        return key
+
+    try:
+        msgspec.json.decode(data, type=dict[_AnyKey, msgspec.Raw], dec_hook=counted)
+    except OverflowError:
+        raise RecordError(f"{what}: more than {limit:,} entries") from None
+
+
+def _refusal(what: str, error: Exception) -> RecordError:
+    cause = "nested too deeply" if isinstance(error, RecursionError) else escaped(str(error), 120)
+    return RecordError(f"{what}: {cause}")

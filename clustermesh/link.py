@@ -1,0 +1,74 @@
+"""Keeps one connection open for all the peers whose files name the same etcd."""
+
+import asyncio
+import random
+import time
+from collections import deque
+from collections.abc import Callable
+
+import tenacity
+
+from clustermesh.config_file import EtcdConfig
+from clustermesh.etcd import Connection, EtcdError, connect
+from clustermesh.view import Cause, Problem, View
+
+# Replicas behind one name are separate etcds. If this one serves nobody, another one may.
+_LONGEST_USELESS = 30.0
+
+
+class Link:
+    def __init__(self, config: EtcdConfig) -> None:
+        self.users: dict[View, Callable[[Problem], None]] = {}
+        self._config = config
+        self._targets = deque(random.sample(config.targets, len(config.targets)))
+        self._connection: Connection | None = None
+        self._connected = asyncio.Event()
+        self._useful_at = 0.0
+
+    async def connection(self) -> Connection:
+        while self._connection is None:
+            await self._connected.wait()
+        return self._connection
+
+    def carries(self, connection: Connection) -> bool:
+        return connection is self._connection
+
+    async def run(self) -> None:
+        async for attempt in tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(EtcdError), wait=tenacity.wait_random(0.2, 2)
+        ):
+            with attempt:
+                try:
+                    await self._connect_and_serve()
+                except _UselessError:
+                    raise
+                except EtcdError as error:
+                    for report in self.users.values():
+                        report(Problem(Cause.UNREACHABLE, str(error)))
+                    raise
+
+    async def _connect_and_serve(self) -> None:
+        async with connect(self._config, self._targets) as connection:
+            # Whatever ends this connection, the other endpoints get the first try after it.
+            self._targets.remove(connection.target)
+            self._targets.append(connection.target)
+            self._connection, self._useful_at = connection, time.monotonic()
+            self._connected.set()
+            try:
+                await connection.serve(lambda: self._after_probe(connection))
+            finally:
+                self._connection = None
+                self._connected.clear()
+
+    def _after_probe(self, connection: Connection) -> None:
+        now = time.monotonic()
+        for view in self.users:
+            view.contact_at = connection.contact_at
+            if view.problem is None or view.problem.cause is Cause.SYNCING:
+                self._useful_at = now
+        if now > self._useful_at + _LONGEST_USELESS:
+            raise _UselessError
+
+
+class _UselessError(EtcdError):
+    """We left of our own accord, so the peers' problems stand as they were."""

@@ -1,0 +1,107 @@
+"""Follows every cluster in the config directory, as files come, change and go."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any
+
+import structlog
+
+from clustermesh.config_dir import ConfigDir, Scan
+from clustermesh.config_file import EtcdConfig
+from clustermesh.link import Link
+from clustermesh.peer import Peer
+from clustermesh.view import Cause, Listeners, Problem, View
+
+_POLL_PERIOD = 1.0
+
+# Runs a named part for ever, restarting it if it fails.
+Supervisor = Callable[[str, Callable[[], Awaitable[None]]], Coroutine[Any, Any, None]]
+
+log = structlog.get_logger()
+
+
+class Mesh:
+    def __init__(self, directory: ConfigDir, *, cache_ttl: float, heartbeat_timeout: float) -> None:
+        self.directory = directory
+        self.listeners = Listeners()
+        self.views: dict[str, View] = {}
+        self.scan = Scan()
+        self._make_peer = partial(Peer, cache_ttl=cache_ttl, heartbeat_timeout=heartbeat_timeout)
+        self._peers: dict[str, Peer] = {}
+        self._followers: dict[str, tuple[EtcdConfig, asyncio.Task[None]]] = {}
+        self._links: dict[EtcdConfig, tuple[Link, asyncio.Task[None]]] = {}
+        self._proves_absence = False
+
+    def is_removed(self, cluster: str) -> bool:
+        """Whether the directory proves that the cluster is no peer of ours."""
+        return self._proves_absence and cluster not in self.views
+
+    def prove_again(self) -> None:
+        """Has each healthy peer confirm that its view is current, which moves `proved_at` on."""
+        for peer in self._peers.values():
+            peer.prove_again()
+
+    async def run(self, supervise: Supervisor) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                previous = Scan()
+                while True:
+                    self.scan = self.directory.scan()
+                    self._log_news(previous)
+                    self._update_peers(previous)
+                    self._follow_peers(group, supervise)
+                    previous = self.scan
+                    await asyncio.sleep(_POLL_PERIOD)
+        finally:
+            self._followers.clear()
+            self._links.clear()
+
+    def _log_news(self, previous: Scan) -> None:
+        for warning in self.scan.warnings:
+            if warning not in previous.warnings:
+                log.warning("config directory", problem=warning)
+        for name, config in self.scan.peers.items():
+            if isinstance(config, str) and config != previous.peers.get(name):
+                in_use = name in self._followers
+                log.warning("bad config file", cluster=name, error=config, last_good_kept=in_use)
+
+    def _update_peers(self, previous: Scan) -> None:
+        """Absence takes two scans, since an editor or a copy leaves a name missing for a moment."""
+        proved_before = self._proves_absence
+        self._proves_absence = self.scan.proves_absence and previous.proves_absence
+        for name in self._peers.keys() - self.scan.peers.keys() - previous.peers.keys():
+            log.info("cluster's config file is gone", cluster=name)
+            self._stop_following(name)
+            self._peers.pop(name).stop_ttl()
+            del self.views[name]
+            self.listeners.cluster_changed(name)
+        for name in self.scan.peers.keys() - self._peers.keys():
+            self.views[name] = View(name, self.listeners)
+            self._peers[name] = self._make_peer(self.views[name])
+            self.listeners.cluster_changed(name)
+        if self._proves_absence and not proved_before:
+            for listener in self.listeners.directory:
+                listener()
+
+    def _follow_peers(self, group: asyncio.TaskGroup, supervise: Supervisor) -> None:
+        for name, config in self.scan.peers.items():
+            current = self._followers.get(name)
+            if isinstance(config, str):
+                if current is None:
+                    self.views[name].fail(Problem(Cause.BAD_FILE, config))
+            elif current is None or current[0] != config:
+                self._stop_following(name)
+                if config not in self._links:
+                    link = Link(config)
+                    self._links[config] = link, group.create_task(supervise("link", link.run))
+                follow = partial(self._peers[name].follow, self._links[config][0])
+                self._followers[name] = config, group.create_task(supervise("peer", follow))
+
+    def _stop_following(self, name: str) -> None:
+        if name not in self._followers:
+            return
+        config, task = self._followers.pop(name)
+        task.cancel()
+        if all(config != other for other, _ in self._followers.values()):
+            self._links.pop(config)[1].cancel()

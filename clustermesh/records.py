@@ -1,0 +1,95 @@
+"""What a remote cluster says about a service, once it is canonical and valid."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+import msgspec
+from msgspec.structs import replace
+
+MAX_CLUSTERS = 511
+MAX_RECORD_BYTES = 16 * 1024 * 1024
+MAX_BACKENDS = 50_000
+MAX_PORTS = 1000
+
+Name = tuple[str, str]  # namespace, name
+
+
+class RecordError(ValueError):
+    """A whole record is refused."""
+
+
+class Port(msgspec.Struct, frozen=True, gc=False, order=True):
+    name: str
+    number: int
+    protocol: str = "TCP"
+    app_protocol: str = ""
+
+
+class Backend(msgspec.Struct, frozen=True, gc=False):
+    """`ports` are sorted, and their names are unique."""
+
+    address: str
+    ports: tuple[Port, ...] = ()
+    hostname: str = ""
+    zone: str = ""
+    for_zones: tuple[str, ...] = ()
+    ready: bool = True
+    serving: bool = True
+    terminating: bool = False
+
+
+class DropReason(StrEnum):
+    """The first two cost a whole backend. The others cost it only the part that they name."""
+
+    INVALID_ADDRESS = "InvalidAddress"
+    FORBIDDEN_ADDRESS = "ForbiddenAddress"
+    DUPLICATE_ADDRESS = "DuplicateAddress"
+    INVALID_HOSTNAME = "InvalidHostname"
+    INVALID_ZONE = "InvalidZone"
+    INVALID_PORT = "InvalidPort"
+
+
+class Drop(msgspec.Struct, frozen=True, gc=False):
+    """Something left out of a record. Remote text in it is already escaped and cut short."""
+
+    address: str
+    reason: str
+    detail: str
+
+
+class Record(msgspec.Struct, frozen=True, gc=False):
+    """The backends that one key gives `service`, one for each address."""
+
+    service: Name
+    backends: tuple[Backend, ...] = ()
+    drops: tuple[Drop, ...] = ()
+    shared: bool = True
+
+
+def merge(records: Sequence[Record]) -> Record:
+    """One record for a service that is spread over several keys."""
+    if len(records) == 1:
+        return records[0]
+    backends: dict[str, Backend] = {}
+    for record in records:
+        for backend in record.backends:
+            if (twin := backends.setdefault(backend.address, backend)) is not backend:
+                backends[backend.address] = _join(twin, backend)
+    drops = tuple(drop for record in records for drop in record.drops)
+    return Record(records[0].service, tuple(backends.values()), drops)
+
+
+def _join(one: Backend, other: Backend) -> Backend:
+    """An address is in two slices while it moves, or when a new pod gets a dying pod's address."""
+    if (one.ready, one.serving) != (other.ready, other.serving):
+        return max(one, other, key=lambda backend: (backend.ready, backend.serving))
+    ports = {port.name: port for port in other.ports + one.ports}
+    return replace(one, ports=tuple(sorted(ports.values())))
+
+
+def without_losses(old: Record, new: Record) -> Record:
+    """`new`, plus the backends of `old` that it lacks."""
+    if old.service != new.service or not new.shared:
+        return old
+    backends = {backend.address: backend for backend in old.backends + new.backends}
+    return replace(new, backends=tuple(backends.values()))

@@ -1,0 +1,151 @@
+"""One pass over a peer on one connection: wait until it is healthy, list it, then watch it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from clustermesh.etcd import Connection, Event, Inbox, Span
+from clustermesh.health import Health, Source
+from clustermesh.keyspace import HEARTBEAT_KEY
+from clustermesh.table import Table
+from clustermesh.view import Cause, Problem, View
+
+# A lease that is renewed again makes no event, so an unhealthy peer is also polled.
+_POLL_PERIOD = 3.0
+_SETTLE_PERIOD = 2.0
+_LONGEST_SETTLE = 30.0
+_LONGEST_STRETCH = 0.01
+_HEARTBEAT = HEARTBEAT_KEY.encode()
+
+
+class Tail:
+    def __init__(
+        self,
+        view: View,
+        health: Health,
+        connection: Connection,
+        inbox: Inbox,
+        report: Callable[[Problem | None], None],
+    ) -> None:
+        self._view = view
+        self._health = health
+        self._connection = connection
+        self._inbox = inbox
+        self._report = report
+        self._leases: dict[bytes, int] = {}
+        self._proof_wanted = False
+        self._proof: tuple[float, int] | None = None  # holds once we reach that revision
+        self._yield_at = 0.0
+
+    def prove_again(self) -> None:
+        self._proof_wanted = True
+        self._inbox.wake()
+
+    async def run(self) -> None:
+        """Returns when the peer has to be listed again."""
+        for span in self._health.spans:
+            await self._inbox.watch(span)
+        while isinstance(source := await self._health.examine(self._connection), Problem):
+            self._report(source)
+            await self._inbox.take(_POLL_PERIOD)
+        self._report(Problem(Cause.SYNCING, "listing its records"))
+        await self._settle(source)
+        if await self._list(source):
+            await self._watch(source)
+
+    async def _settle(self, source: Source) -> None:
+        """Where no marker vouches for the records, waits until they stop arriving."""
+        old = self._view.table
+        # KVStoreMesh writes markers for kinds that it does not carry, so one from before a
+        # change of format says nothing about the new format.
+        switched = bool(old.records) and old.config != source.config
+        if source.config.synced_canaries and not (switched and self._health.marker_predates_config):
+            return
+        span = Span.prefix(source.prefix)
+        deadline = time.monotonic() + _LONGEST_SETTLE
+        before, now = -1, await self._connection.count(span)
+        while (now > before or (switched and not now)) and time.monotonic() < deadline:
+            await asyncio.sleep(_SETTLE_PERIOD)
+            before, now = now, await self._connection.count(span)
+
+    async def _list(self, source: Source) -> bool:
+        started = time.monotonic()
+        span = Span.prefix(source.prefix)
+        table = Table(self._view.name, source.config)
+        revision = 0
+        async for revision, page in self._connection.pages(span):  # noqa: B007
+            for kv in page:
+                key = kv.key[len(span.start) :]
+                table.put(key, kv.value, earlier=self._view.table)
+                self._leases[key] = kv.lease
+                await self._share_the_loop()
+        # The peer must have been healthy from before the listing until after it.
+        if await self._health.examine(self._connection) != source:
+            return False
+        await self._inbox.watch(span, revision + 1)
+        self._view.revision = revision
+        self._view.replace(table, started)
+        self._report(None)
+        return True
+
+    async def _watch(self, source: Source) -> None:
+        prefix = source.prefix.encode()
+        while True:
+            left = _POLL_PERIOD if self._view.problem else self._health.heartbeat_left()
+            events = await self._inbox.take(None if left is None else max(left, 0.01))
+            if await self._needs_examining(events, prefix):
+                verdict = await self._health.examine(self._connection)
+                if isinstance(verdict, Problem):
+                    self._report(verdict)
+                elif verdict != source or self._view.problem:
+                    return
+            for event in events:
+                if event.kv.key.startswith(prefix):
+                    self._apply(event, event.kv.key[len(prefix) :])
+                    await self._share_the_loop()
+            await self._prove(source)
+
+    async def _needs_examining(self, events: list[Event], prefix: bytes) -> bool:
+        """Deletes do: when a writer's leases expire, they may overtake its marker's delete."""
+        needed = not events or self._proof_wanted
+        leases: set[int] = set()
+        deleted_at = 0
+        for kv, deleted in events:
+            if not kv.key.startswith(prefix):
+                needed |= deleted or kv.key != _HEARTBEAT or self._view.problem is not None
+            elif deleted:
+                leases.add(self._leases.pop(kv.key[len(prefix) :], 0))
+                deleted_at = kv.mod_revision
+            else:
+                self._leases[kv.key[len(prefix) :]] = kv.lease
+            if not deleted:
+                self._health.saw_put(kv)
+        if leases:
+            await self._health.saw_deletes(self._connection, leases, deleted_at)
+        left = self._health.heartbeat_left()
+        return needed or bool(leases) or (left is not None and left <= 0 and not self._view.problem)
+
+    def _apply(self, event: Event, key: bytes) -> None:
+        self._view.revision = event.kv.mod_revision
+        if event.deleted:
+            self._view.delete(key)
+        else:
+            self._view.put(key, event.kv.value)
+
+    async def _prove(self, source: Source) -> None:
+        """Confirms the view once it has caught up with all that was put before it was asked."""
+        if self._view.problem:
+            return
+        if self._proof_wanted:
+            self._proof_wanted = False
+            asked_at = time.monotonic()
+            self._proof = asked_at, await self._connection.last_put(Span.prefix(source.prefix))
+        if self._proof and self._view.revision >= self._proof[1]:
+            self._view.confirm(self._proof[0])
+            self._proof = None
+
+    async def _share_the_loop(self) -> None:
+        """A peer with much to decode must not hold up the others, nor the Lease."""
+        if time.monotonic() > self._yield_at:
+            await asyncio.sleep(0)
+            self._yield_at = time.monotonic() + _LONGEST_STRETCH
