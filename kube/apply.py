@@ -19,7 +19,7 @@ log = structlog.get_logger()
 async def converge(
     slices: Informer[EndpointSlice],
     group: Hashable,
-    plan_for: Callable[[Sequence[EndpointSlice]], Plan],
+    plan: Callable[[], Plan],
     *,
     prefix: str,
     dry_run: bool,
@@ -32,10 +32,9 @@ async def converge(
     """
     for attempts_left in reversed(range(_ATTEMPTS)):
         await slices.settle(group)
-        existing = slices.group(group)
-        names = _free_names(prefix, existing)
+        names = _free_names(prefix, slices.group(group))
         try:
-            for write in plan_for(existing):
+            for write in plan():
                 if dry_run:
                     name = write.slice.metadata.name or next(names)
                     log.info(f"would {write.verb} slice", **_describe(write, name))

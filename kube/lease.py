@@ -15,6 +15,7 @@ from kube.errors import ApiError
 from kube.types import LEASES, Lease, LeaseSpec, ObjectMeta
 
 DURATION = 15
+REQUEST_TIMEOUT = 4
 # A leader stops writing this long after its last renewal, well before a standby may start.
 _RENEW_DEADLINE = 10.0
 _RENEW_PERIOD = 2.0

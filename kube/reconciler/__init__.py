@@ -5,10 +5,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from kube.reconciler.endpoints import Node, Pod, address_types, wanted_endpoints
 from kube.reconciler.packing import pack
 from kube.reconciler.plan import Change, Plan, Verb, Write, order
-from kube.reconciler.template import Options, Template
+from kube.reconciler.template import Options, Template, is_owned
 from kube.types import EndpointSlice, Service
 
-__all__ = ["Node", "Options", "Plan", "Pod", "Verb", "Write", "address_types", "reconcile"]
+__all__ = [
+    "Node",
+    "Options",
+    "Plan",
+    "Pod",
+    "Verb",
+    "Write",
+    "address_types",
+    "is_owned",
+    "reconcile",
+    "removal",
+]
 
 
 def reconcile(
@@ -26,10 +37,15 @@ def reconcile(
     for old in sorted(existing, key=lambda slice_: slice_.metadata.name):
         if old.metadata.deletion_timestamp:
             continue
-        if old.address_type in reusable and template.owns(old):
+        if old.address_type in reusable and is_owned(old, service):
             reusable[old.address_type].append(old)
         else:
             changes.append(Change(old, None))
     for family, slices in reusable.items():
         changes += pack(family, wanted[family], slices, template, options.max_endpoints)
     return order(changes, may_create=not service.metadata.deletion_timestamp)
+
+
+def removal(existing: Sequence[EndpointSlice]) -> Plan:
+    """The writes that leave no slice."""
+    return order(Change(old, None) for old in existing if not old.metadata.deletion_timestamp)

@@ -10,6 +10,7 @@ from kube.types import (
     MANAGED_BY_LABEL,
     SERVICE_NAME_LABEL,
     EndpointSlice,
+    Object,
     ObjectMeta,
     OwnerReference,
     Service,
@@ -26,6 +27,11 @@ class Options(msgspec.Struct, frozen=True):
     max_endpoints: int = 100
     labels: dict[str, str] = {}
     annotations: dict[str, str | None] = {}
+
+
+def is_owned(slice_: EndpointSlice, owner: Object) -> bool:
+    """A slice of an earlier owner with the same name is the garbage collector's, not ours."""
+    return any(each.uid == owner.metadata.uid for each in slice_.metadata.owner_references)
 
 
 class Template(msgspec.Struct, frozen=True):
@@ -45,10 +51,6 @@ class Template(msgspec.Struct, frozen=True):
             labels[HEADLESS_LABEL] = ""
         owner = OwnerReference("v1", "Service", meta.name, meta.uid, True, True)
         return cls(meta.namespace, labels, options.annotations, owner)
-
-    def owns(self, slice_: EndpointSlice) -> bool:
-        """A slice of an earlier Service of this name is the garbage collector's, not ours."""
-        return any(owner.uid == self.owner.uid for owner in slice_.metadata.owner_references)
 
     def matches(self, meta: ObjectMeta) -> bool:
         return (

@@ -1,0 +1,181 @@
+"""What the commands' flags have in common. A command's flags are the fields of one dataclass."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any, NamedTuple, NoReturn, get_type_hints
+
+import typer
+from typer.core import TyperCommand, TyperOption
+
+from clustermesh.validate import CLUSTER_NAME_RULE, is_cluster_name, is_dns_label
+
+DEFAULT_DEBUG_ADDRESS = "127.0.0.1:9890"
+DEFAULT_CONFIG_DIRECTORY = "/var/lib/cilium/clustermesh"
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_TERM = re.compile(rf"(\d+\.?\d*|\.\d+)({'|'.join(_UNITS)})")
+_LONGEST_DURATION = 10 * 365 * 24 * 3600
+
+
+class _Command(TyperCommand):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for param in self.params:
+            if isinstance(param, TyperOption):
+                param.show_envvar = False  # the epilog gives the rule once
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Also takes switches as Cilium's flags are written: --flag=true and --flag=false."""
+        spellings: dict[str, list[str]] = {}
+        for param in self.params:
+            if isinstance(param, TyperOption) and param.is_flag:
+                spellings[f"{param.opts[0]}=true"] = param.opts[:1]
+                spellings[f"{param.opts[0]}=false"] = param.secondary_opts[:1]
+        return super().parse_args(ctx, [new for arg in args for new in spellings.get(arg, [arg])])
+
+
+def add_command(app: typer.Typer, command: Callable[[Any], None]) -> None:
+    """Adds `command(options)`, with a flag for each field of the options' class."""
+    options = get_type_hints(command)["options"]
+
+    def call(**values: Any) -> None:
+        command(options(**values))
+
+    call.__signature__ = inspect.signature(options)  # type: ignore[attr-defined]
+    call.__annotations__ = get_type_hints(options, include_extras=True)
+    app.command(
+        command.__name__,
+        cls=_Command,
+        help=inspect.getdoc(command),
+        epilog="Each flag can be set in the environment too: --some-flag is "
+        "CLUSTERMESH_SYNC_SOME_FLAG.",
+        context_settings={"auto_envvar_prefix": "CLUSTERMESH_SYNC"},
+    )(call)
+
+
+def fail(message: str, status: int = 2) -> NoReturn:
+    typer.echo(f"Error: {message}", err=True)
+    raise typer.Exit(status)
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from Go's notation."""
+    if text != "0" and (not text or _TERM.sub("", text)):
+        raise typer.BadParameter(f"{text!r} is not a duration: write it like 500ms, 10s or 1m30s")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in _TERM.findall(text))
+    if seconds > _LONGEST_DURATION:
+        raise typer.BadParameter(f"{text!r} is longer than ten years")
+    return seconds
+
+
+def duration(help_text: str, *names: str) -> Any:
+    """A flag whose value is in seconds. Give its default with `written("10s")`."""
+    return typer.Option(*names, help=help_text, parser=parse_duration, metavar="DURATION")
+
+
+def written(default: str) -> Any:
+    """A default as a user would type it, for a flag that has a parser."""
+    return default
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_address(text: str) -> str:
+    """Checks HOST:PORT. As in Go, an empty host means every IPv4 interface."""
+    return str(split_address(text))
+
+
+def split_address(text: str) -> Address:
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([-\w.]*)):(\d{1,5})", text, re.ASCII)
+    if not match or int(match[3]) > 65535:
+        raise typer.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9890")
+    return Address(match[1] or match[2] or "0.0.0.0", int(match[3]))
+
+
+def address(help_text: str) -> Any:
+    return typer.Option(help=help_text, parser=parse_address, metavar="HOST:PORT")
+
+
+def parse_cluster_name(text: str) -> str:
+    if not is_cluster_name(text):
+        raise typer.BadParameter(f"{text!r} is not a cluster name: use {CLUSTER_NAME_RULE}")
+    return text
+
+
+def parse_dns_label(text: str) -> str:
+    if not is_dns_label(text):
+        raise typer.BadParameter(f"{text!r} must be 1 to 63 lower-case letters, digits and dashes")
+    return text
+
+
+ClusterName = Annotated[
+    str,
+    typer.Option(
+        help="This cluster's name in the mesh: Cilium's cluster.name.",
+        parser=parse_cluster_name,
+        metavar="NAME",
+    ),
+]
+DefaultGlobalNamespace = Annotated[
+    bool,
+    typer.Option(help="Whether a Namespace without clustermesh.cilium.io/global takes part."),
+]
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogFlags:
+    log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO
+    log_format: Annotated[LogFormat, typer.Option(help="Logs go to stderr.")] = LogFormat.TEXT
+
+
+@dataclass(frozen=True, kw_only=True)
+class KubeFlags:
+    kubeconfig: Annotated[
+        str | None,
+        typer.Option(
+            "--kubeconfig",
+            "--k8s-kubeconfig-path",
+            envvar=["CLUSTERMESH_SYNC_KUBECONFIG", "CLUSTERMESH_SYNC_K8S_KUBECONFIG_PATH"],
+            help="The local cluster's kubeconfig. Without it: KUBECONFIG, else the pod's account.",
+            metavar="FILE",
+        ),
+    ] = None
+    context: Annotated[
+        str | None, typer.Option(help="The kubeconfig context to use.", metavar="NAME")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaseFlags:
+    lease_name: Annotated[
+        str, typer.Option(help="The Lease's name.", parser=parse_dns_label, metavar="NAME")
+    ] = "clustermesh-sync"
+    lease_namespace: Annotated[
+        str | None,
+        typer.Option(
+            help="The Lease's namespace. Without it: the pod's, or the kubeconfig context's.",
+            parser=parse_dns_label,
+            metavar="NAME",
+        ),
+    ] = None

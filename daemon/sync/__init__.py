@@ -1,0 +1,1 @@
+"""The main job: from each cluster's view to local EndpointSlices."""

@@ -1,0 +1,180 @@
+"""Brings one pair's slices in line with the decision for it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from clustermesh.mesh import Mesh
+from daemon import annotations
+from daemon.sync.decision import CACHED_ANNOTATION, Action, Decision, Reason, decide
+from daemon.sync.guard import CidrGuard
+from daemon.sync.local import Local
+from daemon.sync.pairs import Pair
+from daemon.sync.policy import Policy
+from daemon.sync.rivalry import Rivalry
+from daemon.sync.standins import StandIns, stand_ins
+from daemon.sync.triggers import Triggers
+from kube.apply import converge
+from kube.errors import ApiError
+from kube.queue import WorkQueue
+from kube.reconciler import Options, Plan, Write, is_owned, reconcile, removal
+from kube.types import Service
+
+_NO_STAND_INS = StandIns()
+
+
+@dataclass(slots=True)
+class Outcome:
+    """One sync of one pair. `delay` is from a live remote change to its last write."""
+
+    pair: Pair
+    decision: Decision | None = None
+    writes: list[Write] = field(default_factory=list)
+    error: ApiError | None = None
+    delay: float | None = None
+
+
+class SyncController:
+    """`decide` and `plan` change nothing, and answer on a standby too."""
+
+    def __init__(self, mesh: Mesh, local: Local, guard: CidrGuard, policy: Policy) -> None:
+        self.listeners: list[Callable[[Outcome], None]] = []
+        self.errors: dict[Pair, ApiError] = {}  # of the pairs whose last sync failed
+        self.rivalry = Rivalry()
+        self._mesh = mesh
+        self._local = local
+        self._guard = guard
+        self._policy = policy
+        self._triggers = Triggers(mesh, local, guard, self.rivalry)
+        self.pairs = self._triggers.pairs
+        self._stand_ins: dict[Pair, StandIns] = {}
+        self._leading_since = 0.0
+
+    @property
+    def queue(self) -> WorkQueue[Pair] | None:
+        """None on a standby."""
+        return self._triggers.queue
+
+    async def lead(self) -> None:
+        """Writes until cancelled."""
+        queue = WorkQueue(
+            "sync",
+            self._sync,
+            expected=(ApiError,),
+            workers=self._policy.workers,
+            batch_period=self._policy.batch_period,
+        )
+        self._leading_since = time.monotonic()
+        self._mesh.prove_again()
+        self._triggers.use(queue)
+        try:
+            await queue.run()
+        finally:
+            self._leading_since = 0
+            self._triggers.use(None)
+            self._stand_ins.clear()
+            self.errors.clear()
+
+    def decide(self, pair: Pair) -> Decision:
+        if reason := self._local.refusal(pair.name):
+            return Decision(Action.REMOVE, reason)
+        view = self._mesh.views.get(pair.cluster)
+        if view is None and self._mesh.is_removed(pair.cluster):
+            return Decision(Action.REMOVE, Reason.CLUSTER_REMOVED)
+        if view is None:
+            return Decision(Action.HOLD, Reason.NO_PEERS)
+        decision = decide(
+            self._local.services.objects[pair.name],
+            view,
+            self._local.slices.group(pair),
+            leading_since=self._leading_since,
+            on_stale=self._policy.on_stale,
+        )
+        return self._guard.screen(decision)
+
+    def plan(self, pair: Pair, decision: Decision) -> Plan:
+        """The writes that the pair's slices still need."""
+        return self._plan(pair, decision, self._stand_in(pair, decision))
+
+    def service_for(self, pair: Pair) -> Service:
+        """The local Service, with the IP families that its slices are to have."""
+        service = self._local.services.objects[pair.name]
+        families = annotations.supported_families(service)
+        return (
+            replace(service, spec=replace(service.spec, ip_families=families))
+            if families
+            else service
+        )
+
+    def _stand_in(self, pair: Pair, decision: Decision) -> StandIns:
+        if decision.action is not Action.PUBLISH:
+            return _NO_STAND_INS
+        return stand_ins(pair.cluster, decision.backends, self._stand_ins.get(pair, _NO_STAND_INS))
+
+    def _plan(self, pair: Pair, decision: Decision, standing: StandIns) -> Plan:
+        existing = self._local.slices.group(pair)
+        if decision.action is not Action.PUBLISH:
+            return removal(existing) if decision.action is Action.REMOVE else []
+        options = Options(
+            annotations.MESH_MANAGER,
+            self._policy.endpoints_per_slice,
+            {annotations.SOURCE_CLUSTER_LABEL: pair.cluster},
+            {CACHED_ANNOTATION: "true" if decision.cached else None},
+        )
+        nodes = standing.nodes(pair.cluster)
+        return reconcile(self.service_for(pair), standing.pods, nodes, existing, options)
+
+    async def _sync(self, pair: Pair) -> None:
+        outcome = Outcome(pair)
+        triggers = self._triggers
+        received = triggers.received.pop(pair, None)
+        tampered = pair in triggers.tampered
+        triggers.tampered.discard(pair)
+        try:
+            if self._rests_on_local_word(pair):
+                await self._local.refresh(pair.name)
+            await converge(
+                self._local.slices,
+                pair,
+                lambda: self._decide_and_plan(outcome),
+                # Neither name can hold a dot, so no two pairs share a prefix.
+                prefix=f"{pair.service}.{pair.cluster}.",
+                dry_run=self._policy.dry_run,
+                wrote=outcome.writes.append,
+            )
+        except ApiError as error:
+            outcome.error = self.errors[pair] = error
+            if received is not None:
+                triggers.received[pair] = received
+            raise
+        else:
+            self.errors.pop(pair, None)
+            if received is not None and outcome.writes:
+                outcome.delay = time.monotonic() - received
+        finally:
+            if tampered and outcome.writes:
+                self.rivalry.reverted(pair)
+            for listener in self.listeners:
+                listener(outcome)
+
+    def _rests_on_local_word(self, pair: Pair) -> bool:
+        """Whether slices would go for what our copy of the Service says, which may be outdated."""
+        existing = self._local.slices.group(pair)
+        if not existing:
+            return False
+        if self._local.refusal(pair.name):
+            return True
+        return not all(is_owned(each, self._local.services.objects[pair.name]) for each in existing)
+
+    def _decide_and_plan(self, outcome: Outcome) -> Plan:
+        pair = outcome.pair
+        decision = outcome.decision = self.decide(pair)
+        self._guard.remember(pair, decision)
+        standing = self._stand_in(pair, decision)
+        if standing.backends:
+            self._stand_ins[pair] = standing
+        else:
+            self._stand_ins.pop(pair, None)
+        return self._plan(pair, decision, standing)

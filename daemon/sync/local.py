@@ -1,0 +1,32 @@
+"""What the local cluster holds and asks for."""
+
+from daemon import annotations
+from daemon.sync.decision import Reason, refusal
+from daemon.sync.pairs import pair_of
+from kube.client import Client
+from kube.informer import Informer
+from kube.store import Name
+from kube.types import ENDPOINT_SLICES, NAMESPACES, SERVICES
+
+
+class Local:
+    """Services are grouped by namespace, and the mesh's slices by pair."""
+
+    def __init__(self, client: Client, default_global_namespace: bool) -> None:
+        self.services = Informer(client, SERVICES, index=lambda service: service.metadata.namespace)
+        self.namespaces = Informer(client, NAMESPACES)
+        self.slices = Informer(
+            client, ENDPOINT_SLICES, selector=annotations.MESH_SLICES, index=pair_of
+        )
+        self._default_global_namespace = default_global_namespace
+
+    def refusal(self, name: Name) -> Reason | None:
+        """Why the Service of this name gets no remote slices; None if it does."""
+        namespace = self.namespaces.get("", name[0])
+        is_global = annotations.is_global_namespace(namespace, self._default_global_namespace)
+        return refusal(self.services.get(*name), is_global)
+
+    async def refresh(self, name: Name) -> None:
+        """Reads again all that `refusal` goes by."""
+        if name[1] and await self.services.refresh(*name):
+            await self.namespaces.refresh("", name[0])
