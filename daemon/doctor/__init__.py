@@ -1,0 +1,1 @@
+"""`doctor`: checks, without a running daemon, all that the daemon depends on."""

@@ -1,0 +1,122 @@
+"""Records Warning Events, without ever making the caller wait or the apiserver busy."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import count
+
+import structlog
+
+from kube.client import Client, path_of
+from kube.errors import ApiError, WriteRefusedError
+from kube.types import Object, ObjectReference, Resource
+
+EVENTS = Resource("v1", "events", Object)
+
+_COMPONENT = "clustermesh-sync"
+_PAUSE = 0.25
+# Within a window, an object gets each warning once, and no more than a burst of them.
+_WINDOW = 300.0
+_BURST = 10
+_MOST_WAITING = 1000
+_MOST_OBJECTS = 4096
+_LONGEST_MESSAGE = 1024
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class _Series:
+    """One warning about one object, which is one Event with a rising count."""
+
+    about: ObjectReference
+    reason: str
+    message: str
+    accepted_at: float = 0
+    times: int = 0
+    event: str = ""  # its name, once it exists
+
+
+class Recorder:
+    """Events are a courtesy: one that is over a limit, or that cannot be written, is dropped."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._history: OrderedDict[str, list[_Series]] = OrderedDict()  # by UID, the stalest first
+        self._waiting: asyncio.Queue[tuple[_Series, str]] | None = None
+        self._serials = count(time.time_ns())
+        self._failure: int | None = None
+
+    def warn(
+        self, obj: Object, kind: str, reason: str, message: str, api_version: str = "v1"
+    ) -> None:
+        """Returns at once. It does nothing unless `run` is running."""
+        if self._waiting is None or self._waiting.full():
+            return
+        meta, now = obj.metadata, time.monotonic()
+        message = message[:_LONGEST_MESSAGE]
+        history = self._history[meta.uid] = self._history.pop(meta.uid, [])
+        if len(self._history) > _MOST_OBJECTS:
+            self._history.popitem(last=False)
+        series = next((s for s in history if (s.reason, s.message) == (reason, message)), None)
+        if series or len(history) == _BURST:
+            displaced = series or history[0]
+            if now < displaced.accepted_at + _WINDOW:
+                return
+            history.remove(displaced)
+        about = ObjectReference(api_version, kind, meta.namespace, meta.name, meta.uid)
+        series = series or _Series(about, reason, message)
+        series.accepted_at = now
+        series.times += 1
+        history.append(series)
+        self._waiting.put_nowait((series, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")))
+
+    async def run(self) -> None:
+        """Writes until cancelled. What still waits then is dropped."""
+        waiting = self._waiting = asyncio.Queue(_MOST_WAITING)
+        try:
+            while True:
+                series, at = await waiting.get()
+                try:
+                    await self._write(series, at)
+                except ApiError as error:
+                    self._report(error)
+                await asyncio.sleep(_PAUSE)
+        finally:
+            self._waiting = None
+
+    async def _write(self, series: _Series, at: str) -> None:
+        namespace = series.about.namespace or "default"
+        latest = {"count": series.times, "lastTimestamp": at}
+        if series.event:
+            path = path_of(EVENTS, namespace, series.event)
+            try:
+                await self._client.request(
+                    "PATCH", path, latest, content_type="application/merge-patch+json"
+                )
+            except ApiError as error:
+                if error.code != 404:  # the apiserver keeps an Event for an hour
+                    raise
+            else:
+                return
+        name = f"{series.about.name[:200].rstrip('.-')}.{next(self._serials):x}"
+        event = {
+            "metadata": {"name": name},
+            "involvedObject": series.about,
+            "type": "Warning",
+            "reason": series.reason,
+            "message": series.message,
+            "source": {"component": _COMPONENT},
+            "reportingComponent": _COMPONENT,
+            "firstTimestamp": at,
+        }
+        await self._client.request("POST", path_of(EVENTS, namespace), event | latest)
+        series.event = name
+
+    def _report(self, error: ApiError) -> None:
+        expected = isinstance(error, WriteRefusedError) or "NamespaceTerminating" in error.causes
+        if not expected and error.code != self._failure:
+            self._failure = error.code
+            log.warning("cannot record Events", error=str(error))
