@@ -1,0 +1,1 @@
+"""`cleanup`: finds what the daemon wrote, and removes it."""
