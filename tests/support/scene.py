@@ -118,7 +118,7 @@ class Scene(AsyncExitStack):
         )
         await self.follow(daemon)
         if ready:
-            await daemon.wait_until_ready()
+            await daemon.wait_for_log("starting")
         return daemon
 
     async def follow(self, process):
