@@ -1,0 +1,30 @@
+"""Opens a listening port, however long that takes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import structlog
+
+T = TypeVar("T")
+
+_RETRY_PERIOD = 2.0
+
+log = structlog.get_logger()
+
+
+async def listen(flag: str, address: str, bind: Callable[[], Awaitable[T]]) -> T:
+    """Calls `bind` until it raises no OSError. A port in use is no reason to stop syncing."""
+    said = ""
+    while True:
+        try:
+            listener = await bind()
+        except OSError as error:
+            if str(error) != said:
+                said = str(error)
+                fix = f"free the port, or set {flag} to another one; an empty value turns it off"
+                log.warning("cannot listen; will retry", address=address, error=said, fix=fix)
+            await asyncio.sleep(_RETRY_PERIOD)
+        else:
+            log.info("listening", flag=flag, address=address)
+            return listener

@@ -1,0 +1,77 @@
+"""Metrics of each remote cluster."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from prometheus_client import Metric
+
+from clustermesh.keyspace import Format
+from clustermesh.mesh import Mesh
+from clustermesh.records import Name
+from clustermesh.view import State, View
+from daemon.metrics.families import gauge, labelled
+
+_MCS_PREFIX = "derived-"
+
+
+class PeerMetrics:
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh = mesh
+        self._started_at = time.monotonic()
+        self._exports: defaultdict[str, set[Name]] = defaultdict(set)
+        mesh.listeners.service.append(self._record_changed)
+        mesh.listeners.cluster.append(self._cluster_changed)
+
+    def collect(self) -> Iterator[Metric]:
+        views = list(self._mesh.views.values())
+
+        def each(name: str, help_text: str, value: Callable[[View], float]) -> Metric:
+            values = {(view.name,): value(view) for view in views}
+            return labelled(f"remote_cluster_{name}", help_text, ("target_cluster",), {**values})
+
+        yield gauge("remote_clusters", "Remote clusters in the config directory.", len(views))
+        yield each("readiness_status", "1 while it is ready.", lambda v: v.state is State.READY)
+        yield each("failures", "Times that it has failed.", lambda v: v.failures)
+        yield each("last_failure_ts", "Unix time of its last failure, or 0.", _last_failure)
+        yield each("cache_revocations", "Times that its cache TTL ended.", lambda v: v.expiries)
+        yield each("services", "Services that it publishes.", lambda v: len(v.table.services))
+        yield each(
+            "service_exports",
+            "Its MCS-API exports that have backends.",
+            lambda v: len(self._exports.get(v.name, ())),
+        )
+        yield each("endpoint_slices", "Slices that it publishes.", _slices)
+        yield each("rejected_records", "Its refused keys.", lambda v: len(v.table.rejected))
+        yield each("cached", "1 if it is read through KVStoreMesh.", lambda v: v.cached)
+        yield each(
+            "seconds_since_contact",
+            "Seconds since its etcd answered, or since our start if it never has.",
+            lambda v: time.monotonic() - (v.contact_at or self._started_at),
+        )
+        yield labelled(
+            "remote_cluster_state",
+            "Always 1. The labels give its state, and the cause if it is not ready.",
+            ("target_cluster", "state", "cause"),
+            {(v.name, v.state, v.problem.cause if v.problem else ""): 1 for v in views},
+        )
+
+    def _record_changed(self, cluster: str, name: Name, _live: bool) -> None:
+        if name[1].startswith(_MCS_PREFIX):
+            record = self._mesh.views[cluster].table.service(name)
+            if record and record.backends:
+                self._exports[cluster].add(name)
+            else:
+                self._exports[cluster].discard(name)
+
+    def _cluster_changed(self, cluster: str) -> None:
+        if cluster not in self._mesh.views:
+            self._exports.pop(cluster, None)
+
+
+def _last_failure(view: View) -> float:
+    return round(time.time() - time.monotonic() + view.last_failure[1]) if view.last_failure else 0
+
+
+def _slices(view: View) -> int:
+    return 0 if view.table.config.format is Format.SERVICES else len(view.table.records)
