@@ -7,6 +7,7 @@ import structlog
 
 from clustermesh.config_dir import ConfigDir
 from clustermesh.mesh import Mesh
+from daemon import metrics
 from daemon.cli.run import RunOptions
 from daemon.core import Core
 from daemon.parts import Parts, new_identity
@@ -25,6 +26,7 @@ async def serve(options: RunOptions) -> None:
     """Runs until cancelled. Raises CredentialsError, at the start only."""
     async with AsyncExitStack() as stack:
         core = await _assemble(options, stack)
+        metrics.attach(core)
         log.info(
             "starting",
             cluster_name=options.cluster_name,
@@ -71,7 +73,7 @@ async def _assemble(options: RunOptions, stack: AsyncExitStack) -> Core:
     parts.always["mesh"] = partial(mesh.run, parts.supervise)
     parts.always["guard"] = guard.run
     parts.prerequisites += guard.synced
-    for informer in (local.services, local.namespaces, local.slices):
+    for informer in local.informers:
         parts.always[informer.resource.plural] = informer.run
         parts.prerequisites.append(informer.synced)
     parts.while_leading["sync"] = sync.lead

@@ -27,6 +27,7 @@ class Parts:
 
     def __init__(self, elector: Elector | None) -> None:
         self.elector = elector
+        self.outermost: dict[str, Part] = {}  # first to start and last to stop
         self.always: dict[str, Part] = {}
         self.while_leading: dict[str, Part] = {}
         # We stand for election only once these are set, and are ready from then on.
@@ -41,7 +42,10 @@ class Parts:
         return self.elector is None or self.elector.leading()
 
     async def run(self) -> None:
-        await self._run_all(self.always | {"election": self._stand_for_election})
+        async with asyncio.TaskGroup() as group:
+            for name, part in self.outermost.items():
+                group.create_task(self.supervise(name, part))
+            await self._run_all(self.always | {"election": self._stand_for_election})
 
     async def supervise(self, name: str, part: Part) -> None:
         while True:

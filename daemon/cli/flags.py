@@ -105,6 +105,14 @@ def address(help_text: str) -> Any:
     return typer.Option(help=help_text, parser=parse_address, metavar="HOST:PORT")
 
 
+def listen_address(help_text: str) -> Any:
+    return typer.Option(
+        help=f"{help_text} Empty turns it off.",
+        parser=lambda text: text and parse_address(text),
+        metavar="HOST:PORT",
+    )
+
+
 def parse_cluster_name(text: str) -> str:
     if not is_cluster_name(text):
         raise typer.BadParameter(f"{text!r} is not a cluster name: use {CLUSTER_NAME_RULE}")

@@ -50,12 +50,12 @@ class _SyncFlags:
     leader_election: Annotated[
         bool, typer.Option(help="Write only while holding the Lease, so replicas can stand by.")
     ] = True
-    debug_address: Annotated[str, flags.address("Where the gRPC debug API listens.")] = (
+    debug_address: Annotated[str, flags.listen_address("Where the gRPC debug API listens.")] = (
         flags.DEFAULT_DEBUG_ADDRESS
     )
-    http_address: Annotated[str, flags.address("Where /healthz, /readyz and /metrics listen.")] = (
-        "127.0.0.1:9891"
-    )
+    http_address: Annotated[
+        str, flags.listen_address("Where /healthz, /readyz and /metrics listen.")
+    ] = "127.0.0.1:9891"
 
 
 # Help lists the flags of the last base first.

@@ -18,6 +18,7 @@ class Local:
         self.slices = Informer(
             client, ENDPOINT_SLICES, selector=annotations.MESH_SLICES, index=pair_of
         )
+        self.informers = (self.services, self.namespaces, self.slices)
         self._default_global_namespace = default_global_namespace
 
     def refusal(self, name: Name) -> Reason | None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from enum import Enum, auto
 from functools import lru_cache
 
 import msgspec
@@ -32,6 +33,20 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     zone: str | None = None
 
 
+class HintMode(Enum):
+    NONE = auto()
+    AUTO = auto()  # the pods' own hints
+    ZONAL = auto()  # each ready endpoint's zone
+
+
+def hint_mode(service: Service) -> HintMode:
+    annotations = service.metadata.annotations
+    if annotations.get(_HINTS_ANNOTATION, annotations.get(_MODE_ANNOTATION)) in ("Auto", "auto"):
+        return HintMode.AUTO
+    zonal = service.spec.traffic_distribution in _ZONAL_DISTRIBUTIONS
+    return HintMode.ZONAL if zonal else HintMode.NONE
+
+
 def address_types(service: Service) -> tuple[str, ...]:
     spec = service.spec
     if spec.ip_families:
@@ -50,10 +65,8 @@ def wanted_endpoints(
     service: Service, pods: Iterable[Pod], nodes: Mapping[str, Node]
 ) -> dict[str, Groups]:
     """Of several pods with one address, the last one counts."""
-    annotations = service.metadata.annotations
-    mode = annotations.get(_HINTS_ANNOTATION, annotations.get(_MODE_ANNOTATION))
-    auto = mode in ("Auto", "auto")
-    zonal = not auto and service.spec.traffic_distribution in _ZONAL_DISTRIBUTIONS
+    mode = hint_mode(service)
+    copied, zonal = mode is HintMode.AUTO, mode is HintMode.ZONAL
 
     ipv4: Groups = defaultdict(dict)
     ipv6: Groups = defaultdict(dict)
@@ -65,7 +78,7 @@ def wanted_endpoints(
         node = nodes.get(pod.node_name)
         zone = node.zone if node else None
         hints = None
-        if auto and pod.for_zones:
+        if copied and pod.for_zones:
             hints = _hints(pod.for_zones)
         elif zonal and zone and pod.conditions.ready:
             hints = _hints((zone,))
