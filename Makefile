@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: help setup lab test lint lock
+.PHONY: help setup lab test bench lint lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "%-8s %s\n", $$1, $$2}' Makefile
@@ -22,6 +22,9 @@ lab: $(READY) ## Run three clusters until Ctrl-C
 
 test: $(READY) ## Run every test
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup -rs $(ARGS)
+
+bench: $(READY) ## Measure the daemon; ARGS="--peer PATH" adds a cilium-operator binary
+	$(BIN)/python -m bench $(ARGS)
 
 lint: $(READY) ## Check style, types and imports
 	$(BIN)/ruff check .

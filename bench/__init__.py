@@ -1,0 +1,1 @@
+"""The benchmark: real servers, the daemon as its own process, and a watch of its own."""

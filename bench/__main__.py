@@ -1,0 +1,88 @@
+"""`python -m bench`: measures, and prints the tables of docs/performance.md."""
+
+import gc
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import uvloop
+
+from bench import report, scaling, standard, subjects
+from bench.remote import Load, Remotes, remotes
+from lab.errors import LabError
+from lab.files import scratch_directory
+
+
+class Scenario(StrEnum):
+    STANDARD = "standard"
+    BUSY = "busy"
+    MANY_PEERS = "many-peers"
+    TENFOLD = "tenfold"
+
+
+_ALONE = {
+    Scenario.BUSY: scaling.busy,
+    Scenario.MANY_PEERS: scaling.many_peers,
+    Scenario.TENFOLD: scaling.tenfold,
+}
+
+
+async def _compare(directory: Path, peer: Path | None) -> dict[str, standard.Figures]:
+    measurements: dict[str, Callable[[Path, Remotes], Awaitable[standard.Figures]]] = {
+        report.FLOOR: standard.measure_floor,
+        report.OURS: partial(standard.measure, subject=subjects.daemon),
+    }
+    if peer:
+        for name, flags in ((report.OPERATOR, ()), (report.TUNED, subjects.TUNED)):
+            operator = partial(subjects.operator, program=peer, flags=flags)
+            measurements[name] = partial(standard.measure, subject=operator)
+    results = {}
+    async with remotes(directory, Load()) as mesh:
+        for number, (name, measure) in enumerate(measurements.items()):
+            print(f"measuring: {name}", file=sys.stderr)
+            results[name] = await measure(directory / f"local-{number}", mesh)
+            gc.collect()
+    return results
+
+
+async def _run(scenarios: list[Scenario], peer: Path | None, chart: Path | None) -> None:
+    rows: scaling.Rows = {}
+    for scenario in scenarios:
+        with scratch_directory(in_memory=False) as directory:
+            if scenario is Scenario.STANDARD:
+                results = await _compare(directory, peer)
+                print(report.comparison(results), end="\n\n", flush=True)
+                if chart:
+                    chart.write_text(report.chart(results))
+            else:
+                print(f"measuring: {scenario}", file=sys.stderr)
+                rows |= await _ALONE[scenario](directory)
+        gc.collect()
+    if rows:
+        print(report.scenarios(rows))
+
+
+def main(
+    peer: Annotated[
+        Path | None,
+        typer.Option(help="A cilium-operator binary to measure too.", exists=True, dir_okay=False),
+    ] = None,
+    only: Annotated[list[Scenario] | None, typer.Option(help="Run just these scenarios.")] = None,
+    chart: Annotated[Path | None, typer.Option(help="Where to write the chart, as SVG.")] = None,
+) -> None:
+    """Measure the daemon on real servers. Run nothing else on the machine meanwhile."""
+    if peer and not os.access(peer, os.X_OK):
+        raise typer.BadParameter(f"{peer} is not executable", param_hint="--peer")
+    gc.disable()  # a collection here would be timed as the subject's latency
+    try:
+        uvloop.run(_run(only or list(Scenario), peer and peer.absolute(), chart))
+    except LabError as error:
+        sys.exit(f"Error: {error}")
+
+
+typer.run(main)

@@ -1,0 +1,96 @@
+"""The measurements that the scenarios are made of."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import psutil
+
+from bench.local import Local
+from bench.remote import Source
+from lab.process import Process
+from lab.waiting import task_group
+
+Change = Callable[[Source], Awaitable[None]]
+
+
+def cpu_seconds(pid: int) -> float:
+    times = psutil.Process(pid).cpu_times()
+    return times.user + times.system
+
+
+def resident_mib(process: Process) -> float:
+    return psutil.Process(process.pid).memory_info().rss / 2**20
+
+
+def timed_change(local: Local, then: Change | None = None) -> Change:
+    """Replaces one backend. Its clock starts before the put, and `then` follows the put."""
+
+    async def change(source: Source) -> None:
+        address, record = source.replace_backend()
+        local.expect(address)
+        await source.put(record)
+        if then:
+            await then(source)
+
+    return change
+
+
+async def until_all_written(local: Local, sources: list[Source], start: Awaitable[None]) -> float:
+    """Seconds from `start` until every source has a slice."""
+    for source in sources:
+        local.expect(source.addresses[0])
+    await start
+    return (await local.latencies())[-1]
+
+
+async def launch(process: Process) -> None:
+    process.start()
+
+
+@dataclass(frozen=True)
+class Churn:
+    latencies: list[float]
+    cpu_ms: float  # of the subject, for each change
+    rate: float  # at which the changes were really made
+
+    def percentile_ms(self, share: float) -> float:
+        return 1000 * self.latencies[int(share * (len(self.latencies) - 1))]
+
+
+async def churn(
+    local: Local,
+    subject: Process | None,
+    sources: Iterator[Source],
+    change: Change,
+    rate: float,
+    seconds: float,
+) -> Churn:
+    """Makes changes on a fixed schedule, however long the earlier ones take."""
+
+    async def make(source: Source) -> None:
+        await change(source)
+
+    total = round(rate * seconds)
+    cpu = cpu_seconds(subject.pid) if subject else 0
+    started = time.perf_counter()
+    async with task_group() as group:
+        for number, source in enumerate(islice(sources, total), 1):
+            group.create_task(make(source))
+            await asyncio.sleep(started + number / rate - time.perf_counter())
+    elapsed = time.perf_counter() - started
+    latencies = await local.latencies()
+    cpu = cpu_seconds(subject.pid) - cpu if subject else 0
+    return Churn(latencies, 1000 * cpu / total, total / elapsed)
+
+
+async def until_quiet(process: Process, longest: float = 180) -> None:
+    """Waits out the work that follows a start, so that it is not charged to the next figure."""
+    deadline = time.monotonic() + longest
+    while time.monotonic() < deadline:
+        before = cpu_seconds(process.pid)
+        await asyncio.sleep(3)
+        if cpu_seconds(process.pid) - before < 0.06:
+            return

@@ -1,0 +1,94 @@
+"""The remote clusters, and the changes that the benchmark makes to them."""
+
+import random
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
+from itertools import count, cycle
+from pathlib import Path
+
+import msgspec
+
+from lab.etcd import MeshEtcd
+from lab.peer import FakePeer, keep_beating
+from lab.peer_files import ConfigDirectory
+from lab.waiting import background
+
+NAMESPACE = "bench"
+
+# Never repeated, so that seeing an address in a slice identifies one change.
+_addresses = (str(IPv4Address("10.128.0.1") + n) for n in count())
+
+
+@dataclass(frozen=True)
+class Load:
+    peers: int = 10
+    services: int = 500
+    backends: int = 10
+
+    @property
+    def names(self) -> list[str]:
+        return [f"svc-{n}" for n in range(self.services)]
+
+
+@dataclass(eq=False)
+class Source:
+    """One service of one peer."""
+
+    peer: FakePeer
+    service: str
+    addresses: list[str] = field(default_factory=list)
+
+    def replace_backend(self) -> tuple[str, bytes]:
+        """The new address, and the record that has it in place of the oldest."""
+        self.addresses = [*self.addresses[1:], next(_addresses)]
+        record = self.peer.record(NAMESPACE, self.service, self.addresses)
+        return self.addresses[-1], msgspec.json.encode(record)
+
+    async def put(self, record: bytes) -> None:
+        await self.peer.put_raw(self.peer.key(NAMESPACE, self.service), record)
+
+
+async def publish(peer: FakePeer, services: list[str], backends: int) -> list[Source]:
+    sources = [Source(peer, name, [next(_addresses) for _ in range(backends)]) for name in services]
+    await peer.put_many(peer.record(NAMESPACE, each.service, each.addresses) for each in sources)
+    return sources
+
+
+def rotation(sources: list[Source]) -> Iterator[Source]:
+    """A seeded order in which no source repeats until all have changed."""
+    return cycle(random.Random(1).sample(sources, len(sources)))
+
+
+@dataclass(frozen=True)
+class Remotes:
+    load: Load
+    config: Path
+    peers: list[FakePeer]
+    sources: list[Source]
+
+
+@asynccontextmanager
+async def remotes(directory: Path, load: Load, *, cached: bool = False) -> AsyncIterator[Remotes]:
+    """An etcd for each peer, or with `cached` one KVStoreMesh etcd for them all."""
+    config = ConfigDirectory(directory / "clustermesh")
+    peers: list[FakePeer] = []
+    sources: list[Source] = []
+    async with AsyncExitStack() as stack:
+        for number in range(load.peers):
+            name = f"peer-{number}"
+            if not (cached and peers):
+                etcd = MeshEtcd(directory / name, "local" if cached else name)
+                await stack.enter_async_context(etcd)
+                await stack.enter_async_context(background(keep_beating(etcd)))
+            peer = FakePeer(name, etcd, cluster_id=number + 2, cached=cached)
+            await peer.publish(marker=False)
+            sources += await publish(peer, load.names, load.backends)
+            await peer.write_marker()
+            if cached and peers:  # as in Cilium's Secret, every file is the same
+                config.update({name: (config.path / peers[0].name).read_bytes()})
+            else:
+                peer.configure(config)
+            peers.append(peer)
+        yield Remotes(load, config.path, peers, sources)

@@ -1,0 +1,90 @@
+"""What turns records into slices: the daemon, Cilium's operator, or the benchmark itself."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from bench.local import Local, for_each
+from bench.remote import NAMESPACE, Remotes, Source
+from kube.types import Object
+from lab.api import Json, collection
+from lab.daemons import Daemon
+from lab.ports import LOOPBACK, free_port
+from lab.process import Process
+from lab.slices import CLUSTER_LABEL, MANAGER, MANAGER_LABEL, SERVICE_LABEL, SLICES
+
+TUNED = (
+    "--clustermesh-endpoint-updates-batch-period=0s",
+    "--clustermesh-concurrent-service-endpoint-syncs=16",
+    "--operator-k8s-client-qps=5000",
+    "--operator-k8s-client-burst=5000",
+)
+_CONDITIONS = {"ready": True, "serving": True, "terminating": False}
+
+
+def daemon(local: Local, remotes: Remotes) -> Daemon:
+    plane = local.plane
+    return Daemon(
+        plane.directory / "daemon.log", config=remotes.config, kubeconfig=plane.kubeconfig
+    )
+
+
+def operator(local: Local, remotes: Remotes, program: Path, flags: Sequence[str]) -> Process:
+    argv = [
+        str(program),
+        "--ipam=kubernetes",
+        "--cluster-id=1",
+        "--cluster-name=local",
+        "--clustermesh-enable-endpoint-sync",
+        f"--clustermesh-config={remotes.config}",
+        f"--k8s-kubeconfig-path={local.plane.kubeconfig}",
+        "--k8s-namespace=default",
+        "--identity-allocation-mode=crd",
+        "--enable-gops=false",
+        f"--operator-api-serve-addr={LOOPBACK}:{free_port()}",
+        f"--operator-prometheus-serve-addr={LOOPBACK}:{free_port()}",
+        *flags,
+    ]
+    return Process("cilium-operator", argv, local.plane.directory / "operator.log")
+
+
+class Floor:
+    """No controller: the slice that a controller would write is written straight away."""
+
+    def __init__(self, local: Local, manager: str = MANAGER) -> None:
+        self._local = local
+        self._manager = manager
+        self._revisions: dict[Source, str] = {}
+
+    async def write_all(self, sources: list[Source]) -> None:
+        await for_each(sources, self.write)
+
+    async def write(self, source: Source) -> None:
+        body = self._slice(source)
+        method, path = "POST", collection(*SLICES, NAMESPACE)
+        if source in self._revisions:
+            method, path = "PUT", f"{path}/{body['metadata']['name']}"
+            body["metadata"]["resourceVersion"] = self._revisions[source]
+        answer = await self._local.plane.client.request(method, path, body)
+        self._revisions[source] = msgspec.json.decode(answer, type=Object).metadata.resource_version
+
+    def _slice(self, source: Source) -> Json:
+        name, cluster = source.service, source.peer.name
+        owner = {"apiVersion": "v1", "kind": "Service", "name": name}
+        owner["uid"] = self._local.service_uids[name]
+        return {
+            "metadata": {
+                "name": f"{name}-{cluster}",
+                "labels": {
+                    SERVICE_LABEL: name,
+                    MANAGER_LABEL: self._manager,
+                    CLUSTER_LABEL: cluster,
+                    "service.kubernetes.io/headless": "",
+                },
+                "ownerReferences": [{**owner, "controller": True, "blockOwnerDeletion": True}],
+            },
+            "addressType": "IPv4",
+            "ports": [{"name": "http", "port": 8080, "protocol": "TCP"}],
+            "endpoints": [{"addresses": [a], "conditions": _CONDITIONS} for a in source.addresses],
+        }
