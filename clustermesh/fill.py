@@ -1,0 +1,219 @@
+"""One pass over an etcd: list our keys, write the difference, then follow the offer."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import structlog
+
+from clustermesh.etcd import Event, Inbox, Span
+from clustermesh.etcd.errors import TooLargeError
+from clustermesh.keyspace import HEARTBEAT_KEY, Format, config_key, data_prefix, marker_key
+from clustermesh.offer import Offer
+from clustermesh.records import RecordError
+from clustermesh.slice_format import decode_slice
+from clustermesh.validate import escaped
+from clustermesh.writer import Change, Writer
+
+# By default etcd takes 128 operations and 1.5 MiB in a request.
+_BATCH_KEYS = 64
+_BATCH_BYTES = 512 * 1024
+
+log = structlog.get_logger()
+
+
+class Fill:
+    """`fallbacks` outlives it, and holds the last value that fitted of each key too large now."""
+
+    def __init__(
+        self, offer: Offer, writer: Writer, inbox: Inbox, fallbacks: dict[bytes, bytes]
+    ) -> None:
+        self._offer = offer
+        self._writer = writer
+        self._inbox = inbox
+        self._fallbacks = fallbacks
+        self._config_key = config_key(offer.cluster).encode()
+        self._slices_prefix = data_prefix(offer.cluster, Format.ENDPOINT_SLICES).encode()
+        self._stored: dict[bytes, bytes] = {}
+        self._off_lease: set[bytes] = set()
+        self._echoes: dict[bytes, int] = {}  # our writes that the watch has yet to report
+
+    async def run(self, heartbeat_period: float) -> None:
+        """Returns when something else has changed our keys, so that they need another pass."""
+        self._offer.on_change = self._inbox.wake
+        await self._catch_up()
+        beat_at = time.monotonic() + heartbeat_period
+        while True:
+            events = await self._inbox.take(max(beat_at - time.monotonic(), 0.01))
+            if foreign := [event.kv.key for event in events if not self._is_echo(event)]:
+                log.warning(
+                    "something else changed our keys; repairing", key=escaped(foreign[0], 320)
+                )
+                return
+            await self._write_records(self._take_changed())
+            if time.monotonic() >= beat_at:
+                await self._writer.commit([_heartbeat()])
+                beat_at = time.monotonic() + heartbeat_period
+
+    async def _catch_up(self) -> None:
+        """Readers go by the config and the markers, so those follow the data they vouch for."""
+        offer = self._offer
+        slices_marker = marker_key(offer.cluster, Format.ENDPOINT_SLICES).encode()
+        stored: list[bytes] = []
+        retired: list[bytes] = []
+        for key in {self._config_key, slices_marker, *offer.markers}:
+            await self._follow(Span(key))
+        for kind in Format:
+            keys = await self._follow(Span.prefix(data_prefix(offer.cluster, kind)))
+            (stored if kind in offer.formats else retired).extend(keys)
+
+        written = await self._write_records({*stored, *offer.records, *self._take_changed()})
+        await self._announce()
+        if slices_marker in self._stored and slices_marker not in offer.markers:
+            retired.insert(0, slices_marker)
+        await self._write([(key, None) for key in retired])
+        log.info(
+            "published",
+            endpoint=str(self._writer.connection.target),
+            services=offer.services,
+            keys_changed=written + len(retired),
+        )
+
+    async def _follow(self, span: Span) -> list[bytes]:
+        keys, revision = [], 0
+        async for revision, page in self._writer.connection.pages(span):  # noqa: B007
+            for kv in page:
+                keys.append(kv.key)
+                # Sharing the offer's bytes keeps each value in memory once.
+                offered = self._offer.records.get(kv.key)
+                self._stored[kv.key] = offered if offered and offered == kv.value else kv.value
+                if kv.lease != self._writer.lease:
+                    self._off_lease.add(kv.key)
+        await self._inbox.watch(span, revision + 1)
+        return keys
+
+    async def _announce(self) -> None:
+        new_config = self._differs(self._config_key, self._offer.config)
+        changes: list[Change] = [(self._config_key, self._offer.config)] if new_config else []
+        # A marker older than the config may be one that says nothing of the config's format.
+        changes += [
+            (key, _now())
+            for key in self._offer.markers
+            if new_config or key not in self._stored or key in self._off_lease
+        ]
+        await self._write(changes)
+        await self._writer.commit([_heartbeat()])
+
+    def _take_changed(self) -> set[bytes]:
+        changed, self._offer.changed = self._offer.changed, set()
+        return changed
+
+    async def _write_records(self, keys: Iterable[bytes]) -> int:
+        changes = []
+        for key in sorted(keys):
+            if self._differs(key, value := self._offer.records.get(key)):
+                changes.append((key, value))
+            else:
+                self._fallbacks.pop(key, None)
+        if len(changes) > 1:
+            ranks = {}
+            for key, value in changes:
+                ranks[key] = self._rank(key, value)
+                await asyncio.sleep(0)  # or a long backlog would keep the lock from being renewed
+            changes.sort(key=lambda change: ranks[change[0]])
+        await self._write(changes)
+        return len(changes)
+
+    def _differs(self, key: bytes, value: bytes | None) -> bool:
+        return self._stored.get(key) != value or key in self._off_lease
+
+    def _rank(self, key: bytes, value: bytes | None) -> int:
+        """Gains go before losses, since an endpoint may be moving from one slice to another."""
+        if value is None:
+            return 3
+        if self._stored.get(key, value) == value or not key.startswith(self._slices_prefix):
+            return 0
+        old, new = self._addresses(key, self._stored[key]), self._addresses(key, value)
+        return 0 if old <= new else 1 if new - old else 2
+
+    def _addresses(self, key: bytes, value: bytes) -> set[str]:
+        namespace, _, name = key[len(self._slices_prefix) :].decode().partition("/")
+        try:
+            record = decode_slice(
+                self._offer.cluster, self._offer.cluster_id, (namespace, name), value
+            )
+        except RecordError:
+            return set()
+        return {backend.address for backend in record.backends}
+
+    async def _write(self, changes: Sequence[Change]) -> None:
+        for batch in _batches(changes):
+            try:
+                await self._commit(batch)
+            except TooLargeError:
+                if len(batch) == 1:
+                    await self._fall_back(*batch[0])
+                else:
+                    for change in batch:
+                        await self._write([change])
+            else:
+                for key, _ in batch:
+                    self._fallbacks.pop(key, None)
+
+    async def _fall_back(self, key: bytes, refused: bytes | None) -> None:
+        """Some of the backends of an older record are better than none."""
+        last_good = self._stored.get(key) or self._fallbacks.get(key)
+        log.error(
+            "a record is too large for etcd: use --format=endpointslices, "
+            "or raise etcd's --max-request-bytes",
+            key=key.decode(),
+            size=len(refused or b""),
+            last_good_kept=last_good is not None,
+        )
+        if last_good is not None:
+            self._fallbacks[key] = last_good
+            if self._differs(key, last_good):
+                with suppress(TooLargeError):
+                    await self._commit([(key, last_good)])
+
+    async def _commit(self, changes: Sequence[Change]) -> None:
+        revision = await self._writer.commit(changes)
+        for key, value in changes:
+            log.debug("deleted" if value is None else "wrote", key=escaped(key, 320))
+            self._echoes[key] = revision
+            self._off_lease.discard(key)
+            if value is None:
+                del self._stored[key]
+            else:
+                self._stored[key] = value
+
+    def _is_echo(self, event: Event) -> bool:
+        """Also true of another's change that a later write of ours has made good."""
+        ours = self._echoes.get(event.kv.key, 0)
+        if event.kv.mod_revision == ours:
+            del self._echoes[event.kv.key]
+        return event.kv.mod_revision <= ours
+
+
+def _batches(changes: Sequence[Change]) -> Iterator[list[Change]]:
+    batch: list[Change] = []
+    size = 0
+    for key, value in changes:
+        length = len(value or b"")
+        if batch and (len(batch) == _BATCH_KEYS or size + length > _BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append((key, value))
+        size += length
+    if batch:
+        yield batch
+
+
+def _heartbeat() -> Change:
+    return HEARTBEAT_KEY.encode(), _now()
+
+
+def _now() -> bytes:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ").encode()
