@@ -13,6 +13,8 @@ Json = bytes | msgspec.Raw
 
 NULL = msgspec.Raw(b"null")
 _MAX_FIELDS = 100
+# Members take some twenty times their size once decoded, so larger objects are counted first.
+_CHEAP_TO_DECODE = 1024 * 1024
 _FAILURES = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _object = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
 
@@ -24,12 +26,16 @@ class _AnyKey:
 def members(data: Json, what: str, limit: int) -> dict[str, msgspec.Raw]:
     """An object's members, still encoded. Null is an empty object."""
     try:
-        # A member takes at least five bytes and a comma, so most objects need no counting.
-        if len(data) > 5 * limit and bytes(data).count(b",") >= limit:
-            _count_members(data, what, limit)
-        return _object.decode(data) or {}
+        if len(data) > _CHEAP_TO_DECODE:
+            _count_members(data, limit)
+        found = _object.decode(data) or {}
+        if len(found) > limit:
+            raise OverflowError
+    except OverflowError:
+        raise RecordError(f"{what}: more than {limit:,} entries") from None
     except _FAILURES as error:
         raise _refusal(what, error) from error
+    return found
 
 
 def fields(data: Json, what: str) -> dict[str, msgspec.Raw]:
@@ -46,7 +52,7 @@ def scalar(struct: dict[str, msgspec.Raw], name: str, zero: T) -> T:
         raise _refusal(name, error) from error
 
 
-def _count_members(data: Json, what: str, limit: int) -> None:
+def _count_members(data: Json, limit: int) -> None:
     seen = count(1)
     key = _AnyKey()
 
@@ -55,10 +61,7 @@ def _count_members(data: Json, what: str, limit: int) -> None:
             raise OverflowError
         return key
 
-    try:
-        msgspec.json.decode(data, type=dict[_AnyKey, msgspec.Raw], dec_hook=counted)
-    except OverflowError:
-        raise RecordError(f"{what}: more than {limit:,} entries") from None
+    msgspec.json.decode(data, type=dict[_AnyKey, msgspec.Raw], dec_hook=counted)
 
 
 def _refusal(what: str, error: Exception) -> RecordError:

@@ -92,7 +92,7 @@ def clean_backends(
     backends: dict[str, Backend] = {}
     for claim in claims:
         backend = checked.get(claim.address)
-        if backend is None or backend != claim:
+        if backend != claim:
             backend = _clean(claim, drops)
         if backend is None:
             continue

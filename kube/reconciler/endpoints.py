@@ -68,23 +68,26 @@ def wanted_endpoints(
     mode = hint_mode(service)
     copied, zonal = mode is HintMode.AUTO, mode is HintMode.ZONAL
 
-    ipv4: Groups = defaultdict(dict)
-    ipv6: Groups = defaultdict(dict)
-    given: Ports | None = None
-    ports: Ports = ()
+    zones = {name: node.zone for name, node in nodes.items()}
+    wanted: dict[Ports, tuple[dict[str, Endpoint], ...]] = defaultdict(lambda: ({}, {}))
+    ports: Ports | None = None
     for ip, pod in {pod.ip: pod for pod in pods}.items():
-        if pod.ports is not given:  # neighbours nearly always share one tuple
-            given, ports = pod.ports, port_set(pod.ports)
-        node = nodes.get(pod.node_name)
-        zone = node.zone if node else None
+        if pod.ports is not ports:  # neighbours nearly always share one tuple
+            ports = pod.ports
+            ipv4, ipv6 = wanted[port_set(ports)]
+        zone = zones.get(pod.node_name)
         hints = None
         if copied and pod.for_zones:
             hints = _hints(pod.for_zones)
         elif zonal and zone and pod.conditions.ready:
             hints = _hints((zone,))
-        groups = ipv6 if ":" in ip else ipv4
-        groups[ports][ip] = Endpoint((ip,), pod.conditions, pod.hostname, zone, hints)
-    return {"IPv4": ipv4, "IPv6": ipv6}
+        (ipv6 if ":" in ip else ipv4)[ip] = Endpoint(
+            (ip,), pod.conditions, pod.hostname, zone, hints
+        )
+    return {
+        family: {ports: groups[at] for ports, groups in wanted.items() if groups[at]}
+        for at, family in enumerate(("IPv4", "IPv6"))
+    }
 
 
 @lru_cache(maxsize=256)
