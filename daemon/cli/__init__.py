@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from daemon.cli.export import export
 from daemon.cli.flags import add_command
 from daemon.cli.run import run
 
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run,):
+for command in (run, export):
     add_command(app, command)
 
 
