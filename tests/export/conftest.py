@@ -1,0 +1,8 @@
+import pytest
+
+from tests.export.source import Source
+
+
+@pytest.fixture
+async def source(control_plane, scene):
+    return await Source.start(scene, control_plane)
