@@ -1,0 +1,1 @@
+"""Keeps the synced services in Consul's catalog."""

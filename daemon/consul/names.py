@@ -1,0 +1,71 @@
+"""Gives each name in Consul to one Service, so that two are never merged."""
+
+from collections.abc import Callable, Hashable, Iterator
+
+from kube.store import Name
+
+
+class Names:
+    """A name is its holder's: the Service with instances under it, from any publisher.
+
+    Without a holder it stays with the last one, and otherwise goes to the first to claim it.
+    `changed` hears of each Service whose standing may have changed.
+    """
+
+    def __init__(self, changed: Callable[[Name], None]) -> None:
+        self._changed = changed
+        self._wanted: dict[Name, str] = {}
+        self._claimants: dict[str, list[Name]] = {}
+        self._holdings: dict[Hashable, set[tuple[str, Name]]] = {}
+        self._holders: dict[str, dict[Name, set[Hashable]]] = {}
+
+    def __iter__(self) -> Iterator[Name]:
+        return iter(self._wanted)
+
+    def owner(self, name: str) -> Name:
+        """For a name that is claimed. Holders tie only if two publishers began at once."""
+        return min(self._holders.get(name) or self._claimants[name][:1])
+
+    def claim(self, service: Name, name: str) -> None:
+        """An empty name gives up the Service's claim."""
+        old = self._wanted.get(service, "")
+        if old == name:
+            return
+        if old:
+            del self._wanted[service]
+            self._claimants[old].remove(service)
+            self._review(old)
+        if name:
+            self._wanted[service] = name
+            self._claimants.setdefault(name, []).append(service)
+            self._review(name)
+
+    def hold(self, place: Hashable, holdings: set[tuple[str, Name]]) -> None:
+        """Replaces the names, each with its Service, that one part of the catalog has."""
+        old = self._holdings.pop(place, set())
+        if holdings:
+            self._holdings[place] = holdings
+        for name, service in old ^ holdings:
+            holders = self._holders.setdefault(name, {})
+            before = set(holders)
+            holders[service] = holders.get(service, set()) ^ {place}
+            if not holders[service]:
+                del holders[service]
+            if not holders:
+                del self._holders[name]
+            if holders.keys() != before and name in self._claimants:
+                self._review(name)
+
+    def release_all(self) -> None:
+        self._holdings.clear()
+        self._holders.clear()
+
+    def _review(self, name: str) -> None:
+        claimants = self._claimants[name]
+        if not claimants:
+            del self._claimants[name]
+            return
+        owner = self.owner(name)
+        claimants.sort(key=lambda claimant: claimant != owner)
+        for claimant in claimants:
+            self._changed(claimant)

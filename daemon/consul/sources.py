@@ -1,0 +1,78 @@
+"""Which Services are published, and each cluster's backends for them."""
+
+from collections.abc import Iterable
+
+from clustermesh.records import Backend, Record, merge
+from daemon import annotations
+from daemon.consul.annotations import SYNC, opts_out
+from daemon.consul.flags import split_namespaces
+from daemon.consul.plan import Source
+from daemon.core import Core
+from daemon.sync.decision import Action, Reason
+from daemon.sync.guard import Clash
+from daemon.sync.pairs import Pair, pair_of
+from daemon.sync.standins import backends_in
+from kube.informer import Informer
+from kube.reconciler import address_types
+from kube.store import Name
+from kube.types import ENDPOINT_SLICES
+
+
+class Sources:
+    def __init__(self, core: Core) -> None:
+        self.own_slices = Informer(
+            core.client,
+            ENDPOINT_SLICES,
+            selector=annotations.OTHER_SLICES,
+            index=lambda slice_: pair_of(slice_).name,
+        )
+        self._core = core
+        self._allowed = split_namespaces(core.options.consul_allow_namespaces)
+        self._denied = split_namespaces(core.options.consul_deny_namespaces)
+
+    def exclusion(self, name: Name) -> str:
+        """Why the Service is not published; empty if it is."""
+        if self._core.local.refusal(name):
+            return "the Service is not synced"
+        if not self._denied.isdisjoint(("*", name[0])):
+            return "its namespace is in --consul-deny-namespaces"
+        if self._allowed.isdisjoint(("*", name[0])):
+            return "its namespace is not in --consul-allow-namespaces"
+        return f"it has {SYNC}=false" if opts_out(self._core.local.services.objects[name]) else ""
+
+    def of(self, name: Name, registered: Iterable[Pair]) -> dict[Pair, Source]:
+        """For a Service that is published. Pairs in `registered` may be known to Consul alone."""
+        core = self._core
+        here = Pair(*name, core.options.cluster_name)
+        families = address_types(core.sync.service_for(here))
+        sources = {}
+        for pair in dict.fromkeys((here, *core.sync.pairs.of_service(name), *registered)):
+            source = self._local(name) if pair == here else self._remote(pair)
+            backends = [each for each in source.backends if _family(each) in families]
+            sources[pair] = source._replace(backends=backends)
+        return sources
+
+    def _local(self, name: Name) -> Source:
+        if not annotations.is_shared(self._core.local.services.objects[name]):
+            return Source()
+        records = [
+            Record(name, tuple(backends_in([slice_])))
+            for slice_ in sorted(self.own_slices.group(name), key=lambda each: each.metadata.name)
+            if slice_.address_type != "FQDN"
+        ]
+        return Source(merge(records).backends if records else ())
+
+    def _remote(self, pair: Pair) -> Source:
+        decision = self._core.sync.decide(pair)
+        if decision.action is Action.REMOVE:
+            return Source()
+        if decision.action is Action.HOLD:
+            # What the slices hold is enough to refill a Consul that has come back empty.
+            return Source(tuple(backends_in(self._core.local.slices.group(pair))), complete=False)
+        withheld = {drop.address for drop in decision.drops if isinstance(drop.reason, Clash)}
+        complete = decision.reason in (Reason.SYNCED, Reason.EXPIRED)
+        return Source(decision.backends, complete, withheld)
+
+
+def _family(backend: Backend) -> str:
+    return "IPv6" if ":" in backend.address else "IPv4"

@@ -1,0 +1,1 @@
+"""Mirrors the hand-written Endpoints of Services without a selector into EndpointSlices."""
