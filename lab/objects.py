@@ -67,15 +67,17 @@ def pod(
     **spec: Any,
 ) -> Json:
     """A Pod that claims to run. `Api.apply` writes its status too."""
+    container = {"name": "app", "image": "none"}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"namespace": namespace, "name": name, "labels": dict(labels)},
-        "spec": {"nodeName": node, "containers": [{"name": "app", "image": "none"}], **spec},
+        "spec": {"nodeName": node, "containers": [container], **spec},
         "status": {
             "phase": "Running",
             "podIP": addresses[0],
             "podIPs": [{"ip": address} for address in addresses],
             "conditions": [{"type": "Ready", "status": str(ready)}],
+            "containerStatuses": [{**container, "ready": ready, "state": {"running": {}}}],
         },
     }

@@ -118,7 +118,7 @@ class Scene(AsyncExitStack):
         )
         await self.follow(daemon)
         if ready:
-            await daemon.wait_for_log("starting")
+            await daemon.wait_until_ready()
         return daemon
 
     async def follow(self, process):

@@ -1,0 +1,101 @@
+"""How the subcommands reach a running lab: HTTP on a Unix socket in its directory."""
+
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+import aiohttp
+import msgspec
+from aiohttp import web
+
+from lab.api import Api, client_for
+from lab.errors import LabError
+from lab.mesh import Mesh
+from lab.pki import Identity
+
+
+class Access(msgspec.Struct, frozen=True):
+    """The ways into one cluster."""
+
+    server: str
+    admin: tuple[str, str, str]
+    kubeconfig: str
+    debug_address: str
+    http_address: str
+    dns_port: int
+    cut_off: bool
+
+    @asynccontextmanager
+    async def api(self) -> AsyncIterator[Api]:
+        async with client_for(self.server, Identity(*map(Path, self.admin))) as client:
+            yield Api(client)
+
+
+def describe(mesh: Mesh) -> dict[str, Access]:
+    return {
+        name: Access(
+            server=site.plane.server,
+            admin=(str(site.plane.admin.ca), str(site.plane.admin.cert), str(site.plane.admin.key)),
+            kubeconfig=str(site.plane.kubeconfig),
+            debug_address=site.daemon.debug_address,
+            http_address=site.daemon.http_address,
+            dns_port=site.dns_port,
+            cut_off=name in mesh.cut_off,
+        )
+        for name, site in mesh.sites.items()
+    }
+
+
+@asynccontextmanager
+async def serving(directory: Path, mesh: Mesh) -> AsyncIterator[None]:
+    async def handle(request: web.Request) -> web.Response:
+        action = request.match_info["action"]
+        for cluster in request.query.getall("cluster", []):
+            if action == "heal":
+                await mesh.heal(cluster)
+            else:
+                await mesh.cut(cluster, silently=action == "silence")
+        return web.Response(body=msgspec.json.encode(describe(mesh)))
+
+    app = web.Application()
+    app.router.add_post("/{action:describe|cut|silence|heal}", handle)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    with _socket_path(directory) as path:
+        try:
+            await web.UnixSite(runner, path).start()
+            yield
+        finally:
+            await runner.cleanup()
+            Path(path).unlink(missing_ok=True)
+
+
+async def ask_lab(directory: Path, action: str = "describe", *clusters: str) -> dict[str, Access]:
+    """Has the lab cut, silence or heal the clusters, and gives its state afterwards."""
+    try:
+        with _socket_path(directory) as path:
+            async with (
+                aiohttp.ClientSession(connector=aiohttp.UnixConnector(path)) as session,
+                session.post(
+                    f"http://lab/{action}",
+                    params=[("cluster", cluster) for cluster in clusters],
+                    timeout=aiohttp.ClientTimeout(30),
+                ) as response,
+            ):
+                return msgspec.json.decode(await response.read(), type=dict[str, Access])
+    except (aiohttp.ClientError, OSError) as error:
+        raise LabError(
+            f"no lab answers in {directory}. Start `clustermesh-lab` in another terminal, "
+            "and wait until it has printed the commands to try."
+        ) from error
+
+
+@contextmanager
+def _socket_path(directory: Path) -> Iterator[str]:
+    # A socket's path may have only 107 bytes, so name the directory by a descriptor.
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/control.sock"
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,125 @@
+"""The demo's three clusters as local processes, joined by links that can be cut."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from lab import commands, demo, tools
+from lab.control_plane import ControlPlane
+from lab.daemons import Daemon, Exporter
+from lab.etcd import MeshEtcd
+from lab.peer_files import ConfigDirectory, peer_file
+from lab.ports import LOOPBACK, free_port
+from lab.process import Process
+from lab.relay import Relay
+from lab.waiting import together
+
+PROGRAMS = ("etcd", "kube-apiserver", "kubectl", "coredns")
+# Only a checkout has the chart. Without the definition, the daemon writes no status objects.
+_DEFINITIONS = Path(__file__).parents[1] / "helm" / "clustermesh-sync" / "crds"
+
+
+@dataclass
+class Site:
+    """Everything that runs for one cluster."""
+
+    cluster: demo.Cluster
+    plane: ControlPlane
+    etcd: MeshEtcd
+    exporter: Exporter
+    daemon: Daemon
+    coredns: Process
+    dns_port: int
+
+    def processes(self) -> list[Process]:
+        plane = self.plane
+        servers = [*plane.etcd.members, plane.apiserver, plane.controller_manager]
+        return [
+            *filter(None, servers),
+            *self.etcd.members,
+            self.exporter,
+            self.daemon,
+            self.coredns,
+        ]
+
+
+class Mesh:
+    def __init__(self, sites: dict[str, Site], links: dict[tuple[str, str], Relay]) -> None:
+        self.sites = sites
+        # (reader, source): the way from one cluster's daemon to another's mesh etcd.
+        self.links = links
+        self.cut_off: set[str] = set()
+
+    async def cut(self, cluster: str, *, silently: bool = False) -> None:
+        """Parts a cluster from the others, both ways. Its own servers still reach each other."""
+        self.cut_off.add(cluster)
+        for ends, relay in self.links.items():
+            if cluster in ends:
+                await (relay.silence() if silently else relay.cut())
+
+    async def heal(self, cluster: str) -> None:
+        self.cut_off.discard(cluster)
+        for ends, relay in self.links.items():
+            if self.cut_off.isdisjoint(ends):
+                await relay.heal()
+
+
+@asynccontextmanager
+async def running_mesh(directory: Path, daemon_flags: Sequence[str] = ()) -> AsyncIterator[Mesh]:
+    """Yields once the demo is deployed and every process is started; slices follow shortly."""
+    sites = {
+        name: await _prepare(directory / name, cluster, daemon_flags)
+        for name, cluster in demo.CLUSTERS.items()
+    }
+    async with AsyncExitStack() as stack:
+        links = {}
+        for name, site in sites.items():
+            config = ConfigDirectory(directory / name / "clustermesh")
+            for peer in demo.peers_of(site.cluster):
+                etcd = sites[peer.name].etcd
+                relay = links[name, peer.name] = await stack.enter_async_context(Relay(etcd.port))
+                config.add(peer.name, [f"https://{LOOPBACK}:{relay.port}"], etcd.identity("remote"))
+        await together(*(_start(site, stack) for site in sites.values()))
+        yield Mesh(sites, links)
+
+
+async def _prepare(directory: Path, cluster: demo.Cluster, daemon_flags: Sequence[str]) -> Site:
+    plane = ControlPlane(directory, controllers=demo.CONTROLLERS)
+    etcd = MeshEtcd(directory / "mesh", cluster.name)
+    etcd_config = directory / "mesh" / "admin.yaml"
+    etcd_config.write_text(peer_file(etcd.endpoints, etcd.identity("admin")))
+    exporter = Exporter(
+        directory / "exporter.log",
+        cluster=cluster.name,
+        cluster_id=cluster.id,
+        kubeconfig=plane.kubeconfig,
+        etcd_config=etcd_config,
+        flags=["--log-format=text"],
+    )
+    daemon = Daemon(
+        directory / "daemon.log",
+        cluster=cluster.name,
+        config=directory / "clustermesh",
+        kubeconfig=plane.kubeconfig,
+        flags=["--log-format=text", *daemon_flags],
+    )
+    dns_port, corefile = free_port(), directory / "Corefile"
+    corefile.write_text(
+        commands.corefile(host=LOOPBACK, port=dns_port, kubeconfig=plane.kubeconfig)
+    )
+    argv = [str(await tools.program("coredns")), f"-conf={corefile}"]
+    coredns = Process("CoreDNS", argv, directory / "coredns.log")
+    return Site(cluster, plane, etcd, exporter, daemon, coredns, dns_port)
+
+
+async def _start(site: Site, stack: AsyncExitStack) -> None:
+    await stack.enter_async_context(site.etcd)
+    await stack.enter_async_context(site.plane)
+    for file in _DEFINITIONS.glob("*.yaml"):
+        await site.plane.api.apply(yaml.safe_load(file.read_text()))
+    await demo.deploy(site.plane.api, site.cluster)
+    for process in (site.exporter, site.daemon, site.coredns):
+        await stack.enter_async_context(process)

@@ -1,0 +1,124 @@
+"""What the lab prints."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from lab import demo
+from lab.api import Json
+from lab.control import Access
+from lab.home import default_directory
+from lab.resolver import qualified, resolve
+from lab.slices import CLUSTER_LABEL, SERVICE_LABEL, mesh_slices
+
+_ENDPOINTS_SHOWN = 4
+
+
+async def print_slices(clusters: Mapping[str, Access]) -> None:
+    rows = []
+    for name, access in clusters.items():
+        async with access.api() as api:
+            rows += [[name, *_slice_row(item)] for item in await mesh_slices(api)]
+    _print_table(["IN", "SERVICE", "FROM", "SLICE", "ENDPOINTS (ZONE)"], rows)
+
+
+async def print_answer(cluster: str, access: Access, name: str, kind: str = "A") -> bool:
+    """Says whether there was any record."""
+    records = await resolve(access.dns_port, name, kind)
+    question = f"{kind.upper()} records of {_escaped(qualified(name))}"
+    print(f"CoreDNS in {cluster} has {len(records) or 'no'} {question}{':' if records else '.'}")
+    origins = {
+        address: "local" if owner.name == cluster else f"from {owner.name}"
+        for owner in demo.CLUSTERS.values()
+        for service in demo.SERVICES
+        for address in demo.addresses([owner], service, demo.MAX_REPLICAS)
+    }
+    for record in records:
+        print(f"  {record:<12} {origins.get(record, '')}".rstrip())
+    return bool(records)
+
+
+def print_guide(clusters: Mapping[str, Access], directory: Path) -> None:
+    rows = [
+        [
+            name,
+            "cut off" if access.cut_off else "up",
+            access.server,
+            access.debug_address,
+            access.http_address,
+            str(access.dns_port),
+        ]
+        for name, access in clusters.items()
+    ]
+    _print_table(["CLUSTER", "LINKS", "APISERVER", "DEBUG", "METRICS", "DNS PORT"], rows)
+    print(f"Kubeconfigs and logs: {directory}/<cluster>/")
+
+    lab, sync = lab_command(directory), _command("clustermesh-sync", "daemon")
+    debug = f"--debug-address {clusters['east'].debug_address}"
+    steps = {
+        "Look around": [
+            f"{lab} kubectl east get endpointslices -n shop",
+            f"{sync} status {debug}",
+            f"{sync} explain shop/db {debug}",
+        ],
+        "Scale a service in west, and see east follow": [
+            f"{lab} scale west db 4",
+            f"{lab} dns east db.shop",
+        ],
+        "Cut west off: east keeps its endpoints, and catches up afterwards": [
+            f"{lab} cut west",
+            f"{lab} scale west db 1",
+            f"{lab} slices east",
+            f"{lab} heal",
+        ],
+    }
+    print("\nTo try in another terminal:")
+    for title, lines in steps.items():
+        print("", f"# {title}", *lines, sep="\n  ")
+
+
+def lab_command(directory: Path) -> str:
+    """How to reach this lab from another shell."""
+    usual = directory == default_directory().resolve()
+    option = "" if usual else f" --directory {shlex.quote(str(directory))}"
+    return _command("clustermesh-lab", "lab") + option
+
+
+def _command(script: str, module: str) -> str:
+    # After `make lab` the scripts are in a virtual environment that is not on the PATH.
+    path = Path(sys.executable).with_name(script)
+    if not path.exists():
+        return shlex.join([sys.executable, "-m", module])
+    if shutil.which(script) == str(path):
+        return script
+    nearby = path.is_relative_to(Path.cwd()) and path.parent != Path.cwd()
+    return shlex.quote(str(path.relative_to(Path.cwd()) if nearby else path))
+
+
+def _slice_row(item: Json) -> list[str]:
+    metadata = item["metadata"]
+    endpoints = sorted(
+        endpoint["addresses"][0] + (f" ({endpoint['zone']})" if "zone" in endpoint else "")
+        for endpoint in item.get("endpoints") or ()
+    )
+    hidden = len(endpoints) - _ENDPOINTS_SHOWN
+    return [
+        f"{metadata['namespace']}/{metadata['labels'].get(SERVICE_LABEL, '')}",
+        metadata["labels"].get(CLUSTER_LABEL, ""),
+        metadata["name"],
+        (", ".join(endpoints[:_ENDPOINTS_SHOWN]) or "none")
+        + (f" and {hidden} more" if hidden > 0 else ""),
+    ]
+
+
+def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = [[_escaped(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _escaped(text: str) -> str:
+    return text.encode("unicode_escape").decode()
