@@ -1,0 +1,10 @@
+"""The daemon with one bug, for the chaos run to catch: it does not wait for the sync marker."""
+
+from unittest.mock import patch
+
+from clustermesh.keyspace import config_key
+from daemon.cli import main
+
+# The cluster config, which a peer writes before its records, passes for the marker.
+with patch("clustermesh.health.marker_key", lambda cluster, *_: config_key(cluster)):
+    main()

@@ -1,0 +1,112 @@
+"""One chaos run: start calm, inflict the faults under churn, then check what is left."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+
+from lab.slices import SliceWatcher
+from lab.waiting import background, task_group, together
+from tests.chaos.checks import LossWatch, differences, usage
+from tests.chaos.faults import KINDS, plan, victims
+from tests.chaos.world import start_world
+from tests.support.scene import Scene
+
+_PATIENCE = 90
+
+
+class ViolationError(Exception):
+    """The daemon broke a promise."""
+
+
+async def run(directory, *, seed, faults, kinds=tuple(KINDS), planted_bug=False):
+    """Prints its progress and returns its figures. The first violation ends it."""
+    violations = asyncio.Queue()
+
+    async def stop_at_violation():
+        raise ViolationError(await violations.get())
+
+    async with Scene(directory) as scene:
+        world = await start_world(scene, seed, planted_bug=planted_bug)
+        watchers = [
+            await scene.enter_async_context(
+                SliceWatcher(
+                    site.plane.api, on_event=LossWatch(name, world.sources, violations.put_nowait)
+                )
+            )
+            for name, site in world.sites.items()
+        ]
+        async with background(stop_at_violation()):
+            figures = await _storm_between_calms(world, plan(world, seed, faults, list(kinds)))
+            await together(*(watcher.catch_up() for watcher in watchers))
+        if not violations.empty():
+            await stop_at_violation()
+        return figures | {
+            "slice writes seen": sum(watcher.writes for watcher in watchers),
+            "gaps in the watch": sum(watcher.gaps for watcher in watchers),
+        }
+
+
+async def _storm_between_calms(world, faults):
+    lasting = world.sites["lasting"].replicas[0].daemon
+    await together(*(replica.daemon.wait_until_ready() for replica in world.replicas.values()))
+    await _until_none(lambda: differences(world))
+    before = after = await usage(lasting)
+
+    started = time.monotonic()
+    await _storm(world, faults)
+    ended = time.monotonic()
+    await _until_none(lambda: differences(world))
+    converged = time.monotonic()
+
+    async def growth():
+        nonlocal after
+        after = await usage(lasting)
+        return [f"{lasting.name} grew from {before} to {after}"] if after.exceeds(before) else []
+
+    await _until_none(growth)
+    for name, replica in world.replicas.items():
+        if errors := replica.errors():
+            raise ViolationError(f"{name} logged {len(errors)} errors; the first is {errors[0]}")
+        if not replica.daemon.running:
+            raise ViolationError(f"{name} ended with status {replica.daemon.returncode}")
+    return {
+        "faults": dict(Counter(fault.kind for fault in faults).most_common()),
+        "seconds of faults": round(ended - started),
+        "changes at the sources": sum(source.changes for source in world.sources.values()),
+        "seconds to converge": round(converged - ended, 1),
+        "usage before": before,
+        "usage after": after,
+    }
+
+
+async def _storm(world, faults):
+    """Faults overlap, except that those of one victim take turns."""
+    turns = defaultdict(asyncio.Lock)
+
+    async def inflict(number, fault):
+        kind = KINDS[fault.kind]
+        async with turns[fault.victim]:
+            now = f"{datetime.now(UTC):%H:%M:%S.%f}"[:-3]
+            print(
+                f"{now} {number:3} {fault.kind}: {fault.victim}, {fault.seconds:.1f} s", flush=True
+            )
+            await kind.inflict(victims(world)[kind.victims][fault.victim], fault.seconds)
+
+    async with task_group() as churn:
+        churning = {source: churn.create_task(source.churn()) for source in world.sources.values()}
+        async with task_group() as group:
+            for number, fault in enumerate(faults, start=1):
+                await asyncio.sleep(fault.gap)
+                group.create_task(inflict(number, fault))
+        for source, task in churning.items():
+            async with source.writer:  # not in the middle of a write
+                task.cancel()
+
+
+async def _until_none(problems):
+    deadline = time.monotonic() + _PATIENCE
+    while found := await problems():
+        if time.monotonic() > deadline:
+            raise ViolationError(f"after {_PATIENCE} s of calm: " + "; ".join(found))
+        await asyncio.sleep(0.25)

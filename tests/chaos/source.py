@@ -1,0 +1,125 @@
+"""A peer whose services keep changing, and the truth about them."""
+
+import asyncio
+import itertools
+import json
+from ipaddress import IPv4Address
+
+import zstandard
+
+from clustermesh.wire.v1 import endpoint_slice_pb2 as wire
+from lab.peer import beat
+from lab.slices import SERVICE_LABEL
+
+NAMESPACE = "chaos"
+SERVICES = [f"service-{number}" for number in range(12)]
+
+# A backend is in one of its service's slices, and has that slice's port.
+_PORTS = (8080, 8080, 9090)
+_MOST_BACKENDS = 16
+_CHANGES_PER_SECOND = 4
+
+
+class Source:
+    """`services` changes before etcd does. No address is used twice, so one that is in
+    `services` now has been there ever since it first was.
+    """
+
+    def __init__(self, peer, rng, *, kind):
+        self.peer = peer
+        self.name = peer.name
+        self.kind = kind
+        self.services = {}  # name to address to the number of its slice
+        self.changes = 0
+        # Held while the writer is busy, or away with its etcd.
+        self.writer = asyncio.Lock()
+        self._rng = rng
+        first = IPv4Address(f"10.{peer.cluster_id}.0.1")
+        self._addresses = (str(first + offset) for offset in itertools.count())
+        for name in SERVICES:
+            self.services[name] = self._new_backends(rng.randrange(_MOST_BACKENDS))
+
+    def backends(self, service):
+        """Sorted pairs of address and port."""
+        return sorted((address, _PORTS[n]) for address, n in self.services[service].items())
+
+    async def churn(self):
+        while True:
+            await asyncio.sleep(self._rng.expovariate(_CHANGES_PER_SECOND))
+            await self.change()
+
+    async def change(self):
+        async with self.writer:
+            await self._write(*self.change_unwritten())
+
+    def change_unwritten(self):
+        """Returns the service, and the slice that gained."""
+        rng = self._rng
+        self.changes += 1
+        name, gainer, dice = rng.choice(SERVICES), rng.randrange(len(_PORTS)), rng.random()
+        backends = self.services.get(name)
+        if backends is None:
+            self.services[name] = self._new_backends(rng.randrange(_MOST_BACKENDS))
+        elif dice < 0.03:
+            del self.services[name]
+        elif dice < 0.25 and backends:
+            backends[rng.choice(list(backends))] = gainer
+        elif len(backends) > rng.randrange(_MOST_BACKENDS):
+            for address in rng.sample(list(backends), min(len(backends), rng.randint(1, 3))):
+                del backends[address]
+        else:
+            backends |= self._new_backends(rng.randint(1, 3))
+        return name, gainer
+
+    async def fill(self, seconds=0):
+        """Fills an empty etcd in Cilium's order, while the churn goes on."""
+        async with self.writer:
+            slices = self.kind == "endpointslices"
+            self.peer.capabilities["endpointSlicesExportMode"] = "endpointslices-only" * slices
+            await self.peer.write_config()
+            await beat(self.peer.etcd)
+        for name in SERVICES:
+            await asyncio.sleep(seconds / len(SERVICES))
+            async with self.writer:
+                await self._write(name)
+        await self.peer.write_marker(self.kind)
+
+    def _new_backends(self, count):
+        return {next(self._addresses): self._rng.randrange(len(_PORTS)) for _ in range(count)}
+
+    async def _write(self, service, gainer=0):
+        # Like Kubernetes, gives a moving backend its new slice before it leaves the old.
+        numbers = sorted(range(len(_PORTS)), key=lambda number: number != gainer)
+        if self.kind == "services":
+            values = {service: self._service_record(service)}
+        else:
+            values = {f"{service}-{n}": self._slice_record(service, n) for n in numbers}
+        for name, value in values.items():
+            key = self.peer.key(NAMESPACE, name, self.kind)
+            if value is None:
+                await self.peer.delete(NAMESPACE, name, self.kind)
+            elif value != self.peer.records.get(key):
+                await self.peer.put_raw(key, value)
+
+    def _service_record(self, service):
+        if service not in self.services:
+            return None
+        backends = {address: {"http": port} for address, port in self.backends(service)}
+        return json.dumps(self.peer.record(NAMESPACE, service, backends)).encode()
+
+    def _slice_record(self, service, number):
+        addresses = [a for a, n in self.services.get(service, {}).items() if n == number]
+        # A service with no backends keeps one empty slice.
+        if service not in self.services or (number and not addresses):
+            return None
+        message = wire.ClusterEndpointSlice(
+            cluster=self.name,
+            cluster_id=self.peer.cluster_id,
+            namespace=NAMESPACE,
+            name=f"{service}-{number}",
+            labels={SERVICE_LABEL: service},
+            address_type="IPv4",
+            endpoints=[wire.Endpoint(addresses=[address]) for address in addresses],
+            ports=[wire.EndpointPort(name="http", port=_PORTS[number])],
+        )
+        return zstandard.compress(message.SerializeToString())

@@ -1,0 +1,17 @@
+"""A short chaos run, and proof that it can fail. `make chaos` is the long one."""
+
+import pytest
+
+from tests.chaos.faults import KINDS
+from tests.chaos.run import ViolationError, run
+
+
+async def test_no_live_backend_is_lost_under_every_kind_of_fault(tmp_path):
+    figures = await run(tmp_path, seed=1, faults=20)
+    assert set(figures["faults"]) == set(KINDS)
+    assert figures["slice writes seen"] > 200
+
+
+async def test_a_daemon_that_skips_the_sync_marker_is_caught(tmp_path):
+    with pytest.raises(ViolationError, match="lost live backends"):
+        await run(tmp_path, seed=1, faults=10, kinds=["replace-etcd"], planted_bug=True)
