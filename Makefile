@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: help setup lab test bench lint lock
+.PHONY: help setup lab test chaos bench lint lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "%-8s %s\n", $$1, $$2}' Makefile
@@ -25,6 +25,9 @@ test: $(READY) ## Run every test
 
 bench: $(READY) ## Measure the daemon; ARGS="--peer PATH" adds a cilium-operator binary
 	$(BIN)/python -m bench $(ARGS)
+
+chaos: $(READY) ## Run 200 faults against the daemon; ARGS=--help tells more
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: $(READY) ## Check style, types and imports
 	$(BIN)/ruff check .
