@@ -20,6 +20,7 @@ from kube.apply import converge
 from kube.errors import ApiError
 from kube.queue import WorkQueue
 from kube.reconciler import Options, Plan, Write, is_owned, reconcile, removal
+from kube.shortcut import Shortcut
 from kube.types import Service
 
 _NO_STAND_INS = StandIns()
@@ -50,6 +51,7 @@ class SyncController:
         self._triggers = Triggers(mesh, local, guard, self.rivalry)
         self.pairs = self._triggers.pairs
         self._stand_ins: dict[Pair, StandIns] = {}
+        self._shortcuts: dict[Pair, Shortcut] = {}
         self._leading_since = 0.0
 
     @property
@@ -75,6 +77,7 @@ class SyncController:
             self._leading_since = 0
             self._triggers.use(None)
             self._stand_ins.clear()
+            self._shortcuts.clear()
             self.errors.clear()
 
     def decide(self, pair: Pair) -> Decision:
@@ -96,7 +99,7 @@ class SyncController:
 
     def plan(self, pair: Pair, decision: Decision) -> Plan:
         """The writes that the pair's slices still need."""
-        return self._plan(pair, decision, self._stand_in(pair, decision))
+        return self._plan(pair, decision, self._stand_in(pair, decision), None)
 
     def service_for(self, pair: Pair) -> Service:
         """The local Service, with the IP families that its slices are to have."""
@@ -113,7 +116,9 @@ class SyncController:
             return _NO_STAND_INS
         return stand_ins(pair.cluster, decision.backends, self._stand_ins.get(pair, _NO_STAND_INS))
 
-    def _plan(self, pair: Pair, decision: Decision, standing: StandIns) -> Plan:
+    def _plan(
+        self, pair: Pair, decision: Decision, standing: StandIns, shortcut: Shortcut | None
+    ) -> Plan:
         existing = self._local.slices.group(pair)
         if decision.action is not Action.PUBLISH:
             return removal(existing) if decision.action is Action.REMOVE else []
@@ -124,7 +129,8 @@ class SyncController:
             {CACHED_ANNOTATION: "true" if decision.cached else None},
         )
         nodes = standing.nodes(pair.cluster)
-        return reconcile(self.service_for(pair), standing.pods, nodes, existing, options)
+        plan = shortcut.reconcile if shortcut else reconcile
+        return plan(self.service_for(pair), standing.pods, nodes, existing, options)
 
     async def _sync(self, pair: Pair) -> None:
         outcome = Outcome(pair)
@@ -177,4 +183,8 @@ class SyncController:
             self._stand_ins[pair] = standing
         else:
             self._stand_ins.pop(pair, None)
-        return self._plan(pair, decision, standing)
+        if len(standing.backends) > 2 * self._policy.endpoints_per_slice:
+            self._shortcuts.setdefault(pair, Shortcut())
+        else:
+            self._shortcuts.pop(pair, None)
+        return self._plan(pair, decision, standing, self._shortcuts.get(pair))
