@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from enum import IntEnum
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import structlog
 
@@ -21,11 +21,25 @@ log = structlog.get_logger()
 
 
 class Lane(IntEnum):
-    """Workers empty the lanes in this order."""
+    """In order of urgency."""
 
     LIVE = 0
     BACKGROUND = 1
     RETRY = 2
+
+
+# Each lesser lane goes first once in sixteen turns, so that a busy one cannot starve it.
+_TURNS = (
+    *[(Lane.LIVE, Lane.BACKGROUND, Lane.RETRY)] * 14,
+    (Lane.BACKGROUND, Lane.LIVE, Lane.RETRY),
+    (Lane.RETRY, Lane.LIVE, Lane.BACKGROUND),
+)
+
+
+class _Appointment(NamedTuple):
+    due: float
+    lane: Lane
+    timer: asyncio.TimerHandle
 
 
 class WorkQueue(Generic[K]):
@@ -51,9 +65,10 @@ class WorkQueue(Generic[K]):
         self._lanes: tuple[OrderedDict[K, None], ...] = tuple(OrderedDict() for _ in Lane)
         self._waiting: dict[K, Lane] = {}  # in a lane, or to join it once its worker is done
         self._active: set[K] = set()
-        self._timers: dict[K, tuple[Lane, asyncio.TimerHandle]] = {}
+        self._timers: dict[K, _Appointment] = {}
         self._batch_ends: OrderedDict[K, float] = OrderedDict()
         self._failures: dict[K, int] = {}
+        self._turns = 0
         self._idle: list[asyncio.Future[None]] = []
         # Keys that fail slowly must leave workers for the rest.
         self._retry_slots = max(1, workers // 2)
@@ -80,12 +95,17 @@ class WorkQueue(Generic[K]):
             self._offer(key, lane)
 
     def add_after(self, key: K, delay: float, lane: Lane = Lane.LIVE) -> None:
-        """Adds the key later. A key has one such appointment; handling it earlier cancels it."""
-        if appointment := self._timers.get(key):
-            if appointment[0] <= lane:
-                return
-            appointment[1].cancel()
-        self._timers[key] = lane, asyncio.get_running_loop().call_later(delay, self._due, key)
+        """Adds the key later, unless it is handled before then.
+
+        Two such calls join: the earlier time and the more urgent lane count.
+        """
+        now = time.monotonic()
+        due = now + delay
+        if other := self._timers.get(key):
+            other.timer.cancel()
+            due, lane = min(due, other.due), min(lane, other.lane)
+        timer = asyncio.get_running_loop().call_later(max(0, due - now), self._due, key)
+        self._timers[key] = _Appointment(due, lane, timer)
 
     def add_batched(self, key: K) -> None:
         """Adds the key at once, unless that was done within the batch period: then at its end."""
@@ -105,12 +125,12 @@ class WorkQueue(Generic[K]):
                 for _ in range(self._workers):
                     group.create_task(self._work())
         finally:
-            for _, timer in self._timers.values():
-                timer.cancel()
+            for appointment in self._timers.values():
+                appointment.timer.cancel()
             self._timers.clear()
 
     def _due(self, key: K) -> None:
-        lane, _ = self._timers.pop(key)
+        lane = self._timers.pop(key).lane
         if lane is Lane.LIVE:
             # A joined write opens a period of its own, or a steady stream would get two a period.
             self._batch_ends.pop(key, None)
@@ -125,18 +145,22 @@ class WorkQueue(Generic[K]):
                 break
 
     async def _work(self) -> None:
-        live, background, retries = self._lanes
         while True:
-            if live or background:
-                await self._process((live or background).popitem(last=False)[0])
-            elif retries and self._retry_slots:
-                await self._retry(retries.popitem(last=False)[0])
-            else:
+            if (lane := self._next_lane()) is None:
                 self._idle.append(wakeup := asyncio.get_running_loop().create_future())
                 await wakeup
                 continue
+            key, _ = self._lanes[lane].popitem(last=False)
+            await (self._retry if lane is Lane.RETRY else self._process)(key)
             # A handler with nothing to write never waits, and there may be 50,000 of those.
             await asyncio.sleep(0)
+
+    def _next_lane(self) -> Lane | None:
+        for lane in _TURNS[self._turns % len(_TURNS)]:
+            if self._lanes[lane] and (lane is not Lane.RETRY or self._retry_slots):
+                self._turns += 1
+                return lane
+        return None
 
     async def _retry(self, key: K) -> None:
         self._retry_slots -= 1
@@ -150,7 +174,7 @@ class WorkQueue(Generic[K]):
     async def _process(self, key: K) -> None:
         del self._waiting[key]
         if appointment := self._timers.pop(key, None):
-            appointment[1].cancel()
+            appointment.timer.cancel()
         self._active.add(key)
         try:
             await self._handle(key)
