@@ -51,7 +51,8 @@ def order(changes: Iterable[Change], *, may_create: bool = True) -> Plan:
             write = updates.pop(at)
         elif may_create:
             # Slices that trade endpoints each wait for the other. A new slice breaks the ring.
-            write, delete = _split(updates.pop(0))
+            at = max(range(len(updates)), key=lambda at: len(updates[at].added))
+            write, delete = _split(updates.pop(at))
             deletes.append(delete)
         else:
             break
