@@ -12,8 +12,12 @@ import yaml
 from clustermesh.validate import canonical_address, escaped
 
 MAX_FILE_BYTES = 64 * 1024
+# Endpoints times their aliases are the places to dial, so neither list may be long.
+_MAX_ENTRIES = 100
 _DEFAULT_PORT = 2379
 _EMPTY = (None, "", "~", "null", "Null", "NULL")
+_YES = ("true", "yes", "on")
+_FENCE = re.compile(r"^```\w*", re.MULTILINE)
 _is_hostname = re.compile(r"[a-z0-9_][-a-z0-9_.]{0,252}").fullmatch
 
 
@@ -67,7 +71,7 @@ def parse_config(content: bytes, directory: Path) -> EtcdConfig:
     ca_file = ca_file or _path(document, "ca-file", directory)
     if (cert_file is None) != (key_file is None):
         raise ConfigError("cert-file and key-file go together: give both or neither")
-    if _text(document.get("insecure-skip-tls-verify"), "insecure-skip-tls-verify") == "true":
+    if _text(document.get("insecure-skip-tls-verify"), "insecure-skip-tls-verify").lower() in _YES:
         raise ConfigError("insecure-skip-tls-verify is not supported: set trusted-ca-file instead")
     aliases = _aliases(document.get("cilium-host-aliases"))
     targets = set()
@@ -84,6 +88,8 @@ def _load(content: bytes) -> dict[str, Any]:
         raise ConfigError(f"it is larger than {MAX_FILE_BYTES >> 10} KiB")
     utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    # A copy from a web page or a chat brings along no-break spaces, or its code fence.
+    text = _FENCE.sub("", text.replace("\N{NO-BREAK SPACE}", " "))
     try:
         # This loader leaves every scalar a string, so `::1` or `2379` is taken as written.
         documents = [each for each in yaml.load_all(text, yaml.BaseLoader) if each]
@@ -111,6 +117,8 @@ def _text(value: object, what: str) -> str:
 
 def _texts(value: object, what: str) -> list[str]:
     items = value if isinstance(value, list) else _text(value, what).split(",")
+    if len(items) > _MAX_ENTRIES:
+        raise ConfigError(f"{what}: more than {_MAX_ENTRIES} entries")
     return [text for item in items if (text := _text(item, f"each entry of {what}"))]
 
 
@@ -122,13 +130,15 @@ def _path(document: dict[str, Any], key: str, directory: Path) -> Path | None:
 
 
 def _endpoint(text: str, tls_by_default: bool) -> tuple[str, int, bool]:
+    if "@" in text:  # not quoted, since it would put a password in the log
+        raise ConfigError("an endpoint has a user or password: use cert-file and key-file instead")
     error = ConfigError(f"endpoint '{escaped(text)}' is not of the form https://HOST:PORT")
     try:
         url = urlsplit(text if "://" in text else f"//{text}")
         host, port = url.hostname or "", url.port
     except ValueError:
         raise error from None
-    if url.scheme not in ("", "http", "https") or url.path.strip("/") or url.username or port == 0:
+    if url.scheme not in ("", "http", "https") or url.path.strip("/") or port == 0:
         raise error
     if not (canonical_address(host) or _is_hostname(host)):
         raise error

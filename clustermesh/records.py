@@ -79,10 +79,15 @@ def merge(records: Sequence[Record]) -> Record:
     return Record(records[0].service, tuple(backends.values()), drops)
 
 
+def liveness(backend: Backend) -> tuple[bool, ...]:
+    """Of two backends with one address, the livelier counts."""
+    return backend.ready, backend.serving, not backend.terminating
+
+
 def _join(one: Backend, other: Backend) -> Backend:
     """An address is in two slices while it moves, or when a new pod gets a dying pod's address."""
-    if (one.ready, one.serving) != (other.ready, other.serving):
-        return max(one, other, key=lambda backend: (backend.ready, backend.serving))
+    if liveness(one) != liveness(other):
+        return max(one, other, key=liveness)
     ports = {port.name: port for port in other.ports + one.ports}
     return replace(one, ports=tuple(sorted(ports.values())))
 

@@ -1,7 +1,8 @@
 """Decodes Cilium's JSON record, which holds all the backends of one service."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -19,13 +20,22 @@ from clustermesh.records import (
     Record,
     RecordError,
 )
-from clustermesh.validate import check_identity, clean_backends, clean_ports, escaped
+from clustermesh.validate import (
+    MAX_HINTS_READ,
+    check_identity,
+    clean_backends,
+    clean_ports,
+    escaped,
+)
 
+T = TypeVar("T")
 _Struct = dict[str, msgspec.Raw]
 _Ports = tuple[tuple[Port, ...], str]
 _Zones = tuple[str, tuple[str, ...], str]
 
 _MAX_ZONE_BYTES = 4096
+# More than etcd's default limit on a value, but little enough to decode in about a second.
+_MAX_DISTINCT_BYTES = 2 * 1024 * 1024
 _SMALL = 512
 _NO_ZONE: _Zones = ("", (), "")
 _text = msgspec.json.Decoder(str | None).decode
@@ -49,28 +59,49 @@ def decode_service(cluster: str, key: Name, value: bytes, previous: Record | Non
     return Record(key, backends, tuple(drops))
 
 
+class _Spellings(dict[bytes, T]):
+    """Backends mostly repeat a few port sets and zones, so each spelling is decoded once."""
+
+    def __init__(self, what: str, decode: Callable[[bytes], T]) -> None:
+        self._what = what
+        self._decode = decode
+        self._bytes = 0
+
+    def __missing__(self, data: bytes) -> T:
+        self._bytes += len(data)
+        if self._bytes > _MAX_DISTINCT_BYTES:
+            raise RecordError(
+                f"{self._what}: over {_MAX_DISTINCT_BYTES >> 20} MiB of distinct ones"
+            )
+        # Only small ones outlive the record, or a hostile peer could fill the cache with megabytes.
+        self[data] = _remembered(self._decode, data) if len(data) <= _SMALL else self._decode(data)
+        return self[data]
+
+
+@lru_cache(maxsize=4096)
+def _remembered(decode: Callable[[bytes], Any], data: bytes) -> Any:
+    return decode(data)
+
+
 def _claims(record: _Struct, drops: list[Drop]) -> Iterator[Backend]:
     backends, hostnames, zones = (
         members(record.get(name, NULL), name, MAX_BACKENDS)
         for name in ("backends", "hostnames", "zones")
     )
-    # Backends mostly repeat a few port sets and zones; each spelling is decoded once.
+    port_sets, zone_entries = _Spellings("ports", _ports), _Spellings("zones", _zones)
     last_ports = NULL
     ports: tuple[Port, ...] = ()
     port_fault = ""
     for address, raw in backends.items():
         if raw != last_ports:
             last_ports = raw
-            ports, port_fault = (_small_ports if len(raw) <= _SMALL else _ports)(bytes(raw))
+            ports, port_fault = port_sets[bytes(raw)]
         if port_fault:
             drops.append(Drop(escaped(address), DropReason.INVALID_PORT, port_fault))
         hostname = _hostname(address, hostnames[address], drops) if address in hostnames else ""
         zone, for_zones, zone_fault = _NO_ZONE
         if address in zones:
-            raw = zones[address]
-            zone, for_zones, zone_fault = (_small_zones if len(raw) <= _SMALL else _zones)(
-                bytes(raw)
-            )
+            zone, for_zones, zone_fault = zone_entries[bytes(zones[address])]
             if zone_fault:
                 drops.append(Drop(escaped(address), DropReason.INVALID_ZONE, zone_fault))
         yield Backend(address, ports, hostname, zone, for_zones)
@@ -106,14 +137,10 @@ def _zones(data: bytes) -> _Zones:
         return "", (), f"the zone entry is larger than {_MAX_ZONE_BYTES} bytes"
     try:
         entry = fields(data, "the zone entry")
-        hints = [fields(hint, "a hint") for hint in _array(entry.get("forzones", NULL)) or ()]
+        listed = _array(entry.get("forzones", NULL)) or []
+        hints = [fields(hint, "a hint") for hint in listed[:MAX_HINTS_READ]]
         return scalar(entry, "zone", ""), tuple(scalar(hint, "name", "") for hint in hints), ""
     except RecordError as error:
         return "", (), str(error)
     except (msgspec.DecodeError, RecursionError):
         return "", (), "forZones is not a list of hints"
-
-
-# Only small inputs are kept, or a hostile peer could fill the caches with megabytes.
-_small_ports = lru_cache(maxsize=4096)(_ports)
-_small_zones = lru_cache(maxsize=4096)(_zones)

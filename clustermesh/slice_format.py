@@ -18,6 +18,7 @@ from clustermesh.records import (
     RecordError,
 )
 from clustermesh.validate import (
+    MAX_HINTS_READ,
     canonical_address,
     check_identity,
     clean_backends,
@@ -31,7 +32,6 @@ _SERVICE_LABEL = "kubernetes.io/service-name"
 _ENDPOINTS = ClusterEndpointSlice.ENDPOINTS_FIELD_NUMBER
 _MAX_OTHER_FIELDS = 5000
 _MAX_ENDPOINT_BYTES = 16 * 1024
-_MAX_HINTS_READ = 64
 # Fed to zstd a little at a time, since four bytes of it can stand for 128 KiB.
 _COMPRESSED_STEP = 256
 
@@ -49,8 +49,8 @@ def decode_slice(
             (_text(head.cluster), _text(head.namespace), _text(head.name)), (cluster, *key)
         )
         service = _check(head, cluster_id)
-        claims = _claims(head, endpoints, drops)
-        backends = clean_backends(claims, previous.backends if previous else (), drops)
+        known = previous.backends if previous else ()
+        backends = clean_backends(_claims(head, endpoints, known, drops), known, drops)
     except (DecodeError, UnicodeDecodeError) as error:
         raise RecordError("not a ClusterEndpointSlice message") from error
     return Record((key[0], service), backends, tuple(drops))
@@ -65,7 +65,8 @@ def _decompress(value: bytes) -> bytearray:
             if len(payload) > MAX_RECORD_BYTES:
                 raise RecordError(f"larger than {MAX_RECORD_BYTES >> 20} MiB when decompressed")
     except zstandard.ZstdError as error:
-        raise RecordError(f"not one zstd frame: {error}") from error
+        cause = "more follows it" if frame.eof else error
+        raise RecordError(f"not one zstd frame: {cause}") from error
     # Half a frame can hold a valid message that merely lacks its last endpoints.
     if not frame.eof or frame.unused_data:
         raise RecordError("not exactly one whole zstd frame")
@@ -141,12 +142,17 @@ def _check(head: ClusterEndpointSlice, cluster_id: int) -> str:
 
 
 def _claims(
-    head: ClusterEndpointSlice, endpoints: list[bytearray], drops: list[Drop]
+    head: ClusterEndpointSlice,
+    endpoints: list[bytearray],
+    known: tuple[Backend, ...],
+    drops: list[Drop],
 ) -> Iterator[Backend]:
     ports, port_fault = clean_ports(
         Port(_text(port.name), port.port, _text(port.protocol) or "TCP", _text(port.app_protocol))
         for port in head.ports
     )
+    if known and known[0].ports == ports:
+        ports = known[0].ports  # so that comparing each backend with its old self skips them
     ipv6 = head.address_type == "IPv6"
     for raw in endpoints:
         if len(raw) > _MAX_ENDPOINT_BYTES:
@@ -166,7 +172,7 @@ def _claims(
             ports,
             _text(endpoint.hostname),
             _text(endpoint.zone),
-            tuple(_text(hint.name) for hint in endpoint.hints.for_zones[:_MAX_HINTS_READ]),
+            tuple(_text(hint.name) for hint in endpoint.hints.for_zones[:MAX_HINTS_READ]),
             conditions.ready,
             conditions.serving,
             conditions.terminating,

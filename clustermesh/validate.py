@@ -7,9 +7,10 @@ from ipaddress import IPv6Address
 
 from msgspec.structs import replace
 
-from clustermesh.records import Backend, Drop, DropReason, Port, RecordError
+from clustermesh.records import Backend, Drop, DropReason, Port, RecordError, liveness
 
 _MAX_HINTS = 8
+MAX_HINTS_READ = 2 * _MAX_HINTS  # enough to tell that there are too many
 _PROTOCOLS = ("TCP", "UDP", "SCTP")
 _LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 _VALUE = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -96,11 +97,11 @@ def clean_backends(
             backend = _clean(claim, drops)
         if backend is None:
             continue
-        if backend.address in backends:
-            detail = "the address is listed again; its first entry counts"
+        if twin := backends.get(backend.address):
+            detail = "the address is listed again; its first ready entry counts"
             drops.append(Drop(backend.address, DropReason.DUPLICATE_ADDRESS, detail))
-        else:
-            backends[backend.address] = backend
+            backend = max(twin, backend, key=liveness)
+        backends[backend.address] = backend
     return tuple(backends.values())
 
 
