@@ -1,0 +1,81 @@
+"""Which entries of the config directory are peers, and when it proves that a peer is gone."""
+
+import os
+
+import pytest
+
+from clustermesh.config_dir import ConfigDir
+from clustermesh.config_file import EtcdConfig
+from lab.peer_files import ConfigDirectory
+
+FILE = b"endpoints: [https://a:1]\n"
+CERTIFICATE = b"-----BEGIN CERTIFICATE-----\n"
+
+
+@pytest.fixture
+def directory(tmp_path):
+    return ConfigDir(tmp_path, "local")
+
+
+def write(directory, files):
+    ConfigDirectory(directory.path).update(files)
+
+
+def test_only_peers_files_count(directory):
+    strays = {"east.crt": CERTIFICATE, "key": CERTIFICATE, "README.md": b"x", ".east.swp": FILE}
+    write(directory, {"east": FILE, "local": FILE, **strays})
+    (directory.path / "folder").mkdir()
+    os.mkfifo(directory.path / "pipe")
+    scan = directory.scan()
+    assert (list(scan.peers), scan.warnings, scan.proves_absence) == (["east"], (), True)
+
+
+@pytest.mark.parametrize("name", ["east.yaml", "East", "a" * 33, "east~", "new\nline"])
+def test_a_config_under_a_bad_name_is_pointed_out(directory, name):
+    write(directory, {"west": FILE, name: FILE})
+    scan = directory.scan()
+    (warning,) = scan.warnings
+    assert list(scan.peers) == ["west"]
+    assert "name the file after its cluster" in warning
+    assert warning.isprintable()
+
+
+@pytest.mark.parametrize("content", [b"", b"endpoint: a", b"endpoints: ["])
+def test_a_broken_file_is_still_a_peer_and_its_error_names_it(directory, content):
+    write(directory, {"east": content, "west": FILE})
+    peers = directory.scan().peers
+    assert peers["east"].startswith(f"{directory.path}/east: ")
+    assert isinstance(peers["west"], EtcdConfig)
+
+
+def test_a_dangling_link_is_a_broken_peer(directory):
+    (directory.path / "east").symlink_to("nowhere")
+    assert directory.scan().peers == {"east": f"{directory.path}/east: No such file or directory"}
+
+
+@pytest.mark.parametrize("files", [None, {}, {"local": FILE}, {"east": b"?"}])
+def test_a_directory_without_a_good_peer_proves_nothing(tmp_path, files):
+    directory = ConfigDir(tmp_path / "mesh", "local")
+    if files is not None:
+        write(directory, files)
+    scan = directory.scan()
+    assert not scan.proves_absence
+    assert scan.peers or "--clustermesh-config" in scan.warnings[0]
+
+
+@pytest.mark.parametrize("secret_volume", [False, True])
+def test_a_change_of_the_same_size_is_seen_and_an_unchanged_file_is_not_parsed_again(
+    directory, secret_volume
+):
+    files = ConfigDirectory(directory.path, secret_volume=secret_volume)
+    files.update({"east": FILE})
+    assert directory.scan().peers["east"] is directory.scan().peers["east"]
+    files.update({"east": FILE.replace(b":1", b":2")})
+    assert directory.scan().peers["east"].targets[0].port == 2
+
+
+def test_clusters_past_the_limit_are_refused_by_name(directory):
+    for number in range(512):
+        (directory.path / f"c{number:03}").write_bytes(FILE)
+    refused = [config for config in directory.scan().peers.values() if isinstance(config, str)]
+    assert refused == [f"{directory.path}/c511: a mesh has at most 511 clusters"]

@@ -1,0 +1,100 @@
+"""A peer's file, as Cilium's chart writes it and as people save it."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from clustermesh.config_file import ConfigError, EtcdConfig, Target, parse_config
+
+FILE = """\
+endpoints:
+- https://east.mesh.cilium.io:32379
+trusted-ca-file: /mesh/ca.crt
+key-file: /mesh/client.key
+cert-file: /mesh/client.crt
+cilium-host-aliases:
+- hostname: east.mesh.cilium.io
+  ips:
+    - 192.0.2.10
+    - 2001:db8::1
+"""
+URL = "https://east.mesh.cilium.io:32379"
+EXPECTED = EtcdConfig(
+    tuple(Target("east.mesh.cilium.io", 32379, True, ip) for ip in ("192.0.2.10", "2001:db8::1")),
+    *(Path("/mesh", name) for name in ("ca.crt", "client.crt", "client.key")),
+)
+SPELLINGS = {
+    "the chart's": FILE,
+    "CRLF": FILE.replace("\n", "\r\n"),
+    "CR": FILE.replace("\n", "\r"),
+    "BOM": FILE.encode("utf-8-sig"),
+    "UTF-16": FILE.encode("utf-16"),
+    "Latin-1 comment": f"# Zürich\n{FILE}".encode("latin-1"),
+    "comments": "# east\n" + FILE.replace("\n", "  # why\n"),
+    "double quotes": re.sub(r"(/mesh.*|https.*)", r'"\1"', FILE),
+    "single quotes": re.sub(r"(/mesh.*|https.*)", r"'\1'", FILE),
+    "trailing spaces": FILE.replace("\n", "  \n \n"),
+    "no last newline": FILE.rstrip(),
+    "document markers": f"---\n{FILE}---\n",
+    "indented": "".join(f"    {line}" for line in FILE.splitlines(keepends=True)),
+    "code fence": f"```yaml\n{FILE}```\n",
+    "no-break spaces": FILE.replace(" ", "\N{NO-BREAK SPACE}"),
+    "relative paths": FILE.replace("/mesh/", "./"),
+    "no scheme": FILE.replace("https://", ""),
+    "capitals and a slash": FILE.replace(URL, URL.upper() + "/"),
+    "no list": FILE.replace("endpoints:\n-", "endpoints:"),
+    "an endpoint twice": FILE.replace(f"\n- {URL}", f" [{URL}, {URL}]"),
+    "ca-file": FILE.replace("trusted-ca-file", "ca-file"),
+    "etcd's other fields": FILE + "dial-timeout: 5\ninsecure-skip-tls-verify: false\n",
+}
+
+
+def parse(content):
+    return parse_config(content if isinstance(content, bytes) else content.encode(), Path("/mesh"))
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_gives_the_same_config(spelling):
+    assert parse(SPELLINGS[spelling]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("endpoints", "expected"),
+    [
+        ("[etcd]", ["http://etcd:2379"]),
+        ("['https://[::1]:1', http://10.0.0.1]", ["http://10.0.0.1:2379", "https://[::1]:1"]),
+        ("b:1, a:2", ["http://a:2", "http://b:1"]),
+    ],
+)
+def test_the_port_and_scheme_have_defaults(endpoints, expected):
+    assert [str(target) for target in parse(f"endpoints: {endpoints}").targets] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "it has no endpoints"),
+        ("endpoints:\n", "it has no endpoints"),
+        (URL, "expected one YAML mapping"),
+        (f"{FILE}---\n{FILE}", "expected one YAML mapping"),
+        (FILE.replace("    - 192", "\t- 192"), "line 9.*indent with spaces"),
+        ("endpoints: [a", "invalid YAML on line 1"),
+        (b"endpoints: \x00", "not a text file"),
+        ("endpoints: [{a: b}]", "must be plain text"),
+        (FILE.replace("32379", "99999"), "is not of the form https://HOST:PORT"),
+        (FILE.replace("https", "unix"), "endpoint 'unix://"),
+        (FILE.replace("https://", "https://user:hunter2@"), r"^(?!.*hunter2).*password"),
+        ("endpoints: ['https://[fe80::1%\u202e]']", "is not of the form"),
+        (FILE.replace("key-file", "keyfile"), "cert-file and key-file go together"),
+        (FILE + "insecure-skip-tls-verify: True", "set trusted-ca-file instead"),
+        (FILE.replace("192.0.2.10", "east"), "'east' is not an IP address"),
+        (FILE.replace("ips:", "ip:"), "needs a hostname and at least one IP"),
+        (FILE + "- {hostname: east.mesh.cilium.io, ips: ['::1']}", "twice"),
+        (FILE + "#" * 70_000, "larger than 64 KiB"),
+    ],
+    ids=lambda each: ascii(each[-24:]),
+)
+def test_a_broken_file_is_refused_with_its_cause(content, message):
+    with pytest.raises(ConfigError, match=message):
+        parse(content)

@@ -1,0 +1,213 @@
+"""The work queue, on a loop whose clock jumps to the next timer: these take no real time."""
+
+import asyncio
+import selectors
+from contextlib import asynccontextmanager
+from itertools import pairwise
+from types import SimpleNamespace
+
+import pytest
+from structlog.testing import capture_logs
+
+from kube import queue as queue_module
+from kube.queue import Lane, WorkQueue
+
+
+class _JumpingSelector(selectors.DefaultSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None, "every task waits for another"
+        self.now += timeout
+        return []
+
+
+@pytest.fixture
+def run(monkeypatch):
+    selector = _JumpingSelector()
+    loop = asyncio.SelectorEventLoop(selector)
+    loop.time = lambda: selector.now
+    monkeypatch.setattr(queue_module, "time", SimpleNamespace(monotonic=loop.time))
+    yield loop.run_until_complete
+    loop.close()
+
+
+class Handler:
+    """Takes `seconds` over each key, and raises what `failing` has for it."""
+
+    def __init__(self, seconds=0.0, failing=None):
+        self.seconds = seconds
+        self.failing = failing or {}
+        self.calls = []
+
+    async def __call__(self, key):
+        self.calls.append((key, round(asyncio.get_running_loop().time(), 6)))
+        await asyncio.sleep(self.seconds)
+        if key in self.failing:
+            raise self.failing[key]
+
+    def keys(self):
+        return [key for key, _ in self.calls]
+
+    def times(self, key):
+        return [at for each, at in self.calls if each == key]
+
+
+@asynccontextmanager
+async def running(handler, workers=1, batch_period=0):
+    queue = WorkQueue(
+        "job", handler, expected=(OSError,), workers=workers, batch_period=batch_period
+    )
+    async with asyncio.TaskGroup() as group:
+        task = group.create_task(queue.run())
+        yield queue
+        task.cancel()
+
+
+def play(run, handler, script, seconds=100, **options):
+    """Calls each `(time, method, *arguments)` on a running queue, and returns the queue."""
+
+    async def main():
+        async with running(handler, **options) as queue:
+            for at, method, *arguments in script:
+                if (delay := at - asyncio.get_running_loop().time()) > 0:
+                    await asyncio.sleep(delay)
+                getattr(queue, method)(*arguments)
+            await asyncio.sleep(seconds)
+        return queue
+
+    return run(main())
+
+
+def test_a_key_waits_once_in_its_most_urgent_lane(run):
+    handler = Handler()
+    adds = [("r", Lane.RETRY), ("b", Lane.BACKGROUND), ("up", Lane.BACKGROUND), ("l", Lane.LIVE)]
+    adds += [("up", Lane.LIVE), ("l", Lane.BACKGROUND), ("l", Lane.LIVE)]
+    queue = play(run, handler, [(0, "add", *each) for each in adds])
+    assert handler.keys() == ["l", "up", "b", "r"]
+    assert (len(queue), queue.backlog, "l" in queue) == (0, 0, False)
+
+
+def test_a_key_added_while_it_is_handled_runs_once_more_and_never_in_parallel(run):
+    handler = Handler(seconds=1)
+    play(run, handler, [(at, "add", "a") for at in (0, 0.2, 0.4)], workers=4)
+    assert handler.times("a") == [0, 1]
+
+
+def test_as_many_keys_run_at_once_as_there_are_workers(run):
+    handler = Handler(seconds=1)
+    play(run, handler, [(5, "add", key) for key in "abcde"], workers=3)
+    assert [at for _, at in handler.calls] == [5, 5, 5, 6, 6]
+
+
+def test_the_first_change_goes_at_once_and_a_stream_once_a_period(run):
+    handler = Handler()
+    script = [(at, "add_batched", "a") for at in (0, 0.1, 0.2, 0.6, 0.7, 1.1, 5)]
+    script.insert(3, (0.3, "add_batched", "b"))
+    play(run, handler, script, batch_period=0.5)
+    assert (handler.times("a"), handler.times("b")) == ([0, 0.5, 1, 1.5, 5], [0.3])
+
+
+def test_without_a_batch_period_every_change_goes_at_once(run):
+    handler = Handler()
+    play(run, handler, [(at, "add_batched", "a") for at in (0, 0.001, 0.002)])
+    assert handler.times("a") == [0, 0.001, 0.002]
+
+
+def test_handling_a_key_cancels_its_appointment(run):
+    handler = Handler()
+    play(run, handler, [(0, "add_after", "a", 10), (1, "add", "a")])
+    assert handler.times("a") == [1]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_long_delay_does_not_put_off_a_retry(run, order):
+    handler = Handler()
+    script = [(0, "add_after", "a", 1, Lane.RETRY), (0, "add_after", "a", 60, Lane.BACKGROUND)]
+    play(run, handler, script[::order])
+    assert handler.times("a") == [1]
+
+
+def test_a_failing_key_is_retried_for_ever_with_a_capped_backoff(run):
+    handler = Handler(failing={"a": OSError()})
+    with capture_logs():
+        play(run, handler, [(0, "add", "a")], seconds=6000, workers=2)
+    gaps = [later - earlier for earlier, later in pairwise(handler.times("a"))]
+    assert len(gaps) > 1100
+    assert gaps[0] < 0.11 < 1 < gaps[5]
+    assert 3.9 < min(gaps[8:]) < max(gaps) < 5.01
+
+
+def test_success_resets_the_backoff(run):
+    handler = Handler(failing={"a": OSError()})
+
+    async def main():
+        async with running(handler) as queue:
+            queue.add("a")
+            await asyncio.sleep(60)
+            handler.failing.clear()
+            await asyncio.sleep(5.1)
+            assert "a" not in queue
+            handler.calls.clear()
+            handler.failing["a"] = OSError()
+            queue.add("a")
+            await asyncio.sleep(0.11)
+
+    run(main())
+    assert handler.keys() == ["a", "a"]
+
+
+def test_an_expected_error_is_a_warning_and_a_bug_is_logged_with_its_traceback(run):
+    handler = Handler(failing={"a": OSError("refused"), "b": KeyError()})
+    with capture_logs() as logs:
+        play(run, handler, [(0, "add", key) for key in "abc"], seconds=0.01)
+    lines = [(line["key"], line.get("error"), line.get("exc_info")) for line in logs]
+    assert lines == [("a", "refused", None), ("b", None, True)]
+    assert handler.keys() == ["a", "b", "c"]
+
+
+def test_keys_that_fail_slowly_leave_workers_for_the_rest(run):
+    handler = Handler(seconds=10, failing=dict.fromkeys(range(20), OSError()))
+    script = [(0, "add", key) for key in range(20)] + [(203, "add", "good")]
+    play(run, handler, script, seconds=1, workers=4)
+    assert handler.times("good") == [203]
+
+
+def test_live_changes_go_ahead_of_a_long_resync(run):
+    handler = Handler(seconds=1)
+    script = [(0, "add", key, Lane.BACKGROUND) for key in range(90)] + [(2.5, "add", "live")]
+    play(run, handler, script)
+    assert handler.times("live") == [3]
+
+
+def test_a_busy_live_lane_starves_neither_resyncs_nor_retries(run):
+    handler = Handler(seconds=1)
+    script = [(0, "add", "retry", Lane.RETRY)]
+    script += [(0, "add", -key, Lane.BACKGROUND) for key in range(1, 500)]
+    script += [(0, "add", key) for key in range(500)]
+    play(run, handler, script, seconds=20)
+    assert {-1, "retry"} <= set(handler.keys())
+
+
+def test_cancelling_ends_the_handlers_and_the_timers(run):
+    handler = Handler(seconds=50)
+    queue = play(run, handler, [(0, "add", "a"), (0, "add_after", "b", 5)], seconds=1, workers=2)
+    run(asyncio.sleep(100))
+    assert (handler.keys(), len(queue)) == (["a"], 0)
+
+
+def test_handlers_that_never_wait_do_not_block_the_loop(run):
+    done = []
+
+    async def handle(key):
+        done.append(key)
+
+    async def main():
+        async with running(handle) as queue:
+            for key in range(1000):
+                queue.add(key)
+            while not done:
+                await asyncio.sleep(0)
+            return len(done)
+
+    assert run(main()) < 10
