@@ -89,7 +89,7 @@ def kubectl(
     context: typer.Context,
     cluster: OneCluster,
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="ARGS...", help="Passed to kubectl.")
+        list[str] | None, typer.Argument(metavar="ARGS", help="Passed to kubectl.")
     ] = None,
 ) -> None:
     """Run kubectl as a cluster's administrator."""

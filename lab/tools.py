@@ -8,7 +8,7 @@ import fcntl
 import os
 import shutil
 import sys
-import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from lab.errors import LabError
@@ -53,7 +53,7 @@ async def program(name: str) -> Path:
             while not _try_lock(lock.fileno()):
                 await asyncio.sleep(0.1)
             if not (complete.exists() and path.exists()):
-                await _fetch(package, version, prefix)
+                await _fetch(package, version, prefix, lock.fileno())
                 complete.touch()
     except OSError as error:
         raise LabError(
@@ -71,37 +71,24 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-async def _fetch(package: str, version: str, prefix: Path) -> None:
-    # Imported here, so that a filled cache works without the `lab` extra.
-    try:
-        import rattler
-        from rattler import exceptions
-    except ImportError as error:
-        raise LabError(
-            f"fetching {package} needs the `lab` extra: in the checkout, run pip install '.[lab]'"
-        ) from error
-
+async def _fetch(package: str, version: str, prefix: Path, lock: int) -> None:
     print(f"Fetching {package} {version} from conda-forge into {prefix}", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=".download-", dir=prefix.parent) as downloads:
-        try:
-            records = await rattler.solve(
-                ["conda-forge"],
-                [f"{package}=={version}"],
-                gateway=rattler.Gateway(cache_dir=prefix.parent / ".index"),
-                virtual_packages=rattler.VirtualPackage.detect(),
-            )
-            await rattler.install(records, prefix, cache_dir=Path(downloads))
-        except exceptions.SolverError as error:
-            raise LabError(
-                f"conda-forge has no {package} {version} for this machine: {error}"
-            ) from error
-        except (exceptions.GatewayError, exceptions.InstallerError, exceptions.IoError) as error:
-            raise LabError(
-                f"cannot fetch {package} {version} from conda-forge: {str(error).strip()}\n"
-                "The first run needs the network: check it, HTTPS_PROXY and SSL_CERT_FILE, "
-                f"or set {CACHE_VARIABLE} to a copy of another machine's cache."
-            ) from error
+    downloads = prefix.with_name(f".download-{prefix.name}")
+    command = [sys.executable, "-m", "lab.download", package, version, str(prefix), str(downloads)]
+    # The child shares the lock, so that nobody joins in if it outlives us.
+    child = await asyncio.create_subprocess_exec(
+        *command, stdout=asyncio.subprocess.PIPE, pass_fds=[lock]
+    )
+    try:
+        problem, _ = await child.communicate()
+    finally:
+        with suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
+        shutil.rmtree(downloads, ignore_errors=True)
+    if child.returncode:
+        raise LabError(problem.decode() or f"fetching {package} was broken off; try again")
 
 
 def main(names: list[str]) -> None:
@@ -112,6 +99,8 @@ def main(names: list[str]) -> None:
             print(asyncio.run(program(name)))
     except LabError as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":
