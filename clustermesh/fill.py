@@ -38,12 +38,19 @@ class Fill:
         self._slices_prefix = data_prefix(offer.cluster, Format.ENDPOINT_SLICES).encode()
         self._stored: dict[bytes, bytes] = {}
         self._off_lease: set[bytes] = set()
+        self._changed: set[bytes] = set()
         self._echoes: dict[bytes, int] = {}  # our writes that the watch has yet to report
 
     async def run(self, heartbeat_period: float) -> None:
         """Returns when something else has changed our keys, so that they need another pass."""
-        self._offer.on_change = self._inbox.wake
-        await self._catch_up()
+        self._offer.listeners.append(self._note_change)
+        try:
+            await self._catch_up()
+            await self._keep_up(heartbeat_period)
+        finally:
+            self._offer.listeners.remove(self._note_change)
+
+    async def _keep_up(self, heartbeat_period: float) -> None:
         beat_at = time.monotonic() + heartbeat_period
         while True:
             events = await self._inbox.take(max(beat_at - time.monotonic(), 0.01))
@@ -64,9 +71,9 @@ class Fill:
         stored: list[bytes] = []
         retired: list[bytes] = []
         for key in {self._config_key, slices_marker, *offer.markers}:
-            await self._follow(Span(key))
+            await self._list_and_watch(Span(key))
         for kind in Format:
-            keys = await self._follow(Span.prefix(data_prefix(offer.cluster, kind)))
+            keys = await self._list_and_watch(Span.prefix(data_prefix(offer.cluster, kind)))
             (stored if kind in offer.formats else retired).extend(keys)
 
         written = await self._write_records({*stored, *offer.records, *self._take_changed()})
@@ -81,7 +88,7 @@ class Fill:
             keys_changed=written + len(retired),
         )
 
-    async def _follow(self, span: Span) -> list[bytes]:
+    async def _list_and_watch(self, span: Span) -> list[bytes]:
         keys, revision = [], 0
         async for revision, page in self._writer.connection.pages(span):  # noqa: B007
             for kv in page:
@@ -106,8 +113,12 @@ class Fill:
         await self._write(changes)
         await self._writer.commit([_heartbeat()])
 
+    def _note_change(self, key: bytes) -> None:
+        self._changed.add(key)
+        self._inbox.wake()
+
     def _take_changed(self) -> set[bytes]:
-        changed, self._offer.changed = self._offer.changed, set()
+        changed, self._changed = self._changed, set()
         return changed
 
     async def _write_records(self, keys: Iterable[bytes]) -> int:

@@ -12,7 +12,7 @@ _ALWAYS_MARKED = ("identities", "ip", "nodes", "serviceexports", "services")
 
 
 class Offer:
-    """`changed` collects the keys that differ from when its reader last cleared it."""
+    """`listeners` are told each key whose record changes."""
 
     def __init__(
         self, cluster: str, cluster_id: int, formats: frozenset[Format], max_clusters: int
@@ -25,8 +25,7 @@ class Offer:
             marker_key(cluster, kind).encode() for kind in sorted({*_ALWAYS_MARKED, *formats})
         ]
         self.records: dict[bytes, bytes] = {}
-        self.changed: set[bytes] = set()
-        self.on_change: Callable[[], None] = lambda: None
+        self.listeners: list[Callable[[bytes], None]] = []
         self._keys: dict[Name, tuple[bytes, ...]] = {}
         self._owners: dict[bytes, Name] = {}
 
@@ -43,16 +42,18 @@ class Offer:
             # A relabelled slice keeps its key, which its new service may have claimed already.
             if key not in records and self._owners.get(key) == service:
                 del self.records[key], self._owners[key]
-                self.changed.add(key)
+                self._announce(key)
         for key, value in records.items():
             self._owners[key] = service
             if self.records.get(key) != value:
                 self.records[key] = value
-                self.changed.add(key)
+                self._announce(key)
         if records:
             self._keys[service] = tuple(records)
-        if self.changed:
-            self.on_change()
+
+    def _announce(self, key: bytes) -> None:
+        for listener in self.listeners:
+            listener(key)
 
 
 def _cluster_config(cluster_id: int, formats: frozenset[Format], max_clusters: int) -> bytes:
