@@ -1,11 +1,13 @@
 """Whether this replica can see both sides, and whether it writes."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from daemon.core import Core
 from daemon.explain.steps import Level, Step, passed
 from daemon.sync.decision import Reason
 from kube.errors import ApiError
+from kube.informer import Informer
 
 _DOCTOR = "\n  clustermesh-sync doctor"
 
@@ -16,8 +18,7 @@ def replica_steps(core: Core) -> list[Step]:
 
 def blind_spots(core: Core) -> Iterator[Step]:
     """What keeps this replica from knowing the local cluster, or which peers there are."""
-    # 410 only asks for a new listing.
-    failing = [each for each in core.local.informers if each.error and each.error.code != 410]
+    failing = [each for each in core.local.informers if is_failing(each)]
     if failing and (error := failing[0].error):
         kinds = ", ".join(each.resource.plural for each in failing)
         yield apiserver_failure(f"cannot watch {kinds}", error)
@@ -26,6 +27,11 @@ def blind_spots(core: Core) -> Iterator[Step]:
         yield Step("apiserver", Level.ERROR, "Starting", "still listing the local cluster", fix)
     if not core.mesh.views:
         yield no_peers(core)
+
+
+def is_failing(informer: Informer[Any]) -> bool:
+    """410 only asks for a new listing."""
+    return informer.error is not None and informer.error.code != 410
 
 
 def apiserver_failure(what: str, error: ApiError) -> Step:

@@ -1,5 +1,7 @@
 """Whether a remote cluster is connected, and what it publishes for one Service."""
 
+from collections.abc import Iterator
+
 from clustermesh.records import Name
 from clustermesh.table import Rejection, Table
 from clustermesh.view import Cause, View
@@ -48,6 +50,15 @@ def rejection_of(table: Table, name: Name) -> Rejection | None:
             return found
     suspects = table.rejected.values() if table.in_doubt(name) else ()
     return next((each for each in suspects if each.service == (name[0], "")), None)
+
+
+def hidden_services(view: View) -> Iterator[tuple[str, Step]]:
+    """The namespaces in which an unreadable key may hold a service that we know nothing of."""
+    for namespace, name in list(view.table.doubts):
+        if namespace and not name:
+            detail = "a key that is refused hides which Service it belongs to"
+            fix = f"See which:\n  clustermesh-sync services --rejected --cluster {view.name}"
+            yield namespace, Step("record", Level.ERROR, Reason.UNREADABLE, detail, fix, view.name)
 
 
 def _rejected(cluster: str, rejection: Rejection) -> Step:

@@ -118,7 +118,7 @@ def _conclude(core: Core, name: Name, only: str, steps: list[Step]) -> Step:
     if sources := [step.cluster for step in records if step.level is Level.OK]:
         slices = [each for c in sources for each in core.local.slices.group(Pair(*name, c))]
         endpoints = counted(sum(len(each.endpoints) for each in slices), "endpoint")
-        detail = f"in sync: {endpoints} from {counted(len(sources), 'cluster')}"
+        detail = f"{endpoints} from {counted(len(sources), 'cluster')}"
         return Step("slices", Level.OK, Reason.SYNCED, detail)
     # One cluster without the Service is normal. Only all of them together leave it empty.
     for reason, says in ((NO_BACKENDS, "has no ready backend"), (Reason.NOT_SHARED, "shares none")):

@@ -48,6 +48,19 @@ def obstacles(core: Core, pair: Pair) -> Iterator[Step]:
         yield Step("writes", Level.ERROR, "SecondWriter", detail, f"To stop it, {ADVICE}.")
 
 
+def write_findings(core: Core) -> Iterator[Step]:
+    """The same obstacles, summed up for the whole daemon."""
+    if errors := core.sync.errors:
+        pair, error = next(iter(errors.items()))
+        name = "/".join(pair.name)
+        detail = f"{counted(len(errors), 'pair')} failing, such as {name}: {error}"
+        fix = f"See why:\n  clustermesh-sync explain {name}"
+        yield Step("writes", Level.ERROR, "WriteFailed", detail, fix)
+    if truces := core.sync.rivalry.truces():
+        detail = f"something else keeps rewriting the slices of {counted(truces, 'pair')}"
+        yield Step("writes", Level.ERROR, "SecondWriter", detail, f"To stop it, {ADVICE}.")
+
+
 def _write_fix(code: int, message: str, namespace: str) -> str:
     if "quota" in message:
         return f"Raise the quota:\n  kubectl -n {namespace} describe resourcequota"

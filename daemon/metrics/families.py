@@ -1,10 +1,13 @@
 """Builds metrics from values that are read when Prometheus asks."""
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 from prometheus_client import Metric
 
 PREFIX = "clustermesh_sync_"
+
+Key = TypeVar("Key", bound=tuple[str, ...])  # the values of the labels
 
 
 def gauge(name: str, help_text: str, value: float) -> Metric:
@@ -15,7 +18,7 @@ def labelled(
     name: str,
     help_text: str,
     labels: tuple[str, ...],
-    values: Mapping[tuple[str, ...], float],
+    values: Mapping[Key, float],
     kind: str = "gauge",
 ) -> Metric:
     family = Metric(PREFIX + name, help_text, kind)

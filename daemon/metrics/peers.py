@@ -28,7 +28,7 @@ class PeerMetrics:
 
         def each(name: str, help_text: str, value: Callable[[View], float]) -> Metric:
             values = {(view.name,): value(view) for view in views}
-            return labelled(f"remote_cluster_{name}", help_text, ("target_cluster",), {**values})
+            return labelled(f"remote_cluster_{name}", help_text, ("target_cluster",), values)
 
         yield gauge("remote_clusters", "Remote clusters in the config directory.", len(views))
         yield each("readiness_status", "1 while it is ready.", lambda v: v.state is State.READY)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from prometheus_client import Metric
 
 from daemon.core import Core
+from daemon.explain.replica import is_failing
 from daemon.metrics.families import gauge, labelled
 
 
@@ -26,7 +27,7 @@ class ProcessMetrics:
             "apiserver_watch_failing",
             "1 while a kind cannot be listed or watched.",
             ("resource",),
-            {(each.resource.plural,): each.error is not None for each in local.informers},
+            {(each.resource.plural,): is_failing(each) for each in local.informers},
         )
         yield gauge("queue_depth", "Pairs waiting, in work or backing off.", len(sync.queue or ()))
         yield gauge("failing_pairs", "Pairs whose last sync failed.", len(sync.errors))

@@ -86,7 +86,7 @@ class SyncMetrics:
             ("syncs", "Counts the syncs of a Service and cluster.", "result", self._results),
         ):
             values = {(str(key),): count for key, count in counts.items()}
-            yield labelled(f"endpoint_slice_{name}", help_text, (label,), {**values}, "unknown")
+            yield labelled(f"endpoint_slice_{name}", help_text, (label,), values, "unknown")
         for name, help_text, tally in (
             ("dropped_backends", "Backends left out, whole or in part.", self._drops),
             ("backend_warnings", "Backends that are written despite a clash.", self._warnings),

@@ -1,0 +1,116 @@
+"""Checks a request's filter and pages, and walks what they select without holding up the loop."""
+
+import asyncio
+import base64
+import bisect
+import time
+from collections.abc import AsyncIterator, Iterable
+from typing import NamedTuple, Self, TypeVar
+
+import grpc
+import msgspec
+
+from clustermesh.validate import escaped, is_dns_label
+from clustermesh.view import View
+from daemon.core import Core
+from daemon.debug.v1 import debug_pb2 as pb
+from daemon.explain.steps import some
+from daemon.sync.pairs import Pair
+
+T = TypeVar("T")
+K = TypeVar("K", bound=tuple[str, ...])
+
+_LONGEST_STRETCH = 0.002
+_PAGE_SIZE = 500
+_MAX_PAGE_SIZE = 5000
+
+
+class RequestError(Exception):
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+async def gently(items: Iterable[T]) -> AsyncIterator[T]:
+    """Lets other work run whenever the loop that it feeds has been busy for a while."""
+    pause_at = time.monotonic() + _LONGEST_STRETCH
+    for item in items:
+        yield item
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + _LONGEST_STRETCH
+
+
+class Selection(NamedTuple):
+    """An empty field matches everything."""
+
+    cluster: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(
+        cls, core: Core, request: pb.Filter | pb.GetServiceRequest | pb.ExplainServiceRequest
+    ) -> Self:
+        self = cls(request.cluster, request.namespace, request.name)
+        for field, value in self._asdict().items():
+            required = field != "cluster" and not isinstance(request, pb.Filter)
+            if (value or required) and not is_dns_label(value):
+                raise RequestError(
+                    grpc.StatusCode.INVALID_ARGUMENT,
+                    f"{field} '{escaped(value)}' must be 1 to 63 lower-case letters, digits and "
+                    "dashes",
+                )
+        if self.cluster and not (self.views(core) or core.sync.pairs.of_cluster(self.cluster)):
+            peers = some(sorted(core.mesh.views), 10) or "none"
+            message = f"there is no remote cluster {self.cluster}; the peers are: {peers}"
+            raise RequestError(grpc.StatusCode.NOT_FOUND, message)
+        return self
+
+    def matches(self, pair: Pair) -> bool:
+        return (
+            self.cluster in ("", pair.cluster)
+            and self.namespace in ("", pair.namespace)
+            and self.name in ("", pair.service)
+        )
+
+    def views(self, core: Core) -> list[View]:
+        return [
+            view for name, view in sorted(core.mesh.views.items()) if self.cluster in ("", name)
+        ]
+
+    async def pairs(self, core: Core) -> AsyncIterator[Pair]:
+        index = core.sync.pairs
+        one_service = self.namespace and self.name
+        candidates = index.of_service((self.namespace, self.name)) if one_service else index
+        async for pair in gently(candidates):
+            if self.matches(pair):
+                yield pair
+
+
+async def page(
+    keys: AsyncIterator[K], request: pb.ListServicesRequest | pb.ListRejectedRecordsRequest
+) -> tuple[list[K], str]:
+    """The next keys in order, and a token if more follow.
+
+    The token is the last key, so a change between two pages repeats and skips nothing.
+    """
+    size = min(request.page_size or _PAGE_SIZE, _MAX_PAGE_SIZE)
+    after = _decode(request.page_token) if request.page_token else ()
+    lowest: list[K] = []
+    async for key in keys:
+        if key > after and (len(lowest) <= size or key < lowest[-1]):
+            bisect.insort(lowest, key)
+            del lowest[size + 1 :]
+    if len(lowest) <= size:
+        return lowest, ""
+    del lowest[size:]
+    return lowest, base64.urlsafe_b64encode(msgspec.json.encode(lowest[-1])).decode()
+
+
+def _decode(token: str) -> tuple[str, ...]:
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(token), type=tuple[str, ...])
+    except (ValueError, msgspec.DecodeError):
+        message = "page_token is not the next_page_token of an earlier answer"
+        raise RequestError(grpc.StatusCode.INVALID_ARGUMENT, message) from None

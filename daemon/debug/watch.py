@@ -1,0 +1,174 @@
+"""The Watch call. Its listeners exist only while it runs, and only note what to look at."""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from typing import Any
+
+import grpc
+import structlog
+
+from clustermesh.records import Name, Record
+from daemon.core import Core
+from daemon.debug import messages
+from daemon.debug.selection import RequestError, Selection
+from daemon.debug.v1 import debug_pb2 as pb
+from daemon.explain.source import rejection_of
+from daemon.sync.controller import Outcome
+from daemon.sync.pairs import Pair
+from kube.reconciler import Verb
+
+# Lag tells a slow reader from a burst: listing a peer announces all its services in one instant.
+_MAX_LAG = 10.0
+_MAX_BACKLOG = 200_000
+_BATCH_SECONDS = 0.002
+
+_News = str | Pair | Outcome  # a cluster, a record, or a sync
+
+log = structlog.get_logger()
+
+
+async def watch(
+    core: Core, selection: Selection, send: Callable[[pb.WatchResponse], Awaitable[None]]
+) -> None:
+    """Ends only by cancellation, or by RequestError if the reader is too slow."""
+    feed = _Feed(core, selection)
+    subscriptions: tuple[tuple[list[Any], object], ...] = (
+        (core.mesh.listeners.cluster, feed.cluster_changed),
+        (core.mesh.listeners.service, feed.record_changed),
+        (core.sync.listeners, feed.synced),
+    )
+    try:
+        with ExitStack() as stack:
+            for listeners, listener in subscriptions:
+                listeners.append(listener)
+                stack.callback(listeners.remove, listener)
+            events, since = await feed.start(), time.monotonic()
+            while True:
+                async with asyncio.timeout(since + _MAX_LAG - time.monotonic()):
+                    await send(pb.WatchResponse(replica=messages.replica(core), events=events))
+                events, since = await feed.take()
+    except TimeoutError:
+        feed.backlog.clear()
+        log.warning("dropped a slow reader of the debug API's Watch")
+        message = "the reader fell too far behind and was dropped: read faster, or set a filter"
+        raise RequestError(grpc.StatusCode.RESOURCE_EXHAUSTED, message) from None
+
+
+class _Feed:
+    def __init__(self, core: Core, selection: Selection) -> None:
+        self.backlog: deque[tuple[float, _News]] = deque(maxlen=_MAX_BACKLOG)
+        self._core = core
+        self._selection = selection
+        self._arrived = asyncio.Event()
+        self._overflowed = False
+        # What the reader was last told, to tell it only the difference.
+        self._states: dict[str, tuple[str, str]] = {}
+        self._records: dict[Pair, Record] = {}
+        self._rejections: dict[Pair, str] = {}
+
+    def cluster_changed(self, cluster: str) -> None:
+        if self._selection.cluster in ("", cluster):
+            self._note(cluster)
+
+    def record_changed(self, cluster: str, name: Name, _live: bool) -> None:
+        if self._selection.matches(pair := Pair(*name, cluster)):
+            self._note(pair)
+
+    def synced(self, outcome: Outcome) -> None:
+        if (outcome.writes or outcome.error) and self._selection.matches(outcome.pair):
+            self._note(outcome)
+
+    def _note(self, news: _News) -> None:
+        self._overflowed |= len(self.backlog) == _MAX_BACKLOG
+        self.backlog.append((time.monotonic(), news))
+        self._arrived.set()
+
+    async def start(self) -> list[pb.Event]:
+        async for pair in self._selection.pairs(self._core):
+            if record := messages.record_of(self._core, pair):
+                self._records[pair] = record
+        now = time.monotonic()
+        events = (self._event(now, view.name) for view in self._selection.views(self._core))
+        return [event for event in events if event]
+
+    async def take(self) -> tuple[list[pb.Event], float]:
+        """The next events, and when the first happened. Raises TimeoutError if some were lost."""
+        events: list[pb.Event] = []
+        while not events:
+            await self._arrived.wait()
+            await asyncio.sleep(0)
+            since, stop_at = self.backlog[0][0], time.monotonic() + _BATCH_SECONDS
+            if self._overflowed:
+                raise TimeoutError
+            while self.backlog and time.monotonic() < stop_at:
+                if event := self._event(*self.backlog.popleft()):
+                    events.append(event)
+            if not self.backlog:
+                self._arrived.clear()
+        return events, since
+
+    def _event(self, at: float, news: _News) -> pb.Event | None:
+        if isinstance(news, str):
+            event = pb.Event(cluster=news, cluster_state=self._cluster_event(news))
+        else:
+            pair = news if isinstance(news, Pair) else news.pair
+            event = pb.Event(
+                cluster=pair.cluster,
+                namespace=pair.namespace,
+                name=pair.service,
+                record=self._record_event(news) if isinstance(news, Pair) else None,
+                write=_write_event(news) if isinstance(news, Outcome) else None,
+            )
+        event.time.CopyFrom(messages.timestamp(at))
+        return event if event.HasField("kind") else None
+
+    def _cluster_event(self, cluster: str) -> pb.ClusterEvent | None:
+        view = self._core.mesh.views.get(cluster)
+        if view is None:
+            self._records = {k: v for k, v in self._records.items() if k.cluster != cluster}
+            return pb.ClusterEvent(state="removed") if self._states.pop(cluster, None) else None
+        state = view.state, view.problem.cause if view.problem else ""
+        if self._states.get(cluster) == state:
+            return None
+        self._states[cluster] = state
+        return pb.ClusterEvent(state=view.state, problem=messages.problem(view))
+
+    def _record_event(self, pair: Pair) -> pb.RecordEvent | None:
+        view = self._core.mesh.views.get(pair.cluster)
+        rejection = rejection_of(view.table, pair.name) if view else None
+        old, new = self._records.pop(pair, None), messages.record_of(self._core, pair)
+        was_refused, refused = self._rejections.pop(pair, ""), rejection.reason if rejection else ""
+        if new:
+            self._records[pair] = new
+        if refused:
+            self._rejections[pair] = refused
+        if (old, was_refused) == (new, refused):
+            return None
+        before, after = ({b.address: b for b in r.backends} if r else {} for r in (old, new))
+        return pb.RecordEvent(
+            added=[address for address in after if address not in before],
+            removed=[address for address in before if address not in after],
+            changed=[address for address, now in after.items() if before.get(address, now) != now],
+            backends=len(after),
+            deleted=not (new or refused),
+            shared=bool(new and new.shared),
+            rejection=refused,
+        )
+
+
+def _write_event(outcome: Outcome) -> pb.WriteEvent:
+    added = {address for write in outcome.writes for address in write.added}
+    removed = {address for write in outcome.writes for address in write.removed}
+    verbs = Counter(write.verb for write in outcome.writes)
+    return pb.WriteEvent(
+        added=sorted(added - removed),
+        removed=sorted(removed - added),
+        created_slices=verbs[Verb.CREATE],
+        updated_slices=verbs[Verb.UPDATE],
+        deleted_slices=verbs[Verb.DELETE],
+        error=str(outcome.error or ""),
+        delay_seconds=outcome.delay,
+    )
