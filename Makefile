@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: help setup lab test chaos bench lint lock
+.PHONY: help setup lab test chaos bench lint proto lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "%-8s %s\n", $$1, $$2}' Makefile
@@ -34,6 +34,9 @@ lint: $(READY) ## Check style, types and imports
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+proto: $(READY) ## Generate the Python code of the protos again
+	$(BIN)/python proto/generate.py
 
 lock: $(READY) ## Pin the dependencies again
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 \

@@ -10,6 +10,7 @@ from clustermesh.mesh import Mesh
 from daemon import metrics
 from daemon.cli.run import RunOptions
 from daemon.core import Core
+from daemon.debug import server as debug_server
 from daemon.parts import Parts, new_identity
 from daemon.sync.controller import SyncController
 from daemon.sync.guard import CidrGuard
@@ -27,6 +28,7 @@ async def serve(options: RunOptions) -> None:
     async with AsyncExitStack() as stack:
         core = await _assemble(options, stack)
         metrics.attach(core)
+        debug_server.attach(core)
         log.info(
             "starting",
             cluster_name=options.cluster_name,

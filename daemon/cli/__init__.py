@@ -8,6 +8,7 @@ import typer
 from daemon.cli.export import export
 from daemon.cli.flags import add_command
 from daemon.cli.run import run
+from daemon.commands.cli import COMMANDS
 
 app = typer.Typer(
     name="clustermesh-sync",
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run, export):
+for command in (run, export, *COMMANDS):
     add_command(app, command)
 
 

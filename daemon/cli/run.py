@@ -8,6 +8,7 @@ import typer
 
 from daemon.cli import flags
 from daemon.cli.flags import duration, written
+from daemon.debug.flags import DebugServerFlags
 from daemon.process import exit_on_signal, run_until_signal
 from daemon.sync.policy import OnOverlap, OnStale
 
@@ -50,9 +51,6 @@ class _SyncFlags:
     leader_election: Annotated[
         bool, typer.Option(help="Write only while holding the Lease, so replicas can stand by.")
     ] = True
-    debug_address: Annotated[str, flags.listen_address("Where the gRPC debug API listens.")] = (
-        flags.DEFAULT_DEBUG_ADDRESS
-    )
     http_address: Annotated[
         str, flags.listen_address("Where /healthz, /readyz and /metrics listen.")
     ] = "127.0.0.1:9891"
@@ -60,10 +58,11 @@ class _SyncFlags:
 
 # Help lists the flags of the last base first.
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(flags.LogFlags, flags.LeaseFlags, flags.KubeFlags, _SyncFlags):
+class RunOptions(flags.LogFlags, DebugServerFlags, flags.LeaseFlags, flags.KubeFlags, _SyncFlags):
     def __post_init__(self) -> None:
         if self.clustermesh_heartbeat_timeout < 1:
             flags.fail("--clustermesh-heartbeat-timeout must be 1s or more")
+        self.check_debug_flags()
 
 
 def run(options: RunOptions) -> None:
