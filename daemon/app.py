@@ -29,6 +29,7 @@ async def serve(options: RunOptions) -> None:
         core = await _assemble(options, stack)
         metrics.attach(core)
         debug_server.attach(core)
+        _attach_optional(core)
         log.info(
             "starting",
             cluster_name=options.cluster_name,
@@ -80,3 +81,15 @@ async def _assemble(options: RunOptions, stack: AsyncExitStack) -> Core:
         parts.prerequisites.append(informer.synced)
     parts.while_leading["sync"] = sync.lead
     return Core(options, parts, client, mesh, local, sync)
+
+
+def _attach_optional(core: Core) -> None:
+    """A feature that is off is not even imported."""
+    if core.options.mirror_endpoints:
+        from daemon.mirror import controller as mirror
+
+        mirror.attach(core)
+    if core.options.consul_address:
+        from daemon.consul import controller as consul
+
+        consul.attach(core)

@@ -8,7 +8,9 @@ import typer
 
 from daemon.cli import flags
 from daemon.cli.flags import duration, written
+from daemon.consul.flags import ConsulFlags
 from daemon.debug.flags import DebugServerFlags
+from daemon.mirror.flags import MirrorFlags
 from daemon.process import exit_on_signal, run_until_signal
 from daemon.sync.policy import OnOverlap, OnStale
 
@@ -58,7 +60,15 @@ class _SyncFlags:
 
 # Help lists the flags of the last base first.
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(flags.LogFlags, DebugServerFlags, flags.LeaseFlags, flags.KubeFlags, _SyncFlags):
+class RunOptions(
+    flags.LogFlags,
+    ConsulFlags,
+    MirrorFlags,
+    DebugServerFlags,
+    flags.LeaseFlags,
+    flags.KubeFlags,
+    _SyncFlags,
+):
     def __post_init__(self) -> None:
         if self.clustermesh_heartbeat_timeout < 1:
             flags.fail("--clustermesh-heartbeat-timeout must be 1s or more")
