@@ -29,6 +29,7 @@ class Connection:
     def __init__(self, channel: grpc.aio.Channel, target: Target) -> None:
         self.target = target
         self.etcd_id = 0
+        self.revision = 0  # the highest that etcd has reported
         self.contact_at = 0.0
         self.kv = rpc.KVStub(channel)
         self.leases = rpc.LeaseStub(channel)
@@ -112,7 +113,9 @@ class Connection:
             error = cast("EtcdError", failures.exceptions[0])
         finally:
             stream.fail(error)
-        raise error
+        # Before Python 3.13, a TaskGroup drops a cancellation that coincides with a failure.
+        task = asyncio.current_task()
+        raise asyncio.CancelledError if task and task.cancelling() else error
 
     def _watch_stream(self) -> WatchStream:
         if self._stream is None:
@@ -134,6 +137,7 @@ class Connection:
         self.etcd_id = self.etcd_id or header.cluster_id
         if header.cluster_id != self.etcd_id:
             raise EtcdError(f"etcd cluster {self.etcd_id:x} was replaced by {header.cluster_id:x}")
+        self.revision = max(self.revision, header.revision)
 
 
 def _range(span: Span, **options: object) -> Any:

@@ -1,6 +1,7 @@
 """Every way in which a call to etcd can fail."""
 
 import asyncio
+import traceback
 from collections.abc import Awaitable
 from typing import TypeVar
 
@@ -35,7 +36,7 @@ def from_reason(reason: str) -> EtcdError:
 async def translated(call: Awaitable[T]) -> T:
     """Awaits a gRPC call, and raises only EtcdError."""
     try:
-        return await call
+        return await _releasing(call)
     except grpc.aio.AioRpcError as error:
         if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
             raise EtcdError("no answer in time") from error
@@ -50,3 +51,12 @@ async def translated(call: Awaitable[T]) -> T:
         if task is None or task.cancelling():
             raise
         raise EtcdError("the connection is closed") from None
+
+
+async def _releasing(call: Awaitable[T]) -> T:
+    """A closed channel keeps its socket while any of its calls is alive, as in a traceback."""
+    try:
+        return await call
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)
+        raise

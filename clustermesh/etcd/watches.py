@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from typing import Any, Self
 
 import grpc
@@ -71,6 +72,8 @@ class WatchStream:
         self._requests: asyncio.Queue[Any] = asyncio.Queue()
         self._creating: deque[tuple[Inbox, asyncio.Future[EtcdError | None]]] = deque()
         self._watches: dict[int, Inbox] = {}
+        # Left to choose, older etcds deny a watch under ID 0, and so silence the one that has it.
+        self._ids = count(1)
 
     async def create(self, inbox: Inbox, span: Span, from_revision: int) -> None:
         if self._error:
@@ -78,7 +81,11 @@ class WatchStream:
         answer: asyncio.Future[EtcdError | None] = asyncio.get_running_loop().create_future()
         self._creating.append((inbox, answer))
         request = rpc.WatchCreateRequest(
-            key=span.start, range_end=span.end, start_revision=from_revision, fragment=True
+            key=span.start,
+            range_end=span.end,
+            start_revision=from_revision,
+            watch_id=next(self._ids),
+            fragment=True,
         )
         self._requests.put_nowait(rpc.WatchRequest(create_request=request))
         try:
@@ -96,6 +103,7 @@ class WatchStream:
 
     def fail(self, error: EtcdError) -> None:
         self._error = error
+        self._call = None  # or it would keep the socket open for as long as we are remembered
         for inbox in self.inboxes:
             inbox.fail(error)
         for _, answer in self._creating:
