@@ -1,7 +1,8 @@
-"""Decides whether a peer's etcd is still the word of a living writer."""
+"""Decides whether a peer's etcd is the complete word of a living writer."""
 
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import msgspec
 
@@ -18,6 +19,10 @@ from clustermesh.keyspace import (
 from clustermesh.records import RecordError
 from clustermesh.view import Cause, Problem, View
 
+# Records that no marker vouches for count as complete once none has been added for this long.
+_QUIET_PERIOD = 4.0
+_QUIET_PERIOD_IF_EMPTY = 30.0
+
 
 class Source(msgspec.Struct, frozen=True):
     """What a listing is valid for. If any of it changes, the peer is listed again."""
@@ -26,6 +31,18 @@ class Source(msgspec.Struct, frozen=True):
     prefix: str
     # When the config and the marker were created: either may have been away between two looks.
     created: tuple[int, int]
+
+
+@dataclass
+class _Memory:
+    """What we have seen of one etcd. Each pair ends in the time when we saw it."""
+
+    etcd_id: int = 0
+    revision: int = 0
+    heartbeat: tuple[int, float] | None = None  # the revision of the latest
+    expiry: tuple[int, float] | None = None  # the revision at which records expired
+    filling: tuple[Source, int, float] | None = None  # the most records that it has had
+    filled: Source | None = None
 
 
 class Health:
@@ -37,43 +54,42 @@ class Health:
             Span.prefix(markers_prefix(view.name)),
             Span.key(HEARTBEAT_KEY),
         )
-        self.marker_predates_config = False
         self._view = view
         self._heartbeat_timeout = heartbeat_timeout
-        self._etcd_id = 0
-        self._heartbeat_revision = 0
-        self._heartbeat_at: float | None = None
-        self._expiry_revision = 0
+        self._seen = _Memory()
 
     def heartbeat_left(self) -> float | None:
         """Seconds until the heartbeat counts as stopped; None if this etcd never had one."""
-        if self._heartbeat_at is None:
+        if self._seen.heartbeat is None:
             return None
-        return self._heartbeat_at + self._heartbeat_timeout - time.monotonic()
+        return self._seen.heartbeat[1] + self._heartbeat_timeout - time.monotonic()
 
-    def saw_put(self, kv: KeyValue) -> None:
-        """Any write shows that the writer outlived an earlier lease."""
-        if kv.mod_revision > self._expiry_revision:
-            self._expiry_revision = 0
-        if kv.key == HEARTBEAT_KEY.encode() and kv.mod_revision != self._heartbeat_revision:
-            # Its value is the writer's clock, which we have no reason to trust.
-            self._heartbeat_revision, self._heartbeat_at = kv.mod_revision, time.monotonic()
+    def saw_heartbeat(self, kv: KeyValue) -> None:
+        # Its value is the writer's clock, which we have no reason to trust.
+        if self._seen.heartbeat is None or kv.mod_revision > self._seen.heartbeat[0]:
+            self._seen.heartbeat = kv.mod_revision, time.monotonic()
 
     async def saw_deletes(self, connection: Connection, leases: Iterable[int], at: int) -> None:
         """etcd reports an expiry as a plain delete. The lease being gone gives it away."""
         for lease in leases:
             if lease and (await connection.lease_left(lease))[0] < 0:
-                self._expiry_revision = at
+                self._seen.expiry = at, time.monotonic()
                 return
 
     async def examine(self, connection: Connection) -> Source | Problem:
         keys = await connection.read(*self.spans)
-        if connection.etcd_id != self._etcd_id:
-            self._etcd_id, self._heartbeat_at = connection.etcd_id, None
-            self._heartbeat_revision = self._expiry_revision = 0
-        for kv in keys.values():
-            self.saw_put(kv)
+        # Up to Cilium 1.15 a new etcd has its predecessor's ID, and only its revisions differ.
+        if connection.etcd_id != self._seen.etcd_id or connection.revision < self._seen.revision:
+            self._seen = _Memory(connection.etcd_id)
+        self._seen.revision = connection.revision
+        if heartbeat := keys.get(HEARTBEAT_KEY.encode()):
+            self.saw_heartbeat(heartbeat)
+        verdict = await self._judge(connection, keys)
+        if isinstance(verdict, Problem) and verdict.cause is not Cause.SYNCING:
+            self._seen.filling = self._seen.filled = None
+        return verdict
 
+    async def _judge(self, connection: Connection, keys: dict[bytes, KeyValue]) -> Source | Problem:
         cluster = self._view.name
         stored = keys.get(config_key(cluster).encode())
         if stored is None:
@@ -86,19 +102,22 @@ class Health:
         marker = keys.get(wanted.encode()) if config.synced_canaries else stored
         if marker is None:
             return Problem(Cause.NO_MARKER, f"its etcd has no sync marker {wanted}")
-        self.marker_predates_config = marker.mod_revision < stored.mod_revision
-        return await self._writer_problem(connection, marker.lease) or Source(
-            config,
-            data_prefix(cluster, config.format, config.cached),
-            (stored.create_revision, marker.create_revision),
+        prefix = data_prefix(cluster, config.format, config.cached)
+        source = Source(config, prefix, (stored.create_revision, marker.create_revision))
+        # KVStoreMesh writes markers for kinds that it does not carry, so one that is older than
+        # the config may be from before a change of format.
+        vouched = config.synced_canaries and marker.mod_revision >= stored.mod_revision
+        return (
+            await self._writer_problem(connection, marker.lease)
+            or await self._expiry_problem(connection, source, keys.values())
+            or await self._filling_problem(connection, source, vouched)
+            or source
         )
 
     async def _writer_problem(self, connection: Connection, lease: int) -> Problem | None:
         left = self.heartbeat_left()
         if left is not None and left <= 0:
             return Problem(Cause.NO_HEARTBEAT, f"no heartbeat for {self._heartbeat_timeout:g}s")
-        if self._expiry_revision:
-            return Problem(Cause.LEASES_EXPIRING, "records expired, and nothing was written since")
         if lease:
             # A writer renews with two thirds left. Its leases run out up to a third apart, so
             # once any records have expired, the marker's lease is well past half-way. This needs
@@ -106,4 +125,33 @@ class Health:
             seconds, granted = await connection.lease_left(lease)
             if seconds < 0 or seconds + 1 < granted / 2:
                 return Problem(Cause.LEASES_EXPIRING, "its writer has stopped renewing its leases")
+        return None
+
+    async def _expiry_problem(
+        self, connection: Connection, source: Source, keys: Iterable[KeyValue]
+    ) -> Problem | None:
+        """A writer that restarted lets its old records expire too, but it goes on writing."""
+        if self._seen.expiry is None:
+            return None
+        revision, since = self._seen.expiry
+        last_record = await connection.last_put(Span.prefix(source.prefix))
+        if max(last_record, *(kv.mod_revision for kv in keys)) > revision:
+            self._seen.expiry = None
+            return None
+        self._seen.filled = None
+        if time.monotonic() < since + self._heartbeat_timeout:
+            return Problem(Cause.SYNCING, "records expired: waiting for its writer's next write")
+        return Problem(Cause.LEASES_EXPIRING, "records expired, and nothing was written since")
+
+    async def _filling_problem(
+        self, connection: Connection, source: Source, vouched: bool
+    ) -> Problem | None:
+        seen = self._seen
+        if not vouched and source != seen.filled:
+            count, now = await connection.count(Span.prefix(source.prefix)), time.monotonic()
+            if seen.filling is None or seen.filling[0] != source or seen.filling[1] < count:
+                seen.filling = source, count, now
+            if now < seen.filling[2] + (_QUIET_PERIOD if count else _QUIET_PERIOD_IF_EMPTY):
+                return Problem(Cause.SYNCING, "no marker vouches for its records: waiting for all")
+        seen.filling, seen.filled = None, source
         return None

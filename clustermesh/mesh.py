@@ -89,7 +89,7 @@ class Mesh:
             current = self._followers.get(name)
             if isinstance(config, str):
                 if current is None:
-                    self.views[name].fail(Problem(Cause.BAD_FILE, config))
+                    self._peers[name].report(Problem(Cause.BAD_FILE, config))
             elif current is None or current[0] != config:
                 self._stop_following(name)
                 if config not in self._links:

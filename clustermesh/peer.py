@@ -22,7 +22,7 @@ class Peer:
         self._health = Health(view, heartbeat_timeout)
         self._tail: Tail | None = None
         self._expiry: asyncio.TimerHandle | None = None
-        self._start_ttl()
+        self._ttl_ended = False
 
     async def follow(self, link: Link) -> None:
         self.report(Problem(Cause.SYNCING, "connecting"))
@@ -58,8 +58,9 @@ class Peer:
             return
         is_news = view.problem is None or view.problem.cause is not problem.cause
         view.fail(problem)
-        self._start_ttl()
-        if is_news and problem.cause is not Cause.SYNCING:
+        if problem.cause is Cause.SYNCING:
+            return
+        if is_news:
             log.warning(
                 "cluster is not ready",
                 cluster=view.name,
@@ -67,8 +68,12 @@ class Peer:
                 cause=problem.cause,
                 error=problem.message,
             )
+        if self._cache_ttl and self._expiry is None:
+            self._expiry = asyncio.get_running_loop().call_later(self._cache_ttl, self._end_ttl)
+        self._expire_if_due()
 
     def stop_ttl(self) -> None:
+        self._ttl_ended = False
         if self._expiry:
             self._expiry.cancel()
             self._expiry = None
@@ -93,12 +98,15 @@ class Peer:
             "check that the file has the cluster's real name, and the certificate that it expects",
         )
 
-    def _start_ttl(self) -> None:
-        if self._cache_ttl and self._expiry is None:
-            self._expiry = asyncio.get_running_loop().call_later(self._cache_ttl, self._expire)
+    def _end_ttl(self) -> None:
+        self._ttl_ended = True
+        self._expire_if_due()
 
-    def _expire(self) -> None:
+    def _expire_if_due(self) -> None:
+        view = self.view
+        # A peer that is back gets to finish its listing, however short the TTL.
+        failing = view.problem is not None and view.problem.cause is not Cause.SYNCING
         # KVStoreMesh has its own TTL. Ours would turn one local outage into the loss of every peer.
-        if not self.view.cached:
-            log.warning("cluster's cache TTL has ended", cluster=self.view.name)
-            self.view.expire()
+        if self._ttl_ended and failing and not (view.expired or view.cached):
+            log.warning("cluster's cache TTL has ended", cluster=view.name)
+            view.expire()

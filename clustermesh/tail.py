@@ -4,16 +4,14 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from clustermesh.etcd import Connection, Event, Inbox, Span
+from clustermesh.etcd import Connection, Event, Inbox, KeyValue, Span
 from clustermesh.health import Health, Source
 from clustermesh.keyspace import HEARTBEAT_KEY
 from clustermesh.table import Table
 from clustermesh.view import Cause, Problem, View
 
 # A lease that is renewed again makes no event, so an unhealthy peer is also polled.
-_POLL_PERIOD = 3.0
-_SETTLE_PERIOD = 2.0
-_LONGEST_SETTLE = 30.0
+_POLL_PERIOD = 2.0
 _LONGEST_STRETCH = 0.01
 _HEARTBEAT = HEARTBEAT_KEY.encode()
 
@@ -49,29 +47,15 @@ class Tail:
             self._report(source)
             await self._inbox.take(_POLL_PERIOD)
         self._report(Problem(Cause.SYNCING, "listing its records"))
-        await self._settle(source)
         if await self._list(source):
             await self._watch(source)
-
-    async def _settle(self, source: Source) -> None:
-        """Where no marker vouches for the records, waits until they stop arriving."""
-        old = self._view.table
-        # KVStoreMesh writes markers for kinds that it does not carry, so one from before a
-        # change of format says nothing about the new format.
-        switched = bool(old.records) and old.config != source.config
-        if source.config.synced_canaries and not (switched and self._health.marker_predates_config):
-            return
-        span = Span.prefix(source.prefix)
-        deadline = time.monotonic() + _LONGEST_SETTLE
-        before, now = -1, await self._connection.count(span)
-        while (now > before or (switched and not now)) and time.monotonic() < deadline:
-            await asyncio.sleep(_SETTLE_PERIOD)
-            before, now = now, await self._connection.count(span)
 
     async def _list(self, source: Source) -> bool:
         started = time.monotonic()
         span = Span.prefix(source.prefix)
         table = Table(self._view.name, source.config)
+        # Watched first: etcd can lose a delete for a watch that starts in the compacted past.
+        await self._inbox.watch(span)
         revision = 0
         async for revision, page in self._connection.pages(span):  # noqa: B007
             for kv in page:
@@ -82,17 +66,17 @@ class Tail:
         # The peer must have been healthy from before the listing until after it.
         if await self._health.examine(self._connection) != source:
             return False
-        await self._inbox.watch(span, revision + 1)
         self._view.revision = revision
         self._view.replace(table, started)
         self._report(None)
         return True
 
     async def _watch(self, source: Source) -> None:
-        prefix = source.prefix.encode()
+        prefix, listed = source.prefix.encode(), self._view.revision
         while True:
             left = _POLL_PERIOD if self._view.problem else self._health.heartbeat_left()
             events = await self._inbox.take(None if left is None else max(left, 0.01))
+            events = [event for event in events if _is_news(event.kv, prefix, listed)]
             if await self._needs_examining(events, prefix):
                 verdict = await self._health.examine(self._connection)
                 if isinstance(verdict, Problem):
@@ -107,23 +91,23 @@ class Tail:
 
     async def _needs_examining(self, events: list[Event], prefix: bytes) -> bool:
         """Deletes do: when a writer's leases expire, they may overtake its marker's delete."""
-        needed = not events or self._proof_wanted
+        needed = not events or self._proof_wanted or self._view.problem is not None
         leases: set[int] = set()
         deleted_at = 0
         for kv, deleted in events:
-            if not kv.key.startswith(prefix):
-                needed |= deleted or kv.key != _HEARTBEAT or self._view.problem is not None
+            if kv.key == _HEARTBEAT and not deleted:
+                self._health.saw_heartbeat(kv)
+            elif not kv.key.startswith(prefix):
+                needed = True
             elif deleted:
                 leases.add(self._leases.pop(kv.key[len(prefix) :], 0))
                 deleted_at = kv.mod_revision
             else:
                 self._leases[kv.key[len(prefix) :]] = kv.lease
-            if not deleted:
-                self._health.saw_put(kv)
         if leases:
             await self._health.saw_deletes(self._connection, leases, deleted_at)
         left = self._health.heartbeat_left()
-        return needed or bool(leases) or (left is not None and left <= 0 and not self._view.problem)
+        return needed or bool(leases) or (left is not None and left <= 0)
 
     def _apply(self, event: Event, key: bytes) -> None:
         self._view.revision = event.kv.mod_revision
@@ -149,3 +133,7 @@ class Tail:
         if time.monotonic() > self._yield_at:
             await asyncio.sleep(0)
             self._yield_at = time.monotonic() + _LONGEST_STRETCH
+
+
+def _is_news(kv: KeyValue, prefix: bytes, listed: int) -> bool:
+    return kv.mod_revision > listed or not kv.key.startswith(prefix)

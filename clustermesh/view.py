@@ -22,7 +22,7 @@ class State(StrEnum):
 class Cause(StrEnum):
     """Why a cluster is not ready."""
 
-    SYNCING = "Syncing"
+    SYNCING = "Syncing"  # the only one that is no failure
     BAD_FILE = "BadConfigFile"
     UNREACHABLE = "Unreachable"
     DENIED = "PermissionDenied"
@@ -105,7 +105,7 @@ class View:
             for key, record in one.records.items()
             if other.records.get(key) is not record
         }
-        self._announce(changed, live=False)
+        self._announce(changed | (old.doubts.keys() ^ table.doubts.keys()), live=False)
         self._listeners.cluster_changed(self.name)
 
     def confirm(self, at: float) -> None:
