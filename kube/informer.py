@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import aclosing, contextmanager
 
@@ -38,6 +39,7 @@ class Informer(Store[T]):
         self._client = client
         self._selector = selector
         self._held_back: dict[Name, list[tuple[T, bool]]] = {}
+        self._requests: Counter[Name] = Counter()
         self._unsure: dict[Hashable, set[Name]] = {}
 
     async def run(self) -> None:
@@ -156,15 +158,17 @@ class Informer(Store[T]):
     @contextmanager
     def _requesting(self, name: Name) -> Iterator[None]:
         """Holds the object's events back: a write's echo often overtakes the write's answer."""
-        if name in self._held_back:
-            yield
-            return
-        self._held_back[name] = []
+        self._held_back.setdefault(name, [])
+        self._requests[name] += 1
         try:
             yield
         finally:
-            for obj, deleted in self._held_back.pop(name):
-                self.observe(obj, deleted)
+            self._requests[name] -= 1
+            # Not before the last answer, which might bring back an object that was since deleted.
+            if not self._requests[name]:
+                del self._requests[name]
+                for obj, deleted in self._held_back.pop(name):
+                    self.observe(obj, deleted)
 
     def _selects(self, obj: T) -> bool:
         if not self._selector:

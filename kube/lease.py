@@ -61,11 +61,10 @@ class Elector:
             await self._release()
 
     async def _renew_until_lost(self) -> None:
-        while True:
+        while self.leading():
             await asyncio.sleep(_POLL_PERIOD if self.error else _RENEW_PERIOD)
-            if not self.leading():
-                return
-            await self._claim()
+            if self.leading():
+                await self._claim()
 
     async def _claim(self) -> bool:
         """Takes or renews the Lease if that is allowed."""

@@ -16,6 +16,7 @@ from kube.credentials import Credentials, CredentialSource
 from kube.errors import ApiError, CredentialsError, WriteRefusedError, from_status
 
 _RELOAD_PERIOD = 60.0
+_RELOAD_TIMEOUT = 30.0
 _LONGEST_RETRY_AFTER = 60.0
 # Covers the TLS handshake too, so that a dial into a silent link is soon tried again.
 CONNECT_TIMEOUT = 4.0
@@ -115,23 +116,25 @@ class Transport:
             self._reload_soon()
         seconds = response.headers.get("Retry-After", "1" if response.status == 429 else "")
         if seconds.isdecimal():
-            self._paused_until = time.monotonic() + min(int(seconds), _LONGEST_RETRY_AFTER)
+            until = time.monotonic() + min(int(seconds), _LONGEST_RETRY_AFTER)
+            self._paused_until = max(self._paused_until, until)
 
     def _reload_soon(self) -> None:
         self._reload_at = min(self._reload_at, self._loaded_at + 1)
 
     async def _wait_for_turn(self) -> None:
-        now = time.monotonic()
         if self._interval:
+            now = time.monotonic()
             turn = max(now, self._next_turn)
             self._next_turn = turn + self._interval
             await asyncio.sleep(turn - now)
         while (pause := self._paused_until - time.monotonic()) > 0:
             await asyncio.sleep(pause)
-        if now >= self._reload_at:
+        if time.monotonic() >= self._reload_at:
             try:
-                await self._load_credentials()
-            except CredentialsError:
+                async with asyncio.timeout(_RELOAD_TIMEOUT):  # an exec plugin may hang
+                    await self._load_credentials()
+            except (CredentialsError, TimeoutError):
                 # A file may be half-way through its rotation; the old ones may still be good.
                 self._reload_soon()
 
