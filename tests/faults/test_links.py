@@ -1,0 +1,213 @@
+"""Faults on the way to a peer's etcd, and in that etcd."""
+
+import json
+
+from lab.peer_files import peer_file
+from lab.ports import LOOPBACK
+from tests.faults.scenario import scenario
+from tests.faults.stage import A, B, C, within
+from tests.support.waits import eventually, stays
+
+
+@scenario
+async def test_a_peer_that_is_cut_off_is_kept_shown_as_stale_and_caught_up_with(shared):
+    east = await shared.synced_remote(relay=True)
+    await east.relay.cut()
+    await east.becomes("stale", "Unreachable")
+    await east.put("db", A, C)
+    # Long enough for a backoff without a cap to show.
+    await east.keeps(seconds=30)
+
+    await east.relay.heal()
+    await within(10, "converged after a cut", east.shown, ([A, C], [B]))
+    assert east.changes() == 3
+
+
+@scenario
+async def test_a_key_deleted_and_compacted_away_during_a_cut_loses_its_slice(shared):
+    east = await shared.synced_remote(relay=True)
+    await east.relay.cut()
+    await east.delete("web")
+    await east.etcd.compact()
+    await east.relay.heal()
+    await east.shows([A], [])
+    assert east.changes() == 3
+
+
+@scenario
+async def test_a_silent_link_is_replaced(shared):
+    east = await shared.synced_remote(relay=True)
+    await east.relay.silence(new=False)
+    await east.put("db", A, C)
+    await within(20, "silent etcd link replaced", east.shown, ([A, C], [B]))
+    await eventually(lambda: east.relay.open_connections, 1)
+    assert east.lost_nothing()
+
+
+@scenario
+async def test_a_peer_that_swallowed_every_dial_is_caught_up_with(shared):
+    east = await shared.synced_remote(relay=True)
+    black_hole = await shared.relay(east.etcd.port)
+    await black_hole.silence()
+    east.relay.target = black_hole.port
+    east.relay.links[0].reset()
+    await east.put("db", A, C)
+    await eventually(lambda: black_hole.total_connections >= 3)
+    # The worst moment: a dial has just begun, and has to time out first.
+    east.relay.target = east.etcd.port
+    await within(10, "converged after a black hole", east.shown, ([A, C], [B]))
+    await eventually(lambda: east.relay.open_connections, 1)
+
+
+@scenario
+async def test_a_long_idle_watch_keeps_its_connection(shared):
+    # With this, etcd would drop a client at its third ping.
+    etcd = await shared.mesh_etcd("idle", flags=["--grpc-keepalive-min-time=1h"])
+    east = await shared.synced_remote(name="idle", etcd=etcd, relay=True)
+    dials = east.relay.total_connections
+    await stays(lambda: east.relay.total_connections, dials, seconds=35)
+    await east.put("db", A, C)
+    await east.shows([A, C], [B])
+    assert east.relay.total_connections == dials
+    assert "too_many_pings" not in shared.daemons[0].output()
+
+
+@scenario
+async def test_an_etcd_that_comes_back_empty_removes_nothing_before_its_marker(shared):
+    east = await shared.synced_remote()
+    await east.etcd.replace()
+    await east.becomes("stale", "NoClusterConfig")
+    await east.peer.write_config()
+    await east.becomes("stale", "NoSyncMarker")
+    await east.put("db", A, C)
+    await east.keeps(seconds=6)
+
+    await east.peer.write_marker()
+    await within(10, "converged after the marker", east.shown, ([A, C], []))
+
+
+@scenario
+async def test_another_etcd_behind_the_same_address_is_listed_from_its_own_revision(shared):
+    east = await shared.synced_remote(name="replicas", relay=True)
+    for _ in range(30):
+        await east.put("db", A)
+    other = await shared.mesh_etcd("replicas", authority=east.etcd.authority)
+    east.peer.etcd = other
+    await east.peer.publish()
+    await east.put("db", A, C)
+
+    east.relay.target = other.port
+    for link in east.relay.links:
+        link.reset()
+    await within(10, "converged on a new etcd cluster ID", east.shown, ([A, C], [B]))
+    await east.put("web", B, C)
+    await east.shows([A, C], [B, C])
+    assert east.lost_nothing()
+
+
+@scenario
+async def test_a_peer_fails_over_between_its_endpoints(shared):
+    east = await shared.remote(configure=False)
+    relays = [await shared.relay(east.etcd.port) for _ in range(2)]
+    east.peer.configure(shared.config, endpoints=[f"https://{LOOPBACK}:{r.port}" for r in relays])
+    await east.synced()
+    await eventually(lambda: sum(relay.open_connections for relay in relays), 1)
+    spare, used = sorted(relays, key=lambda relay: relay.open_connections)
+
+    await used.cut()
+    await east.put("db", A, C)
+    await within(10, "failed over from a refusing endpoint", east.shown, ([A, C], [B]))
+    await used.heal()
+    await spare.silence()
+    await east.put("web", B, C)
+    await within(20, "failed over from a silent endpoint", east.shown, ([A, C], [B, C]))
+    assert east.changes() == 4
+
+
+@scenario
+async def test_syncing_outlasts_a_lost_etcd_leader_and_a_lost_quorum(shared):
+    etcd = await shared.mesh_etcd("trio", size=3)
+    east = await shared.synced_remote(name="trio", etcd=etcd)
+    leader = await etcd.leader()
+    await etcd.members[leader].kill()
+    survivor = await etcd.leader()
+    record = east.peer.record(east.namespace, "db", [A, C])
+    await etcd.admin_of(survivor).put(east.key("db"), json.dumps(record))
+    await within(10, "converged under a new etcd leader", east.shown, ([A, C], [B]))
+
+    await etcd.members[survivor].kill()
+    await east.becomes("stale", "Unreachable")
+    await etcd.start()
+    await east.put("web", B, C)
+    await within(10, "converged after a lost quorum", east.shown, ([A, C], [B, C]))
+    assert east.changes() == 4
+
+
+@scenario
+async def test_rotated_certificates_are_taken_up_with_no_slice_write(shared):
+    east = await shared.synced_remote(relay=True)
+    east.etcd.authority.issue("remote")
+    east.peer.configure(shared.config)
+    await east.relay.cut()
+    await east.becomes("stale", "Unreachable")
+    await east.relay.heal()
+    await east.becomes("ready")
+
+    await east.etcd.rotate_ca()
+    await east.becomes("stale", "Unreachable")
+    await east.keeps()
+    east.peer.configure(shared.config)
+    await east.put("db", A, C)
+    await within(10, "converged under a new CA", east.shown, ([A, C], [B]))
+    assert east.changes() == 3
+
+
+@scenario
+async def test_peers_on_one_connection_fail_and_leave_apart(shared):
+    etcd = await shared.mesh_etcd("hub")
+    relay = await shared.relay(etcd.port)
+    file = peer_file([f"https://{LOOPBACK}:{relay.port}"], etcd.identity("local")).encode()
+    one, two, three = [
+        await shared.remote(etcd=etcd, cached=True, configure=False) for _ in range(3)
+    ]
+    shared.config.update({remote.name: file for remote in (one, two, three)})
+    for remote in (one, two, three):
+        await remote.synced()
+
+    await one.peer.expire()
+    await one.becomes("stale", "NoClusterConfig")
+    shared.config.remove(two.name)
+    await two.shows([], [])
+    await three.delete("web")
+    await three.shows([A], [])
+    assert one.lost_nothing()
+    assert relay.total_connections == 1
+
+    shared.config.update({one.name: None, three.name: None})
+    await eventually(lambda: relay.open_connections, 0)
+
+
+@scenario
+async def test_a_denied_peer_does_not_deafen_another_on_its_connection(shared):
+    east = await shared.remote(configure=False)
+    file = peer_file(east.etcd.endpoints, east.etcd.identity()).encode()
+    shared.config.update({east.name: file})
+    await east.synced()
+    shared.config.update({"misnamed": file})
+    await shared.daemons[0].wait_for_log(cluster="misnamed", cause="PermissionDenied")
+
+    await east.etcd.admin.delete(east.peer.config_key)
+    await within(1, "a vanished config noticed", east.status, ("stale", "NoClusterConfig"))
+
+
+@scenario
+async def test_a_prefix_of_20_mib_is_read(shared):
+    east = await shared.remote(configure=False)
+    padding = {"note": "x" * (1 << 20)}
+    for number in range(20):
+        # These sort first, so that `db` and `web` come at the end of the listing.
+        await east.peer.put(east.namespace, f"big-{number}", [C], labels=padding)
+    east.peer.configure(shared.config)
+    await east.synced()
+    metric = "clustermesh_sync_remote_cluster_services"
+    assert await shared.daemons[0].metric(metric, target_cluster=east.name) == 22
