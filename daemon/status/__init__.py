@@ -1,0 +1,1 @@
+"""Status objects and Events, for the teams that own the Services."""

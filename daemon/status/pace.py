@@ -1,0 +1,36 @@
+"""Makes status work give way to slice writes."""
+
+import asyncio
+import time
+
+from daemon.sync.controller import SyncController
+
+_POLL_PERIOD = 0.1
+_LONGEST_HOLD = 5.0
+_BUSY_FOR = 1.0
+# Pauses after a turn, by whether it wrote and whether slices are being written.
+_PAUSES = {(True, True): 0.4, (True, False): 0.04, (False, True): 0.04, (False, False): 0.0}
+
+
+class Pace:
+    def __init__(self, sync: SyncController) -> None:
+        self._sync = sync
+        self._busy_until = 0.0
+        self._held_since: float | None = None
+
+    def slices_written(self) -> None:
+        self._busy_until = time.monotonic() + _BUSY_FOR
+
+    async def wait_for_turn(self) -> None:
+        """Waits out the sync's backlog. One that never ends lets a write through now and then."""
+        while (queue := self._sync.queue) is not None and queue.backlog:
+            self._held_since = self._held_since or time.monotonic()
+            if time.monotonic() > self._held_since + _LONGEST_HOLD:
+                return
+            await asyncio.sleep(_POLL_PERIOD)
+        self._held_since = None
+
+    async def rest(self, wrote: bool) -> None:
+        if wrote:
+            self._held_since = None
+        await asyncio.sleep(_PAUSES[wrote, time.monotonic() < self._busy_until])

@@ -1,0 +1,105 @@
+"""kubectl, our own commands, and status objects as plain dicts."""
+
+import asyncio
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+from daemon.doctor.permissions import PERMISSIONS
+from lab import tools
+from lab.daemons import PROGRAM
+from lab.process import clean_environment
+
+CRD = Path(__file__).parents[2] / "helm/clustermesh-sync/crds/servicesyncstatus.yaml"
+RBAC = "rbac.authorization.k8s.io/v1"
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+async def run(*argv, stdin=asyncio.subprocess.DEVNULL):
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        *map(str, argv), stdin=stdin, stdout=pipe, stderr=pipe, env=clean_environment()
+    )
+    out, err = await process.communicate()
+    assert b"Traceback" not in err, err.decode()
+    return Ran(process.returncode, out.decode(), err.decode())
+
+
+async def command(*args, **options):
+    return await run(*PROGRAM, *args, **options)
+
+
+class Kubectl:
+    def __init__(self, plane, namespace="default"):
+        self._flags = [f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={plane.directory}/cache"]
+        self._flags.append(f"--namespace={namespace}")
+
+    async def __call__(self, *args):
+        ran = await run(await tools.program("kubectl"), *self._flags, *args)
+        assert ran.status == 0, ran.err
+        return ran.out
+
+
+async def install_crd(plane):
+    await Kubectl(plane)("apply", "-f", CRD)
+    await Kubectl(plane)("wait", "--for=condition=Established", "-f", CRD)
+
+
+def status_path(namespace, name=""):
+    root = f"/apis/clustermesh-sync.dev/v1alpha1/namespaces/{namespace.name}/servicesyncstatuses"
+    return f"{root}/{name}" if name else root
+
+
+async def status_objects(namespace):
+    found = await namespace.api.request("GET", status_path(namespace))
+    return {item["metadata"]["name"]: item for item in found["items"]}
+
+
+async def status_of(namespace, name):
+    return (await namespace.api.request("GET", status_path(namespace, name)))["status"]
+
+
+def conditions(status):
+    return {each["type"]: (each["status"], each["reason"]) for each in status["conditions"]}
+
+
+async def events(namespace):
+    found = await namespace.api.items("v1", "Event", namespace.name)
+    return [each for each in found if each["source"].get("component") == "clustermesh-sync"]
+
+
+def cilium_config(namespace="kube-system", **data):
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"namespace": namespace, "name": "cilium-config"},
+        "data": {key.replace("_", "-"): value for key, value in data.items()},
+    }
+
+
+async def account_with(plane, features, without=()):
+    """A new ServiceAccount with those features' permissions: its name, and its kubeconfig."""
+    name = f"account-{uuid.uuid4().hex[:8]}"
+    rules = [
+        {"apiGroups": [rule.group], "resources": [rule.resource], "verbs": [verb]}
+        for feature in features
+        for rule in PERMISSIONS[feature]
+        for verb in rule.verbs
+        if (verb, rule.resource) not in without
+    ]
+    common = {"apiVersion": RBAC, "metadata": {"name": name}}
+    await plane.api.create({**common, "kind": "ClusterRole", "rules": rules})
+    await plane.api.create(
+        {
+            **common,
+            "kind": "ClusterRoleBinding",
+            "roleRef": {"kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": name}],
+        }
+    )
+    return f"default/{name}", plane.kubeconfig_for(await plane.token("default", name))

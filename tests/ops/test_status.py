@@ -1,0 +1,179 @@
+"""Status objects as an application team sees them. One daemon, with least rights, serves all."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from lab.objects import GLOBAL
+from tests.ops.support import (
+    account_with,
+    conditions,
+    events,
+    status_objects,
+    status_of,
+    status_path,
+)
+from tests.support.scene import Scene
+from tests.support.waits import eventually
+
+MERGE = "application/merge-patch+json"
+
+
+@pytest.fixture(scope="module")
+async def mesh(control_plane, tmp_path_factory):
+    async with Scene(tmp_path_factory.mktemp("status")) as scene:
+        east, west = await scene.peer("east"), await scene.peer("west", relay=True)
+        _, kubeconfig = await account_with(control_plane, ["sync", "status", "events"])
+        daemon = await scene.daemon("--clustermesh-endpoints-per-slice=2", kubeconfig=kubeconfig)
+        yield SimpleNamespace(east=east, west=west, daemon=daemon)
+        assert not daemon.logs(level="error")
+
+
+async def wait_for_ready(namespace, **reasons):
+    """Waits until just these Services have a status, with these reasons for Ready."""
+
+    async def found():
+        objects = await status_objects(namespace)
+        return {name: conditions(each["status"])["Ready"][1] for name, each in objects.items()}
+
+    await eventually(found, reasons)
+
+
+async def test_kubectl_shows_each_cluster_and_waits_for_ready(mesh, namespace, kubectl):
+    await mesh.east.put(namespace.name, "db", ["10.1.0.1", "10.1.0.2", "10.1.0.3", "127.0.0.1"])
+    await mesh.west.put(namespace.name, "db", ["10.2.0.1"])
+    service = await namespace.service("db")
+    await namespace.service("local", annotations={GLOBAL: None})
+
+    await kubectl("wait", "--for=create", "syncstatus/db")
+    await kubectl("wait", "--for=condition=Ready", "servicesyncstatus/db")
+    header, row = (await kubectl("get", "servicesyncstatuses")).splitlines()
+    assert dict(zip(header.split()[:-1], row.split(), strict=False)) == {
+        "NAME": "db",
+        "READY": "True",
+        "SYNCED": "True",
+        "REASON": "EndpointsReady",
+        "ENDPOINTS": "4/4",
+        "CLUSTERS": "2/2",
+        "DROPPED": "1",
+    }
+
+    stored = (await status_objects(namespace))["db"]
+    assert [o["uid"] for o in stored["metadata"]["ownerReferences"]] == [service["metadata"]["uid"]]
+    assert conditions(stored["status"])["Degraded"] == ("True", "ForbiddenAddress")
+    east, west = stored["status"]["clusters"]
+    (drop,) = east.pop("drops")
+    assert (drop["reason"], drop["count"]) == ("ForbiddenAddress", 1)
+    healthy = {"state": "ready", "synced": True, "reason": "Synced"}
+    assert east == healthy | {"name": "east", "readyEndpoints": 3, "totalEndpoints": 3, "slices": 2}
+    assert west == healthy | {"name": "west", "readyEndpoints": 1, "totalEndpoints": 1, "slices": 1}
+
+    await eventually(lambda: events(namespace))
+    described = await kubectl("describe", "service", "db")
+    assert "ForbiddenAddress" in described
+    assert "east: dropped 127.0.0.1" in described
+
+
+async def test_no_endpoints_is_told_from_a_broken_sync(mesh, namespace):
+    for name in ("both", "eastern", "nowhere", "empty"):
+        await namespace.service(name)
+    await mesh.east.put(namespace.name, "empty", [])
+    await mesh.east.put(namespace.name, "eastern", ["10.1.0.1"])
+    await mesh.east.put(namespace.name, "both", ["10.1.0.2"])
+    await mesh.west.put(namespace.name, "both", ["10.2.0.1"])
+    ready, none, cut = "EndpointsReady", "NoEndpoints", "Unreachable"
+    await wait_for_ready(namespace, both=ready, eastern=ready, nowhere=none, empty=none)
+    assert conditions(await status_of(namespace, "nowhere"))["Synced"] == ("True", "Synced")
+
+    await mesh.west.relay.cut()
+    try:
+        await wait_for_ready(namespace, both=cut, eastern=ready, nowhere=cut, empty=cut)
+    finally:
+        await mesh.west.relay.heal()
+    status = await status_of(namespace, "both")
+    assert conditions(status)["Synced"] == ("False", cut)
+    assert (status["endpoints"], status["syncedClusters"]) == ("2/2", "1/2")
+    assert [cluster["state"] for cluster in status["clusters"]] == ["ready", "stale"]
+
+    await wait_for_ready(namespace, both=ready, eastern=ready, nowhere=none, empty=none)
+    warned = [(e["involvedObject"]["name"], e["reason"]) for e in await events(namespace)]
+    assert sorted(warned) == [("both", cut), ("empty", cut), ("nowhere", cut)]
+
+
+async def test_a_refused_record_or_write_is_a_broken_sync(mesh, namespace, api):
+    for name in ("garbled", "starved"):
+        await namespace.service(name)
+    await mesh.east.put(namespace.name, "garbled", ["10.1.0.1"])
+    await namespace.wait_for("garbled", ["10.1.0.1"])
+    limit = {"count/endpointslices.discovery.k8s.io": "0"}
+    quota = await api.apply(
+        {
+            "apiVersion": "v1",
+            "kind": "ResourceQuota",
+            "metadata": {"namespace": namespace.name, "name": "none"},
+            "spec": {"hard": limit},
+            "status": {"hard": limit, "used": limit},
+        }
+    )
+    await mesh.east.put_raw(mesh.east.key(namespace.name, "garbled"), b"\x1b[2J{")
+    await mesh.east.put(namespace.name, "starved", ["10.1.0.2"])
+    await wait_for_ready(namespace, garbled="RecordRejected", starved="WriteFailed")
+    assert "quota" in (await status_of(namespace, "starved"))["clusters"][0]["message"]
+
+    await api.delete(quota)
+    await mesh.east.put(namespace.name, "garbled", ["10.1.0.1"])
+    await wait_for_ready(namespace, garbled="EndpointsReady", starved="EndpointsReady")
+
+
+async def test_tampering_is_repaired_and_orphans_are_swept(mesh, namespace, api):
+    names = ("edited", "emptied", "disowned", "deleted", "reborn", "removed", "resigned")
+    services = {name: await namespace.service(name) for name in names}
+    await wait_for_ready(namespace, **dict.fromkeys(names, "NoEndpoints"))
+
+    async def patch(name, changes):
+        await api.request("PATCH", status_path(namespace, name), changes, MERGE)
+
+    await patch("edited", {"status": {"readyEndpoints": 9, "clusters": [{"name": "moon"}]}})
+    await patch("emptied", {"status": None})
+    await patch("disowned", {"metadata": {"ownerReferences": None, "labels": {"team": "a"}}})
+    await api.request("DELETE", status_path(namespace, "deleted"))
+    orphan = {"apiVersion": "clustermesh-sync.dev/v1alpha1", "kind": "ServiceSyncStatus"}
+    await api.request("POST", status_path(namespace), orphan | {"metadata": {"name": "orphan"}})
+    await api.delete(services.pop("removed"))
+    await api.patch(services.pop("resigned"), {"metadata": {"annotations": {GLOBAL: "false"}}})
+    await api.delete(services["reborn"])
+    services["reborn"] = await namespace.service("reborn")
+
+    async def found():
+        return {
+            name: (
+                [owner["uid"] for owner in each["metadata"].get("ownerReferences", ())],
+                each.get("status", {}).get("readyEndpoints"),
+                each.get("status", {}).get("clusters"),
+            )
+            for name, each in (await status_objects(namespace)).items()
+        }
+
+    await eventually(found, {n: ([s["metadata"]["uid"]], 0, None) for n, s in services.items()})
+    assert (await status_objects(namespace))["disowned"]["metadata"]["labels"] == {"team": "a"}
+
+
+async def test_a_burst_of_changes_makes_few_writes_and_one_event(mesh, namespace):
+    await namespace.service("db")
+    loop = asyncio.get_running_loop()
+    started = loop.time()
+    for count in range(1, 41):
+        addresses = [f"10.1.0.{n}" for n in range(1, count + 1)]
+        await mesh.east.put(namespace.name, "db", [*addresses, f"127.0.0.{count}"])
+        await asyncio.sleep(0.06)
+
+    async def endpoints():
+        return (await status_of(namespace, "db"))["endpoints"]
+
+    await eventually(endpoints, "40/40")
+    writes = (await status_objects(namespace))["db"]["metadata"]["generation"]
+    assert writes <= 1 + (loop.time() - started) / 2
+    assert [(e["type"], e["reason"]) for e in await events(namespace)] == [
+        ("Warning", "ForbiddenAddress")
+    ]
