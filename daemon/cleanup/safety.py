@@ -1,0 +1,101 @@
+"""Finds out whether anything still uses or writes the slices."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from clustermesh.config_dir import ConfigDir
+from daemon.cli.cleanup import CleanupOptions
+from daemon.doctor.cilium import SYNC_KEY, TURN_OFF_CILIUM_SYNC, namesakes, read_cilium_config
+from kube.client import Client
+from kube.errors import ApiError
+from kube.types import LEASES, Lease
+
+# Longer than a leader takes between renewals.
+_WATCH_FOR_RENEWAL = 3.0
+
+
+class InUseError(Exception):
+    """A full clean-up would take away slices that are, or may be, in use."""
+
+
+async def check_unused(client: Client, options: CleanupOptions) -> list[Lease]:
+    """Raises InUseError. Otherwise gives our Leases, which nobody holds."""
+    try:
+        leases = await _leases(client, options)
+        holder = await _holder(client, leases)
+        config = await read_cilium_config(client, options.cilium_namespace)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        raise InUseError(
+            f"cannot tell whether the slices are in use ({error}): run this as a user who may "
+            "read our Lease and cilium-config, or set --lease-namespace and --cilium-namespace"
+        ) from error
+    if holder:
+        raise InUseError(
+            f"{holder}, so the slices are in use: stop clustermesh-sync first, "
+            "or pass --cluster NAME to remove one departed cluster's slices"
+        )
+    if config and config.syncs:
+        raise InUseError(
+            f"Cilium's own sync is on ({SYNC_KEY} in {config.where}), so the slices are now "
+            f"Cilium's and in use: leave them, or first {TURN_OFF_CILIUM_SYNC}"
+        )
+    if config is None and options.cilium_namespace:
+        raise InUseError(
+            f"cannot tell whether Cilium's own sync is on: namespace {options.cilium_namespace} "
+            "has no cilium-config; correct --cilium-namespace, or leave it out"
+        )
+    return leases
+
+
+async def rewrite_warning(client: Client, options: CleanupOptions) -> str | None:
+    """Why the slices of `--cluster` may be written again."""
+    cluster = options.cluster
+    peers = ConfigDir(options.clustermesh_config, options.cluster_name or "").scan().peers
+    if cluster in peers:
+        return (
+            f"{cluster} still has a file in {options.clustermesh_config}, so its slices will be "
+            "written again whenever it can be reached: remove it from the mesh's config first"
+        )
+    if peers:
+        return None
+    try:
+        await check_unused(client, options)
+    except InUseError:
+        return (
+            f"a sync may be running: if {cluster} is still in its config directory, its slices "
+            "will be written again whenever it can be reached"
+        )
+    return None
+
+
+async def _leases(client: Client, options: CleanupOptions) -> list[Lease]:
+    """Away from the pod, the kubeconfig's namespace is seldom the daemon's: look in them all."""
+    name = options.lease_name
+    if not options.lease_namespace and (found := await namesakes(client, LEASES, name)):
+        return found
+    lease = await client.get(LEASES, options.lease_namespace or client.credentials.namespace, name)
+    return [lease] if lease else []
+
+
+async def _holder(client: Client, leases: list[Lease]) -> str | None:
+    for lease in leases:
+        meta, holder = lease.metadata, lease.spec.holder_identity
+        if holder and (_is_fresh(lease) or await _is_renewed(client, lease)):
+            return f"the Lease {meta.namespace}/{meta.name} is held by {holder}"
+    return None
+
+
+def _is_fresh(lease: Lease) -> bool:
+    if lease.spec.renew_time is None:
+        return False
+    age = datetime.now(UTC) - datetime.fromisoformat(lease.spec.renew_time)
+    return age.total_seconds() < lease.spec.lease_duration_seconds
+
+
+async def _is_renewed(client: Client, lease: Lease) -> bool:
+    """A Lease that looks expired may only have a holder whose clock is behind ours."""
+    await asyncio.sleep(_WATCH_FOR_RENEWAL)
+    later = await client.get(LEASES, lease.metadata.namespace, lease.metadata.name)
+    return later is not None and later.spec != lease.spec

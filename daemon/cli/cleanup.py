@@ -1,0 +1,42 @@
+"""The `cleanup` command and its flags."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+from daemon.cli import flags
+from daemon.cli.doctor import InstallationFlags
+from daemon.consul.flags import ConsulAddressFlag
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ScopeFlags:
+    cluster: Annotated[
+        str | None,
+        typer.Option(
+            help="Remove only what came from this remote cluster.",
+            parser=flags.parse_cluster_name,
+            metavar="NAME",
+        ),
+    ] = None
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before removing.")] = False
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleanupOptions(ConsulAddressFlag, InstallationFlags, _ScopeFlags):
+    def __post_init__(self) -> None:
+        if self.consul_address and not self.cluster_name:
+            flags.fail("--consul-address needs --cluster-name, to tell our entries from others'")
+
+
+def cleanup(options: CleanupOptions) -> None:
+    """Show what the daemon wrote and, once confirmed, remove it.
+
+    Without --cluster it removes everything, and refuses while our Lease is held or Cilium's own
+    sync is on. Exits with 1 if it refused, was not confirmed, or something remains.
+    """
+    from daemon.cleanup.removal import clean_up
+
+    clean_up(options)
