@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 
 import structlog
 import tenacity
@@ -41,6 +41,8 @@ class Informer(Store[T]):
         self._held_back: dict[Name, list[tuple[T, bool]]] = {}
         self._requests: Counter[Name] = Counter()
         self._unsure: dict[Hashable, set[Name]] = {}
+        self._pass: asyncio.Timeout | None = None  # ends the current listing or watch early
+        self._awaiting_listing: list[asyncio.Event] = []
 
     async def run(self) -> None:
         """Lists and watches for ever. Any failure starts over with a listing."""
@@ -78,8 +80,23 @@ class Informer(Store[T]):
         await asyncio.sleep(_UNAVAILABLE_PAUSE)
         return True
 
+    async def relist(self) -> None:
+        """Returns after a listing that began after the call: a watch can be behind unnoticed."""
+        self._awaiting_listing.append(listed := asyncio.Event())
+        if self._pass and not self._pass.expired():
+            self._pass.reschedule(0)
+        await listed.wait()
+
     async def _list_then_watch(self) -> None:
-        revision = await self._list()
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._pass:
+                        await self._watch_from(await self._list())
+        finally:
+            self._pass = None
+
+    async def _watch_from(self, revision: int) -> None:
         while True:
             started = time.monotonic()
             watch = self._client.watch(self.resource, revision, selector=self._selector)
@@ -98,6 +115,7 @@ class Informer(Store[T]):
 
     async def _list(self) -> int:
         self.begin_listing()
+        awaiting = len(self._awaiting_listing)
         objects, revision = await self._client.list_all(self.resource, selector=self._selector)
         self.served = True
         self.finish_listing(objects, revision)
@@ -105,6 +123,8 @@ class Informer(Store[T]):
             log.info("watching again", resource=self.resource.plural)
         self.error = None
         self.synced.set()
+        for _ in range(awaiting):
+            self._awaiting_listing.pop(0).set()
         return revision
 
     async def create(self, obj: T) -> T:

@@ -1,5 +1,6 @@
 """Brings one pair's slices in line with the decision for it."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from daemon.sync.standins import StandIns, stand_ins
 from daemon.sync.triggers import Triggers
 from kube.apply import converge
 from kube.errors import ApiError
-from kube.queue import WorkQueue
+from kube.queue import Lane, WorkQueue
 from kube.reconciler import Options, Plan, Write, is_owned, reconcile, removal
 from kube.shortcut import Shortcut
 from kube.types import Service
@@ -53,6 +54,7 @@ class SyncController:
         self._stand_ins: dict[Pair, StandIns] = {}
         self._shortcuts: dict[Pair, Shortcut] = {}
         self._leading_since = 0.0
+        self._until_listed: set[Pair] | None = None  # put off at the start of a term
 
     @property
     def queue(self) -> WorkQueue[Pair] | None:
@@ -71,8 +73,16 @@ class SyncController:
         self._leading_since = time.monotonic()
         self._mesh.prove_again()
         self._triggers.use(queue)
+        self._until_listed = waiting = set()
         try:
-            await queue.run()
+            async with asyncio.TaskGroup() as group:
+                group.create_task(queue.run())
+                await self._local.slices.relist()
+                self._until_listed = None
+                for pair in waiting:
+                    queue.add(
+                        pair, Lane.LIVE if pair in self._triggers.received else Lane.BACKGROUND
+                    )
         finally:
             self._leading_since = 0
             self._triggers.use(None)
@@ -133,6 +143,11 @@ class SyncController:
         return plan(self.service_for(pair), standing.pods, nodes, existing, options)
 
     async def _sync(self, pair: Pair) -> None:
+        # Our watch may have missed the last leader's writes. Preconditions guard the slices that
+        # a plan writes, but where there are several it also counts on what the others hold.
+        if self._until_listed is not None and len(self._local.slices.group(pair)) > 1:
+            self._until_listed.add(pair)
+            return
         outcome = Outcome(pair)
         triggers = self._triggers
         received = triggers.received.pop(pair, None)
