@@ -12,6 +12,7 @@ from daemon.cli.run import RunOptions
 from daemon.core import Core
 from daemon.debug import server as debug_server
 from daemon.parts import Parts, new_identity
+from daemon.status import writer as status_writer
 from daemon.sync.controller import SyncController
 from daemon.sync.guard import CidrGuard
 from daemon.sync.local import Local
@@ -29,6 +30,7 @@ async def serve(options: RunOptions) -> None:
         core = await _assemble(options, stack)
         metrics.attach(core)
         debug_server.attach(core)
+        status_writer.attach(core)
         _attach_optional(core)
         log.info(
             "starting",

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from daemon.cli.cleanup import cleanup
+from daemon.cli.doctor import doctor
 from daemon.cli.export import export
 from daemon.cli.flags import add_command
 from daemon.cli.run import run
@@ -19,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run, export, *COMMANDS):
+for command in (run, export, *COMMANDS, doctor, cleanup):
     add_command(app, command)
 
 
