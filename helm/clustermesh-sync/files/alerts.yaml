@@ -1,0 +1,74 @@
+groups:
+  - name: clustermesh-sync
+    rules:
+      - alert: ClusterMeshSyncHasNoLeader
+        expr: absent(clustermesh_sync_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica is writing, so remote endpoints no longer change here.
+          description: Check that the pods run and are scraped, then run `clustermesh-sync doctor`.
+      - alert: ClusterMeshSyncCannotWatch
+        expr: max by (resource) (clustermesh_sync_apiserver_watch_failing) == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The local {{ $labels.resource }} cannot be watched.
+          description: The log has the apiserver's error; `clustermesh-sync doctor` checks the roles.
+      - alert: ClusterMeshSyncHasNoPeers
+        expr: max(clustermesh_sync_remote_clusters) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No peer was found.
+          description: The Secret cilium-clustermesh is missing from the namespace, or is empty.
+      - alert: ClusterMeshSyncPeerNotReady
+        expr: min by (target_cluster) (clustermesh_sync_remote_cluster_readiness_status) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The endpoints of {{ $labels.target_cluster }} may be out of date.
+          description: "`clustermesh-sync status` gives the cause."
+      - alert: ClusterMeshSyncWritesFailing
+        expr: max(clustermesh_sync_failing_pairs) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Some EndpointSlices cannot be written.
+          description: "`clustermesh-sync diff` names the Services, and `explain` gives the error."
+      - alert: ClusterMeshSyncHasSecondWriter
+        expr: max(clustermesh_sync_second_writer_truces) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Something else keeps rewriting the imported EndpointSlices.
+          description: Turn off Cilium's clustermesh.enableEndpointSliceSynchronization.
+      - alert: ClusterMeshSyncIsSlow
+        expr: >-
+          histogram_quantile(0.99,
+          sum by (le) (rate(clustermesh_sync_change_to_write_seconds_bucket[5m]))) > 5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Remote changes take {{ $value | humanizeDuration }} to be written.
+          description: Look for CPU throttling of the leader, and for a slow apiserver.
+      - alert: ClusterMeshSyncRejectsRecords
+        expr: max by (target_cluster) (clustermesh_sync_remote_cluster_rejected_records) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.target_cluster }} publishes records that cannot be used."
+          description: The last good value of each stays in force. The log says what is wrong.
+      - alert: ClusterMeshSyncDropsBackends
+        expr: max by (target_cluster, reason) (clustermesh_sync_dropped_backends) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Backends of {{ $labels.target_cluster }} are left out ({{ $labels.reason }}).
+          description: "`kubectl get servicesyncstatuses -A` shows the Services."
+      - alert: ClusterMeshSyncPartRestarted
+        expr: sum by (part) (increase(clustermesh_sync_part_restarts_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The daemon's part {{ $labels.part }} failed and was started again.
+          description: This is a bug. The log has its traceback.

@@ -1,0 +1,74 @@
+{{/*
+Objects have fixed names, whatever the release is called. Two releases would undo each other's
+slices, and this way Helm refuses the second.
+*/}}
+
+{{- define "clustermesh-sync.labels" -}}
+app.kubernetes.io/name: clustermesh-sync
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Takes a component: sync or exporter. */}}
+{{- define "clustermesh-sync.selector" -}}
+app.kubernetes.io/name: clustermesh-sync
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{- define "clustermesh-sync.clusterName" -}}
+{{ required "clusterName is required: set it to this cluster's name in the mesh, Cilium's cluster.name" .Values.clusterName }}
+{{- end }}
+
+{{/* The next two take a list of the root context and a component. */}}
+{{- define "clustermesh-sync.podMetadata" -}}
+{{- $values := (first .).Values -}}
+labels:
+  {{- merge (include "clustermesh-sync.selector" (last .) | fromYaml) $values.podLabels | toYaml | nindent 2 }}
+{{- with $values.podAnnotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "clustermesh-sync.podSettings" -}}
+{{- $values := (first .).Values -}}
+enableServiceLinks: false
+securityContext:
+  {{- toYaml $values.podSecurityContext | nindent 2 }}
+{{- with $values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- range $field := list "hostAliases" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{- with get $values $field }}
+{{ dict $field . | toYaml }}
+{{- end }}
+{{- end }}
+topologySpreadConstraints:
+{{- with $values.topologySpreadConstraints }}
+  {{- toYaml . | nindent 2 }}
+{{- else }}
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        {{- include "clustermesh-sync.selector" (last .) | nindent 8 }}
+{{- end }}
+{{- end }}
+
+{{- define "clustermesh-sync.containerSettings" -}}
+{{- with .Values.image -}}
+image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}"
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end }}

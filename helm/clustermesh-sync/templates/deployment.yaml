@@ -1,0 +1,108 @@
+{{- if eq .Values.mode "deployment" }}
+{{- $consulSecret := and .Values.consul.address .Values.consul.secret.name }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: clustermesh-sync
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "clustermesh-sync.labels" . | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: clustermesh-sync
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "clustermesh-sync.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "clustermesh-sync.selector" "sync" | nindent 6 }}
+  template:
+    metadata:
+      {{- include "clustermesh-sync.podMetadata" (list . "sync") | nindent 6 }}
+    spec:
+      serviceAccountName: clustermesh-sync
+      {{- include "clustermesh-sync.podSettings" (list . "sync") | nindent 6 }}
+      containers:
+        - name: clustermesh-sync
+          {{- include "clustermesh-sync.containerSettings" . | nindent 10 }}
+          args: {{ prepend .Values.extraArgs "run" | toJson }}
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            {{- range $name, $value := include "clustermesh-sync.settings" . | fromYaml }}
+            {{- if eq $name "Error" }}{{ fail $value }}{{ end }}
+            - name: {{ $name }}
+              value: {{ quote $value }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 9891}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          volumeMounts:
+            - {name: peers, mountPath: /var/lib/cilium/clustermesh, readOnly: true}
+            {{- if .Values.cilium.externalKVStore }}
+            - {name: kvstore, mountPath: /var/lib/etcd-secrets, readOnly: true}
+            {{- end }}
+            {{- if $consulSecret }}
+            - {name: consul, mountPath: /var/lib/consul-secret, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: peers
+          projected:
+            defaultMode: 0440
+            sources:
+              {{- include "clustermesh-sync.peerSources" . | nindent 14 }}
+        {{- if .Values.cilium.externalKVStore }}
+        - name: kvstore
+          secret: {secretName: cilium-etcd-secrets, optional: true, defaultMode: 0440}
+        {{- end }}
+        {{- if $consulSecret }}
+        - name: consul
+          # Optional, so that a missing Secret stops Consul's part and not the slices.
+          secret: {secretName: {{ quote $consulSecret }}, optional: true, defaultMode: 0440}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- if .Values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: clustermesh-sync
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "clustermesh-sync.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "clustermesh-sync.selector" "sync" | nindent 6 }}
+{{- end }}
+{{- end }}

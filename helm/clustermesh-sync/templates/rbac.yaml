@@ -1,0 +1,80 @@
+{{- $account := ternary .Values.sidecar.serviceAccount "clustermesh-sync" (eq .Values.mode "sidecar") }}
+{{- $writes := not .Values.sync.dryRun }}
+{{- $owns := ternary "[get, list, watch, create, update, delete]" "[get, list, watch]" $writes }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: clustermesh-sync
+  labels:
+    {{- include "clustermesh-sync.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [namespaces, services], verbs: [get, list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: {{ $owns }}}
+  {{- if $writes }}
+  # For blockOwnerDeletion, where owner-reference admission is on.
+  - {apiGroups: [""], resources: [services/finalizers], verbs: [update]}
+  {{- end }}
+  {{- if .Values.serviceCIDRGuard.enabled }}
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses, servicecidrs], verbs: [list, watch]}
+  {{- end }}
+  {{- if .Values.status.enabled }}
+  - {apiGroups: [clustermesh-sync.dev], resources: [servicesyncstatuses], verbs: {{ $owns }}}
+  {{- end }}
+  {{- if .Values.mirrorEndpoints.enabled }}
+  - {apiGroups: [""], resources: [endpoints], verbs: [get, list, watch]}
+  {{- if $writes }}
+  - {apiGroups: [""], resources: [endpoints/finalizers], verbs: [update]}
+  {{- end }}
+  {{- end }}
+  {{- if and $writes (or .Values.status.enabled .Values.mirrorEndpoints.enabled .Values.consul.address) }}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: clustermesh-sync
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "clustermesh-sync.labels" . | nindent 4 }}
+rules:
+  # For `doctor`, which checks that Cilium's own sync is off.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cilium-config], verbs: [get]}
+  {{- if $writes }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [clustermesh-sync]
+    verbs: [get, update]
+  # RBAC cannot limit a create to one name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  {{- end }}
+{{- range $kind := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: clustermesh-sync
+  {{- if eq $kind "Role" }}
+  namespace: {{ quote $.Release.Namespace }}
+  {{- end }}
+  labels:
+    {{- include "clustermesh-sync.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: clustermesh-sync}
+subjects:
+  - {kind: ServiceAccount, name: {{ quote $account }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
+{{- if .Values.status.enabled }}
+---
+# Whoever may view a namespace may read its status objects.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: clustermesh-sync-view
+  labels:
+    {{- include "clustermesh-sync.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [clustermesh-sync.dev], resources: [servicesyncstatuses], verbs: [get, list, watch]}
+{{- end }}

@@ -1,0 +1,175 @@
+# This cluster's name in the mesh: Cilium's cluster.name. Required unless mode is sidecar.
+clusterName: ""
+
+# deployment: run the daemon in pods of its own.
+# sidecar: install only the CRD and the roles, for the container of helm/sidecar/patch.yaml.
+mode: deployment
+
+sidecar:
+  # The account of Cilium's clustermesh-apiserver pod, in the release's namespace.
+  serviceAccount: clustermesh-apiserver
+
+image:
+  # Where you pushed the image.
+  repository: clustermesh-sync
+  # The chart's appVersion if empty.
+  tag: ""
+  # sha256:..., which wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets for a private registry.
+  pullSecrets: []
+
+sync:
+  # Log the writes instead of making them. The roles then allow reading only.
+  dryRun: false
+  # The most endpoints in one slice, 1 to 1000.
+  endpointsPerSlice: 100
+  # A service's first change is written at once; further ones within this period are joined.
+  batchPeriod: 500ms
+  # How many services are written at a time.
+  concurrentSyncs: 16
+  # How long a peer that is not ready keeps its endpoints. 0s is for ever.
+  cacheTTL: 0s
+  # What becomes of them after that: withdraw or unready.
+  onStale: withdraw
+  # Whether a Namespace without clustermesh.cilium.io/global takes part. Keep it as in Cilium.
+  defaultGlobalNamespace: true
+
+log:
+  # debug, info, warning or error.
+  level: info
+  # text or json.
+  format: text
+
+status:
+  # Keep a ServiceSyncStatus beside each synced Service, and send warnings as Events.
+  enabled: true
+
+serviceCIDRGuard:
+  # Withhold a remote backend whose address belongs to a local Service.
+  enabled: true
+  # What becomes of one that only lies inside a local service range: warn or withhold.
+  onOverlap: warn
+
+mirrorEndpoints:
+  # Mirror the Endpoints of Services without a selector into EndpointSlices.
+  enabled: false
+
+consul:
+  # [http(s)://]HOST[:PORT] of the Consul to publish to. Off if empty.
+  address: ""
+  # The namespaces to publish; "*" is all. The deny list wins.
+  allowNamespaces: ["*"]
+  denyNamespaces: [kube-system, kube-public]
+  # The name to verify in Consul's certificate, if it is not the address's host.
+  tlsServerName: ""
+  secret:
+    # A Secret in the release's namespace. It is mounted, so a new token needs no restart.
+    name: ""
+    # Its keys for the ACL token, Consul's CA, and a client certificate. Empty ones are not used.
+    tokenKey: token
+    caKey: ""
+    certKey: ""
+    keyKey: ""
+
+cilium:
+  # Copy Cilium's tls.caBundle here, if it is enabled there.
+  caBundle:
+    enabled: false
+    name: cilium-root-ca.crt
+    key: ca.crt
+    useSecret: false
+  # Mount cilium-etcd-secrets too, which Cilium's kvstoremesh.kvstoreMode=external needs.
+  externalKVStore: false
+
+# For Cilium before 1.20 without KVStoreMesh, when peers are given by IP address:
+#   - {ip: 192.0.2.10, hostnames: [east.mesh.cilium.io]}
+hostAliases: []
+
+# One replica writes; the others stand by with full caches.
+replicas: 2
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 192Mi
+  limits:
+    memory: 1Gi
+
+podDisruptionBudget:
+  # Let a drain evict one replica at a time.
+  enabled: true
+
+# As in a pod's spec. Without constraints of your own, replicas prefer different nodes.
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+# These pass the restricted Pod Security profile. Cilium's Secrets are mounted for their owner
+# and group only, so fsGroup is needed; set the IDs to null where the platform assigns them.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+
+# Added to the daemon's container and pod. An argument wins over the values above.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+serviceMonitor:
+  # Needs the Prometheus Operator.
+  enabled: false
+  interval: 30s
+  # Those that your Prometheus selects by.
+  labels: {}
+
+alerts:
+  # A PrometheusRule with files/alerts.yaml. Needs the Prometheus Operator.
+  enabled: false
+  labels: {}
+
+dashboard:
+  # A ConfigMap with files/dashboard.json, labelled for Grafana's sidecar.
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+networkPolicy:
+  # Refuse all connections to the pods, except to the daemon's metrics port.
+  enabled: false
+  # NetworkPolicy peers that may reach that port. Anyone if empty.
+  metricsFrom: []
+  # NetworkPolicy egress rules, which must cover DNS, the apiserver and each etcd. Open if empty.
+  egress: []
+
+exporter:
+  # Publish this cluster's global Services, in a cluster where Cilium does not.
+  enabled: false
+  # This cluster's ID in the mesh. Required when enabled.
+  clusterID: 0
+  # 255 or 511, as in the rest of the mesh.
+  maxConnectedClusters: 255
+  # services, endpointslices or both.
+  format: services
+  etcd:
+    # The URLs of the etcd to write to. Required when enabled.
+    endpoints: []
+    # A Secret with tls.crt, tls.key and ca.crt of a user that may write. Required when enabled.
+    secretName: ""
+  # One writes at a time.
+  replicas: 2
+  resources:
+    requests:
+      cpu: 100m
+      memory: 192Mi
+    limits:
+      memory: 1Gi

@@ -1,0 +1,162 @@
+"""What the chart renders."""
+
+import json
+import tomllib
+
+import pytest
+import typer
+import yaml
+
+from daemon.cli import app
+from daemon.doctor.permissions import PERMISSIONS
+from tests.ship import cilium
+from tests.ship.commands import CHART, EVERY_OPTION, EXPORTER, ROOT, SIDECAR, CommandError
+
+DEFAULT_FEATURES = {"sync", "lease", "guard", "status", "events"}
+PATCH = yaml.safe_load((SIDECAR / "patch.yaml").read_text())
+
+
+def pod_of(deployment):
+    return deployment["spec"]["template"]["spec"]
+
+
+def granted(rendered, name="clustermesh-sync"):
+    roles = [rendered[key] for key in (("ClusterRole", name), ("Role", name)) if key in rendered]
+    return {
+        (group, resource, verb)
+        for role in roles
+        for rule in role["rules"]
+        if rule.get("resourceNames") != ["cilium-config"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+def needed(features):
+    rules = [rule for feature in features for rule in PERMISSIONS[feature]]
+    return {(rule.group, rule.resource, verb) for rule in rules for verb in rule.verbs}
+
+
+@pytest.mark.parametrize("mode", ["deployment", "sidecar"])
+@pytest.mark.parametrize("options", [{}, EVERY_OPTION], ids=["default", "everything"])
+def test_it_passes_strict_lint(offline, mode, options):
+    values = {"clusterName": "west", "mode": mode, **options}
+    assert "0 chart(s) failed" in offline.helm("lint", "--strict", CHART, values=values)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"clusterName": ""}, "clusterName is required"),
+        ({"clusterName": "West_1"}, "clusterName"),
+        ({"replicaCount": 3}, "replicaCount"),
+        ({"sync": {"cacheTTL": "5 minutes"}}, "cacheTTL"),
+        ({"sync": {"endpointsPerSlice": 1001}}, "endpointsPerSlice"),
+        ({"exporter": {"enabled": True}}, "exporter.clusterID"),
+        ({"exporter": EXPORTER | {"clusterID": 256}}, "exporter.maxConnectedClusters"),
+        ({"exporter": {"enabled": True, "clusterID": 1}}, "exporter.etcd.endpoints"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(offline, values, message):
+    with pytest.raises(CommandError, match=message):
+        offline.render(**values)
+
+
+def test_the_default_is_two_replicas_with_a_budget_and_nothing_optional(offline):
+    rendered = offline.render()
+    assert rendered["Deployment", "clustermesh-sync"]["spec"]["replicas"] == 2
+    others = {kind for kind, _ in rendered if "Role" not in kind}
+    assert others == {"Deployment", "PodDisruptionBudget", "ServiceAccount"}
+
+
+def test_sidecar_mode_renders_only_roles_for_ciliums_account(offline):
+    rendered = offline.render(mode="sidecar", clusterName="")
+    assert all("Role" in kind for kind, _ in rendered)
+    subjects = [s["name"] for found in rendered.values() for s in found.get("subjects", ())]
+    assert subjects == ["clustermesh-apiserver"] * 2
+
+
+@pytest.mark.parametrize(
+    ("values", "features"),
+    [
+        ({}, DEFAULT_FEATURES),
+        ({"mode": "sidecar"}, DEFAULT_FEATURES),
+        ({"serviceCIDRGuard": {"enabled": False}}, DEFAULT_FEATURES - {"guard"}),
+        ({"status": {"enabled": False}}, DEFAULT_FEATURES - {"status", "events"}),
+        ({"mirrorEndpoints": {"enabled": True}}, DEFAULT_FEATURES | {"mirror"}),
+        ({"consul": {"address": "consul"}}, DEFAULT_FEATURES | {"consul"}),
+    ],
+)
+def test_the_roles_grant_just_what_the_features_need(offline, values, features):
+    assert granted(offline.render(**values)) == needed(features)
+
+
+def test_the_exporter_gets_its_own_rights_and_a_dry_run_can_only_read(offline):
+    rendered = offline.render(**EVERY_OPTION, sync={"dryRun": True})
+    assert granted(rendered, "clustermesh-sync-exporter") == needed({"export"})
+    assert {verb for _, _, verb in granted(rendered)} == {"get", "list", "watch"}
+
+
+def test_every_variable_sets_a_flag(offline):
+    """The daemon would ignore a misspelt one."""
+    commands = typer.main.get_command(app).commands
+    params = [param for name in ("run", "doctor") for param in commands[name].params]
+    known = {f"CLUSTERMESH_SYNC_{param.name.upper()}" for param in params}
+    deployment = offline.render(**EVERY_OPTION)["Deployment", "clustermesh-sync"]
+    for source in (deployment, PATCH):
+        names = {variable["name"] for variable in pod_of(source)["containers"][0]["env"]}
+        ours = {name for name in names if name.startswith("CLUSTERMESH_")}
+        assert "CLUSTERMESH_SYNC_CLUSTER_NAME" in ours
+        assert ours - known == set()
+
+
+@pytest.mark.parametrize("kind", ["configMap", "secret"])
+def test_a_ca_bundle_takes_the_place_of_both_cas(offline, kind):
+    bundle = {"enabled": True, "name": "roots", "useSecret": kind == "secret"}
+    deployment = offline.render(cilium={"caBundle": bundle})["Deployment", "clustermesh-sync"]
+    origins = [
+        (item["path"], source_kind, source["name"])
+        for sources in pod_of(deployment)["volumes"][0]["projected"]["sources"]
+        for source_kind, source in sources.items()
+        for item in source.get("items", ())
+        if item["path"].endswith("-ca.crt")
+    ]
+    assert origins == [
+        (f"{stem}-etcd-client-ca.crt", kind, "roots") for stem in ("common", "local")
+    ]
+
+
+def test_the_sidecar_cannot_make_its_pod_unready_by_a_probe_a_port_or_a_mount(offline):
+    (container,), (volume,) = pod_of(PATCH)["containers"], pod_of(PATCH)["volumes"]
+    assert not [field for field in container if field.endswith("Probe")]
+    theirs = pod_of(cilium.apiserver_objects()[1])["containers"]
+    taken = {port["containerPort"] for other in theirs for port in other["ports"]}
+    assert taken.isdisjoint(port["containerPort"] for port in container["ports"])
+    sources = volume["projected"]["sources"]
+    assert all(source["secret"]["optional"] for source in sources)
+    charts = pod_of(offline.render()["Deployment", "clustermesh-sync"])["volumes"][0]
+    assert sources == charts["projected"]["sources"]
+
+
+def test_the_component_adds_the_sidecar_and_takes_an_image_override(offline, tmp_path):
+    kustomization = {
+        "resources": ["cilium.yaml"],
+        "components": ["sidecar"],
+        "images": [{"name": "clustermesh-sync", "newName": "example/sync"}],
+    }
+    (tmp_path / "kustomization.yaml").write_text(json.dumps(kustomization))
+    (tmp_path / "sidecar").symlink_to(SIDECAR)
+    deployment = cilium.apiserver_objects()[1]
+    deployment["metadata"]["namespace"] = "kube-system"
+    (tmp_path / "cilium.yaml").write_text(json.dumps(deployment))
+    built = yaml.safe_load(offline.kubectl("kustomize", tmp_path))
+    images = {c["name"]: c["image"].partition(":")[0] for c in pod_of(built)["containers"]}
+    assert images.pop("clustermesh-sync") == "example/sync"
+    assert set(images) == {"etcd", "apiserver", "kvstoremesh"}
+
+
+def test_the_chart_and_the_patch_name_the_projects_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+    assert pod_of(PATCH)["containers"][0]["image"] == f"clustermesh-sync:{version}"

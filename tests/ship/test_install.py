@@ -1,0 +1,111 @@
+"""The chart and the patch on a real apiserver, in a namespace that enforces `restricted`."""
+
+import uuid
+
+import pytest
+
+from tests.ship import cilium
+from tests.ship.commands import EVERY_OPTION, SIDECAR, CommandError, Commands
+from tests.support.scene import Scene
+
+pytestmark = pytest.mark.xdist_group("helm")
+
+
+def operator_crd(kind):
+    """Stands in for the Prometheus Operator's, without its schema."""
+    plural, group = f"{kind.lower()}s", "monitoring.coreos.com"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+@pytest.fixture(scope="module")
+async def cluster(tmp_path_factory):
+    """A control plane of its own, since the CRD and the cluster roles would reach other tests."""
+    async with Scene(tmp_path_factory.mktemp("install")) as scene:
+        plane = await scene.control_plane()
+        cluster = await Commands.create(scene.directory, plane.kubeconfig)
+        cluster.apply("default", *map(operator_crd, ("ServiceMonitor", "PrometheusRule")))
+        yield cluster
+
+
+@pytest.fixture
+def restricted(cluster):
+    name = f"test-{uuid.uuid4().hex[:8]}"
+    cluster.create_restricted_namespace(name)
+    yield name
+    cluster.helm("uninstall", "--ignore-not-found", "-n", name, "clustermesh-sync")
+
+
+def admit_pod(cluster, namespace, deployment):
+    """The profile is enforced on Pods. For a Deployment it would only warn."""
+    template = cluster.get(namespace, "deployment", deployment)["spec"]["template"]
+    template["metadata"]["name"] = deployment
+    return cluster.apply(namespace, {"apiVersion": "v1", "kind": "Pod", **template})
+
+
+def test_it_installs_with_only_a_name_and_upgrades_to_every_option(cluster, restricted):
+    peers = {"east": "", "east.etcd-client.crt": "", "north": "", "west": ""}
+    cluster.apply(restricted, cilium.config("west"), cilium.secret("cilium-clustermesh", peers))
+    notes = cluster.install(restricted, clusterName="west")
+    assert "cilium-clustermesh: east, north." in notes
+    assert "WARNING" not in notes
+    assert "created" in admit_pod(cluster, restricted, "clustermesh-sync")
+    assert cluster.get(restricted, "servicesyncstatuses")["items"] == []
+
+    cluster.kubectl("delete", "pod", "-n", restricted, "clustermesh-sync")
+    cluster.install(restricted, clusterName="west", **EVERY_OPTION)
+    for deployment in ("clustermesh-sync", "clustermesh-sync-exporter"):
+        assert "created" in admit_pod(cluster, restricted, deployment)
+    (rule,) = cluster.get(restricted, "prometheusrules")["items"]
+    assert rule["spec"]["groups"][0]["rules"]
+
+
+def test_the_namespace_refuses_a_pod_that_may_be_root(cluster, restricted):
+    cluster.install(restricted, clusterName="west", podSecurityContext={"runAsNonRoot": False})
+    with pytest.raises(CommandError, match="violates PodSecurity"):
+        admit_pod(cluster, restricted, "clustermesh-sync")
+
+
+def test_the_notes_warn_of_no_peer_a_wrong_name_and_ciliums_own_sync(cluster, restricted):
+    cluster.apply(restricted, cilium.config("west", own_sync=True))
+    notes = cluster.install(restricted, clusterName="wset")
+    assert "no peer was found" in notes
+    assert "--set clusterName=west" in notes
+    assert "enableEndpointSliceSynchronization=false" in notes
+
+
+def test_a_second_release_is_refused(cluster, restricted):
+    assert "no peer was found" in cluster.install(restricted, clusterName="west")
+    with pytest.raises(CommandError, match=r"ClusterRole.*exists"):
+        cluster.install("default", clusterName="west")
+
+
+def test_the_patch_adds_a_sidecar_that_its_removal_takes_away_whole(cluster, restricted):
+    def pod():
+        deployment = cluster.get(restricted, "deployment", "clustermesh-apiserver")
+        return deployment["spec"]["template"]["spec"]
+
+    cluster.apply(restricted, *cilium.apiserver_objects())
+    assert "--patch-file" in cluster.install(restricted, mode="sidecar")
+    before = pod()
+    patch = ["patch", "-n", restricted, "deployment", "clustermesh-apiserver", "--patch-file"]
+    cluster.kubectl(*patch, SIDECAR / "patch.yaml")
+    added = [
+        container for container in pod()["containers"] if container not in before["containers"]
+    ]
+    assert [container["name"] for container in added] == ["clustermesh-sync"]
+    assert "created" in admit_pod(cluster, restricted, "clustermesh-apiserver")
+    assert "no change" in cluster.kubectl(*patch, SIDECAR / "patch.yaml")
+
+    cluster.kubectl(*patch, SIDECAR / "remove.yaml")
+    assert pod() == before

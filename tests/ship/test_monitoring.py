@@ -1,0 +1,94 @@
+"""The alerts and the dashboard, in a real Prometheus that scrapes a real daemon."""
+
+import json
+import re
+
+import aiohttp
+import pytest
+
+from lab import tools
+from lab.ports import LOOPBACK, free_port
+from lab.process import Process
+from tests.support.waits import eventually
+
+
+async def ask(address, path, **params):
+    try:
+        async with aiohttp.request(
+            "GET", f"http://{address}/api/v1/{path}", params=params
+        ) as reply:
+            assert reply.status == 200, await reply.text()
+            return (await reply.json())["data"]
+    except aiohttp.ClientError as error:
+        raise AssertionError(error) from error
+
+
+async def start_prometheus(scene, rules, target):
+    """It refuses to start on a rule whose expression or template is invalid."""
+    (scene.directory / "rules.json").write_text(json.dumps(rules))
+    config = {
+        "global": {"scrape_interval": "250ms", "evaluation_interval": "250ms"},
+        "rule_files": ["rules.json"],
+        "scrape_configs": [{"job_name": "sync", "static_configs": [{"targets": [target]}]}],
+    }
+    (scene.directory / "prometheus.json").write_text(json.dumps(config))
+    address = f"{LOOPBACK}:{free_port()}"
+    argv = [
+        await tools.program("prometheus"),
+        f"--config.file={scene.directory}/prometheus.json",
+        f"--storage.tsdb.path={scene.directory}/tsdb",
+        f"--web.listen-address={address}",
+    ]
+    await scene.enter_async_context(Process("prometheus", argv, scene.directory / "prometheus.log"))
+    return address
+
+
+@pytest.fixture
+def monitoring(offline):
+    rendered = offline.render(alerts={"enabled": True}, dashboard={"enabled": True})
+    (text,) = rendered["ConfigMap", "clustermesh-sync-dashboard"]["data"].values()
+    return rendered["PrometheusRule", "clustermesh-sync"]["spec"], json.loads(text)
+
+
+async def test_alerts_and_panels_use_only_what_the_daemon_serves(
+    monitoring, scene, namespace, start_peer, start_daemon
+):
+    rules, dashboard = monitoring
+    east = await start_peer("east")
+    await start_peer("north", etcd=east.etcd, publish=False)
+    await east.put(namespace.name, "db", ["10.1.0.1", "127.0.0.1"])
+    await namespace.service("db")
+    daemon = await start_daemon()
+    await namespace.wait_for("db", ["10.1.0.1"])
+    await east.put(namespace.name, "db", ["10.1.0.2", "127.0.0.1"])
+    prometheus = await start_prometheus(scene, rules, daemon.http_address)
+
+    queries = [
+        target["expr"].replace("$job", "sync").replace("$__rate_interval", "1m")
+        for panel in dashboard["panels"]
+        for target in panel["targets"]
+    ]
+    for query in queries:
+        await eventually(lambda query=query: has_data(prometheus, query))
+
+    _, served = await daemon.get("/metrics")
+    names = set(re.findall(r"clustermesh_sync_\w+", json.dumps(monitoring)))
+    declared = set(re.findall(r"^(?:# TYPE )?(\w+)", served, re.MULTILINE))
+    assert len(names) > 10
+    assert names - declared == set()
+
+    async def raised():
+        (group,) = (await ask(prometheus, "rules"))["groups"]
+        assert {rule["health"] for rule in group["rules"]} == {"ok"}
+        alerts = [alert for rule in group["rules"] for alert in rule["alerts"]]
+        return {alert["annotations"]["summary"].partition(" (")[0] for alert in alerts}
+
+    expected = {"The endpoints of north may be out of date.", "Backends of east are left out"}
+    await eventually(raised, expected)
+    await daemon.kill()
+    await eventually(raised, {"No replica is writing, so remote endpoints no longer change here."})
+
+
+async def has_data(prometheus, query):
+    assert (await ask(prometheus, "query", query=query))["result"], query
+    return True
