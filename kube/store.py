@@ -4,7 +4,7 @@ It hears from listings, from a watch, and from the answers to our own requests. 
 behind those answers; planning on what it then repeats would duplicate or drop endpoints.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 from typing import Generic
 
@@ -39,7 +39,7 @@ class Store(Generic[T]):
         self.handlers: list[Handler[T]] = []
         self._index = index
         self._listed_at = 0
-        self._gone: set[str] = set()  # UIDs whose deletion the watch has yet to report
+        self._gone: dict[str, T] = {}  # by UID, those whose deletion the watch has yet to report
         self._learnt: set[Name] | None = None  # what answers told us during a listing
 
     def get(self, namespace: str, name: str) -> T | None:
@@ -56,7 +56,7 @@ class Store(Generic[T]):
         self._gone.clear()
         self._learnt = set()
 
-    def finish_listing(self, objects: Iterable[T], revision: int) -> None:
+    def finish_listing(self, objects: Sequence[T], revision: int) -> None:
         # Only these may be newer than the listing. Others that look newer are from before a
         # restore of the apiserver's storage.
         newer = {
@@ -66,6 +66,11 @@ class Store(Generic[T]):
         }
         self._learnt = None
         self._listed_at = revision
+        # The watch starts here, so it will never report a deletion that the listing reflects.
+        uids = {obj.metadata.uid for obj in objects}
+        self._gone = {
+            uid: obj for uid, obj in self._gone.items() if uid in uids or _revision(obj) > revision
+        }
         listed = {name_of(obj): obj for obj in objects if obj.metadata.uid not in self._gone}
         for name, obj in listed.items():
             if name not in newer and obj != self.objects.get(name):
@@ -77,14 +82,14 @@ class Store(Generic[T]):
         """Takes a watch event."""
         if obj.metadata.uid in self._gone:
             if deleted:
-                self._gone.remove(obj.metadata.uid)
+                del self._gone[obj.metadata.uid]
         elif self._is_news(obj):
             self._set(name_of(obj), None if deleted else obj, Origin.WATCH)
 
     def learn(self, obj: T, origin: Origin) -> None:
         """Takes an object that a request returned."""
         if self._is_news(obj):
-            self._gone.discard(obj.metadata.uid)
+            self._gone.pop(obj.metadata.uid, None)
             self._set(name_of(obj), obj, origin)
             if self._learnt is not None:
                 self._learnt.add(name_of(obj))
@@ -93,7 +98,7 @@ class Store(Generic[T]):
         """Takes a request's word that the object is gone."""
         cached = self.objects.get(name_of(obj))
         if cached is not None and cached.metadata.uid == obj.metadata.uid:
-            self._gone.add(obj.metadata.uid)
+            self._gone[obj.metadata.uid] = cached
             self._set(name_of(obj), None, origin)
 
     def _is_news(self, obj: T) -> bool:

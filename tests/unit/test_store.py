@@ -81,6 +81,23 @@ def test_writes_made_during_a_listing_outlive_it(store):
     assert store.group("g") == (obj(21), obj(22, "new"))
 
 
+def test_an_object_that_left_the_selector_during_a_listing_can_return(store):
+    store.begin_listing()
+    store.forget(obj(9), Origin.WATCH)
+    store.finish_listing([], 20)
+    store.observe(obj(21), deleted=False)
+    assert store.get("shop", "a") == obj(21)
+
+
+def test_an_object_made_and_deleted_during_a_listing_is_not_replayed(store):
+    store.begin_listing()
+    store.learn(obj(21, "b"), Origin.WRITE)
+    store.forget(obj(21, "b"), Origin.WRITE)
+    store.finish_listing([], 20)
+    store.observe(obj(21, "b"), deleted=False)
+    assert store.objects == {}
+
+
 def test_a_listing_newer_than_a_write_made_during_it_wins(store):
     store.begin_listing()
     store.learn(obj(15, "b"), Origin.WRITE)
