@@ -7,7 +7,6 @@ import typer
 
 from daemon.cli import flags
 from daemon.cli.doctor import InstallationFlags
-from daemon.consul.flags import ConsulAddressFlag
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +24,8 @@ class _ScopeFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CleanupOptions(ConsulAddressFlag, InstallationFlags, _ScopeFlags):
-    def __post_init__(self) -> None:
-        if self.consul_address and not self.cluster_name:
-            flags.fail("--consul-address needs --cluster-name, to tell our entries from others'")
+class CleanupOptions(InstallationFlags, _ScopeFlags):
+    pass
 
 
 def cleanup(options: CleanupOptions) -> None:

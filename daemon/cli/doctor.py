@@ -10,6 +10,7 @@ import typer
 from daemon.cli import flags
 from daemon.cli.flags import duration, written
 from daemon.commands.output import OutputFlag
+from daemon.consul.flags import ConsulAddressFlag
 
 
 def _parse_account(text: str) -> str:
@@ -19,7 +20,7 @@ def _parse_account(text: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class InstallationFlags(flags.LeaseFlags, flags.KubeFlags):
+class InstallationFlags(ConsulAddressFlag, flags.LeaseFlags, flags.KubeFlags):
     """How to find an installation without asking its daemon."""
 
     cluster_name: Annotated[
@@ -42,6 +43,10 @@ class InstallationFlags(flags.LeaseFlags, flags.KubeFlags):
             metavar="NAME",
         ),
     ] = None
+
+    def __post_init__(self) -> None:
+        if self.consul_address and not self.cluster_name:
+            flags.fail("--consul-address needs --cluster-name, to tell our entries from others'")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +71,7 @@ class DoctorOptions(InstallationFlags, OutputFlag):
     ] = written("5s")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.timeout:
             flags.fail("--timeout must be more than 0s")
 

@@ -36,6 +36,7 @@ class Fault(StrEnum):
     CILIUM_SYNC_ON = "CiliumSyncOn"
     CILIUM_UNKNOWN = "CiliumConfigUnknown"
     WRONG_CLUSTER_NAME = "ClusterNameMismatch"
+    NO_CONSUL = "ConsulUnusable"
 
 
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,8 +1,11 @@
-"""Checks the local cluster: its apiserver, our permissions there, and its Cilium."""
+"""Checks the local cluster: its apiserver, our permissions there, its Cilium and its Consul."""
 
 from collections.abc import Callable
 
 from daemon.cli.doctor import DoctorOptions
+from daemon.consul.client import Consul
+from daemon.consul.errors import ConsulError
+from daemon.consul.leftovers import check_access
 from daemon.doctor.access import denied, serves
 from daemon.doctor.cilium import SYNC_KEY, TURN_OFF_CILIUM_SYNC, read_cilium_config
 from daemon.doctor.findings import Fault, Finding, failure, ok, warning
@@ -37,7 +40,18 @@ async def check_local(options: DoctorOptions) -> list[Finding]:
         else:
             cause, fix = Fault.NO_APISERVER, "check the server's address, and any NetworkPolicy"
         findings.append(failure("apiserver", cause, str(error), fix))
+    if options.consul_address and options.cluster_name:
+        findings.append(await _check_consul(options.consul_address, options.cluster_name))
     return findings
+
+
+async def _check_consul(address: str, cluster_name: str) -> Finding:
+    try:
+        async with Consul(address) as consul:
+            await check_access(consul, cluster_name)
+    except ConsulError as error:
+        return failure("consul", Fault.NO_CONSUL, str(error), error.fix or "check Consul's health")
+    return ok("consul", f"{address} lets our token write our nodes")
 
 
 def _features(options: DoctorOptions) -> list[str]:

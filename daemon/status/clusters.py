@@ -1,14 +1,13 @@
 """A Service's source clusters: the explanation of each, cut down to what a status holds."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from clustermesh.records import Drop
 from clustermesh.view import Cause, State, View
 from daemon.core import Core
 from daemon.explain.steps import first_wrong
 from daemon.explain.walk import cluster_steps, verdict
-from daemon.status.model import ClusterStatus, Tally
+from daemon.status.model import ClusterStatus, Status, Tally
 from daemon.sync.decision import Reason
 from daemon.sync.pairs import Pair
 from kube.store import Name
@@ -30,18 +29,17 @@ def survey(core: Core, name: Name) -> list[ClusterStatus]:
     return [found[cluster] for cluster in sorted(found)]
 
 
-def is_settling(core: Core, name: Name, clusters: Iterable[ClusterStatus]) -> bool:
+def is_settling(core: Core, name: Name, clusters: list[ClusterStatus], previous: Status) -> bool:
     """Whether a status would only tell of a start-up, or of first slices that are on their way."""
-    sync = core.sync
+    # A cluster that is not listed yet may be known only from the stored status.
+    views = (core.mesh.views.get(cluster.name) for cluster in (*clusters, *previous.clusters))
+    if any(view and view.problem and view.problem.cause is Cause.SYNCING for view in views):
+        return True
+    queue = core.sync.queue
     for cluster in clusters:
-        pair, view = Pair(*name, cluster.name), core.mesh.views.get(cluster.name)
-        if view and view.problem:
-            if view.problem.cause is Cause.SYNCING:
-                return True
-        elif pair not in core.local.slices.groups:
-            if sync.queue is not None and pair in sync.queue and pair not in sync.errors:
-                return True
-        elif view and cluster.reason == Reason.UNPROVED:
+        pair = Pair(*name, cluster.name)
+        pending = queue is not None and pair in queue and pair not in core.sync.errors
+        if cluster.reason == Reason.UNPROVED or (pending and not cluster.slices):
             return True
     return False
 

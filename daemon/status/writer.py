@@ -81,9 +81,18 @@ class _Writer:
             self._troubles.clear()
             self._empty.clear()
 
-    def _schedule(self, name: Name, lane: Lane = Lane.LIVE) -> None:
-        if self._queue is not None:
-            self._queue.add_after(name, _DEBOUNCE, lane)
+    def _schedule(self, name: Name, lane: Lane = Lane.LIVE, delay: float = _DEBOUNCE) -> None:
+        if self._queue is None:
+            return
+        if name in self._statuses.objects or not self._core.local.refusal(name):
+            self._queue.add_after(name, delay, lane)
+        else:
+            self._forget(name)
+
+    def _forget(self, name: Name) -> None:
+        self._deferred.pop(name, None)
+        self._troubles.pop(name, None)
+        self._empty.discard(name)
 
     def _synced(self, outcome: Outcome) -> None:
         if outcome.writes:
@@ -96,7 +105,10 @@ class _Writer:
             and not (outcome.error or decision.drops or decision.warnings)
             and not (name in self._troubles or name in self._empty)
         )
-        self._schedule(name, Lane.BACKGROUND if routine else Lane.LIVE)
+        if not routine:
+            self._schedule(name)
+        elif self._statuses.served:
+            self._schedule(name, Lane.BACKGROUND)
 
     def _cluster_changed(self, cluster: str) -> None:
         if self._queue is not None:
@@ -132,9 +144,7 @@ class _Writer:
         """Whether it wrote."""
         stored = self._statuses.get(*name)
         if self._core.local.refusal(name):
-            self._deferred.pop(name, None)
-            self._troubles.pop(name, None)
-            self._empty.discard(name)
+            self._forget(name)
             if stored is None or stored.metadata.deletion_timestamp:
                 return False
             await self._statuses.delete(stored)
@@ -142,10 +152,13 @@ class _Writer:
 
         previous = stored.status if stored else Status()
         clusters = survey(self._core, name)
-        if is_settling(self._core, name, (*clusters, *previous.clusters)) and self._may_defer(name):
+        if is_settling(self._core, name, clusters, previous) and self._may_defer(name):
             self._schedule(name)
             return False
         self._deferred.pop(name, None)
+        sync = self._core.sync
+        if truce := max(map(sync.rivalry.truce_left, sync.pairs.of_service(name)), default=0):
+            self._schedule(name, Lane.BACKGROUND, truce)  # no event marks its end
         service = self._core.local.services.objects[name]
         self._warn(service, clusters, previous)
         fault = None if self._core.mesh.views else no_peers(self._core)

@@ -20,10 +20,14 @@ class Ran(NamedTuple):
     err: str
 
 
-async def run(*argv, stdin=asyncio.subprocess.DEVNULL):
-    pipe = asyncio.subprocess.PIPE
+async def run(*argv, env=()):
+    pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
     process = await asyncio.create_subprocess_exec(
-        *map(str, argv), stdin=stdin, stdout=pipe, stderr=pipe, env=clean_environment()
+        *map(str, argv),
+        stdin=nothing,
+        stdout=pipe,
+        stderr=pipe,
+        env=clean_environment() | dict(env),
     )
     out, err = await process.communicate()
     assert b"Traceback" not in err, err.decode()

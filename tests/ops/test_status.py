@@ -159,6 +159,15 @@ async def test_tampering_is_repaired_and_orphans_are_swept(mesh, namespace, api)
     assert (await status_objects(namespace))["disowned"]["metadata"]["labels"] == {"team": "a"}
 
 
+async def test_a_second_writer_is_a_broken_sync(mesh, namespace, api):
+    await mesh.east.put(namespace.name, "db", ["10.1.0.1"])
+    await namespace.service("db")
+    for _ in range(5):
+        await namespace.wait_for("db", ["10.1.0.1"])
+        await api.patch((await namespace.slices("db"))[0], {"endpoints": []})
+    await wait_for_ready(namespace, db="SecondWriter")
+
+
 async def test_a_burst_of_changes_makes_few_writes_and_one_event(mesh, namespace):
     await namespace.service("db")
     loop = asyncio.get_running_loop()
