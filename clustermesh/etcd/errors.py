@@ -1,6 +1,7 @@
 """Every way in which a call to etcd can fail."""
 
 import asyncio
+import re
 import traceback
 from collections.abc import Awaitable
 from typing import TypeVar
@@ -12,6 +13,10 @@ from clustermesh.validate import escaped
 T = TypeVar("T")
 
 _DENIALS = ("permission denied", "user name is empty", "user name not found")
+# gRPC leads with its own account of balancing over the one address that it was given.
+_PREAMBLE = re.compile(
+    r"^(.*last error: )?([A-Z_]+: )?(ipv[46]:\S+: )?(Failed to connect to remote host: )?"
+)
 
 
 class EtcdError(Exception):
@@ -40,9 +45,7 @@ async def translated(call: Awaitable[T]) -> T:
     except grpc.aio.AioRpcError as error:
         if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
             raise EtcdError("no answer in time") from error
-        # gRPC leads with its own account of balancing over the one address that it was given.
-        details = (error.details() or error.code().name).rpartition("last error: ")[2]
-        raise from_reason(details) from error
+        raise from_reason(_PREAMBLE.sub("", error.details() or error.code().name)) from error
     except (grpc.aio.UsageError, grpc.aio.InternalError, asyncio.InvalidStateError) as error:
         raise EtcdError("the connection is closed") from error
     except asyncio.CancelledError:
