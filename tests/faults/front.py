@@ -26,6 +26,7 @@ class Exchange(NamedTuple):
     path: str
     status: int
     token: str
+    body: bytes
 
 
 @asynccontextmanager
@@ -81,16 +82,18 @@ class Front:
             path = f"{match[1]}/namespaces/{self._namespace}/{match[2]}"
         if "watch" in query and path.endswith("endpointslices") and self.age_next_watch:
             self.age_next_watch, query["resourceVersion"] = False, "1"
+        sent = await request.read()
         async with self._session.request(
             request.method,
             self._plane.server + path,
             params=query,
             headers=_passed_on(request),
-            data=await request.read() or None,
+            data=sent or None,
         ) as answer:
             token = request.headers["Authorization"].removeprefix("Bearer ")
-            exchange = Exchange(time.monotonic(), request.method, path, answer.status, token)
-            self.exchanges.append(exchange)
+            self.exchanges.append(
+                Exchange(time.monotonic(), request.method, path, answer.status, token, sent)
+            )
             if "watch" in query and answer.ok:
                 return await self._stream(request, answer)
             if request.method == "POST" and "slices" in path and self.lose_next_create_answer:

@@ -148,6 +148,11 @@ class Remote:
     def changes(self):
         return sum(event.cluster == self.name for event in self._stage.watch.events)
 
+    def writes(self):
+        """How many creates and updates of its slices the latest daemon has asked for."""
+        writes = self._stage.daemons[-1].front.writes()
+        return sum(f'"{self.name}"'.encode() in each.body for each in writes)
+
     def lost_nothing(self):
         never_lost = self._stage.watch.never_lost
         return never_lost("db", A, self.name) and never_lost("web", B, self.name)

@@ -1,7 +1,13 @@
 """Faults on the way to a peer's etcd, and in that etcd."""
 
+import asyncio
 import json
 
+import pytest
+
+from clustermesh.config_file import read_config
+from clustermesh.etcd import EtcdError, connect
+from clustermesh.link import Link
 from lab.peer_files import peer_file
 from lab.ports import LOOPBACK
 from tests.faults.scenario import scenario
@@ -211,3 +217,27 @@ async def test_a_prefix_of_20_mib_is_read(shared):
     await east.synced()
     metric = "clustermesh_sync_remote_cluster_services"
     assert await shared.daemons[0].metric(metric, target_cluster=east.name) == 22
+
+
+async def test_a_refused_dial_is_told_in_plain_words(start_peer, config_dir):
+    east = await start_peer("east", relay=True)
+    await east.relay.cut()
+    with pytest.raises(EtcdError) as caught:
+        async with connect(read_config(config_dir.path / "east")):
+            pass
+    url = f"https://{LOOPBACK}:{east.relay.port}"
+    assert str(caught.value) == f"cannot reach {url}: Connection refused"
+
+
+async def test_a_link_ends_when_cancelled_at_any_moment_of_its_failure(start_peer, config_dir):
+    await start_peer("east")
+    for steps in range(9):
+        link = Link(read_config(config_dir.path / "east"))
+        task = asyncio.create_task(link.run())
+        connection = await link.connection()
+        await connection.probe()
+        await connection.close()
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        task.cancel()
+        await eventually(task.cancelled, timeout=10)

@@ -1,0 +1,168 @@
+"""When a peer's endpoints go: with its file, or with its cache TTL, and not for our restart."""
+
+import shutil
+import time
+
+import pytest
+
+from tests.faults.scenario import scenario
+from tests.faults.stage import A, B, C, within
+from tests.support.waits import eventually, stays
+
+TTL = "--clustermesh-cache-ttl=5s"
+SHARED_FLAGS = [TTL]
+
+
+def readiness(remote):
+    slices = remote.slices("db") + remote.slices("web")
+    return [endpoint["conditions"]["ready"] for each in slices for endpoint in each["endpoints"]]
+
+
+@scenario
+async def test_a_peer_that_is_cut_off_is_withdrawn_after_the_ttl_and_restored(shared):
+    east, west = await shared.synced_remote(relay=True), await shared.synced_remote()
+    cut_at = time.monotonic()
+    await east.relay.cut()
+    assert await within(5, "withdrawn after the TTL", east.shown, ([], []), cut_at) >= 5
+    await east.becomes("expired", "Unreachable")
+    await east.relay.heal()
+    await within(10, "restored after the TTL", east.shown, ([A], [B]))
+    assert west.changes() == 2
+
+
+@scenario
+async def test_a_dead_writers_endpoints_are_withdrawn_after_the_ttl(shared):
+    east = await shared.synced_remote()
+    died_at = time.monotonic()
+    await east.peer.expire()
+    assert await within(5, "dead writer withdrawn", east.shown, ([], []), died_at) >= 5
+
+
+@scenario
+async def test_a_cut_shorter_than_the_ttl_leaves_no_timer_behind(stage):
+    east = await stage.remote(relay=True)
+    await stage.start("--clustermesh-cache-ttl=12s")
+    await east.synced()
+    await east.relay.cut()
+    await east.becomes("stale", "Unreachable")
+    await east.relay.heal()
+    await east.keeps(seconds=13)
+    assert await east.status() == ("ready", "")
+
+
+@scenario
+async def test_a_healthy_peer_that_takes_longer_than_the_ttl_to_list_is_not_withdrawn(stage):
+    east = await stage.remote(relay=True)
+    daemon = await stage.start()
+    await east.synced()
+    await daemon.stop()
+    await east.relay.delay(0.3)
+    daemon = await stage.start("--clustermesh-cache-ttl=500ms")
+    await east.becomes("ready")
+    await east.keeps()
+    assert not daemon.front.writes()
+
+
+@scenario
+async def test_on_stale_unready_marks_the_endpoints_and_restores_them(stage):
+    east = await stage.remote(relay=True)
+    await stage.start(TTL, "--on-stale=unready")
+    await east.synced()
+    cut_at = time.monotonic()
+    await east.relay.cut()
+    assert await within(5, "marked unready", lambda: readiness(east), [False, False], cut_at) >= 5
+    await east.relay.heal()
+    await eventually(lambda: readiness(east), [True, True])
+    assert east.lost_nothing()
+
+
+@pytest.mark.parametrize(("on_stale", "left"), [("withdraw", []), ("unready", [False, False])])
+@scenario
+async def test_the_ttl_ends_for_a_peer_never_reached_unless_it_is_cached(stage, on_stale, left):
+    east, cached = await stage.remote(relay=True), await stage.remote(relay=True, cached=True)
+    daemon = await stage.start()
+    await east.synced()
+    await cached.synced()
+    await daemon.stop()
+    await east.relay.cut()
+    await cached.relay.cut()
+
+    started_at = time.monotonic()
+    await stage.start(TTL, f"--on-stale={on_stale}")
+    await eventually(lambda: readiness(east), left)
+    assert time.monotonic() - started_at >= 5
+    await cached.keeps(seconds=3)
+    assert cached.changes() == 2
+    await east.relay.heal()
+    await eventually(lambda: readiness(east), [True, True])
+
+
+@scenario
+async def test_a_cached_peer_outlasts_the_ttl(shared):
+    east = await shared.synced_remote(relay=True, cached=True)
+    await east.relay.cut()
+    await east.becomes("stale", "Unreachable")
+    await east.keeps(seconds=8)
+    assert await east.status() == ("stale", "Unreachable")
+
+
+@scenario
+async def test_after_a_restart_a_silent_peer_keeps_its_slices_and_delays_no_other(stage):
+    east, west = await stage.remote(relay=True), await stage.remote()
+    daemon = await stage.start()
+    await east.synced()
+    await west.synced()
+    await daemon.kill()
+    await east.relay.silence()
+    await west.put("db", A, C)
+
+    daemon = await stage.start()
+    await within(1, "healthy peer synced after a restart", west.shown, ([A, C], [B]))
+    await east.becomes("connecting", "Unreachable")
+    await east.keeps(seconds=5)
+    assert await daemon.is_ready()
+    await east.relay.heal()
+    await east.becomes("ready")
+    await stays(lambda: len(daemon.front.writes()), 1)
+
+
+@pytest.mark.parametrize("stopped", [False, True], ids=["running", "stopped"])
+@scenario
+async def test_a_removed_service_or_peer_takes_only_its_own_slices(stage, stopped):
+    east, west = await stage.remote(), await stage.remote()
+    daemon = await stage.start()
+    await east.synced()
+    await west.synced()
+    if stopped:
+        await daemon.stop()
+    await east.delete("web")
+    stage.config.remove(west.name)
+    if stopped:
+        await stage.start()
+    await within(3, "removed peer's slices gone", west.shown, ([], []))
+    await east.shows([A], [])
+    assert east.changes() == 3
+
+
+@scenario
+async def test_an_empty_missing_or_broken_config_directory_removes_nothing(stage):
+    east, west = await stage.remote(), await stage.remote()
+    daemon = await stage.start()
+    await east.synced()
+    await west.synced()
+    stage.config.update({east.name: None, west.name: None})
+    await daemon.wait_for_log("config file is gone")
+    await east.keeps(seconds=3)
+    await daemon.stop()
+
+    shutil.rmtree(stage.config.path)
+    daemon = await stage.start()
+    assert "no peer was found" in (await daemon.wait_for_log("config directory"))["problem"]
+    await east.keeps(seconds=3)
+
+    stage.config.update({east.name: b"endpoints: ["})
+    west.peer.configure(stage.config)
+    await east.becomes("connecting", "BadConfigFile")
+    await west.becomes("ready")
+    await east.keeps(seconds=3)
+    assert not daemon.front.writes()

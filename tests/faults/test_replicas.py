@@ -1,0 +1,99 @@
+"""Several daemons on one Lease."""
+
+import time
+
+import pytest
+
+from lab.peer_files import ConfigDirectory
+from lab.ports import LOOPBACK
+from tests.faults.scenario import scenario
+from tests.faults.stage import A, B, C, within
+from tests.support.waits import eventually, stays
+
+
+async def replicas(stage, east, standby_config=None, **options):
+    leader = await stage.start(elect=True, **options)
+    await east.synced()
+    standby = await stage.start(elect=True, config=standby_config)
+    await standby.wait_for_log("standing by")
+    await east.becomes("ready", daemon=standby)
+    return leader, standby
+
+
+@pytest.mark.parametrize(("end", "limit"), [("stop", 3), ("kill", 20)], ids=["SIGTERM", "SIGKILL"])
+@scenario
+async def test_a_warm_standby_writes_nothing_then_takes_over_and_rewrites_nothing(
+    stage, end, limit
+):
+    east = await stage.remote()
+    leader, standby = await replicas(stage, east)
+    await east.put("web", B, C)
+    await east.shows([A], [B, C])
+    await stays(lambda: standby.front.writes(resource=""), [], seconds=3)
+
+    ended_at = time.monotonic()
+    assert await getattr(leader, end)() == (0 if end == "stop" else -9)
+    await east.put("db", A, C)
+    await within(limit, f"hand-over after {end}", east.shown, ([A, C], [B, C]), ended_at)
+    await stays(lambda: len(standby.front.writes()), 1, seconds=2)
+    if end == "stop":
+        # The slack alone would let a Lease pass that was never released.
+        assert standby.front.writes("leases")[0].time - leader.front.writes("leases")[-1].time < 12
+
+
+@scenario
+async def test_a_leader_that_cannot_renew_stops_before_the_standby_starts(stage):
+    east = await stage.remote()
+    leader, standby = await replicas(stage, east, relay=True)
+    await leader.relay.silence()
+    await within(12, "stepped down", lambda: len(leader.logs("lost the Lease")), 1)
+    taken = await standby.wait_for_log("leading")
+    assert leader.logs("lost the Lease")[0]["time"] < taken["time"]
+
+    await leader.relay.heal()
+    await leader.wait_for_log("standing by", holder=taken["identity"])
+    await east.put("db", A, C)
+    await east.shows([A, C], [B])
+    assert (len(leader.front.writes()), len(standby.front.writes())) == (2, 1)
+
+    await standby.stop()
+    await east.delete("web")
+    await east.shows([A, C], [])
+
+
+@scenario
+async def test_a_leader_frozen_past_its_lease_wakes_as_a_standby(stage):
+    east = await stage.remote()
+    leader, standby = await replicas(stage, east)
+    leader.freeze()
+    # It will wake to this change, long overtaken by the next.
+    await east.delete("db")
+    await east.put("db", A, C)
+    await east.shows([A, C], [B])
+
+    leader.thaw()
+    await leader.wait_for_log("standing by", holder=standby.logs("leading")[0]["identity"])
+    await east.put("web", B, C)
+    await east.shows([A, C], [B, C])
+    await stays(lambda: len(leader.front.writes()), 2, seconds=2)
+    assert east.lost_nothing()
+
+
+@scenario
+async def test_a_standby_with_an_older_view_undoes_nothing_when_it_takes_over(stage):
+    east = await stage.remote()
+    relay, config = await stage.relay(east.etcd.port), ConfigDirectory(stage.directory / "standby")
+    east.peer.configure(config, endpoints=[f"https://{LOOPBACK}:{relay.port}"])
+    leader, standby = await replicas(stage, east, standby_config=config)
+    await relay.silence()
+    await east.put("db", A, C)
+    await east.delete("web")
+    await east.shows([A, C], [])
+
+    await leader.stop()
+    await standby.wait_for_log("leading")
+    await east.keeps([A, C], [], seconds=3)
+    await relay.heal()
+    await east.put("db", C)
+    await east.shows([C], [])
+    await eventually(lambda: len(standby.front.writes()), 1)
