@@ -38,13 +38,13 @@ def wishes_of(service: Service) -> Wishes:
     # Consul's names ignore case, and `consul` is that of its servers.
     name = meta.annotations.get(NAME, "").strip().lower()
     if name and (not is_dns_label(name) or name == "consul"):
-        fix = "use 1 to 63 letters, digits and dashes, other than `consul`"
+        fix = "Use 1 to 63 letters, digits and dashes, other than `consul`."
         problems.append(ignored(NAME, name, fix))
         name = ""
     name = name or f"{meta.name}-{meta.namespace}"
     if not is_dns_label(name):
         detail = f"the name {name} is too long for Consul's DNS"
-        problems.append(Problem("ConsulNameTooLong", detail, f"set a shorter one in {NAME}"))
+        problems.append(Problem("ConsulNameTooLong", detail, f"Set a shorter one in {NAME}."))
 
     text = meta.annotations.get(PORT, "").strip()
     is_number = text.isascii() and text.isdecimal() and len(text) <= 5 and 0 < int(text) < 65536

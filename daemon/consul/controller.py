@@ -81,7 +81,7 @@ class Publisher:
 
     async def lead(self) -> None:
         core, options = self._core, self._core.options
-        await self.sources.own_slices.synced.wait()
+        await self.sources.own_slices.relist()  # a standby's watch may be behind
         try:
             async with (
                 Consul(options.consul_address or "", core.parts.leading) as consul,
@@ -134,12 +134,12 @@ class Publisher:
         problems = wishes.problems
         if (owner := self._names.owner(wishes.name)) != name:
             detail = f"not published: the name {wishes.name} belongs to Service {'/'.join(owner)}"
-            fix = f"give one of them another name with the annotation {NAME}"
+            fix = f"Give one of them another name with the annotation {NAME}."
             return _Goal(nothing, (*problems, Problem("ConsulNameConflict", detail, fix)))
         sources = self.sources.of(name, registered)
         port = choose_port(wishes.port, chain.from_iterable(s.backends for s in sources.values()))
         if wishes.port and isinstance(port, Port) and port.name != wishes.port:
-            fix = "use a number from 1 to 65535, or the name of a port that a backend has"
+            fix = "Use a number from 1 to 65535, or the name of a port that a backend has."
             problems += (ignored(PORT, str(wishes.port), fix),)
         pairs: dict[Pair, tuple[Instances, Source]] = {
             pair: (instances_for(self._cluster, pair, wishes, port, source), source)
@@ -183,7 +183,7 @@ class Publisher:
                 "a Service needs attention for Consul", service=name, problem=detail, fix=fix
             )
             service = self._core.local.services.objects[name]
-            self.events.warn(service, "Service", reason, f"{detail}; {fix}")
+            self.events.warn(service, "Service", reason, f"{detail}. {fix}")
 
     def _is_removed(self, cluster: str) -> bool:
         return cluster != self._cluster and self._core.mesh.is_removed(cluster)

@@ -12,7 +12,7 @@ class ConsulError(Exception):
     def fix(self) -> str:
         if self.code == 403:
             return (
-                "set CONSUL_HTTP_TOKEN to a token that may write "
-                'node_prefix "clustermesh-" and service_prefix ""'
+                "Set CONSUL_HTTP_TOKEN to a token that may write "
+                'node_prefix "clustermesh-" and service_prefix "".'
             )
-        return "" if self.code else "check --consul-address and the CONSUL_* variables"
+        return "" if self.code else "Check --consul-address and the CONSUL_* variables."

@@ -11,7 +11,7 @@ from clustermesh.validate import is_dns_label
 _ADDRESS = re.compile(r"(https?://)?(\[[0-9A-Fa-f:.]+\]|[-\w.]+)(?::(\d{1,5}))?/?", re.ASCII)
 
 
-def _parse_address(text: str) -> str:
+def parse_address(text: str) -> str:
     if not text:
         return ""
     match = _ADDRESS.fullmatch(text)
@@ -41,7 +41,7 @@ class ConsulAddressFlag:
         str | None,
         typer.Option(
             help="The Consul agent whose catalog lists the synced services. Without it: none.",
-            parser=_parse_address,
+            parser=parse_address,
             metavar="URL",
         ),
     ] = None

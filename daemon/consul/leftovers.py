@@ -57,6 +57,8 @@ async def leave(consul: Consul, publisher: str, cluster: str) -> None:
     listing = await consul.listing(cluster)
     if listing.node is None or publisher not in listing.node.publishers:
         return
+    if any(id_.publisher == publisher for id_ in listing.instances):
+        raise ConsulError(f"{listing.node.node} still has instances of ours", 409)
     node = listing.node.left_by(publisher)
     in_use = node.publishers or listing.instances or listing.more
     await consul.transact([write_node(node, "cas" if in_use else "delete-cas")])

@@ -68,9 +68,10 @@ class Mirror:
         _SKIPPED.set_function(lambda: sum(self._skipped.values()))
 
     async def lead(self) -> None:
-        # Not a prerequisite of the daemon: a missing permission here must not stop the mesh's sync.
+        # A standby's watches may be behind what the last leader wrote. These are no prerequisites
+        # of the daemon: a missing permission here must not stop the mesh's sync.
         for informer in self.informers.values():
-            await informer.synced.wait()
+            await informer.relist()
         queue = self._queue = WorkQueue(
             "mirror", self._sync, expected=(ApiError,), workers=_WORKERS
         )
@@ -90,7 +91,11 @@ class Mirror:
         for what, informer in self.informers.items():
             if not informer.synced.is_set():
                 detail = f"cannot list {what}: {informer.error or 'no answer yet'}"
-                yield _note(False, detail, "run `clustermesh-sync doctor --mirror-endpoints`")
+                yield _note(
+                    False,
+                    detail,
+                    "Check the permissions:\n  clustermesh-sync doctor --mirror-endpoints",
+                )
                 return
         reason = self._skip(name)
         if reason not in (None, Skip.BUILT_IN):
@@ -106,7 +111,8 @@ class Mirror:
                 False,
                 "standing aside for slices of Kubernetes' own mirroring controller, "
                 "which are out of date",
-                f"if that controller is off: kubectl -n {name[0]} delete endpointslices "
+                "If that controller is off, delete them:\n"
+                f"  kubectl -n {name[0]} delete endpointslices "
                 f"-l {BUILT_IN_SLICES},{SERVICE_NAME_LABEL}={name[1]}",
             )
 
@@ -185,10 +191,10 @@ def _warnings(contents: Contents) -> Iterator[tuple[str, str, str]]:
     """An Event's reason, what is wrong, and the fix."""
     if contents.invalid:
         detail = f"{contents.invalid} address(es) are left out because they are not IP addresses"
-        yield "InvalidIPAddress", detail, "correct them in the Endpoints object"
+        yield "InvalidIPAddress", detail, "Correct them in the Endpoints object."
     if contents.over_limit:
         detail = (
             f"{contents.over_limit} address(es) are left out because no more than "
             f"{MAX_ADDRESSES} with the same ports are mirrored"
         )
-        yield "TooManyAddressesToMirror", detail, "write this Service's EndpointSlices directly"
+        yield "TooManyAddressesToMirror", detail, "Write this Service's EndpointSlices directly."
