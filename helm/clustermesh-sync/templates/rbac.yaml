@@ -17,7 +17,7 @@ rules:
   {{- if .Values.serviceCIDRGuard.enabled }}
   - {apiGroups: [networking.k8s.io], resources: [ipaddresses, servicecidrs], verbs: [list, watch]}
   {{- end }}
-  {{- if .Values.status.enabled }}
+  {{- if and $writes .Values.status.enabled }}
   - {apiGroups: [clustermesh-sync.dev], resources: [servicesyncstatuses], verbs: {{ $owns }}}
   {{- end }}
   {{- if .Values.mirrorEndpoints.enabled }}
