@@ -47,9 +47,7 @@ class _SyncFlags:
     on_cidr_overlap: Annotated[
         OnOverlap, typer.Option(help="What becomes of a backend inside a local service range.")
     ] = OnOverlap.WARN
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Log the writes instead of making them.")
-    ] = False
+    dry_run: Annotated[bool, typer.Option(help="Log the writes instead of making them.")] = False
     leader_election: Annotated[
         bool, typer.Option(help="Write only while holding the Lease, so replicas can stand by.")
     ] = True

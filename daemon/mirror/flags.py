@@ -11,7 +11,6 @@ class MirrorFlags:
     mirror_endpoints: Annotated[
         bool,
         typer.Option(
-            "--mirror-endpoints",
             help="Mirror the hand-written Endpoints of Services without a selector into slices.",
         ),
     ] = False

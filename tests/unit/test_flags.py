@@ -102,3 +102,9 @@ def test_a_bad_value_is_refused_with_its_flag_and_advice(argument, advice):
     message = parsed("--cluster-name=west", argument)
     assert argument.partition("=")[0] in message
     assert advice in message
+
+
+@pytest.mark.parametrize("switch", ["dry_run", "mirror_endpoints", "leader_election"])
+def test_a_switch_turned_off_on_the_command_line_beats_the_environment(switch):
+    flag = f"--{switch.replace('_', '-')}=false"
+    assert getattr(parsed("--cluster-name=west", flag, **{switch.upper(): "true"}), switch) is False
