@@ -131,6 +131,18 @@ async def test_a_peer_fails_over_between_its_endpoints(shared):
 
 
 @scenario
+async def test_an_endpoint_that_answers_but_stays_empty_is_left_for_another(shared):
+    east = await shared.remote(name="twins", relay=True, configure=False)
+    empty = await shared.mesh_etcd("twins", authority=east.etcd.authority)
+    await east.relay.cut()
+    endpoints = [*empty.endpoints, f"https://{LOOPBACK}:{east.relay.port}"]
+    east.peer.configure(shared.config, endpoints=endpoints)
+    await east.becomes("connecting", "NoClusterConfig")
+    await east.relay.heal()
+    await within(35, "failed over from an empty endpoint", east.shown, ([A], [B]))
+
+
+@scenario
 async def test_syncing_outlasts_a_lost_etcd_leader_and_a_lost_quorum(shared):
     etcd = await shared.mesh_etcd("trio", size=3)
     east = await shared.synced_remote(name="trio", etcd=etcd)
