@@ -16,6 +16,7 @@ from daemon.cli.flags import fail
 from daemon.commands.output import WRONG, print_aside, print_line, print_table, safe
 from daemon.consul.client import Consul
 from daemon.consul.errors import ConsulError
+from daemon.consul.leftovers import check_access
 from daemon.consul.leftovers import leftovers as consul_leftovers
 from daemon.explain.steps import counted, some
 from kube.client import Client
@@ -59,6 +60,8 @@ async def _find(
     objects, entries = await written_objects(client, options.cluster), []
     if options.consul_address and options.cluster_name:
         consul = await stack.enter_async_context(Consul(options.consul_address))
+        if not options.dry_run:  # rather than stop half-way
+            await check_access(consul, options.cluster_name)
         entries = await consul_leftovers(consul, options.cluster_name, options.cluster)
     try:
         for lease in () if options.cluster else await check_unused(client, options):

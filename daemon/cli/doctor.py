@@ -63,6 +63,9 @@ class DoctorOptions(InstallationFlags, OutputFlag):
     mirror_endpoints: Annotated[
         bool, typer.Option("--mirror-endpoints", help="Check the mirror's permissions too.")
     ] = False
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check only what `run --dry-run` needs: reading.")
+    ] = False
     clustermesh_heartbeat_timeout: Annotated[
         float, duration("A heartbeat older than this has stopped.")
     ] = written("2m")

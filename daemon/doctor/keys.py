@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from clustermesh.etcd import Connection, DeniedError, EtcdError, Span
-from clustermesh.health import Health
+from clustermesh.health import Health, Source
 from clustermesh.keyspace import HEARTBEAT_KEY, ClusterConfig, data_prefix
 from clustermesh.view import Cause, Listeners, Problem, View
 from daemon.doctor.findings import Fault, Finding, StepError, ok, steps, warning
@@ -41,7 +41,8 @@ async def _check(
     for span in health.spans:
         await _count(connection, cluster, span)
     verdict = await health.examine(connection)
-    problem = verdict if isinstance(verdict, Problem) else None
+    # Syncing only means that a daemon would look a few more times before it lists.
+    problem = None if isinstance(verdict, Source) or verdict.cause is Cause.SYNCING else verdict
     config = view.config
     if config is None:
         assert problem is not None

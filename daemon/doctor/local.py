@@ -40,7 +40,7 @@ async def check_local(options: DoctorOptions) -> list[Finding]:
         else:
             cause, fix = Fault.NO_APISERVER, "check the server's address, and any NetworkPolicy"
         findings.append(failure("apiserver", cause, str(error), fix))
-    if options.consul_address and options.cluster_name:
+    if options.consul_address and options.cluster_name and not options.dry_run:
         findings.append(await _check_consul(options.consul_address, options.cluster_name))
     return findings
 
@@ -55,8 +55,16 @@ async def _check_consul(address: str, cluster_name: str) -> Finding:
 
 
 def _features(options: DoctorOptions) -> list[str]:
-    chosen = {"sync": True, "lease": options.leader_election, "mirror": options.mirror_endpoints}
-    return [*(feature for feature, on in chosen.items() if on), *_OPTIONAL]
+    writes = not options.dry_run
+    chosen = {
+        "sync": True,
+        "lease": writes and options.leader_election,
+        "mirror": options.mirror_endpoints,
+        "guard": True,
+        "status": writes,
+        "events": writes,
+    }
+    return [feature for feature, on in chosen.items() if on]
 
 
 async def _check_feature(client: Client, feature: str, options: DoctorOptions) -> Finding:
@@ -65,11 +73,11 @@ async def _check_feature(client: Client, feature: str, options: DoctorOptions) -
     if feature == "lease":
         home = account.partition("/")[0] if account else client.credentials.namespace
         namespace, name = options.lease_namespace or home, options.lease_name
-    rules = PERMISSIONS[feature]
+    rules = [rule.reads() if options.dry_run else rule for rule in PERMISSIONS[feature]]
     scope = f" in namespace {namespace}" if namespace else ""
     missing = await denied(client, rules, namespace=namespace, name=name, account=account)
     if not missing:
-        resources = ", ".join(rule.resource for rule in rules)
+        resources = ", ".join(rule.resource for rule in rules if rule.verbs)
         return await _check_api(client, feature) or ok(check, resources + scope)
     detail = f"{account or 'we'} may not {_describe(missing)}{scope}"
     fix = f"grant that in a {'Role' if namespace else 'ClusterRole'}, as the Helm chart does"

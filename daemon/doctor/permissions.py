@@ -10,6 +10,9 @@ class Rule(NamedTuple):
     resource: str
     verbs: tuple[str, ...]
 
+    def reads(self) -> "Rule":
+        return self._replace(verbs=tuple(verb for verb in self.verbs if verb in _READ))
+
 
 _WATCH = ("list", "watch")
 _READ = ("get", *_WATCH)

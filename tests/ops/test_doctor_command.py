@@ -76,6 +76,7 @@ async def test_each_missing_permission_is_named(control_plane, cilium):
     assert found["rbac: sync"][2] == "we may not delete endpointslices"
     assert found["rbac: lease"][2] == "we may not update leases in namespace default"
     assert "rbac: lease" not in await causes(kubeconfig, leader_election=False)
+    assert (await causes(kubeconfig, dry_run=True)).keys() == {"rbac: guard", "cilium-config"}
 
 
 async def test_lacking_only_the_finalizer_permission_is_a_warning(control_plane, cilium):

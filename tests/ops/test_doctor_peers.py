@@ -1,6 +1,8 @@
 """Each cause that `doctor` can name for a peer, produced on a real etcd."""
 
 import asyncio
+import socket
+import ssl
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -189,6 +191,28 @@ async def test_a_missing_client_certificate_is_rejected(etcd, config_dir, examin
     text = f"endpoints: ['{etcd.endpoints[0]}']\ntrusted-ca-file: {etcd.authority.ca}"
     config_dir.update({"east": text.encode()})
     assert "without a" in failure_in(await examine(), "tls", "ClientCertificateRejected")
+
+
+async def test_a_rejection_within_a_tls_1_2_handshake_is_seen(etcd, config_dir, tmp_path, examine):
+    # The lab's etcd speaks TLS 1.3, which rejects a client only after the handshake.
+    context = ssl.create_default_context(
+        ssl.Purpose.CLIENT_AUTH, cafile=Authority(tmp_path / "other").ca
+    )
+    context.maximum_version, context.verify_mode = ssl.TLSVersion.TLSv1_2, ssl.CERT_REQUIRED
+    identity = etcd.authority.identity("server")
+    context.load_cert_chain(identity.cert, identity.key)
+
+    def reject(listener):
+        with pytest.raises(ssl.SSLError):
+            context.wrap_socket(listener.accept()[0], server_side=True)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        config_dir.add("east", [f"https://127.0.0.1:{listener.getsockname()[1]}"], etcd.identity())
+        # The first connection is the TCP step's.
+        serving = asyncio.to_thread(lambda: (listener.accept()[0].close(), reject(listener)))
+        findings, _ = await asyncio.gather(examine(), serving)
+    assert "unknown ca" in failure_in(findings, "tls", "ClientCertificateRejected")
 
 
 async def test_the_servers_dates_are_judged(scene, config_dir, tmp_path, examine):
