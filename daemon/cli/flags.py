@@ -34,6 +34,8 @@ class _Command(TyperCommand):
             if isinstance(param, TyperOption) and param.is_flag:
                 spellings[f"{param.opts[0]}=true"] = param.opts[:1]
                 spellings[f"{param.opts[0]}=false"] = param.secondary_opts[:1]
+                # A switch with no --no- form is turned off by leaving it out, variable and all.
+                param.allow_from_autoenv = f"{param.opts[0]}=false" not in args
         return super().parse_args(ctx, [new for arg in args for new in spellings.get(arg, [arg])])
 
 

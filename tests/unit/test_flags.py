@@ -104,7 +104,7 @@ def test_a_bad_value_is_refused_with_its_flag_and_advice(argument, advice):
     assert advice in message
 
 
-@pytest.mark.parametrize("switch", ["dry_run", "mirror_endpoints", "leader_election"])
+@pytest.mark.parametrize("switch", ["dry_run", "mirror_endpoints", "debug_insecure"])
 def test_a_switch_turned_off_on_the_command_line_beats_the_environment(switch):
     flag = f"--{switch.replace('_', '-')}=false"
     assert getattr(parsed("--cluster-name=west", flag, **{switch.upper(): "true"}), switch) is False
