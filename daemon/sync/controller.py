@@ -4,27 +4,22 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-
-from msgspec.structs import replace
+from functools import partial
 
 from clustermesh.mesh import Mesh
-from daemon import annotations
-from daemon.sync.decision import CACHED_ANNOTATION, Action, Decision, Reason, decide
+from daemon.sync.decision import Action, Decision, Reason, decide
 from daemon.sync.guard import CidrGuard
 from daemon.sync.local import Local
 from daemon.sync.pairs import Pair
+from daemon.sync.planner import Planner
 from daemon.sync.policy import Policy
 from daemon.sync.rivalry import Rivalry
-from daemon.sync.standins import StandIns, stand_ins
 from daemon.sync.triggers import Triggers
 from kube.apply import converge
 from kube.errors import ApiError
 from kube.queue import Lane, WorkQueue
-from kube.reconciler import Options, Plan, Write, is_owned, reconcile, removal
-from kube.shortcut import Shortcut
+from kube.reconciler import Plan, Write, is_owned
 from kube.types import Service
-
-_NO_STAND_INS = StandIns()
 
 
 @dataclass(slots=True)
@@ -51,8 +46,8 @@ class SyncController:
         self._policy = policy
         self._triggers = Triggers(mesh, local, guard, self.rivalry)
         self.pairs = self._triggers.pairs
-        self._stand_ins: dict[Pair, StandIns] = {}
-        self._shortcuts: dict[Pair, Shortcut] = {}
+        self._new_planner = partial(Planner, local, policy.endpoints_per_slice)
+        self._planner = self._new_planner()
         self._leading_since = 0.0
         self._until_listed: set[Pair] | None = None  # put off at the start of a term
 
@@ -73,21 +68,20 @@ class SyncController:
         self._leading_since = time.monotonic()
         self._mesh.prove_again()
         self._triggers.use(queue)
-        self._until_listed = waiting = set()
+        waiting: set[Pair] = set()
+        self._until_listed = waiting
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(queue.run())
                 await self._local.slices.relist()
                 self._until_listed = None
                 for pair in waiting:
-                    queue.add(
-                        pair, Lane.LIVE if pair in self._triggers.received else Lane.BACKGROUND
-                    )
+                    live = pair in self._triggers.received
+                    queue.add(pair, Lane.LIVE if live else Lane.BACKGROUND)
         finally:
             self._leading_since = 0
             self._triggers.use(None)
-            self._stand_ins.clear()
-            self._shortcuts.clear()
+            self._planner = self._new_planner()
             self.errors.clear()
 
     def decide(self, pair: Pair) -> Decision:
@@ -109,38 +103,10 @@ class SyncController:
 
     def plan(self, pair: Pair, decision: Decision) -> Plan:
         """The writes that the pair's slices still need."""
-        return self._plan(pair, decision, self._stand_in(pair, decision), None)
+        return self._new_planner().plan(pair, decision)
 
     def service_for(self, pair: Pair) -> Service:
-        """The local Service, with the IP families that its slices are to have."""
-        service = self._local.services.objects[pair.name]
-        families = annotations.supported_families(service)
-        return (
-            replace(service, spec=replace(service.spec, ip_families=families))
-            if families
-            else service
-        )
-
-    def _stand_in(self, pair: Pair, decision: Decision) -> StandIns:
-        if decision.action is not Action.PUBLISH:
-            return _NO_STAND_INS
-        return stand_ins(pair.cluster, decision.backends, self._stand_ins.get(pair, _NO_STAND_INS))
-
-    def _plan(
-        self, pair: Pair, decision: Decision, standing: StandIns, shortcut: Shortcut | None
-    ) -> Plan:
-        existing = self._local.slices.group(pair)
-        if decision.action is not Action.PUBLISH:
-            return removal(existing) if decision.action is Action.REMOVE else []
-        options = Options(
-            annotations.MESH_MANAGER,
-            self._policy.endpoints_per_slice,
-            {annotations.SOURCE_CLUSTER_LABEL: pair.cluster},
-            {CACHED_ANNOTATION: "true" if decision.cached else None},
-        )
-        nodes = standing.nodes(pair.cluster)
-        plan = shortcut.reconcile if shortcut else reconcile
-        return plan(self.service_for(pair), standing.pods, nodes, existing, options)
+        return self._local.service_for(pair)
 
     async def _sync(self, pair: Pair) -> None:
         # Our watch may have missed the last leader's writes. Preconditions guard the slices that
@@ -193,13 +159,4 @@ class SyncController:
         pair = outcome.pair
         decision = outcome.decision = self.decide(pair)
         self._guard.remember(pair, decision)
-        standing = self._stand_in(pair, decision)
-        if standing.backends:
-            self._stand_ins[pair] = standing
-        else:
-            self._stand_ins.pop(pair, None)
-        if len(standing.backends) > 2 * self._policy.endpoints_per_slice:
-            self._shortcuts.setdefault(pair, Shortcut())
-        else:
-            self._shortcuts.pop(pair, None)
-        return self._plan(pair, decision, standing, self._shortcuts.get(pair))
+        return self._planner.plan(pair, decision)

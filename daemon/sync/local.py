@@ -1,12 +1,14 @@
 """What the local cluster holds and asks for."""
 
+from msgspec.structs import replace
+
 from daemon import annotations
 from daemon.sync.decision import Reason, refusal
-from daemon.sync.pairs import pair_of
+from daemon.sync.pairs import Pair, pair_of
 from kube.client import Client
 from kube.informer import Informer
 from kube.store import Name
-from kube.types import ENDPOINT_SLICES, NAMESPACES, SERVICES
+from kube.types import ENDPOINT_SLICES, NAMESPACES, SERVICES, Service
 
 
 class Local:
@@ -26,6 +28,13 @@ class Local:
         namespace = self.namespaces.get("", name[0])
         is_global = annotations.is_global_namespace(namespace, self._default_global_namespace)
         return refusal(self.services.get(*name), is_global)
+
+    def service_for(self, pair: Pair) -> Service:
+        """The pair's Service, with the IP families that its slices are to have."""
+        service = self.services.objects[pair.name]
+        if families := annotations.supported_families(service):
+            return replace(service, spec=replace(service.spec, ip_families=families))
+        return service
 
     async def refresh(self, name: Name) -> None:
         """Reads again all that `refusal` goes by."""
