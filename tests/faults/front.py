@@ -9,7 +9,7 @@ import re
 import ssl
 import time
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import aiohttp
 from aiohttp import web
@@ -20,13 +20,14 @@ _NAMESPACED = re.compile(r"(/api/v1|/apis/[^/]+/[^/]+)/(services|endpointslices|
 _PASSED_ON = ("Authorization", "Content-Type", "Accept", "User-Agent", "Retry-After")
 
 
-class Exchange(NamedTuple):
+@dataclass
+class Exchange:
     time: float
     method: str
     path: str
-    status: int
     token: str
     body: bytes
+    status: int = 0  # until it is answered
 
 
 @asynccontextmanager
@@ -83,6 +84,11 @@ class Front:
         if "watch" in query and path.endswith("endpointslices") and self.age_next_watch:
             self.age_next_watch, query["resourceVersion"] = False, "1"
         sent = await request.read()
+        token = request.headers["Authorization"].removeprefix("Bearer ")
+        # Noted first, since a watch can show a write before its answer arrives.
+        self.exchanges.append(
+            exchange := Exchange(time.monotonic(), request.method, path, token, sent)
+        )
         async with self._session.request(
             request.method,
             self._plane.server + path,
@@ -90,10 +96,7 @@ class Front:
             headers=_passed_on(request),
             data=sent or None,
         ) as answer:
-            token = request.headers["Authorization"].removeprefix("Bearer ")
-            self.exchanges.append(
-                Exchange(time.monotonic(), request.method, path, answer.status, token, sent)
-            )
+            exchange.status = answer.status
             if "watch" in query and answer.ok:
                 return await self._stream(request, answer)
             if request.method == "POST" and "slices" in path and self.lose_next_create_answer:

@@ -27,8 +27,6 @@ async def synced(stage, *flags, **options):
     east = await stage.remote()
     daemon = await stage.start(*flags, **options)
     await east.synced()
-    if daemon.front:
-        await eventually(east.writes, 2)
     return east, daemon
 
 
