@@ -18,7 +18,8 @@ _DEFAULT_PORT = 2379
 _EMPTY = (None, "", "~", "null", "Null", "NULL")
 _YES = ("true", "yes", "on")
 _FENCE = re.compile(r"^```\w*", re.MULTILINE)
-_is_hostname = re.compile(r"[a-z0-9_][-a-z0-9_.]{0,252}").fullmatch
+# Digits and dots alone are a stray port or a mistyped address, which a resolver might guess at.
+_is_hostname = re.compile(r"(?![0-9.]+\Z)[a-z0-9_][-a-z0-9_.]{0,252}").fullmatch
 
 
 class ConfigError(ValueError):

@@ -83,6 +83,8 @@ def test_the_port_and_scheme_have_defaults(endpoints, expected):
         (b"endpoints: \x00", "not a text file"),
         ("endpoints: [{a: b}]", "must be plain text"),
         (FILE.replace("32379", "99999"), "is not of the form https://HOST:PORT"),
+        ("endpoints: 2379", "endpoint '2379' is not of the form"),
+        ("endpoints: ['https://192.0.2:2379']", "is not of the form"),
         (FILE.replace("https", "unix"), "endpoint 'unix://"),
         (FILE.replace("https://", "https://user:hunter2@"), r"^(?!.*hunter2).*password"),
         ("endpoints: ['https://[fe80::1%\u202e]']", "is not of the form"),
