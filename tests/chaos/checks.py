@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import defaultdict
+from pathlib import Path
+from statistics import median_low
 from typing import NamedTuple
 
 import psutil
@@ -9,9 +11,8 @@ import psutil
 from lab.slices import CLUSTER_LABEL, SERVICE_LABEL, mesh_slices
 from tests.chaos.world import IMPORTED
 
-# Allocators and connection pools keep a little of what a burst made them take.
+# Allocators keep a little of what a burst made them take.
 _SPARE_MIB = 8
-_SPARE_SOCKETS = 2
 
 
 class LossWatch:
@@ -64,27 +65,34 @@ async def differences(world):
 
 
 class Usage(NamedTuple):
+    """Sockets to the apiserver are pooled. Counted with the rest, they could hide a leak."""
+
     mib: float
     tasks: int
-    sockets: int
+    apiserver_sockets: int
+    other_sockets: int
 
     def __str__(self):
-        return f"{self.mib:.1f} MiB, {self.tasks} tasks, {self.sockets} sockets"
-
-    def exceeds(self, before):
         return (
-            self.mib > before.mib + _SPARE_MIB
-            or self.tasks > before.tasks
-            or self.sockets > before.sockets + _SPARE_SOCKETS
+            f"{self.mib:.1f} MiB, {self.tasks} tasks, "
+            f"{self.apiserver_sockets} sockets to the apiserver and {self.other_sockets} others"
         )
 
+    def exceeds(self, before):
+        limits = before._replace(mib=before.mib + _SPARE_MIB)
+        return any(used > limit for used, limit in zip(self, limits, strict=True))
 
-async def usage(daemon):
-    """The least of a few readings, which leaves out requests that are under way."""
-    process = psutil.Process(daemon.pid)
+
+async def usage(replica):
+    """The median of a few readings, which leaves out requests that are under way."""
+    process = psutil.Process(replica.daemon.pid)
     readings = []
     for _ in range(5):
-        tasks = int(await daemon.metric("clustermesh_sync_asyncio_tasks"))
-        readings.append((process.memory_info().rss / 2**20, tasks, len(process.net_connections())))
+        tasks = int(await replica.daemon.metric("clustermesh_sync_asyncio_tasks"))
+        # By descriptor, since a socket that was reset is in none of the kernel's tables.
+        sockets = sum(fd.is_socket() for fd in Path(f"/proc/{process.pid}/fd").iterdir())
+        port = replica.links["apiserver"].port
+        pooled = sum(each.raddr[1:] == (port,) for each in process.net_connections())
+        readings.append((process.memory_info().rss / 2**20, tasks, pooled, sockets - pooled))
         await asyncio.sleep(0.1)
-    return Usage(*map(min, zip(*readings, strict=True)))
+    return Usage(*(median_low(column) for column in zip(*readings, strict=True)))

@@ -48,7 +48,7 @@ async def run(directory, *, seed, faults, kinds=tuple(KINDS), planted_bug=False)
 
 
 async def _storm_between_calms(world, faults):
-    lasting = world.sites["lasting"].replicas[0].daemon
+    lasting = world.sites["lasting"].replicas[0]
     await together(*(replica.daemon.wait_until_ready() for replica in world.replicas.values()))
     await _until_none(lambda: differences(world))
     before = after = await usage(lasting)
@@ -62,7 +62,7 @@ async def _storm_between_calms(world, faults):
     async def growth():
         nonlocal after
         after = await usage(lasting)
-        return [f"{lasting.name} grew from {before} to {after}"] if after.exceeds(before) else []
+        return [f"the daemon grew from {before} to {after}"] if after.exceeds(before) else []
 
     await _until_none(growth)
     for name, replica in world.replicas.items():
