@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 from typing import Generic
 
-from kube.types import Object, T
+from kube.types import SERVICE_NAME_LABEL, Object, T
 
 Name = tuple[str, str]
 
@@ -24,6 +24,10 @@ Handler = Callable[[T | None, T | None, Origin], None]
 
 def name_of(obj: Object) -> Name:
     return obj.metadata.namespace, obj.metadata.name
+
+
+def service_of(slice_: Object) -> Name:
+    return slice_.metadata.namespace, slice_.metadata.labels.get(SERVICE_NAME_LABEL, "")
 
 
 def _revision(obj: Object) -> int:

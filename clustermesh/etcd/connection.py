@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import grpc
 from aetcd import rpc
 
 from clustermesh.config_file import Target
-from clustermesh.etcd.errors import DeniedError, EtcdError, TooLargeError, translated
+from clustermesh.etcd.errors import DeniedError, EtcdError, TooLargeError, task_group, translated
 from clustermesh.etcd.messages import KeyValue, Span
 from clustermesh.etcd.watches import Inbox, WatchStream
 from clustermesh.keyspace import HEARTBEAT_KEY
@@ -102,20 +102,18 @@ class Connection:
         stream = self._watch_stream()
         error = EtcdError("the connection is closed")
         try:
-            async with asyncio.TaskGroup() as group:
+            async with task_group() as group:
                 group.create_task(stream.send())
                 group.create_task(stream.receive())
                 while True:
                     await asyncio.sleep(_PROBE_PERIOD)
                     await self.probe()
                     after_probe()
-        except* EtcdError as failures:
-            error = cast("EtcdError", failures.exceptions[0])
+        except EtcdError as failure:
+            error = failure
+            raise
         finally:
             stream.fail(error)
-        # Before Python 3.13, a TaskGroup drops a cancellation that coincides with a failure.
-        task = asyncio.current_task()
-        raise asyncio.CancelledError if task and task.cancelling() else error
 
     def _watch_stream(self) -> WatchStream:
         if self._stream is None:

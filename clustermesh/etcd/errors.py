@@ -3,7 +3,8 @@
 import asyncio
 import re
 import traceback
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import grpc
@@ -54,6 +55,21 @@ async def translated(call: Awaitable[T]) -> T:
         if task is None or task.cancelling():
             raise
         raise EtcdError("the connection is closed") from None
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """A TaskGroup that raises its first EtcdError as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield group
+    except BaseExceptionGroup as failures:
+        if failures.split(EtcdError)[1]:
+            raise
+        # Before Python 3.13, a TaskGroup drops a cancellation that coincides with a failure.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError from None
+        raise failures.exceptions[0] from None
 
 
 async def _releasing(call: Awaitable[T]) -> T:

@@ -18,12 +18,12 @@ from daemon.consul.names import Names
 from daemon.consul.plan import Instances, Source, changes, choose_port, instances_for
 from daemon.consul.sources import Sources
 from daemon.core import Core, Note
-from daemon.sync.pairs import Pair, pair_of
+from daemon.sync.pairs import Pair
 from kube.errors import ApiError
 from kube.events import Recorder
 from kube.queue import Lane, WorkQueue
-from kube.store import Name, Origin, name_of
-from kube.types import EndpointSlice, Object
+from kube.store import Name, Origin, service_of
+from kube.types import EndpointSlice
 
 _WORKERS = 4
 _HELD_PERIOD = 2.0
@@ -70,8 +70,7 @@ class Publisher:
         self._errors: dict[Name, ConsulError] = {}
         self._problems: dict[Name, tuple[Problem, ...]] = {}
         core.sync.listeners.append(lambda outcome: self._backends_changed(outcome.pair.name))
-        core.local.services.handlers.append(self._service_changed)
-        core.local.namespaces.handlers.append(self._namespace_changed)
+        core.local.listeners.append(self._service_changed)
         self.sources.own_slices.handlers.append(self._slice_changed)
         _UP.set_function(lambda: bool(self._catalog and self._catalog.current.is_set()))
         _INSTANCES.set_function(
@@ -199,19 +198,10 @@ class Publisher:
     def _slice_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin
     ) -> None:
-        for name in {pair_of(slice_).name for slice_ in (old, new) if slice_}:
+        for name in {service_of(slice_) for slice_ in (old, new) if slice_}:
             self._backends_changed(name)
 
-    def _service_changed(self, old: Object | None, new: Object | None, _: Origin) -> None:
-        if service := new or old:
-            self._claim(name_of(service))
-
-    def _namespace_changed(self, old: Object | None, new: Object | None, _: Origin) -> None:
-        if namespace := new or old:
-            for service in self._core.local.services.group(namespace.metadata.name):
-                self._claim(name_of(service))
-
-    def _claim(self, name: Name) -> None:
+    def _service_changed(self, name: Name, _: Origin) -> None:
         service = None if self.sources.exclusion(name) else self._core.local.services.get(*name)
         self._names.claim(name, wishes_of(service).name if service else "")
         self._look_at(name)

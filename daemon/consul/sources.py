@@ -10,11 +10,11 @@ from daemon.consul.plan import Source
 from daemon.core import Core
 from daemon.sync.decision import Action, Reason
 from daemon.sync.guard import Clash
-from daemon.sync.pairs import Pair, pair_of
+from daemon.sync.pairs import Pair
 from daemon.sync.standins import backends_in
 from kube.informer import Informer
 from kube.reconciler import address_types
-from kube.store import Name
+from kube.store import Name, service_of
 from kube.types import ENDPOINT_SLICES
 
 
@@ -24,7 +24,7 @@ class Sources:
             core.client,
             ENDPOINT_SLICES,
             selector=annotations.OTHER_SLICES,
-            index=lambda slice_: pair_of(slice_).name,
+            index=service_of,
         )
         self._core = core
         self._allowed = split_namespaces(core.options.consul_allow_namespaces)
@@ -44,7 +44,7 @@ class Sources:
         """For a Service that is published. Pairs in `registered` may be known to Consul alone."""
         core = self._core
         here = Pair(*name, core.options.cluster_name)
-        families = address_types(core.sync.service_for(here))
+        families = address_types(core.local.service_for(here))
         sources = {}
         for pair in dict.fromkeys((here, *core.sync.pairs.of_service(name), *registered)):
             source = self._local(name) if pair == here else self._remote(pair)

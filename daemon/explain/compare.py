@@ -37,7 +37,7 @@ def compare(core: Core, pair: Pair) -> Comparison:
     plan = core.sync.plan(pair, decision)
     left_out = withheld(decision)
     if decision.action is Action.PUBLISH:
-        kept = usable(core.sync.service_for(pair), decision.backends)
+        kept = usable(core.local.service_for(pair), decision.backends)
         left_out += len(decision.backends) - len(kept)
     difference = _difference(core, pair, decision, plan) if plan else None
     return Comparison(difference, _doubt(core, pair, decision), left_out)

@@ -64,7 +64,7 @@ def _walk(core: Core, pair: Pair, decision: Decision, plan: Plan | None) -> Iter
     else:
         yield no_peers(core)
     if decision.action is Action.PUBLISH:
-        yield from backend_steps(core.sync.service_for(pair), pair.cluster, decision)
+        yield from backend_steps(core.local.service_for(pair), pair.cluster, decision)
     if plan is not None:
         yield slices_step(core, pair, decision, plan)
     yield from obstacles(core, pair)
@@ -87,7 +87,7 @@ async def explain(
         plan = core.sync.plan(pair, decision)
         steps += cluster_steps(core, pair, decision, plan)
         if decision.action is not Action.REMOVE:
-            backends = usable(core.sync.service_for(pair), decision.backends)
+            backends = usable(core.local.service_for(pair), decision.backends)
             claims[cluster] = [(backend.address, backend.hostname) for backend in backends]
         if core.parts.leading() and not (plan or core.options.dry_run) and _is_settled(steps):
             steps.append(replace(passed("writes", "no error"), cluster=cluster))

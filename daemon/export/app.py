@@ -4,8 +4,8 @@ import structlog
 
 from clustermesh.config_file import EtcdConfig
 from clustermesh.keyspace import Format
-from clustermesh.offer import Offer
-from clustermesh.publisher import Publisher
+from clustermesh.publish.offer import Offer
+from clustermesh.publish.publisher import Publisher
 from daemon.cli.export import ExportFormat, ExportOptions
 from daemon.export.controller import ExportController
 from daemon.parts import Parts, new_identity

@@ -15,7 +15,7 @@ from kube.events import Recorder
 from kube.informer import Informer
 from kube.queue import Lane, WorkQueue
 from kube.reconciler import Plan, removal
-from kube.store import Name, Origin, name_of
+from kube.store import Name, Origin, name_of, service_of
 from kube.types import ENDPOINT_SLICES, SERVICE_NAME_LABEL, EndpointSlice, Object
 
 _WORKERS = 4
@@ -39,13 +39,9 @@ def attach(core: Core) -> None:
     core.notes.append(controller.notes)
 
 
-def _service_of(slice_: EndpointSlice) -> Name:
-    return slice_.metadata.namespace, slice_.metadata.labels.get(SERVICE_NAME_LABEL, "")
-
-
 class Mirror:
     def __init__(self, core: Core) -> None:
-        slices = partial(Informer, core.client, ENDPOINT_SLICES, index=_service_of)
+        slices = partial(Informer, core.client, ENDPOINT_SLICES, index=service_of)
         self._ours = slices(selector=MIRRORED_SLICES)
         self._built_in = slices(selector=BUILT_IN_SLICES)
         self._endpoints = Informer(core.client, ENDPOINTS)
@@ -75,7 +71,7 @@ class Mirror:
         queue = self._queue = WorkQueue(
             "mirror", self._sync, expected=(ApiError,), workers=_WORKERS
         )
-        for name in (*self._endpoints.objects, *map(_service_of, self._ours.objects.values())):
+        for name in (*self._endpoints.objects, *map(service_of, self._ours.objects.values())):
             queue.add(name, Lane.BACKGROUND)
         try:
             await queue.run()
@@ -176,13 +172,13 @@ class Mirror:
     ) -> None:
         if self._queue is not None and origin is not Origin.WRITE:
             for slice_ in filter(None, (old, new)):
-                self._queue.add(_service_of(slice_))
+                self._queue.add(service_of(slice_))
 
     def _built_in_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, origin: Origin
     ) -> None:
         if self._queue is not None and new and not old:
-            self._queue.add_after(_service_of(new), _HANDOVER_DELAY)
+            self._queue.add_after(service_of(new), _HANDOVER_DELAY)
         else:
             self._slice_changed(old, new, origin)
 

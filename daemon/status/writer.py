@@ -59,9 +59,8 @@ class _Writer:
         self._empty: set[Name] = set()  # without endpoints, so any cluster's health bears on them
         core.sync.listeners.append(self._synced)
         core.mesh.listeners.cluster.append(self._cluster_changed)
-        core.local.services.handlers.append(self._object_changed)
-        core.local.namespaces.handlers.append(self._namespace_changed)
-        statuses.handlers.append(self._object_changed)
+        core.local.listeners.append(lambda name, _: self._schedule(name))
+        statuses.handlers.append(self._status_changed)
 
     async def lead(self) -> None:
         await self._statuses.synced.wait()
@@ -118,14 +117,9 @@ class _Writer:
             ):
                 self._schedule(name)
 
-    def _object_changed(self, old: Object | None, new: Object | None, origin: Origin) -> None:
+    def _status_changed(self, old: Object | None, new: Object | None, origin: Origin) -> None:
         if origin is not Origin.WRITE and (changed := new or old):
             self._schedule(name_of(changed))
-
-    def _namespace_changed(self, old: Object | None, new: Object | None, _: Origin) -> None:
-        if new and new.metadata.annotations != (old.metadata.annotations if old else {}):
-            for service in self._core.local.services.group(new.metadata.name):
-                self._schedule(name_of(service))
 
     async def _take_turn(self, name: Name) -> None:
         await self._pace.wait_for_turn()

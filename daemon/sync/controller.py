@@ -19,7 +19,6 @@ from kube.apply import converge
 from kube.errors import ApiError
 from kube.queue import Lane, WorkQueue
 from kube.reconciler import Plan, Write, is_owned
-from kube.types import Service
 
 
 @dataclass(slots=True)
@@ -104,9 +103,6 @@ class SyncController:
     def plan(self, pair: Pair, decision: Decision) -> Plan:
         """The writes that the pair's slices still need."""
         return self._new_planner().plan(pair, decision)
-
-    def service_for(self, pair: Pair) -> Service:
-        return self._local.service_for(pair)
 
     async def _sync(self, pair: Pair) -> None:
         # Our watch may have missed the last leader's writes. Preconditions guard the slices that

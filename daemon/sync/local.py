@@ -3,31 +3,28 @@
 from msgspec.structs import replace
 
 from daemon import annotations
+from daemon.services import LocalServices
 from daemon.sync.decision import Reason, refusal
 from daemon.sync.pairs import Pair, pair_of
 from kube.client import Client
 from kube.informer import Informer
 from kube.store import Name
-from kube.types import ENDPOINT_SLICES, NAMESPACES, SERVICES, Service
+from kube.types import ENDPOINT_SLICES, Service
 
 
-class Local:
-    """Services are grouped by namespace, and the mesh's slices by pair."""
+class Local(LocalServices):
+    """The mesh's slices are grouped by pair."""
 
     def __init__(self, client: Client, default_global_namespace: bool) -> None:
-        self.services = Informer(client, SERVICES, index=lambda service: service.metadata.namespace)
-        self.namespaces = Informer(client, NAMESPACES)
+        super().__init__(client, default_global_namespace)
         self.slices = Informer(
             client, ENDPOINT_SLICES, selector=annotations.MESH_SLICES, index=pair_of
         )
         self.informers = (self.services, self.namespaces, self.slices)
-        self._default_global_namespace = default_global_namespace
 
     def refusal(self, name: Name) -> Reason | None:
         """Why the Service of this name gets no remote slices; None if it does."""
-        namespace = self.namespaces.get("", name[0])
-        is_global = annotations.is_global_namespace(namespace, self._default_global_namespace)
-        return refusal(self.services.get(*name), is_global)
+        return refusal(self.services.get(*name), self.is_global_namespace(name[0]))
 
     def service_for(self, pair: Pair) -> Service:
         """The pair's Service, with the IP families that its slices are to have."""

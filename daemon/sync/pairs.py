@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from daemon.annotations import SOURCE_CLUSTER_LABEL
-from kube.store import Name
-from kube.types import SERVICE_NAME_LABEL, EndpointSlice
+from kube.store import Name, service_of
+from kube.types import EndpointSlice
 
 
 class Pair(NamedTuple):
@@ -19,9 +19,7 @@ class Pair(NamedTuple):
 
 
 def pair_of(slice_: EndpointSlice) -> Pair:
-    labels = slice_.metadata.labels
-    service, cluster = labels.get(SERVICE_NAME_LABEL, ""), labels.get(SOURCE_CLUSTER_LABEL, "")
-    return Pair(slice_.metadata.namespace, service, cluster)
+    return Pair(*service_of(slice_), slice_.metadata.labels.get(SOURCE_CLUSTER_LABEL, ""))
 
 
 class PairIndex:

@@ -9,8 +9,8 @@ from daemon.sync.local import Local
 from daemon.sync.pairs import Pair, PairIndex, pair_of
 from daemon.sync.rivalry import Rivalry
 from kube.queue import Lane, WorkQueue
-from kube.store import Name, Origin, name_of
-from kube.types import EndpointSlice, Object, Service
+from kube.store import Name, Origin
+from kube.types import EndpointSlice
 
 # A slice whose labels were edited waits this long, so that its old pair can replace it first.
 _RELABEL_DELAY = 1.0
@@ -30,8 +30,7 @@ class Triggers:
         mesh.listeners.service.append(self._record_changed)
         mesh.listeners.cluster.append(self._cluster_changed)
         mesh.listeners.directory.append(self.resync)
-        local.services.handlers.append(self._service_changed)
-        local.namespaces.handlers.append(self._namespace_changed)
+        local.listeners.append(self._service_changed)
         local.slices.handlers.append(self._slice_changed)
         guard.recheck = lambda pairs: self.resync() if pairs is None else self._add(pairs)
 
@@ -77,15 +76,8 @@ class Triggers:
                 self._index(pair)
         self._add(filter(self._matters, pairs), Lane.BACKGROUND)
 
-    def _service_changed(self, old: Service | None, new: Service | None, origin: Origin) -> None:
-        service = new or old
-        assert service is not None
-        self._add(self.pairs.of_service(name_of(service)), _lane(origin))
-
-    def _namespace_changed(self, old: Object | None, new: Object | None, origin: Origin) -> None:
-        if new and new.metadata.annotations != (old.metadata.annotations if old else {}):
-            for service in self._local.services.group(new.metadata.name):
-                self._add(self.pairs.of_service(name_of(service)), _lane(origin))
+    def _service_changed(self, name: Name, origin: Origin) -> None:
+        self._add(self.pairs.of_service(name), _lane(origin))
 
     def _slice_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, origin: Origin

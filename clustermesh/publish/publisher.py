@@ -1,16 +1,16 @@
 """Keeps a cluster's keys in one etcd equal to its offer, across outages of any kind."""
 
 import asyncio
-from typing import cast
 
 import structlog
 import tenacity
 
 from clustermesh.config_file import EtcdConfig
 from clustermesh.etcd import DeniedError, EtcdError, connect
-from clustermesh.fill import Fill
-from clustermesh.offer import Offer
-from clustermesh.writer import Writer
+from clustermesh.etcd.errors import task_group
+from clustermesh.publish.fill import Fill
+from clustermesh.publish.offer import Offer
+from clustermesh.publish.writer import Writer
 
 # Bounds the cost of something that keeps changing our keys.
 _REPAIR_PAUSE = 0.5
@@ -57,20 +57,14 @@ class Publisher:
                 raise
 
     async def _write(self, writer: Writer) -> None:
-        try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(writer.connection.serve())
-                group.create_task(writer.renew())
-                while True:
-                    with writer.connection.inbox() as inbox:
-                        fill = Fill(self._offer, writer, inbox, self._fallbacks)
-                        await fill.run(self._heartbeat_period)
-                    await asyncio.sleep(_REPAIR_PAUSE)
-        except* EtcdError as failures:
-            error = cast("EtcdError", failures.exceptions[0])
-        # A group that fails while it is being cancelled raises the failure alone.
-        task = asyncio.current_task()
-        raise asyncio.CancelledError if task and task.cancelling() else error
+        async with task_group() as group:
+            group.create_task(writer.connection.serve())
+            group.create_task(writer.renew())
+            while True:
+                with writer.connection.inbox() as inbox:
+                    fill = Fill(self._offer, writer, inbox, self._fallbacks)
+                    await fill.run(self._heartbeat_period)
+                await asyncio.sleep(_REPAIR_PAUSE)
 
 
 def _log_failure(state: tenacity.RetryCallState) -> None:

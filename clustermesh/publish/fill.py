@@ -11,11 +11,11 @@ import structlog
 from clustermesh.etcd import Event, Inbox, Span
 from clustermesh.etcd.errors import TooLargeError
 from clustermesh.keyspace import HEARTBEAT_KEY, Format, config_key, data_prefix, marker_key
-from clustermesh.offer import Offer
+from clustermesh.publish.offer import Offer
+from clustermesh.publish.writer import Change, Writer
 from clustermesh.records import RecordError
 from clustermesh.slice_format import decode_slice
 from clustermesh.validate import escaped
-from clustermesh.writer import Change, Writer
 
 # By default etcd takes 128 operations and 1.5 MiB in a request.
 _BATCH_KEYS = 64
