@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.consul.agent import Agent
+from tests.support.consul_agent import Agent
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from daemon.consul.client import Consul
 from daemon.consul.errors import ConsulError
 from daemon.consul.leftovers import check_access, leave, leftovers
 from lab.ports import free_port
-from tests.export.source import endpoint_slice
+from tests.support.exporting import endpoint_slice
 from tests.support.waits import eventually
 
 

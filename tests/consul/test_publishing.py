@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.consul.agent import Agent
-from tests.export.source import endpoint_slice
-from tests.ops.support import command
+from tests.support.clients import command
+from tests.support.consul_agent import Agent
+from tests.support.exporting import endpoint_slice
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 

@@ -3,7 +3,7 @@
 from daemon.consul.client import Consul
 from daemon.consul.leftovers import leftovers
 from lab.daemons import PROGRAM
-from tests.ops.support import run
+from tests.support.clients import run
 from tests.support.waits import eventually
 
 NAME = "consul.hashicorp.com/service-name"

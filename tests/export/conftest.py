@@ -1,6 +1,6 @@
 import pytest
 
-from tests.export.source import Source
+from tests.support.exporting import Source
 
 
 @pytest.fixture

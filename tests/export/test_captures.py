@@ -10,7 +10,7 @@ import yaml
 from clustermesh.records import Backend, Port, merge
 from clustermesh.service_format import decode_service
 from clustermesh.slice_format import decode_slice
-from tests.export.source import CONFIG, HEARTBEAT, MARKERS, SERVICES, SLICES, Source
+from tests.support.exporting import CONFIG, HEARTBEAT, MARKERS, SERVICES, SLICES, Source
 from tests.support.scene import Scene
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"

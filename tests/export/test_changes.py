@@ -4,7 +4,7 @@ import pytest
 
 from lab import objects
 from lab.slices import MANAGER
-from tests.export.source import CONFIG, HEARTBEAT, MARKERS, SLICES, Source
+from tests.support.exporting import CONFIG, HEARTBEAT, MARKERS, SLICES, Source
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 

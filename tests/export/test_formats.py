@@ -5,7 +5,7 @@ import json
 from aetcd import rpc
 
 from lab.etcd_admin import prefix_end
-from tests.export.source import CONFIG, MARKERS, SERVICES, SLICES
+from tests.support.exporting import CONFIG, MARKERS, SERVICES, SLICES
 from tests.support.waits import eventually
 
 SLICES_MARKER = MARKERS + "cilium/state/endpointslices/v1"

@@ -5,7 +5,7 @@ from functools import partial
 
 from aetcd import rpc
 
-from tests.export.source import CONFIG, MARKERS, SERVICES
+from tests.support.exporting import CONFIG, MARKERS, SERVICES
 from tests.support.waits import eventually, stays
 
 

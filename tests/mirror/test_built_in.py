@@ -9,7 +9,7 @@ from lab.api import path_of
 from lab.slices import MANAGER_LABEL, SERVICE_LABEL
 from lab.waiting import together
 from tests.mirror.objects import BUILT_IN, OURS, addresses, endpoints, mirrored, service, subset
-from tests.ops.support import command
+from tests.support.clients import command
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 

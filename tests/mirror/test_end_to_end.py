@@ -5,8 +5,8 @@ from lab.peer_files import ConfigDirectory
 from lab.ports import LOOPBACK, free_port
 from lab.process import Process
 from lab.resolver import resolve
-from tests.export.source import Source
 from tests.mirror.objects import SQL, endpoints, subset
+from tests.support.exporting import Source
 from tests.support.waits import eventually
 
 

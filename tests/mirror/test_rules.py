@@ -3,7 +3,7 @@
 import pytest
 
 from tests.mirror.objects import addresses, endpoints, mirrored, service, subset
-from tests.ops.support import command
+from tests.support.clients import command
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 

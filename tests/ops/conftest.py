@@ -1,6 +1,6 @@
 import pytest
 
-from tests.ops.support import Kubectl, install_crd
+from tests.support.clients import Kubectl, install_crd
 from tests.support.scene import Scene
 
 

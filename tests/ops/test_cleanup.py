@@ -19,7 +19,7 @@ from lab.ports import free_port
 from lab.process import clean_environment
 from lab.slices import SLICES
 from lab.waiting import background
-from tests.ops.support import Ran, account_with, cilium_config, status_objects, status_path
+from tests.support.clients import Ran, account_with, cilium_config, status_objects, status_path
 from tests.support.waits import eventually
 
 FOREIGN = ["kubes", "lookalike"]

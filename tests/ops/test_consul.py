@@ -2,8 +2,8 @@
 
 import json
 
-from tests.consul.agent import Agent
-from tests.ops.support import command
+from tests.support.clients import command
+from tests.support.consul_agent import Agent
 from tests.support.waits import eventually
 
 

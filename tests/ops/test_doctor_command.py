@@ -8,7 +8,7 @@ import yaml
 from daemon.cli.doctor import DoctorOptions
 from daemon.doctor.local import check_local
 from lab.ports import free_port
-from tests.ops.support import account_with, cilium_config, command
+from tests.support.clients import account_with, cilium_config, command
 from tests.support.waits import eventually
 
 USUAL = ["sync", "lease", "guard", "status", "events"]

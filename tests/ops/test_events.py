@@ -8,7 +8,7 @@ from kube.credentials import kubeconfig_credentials
 from kube.events import Recorder
 from kube.types import SERVICES, Object, ObjectMeta
 from lab.waiting import background
-from tests.ops.support import events
+from tests.support.clients import events
 from tests.support.waits import eventually
 
 

@@ -5,7 +5,7 @@ import asyncio
 from daemon.cli.doctor import DoctorOptions
 from daemon.doctor.local import check_local
 from lab.objects import GLOBAL
-from tests.ops.support import account_with, command, events, install_crd, status_of
+from tests.support.clients import account_with, command, events, install_crd, status_of
 from tests.support.waits import eventually
 
 NETWORKING = "networking.k8s.io/v1"

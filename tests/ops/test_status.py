@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from lab.objects import GLOBAL
-from tests.ops.support import (
+from tests.support.clients import (
     account_with,
     conditions,
     events,

@@ -3,7 +3,7 @@
 import asyncio
 
 from lab.objects import namespace as namespace_object
-from tests.ops.support import events, status_objects, status_of
+from tests.support.clients import events, status_objects, status_of
 from tests.support.waits import eventually, stays
 
 # Longer than the debounce, so a write that was going to happen has.

@@ -12,9 +12,9 @@ from lab import objects
 from lab.commands import SLICE_CONTROLLERS
 from lab.slices import SERVICE_LABEL, SLICES
 from lab.waiting import together
+from tests.support.pods import apply
 from tests.support.waits import eventually
 from tests.sync import workload
-from tests.unit.pods import apply
 
 SEED = 2
 OPTIONS = Options("endpointslice-controller.k8s.io", max_endpoints=4)

@@ -3,9 +3,9 @@
 import pytest
 
 from lab.objects import GLOBAL, SYNC_SLICES
+from tests.support.encoded import endpoint, port, slice_value
 from tests.support.waits import eventually, stays
 from tests.sync.shapes import annotate, column, endpoints, many_addresses, sizes, writes
-from tests.unit.encoded import endpoint, port, slice_value
 
 pytestmark = pytest.mark.xdist_group("sync-slices")
 

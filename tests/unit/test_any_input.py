@@ -14,7 +14,7 @@ from clustermesh.keyspace import decode_cluster_config
 from clustermesh.records import RecordError
 from clustermesh.service_format import decode_service
 from clustermesh.slice_format import decode_slice
-from tests.unit.encoded import compressed, endpoint, port, service_value, slice_message
+from tests.support.encoded import compressed, endpoint, port, service_value, slice_message
 
 SERVICE = service_value(
     ["10.0.0.1", "fd00::1"],

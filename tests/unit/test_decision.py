@@ -11,8 +11,8 @@ from daemon.annotations import GLOBAL, SYNC_SLICES
 from daemon.sync.decision import CACHED_ANNOTATION, Action, Reason, decide, refusal
 from daemon.sync.policy import OnStale
 from daemon.sync.standins import StandIns, backends_in, stand_ins
-from tests.unit.encoded import service_value
-from tests.unit.pods import OWNER, pod, service, slice_of, synced
+from tests.support.encoded import service_value
+from tests.support.pods import OWNER, pod, service, slice_of, synced
 
 ALIAS = "io.cilium/global-service"
 OLD, NEW = pod(0).ip, "10.0.0.9"

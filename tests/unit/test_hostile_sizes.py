@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 import zstandard
 
-from tests.unit.encoded import endpoint, field, port, service_value, slice_value
+from tests.support.encoded import endpoint, field, port, service_value, slice_value
 
 MIB = 1 << 20
 ALLOWANCE = 96 * MIB

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from kube.reconciler import Node, Pod
 from kube.reconciler.template import TRIGGER_TIME_ANNOTATION
 from kube.types import HEADLESS_LABEL, Endpoint
-from tests.unit.pods import (
+from tests.support.pods import (
     LABELS,
     OWNER,
     PORTS,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kube.reconciler import Verb, removal
 from kube.types import HEADLESS_LABEL, MANAGED_BY_LABEL, SERVICE_NAME_LABEL, EndpointPort
-from tests.unit.pods import (
+from tests.support.pods import (
     LABELS,
     OWNER,
     UNREADY,

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from kube.reconciler import Pod, Verb
-from tests.unit.pods import (
+from tests.support.pods import (
     LABELS,
     OWNER,
     READY,
