@@ -101,12 +101,13 @@ def controller_manager_flags(kubeconfig: Path, controllers: Sequence[str]) -> li
     ]
 
 
-def corefile(*, host: str, port: int, kubeconfig: Path) -> str:
-    """CoreDNS for `cluster.local` alone: it forwards nothing."""
+def corefile(*, host: str, port: int, kubeconfig: Path, probe: bool = False) -> str:
+    """CoreDNS for `cluster.local` alone: it forwards nothing. `probe` adds :8181/ready."""
     return f"""\
 cluster.local:{port} {{
     bind {host}
     errors
+    {"ready" if probe else ""}
     kubernetes cluster.local {{
         kubeconfig "{kubeconfig}" lab
     }}

@@ -74,8 +74,8 @@ def _configure(cluster: Cluster, project: str) -> None:
     home, authority = _STATE / cluster.name, _kubernetes(cluster)
     kubeconfig = home / "kubeconfig"
     write_kubeconfig(kubeconfig, _server(cluster), authority.ca, authority.identity("admin"))
-    corefile = commands.corefile(host="0.0.0.0", port=1053, kubeconfig=kubeconfig)
-    (home / "Corefile").write_text(corefile.replace("errors\n", "errors\n    ready\n"))
+    corefile = commands.corefile(host="0.0.0.0", port=1053, kubeconfig=kubeconfig, probe=True)
+    (home / "Corefile").write_text(corefile)
     admin = _mesh(cluster).identity(f"admin-{cluster.name}")
     endpoint = f"https://{cluster.name}-mesh-etcd:2379"
     (home / "exporter.yaml").write_text(peer_file([endpoint], admin))
