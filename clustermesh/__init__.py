@@ -1,1 +1,1 @@
-"""Cilium's side: record formats, the config directory, etcd, and the view of each cluster."""
+"""Reads and writes Cilium's etcd, and keeps a view of each peer."""

@@ -1,1 +1,1 @@
-"""Kubernetes' side: types, client, informer, work queue, Lease and the reconciler."""
+"""Talks to the apiserver, and plans slices."""

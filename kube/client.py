@@ -59,7 +59,7 @@ def _decoder(model: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(model)
 
 
-def _decode(body: bytes | bytearray | msgspec.Raw, model: type[D]) -> D:
+def decode(body: bytes | bytearray | msgspec.Raw, model: type[D]) -> D:
     try:
         decoded: D = _decoder(cast("Hashable", model)).decode(body)
     except msgspec.DecodeError as error:
@@ -75,16 +75,16 @@ class Client(Transport):
             if error.code == 404:
                 return None
             raise
-        return _decode(body, resource.model)
+        return decode(body, resource.model)
 
     async def create(self, resource: Resource[T], obj: T) -> T:
         path = path_of(resource, obj.metadata.namespace)
-        return _decode(await self.request("POST", path, obj), resource.model)
+        return decode(await self.request("POST", path, obj), resource.model)
 
     async def update(self, resource: Resource[T], obj: T) -> T:
         """Replaces the object, provided that its UID and resourceVersion are still `obj`'s."""
         path = path_of(resource, obj.metadata.namespace, obj.metadata.name)
-        return _decode(await self.request("PUT", path, obj), resource.model)
+        return decode(await self.request("PUT", path, obj), resource.model)
 
     async def delete(self, resource: Resource[T], obj: T) -> None:
         """Deletes the object, provided that its UID and resourceVersion are still `obj`'s."""
@@ -102,7 +102,7 @@ class Client(Transport):
         while True:
             path = f"{path_of(resource, namespace)}?{urlencode(query)}"
             async with self.open("GET", path, _STREAM_TIMEOUT) as response:
-                page = _decode(await response.read(), Page[model])
+                page = decode(await response.read(), Page[model])
             objects += page.items or ()
             if not page.metadata.next:
                 return objects, int(page.metadata.resource_version)
@@ -128,13 +128,13 @@ class Client(Transport):
                 if b"\n" in chunk:
                     *lines, buffer = buffer.split(b"\n")
                     for line in lines:
-                        yield _event(_decode(line, _Frame), resource.model)
+                        yield _event(decode(line, _Frame), resource.model)
 
 
 def _event(frame: _Frame, model: type[T]) -> WatchEvent[T]:
     if frame.type == "ERROR":
         raise from_status(bytes(frame.object))
     if frame.type == "BOOKMARK":
-        return WatchEvent(int(_decode(frame.object, _Bookmark).metadata.resource_version))
-    obj = _decode(frame.object, model)
+        return WatchEvent(int(decode(frame.object, _Bookmark).metadata.resource_version))
+    obj = decode(frame.object, model)
     return WatchEvent(int(obj.metadata.resource_version), obj, frame.type == "DELETED")

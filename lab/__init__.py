@@ -1,1 +1,1 @@
-"""Real clusters as local processes, for users, tests and the benchmark."""
+"""Starts etcd, apiservers and CoreDNS on one machine, to try, test and measure the daemon."""

@@ -31,8 +31,8 @@ class CleanupOptions(InstallationFlags, _ScopeFlags):
 def cleanup(options: CleanupOptions) -> None:
     """Show what the daemon wrote and, once confirmed, remove it.
 
-    Without --cluster it removes everything, and refuses while our Lease is held or Cilium's own
-    sync is on. Exits with 1 if it refused, was not confirmed, or something remains.
+    Without --cluster it removes everything, but not while a daemon leads or Cilium's sync
+    is on. Exits with 1 if it refused, was not confirmed, or something remains.
     """
     from daemon.cleanup.removal import clean_up
 

@@ -10,6 +10,8 @@ NAME = "consul.hashicorp.com/service-name"
 PORT = "consul.hashicorp.com/service-port"
 TAGS = "consul.hashicorp.com/service-tags"
 
+_TRUE, _FALSE = ("", "true", "t", "1"), ("false", "f", "0")
+
 
 class Problem(NamedTuple):
     """`reason` is that of its Event."""
@@ -29,12 +31,14 @@ class Wishes(NamedTuple):
 
 
 def opts_out(service: Service) -> bool:
-    return service.metadata.annotations.get(SYNC, "").lower() in ("false", "f", "0")
+    return service.metadata.annotations.get(SYNC, "").strip().lower() in _FALSE
 
 
 def wishes_of(service: Service) -> Wishes:
     meta = service.metadata
     problems = []
+    if (sync := meta.annotations.get(SYNC, "")).strip().lower() not in _TRUE + _FALSE:
+        problems.append(ignored(SYNC, sync, "Use true or false."))
     # Consul's names ignore case, and `consul` is that of its servers.
     name = meta.annotations.get(NAME, "").strip().lower()
     if name and (not is_dns_label(name) or name == "consul"):

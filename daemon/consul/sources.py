@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable
 
-from clustermesh.records import Backend, Record, merge
+from clustermesh.records import Record, merge
 from daemon import annotations
 from daemon.consul.annotations import SYNC, opts_out
 from daemon.consul.flags import split_namespaces
 from daemon.consul.plan import Source
 from daemon.core import Core
+from daemon.explain.backends import usable
 from daemon.sync.decision import Action, Reason
 from daemon.sync.guard import Clash
 from daemon.sync.pairs import Pair
 from daemon.sync.standins import backends_in
 from kube.informer import Informer
-from kube.reconciler import address_types
 from kube.store import Name, service_of
 from kube.types import ENDPOINT_SLICES
 
@@ -44,12 +44,11 @@ class Sources:
         """For a Service that is published. Pairs in `registered` may be known to Consul alone."""
         core = self._core
         here = Pair(*name, core.options.cluster_name)
-        families = address_types(core.local.service_for(here))
+        service = core.local.service_for(here)
         sources = {}
         for pair in dict.fromkeys((here, *core.sync.pairs.of_service(name), *registered)):
             source = self._local(name) if pair == here else self._remote(pair)
-            backends = [each for each in source.backends if _family(each) in families]
-            sources[pair] = source._replace(backends=backends)
+            sources[pair] = source._replace(backends=usable(service, source.backends))
         return sources
 
     def _local(self, name: Name) -> Source:
@@ -72,7 +71,3 @@ class Sources:
         withheld = {drop.address for drop in decision.drops if isinstance(drop.reason, Clash)}
         complete = decision.reason in (Reason.SYNCED, Reason.EXPIRED)
         return Source(decision.backends, complete, withheld)
-
-
-def _family(backend: Backend) -> str:
-    return "IPv6" if ":" in backend.address else "IPv4"

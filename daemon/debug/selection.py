@@ -64,7 +64,7 @@ class Selection(NamedTuple):
         if self.cluster and not (self.views(core) or core.sync.pairs.of_cluster(self.cluster)):
             peers = some(sorted(core.mesh.views), 10) or "none"
             message = f"there is no remote cluster {self.cluster}; the peers are: {peers}"
-            raise RequestError(grpc.StatusCode.NOT_FOUND, message)
+            raise RequestError(grpc.StatusCode.INVALID_ARGUMENT, message)
         return self
 
     def matches(self, pair: Pair) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from daemon.doctor.permissions import Rule
-from kube.client import Client
+from kube.client import Client, decode
 from kube.errors import ApiError
 from kube.types import Model, Object, ObjectMeta, Resource, T
 
@@ -39,7 +39,7 @@ async def serves(client: Client, resource: Resource[T]) -> bool:
         if error.code == 404:
             return False
         raise
-    return _Served(resource.plural) in msgspec.json.decode(body, type=_Discovery).resources
+    return _Served(resource.plural) in decode(body, _Discovery).resources
 
 
 async def denied(

@@ -3,9 +3,7 @@
 from typing import Any
 from urllib.parse import urlencode
 
-import msgspec
-
-from kube.client import Client, Page, path_of
+from kube.client import Client, Page, decode, path_of
 from kube.errors import ApiError
 from kube.types import Object, Resource, T
 
@@ -53,4 +51,4 @@ async def namesakes(client: Client, resource: Resource[T], name: str) -> list[T]
             return []
         raise
     model: Any = resource.model
-    return msgspec.json.decode(body, type=Page[model]).items or []
+    return decode(body, Page[model]).items or []

@@ -17,7 +17,7 @@ class Fault(StrEnum):
     """The causes that only `doctor` tells apart. The rest are `clustermesh.view.Cause`."""
 
     NO_PEERS = "NoPeersConfigured"
-    IGNORED_FILE = "IgnoredFile"
+    FILE_IGNORED = "FileIgnored"
     BAD_CERTIFICATE_FILE = "BadCertificateFile"
     EXPIRED = "CertificateExpired"
     NOT_YET_VALID = "CertificateNotYetValid"

@@ -40,18 +40,20 @@ async def check_local(options: DoctorOptions) -> list[Finding]:
         else:
             cause, fix = Fault.NO_APISERVER, "check the server's address, and any NetworkPolicy"
         findings.append(failure("apiserver", cause, str(error), fix))
-    if options.consul_address and options.cluster_name and not options.dry_run:
-        findings.append(await _check_consul(options.consul_address, options.cluster_name))
+    if options.consul_address and options.cluster_name:
+        findings.append(
+            await _check_consul(options.consul_address, options.cluster_name, options.dry_run)
+        )
     return findings
 
 
-async def _check_consul(address: str, cluster_name: str) -> Finding:
+async def _check_consul(address: str, cluster_name: str, dry_run: bool) -> Finding:
     try:
         async with Consul(address) as consul:
-            await check_access(consul, cluster_name)
+            await (consul.nodes() if dry_run else check_access(consul, cluster_name))
     except ConsulError as error:
         return failure("consul", Fault.NO_CONSUL, str(error), error.fix or "check Consul's health")
-    return ok("consul", f"{address} lets our token write our nodes")
+    return ok("consul", f"{address} lets our token {'read' if dry_run else 'write'} our nodes")
 
 
 def _features(options: DoctorOptions) -> list[str]:

@@ -39,7 +39,7 @@ async def check_peers(
         summary = ok("directory", f"{directory.path} (peers: {len(peers)})")
     else:
         summary = failure("directory", Fault.NO_PEERS, *notes.pop())
-    return [summary, *(warning("directory", Fault.IGNORED_FILE, *note) for note in notes)], peers
+    return [summary, *(warning("directory", Fault.FILE_IGNORED, *note) for note in notes)], peers
 
 
 async def _check_etcd(

@@ -4,7 +4,7 @@ from clustermesh.records import DropReason
 from clustermesh.view import Cause
 from daemon.sync.guard import Clash
 
-_DOCTOR = "\n  clustermesh-sync doctor"
+DOCTOR = "\n  clustermesh-sync doctor"
 _WRITER_LOG = (
     "\n  kubectl -n kube-system logs deployment/clustermesh-apiserver --all-containers --tail=50"
 )
@@ -15,7 +15,7 @@ _CAUSES = {
         "Correct the file {cluster} in the config directory (Cilium's cilium-clustermesh Secret). "
         "It is read again without a restart."
     ),
-    Cause.UNREACHABLE: "Find out which of name resolution, TCP and TLS fails:" + _DOCTOR,
+    Cause.UNREACHABLE: "Find out which of name resolution, TCP and TLS fails:" + DOCTOR,
     Cause.DENIED: (
         "Name the file after the remote's cluster.name, and give it a client certificate whose "
         "common name is an etcd user there (see clustermesh.apiserver.tls.authMode)."

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from daemon.core import Core
+from daemon.explain.fixes import DOCTOR
 from daemon.explain.steps import Level, Step, passed
 from daemon.sync.decision import Reason
 from kube.errors import ApiError
 from kube.informer import Informer
-
-_DOCTOR = "\n  clustermesh-sync doctor"
 
 
 def replica_steps(core: Core) -> list[Step]:
@@ -39,7 +38,7 @@ def apiserver_failure(what: str, error: ApiError) -> Step:
         fix = "Give the daemon's account its ClusterRole. This lists what is missing:"
     else:
         fix = "Check the kubeconfig, its credentials and the way to the apiserver:"
-    return Step("apiserver", Level.ERROR, "CannotWatch", f"{what}: {error}", fix + _DOCTOR)
+    return Step("apiserver", Level.ERROR, "CannotWatch", f"{what}: {error}", fix + DOCTOR)
 
 
 def no_peers(core: Core) -> Step:
@@ -72,7 +71,7 @@ def _role(core: Core) -> Iterator[Step]:
         level = Level.WARNING if elector.leading() else Level.ERROR
         detail = f"cannot use the Lease, without which no replica writes: {elector.error}"
         fix = "Check that --lease-namespace exists, and that the daemon may use Leases there:"
-        yield Step("role", level, "LeaseUnavailable", detail, fix + _DOCTOR)
+        yield Step("role", level, "LeaseUnavailable", detail, fix + DOCTOR)
     elif elector and not elector.leading():
         leader = elector.holder if elector.holder not in ("", elector.identity) else "not known yet"
         detail = f"this replica is a standby; only the leader ({leader}) writes and sees errors"

@@ -16,7 +16,8 @@ class ProcessMetrics:
 
     def collect(self) -> Iterator[Metric]:
         parts, local, sync = self._core.parts, self._core.local, self._core.sync
-        yield gauge("leader", "1 while this replica leads, 0 on a standby.", parts.leading())
+        writes = parts.leading() and not self._core.options.dry_run
+        yield gauge("leader", "1 while this replica leads; 0 on a standby or a dry run.", writes)
         yield gauge("ready", "1 once the local cluster has been listed.", parts.ready)
         yield gauge(
             "lease_failing",

@@ -1,5 +1,6 @@
 """Restarts and outages, of the daemon, of a peer and of Consul."""
 
+from tests.support.clients import command
 from tests.support.waits import eventually, stays
 
 
@@ -61,6 +62,11 @@ async def test_slices_flow_while_consul_is_away_and_it_is_refilled(
     await daemon.wait_for_log("cannot read Consul's catalog")
     assert await daemon.metric("clustermesh_sync_consul_up") == 0
     assert await daemon.is_ready()
+    explained = await command(
+        "explain", f"{namespace.name}/db", f"--debug-address={daemon.debug_address}"
+    )
+    assert explained.status == 1
+    assert "ConsulProblem" in explained.out
     await east.relay.cut()
     await agent.start()
     await eventually(lambda: agent.resolve(name), ["10.1.0.3"])

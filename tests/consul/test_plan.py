@@ -5,7 +5,7 @@ import pytest
 import typer
 
 from clustermesh.records import Backend, Port
-from daemon.consul.annotations import NAME, PORT, Wishes, wishes_of
+from daemon.consul.annotations import NAME, PORT, SYNC, Wishes, wishes_of
 from daemon.consul.client import batches
 from daemon.consul.entries import InstanceId
 from daemon.consul.flags import parse_address
@@ -94,6 +94,11 @@ def test_an_unusable_name_is_reported(name, annotations, expected, reasons):
     wishes = wishes_of(Service(ObjectMeta(name, "shop", annotations=annotations)))
     assert (wishes.name, wishes.port) == expected
     assert [problem.reason for problem in wishes.problems] == reasons
+
+
+def test_an_opt_out_that_is_no_boolean_is_reported():
+    wishes = wishes_of(Service(ObjectMeta("db", "shop", annotations={SYNC: "off"})))
+    assert [problem.reason for problem in wishes.problems] == ["InvalidConsulAnnotation"]
 
 
 def test_a_name_stays_with_its_holder_even_when_that_has_no_backends():

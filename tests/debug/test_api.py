@@ -137,7 +137,7 @@ async def test_a_service_is_shown_in_every_form(mesh, namespace, db):
         ("ExplainService", {"namespace": "shop", "name": "a,b!=c\x1b"}, "InvalidArgument"),
         ("ListServices", {"page_token": "é"}, "InvalidArgument"),
         ("ListRejectedRecords", {"page_token": "WzFd"}, "InvalidArgument"),
-        ("Diff", {"filter": {"cluster": "none"}}, "NotFound"),
+        ("Diff", {"filter": {"cluster": "none"}}, "InvalidArgument"),
         ("Watch", {"filter": {"namespace": "Shop"}}, "InvalidArgument"),
     ],
 )

@@ -88,7 +88,7 @@ async def test_a_directory_without_peers_fails(tmp_path, subdirectory):
 async def test_a_misnamed_file_is_a_warning(east, config_dir):
     config_dir.update({"West.yaml": b"endpoints: [127.0.0.1:1]"})
     findings, peers = await check_peers(ConfigDir(config_dir.path, "local"), 20, 120)
-    assert complaints(findings) == [("directory", "warning", "IgnoredFile")]
+    assert complaints(findings) == [("directory", "warning", "FileIgnored")]
     assert "West.yaml" in findings[1].detail
     assert list(peers) == ["east"]
 

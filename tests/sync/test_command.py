@@ -63,6 +63,7 @@ async def test_a_dry_run_logs_each_kind_of_write_and_makes_none_after_sigterm_le
         await dry.wait_for_log(f"would {verb}", namespace=namespace.name, slice=f"{name}.east.0")
     await stays(namespace.slices, before, seconds=0.3)
     assert await api.items("coordination.k8s.io/v1", "Lease", namespace.name) == leases
+    assert await dry.metric("clustermesh_sync_leader") == 0
     assert dry.logs(level="warning") + dry.logs(level="error") == []
 
 
