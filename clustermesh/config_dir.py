@@ -22,6 +22,8 @@ class Scan(msgspec.Struct, frozen=True):
 
     peers: dict[str, EtcdConfig | str] = {}
     warnings: tuple[str, ...] = ()
+    # Every entry. A peer's file that was overwritten with a certificate is not gone.
+    names: frozenset[str] = frozenset()
 
     @property
     def proves_absence(self) -> bool:
@@ -62,7 +64,7 @@ class ConfigDir:
                 peers[name] = f"{self.path}/{name}: a mesh has at most {MAX_CLUSTERS} clusters"
         if not peers:
             warnings.append(self._no_peer("no file is named after a remote cluster"))
-        return Scan(peers, tuple(warnings))
+        return Scan(peers, tuple(warnings), frozenset(self._files))
 
     def _no_peer(self, cause: str) -> str:
         return (
@@ -77,9 +79,13 @@ class ConfigDir:
             return (), self._read(name)
         signature = (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
         known = self._files.get(name)
-        if known and known[0] == signature:
+        # A failure is not remembered, since its cause may lie outside the file.
+        if known and known[0] == signature and not isinstance(known[1], str):
             return known
-        return signature, self._read(name) if stat.S_ISREG(info.st_mode) else None
+        config = self._read(name) if stat.S_ISREG(info.st_mode) else None
+        if config is None and known and known[1] is not None and is_cluster_name(name):
+            config = f"{self.path}/{name}: it no longer holds YAML with 'endpoints'"
+        return signature, config
 
     def _read(self, name: str) -> EtcdConfig | str | None:
         """None for a file that is no peer's, such as a certificate."""

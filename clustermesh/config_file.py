@@ -47,6 +47,11 @@ class EtcdConfig(msgspec.Struct, frozen=True):
     cert_file: Path | None = None
     key_file: Path | None = None
 
+    @property
+    def is_local_cache(self) -> bool:
+        """Cilium's chart uses this certificate only for the cluster's own KVStoreMesh."""
+        return self.cert_file is not None and self.cert_file.name == "local-etcd-client.crt"
+
 
 def join_host_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -22,6 +22,7 @@ from clustermesh.view import Cause, Problem, View
 # Records that no marker vouches for count as complete once none has been added for this long.
 _QUIET_PERIOD = 4.0
 _QUIET_PERIOD_IF_EMPTY = 30.0
+_REPLICAS_REMEMBERED = 8
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -37,7 +38,6 @@ class Source(msgspec.Struct, frozen=True):
 class _Memory:
     """What we have seen of one etcd. Each pair ends in the time when we saw it."""
 
-    etcd_id: int = 0
     revision: int = 0
     heartbeat: tuple[int, float] | None = None  # the revision of the latest
     expiry: tuple[int, float] | None = None  # the revision at which records expired
@@ -57,6 +57,7 @@ class Health:
         self._view = view
         self._heartbeat_timeout = heartbeat_timeout
         self._seen = _Memory()
+        self._memories: dict[int, _Memory] = {}  # by etcd cluster ID, the longest unseen first
 
     def heartbeat_left(self) -> float | None:
         """Seconds until the heartbeat counts as stopped; None if this etcd never had one."""
@@ -78,16 +79,24 @@ class Health:
 
     async def examine(self, connection: Connection) -> Source | Problem:
         keys = await connection.read(*self.spans)
-        # Up to Cilium 1.15 a new etcd has its predecessor's ID, and only its revisions differ.
-        if connection.etcd_id != self._seen.etcd_id or connection.revision < self._seen.revision:
-            self._seen = _Memory(connection.etcd_id)
-        self._seen.revision = connection.revision
+        self._recall(connection)
         if heartbeat := keys.get(HEARTBEAT_KEY.encode()):
             self.saw_heartbeat(heartbeat)
         verdict = await self._judge(connection, keys)
         if isinstance(verdict, Problem) and verdict.cause is not Cause.SYNCING:
             self._seen.filling = self._seen.filled = None
         return verdict
+
+    def _recall(self, connection: Connection) -> None:
+        """A peer's replicas are separate etcds, and one that we return to may still be dead."""
+        seen = self._memories.pop(connection.etcd_id, None)
+        # Up to Cilium 1.15 a new etcd has its predecessor's ID, and only its revisions differ.
+        if seen is None or connection.revision < seen.revision:
+            seen = _Memory()
+        seen.revision = connection.revision
+        self._seen = self._memories[connection.etcd_id] = seen
+        if len(self._memories) > _REPLICAS_REMEMBERED:
+            del self._memories[next(iter(self._memories))]
 
     async def _judge(self, connection: Connection, keys: dict[bytes, KeyValue]) -> Source | Problem:
         cluster = self._view.name

@@ -35,7 +35,7 @@ class Mesh:
 
     def is_removed(self, cluster: str) -> bool:
         """Whether the directory proves that the cluster is no peer of ours."""
-        return self._proves_absence and cluster not in self.views
+        return self._proves_absence and cluster not in self.views and cluster not in self.scan.names
 
     def prove_again(self) -> None:
         """Has each healthy peer confirm that its view is current, which moves `proved_at` on."""
@@ -80,7 +80,8 @@ class Mesh:
             self.views[name] = View(name, self.listeners)
             self._peers[name] = self._make_peer(self.views[name])
             self.listeners.cluster_changed(name)
-        if self._proves_absence and not proved_before:
+        others_left = previous.names - previous.peers.keys() - self.scan.names
+        if self._proves_absence and (others_left or not proved_before):
             for listener in self.listeners.directory:
                 listener()
 
@@ -92,6 +93,7 @@ class Mesh:
                     self._peers[name].report(Problem(Cause.BAD_FILE, config))
             elif current is None or current[0] != config:
                 self._stop_following(name)
+                self.views[name].presumed_cached = config.is_local_cache
                 if config not in self._links:
                     link = Link(config)
                     self._links[config] = link, group.create_task(supervise("link", link.run))

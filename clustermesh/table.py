@@ -25,6 +25,7 @@ class Rejection(msgspec.Struct, frozen=True):
     reason: str
     service: Name
     has_last_good: bool
+    casts_doubt: bool  # we may have missed a good value, or never had one
 
 
 class Table:
@@ -36,14 +37,14 @@ class Table:
         self.records: dict[Name, Record] = {}
         self.services: dict[Name, tuple[Name, ...]] = {}  # to the sorted keys of their records
         self.rejected: dict[bytes, Rejection] = {}
-        self.doubts: Counter[Name] = Counter()  # `service` of each rejection with no last good
+        self.doubts: Counter[Name] = Counter()  # `service` of each rejection that casts doubt
 
     def service(self, name: Name) -> Record | None:
         keys = self.services.get(name)
         return merge([self.records[key] for key in keys]) if keys else None
 
     def in_doubt(self, name: Name) -> bool:
-        """Whether a key that we could never read may hold backends of this service."""
+        """Whether an unreadable key may hold backends of this service that we never saw."""
         return name in self.doubts or (name[0], "") in self.doubts
 
     def put(
@@ -61,7 +62,9 @@ class Table:
             record = self._decode(name, value, previous)
         except RecordError as error:
             service = previous.service if previous else self._service_of(name)
-            rejection = Rejection(escaped(key, 320), str(error), service, previous is not None)
+            # Between two listings there may have been a better value, which a leader has written.
+            doubt = known.casts_doubt if known else previous is None or earlier is not None
+            rejection = Rejection(escaped(key, 320), str(error), service, bool(previous), doubt)
             changed |= self._reject(key, rejection, known)
             return changed | self._set(name, previous) if name else changed
         if record.drops and record.drops != (previous and previous.drops):
@@ -104,7 +107,7 @@ class Table:
 
     def _reject(self, key: bytes, rejection: Rejection, known: Rejection | None) -> set[Name]:
         self.rejected[key] = rejection
-        if not rejection.has_last_good:
+        if rejection.casts_doubt:
             self.doubts[rejection.service] += 1
         if rejection != known:
             log.warning(
@@ -120,7 +123,7 @@ class Table:
         rejection = self.rejected.pop(key, None)
         if rejection is None:
             return set()
-        if not rejection.has_last_good:
+        if rejection.casts_doubt:
             self.doubts[rejection.service] -= 1
             if not self.doubts[rejection.service]:
                 del self.doubts[rejection.service]

@@ -43,7 +43,7 @@ class Listeners:
     """`service` is told whether the change is live, as opposed to found by a listing.
 
     `cluster` hears of anything that may bear on all of a cluster's services, and `directory`
-    that the config directory has begun to prove which clusters are absent.
+    that the config directory may prove more clusters absent than before.
     """
 
     service: list[Callable[[str, Name, bool], None]] = field(default_factory=list)
@@ -63,6 +63,7 @@ class View:
         self.table = Table(name, ClusterConfig())
         self.config: ClusterConfig | None = None  # the latest read; `table` has the one it used
         self.problem: Problem | None = Problem(Cause.SYNCING, "connecting")
+        self.presumed_cached = False  # by its file, for as long as `config` is unknown
         self.expired = False
         self.proved_at: float | None = None  # when the table was last known to be complete
         self.contact_at: float | None = None
@@ -85,7 +86,7 @@ class View:
     @property
     def cached(self) -> bool:
         """Whether we see it through KVStoreMesh, which hides how fresh its source is."""
-        return self.config is not None and self.config.cached
+        return self.config.cached if self.config else self.presumed_cached
 
     def put(self, key: bytes, value: bytes) -> None:
         self._announce(self.table.put(key, value, gains_only=self.problem is not None), live=True)

@@ -102,6 +102,8 @@ class WorkQueue(Generic[K]):
         now = time.monotonic()
         due = now + delay
         if other := self._timers.get(key):
+            if other.due <= due and other.lane <= lane:
+                return
             other.timer.cancel()
             due, lane = min(due, other.due), min(lane, other.lane)
         timer = asyncio.get_running_loop().call_later(max(0, due - now), self._due, key)

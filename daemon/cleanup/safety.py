@@ -73,17 +73,20 @@ async def rewrite_warning(client: Client, options: CleanupOptions) -> str | None
 async def _leases(client: Client, options: CleanupOptions) -> list[Lease]:
     """Away from the pod, the kubeconfig's namespace is seldom the daemon's: look in them all."""
     name = options.lease_name
-    if not options.lease_namespace and (found := await namesakes(client, LEASES, name)):
+    if not options.lease_namespace and (found := await namesakes(client, LEASES, name)) is not None:
         return found
     lease = await client.get(LEASES, options.lease_namespace or client.credentials.namespace, name)
+    if lease is None and not options.lease_namespace:
+        raise ApiError("we may not search all namespaces for the Lease", 403)
     return [lease] if lease else []
 
 
 async def _holder(client: Client, leases: list[Lease]) -> str | None:
     for lease in leases:
         meta, holder = lease.metadata, lease.spec.holder_identity
-        if holder and (_is_fresh(lease) or await _is_renewed(client, lease)):
-            return f"the Lease {meta.namespace}/{meta.name} is held by {holder}"
+        # A Lease that was just released is about to be taken, if there is a standby.
+        if (holder and _is_fresh(lease)) or await _is_renewed(client, lease):
+            return f"the Lease {meta.namespace}/{meta.name} is held by {holder or 'a new leader'}"
     return None
 
 

@@ -38,17 +38,19 @@ async def read_cilium_config(client: Client, namespace: str | None) -> CiliumCon
     config = await client.get(_CONFIG_MAPS, namespace or USUAL_NAMESPACE, _NAME)
     if config or namespace:
         return config
-    return max(await namesakes(client, _CONFIG_MAPS, _NAME), key=lambda c: c.syncs, default=None)
+    return max(
+        await namesakes(client, _CONFIG_MAPS, _NAME) or (), key=lambda c: c.syncs, default=None
+    )
 
 
-async def namesakes(client: Client, resource: Resource[T], name: str) -> list[T]:
-    """The objects of that name in all namespaces; none if we may not search them."""
+async def namesakes(client: Client, resource: Resource[T], name: str) -> list[T] | None:
+    """The objects of that name in all namespaces; None if we may not search them."""
     query = urlencode({"fieldSelector": f"metadata.name={name}"})
     try:
         body = await client.request("GET", f"{path_of(resource)}?{query}")
     except ApiError as error:
         if error.code == 403:
-            return []
+            return None
         raise
     model: Any = resource.model
     return decode(body, Page[model]).items or []

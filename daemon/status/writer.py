@@ -57,6 +57,7 @@ class _Writer:
         self._deferred: dict[Name, float] = {}
         self._troubles: dict[Name, set[tuple[str, str]]] = {}  # those that had their Event
         self._empty: set[Name] = set()  # without endpoints, so any cluster's health bears on them
+        self._clusters_changed = False
         core.sync.listeners.append(self._synced)
         core.mesh.listeners.cluster.append(self._cluster_changed)
         core.local.listeners.append(lambda name, _: self._schedule(name))
@@ -74,6 +75,9 @@ class _Writer:
                         self._schedule(name)
                     while self._statuses.served == served:  # the CRD may come or go
                         await asyncio.sleep(1)
+                        for name in self._empty if self._clusters_changed else ():
+                            self._schedule(name)
+                        self._clusters_changed = False
         finally:
             self._queue = None
             self._deferred.clear()
@@ -110,12 +114,10 @@ class _Writer:
             self._schedule(name, Lane.BACKGROUND)
 
     def _cluster_changed(self, cluster: str) -> None:
-        if self._queue is not None:
-            for name in (
-                *self._empty,
-                *(p.name for p in self._core.sync.pairs.of_cluster(cluster)),
-            ):
-                self._schedule(name)
+        # Hundreds of clusters can change at once, so the Services that all bear on wait a moment.
+        self._clusters_changed = True
+        for pair in self._core.sync.pairs.of_cluster(cluster) if self._queue is not None else ():
+            self._schedule(pair.name)
 
     def _status_changed(self, old: Object | None, new: Object | None, origin: Origin) -> None:
         if origin is not Origin.WRITE and (changed := new or old):

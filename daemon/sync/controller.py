@@ -115,6 +115,7 @@ class SyncController:
         received = triggers.received.pop(pair, None)
         tampered = pair in triggers.tampered
         triggers.tampered.discard(pair)
+        failed_before = pair in self.errors
         try:
             if self._rests_on_local_word(pair):
                 await self._local.refresh(pair.name)
@@ -137,7 +138,9 @@ class SyncController:
             if received is not None and outcome.writes:
                 outcome.delay = time.monotonic() - received
         finally:
-            if tampered and outcome.writes:
+            if failed_before:  # what looked foreign may be a write of ours whose answer was lost
+                triggers.tampered.discard(pair)
+            elif tampered and outcome.writes:
                 self.rivalry.reverted(pair)
             for listener in self.listeners:
                 listener(outcome)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from kube.reconciler.endpoints import Groups, Ports, port_set
 from kube.reconciler.plan import Change
@@ -27,12 +28,17 @@ def pack(
     for old in slices:
         by_ports[port_set(old.ports)].append(old)
 
-    drafts: list[_Draft] = []
+    pruned = {ports: _prune(by_ports[ports], ports, wanted[ports], template) for ports in wanted}
     spare = [old for ports, group in by_ports.items() if ports not in wanted for old in group]
-    for ports, pending in wanted.items():
-        changed, untouched, emptied = _prune(by_ports[ports], ports, pending, template)
-        spare += emptied
-        drafts += _place(_by_previous_slice(pending, spare), ports, changed, untouched, limit)
+    spare += [old for _, _, emptied in pruned.values() for old in emptied]
+    # Keeping neighbours together lets a change of port rewrite each slice in place.
+    spare.sort(key=lambda old: -len(old.endpoints))
+    home = {had.addresses[0]: at for at, old in enumerate(spare) for had in old.endpoints}
+
+    drafts: list[_Draft] = []
+    for ports, (changed, untouched, _) in pruned.items():
+        pending = sorted(wanted[ports].values(), key=lambda new: home.get(new.addresses[0], inf))
+        drafts += _place(pending, ports, changed, untouched, limit)
     if not wanted:
         # A placeholder tells consumers "no endpoints" from "not synced yet".
         drafts.append(_Draft(None, (), []))
@@ -71,21 +77,6 @@ def _prune(
         else:
             changed.append(draft)
     return changed, untouched, emptied
-
-
-def _by_previous_slice(
-    pending: dict[str, Endpoint], spare: Sequence[EndpointSlice]
-) -> list[Endpoint]:
-    """Keeps neighbours together, so that a change of port rewrites each slice in place."""
-    if not pending:
-        return []
-    moved = [
-        new
-        for old in sorted(spare, key=lambda old: -len(old.endpoints))
-        for had in old.endpoints
-        if (new := pending.pop(had.addresses[0], None))
-    ]
-    return moved + list(pending.values())
 
 
 def _place(

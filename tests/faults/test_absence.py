@@ -98,6 +98,24 @@ async def test_the_ttl_ends_for_a_peer_never_reached_unless_it_is_cached(stage, 
 
 
 @scenario
+async def test_the_ttl_spares_a_local_cache_that_was_never_reached(stage):
+    # The slices lack our annotation, as those of Cilium's operator do.
+    east = await stage.remote(relay=True)
+    daemon = await stage.start()
+    await east.synced()
+    await daemon.stop()
+    await east.relay.cut()
+    crt, file = "local-etcd-client.crt", (stage.config.path / east.name).read_text()
+    certificate = (stage.config.path / f"{east.name}.etcd-client.crt").read_bytes()
+    stage.config.update({crt: certificate})
+    stage.config.update({east.name: file.replace(f"{east.name}.etcd-client.crt", crt).encode()})
+
+    await stage.start("--clustermesh-cache-ttl=1ms")
+    await east.becomes("connecting", "Unreachable")
+    await east.keeps()
+
+
+@scenario
 async def test_a_cached_peer_outlasts_the_ttl(shared):
     east = await shared.synced_remote(relay=True, cached=True)
     await east.relay.cut()

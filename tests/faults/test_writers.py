@@ -5,6 +5,10 @@ import json
 
 import pytest
 
+from clustermesh.config_file import read_config
+from clustermesh.etcd import connect
+from clustermesh.health import Health
+from clustermesh.view import Cause, Listeners, Problem, View
 from lab.etcd import MeshEtcd
 from lab.peer import beat
 from tests.faults.scenario import scenario
@@ -123,6 +127,21 @@ async def test_a_peer_whose_heartbeat_stopped_may_add_but_not_remove(stage):
     await east.keeps([A, C], [B])
     await beat(east.etcd)
     await within(10, "converged after a heartbeat", east.shown, ([C], []))
+
+
+@scenario
+async def test_a_replica_found_dead_is_still_dead_after_a_visit_to_another(stage):
+    replicas = [await stage.peer(configure=False) for _ in range(2)]
+    health = Health(View("east", Listeners()), heartbeat_timeout=2)
+
+    async def cause(replica):
+        replica.configure(stage.config)
+        async with connect(read_config(stage.config.path / "east")) as connection:
+            verdict = await health.examine(connection)
+        return verdict.cause if isinstance(verdict, Problem) else None
+
+    await eventually(lambda: cause(replicas[0]), Cause.NO_HEARTBEAT, period=0.5)
+    assert [await cause(replica) for replica in reversed(replicas)] == [None, Cause.NO_HEARTBEAT]
 
 
 @scenario

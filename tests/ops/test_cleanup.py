@@ -122,15 +122,18 @@ async def test_a_lease_held_in_any_namespace_refuses(cleanup, slices, namespace,
     assert f"{namespace.name}/clustermesh-sync is held by pod-1\\x1b" in refused.err
 
 
-async def test_a_holder_with_a_slow_clock_refuses(cleanup, slices, namespace, api, monkeypatch):
-    monkeypatch.setattr(safety, "_WATCH_FOR_RENEWAL", 1)
+@pytest.mark.parametrize("holder", ["pod-1", ""], ids=["its clock is slow", "a standby takes over"])
+async def test_a_lease_that_only_looks_free_refuses(
+    cleanup, slices, namespace, api, monkeypatch, holder
+):
+    monkeypatch.setattr(safety, "_WATCH_FOR_RENEWAL", 3)
 
     async def renew():
         while True:
+            await asyncio.sleep(0.5)
             await api.apply(lease(namespace, age=600))
-            await asyncio.sleep(0.05)
 
-    await api.apply(lease(namespace, age=600))
+    await api.apply(lease(namespace, age=600, holder=holder))
     async with background(renew()):
         assert ((await cleanup("--yes")).status, await slices()) == (1, ALL)
 

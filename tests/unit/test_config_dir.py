@@ -1,6 +1,8 @@
 """Which entries of the config directory are peers, and when it proves that a peer is gone."""
 
+import errno
 import os
+from pathlib import Path
 
 import pytest
 
@@ -79,3 +81,23 @@ def test_clusters_past_the_limit_are_refused_by_name(directory):
         (directory.path / f"c{number:03}").write_bytes(FILE)
     refused = [config for config in directory.scan().peers.values() if isinstance(config, str)]
     assert refused == [f"{directory.path}/c511: a mesh has at most 511 clusters"]
+
+
+def test_a_peers_file_overwritten_with_a_certificate_is_broken_not_gone(directory):
+    write(directory, {"east": FILE, "west": FILE})
+    directory.scan()
+    write(directory, {"east": CERTIFICATE})
+    for _ in range(2):
+        assert "no longer holds" in directory.scan().peers["east"]
+    assert "east" in ConfigDir(directory.path, "local").scan().names
+
+
+def test_a_file_that_could_not_be_opened_is_tried_again(directory, monkeypatch):
+    def exhausted(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    write(directory, {"east": FILE})
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", exhausted)
+        assert "Too many open files" in directory.scan().peers["east"]
+    assert isinstance(directory.scan().peers["east"], EtcdConfig)

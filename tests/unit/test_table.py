@@ -144,3 +144,13 @@ def test_an_unreadable_slice_with_a_last_good_value_casts_no_doubt(slices):
     put_slice(slices, "a", endpoint("10.0.0.1"))
     slices.put(b"shop/a", b"?")
     assert (addresses(slices), slices.in_doubt(DB)) == (["10.0.0.1"], False)
+
+
+def test_a_bad_value_first_met_in_a_listing_casts_doubt_until_a_good_one_comes(table):
+    table.put(KEY, service_value())
+    relisted = Table("east", table.config)
+    relisted.put(KEY, b"{", earlier=table)
+    relisted.put(KEY, b"[")
+    assert (addresses(relisted), relisted.in_doubt(CART)) == (["10.0.0.1"], True)
+    relisted.put(KEY, service_value())
+    assert not relisted.in_doubt(CART)
