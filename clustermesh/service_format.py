@@ -1,7 +1,9 @@
 """Decodes Cilium's JSON record, which holds all the backends of one service."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
+from itertools import repeat
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -30,14 +32,13 @@ from clustermesh.validate import (
 
 T = TypeVar("T")
 _Struct = dict[str, msgspec.Raw]
-_Ports = tuple[tuple[Port, ...], str]
-_Zones = tuple[str, tuple[str, ...], str]
+_Place = tuple[str, tuple[str, ...]]  # a zone, and the zones of its hints
 
 _MAX_ZONE_BYTES = 4096
 # More than etcd's default limit on a value, but little enough to decode in about a second.
 _MAX_DISTINCT_BYTES = 2 * 1024 * 1024
 _SMALL = 512
-_NO_ZONE: _Zones = ("", (), "")
+_NOWHERE: _Place = ("", ())
 _text = msgspec.json.Decoder(str | None).decode
 _array = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 
@@ -59,13 +60,48 @@ def decode_service(cluster: str, key: Name, value: bytes, previous: Record | Non
     return Record(key, backends, tuple(drops))
 
 
+def _claims(record: _Struct, drops: list[Drop]) -> list[Backend]:
+    """Built a column at a time, since each change of a large service is read here in full."""
+    backends, hostnames, zones = (
+        members(record.get(name, NULL), name, MAX_BACKENDS)
+        for name in ("backends", "hostnames", "zones")
+    )
+    port_sets = _Spellings("ports", _ports, DropReason.INVALID_PORT)
+    ports = port_sets.column(backends, list(backends.values()), drops)
+    if not (hostnames or zones):
+        return list(map(Backend, backends, ports))
+    names = _hostnames(backends, hostnames, drops)
+    entries = _Spellings("zones", _zones, DropReason.INVALID_ZONE)
+    places = entries.column(backends, list(map(zones.get, backends, repeat(NULL))), drops)
+    zone, for_zones = map(itemgetter(0), places), map(itemgetter(1), places)
+    return list(map(Backend, backends, ports, names, zone, for_zones))
+
+
 class _Spellings(dict[bytes, T]):
     """Backends mostly repeat a few port sets and zones, so each spelling is decoded once."""
 
-    def __init__(self, what: str, decode: Callable[[bytes], T]) -> None:
+    def __init__(
+        self, what: str, decode: Callable[[bytes], tuple[T, str]], reason: DropReason
+    ) -> None:
         self._what = what
         self._decode = decode
+        self._reason = reason
+        self._faults: dict[bytes, str] = {}
         self._bytes = 0
+
+    def column(
+        self, addresses: Iterable[str], raws: list[msgspec.Raw], drops: list[Drop]
+    ) -> list[T]:
+        """The value of each address."""
+        if raws and raws.count(raws[0]) == len(raws):
+            values = [self[bytes(raws[0])]] * len(raws)
+        else:
+            values = list(map(self.__getitem__, map(bytes, raws)))
+        if self._faults:
+            for address, raw in zip(addresses, raws, strict=True):
+                if fault := self._faults.get(bytes(raw)):
+                    drops.append(Drop(escaped(address), self._reason, fault))
+        return values
 
     def __missing__(self, data: bytes) -> T:
         self._bytes += len(data)
@@ -74,7 +110,10 @@ class _Spellings(dict[bytes, T]):
                 f"{self._what}: over {_MAX_DISTINCT_BYTES >> 20} MiB of distinct ones"
             )
         # Only small ones outlive the record, or a hostile peer could fill the cache with megabytes.
-        self[data] = _remembered(self._decode, data) if len(data) <= _SMALL else self._decode(data)
+        small = len(data) <= _SMALL
+        self[data], fault = _remembered(self._decode, data) if small else self._decode(data)
+        if fault:
+            self._faults[data] = fault
         return self[data]
 
 
@@ -83,28 +122,12 @@ def _remembered(decode: Callable[[bytes], Any], data: bytes) -> Any:
     return decode(data)
 
 
-def _claims(record: _Struct, drops: list[Drop]) -> Iterator[Backend]:
-    backends, hostnames, zones = (
-        members(record.get(name, NULL), name, MAX_BACKENDS)
-        for name in ("backends", "hostnames", "zones")
-    )
-    port_sets, zone_entries = _Spellings("ports", _ports), _Spellings("zones", _zones)
-    last_ports = NULL
-    ports: tuple[Port, ...] = ()
-    port_fault = ""
-    for address, raw in backends.items():
-        if raw != last_ports:
-            last_ports = raw
-            ports, port_fault = port_sets[bytes(raw)]
-        if port_fault:
-            drops.append(Drop(escaped(address), DropReason.INVALID_PORT, port_fault))
-        hostname = _hostname(address, hostnames[address], drops) if address in hostnames else ""
-        zone, for_zones, zone_fault = _NO_ZONE
-        if address in zones:
-            zone, for_zones, zone_fault = zone_entries[bytes(zones[address])]
-            if zone_fault:
-                drops.append(Drop(escaped(address), DropReason.INVALID_ZONE, zone_fault))
-        yield Backend(address, ports, hostname, zone, for_zones)
+def _hostnames(addresses: Collection[str], entries: _Struct, drops: list[Drop]) -> list[str]:
+    raws = list(map(entries.get, addresses, repeat(NULL)))
+    try:
+        return [name or "" for name in map(_text, raws)]
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return list(map(_hostname, addresses, raws, repeat(drops)))
 
 
 def _hostname(address: str, raw: msgspec.Raw, drops: list[Drop]) -> str:
@@ -117,7 +140,7 @@ def _hostname(address: str, raw: msgspec.Raw, drops: list[Drop]) -> str:
         return ""
 
 
-def _ports(data: bytes) -> _Ports:
+def _ports(data: bytes) -> tuple[tuple[Port, ...], str]:
     claims = []
     fault = ""
     for name, raw in members(data, "a backend's ports", MAX_PORTS).items():
@@ -132,15 +155,15 @@ def _ports(data: bytes) -> _Ports:
     return ports, fault or invalid
 
 
-def _zones(data: bytes) -> _Zones:
+def _zones(data: bytes) -> tuple[_Place, str]:
     if len(data) > _MAX_ZONE_BYTES:
-        return "", (), f"the zone entry is larger than {_MAX_ZONE_BYTES} bytes"
+        return _NOWHERE, f"the zone entry is larger than {_MAX_ZONE_BYTES} bytes"
     try:
         entry = fields(data, "the zone entry")
         listed = _array(entry.get("forzones", NULL)) or []
         hints = [fields(hint, "a hint") for hint in listed[:MAX_HINTS_READ]]
-        return scalar(entry, "zone", ""), tuple(scalar(hint, "name", "") for hint in hints), ""
+        return (scalar(entry, "zone", ""), tuple(scalar(hint, "name", "") for hint in hints)), ""
     except RecordError as error:
-        return "", (), str(error)
+        return _NOWHERE, str(error)
     except (msgspec.DecodeError, RecursionError):
-        return "", (), "forZones is not a list of hints"
+        return _NOWHERE, "forZones is not a list of hints"
