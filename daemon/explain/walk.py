@@ -52,7 +52,21 @@ def cluster_steps(core: Core, pair: Pair, decision: Decision, plan: Plan | None)
     return [replace(step, cluster=pair.cluster) for step in steps]
 
 
+def sync_fault(core: Core, pair: Pair, decision: Decision) -> Step | None:
+    """What keeps the sync itself from working. Faults of single backends do not count."""
+    return first_wrong(filter(None, (*_source_steps(core, pair, decision), *obstacles(core, pair))))
+
+
 def _walk(core: Core, pair: Pair, decision: Decision, plan: Plan | None) -> Iterator[Step | None]:
+    yield from _source_steps(core, pair, decision)
+    if decision.action is Action.PUBLISH:
+        yield from backend_steps(core.local.service_for(pair), pair.cluster, decision)
+    if plan is not None:
+        yield slices_step(core, pair, decision, plan)
+    yield from obstacles(core, pair)
+
+
+def _source_steps(core: Core, pair: Pair, decision: Decision) -> Iterator[Step | None]:
     imports = core.local.refusal(pair.name) is None
     if view := core.mesh.views.get(pair.cluster):
         yield connection_step(view)
@@ -63,11 +77,6 @@ def _walk(core: Core, pair: Pair, decision: Decision, plan: Plan | None) -> Iter
         yield Step("connected", Level.WARNING, Reason.CLUSTER_REMOVED, detail, fix)
     else:
         yield no_peers(core)
-    if decision.action is Action.PUBLISH:
-        yield from backend_steps(core.local.service_for(pair), pair.cluster, decision)
-    if plan is not None:
-        yield slices_step(core, pair, decision, plan)
-    yield from obstacles(core, pair)
 
 
 async def explain(

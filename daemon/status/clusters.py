@@ -5,15 +5,12 @@ from collections import Counter
 from clustermesh.records import Drop
 from clustermesh.view import Cause, State, View
 from daemon.core import Core
-from daemon.explain.steps import first_wrong
-from daemon.explain.walk import cluster_steps, verdict
+from daemon.explain.walk import sync_fault, verdict
 from daemon.status.model import ClusterStatus, Status, Tally
 from daemon.sync.decision import Reason
 from daemon.sync.pairs import Pair
 from kube.store import Name
 
-# A fault in any other step is one of the backends or of the Service, and the sync itself works.
-_SYNC_TOPICS = ("peers", "connected", "record", "writes")
 # The error itself differs from one attempt to the next, and is the mesh operator's business.
 _UNREACHABLE = "its etcd cannot be reached; `clustermesh-sync doctor` tells why"
 _LONGEST_MESSAGE = 1024
@@ -49,8 +46,7 @@ def _describe(core: Core, pair: Pair) -> ClusterStatus:
     slices = core.local.slices.group(pair)
     endpoints = [endpoint for slice_ in slices for endpoint in slice_.endpoints]
     ready = sum(endpoint.conditions.ready is not False for endpoint in endpoints)
-    steps = cluster_steps(core, pair, decision, None)
-    broken = first_wrong(step for step in steps if step.topic in _SYNC_TOPICS)
+    broken = sync_fault(core, pair, decision)
     why = broken or (None if ready else verdict(core, pair, decision))
     reason, message = (why.reason, why.detail) if why else (Reason.SYNCED, "")
     view = core.mesh.views.get(pair.cluster)

@@ -1,11 +1,11 @@
 """Keeps out remote backends whose traffic the local cluster would give to one of its Services."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from itertools import takewhile
-from operator import attrgetter
 
 import structlog
 from msgspec.structs import replace
@@ -43,6 +43,14 @@ def text_prefixes(network: IPv4Network | IPv6Network) -> set[str]:
     return {"".join(f"{octet}." for octet in block[0].packed[:octets]) for block in blocks}
 
 
+def starting_with(prefixes: Iterable[str], addresses: list[str]) -> Iterator[str]:
+    """`addresses` are sorted."""
+    for prefix in prefixes:
+        start = bisect_left(addresses, prefix)
+        if start < len(addresses) and addresses[start].startswith(prefix):
+            yield from addresses[start : bisect_left(addresses, f"{prefix}~", start)]
+
+
 class CidrGuard:
     """`recheck` is told which pairs to decide again; None means all of them."""
 
@@ -72,9 +80,10 @@ class CidrGuard:
             return decision
         withheld: list[Drop] = []
         warnings: list[Drop] = []
-        holders, prefixes = self._holders, self._prefixes
-        addresses = map(attrgetter("address"), decision.backends)
-        for address in [a for a in addresses if a.startswith(prefixes) or a in holders]:
+        holders = self._holders
+        addresses = sorted([backend.address for backend in decision.backends])
+        suspects = (holders.keys() & addresses).union(starting_with(self._prefixes, addresses))
+        for address in sorted(suspects):
             if address in holders:
                 detail = f"local Service {holders[address]} has this address"
                 withheld.append(Drop(address, Clash.HELD, detail))

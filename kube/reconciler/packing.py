@@ -45,8 +45,8 @@ def pack(
     _recycle(spare, [draft for draft in drafts if draft.old is None])
 
     for draft in drafts:
-        meta = template.stamp(draft.old.metadata if draft.old else None)
         if draft.old is None or not _is_current(draft.old, draft, template):
+            meta = template.stamp(draft.old.metadata if draft.old else None)
             yield Change(draft.old, EndpointSlice(meta, family, (*draft.endpoints,), draft.ports))
     for old in spare:
         yield Change(old, None)

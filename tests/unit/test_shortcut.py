@@ -19,6 +19,15 @@ def pod(ip, port=80, ready=True):
     return Pod(ip, (EndpointPort("http", port, "TCP"),), Conditions(ready, ready, False), "node")
 
 
+def plan_with(shortcut, service, pods, nodes, slices):
+    sources = {pod.ip: (pod, nodes) for pod in pods}
+
+    def dress(rest):
+        return [pod for pod, _ in rest], nodes
+
+    return shortcut.reconcile(service, sources, dress, [*slices.values()], OPTIONS)
+
+
 def carry_out(write, slices):
     name = write.slice.metadata.name or next(names)
     if write.verb is Verb.DELETE:
@@ -58,7 +67,7 @@ def test_a_plan_made_with_the_shortcut_leaves_nothing_for_a_full_one(rounds):
                 name = list(slices)[len(slices) // 2]
                 slices[name] = replace(slices[name], endpoints=slices[name].endpoints[::2] * 2)
         staying = addresses(slices) & pods.keys()
-        for write in shortcut.reconcile(service, pods.values(), nodes, [*slices.values()], OPTIONS):
+        for write in plan_with(shortcut, service, pods.values(), nodes, slices):
             carry_out(write, slices)
             assert staying <= addresses(slices)
         assert reconcile(service, pods.values(), nodes, [*slices.values()], OPTIONS) == []
@@ -67,7 +76,7 @@ def test_a_plan_made_with_the_shortcut_leaves_nothing_for_a_full_one(rounds):
 def test_one_changed_pod_among_many_shows_the_reconciler_two_slices(monkeypatch):
     pods, slices, shortcut = [pod(f"10.0.0.{n}") for n in range(1, 101)], {}, Shortcut()
     for _ in range(2):
-        for write in shortcut.reconcile(SERVICE, pods, {}, [*slices.values()], OPTIONS):
+        for write in plan_with(shortcut, SERVICE, pods, {}, slices):
             carry_out(write, slices)
     shown = []
     monkeypatch.setattr(
@@ -75,7 +84,7 @@ def test_one_changed_pod_among_many_shows_the_reconciler_two_slices(monkeypatch)
     )
 
     pods[50] = pod("10.0.1.1")
-    plan = shortcut.reconcile(SERVICE, pods, {}, [*slices.values()], OPTIONS)
+    plan = plan_with(shortcut, SERVICE, pods, {}, slices)
 
     assert [(write.verb, write.added) for write in plan] == [(Verb.UPDATE, {"10.0.1.1"})]
     assert len([each for each in shown if each.endpoints]) == 2
