@@ -1,5 +1,6 @@
 """`python -m bench`: measures, and prints the tables of docs/performance.md."""
 
+import compileall
 import gc
 import os
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Annotated
 
 import typer
@@ -25,6 +27,7 @@ class Scenario(StrEnum):
     TENFOLD = "tenfold"
 
 
+_STARTS = 5  # one start is too short to average out a shared machine's changes of pace
 _ALONE = {
     Scenario.BUSY: scaling.busy,
     Scenario.MANY_PEERS: scaling.many_peers,
@@ -47,6 +50,13 @@ async def _compare(directory: Path, peer: Path | None) -> dict[str, standard.Fig
             print(f"measuring: {name}", file=sys.stderr)
             results[name] = await measure(directory / f"local-{number}", mesh)
             gc.collect()
+        print("measuring: more starts", file=sys.stderr)
+        floor, ours = results[report.FLOOR], results[report.OURS]
+        starts = [(floor.start_s, ours.start_s)]
+        for number in range(1, _STARTS):
+            starts.append(await standard.starts(directory / f"start-{number}", mesh))
+            gc.collect()
+        floor.start_s, ours.start_s = map(median, zip(*starts, strict=True))
     return results
 
 
@@ -78,6 +88,8 @@ def main(
     """Measure the daemon on real servers. Run nothing else on the machine meanwhile."""
     if peer and not os.access(peer, os.X_OK):
         raise typer.BadParameter(f"{peer} is not executable", param_hint="--peer")
+    for package in ("clustermesh", "daemon", "kube"):  # as an installed copy is
+        compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
     gc.disable()  # a collection here would be timed as the subject's latency
     try:
         uvloop.run(_run(only or list(Scenario), peer and peer.absolute(), chart))

@@ -47,7 +47,8 @@ class Source:
         return self.addresses[-1], msgspec.json.encode(record)
 
     async def put(self, record: bytes) -> None:
-        await self.peer.put_raw(self.peer.key(NAMESPACE, self.service), record)
+        # No lease: etcd 3.4 would check our right to each of its keys, and use up the cores.
+        await self.peer.etcd.admin.put(self.peer.key(NAMESPACE, self.service), record)
 
 
 async def publish(peer: FakePeer, services: list[str], backends: int) -> list[Source]:

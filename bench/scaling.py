@@ -27,7 +27,7 @@ from lab.waiting import background
 
 Rows = dict[str, str]
 
-_RATES = (200, 250, 300, 350, 400, 500, 600, 800, 1000)
+_RATES = (200, 250, 300, 350, 400, 450, 500, 600, 800, 1000, 1500, 2000)
 _SUSTAINED_P99_MS = 1000
 
 
@@ -101,7 +101,7 @@ async def busy(directory: Path) -> Rows:
         sources = rotation(mesh.sources)
         await until_quiet(daemon, longest=30)
         rows = await _restart(local, daemon, sources)
-        rows |= await _highest_rate(local, daemon, sources)
+        rows |= await _highest_rate(local, mesh, daemon, sources)
         return rows | await _bystanders(local, mesh, daemon)
 
 
@@ -122,26 +122,29 @@ async def _restart(local: Local, daemon: Daemon, sources: Iterator[Source]) -> R
     }
 
 
-async def _highest_rate(local: Local, daemon: Daemon, sources: Iterator[Source]) -> Rows:
+async def _highest_rate(
+    local: Local, mesh: Remotes, daemon: Daemon, sources: Iterator[Source]
+) -> Rows:
     plane = local.plane
     pids = {
-        "kube-apiserver": plane.apiserver.pid,
-        "its etcd": plane.etcd.members[0].pid,
-        "the daemon": daemon.pid,
-        "the benchmark": os.getpid(),
+        "kube-apiserver": [plane.apiserver.pid],
+        "its etcd": [plane.etcd.members[0].pid],
+        "the daemon": [daemon.pid],
+        "the peers' etcds": [peer.etcd.members[0].pid for peer in mesh.peers],
+        "the benchmark": [os.getpid()],
     }
+
+    def cpu() -> dict[str, float]:
+        return {name: sum(map(cpu_seconds, group)) for name, group in pids.items()}
+
     rows = {"Highest rate sustained": f"below {_RATES[0]} changes/s"}
     for rate in _RATES:
-        before = {name: cpu_seconds(pid) for name, pid in pids.items()}
-        started = time.perf_counter()
+        before, started = cpu(), time.perf_counter()
         result = await churn(local, daemon, sources, timed_change(local), rate, 10)
         elapsed = time.perf_counter() - started
         if result.rate < 0.95 * rate or result.percentile_ms(0.99) > _SUSTAINED_P99_MS:
             break
-        cores = (
-            f"{name} {(cpu_seconds(pids[name]) - cpu) / elapsed:.2f}"
-            for name, cpu in before.items()
-        )
+        cores = (f"{name} {(used - before[name]) / elapsed:.2f}" for name, used in cpu().items())
         rows = {
             "Highest rate sustained": f"{rate} changes/s, p99 {result.percentile_ms(0.99):.0f} ms",
             "Cores in use at that rate": ", ".join(cores),
