@@ -12,7 +12,7 @@ from lab.slices import CLUSTER_LABEL, SERVICE_LABEL, mesh_slices
 from tests.chaos.world import IMPORTED
 
 # Allocators keep a little of what a burst made them take.
-_SPARE_MIB = 8
+_SPARE_MIB = 5
 
 
 class LossWatch:
