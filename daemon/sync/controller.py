@@ -17,7 +17,7 @@ from daemon.sync.rivalry import Rivalry
 from daemon.sync.triggers import Triggers
 from kube.apply import converge
 from kube.errors import ApiError
-from kube.queue import Lane, WorkQueue
+from kube.queue import WorkQueue
 from kube.reconciler import Plan, Write, is_owned
 
 
@@ -30,6 +30,10 @@ class Outcome:
     writes: list[Write] = field(default_factory=list)
     error: ApiError | None = None
     delay: float | None = None
+
+    @property
+    def unproved(self) -> bool:
+        return self.decision is not None and self.decision.reason is Reason.UNPROVED
 
 
 class SyncController:
@@ -74,9 +78,7 @@ class SyncController:
                 group.create_task(queue.run())
                 await self._local.slices.relist()
                 self._until_listed = None
-                for pair in waiting:
-                    live = pair in self._triggers.received
-                    queue.add(pair, Lane.LIVE if live else Lane.BACKGROUND)
+                self._triggers.revisit(waiting)
         finally:
             self._leading_since = 0
             self._triggers.use(None)
@@ -137,6 +139,8 @@ class SyncController:
             self.errors.pop(pair, None)
             if received is not None and outcome.writes:
                 outcome.delay = time.monotonic() - received
+            elif received is not None and outcome.unproved:
+                triggers.received[pair] = received
         finally:
             if failed_before:  # what looked foreign may be a write of ours whose answer was lost
                 triggers.tampered.discard(pair)

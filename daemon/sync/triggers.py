@@ -44,6 +44,12 @@ class Triggers:
         if self.queue is not None:
             self._add(filter(self._matters, self.pairs), Lane.BACKGROUND)
 
+    def revisit(self, pairs: Iterable[Pair]) -> None:
+        """A live change that had to wait keeps its place ahead of the background work."""
+        if self.queue is not None:
+            for pair in pairs:
+                self.queue.add(pair, Lane.LIVE if pair in self.received else Lane.BACKGROUND)
+
     def _add(self, pairs: Iterable[Pair], lane: Lane = Lane.LIVE) -> None:
         if self.queue is not None:
             for pair in pairs:
@@ -74,7 +80,7 @@ class Triggers:
         if cluster not in self._mesh.views:
             for pair in pairs:
                 self._index(pair)
-        self._add(filter(self._matters, pairs), Lane.BACKGROUND)
+        self.revisit(filter(self._matters, pairs))
 
     def _service_changed(self, name: Name, origin: Origin) -> None:
         self._add(self.pairs.of_service(name), _lane(origin))

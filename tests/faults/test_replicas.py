@@ -97,3 +97,27 @@ async def test_a_standby_with_an_older_view_undoes_nothing_when_it_takes_over(st
     await east.put("db", C)
     await east.shows([C], [])
     await eventually(lambda: len(standby.front.writes()), 1)
+
+
+@scenario
+async def test_a_live_change_that_waited_for_a_new_leaders_view_still_goes_first(stage):
+    east = await stage.remote(relay=True)
+    backlog = [f"other-{number}" for number in range(30)]
+    for name in backlog:
+        await east.put(name, C)
+    leader = await stage.start(elect=True)
+    await east.synced()
+    standby = await stage.start("--clustermesh-concurrent-service-endpoint-syncs=1", elect=True)
+    await east.becomes("ready", daemon=standby)
+    standby.freeze()
+    await leader.stop()
+    for name in backlog:
+        await stage.local.service(name)
+
+    await east.relay.delay(2)  # so the view takes some seconds to confirm
+    standby.thaw()
+    await standby.wait_for_log("leading")
+    await east.put("db", A, C)
+    await eventually(lambda: len(standby.front.writes()), len(backlog) + 1)
+    # The background lane has one turn in sixteen.
+    assert any(A.encode() in write.body for write in standby.front.writes()[:2])
