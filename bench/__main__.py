@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Annotated
 
 import typer
@@ -27,7 +26,6 @@ class Scenario(StrEnum):
     TENFOLD = "tenfold"
 
 
-_STARTS = 5  # one start is too short to average out a shared machine's changes of pace
 _ALONE = {
     Scenario.BUSY: scaling.busy,
     Scenario.MANY_PEERS: scaling.many_peers,
@@ -35,7 +33,8 @@ _ALONE = {
 }
 
 
-async def _compare(directory: Path, peer: Path | None) -> dict[str, standard.Figures]:
+async def _compare(directory: Path, peer: Path | None, rounds: int) -> report.Results:
+    """The subjects take turns, so that a shared machine's slow spells fall on all of them."""
     measurements: dict[str, Callable[[Path, Remotes], Awaitable[standard.Figures]]] = {
         report.FLOOR: standard.measure_floor,
         report.OURS: partial(standard.measure, subject=subjects.daemon),
@@ -44,28 +43,23 @@ async def _compare(directory: Path, peer: Path | None) -> dict[str, standard.Fig
         for name, flags in ((report.OPERATOR, ()), (report.TUNED, subjects.TUNED)):
             operator = partial(subjects.operator, program=peer, flags=flags)
             measurements[name] = partial(standard.measure, subject=operator)
-    results = {}
+    results: report.Results = {name: [] for name in measurements}
     async with remotes(directory, Load()) as mesh:
-        for number, (name, measure) in enumerate(measurements.items()):
+        for number, name in enumerate([*measurements] * rounds):
             print(f"measuring: {name}", file=sys.stderr)
-            results[name] = await measure(directory / f"local-{number}", mesh)
+            results[name].append(await measurements[name](directory / f"local-{number}", mesh))
             gc.collect()
-        print("measuring: more starts", file=sys.stderr)
-        floor, ours = results[report.FLOOR], results[report.OURS]
-        starts = [(floor.start_s, ours.start_s)]
-        for number in range(1, _STARTS):
-            starts.append(await standard.starts(directory / f"start-{number}", mesh))
-            gc.collect()
-        floor.start_s, ours.start_s = map(median, zip(*starts, strict=True))
     return results
 
 
-async def _run(scenarios: list[Scenario], peer: Path | None, chart: Path | None) -> None:
+async def _run(
+    scenarios: list[Scenario], peer: Path | None, rounds: int, chart: Path | None
+) -> None:
     rows: scaling.Rows = {}
     for scenario in scenarios:
         with scratch_directory(in_memory=False) as directory:
             if scenario is Scenario.STANDARD:
-                results = await _compare(directory, peer)
+                results = await _compare(directory, peer, rounds)
                 print(report.comparison(results), end="\n\n", flush=True)
                 if chart:
                     chart.write_text(report.chart(results))
@@ -83,6 +77,7 @@ def main(
         typer.Option(help="A cilium-operator binary to measure too.", exists=True, dir_okay=False),
     ] = None,
     only: Annotated[list[Scenario] | None, typer.Option(help="Run just these scenarios.")] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="How often to run the standard load.")] = 3,
     chart: Annotated[Path | None, typer.Option(help="Where to write the chart, as SVG.")] = None,
 ) -> None:
     """Measure the daemon on real servers. Run nothing else on the machine meanwhile."""
@@ -92,7 +87,7 @@ def main(
         compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
     gc.disable()  # a collection here would be timed as the subject's latency
     try:
-        uvloop.run(_run(only or list(Scenario), peer and peer.absolute(), chart))
+        uvloop.run(_run(only or list(Scenario), peer and peer.absolute(), rounds, chart))
     except LabError as error:
         sys.exit(f"Error: {error}")
 

@@ -80,7 +80,8 @@ async def remotes(directory: Path, load: Load, *, cached: bool = False) -> Async
         for number in range(load.peers):
             name = f"peer-{number}"
             if not (cached and peers):
-                etcd = MeshEtcd(directory / name, "local" if cached else name)
+                # They stand for other machines, so they are kept off the apiserver's disk.
+                etcd = MeshEtcd(directory / name, "local" if cached else name, in_memory=True)
                 await stack.enter_async_context(etcd)
                 await stack.enter_async_context(background(keep_beating(etcd)))
             peer = FakePeer(name, etcd, cluster_id=number + 2, cached=cached)

@@ -1,10 +1,14 @@
 """The figures as Markdown tables and as a chart."""
 
+from operator import truediv
+from statistics import median
 from typing import NamedTuple
 
 from bench.standard import Figures
 
 FLOOR, OURS, OPERATOR, TUNED = "Floor", "clustermesh-sync", "Operator", "Operator, tuned"
+
+Results = dict[str, list[Figures]]  # by subject, one for each round
 
 _COLOURS = {FLOOR: "#9aa0a6", OURS: "#1a73e8", OPERATOR: "#e8710a", TUNED: "#f9ab00"}
 _WIDTH, _BAR, _LONGEST_BAR = 380, 20, 170
@@ -28,9 +32,13 @@ ROWS = (
 )
 
 
-def _values(row: Row, results: dict[str, Figures]) -> dict[str, float]:
-    values = {subject: getattr(figures, row.field) for subject, figures in results.items()}
-    return {subject: value for subject, value in values.items() if value is not None}
+def _rounds(row: Row, results: Results) -> dict[str, list[float]]:
+    found = {name: [getattr(each, row.field) for each in all_] for name, all_ in results.items()}
+    return {name: values for name, values in found.items() if None not in values}
+
+
+def _values(row: Row, results: Results) -> dict[str, float]:
+    return {name: median(values) for name, values in _rounds(row, results).items()}
 
 
 def _show(value: float, unit: str) -> str:
@@ -39,29 +47,35 @@ def _show(value: float, unit: str) -> str:
     return f"{value:.{0 if value >= 100 else 1 if value >= 3 else 2}f} {unit}"
 
 
+def _factor(ratio: float) -> str:
+    return f"{ratio:.{3 if ratio < 0.2 else 2}f}"
+
+
 def _markdown(header: list[str], rows: list[list[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def comparison(results: dict[str, Figures]) -> str:
+def comparison(results: Results) -> str:
     lines = []
     for row in ROWS:
         values = _values(row, results)
         cells = [_show(values[name], row.unit) if name in values else "" for name in results]
-        verdict = "not measured"
+        verdict, by_round = "not measured", ""
         if OURS in values and row.base in values:
             ratio = values[OURS] / values[row.base]
-            verdict = f"{ratio:.2f} x, {'met' if ratio <= row.ratio else '**missed**'}"
-        lines.append([row.title, *cells, f"{row.ratio:g} x {row.base.lower()}", verdict])
-    return _markdown(["", *results, "Target", "Result"], lines)
+            verdict = f"{_factor(ratio)} x, {'met' if ratio <= row.ratio else '**missed**'}"
+            rounds = _rounds(row, results)
+            by_round = ", ".join(map(_factor, map(truediv, rounds[OURS], rounds[row.base])))
+        lines.append([row.title, *cells, f"{row.ratio:g} x {row.base.lower()}", verdict, by_round])
+    return _markdown(["", *results, "Target", "Result", "By round"], lines)
 
 
 def scenarios(rows: dict[str, str]) -> str:
     return _markdown(["Scenario", "Result"], [list(row) for row in rows.items()])
 
 
-def chart(results: dict[str, Figures]) -> str:
+def chart(results: Results) -> str:
     """SVG: a panel of bars for each row, on a linear scale of its own."""
     height = 45 + _BAR * len(results)
     parts = []

@@ -9,7 +9,7 @@ import msgspec
 from bench.local import Local, local_cluster
 from bench.measure import churn, launch, resident_mib, timed_change, until_all_written, until_quiet
 from bench.remote import NAMESPACE, Remotes, publish, rotation
-from bench.subjects import Floor, daemon
+from bench.subjects import Floor
 from lab.process import Process
 
 LARGE_SERVICE = 5000
@@ -50,19 +50,6 @@ async def measure(
         finally:
             await process.kill()
     return figures
-
-
-async def starts(directory: Path, remotes: Remotes) -> tuple[float, float]:
-    """Times one more start of the floor, and one of the daemon."""
-    async with local_cluster(directory / "floor", remotes.load.names) as local:
-        writing = Floor(local).write_all(remotes.sources)
-        floor = await until_all_written(local, remotes.sources, writing)
-    async with local_cluster(directory / "daemon", remotes.load.names) as local:
-        process = daemon(local, remotes)
-        try:
-            return floor, await until_all_written(local, remotes.sources, launch(process))
-        finally:
-            await process.kill()
 
 
 async def _latencies(
