@@ -57,6 +57,13 @@ class Drop(msgspec.Struct, frozen=True, gc=False):
     detail: str
 
 
+class Original(msgspec.Struct, frozen=True, gc=False):
+    """A large JSON record as written, so that its next version is decoded only where it differs."""
+
+    entries: tuple[dict[str, msgspec.Raw], ...]
+    backends: dict[str, Backend]
+
+
 class Record(msgspec.Struct, frozen=True, gc=False):
     """The backends that one key gives `service`, one for each address."""
 
@@ -64,6 +71,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     backends: tuple[Backend, ...] = ()
     drops: tuple[Drop, ...] = ()
     shared: bool = True
+    original: Original | None = None
 
 
 def merge(records: Sequence[Record]) -> Record:

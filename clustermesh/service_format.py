@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
-from itertools import repeat
-from operator import itemgetter
+from itertools import compress, repeat
+from operator import itemgetter, ne
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,6 +18,7 @@ from clustermesh.records import (
     Drop,
     DropReason,
     Name,
+    Original,
     Port,
     Record,
     RecordError,
@@ -38,6 +39,7 @@ _MAX_ZONE_BYTES = 4096
 # More than etcd's default limit on a value, but little enough to decode in about a second.
 _MAX_DISTINCT_BYTES = 2 * 1024 * 1024
 _SMALL = 512
+_LARGE = 200  # backends
 _NOWHERE: _Place = ("", ())
 _text = msgspec.json.Decoder(str | None).decode
 _array = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
@@ -55,24 +57,57 @@ def decode_service(cluster: str, key: Name, value: bytes, previous: Record | Non
         raise RecordError(f"clusterID is not between 1 and {MAX_CLUSTERS}")
     if not scalar(record, "shared", False):
         return Record(key, shared=False)
-    drops: list[Drop] = []
-    backends = clean_backends(_claims(record, drops), previous.backends if previous else (), drops)
-    return Record(key, backends, tuple(drops))
-
-
-def _claims(record: _Struct, drops: list[Drop]) -> list[Backend]:
-    """Built a column at a time, since each change of a large service is read here in full."""
-    backends, hostnames, zones = (
+    entries = tuple(
         members(record.get(name, NULL), name, MAX_BACKENDS)
         for name in ("backends", "hostnames", "zones")
     )
+    # Past that size a record may be refused as a whole, which a part of it would not show.
+    keep = len(entries[0]) >= _LARGE and len(value) <= _MAX_DISTINCT_BYTES
+    if keep and previous and previous.original and (new := _revise(previous.original, entries)):
+        return Record(key, tuple(new.backends.values()), original=new)
+    drops: list[Drop] = []
+    known = previous.backends if previous else ()
+    backends = clean_backends(_claims(entries, drops), known, drops)
+    if keep and not drops and (decoded := _by_address(entries[0], backends)):
+        return Record(key, backends, original=Original(entries, decoded))
+    return Record(key, backends, tuple(drops))
+
+
+def _revise(old: Original, entries: tuple[_Struct, ...]) -> Original | None:
+    """None if what changed has a fault or an odd spelling, which may bear on other backends."""
+    changed: list[str] = []
+    for before, after in zip(old.entries, entries, strict=True):
+        gone = before.copy()
+        changed += compress(after, map(ne, after.values(), map(gone.pop, after, repeat(None))))
+        changed += gone
+    part = {address: entries[0][address] for address in changed if address in entries[0]}
+    backends = old.backends.copy()
+    for address in set(changed).difference(part):
+        backends.pop(address, None)
+    drops: list[Drop] = []
+    known = filter(None, map(backends.get, part))
+    fresh = _by_address(part, clean_backends(_claims((part, *entries[1:]), drops), known, drops))
+    if drops or fresh is None:
+        return None
+    backends.update(fresh)
+    return Original(entries, backends)
+
+
+def _by_address(written: _Struct, backends: Iterable[Backend]) -> dict[str, Backend] | None:
+    """None unless each address was written in its canonical form."""
+    found = {backend.address: backend for backend in backends}
+    return found if found.keys() == written.keys() else None
+
+
+def _claims(entries: tuple[_Struct, ...], drops: list[Drop]) -> list[Backend]:
+    backends, hostnames, zones = entries
     port_sets = _Spellings("ports", _ports, DropReason.INVALID_PORT)
     ports = port_sets.column(backends, list(backends.values()), drops)
     if not (hostnames or zones):
         return list(map(Backend, backends, ports))
     names = _hostnames(backends, hostnames, drops)
-    entries = _Spellings("zones", _zones, DropReason.INVALID_ZONE)
-    places = entries.column(backends, list(map(zones.get, backends, repeat(NULL))), drops)
+    zone_sets = _Spellings("zones", _zones, DropReason.INVALID_ZONE)
+    places = zone_sets.column(backends, list(map(zones.get, backends, repeat(NULL))), drops)
     zone, for_zones = map(itemgetter(0), places), map(itemgetter(1), places)
     return list(map(Backend, backends, ports, names, zone, for_zones))
 

@@ -9,7 +9,7 @@ _POLL_PERIOD = 0.1
 _LONGEST_HOLD = 5.0
 _BUSY_FOR = 1.0
 # Pauses after a turn, by whether it wrote and whether slices are being written.
-_PAUSES = {(True, True): 0.4, (True, False): 0.04, (False, True): 0.04, (False, False): 0.0}
+_PAUSES = {(True, True): 0.4, (True, False): 0.04, (False, True): 0.2, (False, False): 0.0}
 
 
 class Pace:
