@@ -90,6 +90,7 @@ hostAliases: []
 # One replica writes; the others stand by with full caches.
 replicas: 2
 
+# From the benchmark: the request fits 5,000 slices, and the limit 50,000 with room to spare.
 resources:
   requests:
     cpu: 100m
