@@ -32,6 +32,7 @@ then `scene.namespace(plane)` and `scene.daemon(kubeconfig=plane.kubeconfig)`.
 """
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -54,6 +55,10 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith(("KUBECONFIG", "KUBERNETES_SERVICE_", "CLUSTERMESH_SYNC_")):
             del os.environ[name]
+    # Children inherit an ignored signal, as under nohup or `&`, but not a handler.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -20,15 +20,16 @@ BOTH_FORMATS = "services-and-endpointslices"
 
 async def move_to_lease(remote, keys, ttl):
     admin = remote.etcd.admin
+    values = {key: await admin.get(key) for key in keys}
     lease = await admin.grant(ttl)
-    await admin.put_many({key: await admin.get(key) for key in keys}, lease)
+    await admin.put_many(values, lease)
     return lease
 
 
 @scenario
 async def test_leases_that_expire_together_remove_nothing(shared):
     east = await shared.synced_remote()
-    await move_to_lease(east, [east.peer.config_key, *east.peer.records, east.peer.marker_key()], 2)
+    await move_to_lease(east, [east.peer.config_key, *east.peer.records, east.peer.marker_key()], 6)
     await east.becomes("stale", "NoClusterConfig")
     await east.keeps()
 
