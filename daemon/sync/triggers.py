@@ -29,7 +29,7 @@ class Triggers:
         self._rivalry = rivalry
         mesh.listeners.service.append(self._record_changed)
         mesh.listeners.cluster.append(self._cluster_changed)
-        mesh.listeners.directory.append(self.resync)
+        mesh.listeners.directory.append(self._directory_changed)
         local.listeners.append(self._service_changed)
         local.slices.handlers.append(self._slice_changed)
         guard.recheck = lambda pairs: self.resync() if pairs is None else self._add(pairs)
@@ -81,6 +81,10 @@ class Triggers:
             for pair in pairs:
                 self._index(pair)
         self.revisit(filter(self._matters, pairs))
+
+    def _directory_changed(self) -> None:
+        unconfigured = (pair for pair in self.pairs if pair.cluster not in self._mesh.views)
+        self._add(filter(self._matters, unconfigured), Lane.BACKGROUND)
 
     def _service_changed(self, name: Name, origin: Origin) -> None:
         self._add(self.pairs.of_service(name), _lane(origin))

@@ -288,6 +288,7 @@ async def test_a_terminating_service_or_namespace_draws_no_create_loop(stage):
 
 @scenario
 async def test_a_second_writer_is_named_and_not_fought(shared):
+    (other_file := shared.config.path / "README").write_text("no peer")
     east, daemon = await shared.synced_remote(), shared.daemons[0]
 
     async def rival():
@@ -301,6 +302,7 @@ async def test_a_second_writer_is_named_and_not_fought(shared):
         warning = await daemon.wait_for_log("backing off")
         began = time.monotonic()
         assert "enableEndpointSliceSynchronization" in warning["fix"]
+        other_file.unlink()  # a change in the directory is no reason to fight on
         await stays(east.writes, 2 + 5, seconds=5)
 
     await tamper(shared, east.slices("web")[0])
