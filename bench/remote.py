@@ -17,6 +17,10 @@ from lab.waiting import background
 
 NAMESPACE = "bench"
 
+# The peers stand for other machines, so they should take little of this one: they tick at etcd's
+# default pace rather than the lab's, seldom commit, and keep off the apiserver's disk.
+_QUIET = ("--heartbeat-interval=100", "--election-timeout=1000", "--backend-batch-interval=5s")
+
 # Never repeated, so that seeing an address in a slice identifies one change.
 _addresses = (str(IPv4Address("10.128.0.1") + n) for n in count())
 
@@ -80,8 +84,8 @@ async def remotes(directory: Path, load: Load, *, cached: bool = False) -> Async
         for number in range(load.peers):
             name = f"peer-{number}"
             if not (cached and peers):
-                # They stand for other machines, so they are kept off the apiserver's disk.
-                etcd = MeshEtcd(directory / name, "local" if cached else name, in_memory=True)
+                owner = "local" if cached else name
+                etcd = MeshEtcd(directory / name, owner, in_memory=True, flags=_QUIET)
                 await stack.enter_async_context(etcd)
                 await stack.enter_async_context(background(keep_beating(etcd)))
             peer = FakePeer(name, etcd, cluster_id=number + 2, cached=cached)
