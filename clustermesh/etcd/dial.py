@@ -1,17 +1,15 @@
 """Opens a connection to whichever of a peer's endpoints answers first."""
 
 import asyncio
-import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import grpc
 
 from clustermesh.config_file import EtcdConfig, Target, join_host_port
 from clustermesh.etcd.connection import Connection
 from clustermesh.etcd.errors import EtcdError
-from clustermesh.validate import escaped
+from clustermesh.tls import TlsError, TlsFiles
 
 _DIAL_TIMEOUT = 5
 # How long an endpoint has to itself before the next is dialled beside it.
@@ -80,26 +78,8 @@ def _channel(target: Target, credentials: grpc.ChannelCredentials | None) -> grp
 
 
 def _credentials(config: EtcdConfig) -> grpc.ChannelCredentials:
-    ca, key, cert = map(_read, (config.ca_file, config.key_file, config.cert_file))
-    # gRPC would report unusable files only as "empty address list".
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        if config.ca_file:
-            context.load_verify_locations(config.ca_file)
-    except OSError as error:
-        raise EtcdError(f"{config.ca_file} holds no PEM certificate") from error
-    try:
-        if config.cert_file:
-            context.load_cert_chain(config.cert_file, config.key_file, password="")
-    except OSError as error:
-        raise EtcdError(
-            f"{config.cert_file} and {config.key_file} are not a PEM certificate and its key"
-        ) from error
-    return grpc.ssl_channel_credentials(ca, key, cert)
-
-
-def _read(path: Path | None) -> bytes | None:
-    try:
-        return path.read_bytes() if path else None
-    except OSError as error:
-        raise EtcdError(f"cannot read {escaped(str(path), 300)}: {error.strerror}") from error
+        pems = TlsFiles(config.ca_file, config.key_file, config.cert_file).read()
+    except TlsError as error:
+        raise EtcdError(str(error)) from error
+    return grpc.ssl_channel_credentials(*pems)

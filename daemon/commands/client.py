@@ -8,10 +8,10 @@ import grpc
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
+from clustermesh.tls import TlsError
 from daemon.cli.flags import Address, fail, split_address
 from daemon.commands.cli import ClientFlags
 from daemon.commands.output import print_aside, safe
-from daemon.debug.tls import TlsError
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import DebugServiceStub
 
@@ -64,7 +64,7 @@ def _channel(target: str, options: ClientFlags) -> grpc.Channel:
         fail(str(error))
     name = options.debug_tls_server_name
     override = [("grpc.ssl_target_name_override", name)] if name else []
-    credentials = grpc.ssl_channel_credentials(pems.ca, pems.key, pems.cert)
+    credentials = grpc.ssl_channel_credentials(*pems)
     return grpc.secure_channel(target, credentials, [*_OPTIONS, *override])
 
 

@@ -8,9 +8,9 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from clustermesh.tls import TlsError, TlsFiles
 from daemon.core import Core
 from daemon.debug.service import DebugService
-from daemon.debug.tls import TlsError, TlsFiles
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import add_DebugServiceServicer_to_server
 from daemon.listen import listen
@@ -64,8 +64,8 @@ def _credentials(tls: TlsFiles) -> grpc.ServerCredentials:
     """Reads the files again for each connection, so a rotation needs no restart."""
 
     def read() -> grpc.ServerCertificateConfiguration:
-        pems = tls.read()
-        return grpc.ssl_server_certificate_configuration([(pems.key, pems.cert)], pems.ca)
+        ca, key, cert = tls.read()
+        return grpc.ssl_server_certificate_configuration([(key or b"", cert or b"")], ca)
 
     def read_again() -> grpc.ServerCertificateConfiguration | None:
         try:
