@@ -220,6 +220,21 @@ async def test_a_lagging_watch_and_a_lost_answer_leave_exactly_one_slice(stage):
 
 
 @scenario
+async def test_lost_answers_are_not_taken_for_a_second_writer(stage):
+    east, daemon = await synced(stage, "--clustermesh-endpoint-updates-batch-period=0s")
+    await stage.local.service("late")
+    for _ in range(8):
+        daemon.front.lose_next_create_answer = True
+        await east.put("late", A)
+        await eventually(lambda: daemon.front.lose_next_create_answer, False, period=0.002)
+        await east.delete("late")  # so that the retry has a write to make
+        await eventually(lambda: daemon.front.writes()[-1].method, "DELETE")
+        await eventually(lambda: east.slices("late"), [])
+    assert daemon.logs("sync failed")
+    assert not daemon.logs("backing off")
+
+
+@scenario
 async def test_an_edited_or_deleted_slice_is_repaired_and_null_endpoints_are_read(shared):
     east = await shared.synced_remote()
     api = shared.plane.api
