@@ -77,6 +77,7 @@ def _revise(old: Original, entries: tuple[_Struct, ...]) -> Original | None:
     """None if what changed has a fault or an odd spelling, which may bear on other backends."""
     changed: list[str] = []
     for before, after in zip(old.entries, entries, strict=True):
+        # Popping leaves the keys that went. `map` keeps the pass over thousands of them in C.
         gone = before.copy()
         changed += compress(after, map(ne, after.values(), map(gone.pop, after, repeat(None))))
         changed += gone
