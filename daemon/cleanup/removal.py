@@ -139,7 +139,4 @@ def _title(leftover: Leftover) -> str:
 
 def _totals(leftovers: Sequence[Leftover]) -> str:
     kinds = Counter(leftover.kind for leftover in leftovers)
-    return ", ".join(
-        f"{count} {kind}" + ("" if count == 1 else "es" if kind.endswith("s") else "s")
-        for kind, count in sorted(kinds.items())
-    )
+    return ", ".join(counted(count, kind) for kind, count in sorted(kinds.items()))

@@ -18,6 +18,7 @@ from daemon.consul.names import Names
 from daemon.consul.plan import Instances, Source, changes, choose_port, instances_for
 from daemon.consul.sources import Sources
 from daemon.core import Core, Note
+from daemon.explain.steps import counted
 from daemon.sync.pairs import Pair
 from kube.errors import ApiError
 from kube.events import Recorder
@@ -213,9 +214,10 @@ def _progress(catalog: Catalog, goal: _Goal) -> Note:
         for pair in goal.pairs
         for instance in catalog.instances.get(pair, {}).values()
     ]
-    detail = f"{goal.name} has {len(statuses)} instance(s), {statuses.count('passing')} passing"
+    passing = statuses.count("passing")
+    detail = f"{goal.name} has {counted(len(statuses), 'instance')}, {passing} passing"
     pending = sum(
         len(changes(catalog.instances.get(pair, {}), wanted, source))
         for pair, (wanted, source) in goal.pairs.items()
     )
-    return _note(not pending, f"{detail}; {pending} write(s) are pending" if pending else detail)
+    return _note(not pending, f"{detail}; {counted(pending, 'write')} to go" if pending else detail)

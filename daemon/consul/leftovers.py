@@ -7,6 +7,7 @@ from daemon.cleanup.leftover import Leftover
 from daemon.consul.client import Consul, batches
 from daemon.consul.entries import Instance, Node, node_name, write_instance, write_node
 from daemon.consul.errors import ConsulError
+from daemon.explain.steps import counted
 from kube.store import Name
 
 _HIDDEN = "Consul's ACLs hide part of the catalog from this token"
@@ -30,7 +31,7 @@ async def leftovers(consul: Consul, publisher: str, source: str | None = None) -
                 ours[id_.origin].append(instance)
         for name, instances in sorted(ours.items()):
             remove = partial(_deregister, consul, cluster, instances)
-            detail = f"{len(instances)} instance(s)"
+            detail = counted(len(instances), "instance")
             found.append(Leftover("ConsulService", *name, cluster, detail, remove))
         if listing.node and publisher in listing.node.publishers:
             remove = partial(leave, consul, publisher, cluster)

@@ -39,7 +39,7 @@ def first_wrong(steps: Iterable[Step]) -> Step | None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
 def some(items: Collection[str], limit: int = 3) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from prometheus_client import Counter, Gauge
 
 from daemon.core import Core, Note
+from daemon.explain.steps import counted
 from daemon.mirror.endpoints import ENDPOINTS, MAX_ADDRESSES, Contents, contents_of
 from daemon.mirror.plan import BUILT_IN_SLICES, MIRRORED_SLICES, Skip, are_current, mirror, skip
 from kube.apply import converge
@@ -117,8 +118,8 @@ class Mirror:
         if error := self._errors.get(name):
             yield _note(False, f"cannot write the mirrored slices: {error}")
         elif are_current(slices, contents):
-            count = sum(len(each.endpoints) for each in slices)
-            yield _note(True, f"mirrored: {count} endpoint(s) in {len(slices)} slice(s)")
+            endpoints = counted(sum(len(each.endpoints) for each in slices), "endpoint")
+            yield _note(True, f"mirrored: {endpoints} in {counted(len(slices), 'slice')}")
         else:
             why = "this is a dry run" if self._dry_run else "the leader has yet to write them"
             yield _note(False, f"the mirrored slices differ from the Endpoints object: {why}")
@@ -186,11 +187,11 @@ class Mirror:
 def _warnings(contents: Contents) -> Iterator[tuple[str, str, str]]:
     """An Event's reason, what is wrong, and the fix."""
     if contents.invalid:
-        detail = f"{contents.invalid} address(es) are left out because they are not IP addresses"
+        detail = f"{counted(contents.invalid, 'address')} left out: only IP addresses are mirrored"
         yield "InvalidIPAddress", detail, "Correct them in the Endpoints object."
     if contents.over_limit:
         detail = (
-            f"{contents.over_limit} address(es) are left out because no more than "
+            f"{counted(contents.over_limit, 'address')} left out: no more than "
             f"{MAX_ADDRESSES} with the same ports are mirrored"
         )
         yield "TooManyAddressesToMirror", detail, "Write this Service's EndpointSlices directly."

@@ -143,7 +143,7 @@ async def test_a_taken_name_is_reported_and_passes_on_when_it_is_free(
     assert f"belongs to Service {namespace.name}/old" in event["message"]
     assert await agent.addresses("orders") == ["10.1.0.1"]
     explain = partial(command, "explain", f"--debug-address={shared.daemon.debug_address}")
-    assert "orders has 1 instance(s), 1 passing" in (await explain(f"{namespace.name}/old")).out
+    assert "orders has 1 instance, 1 passing" in (await explain(f"{namespace.name}/old")).out
     assert "the name orders belongs to" in (await explain(f"{namespace.name}/new")).out
 
     await api.delete(first)

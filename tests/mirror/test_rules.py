@@ -89,5 +89,5 @@ async def test_addresses_over_the_limit_cause_a_warning_event(db, daemon, api, n
     explained = await command(
         "explain", f"{namespace.name}/db", f"--debug-address={daemon.debug_address}"
     )
-    assert "1000 endpoint(s) in 1 slice(s)" in explained.out
-    assert "3 address(es) are left out" in explained.out
+    assert "1000 endpoints in 1 slice" in explained.out
+    assert "3 addresses left out" in explained.out
