@@ -19,15 +19,15 @@ class Pems(NamedTuple):
 
 
 class TlsFiles(NamedTuple):
-    ca: Path | None
-    key: Path | None
     cert: Path | None
+    key: Path | None
+    ca: Path | None
 
     def read(self) -> Pems:
         import ssl  # `--help` imports this module
 
         try:
-            pems = Pems(*(path.read_bytes() if path else None for path in self))
+            cert, key, ca = (path.read_bytes() if path else None for path in self)
         except OSError as error:
             name = escaped(str(error.filename), 300)
             raise TlsError(f"cannot read {name}: {error.strerror}") from error
@@ -44,4 +44,4 @@ class TlsFiles(NamedTuple):
             raise TlsError(
                 f"{self.cert} and {self.key} are not a PEM certificate and its unencrypted key"
             ) from error
-        return pems
+        return Pems(ca, key, cert)

@@ -79,7 +79,7 @@ def _channel(target: Target, credentials: grpc.ChannelCredentials | None) -> grp
 
 def _credentials(config: EtcdConfig) -> grpc.ChannelCredentials:
     try:
-        pems = TlsFiles(config.ca_file, config.key_file, config.cert_file).read()
+        pems = TlsFiles(config.cert_file, config.key_file, config.ca_file).read()
     except TlsError as error:
         raise EtcdError(str(error)) from error
     return grpc.ssl_channel_credentials(*pems)

@@ -26,7 +26,7 @@ class TlsFlags:
     def debug_tls(self) -> TlsFiles | None:
         """Ends the command if only some of the three are given."""
         if self.debug_tls_cert and self.debug_tls_key and self.debug_tls_ca:
-            return TlsFiles(self.debug_tls_ca, self.debug_tls_key, self.debug_tls_cert)
+            return TlsFiles(self.debug_tls_cert, self.debug_tls_key, self.debug_tls_ca)
         if self.debug_tls_cert or self.debug_tls_key or self.debug_tls_ca:
             flags.fail(f"mutual TLS needs all of {_TLS_FLAGS}")
         return None
