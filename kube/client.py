@@ -9,13 +9,12 @@ import aiohttp
 import msgspec
 
 from kube.errors import ApiError, from_status
-from kube.transport import CONNECT_TIMEOUT, Transport
+from kube.transport import Transport
 from kube.types import Model, Resource, T
 
 _PAGE_SIZE = 500
 # The server ends each watch after this long, so a longer silence means a dead link.
 _WATCH_SECONDS = 30
-_STREAM_TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=_WATCH_SECONDS + 5)
 
 D = TypeVar("D")
 
@@ -68,6 +67,10 @@ def decode(body: bytes | bytearray | msgspec.Raw, model: type[D]) -> D:
 
 
 class Client(Transport):
+    @property
+    def _stream_timeout(self) -> aiohttp.ClientTimeout:
+        return aiohttp.ClientTimeout(connect=self._timeout.connect, sock_read=_WATCH_SECONDS + 5)
+
     async def get(self, resource: Resource[T], namespace: str, name: str) -> T | None:
         try:
             body = await self.request("GET", path_of(resource, namespace, name))
@@ -101,7 +104,7 @@ class Client(Transport):
         query = {"limit": str(_PAGE_SIZE), "labelSelector": selector}
         while True:
             path = f"{path_of(resource, namespace)}?{urlencode(query)}"
-            async with self.open("GET", path, _STREAM_TIMEOUT) as response:
+            async with self.open("GET", path, self._stream_timeout) as response:
                 page = decode(await response.read(), Page[model])
             objects += page.items or ()
             if not page.metadata.next:
@@ -120,7 +123,7 @@ class Client(Transport):
             "labelSelector": selector,
         }
         path = f"{path_of(resource, namespace)}?{urlencode(query)}"
-        async with self.open("GET", path, _STREAM_TIMEOUT) as response:
+        async with self.open("GET", path, self._stream_timeout) as response:
             # aiohttp's own line reader refuses long lines, and an event may take megabytes.
             buffer = bytearray()
             async for chunk in response.content.iter_any():

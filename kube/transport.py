@@ -19,7 +19,7 @@ _RELOAD_PERIOD = 60.0
 _RELOAD_TIMEOUT = 30.0
 _LONGEST_RETRY_AFTER = 60.0
 # Covers the TLS handshake too, so that a dial into a silent link is soon tried again.
-CONNECT_TIMEOUT = 4.0
+_CONNECT_TIMEOUT = 4.0
 
 
 class Transport:
@@ -31,12 +31,13 @@ class Transport:
         *,
         qps: float = 0,
         timeout: float = 10,
+        connect_timeout: float = _CONNECT_TIMEOUT,
         may_write: Callable[[], bool] = lambda: True,
     ) -> None:
         self._source = credentials
         self._interval = 1 / qps if qps else 0
         self._timeout = aiohttp.ClientTimeout(
-            total=timeout, connect=CONNECT_TIMEOUT, ceil_threshold=math.inf
+            total=timeout, connect=connect_timeout, ceil_threshold=math.inf
         )
         self._may_write = may_write
         self._next_turn = 0.0

@@ -17,7 +17,8 @@ _IRREGULAR = {"Endpoints": "endpoints", "NetworkPolicy": "networkpolicies"}
 
 def client_for(server: str, identity: Identity) -> Client:
     files = (str(identity.ca), str(identity.cert), str(identity.key))
-    return Client(Credentials(server, *files), timeout=60)
+    # Patient, since the lab's servers may all be starting at once on a small machine.
+    return Client(Credentials(server, *files), timeout=60, connect_timeout=60)
 
 
 def collection(api_version: str, kind: str, namespace: str = "") -> str:
