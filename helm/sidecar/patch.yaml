@@ -1,6 +1,6 @@
 # Adds the daemon to Cilium's clustermesh-apiserver pod. Read "The sidecar" in docs/install.md.
 #
-# A pod that is not ready takes the mesh's etcd out of its Service. So this container has no
+# Peers reach etcd only while every container of this pod is ready. That is why this one has no
 # probes, all of its mounts and settings but the cluster's name are optional, and its memory
 # limit is far above its need.
 apiVersion: apps/v1

@@ -1,4 +1,4 @@
-"""From a hand-written address in one cluster to a DNS answer in another."""
+"""Mirror, exporter, daemon and CoreDNS together: a peer resolves our outside database."""
 
 from lab import commands, objects, tools
 from lab.peer_files import ConfigDirectory
