@@ -1,6 +1,7 @@
 """The life of a long-running command: it starts its loop, and a signal ends it with status 0."""
 
 import gc
+import os
 import signal
 import sys
 from collections.abc import Coroutine
@@ -16,6 +17,13 @@ def exit_on_signal() -> None:
     """Covers the time before the loop runs, which is mostly spent importing."""
     for number in _SIGNALS:
         signal.signal(number, lambda *_: sys.exit(0))
+
+
+def _reserve_standard_descriptors() -> None:
+    """Fills those that are closed, or a socket would take the number and get stderr's text."""
+    while (descriptor := os.open(os.devnull, os.O_RDONLY)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def run_until_signal(main: Coroutine[Any, Any, None], log_flags: LogFlags) -> None:
@@ -37,6 +45,7 @@ def run_until_signal(main: Coroutine[Any, Any, None], log_flags: LogFlags) -> No
         with suppress(asyncio.CancelledError):
             await main
 
+    _reserve_standard_descriptors()
     logs.configure(log_flags.log_level, log_flags.log_format)
     # Imports leave many objects that live for ever; the collector need not walk them each time.
     gc.freeze()
