@@ -1,10 +1,9 @@
 """The local Services with their Namespaces, which decide whether they take part in the mesh."""
 
-from collections.abc import Callable
-
 from daemon import annotations
 from kube.client import Client
 from kube.informer import Informer
+from kube.listeners import Listeners
 from kube.store import Name, Origin, name_of
 from kube.types import NAMESPACES, SERVICES, Object
 
@@ -15,7 +14,7 @@ class LocalServices:
     def __init__(self, client: Client, default_global_namespace: bool) -> None:
         self.services = Informer(client, SERVICES, index=lambda service: service.metadata.namespace)
         self.namespaces = Informer(client, NAMESPACES)
-        self.listeners: list[Callable[[Name, Origin], None]] = []
+        self.listeners: Listeners[Name, Origin] = Listeners()
         self._default_global_namespace = default_global_namespace
         self.services.handlers.append(self._service_changed)
         self.namespaces.handlers.append(self._namespace_changed)
@@ -26,8 +25,7 @@ class LocalServices:
 
     def _service_changed(self, old: Object | None, new: Object | None, origin: Origin) -> None:
         if service := new or old:
-            for listener in self.listeners:
-                listener(name_of(service), origin)
+            self.listeners.notify(name_of(service), origin)
 
     def _namespace_changed(self, old: Object | None, new: Object | None, origin: Origin) -> None:
         if new and (old is None or old.metadata.annotations != new.metadata.annotations):

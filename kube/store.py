@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 from typing import Generic
 
+from kube.listeners import Listeners
 from kube.types import SERVICE_NAME_LABEL, Object, T
 
 Name = tuple[str, str]
@@ -17,9 +18,6 @@ class Origin(Enum):
     LIST = auto()
     WATCH = auto()  # or a fresh read: either way, not the answer to a write of ours
     WRITE = auto()
-
-
-Handler = Callable[[T | None, T | None, Origin], None]
 
 
 def name_of(obj: Object) -> Name:
@@ -40,7 +38,7 @@ class Store(Generic[T]):
     def __init__(self, index: Callable[[T], Hashable] | None = None) -> None:
         self.objects: dict[Name, T] = {}
         self.groups: dict[Hashable, dict[str, T]] = {}
-        self.handlers: list[Handler[T]] = []
+        self.handlers: Listeners[T | None, T | None, Origin] = Listeners()
         self._index = index
         self._listed_at = 0
         self._gone: dict[str, T] = {}  # by UID, those whose deletion the watch has yet to report
@@ -119,8 +117,7 @@ class Store(Generic[T]):
             self.objects[name] = new
         if self._index:
             self._regroup(name[1], self._index, old, new)
-        for handler in self.handlers:
-            handler(old, new, origin)
+        self.handlers.notify(old, new, origin)
 
     def _regroup(
         self, name: str, index: Callable[[T], Hashable], old: T | None, new: T | None
