@@ -1,39 +1,30 @@
-"""A queue of keys. A key waits in it once, and no two workers hold the same key."""
+"""A work queue of keys. A key waits in it once, and is never handled twice at the same time."""
 
 import asyncio
-import random
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable
-from enum import IntEnum
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 import structlog
+import tenacity
+
+from kube.lanes import Lane, Turn, current_turn
 
 K = TypeVar("K", bound=Hashable)
 
-_FIRST_BACKOFF = 0.1
-_LONGEST_BACKOFF = 5.0
+__all__ = ["Lane", "WorkQueue"]
+
+# From 0.1 s to 5 s, of which a fifth is jitter.
+_BACKOFF = tenacity.wait_exponential(0.08, max=4) + tenacity.wait_random_exponential(0.02, max=1)
 # Bounds the rate of failing retries, however many keys are failing.
 _PAUSE_AFTER_FAILED_RETRY = 0.2
 
+# Once in sixteen turns each of these goes first, so that a busy lane cannot starve it.
+_FAVOURED = {5: Lane.RESUMED, 10: Lane.BACKGROUND, 15: Lane.RETRY}
+_ORDERS = [(_FAVOURED.get(turn, Lane.LIVE), *Lane) for turn in range(16)]
+
 log = structlog.get_logger()
-
-
-class Lane(IntEnum):
-    """In order of urgency."""
-
-    LIVE = 0
-    BACKGROUND = 1
-    RETRY = 2
-
-
-# Each lesser lane goes first once in sixteen turns, so that a busy one cannot starve it.
-_TURNS = (
-    *[(Lane.LIVE, Lane.BACKGROUND, Lane.RETRY)] * 14,
-    (Lane.BACKGROUND, Lane.LIVE, Lane.RETRY),
-    (Lane.RETRY, Lane.LIVE, Lane.BACKGROUND),
-)
 
 
 class _Appointment(NamedTuple):
@@ -43,9 +34,10 @@ class _Appointment(NamedTuple):
 
 
 class WorkQueue(Generic[K]):
-    """Runs `handle` for each key. A key whose handler raises is retried for ever.
+    """Runs `handle` for each key, `workers` at a time. A key that fails is retried for ever.
 
     Errors of the `expected` kinds are logged as one line, and any other with its traceback.
+    An error's `retry_after`, if it has one, is the least that its key waits.
     """
 
     def __init__(
@@ -60,29 +52,33 @@ class WorkQueue(Generic[K]):
         self._name = name
         self._handle = handle
         self._expected = expected
-        self._workers = workers
         self._batch_period = batch_period
-        self._lanes: tuple[OrderedDict[K, None], ...] = tuple(OrderedDict() for _ in Lane)
-        self._waiting: dict[K, Lane] = {}  # in a lane, or to join it once its worker is done
+        # The future is that of a handler which has paused, and goes on when it is set.
+        self._lanes = [OrderedDict[K, asyncio.Future[None] | None]() for _ in Lane]
+        self._waiting: dict[K, Lane] = {}  # in a lane, or to join it once its handler is done
         self._active: set[K] = set()
         self._timers: dict[K, _Appointment] = {}
-        self._batch_ends: OrderedDict[K, float] = OrderedDict()
-        self._failures: dict[K, int] = {}
+        self._batches: dict[K, asyncio.TimerHandle] = {}
+        self._batched: set[K] = set()  # changed again within their batch period
+        self._interrupted: set[K] = set()
+        self._failures: dict[K, tenacity.RetryCallState] = {}
         self._turns = 0
-        self._idle: list[asyncio.Future[None]] = []
+        self._free_workers = workers
         # Keys that fail slowly must leave workers for the rest.
         self._retry_slots = max(1, workers // 2)
+        self._wakeup = asyncio.Event()
 
     def __len__(self) -> int:
-        return len(self._waiting) + len(self._timers) + len(self._active)
+        return len(self._waiting) + len(self._timers) + len(self._batched) + len(self._active)
 
     def __contains__(self, key: K) -> bool:
-        return key in self._waiting or key in self._timers or key in self._active
+        held = (self._waiting, self._timers, self._batched, self._active)
+        return any(key in keys for keys in held)
 
     @property
     def backlog(self) -> int:
-        """How many keys wait for nothing but a free worker, retries aside."""
-        return len(self._lanes[Lane.LIVE]) + len(self._lanes[Lane.BACKGROUND])
+        """How many keys wait for nothing but a free worker, retries and resyncs aside."""
+        return sum(map(len, self._lanes[: Lane.RETRY]))
 
     def add(self, key: K, lane: Lane = Lane.LIVE) -> None:
         current = self._waiting.get(key)
@@ -92,7 +88,8 @@ class WorkQueue(Generic[K]):
         if key not in self._active:
             if current is not None:
                 del self._lanes[current][key]
-            self._offer(key, lane)
+            self._lanes[lane][key] = None
+            self._wakeup.set()
 
     def add_after(self, key: K, delay: float, lane: Lane = Lane.LIVE) -> None:
         """Adds the key later, unless it is handled before then.
@@ -111,89 +108,118 @@ class WorkQueue(Generic[K]):
 
     def add_batched(self, key: K) -> None:
         """Adds the key at once, unless that was done within the batch period: then at its end."""
-        now = time.monotonic()
-        ends = self._batch_ends
-        while ends and next(iter(ends.values())) <= now:
-            ends.popitem(last=False)
-        if key in ends:
-            self.add_after(key, ends[key] - now)
-        else:
-            ends[key] = now + self._batch_period
-            self.add(key)
+        if key in self._batches:
+            self._batched.add(key)
+            return
+        self.add(key)
+        if self._batch_period:
+            loop = asyncio.get_running_loop()
+            self._batches[key] = loop.call_later(self._batch_period, self._end_batch, key)
 
     async def run(self) -> None:
+        """Hands keys to handlers until cancelled."""
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(self._workers):
-                    group.create_task(self._work())
+                while True:
+                    while self._free_workers and (lane := self._next_lane()) is not None:
+                        self._start(group, lane)
+                    self._wakeup.clear()
+                    await self._wakeup.wait()
         finally:
-            for appointment in self._timers.values():
-                appointment.timer.cancel()
+            for timer in (*self._batches.values(), *(each.timer for each in self._timers.values())):
+                timer.cancel()
             self._timers.clear()
+            self._batches.clear()
+            self._batched.clear()
+
+    async def resync(self, keys: Callable[[], Iterable[K]], period: float) -> None:
+        """Adds every key once a period, a few at a time, to repair what a missed event left."""
+        while period:
+            await asyncio.sleep(period / 2)
+            every = list(keys())
+            for key in every:
+                if key not in self:  # or this would cut a backoff short
+                    self.add(key, Lane.RESYNC)
+                await asyncio.sleep(period / 2 / len(every))
 
     def _due(self, key: K) -> None:
-        lane = self._timers.pop(key).lane
-        if lane is Lane.LIVE:
-            # A joined write opens a period of its own, or a steady stream would get two a period.
-            self._batch_ends.pop(key, None)
-            self._batch_ends[key] = time.monotonic() + self._batch_period
-        self.add(key, lane)
+        self.add(key, self._timers.pop(key).lane)
 
-    def _offer(self, key: K, lane: Lane) -> None:
-        self._lanes[lane][key] = None
-        while self._idle:
-            if not (worker := self._idle.pop()).done():
-                worker.set_result(None)
-                break
-
-    async def _work(self) -> None:
-        while True:
-            if (lane := self._next_lane()) is None:
-                self._idle.append(wakeup := asyncio.get_running_loop().create_future())
-                await wakeup
-                continue
-            key, _ = self._lanes[lane].popitem(last=False)
-            await (self._retry if lane is Lane.RETRY else self._process)(key)
-            # A handler with nothing to write never waits, and there may be 50,000 of those.
-            await asyncio.sleep(0)
+    def _end_batch(self, key: K) -> None:
+        del self._batches[key]
+        if key in self._batched:
+            self._batched.remove(key)
+            self.add_batched(key)
 
     def _next_lane(self) -> Lane | None:
-        for lane in _TURNS[self._turns % len(_TURNS)]:
+        for lane in _ORDERS[self._turns % len(_ORDERS)]:
             if self._lanes[lane] and (lane is not Lane.RETRY or self._retry_slots):
                 self._turns += 1
                 return lane
         return None
 
-    async def _retry(self, key: K) -> None:
-        self._retry_slots -= 1
+    def _start(self, group: asyncio.TaskGroup, lane: Lane) -> None:
+        key, paused = self._lanes[lane].popitem(last=False)
+        self._free_workers -= 1
+        if paused:
+            paused.set_result(None)
+            return
+        del self._waiting[key]
+        self._active.add(key)
+        self._retry_slots -= lane is Lane.RETRY
+        group.create_task(self._work(key, lane))
+
+    async def _work(self, key: K, lane: Lane) -> None:
+        current_turn.set(Turn(lane, lambda: self._give_way(key)))
         try:
             await self._process(key)
-            if key in self._failures:
+            if lane is Lane.RETRY and key in self._failures:
                 await asyncio.sleep(_PAUSE_AFTER_FAILED_RETRY)
         finally:
-            self._retry_slots += 1
+            self._retry_slots += lane is Lane.RETRY
+            self._free_workers += 1
+            self._wakeup.set()
 
     async def _process(self, key: K) -> None:
-        del self._waiting[key]
+        # The handler reads the current state, which covers every change until now.
+        self._waiting.pop(key, None)
+        self._batched.discard(key)
         if appointment := self._timers.pop(key, None):
             appointment.timer.cancel()
-        self._active.add(key)
         try:
             await self._handle(key)
         except self._expected as error:
             log.warning(f"{self._name} failed; will retry", key=key, error=str(error))
-            self._back_off(key)
+            self._back_off(key, getattr(error, "retry_after", 0))
         except Exception:
             log.exception(f"{self._name} hit a bug; will retry", key=key)
-            self._back_off(key)
+            self._back_off(key, 0)
         else:
             self._failures.pop(key, None)
         finally:
             self._active.remove(key)
             if key in self._waiting:
-                self._offer(key, self._waiting[key])
+                self._lanes[self._waiting[key]][key] = None
+                self._wakeup.set()
+            else:
+                self._interrupted.discard(key)
 
-    def _back_off(self, key: K) -> None:
-        failures = self._failures[key] = self._failures.get(key, 0) + 1
-        delay = min(_FIRST_BACKOFF * 2 ** min(failures - 1, 16), _LONGEST_BACKOFF)
-        self.add_after(key, delay * random.uniform(0.8, 1), Lane.RETRY)
+    async def _give_way(self, key: K) -> bool:
+        """Lends the key's worker to any live key that waits. False if the key itself changed."""
+        if self._lanes[Lane.LIVE] and not self._free_workers:
+            resumed = self._lanes[Lane.RESUMED][key] = asyncio.get_running_loop().create_future()
+            self._free_workers += 1
+            self._wakeup.set()
+            await resumed
+        # Only once while it keeps changing, or its last writes might never be reached.
+        if self._waiting.get(key) is Lane.LIVE and key not in self._interrupted:
+            self._interrupted.add(key)
+            return False
+        return True
+
+    def _back_off(self, key: K, at_least: float) -> None:
+        if state := self._failures.get(key):
+            state.prepare_for_next_attempt()
+        else:
+            state = self._failures[key] = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
+        self.add_after(key, max(_BACKOFF(state), at_least), Lane.RETRY)
