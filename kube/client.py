@@ -10,7 +10,7 @@ import msgspec
 
 from kube.errors import ApiError, from_status
 from kube.transport import Transport
-from kube.types import Model, Resource, T
+from kube.types import Model, Resource, T, WrittenKeys
 
 _PAGE_SIZE = 500
 # The server ends each watch after this long, so a longer silence means a dead link.
@@ -55,7 +55,7 @@ def path_of(resource: Resource[T], namespace: str = "", name: str = "") -> str:
 
 @cache
 def _decoder(model: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(model)
+    return msgspec.json.Decoder(model, dec_hook=lambda _, value: WrittenKeys.of(value))
 
 
 def decode(body: bytes | bytearray | msgspec.Raw, model: type[D]) -> D:

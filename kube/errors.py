@@ -4,7 +4,9 @@ import msgspec
 
 
 class ApiError(Exception):
-    """`code` is the HTTP status, or 0 when there was no answer."""
+    """A failed call. `code` is the HTTP status, or 0 when there was no answer."""
+
+    retry_after: float = 0  # the seconds that the apiserver asks us to wait
 
     def __init__(
         self, message: str, code: int = 0, reason: str = "", causes: tuple[str, ...] = ()
@@ -18,6 +20,11 @@ class ApiError(Exception):
     def outdated(self) -> bool:
         """Whether a write failed only because it was planned on an old copy of the object."""
         return self.code in (404, 409)
+
+    @property
+    def refused(self) -> bool:
+        """Whether this one write was turned down, as by a quota or a webhook: others may pass."""
+        return self.code not in (0, 401, 404, 409, 429, 502, 503, 504)
 
 
 class CredentialsError(ApiError):

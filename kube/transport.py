@@ -4,8 +4,8 @@ import asyncio
 import math
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import Any, Self
 
 import aiohttp
@@ -14,34 +14,51 @@ from yarl import URL
 
 from kube.credentials import Credentials, CredentialSource
 from kube.errors import ApiError, CredentialsError, WriteRefusedError, from_status
+from kube.lanes import current_lane
+from kube.resend import with_resend
+from kube.throttle import Throttle
+from kube.types import FIELD_MANAGER
 
 _RELOAD_PERIOD = 60.0
 _RELOAD_TIMEOUT = 30.0
 _LONGEST_RETRY_AFTER = 60.0
 # Covers the TLS handshake too, so that a dial into a silent link is soon tried again.
 _CONNECT_TIMEOUT = 4.0
+# The apiserver gives up on a request after a minute, admission webhooks included.
+_TIMEOUT = 65.0
+# Just over a webhook's default timeout.
+_RESEND_AFTER = 12.0
+
+# managedFields is all that needs the hook. Null leaves them as the apiserver has them.
+_encode = msgspec.json.Encoder(enc_hook=lambda _: None).encode
 
 
 class Transport:
-    """Sends requests. `may_write` is asked last thing before anything but a GET leaves."""
+    """Sends requests. `may_write` is asked last thing before anything but a GET leaves.
+
+    An `urgent` transport never waits for its throttle, and makes that throttle's other users slow
+    down when it meets a 429.
+    """
 
     def __init__(
         self,
         credentials: Credentials | CredentialSource,
         *,
-        qps: float = 0,
-        timeout: float = 10,
+        throttle: Throttle | None = None,
+        urgent: bool = False,
+        timeout: float = _TIMEOUT,
+        resend_after: float = _RESEND_AFTER,
         connect_timeout: float = _CONNECT_TIMEOUT,
         may_write: Callable[[], bool] = lambda: True,
     ) -> None:
         self._source = credentials
-        self._interval = 1 / qps if qps else 0
+        self._throttle = throttle or Throttle()
+        self._urgent = urgent
+        self._resend_after = resend_after
         self._timeout = aiohttp.ClientTimeout(
             total=timeout, connect=connect_timeout, ceil_threshold=math.inf
         )
         self._may_write = may_write
-        self._next_turn = 0.0
-        self._paused_until = 0.0
         self._loaded_at = 0.0
         self._reload_at = 0.0
         self._tls_material: tuple[bytes, ...] | None = None
@@ -53,8 +70,7 @@ class Transport:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
-            # The apiserver names the field manager after the user agent.
-            headers={"User-Agent": "clustermesh-sync", "Accept": "application/json"},
+            headers={"User-Agent": FIELD_MANAGER, "Accept": "application/json"},
             skip_auto_headers=("Accept-Encoding",),
         )
         return self
@@ -66,28 +82,49 @@ class Transport:
         self, method: str, path: str, body: Any = None, *, content_type: str = "application/json"
     ) -> bytes:
         """Sends `body` as JSON to `path`, which is already escaped, and returns the answer."""
-        data = None if body is None else msgspec.json.encode(body)
-        async with self.open(method, path, self._timeout, data, content_type) as response:
-            return await response.read()
+        data = None if body is None else _encode(body)
+
+        async def send() -> bytes:
+            async with await self._send(method, path, self._timeout, data, content_type) as answer:
+                with self._translating_errors():
+                    return await answer.read()
+
+        with self._heeding_overload():
+            async with self._turn():
+                return await with_resend(send, self._resend_after, self._drop_connections)
 
     @asynccontextmanager
     async def open(
+        self, method: str, path: str, timeout: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """An answer to read as it arrives. It counts as in flight only until it begins."""
+        with self._heeding_overload():
+            async with self._turn():
+                response = await self._send(method, path, timeout)
+        async with response:
+            with self._translating_errors():
+                yield response
+
+    def _turn(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if self._urgent else self._throttle.turn(current_lane())
+
+    async def _send(
         self,
         method: str,
         path: str,
         timeout: aiohttp.ClientTimeout,
         data: bytes | None = None,
         content_type: str = "application/json",
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        await self._wait_for_turn()
+    ) -> aiohttp.ClientResponse:
+        await self._reload_if_due()
         if method != "GET" and not self._may_write():
             raise WriteRefusedError("not sent: this process is not the leader")
         credentials = self.credentials
         headers = {"Content-Type": content_type}
         if credentials.authorization:
             headers["Authorization"] = credentials.authorization
-        try:
-            async with self._session.request(
+        with self._translating_errors():
+            response = await self._session.request(
                 method,
                 URL(credentials.server + path, encoded=True),
                 data=data,
@@ -97,40 +134,47 @@ class Transport:
                 proxy=credentials.proxy,
                 timeout=timeout,
                 allow_redirects=False,
-            ) as response:
-                if response.status >= 300:
-                    self._heed(response)
-                    raise from_status(await response.read(), response.status)
-                yield response
-        except (aiohttp.ClientError, OSError) as error:
-            # Connections are pooled by TLS context. A new one leaves behind idle connections
-            # that died with this one, each of which would cost a timeout to discover.
-            self._tls_material = None
-            self._reload_soon()
-            cause = str(error) or "no answer in time"
-            raise ApiError(
-                f"cannot reach the apiserver at {credentials.server}: {cause}"
-            ) from error
-
-    def _heed(self, response: aiohttp.ClientResponse) -> None:
+            )
+            if response.status < 300:
+                return response
+            async with response:
+                error = from_status(await response.read(), response.status)
         if response.status == 401:
             self._reload_soon()
         seconds = response.headers.get("Retry-After", "1" if response.status == 429 else "")
-        if seconds.isdecimal():
-            until = time.monotonic() + min(int(seconds), _LONGEST_RETRY_AFTER)
-            self._paused_until = max(self._paused_until, until)
+        error.retry_after = min(int(seconds), _LONGEST_RETRY_AFTER) if seconds.isdecimal() else 0
+        raise error
+
+    @contextmanager
+    def _heeding_overload(self) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            if error.code == 429:
+                self._throttle.overloaded(error.retry_after)
+            raise
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.ClientError, OSError) as error:
+            self._drop_connections()
+            cause = str(error) or "no answer in time"
+            raise ApiError(
+                f"cannot reach the apiserver at {self.credentials.server}: {cause}"
+            ) from error
+
+    def _drop_connections(self) -> None:
+        """Leaves idle connections behind, each of which might cost a timeout to find dead."""
+        # Connections are pooled by TLS context.
+        self._tls_material = None
+        self._reload_soon()
 
     def _reload_soon(self) -> None:
         self._reload_at = min(self._reload_at, self._loaded_at + 1)
 
-    async def _wait_for_turn(self) -> None:
-        if self._interval:
-            now = time.monotonic()
-            turn = max(now, self._next_turn)
-            self._next_turn = turn + self._interval
-            await asyncio.sleep(turn - now)
-        while (pause := self._paused_until - time.monotonic()) > 0:
-            await asyncio.sleep(pause)
+    async def _reload_if_due(self) -> None:
         if time.monotonic() >= self._reload_at:
             try:
                 async with asyncio.timeout(_RELOAD_TIMEOUT):  # an exec plugin may hang

@@ -1,12 +1,15 @@
 """The Kubernetes objects that we use, cut down to the fields that we use."""
 
-from typing import TYPE_CHECKING, Generic, TypeVar
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 MANAGED_BY_LABEL = "endpointslice.kubernetes.io/managed-by"
 HEADLESS_LABEL = "service.kubernetes.io/headless"
+# Our user agent, after which the apiserver names us in managedFields.
+FIELD_MANAGER = "clustermesh-sync"
 
 
 class Model(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
@@ -22,6 +25,45 @@ class OwnerReference(Model, frozen=True):
     block_owner_deletion: bool = False
 
 
+class WrittenKeys:
+    """The label and annotation keys that managedFields credits to us.
+
+    Those of the controller that we adopted the object from count too. What an admission webhook
+    adds is credited to nobody.
+    """
+
+    __slots__ = ("annotations", "labels")
+
+    def __init__(self, labels: frozenset[str], annotations: frozenset[str]) -> None:
+        self.labels = labels
+        self.annotations = annotations
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WrittenKeys) and (
+            (self.labels, self.annotations) == (other.labels, other.annotations)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.labels, self.annotations))
+
+    @classmethod
+    def of(cls, managed_fields: list[dict[str, Any]] | None) -> "WrittenKeys":
+        labels: list[str] = []
+        annotations: list[str] = []
+        for entry in managed_fields or ():
+            fields = entry.get("fieldsV1", {}).get("f:metadata", {})
+            own_labels = fields.get("f:labels", ())
+            if entry.get("manager") == FIELD_MANAGER or f"f:{MANAGED_BY_LABEL}" in own_labels:
+                labels += own_labels
+                annotations += fields.get("f:annotations", ())
+        return _written_keys(tuple(labels), tuple(annotations))
+
+
+@lru_cache(maxsize=1024)  # so that thousands of objects share one
+def _written_keys(*fields: tuple[str, ...]) -> WrittenKeys:
+    return WrittenKeys(*(frozenset(key.removeprefix("f:") for key in keys) for keys in fields))
+
+
 class ObjectMeta(Model, frozen=True):
     name: str = ""
     namespace: str = ""
@@ -33,6 +75,7 @@ class ObjectMeta(Model, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
     finalizers: tuple[str, ...] = ()
     deletion_timestamp: str | None = None
+    managed_fields: WrittenKeys = WrittenKeys.of(None)
 
 
 class Object(Model, frozen=True):

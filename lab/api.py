@@ -12,19 +12,26 @@ from lab.pki import Identity
 
 Json = dict[str, Any]
 
-_IRREGULAR = {"Endpoints": "endpoints", "NetworkPolicy": "networkpolicies"}
+_PLURAL_ENDINGS = {"endpoints": "endpoints", "policy": "policies", "ss": "sses", "us": "uses"}
 
 
 def client_for(server: str, identity: Identity) -> Client:
     files = (str(identity.ca), str(identity.cert), str(identity.key))
     # Patient, since the lab's servers may all be starting at once on a small machine.
-    return Client(Credentials(server, *files), timeout=60, connect_timeout=60)
+    return Client(Credentials(server, *files), timeout=60, connect_timeout=60, resend_after=60)
 
 
 def collection(api_version: str, kind: str, namespace: str = "") -> str:
     root = "/api" if api_version == "v1" else "/apis"
     scope = f"/namespaces/{namespace}" if namespace else ""
-    return f"{root}/{api_version}{scope}/{_IRREGULAR.get(kind, kind.lower() + 's')}"
+    return f"{root}/{api_version}{scope}/{_plural(kind.lower())}"
+
+
+def _plural(kind: str) -> str:
+    for ending, plural in _PLURAL_ENDINGS.items():
+        if kind.endswith(ending):
+            return kind.removesuffix(ending) + plural
+    return f"{kind}s"
 
 
 def path_of(obj: Json) -> str:

@@ -3,8 +3,8 @@
 from typing import Self
 
 import msgspec
-from msgspec.structs import replace
 
+from kube.ownership import with_ours
 from kube.types import (
     HEADLESS_LABEL,
     MANAGED_BY_LABEL,
@@ -35,27 +35,31 @@ def is_owned(slice_: EndpointSlice, owner: Object) -> bool:
 
 
 class Template(msgspec.Struct, frozen=True):
+    """The part of a slice's metadata that is ours. None stands for a key that must be absent."""
+
     namespace: str
-    labels: dict[str, str]
+    labels: dict[str, str | None]
     annotations: dict[str, str | None]
     owner: OwnerReference
 
     @classmethod
     def of(cls, service: Service, options: Options) -> Self:
         meta = service.metadata
-        labels = meta.labels | options.labels
-        labels[SERVICE_NAME_LABEL] = meta.name
-        labels[MANAGED_BY_LABEL] = options.manager
-        labels.pop(HEADLESS_LABEL, None)
-        if service.spec.cluster_ip in ("", "None"):
-            labels[HEADLESS_LABEL] = ""
+        labels = {
+            **meta.labels,
+            **options.labels,
+            SERVICE_NAME_LABEL: meta.name,
+            MANAGED_BY_LABEL: options.manager,
+            HEADLESS_LABEL: "" if service.spec.cluster_ip in ("", "None") else None,
+        }
         owner = OwnerReference("v1", "Service", meta.name, meta.uid, True, True)
         return cls(meta.namespace, labels, options.annotations, owner)
 
     def matches(self, meta: ObjectMeta) -> bool:
         return (
-            meta.labels == self.labels
-            and self.owner in meta.owner_references
+            self.owner in meta.owner_references
+            and all(meta.labels.get(key) == value for key, value in self.labels.items())
+            and meta.managed_fields.labels.isdisjoint(meta.labels.keys() - self.labels.keys())
             and all(meta.annotations.get(key) == value for key, value in self.annotations.items())
         )
 
@@ -63,10 +67,4 @@ class Template(msgspec.Struct, frozen=True):
         """Metadata for a new slice, or `meta` put right."""
         meta = meta or ObjectMeta(namespace=self.namespace)
         annotations = {**meta.annotations, TRIGGER_TIME_ANNOTATION: None, **self.annotations}
-        owners = meta.owner_references if self.owner in meta.owner_references else (self.owner,)
-        return replace(
-            meta,
-            labels=self.labels,
-            annotations={key: value for key, value in annotations.items() if value is not None},
-            owner_references=owners,
-        )
+        return with_ours(meta, self.owner, self.labels, annotations)

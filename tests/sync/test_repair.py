@@ -40,7 +40,7 @@ EDITS = {
     "endpoints": {"endpoints": [{"addresses": ["10.6.6.6"]}]},
     "conditions": {"endpoints": [{"addresses": [ONE], "conditions": {"ready": False}}]},
     "ports": {"ports": [{"name": "http", "port": 1}]},
-    "labels": {"metadata": {"labels": {"x": "y", "service.kubernetes.io/headless": None}}},
+    "labels": {"metadata": {"labels": {"service.kubernetes.io/headless": None}}},
     "owner": {"metadata": {"ownerReferences": None}},
     "service label": {"metadata": {"labels": {SERVICE_LABEL: "other"}}},
     "cluster label": {"metadata": {"labels": {CLUSTER_LABEL: "west"}}},
@@ -52,6 +52,22 @@ EDITS = {
 async def test_an_edited_slice_is_repaired(ours, namespace, api, edit):
     assert essence([await api.patch(ours, EDITS[edit])]) != essence([ours])
     await restored(namespace, ours)
+
+
+async def test_what_others_add_to_a_slice_outlasts_our_writes(ours, mesh, namespace, api):
+    other = {"apiVersion": "v1", "kind": "ConfigMap", "name": "audit", "uid": "1234"}
+    added = {
+        "labels": {"x": "y"},
+        "annotations": {"note": "theirs"},
+        "finalizers": ["example.com/held"],
+        "ownerReferences": [*ours["metadata"]["ownerReferences"], other],
+    }
+    before = (await api.patch(ours, {"metadata": added}))["metadata"]
+    await mesh["east"].put(namespace.name, "db", [ONE, "10.1.0.2"])
+    await namespace.wait_for("db", [ONE, "10.1.0.2"])
+    after = (await api.get(ours))["metadata"]
+    assert [after[field] for field in added] == [before[field] for field in added]
+    await eventually(lambda: writes(mesh.daemon, namespace), ["created", "updated"])
 
 
 async def test_a_deleted_slice_is_made_again(ours, namespace, api):

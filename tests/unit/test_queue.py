@@ -1,7 +1,9 @@
-"""The work queue, on a loop whose clock jumps to the next timer: these take no real time."""
+"""The work queue and the throttle, on a loop whose clock jumps to the next timer."""
 
 import asyncio
 import selectors
+import weakref
+from collections import Counter
 from contextlib import asynccontextmanager
 from itertools import pairwise
 from types import SimpleNamespace
@@ -10,7 +12,11 @@ import pytest
 from structlog.testing import capture_logs
 
 from kube import queue as queue_module
+from kube import throttle as throttle_module
+from kube.lanes import between_writes
 from kube.queue import Lane, WorkQueue
+from kube.throttle import Throttle
+from lab.waiting import background
 
 
 class _JumpingSelector(selectors.DefaultSelector):
@@ -27,7 +33,8 @@ def run(monkeypatch):
     selector = _JumpingSelector()
     loop = asyncio.SelectorEventLoop(selector)
     loop.time = lambda: selector.now
-    monkeypatch.setattr(queue_module, "time", SimpleNamespace(monotonic=loop.time))
+    for module in (queue_module, throttle_module):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=loop.time))
     yield loop.run_until_complete
     loop.close()
 
@@ -211,3 +218,117 @@ def test_handlers_that_never_wait_do_not_block_the_loop(run):
             return len(done)
 
     assert run(main()) < 10
+
+
+class Writer(Handler):
+    """Makes ten writes of a second each for the keys that start with `big`, and one for others."""
+
+    async def __call__(self, key):
+        for number in range(10 if key.startswith("big") else 1):
+            if number and not await between_writes():
+                return
+            await super().__call__(key)
+
+
+@pytest.mark.parametrize("lane", [Lane.LIVE, Lane.BACKGROUND])
+def test_a_live_key_goes_between_two_writes_of_a_long_plan(run, lane):
+    handler = Writer(seconds=1)
+    script = [(0, "add", "big-1", lane), (0, "add", "big-2", lane), (2.5, "add", "live")]
+    play(run, handler, script, workers=2)
+    assert handler.times("live") == [3]
+    assert [handler.keys().count(key) for key in ("big-1", "big-2")] == [10, 10]
+    assert max(Counter(at for _, at in handler.calls).values()) == 2
+
+
+def test_a_long_plan_starts_over_for_a_change_of_its_own_key_but_only_once(run):
+    handler = Writer(seconds=1)
+    play(run, handler, [(at, "add", "big") for at in (0, 2.5, 4.5)])
+    assert len(handler.calls) == 3 + 10 + 10
+
+
+def test_a_retry_waits_as_long_as_its_error_asks(run):
+    error = OSError()
+    error.retry_after = 8
+    handler = Handler(failing={"a": error})
+    with capture_logs():
+        play(run, handler, [(0, "add", "a")], seconds=20)
+    assert handler.times("a") == [0, 8, 16]
+
+
+def test_no_key_is_held_past_its_batch_period(run):
+    class Key:
+        pass
+
+    async def main():
+        async with running(lambda _: asyncio.sleep(0), batch_period=1) as queue:
+            keys = [Key(), Key()]
+            queue.add_after(keys[0], 0.1)
+            for _ in range(2):
+                queue.add_batched(keys[1])
+                await asyncio.sleep(0.2)
+            held = weakref.WeakSet(keys)
+            keys.clear()
+            queue.add_after("another", 2.1)
+            await asyncio.sleep(2.2)
+            return len(held)
+
+    assert run(main()) == 0
+
+
+def test_a_resync_visits_each_key_once_a_period_after_all_other_work(run):
+    handler = Handler(seconds=1)
+
+    async def main():
+        async with running(handler) as queue, background(queue.resync(lambda: "ab", 100)):
+            await asyncio.sleep(49.5)
+            for key in range(5):
+                queue.add(key, Lane.BACKGROUND)
+            await asyncio.sleep(140)
+
+    run(main())
+    assert (handler.times("a"), handler.times("b")) == ([54.5, 150], [75, 175])
+
+
+async def requests(throttle, count, seconds, lane=Lane.BACKGROUND):
+    """When each was let through."""
+
+    async def request():
+        async with throttle.turn(lane):
+            sent_at = round(asyncio.get_running_loop().time(), 6)
+            await asyncio.sleep(seconds)
+        return sent_at
+
+    return await asyncio.gather(*(request() for _ in range(count)))
+
+
+def test_after_a_429_concurrency_leaves_one_seat_free_and_then_rises(run):
+    throttle = Throttle()
+
+    async def main():
+        served = asyncio.create_task(requests(throttle, 3, 0.5))
+        await asyncio.sleep(0.1)
+        throttle.overloaded(retry_after=1)
+        await served
+        return Counter(await requests(throttle, 100, 0.5))
+
+    sent = run(main())
+    assert [sent[at] for at in (0.5, 1, 3, 3.5)] == [2, 2, 2, 2]
+    assert sent[8.5] == 7
+
+
+def test_when_nothing_is_served_all_requests_wait_out_retry_after(run):
+    throttle = Throttle()
+    for _ in range(2):
+        throttle.overloaded(retry_after=2)
+    assert run(requests(throttle, 1, 0)) == [2]
+
+
+def test_the_rate_limit_lets_a_live_request_go_first(run):
+    throttle = Throttle(qps=1)
+
+    async def main():
+        others = asyncio.create_task(requests(throttle, 3, 0))
+        await asyncio.sleep(0.5)
+        return await requests(throttle, 1, 0, Lane.LIVE), await others
+
+    assert run(main()) == ([1], [0, 2, 3])

@@ -6,7 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from kube.reconciler import Verb, removal
-from kube.types import HEADLESS_LABEL, MANAGED_BY_LABEL, SERVICE_NAME_LABEL, EndpointPort
+from kube.types import (
+    HEADLESS_LABEL,
+    MANAGED_BY_LABEL,
+    SERVICE_NAME_LABEL,
+    EndpointPort,
+    WrittenKeys,
+)
 from tests.support.pods import (
     LABELS,
     OWNER,
@@ -25,6 +31,7 @@ from tests.support.pods import (
 )
 
 RESERVED = {SERVICE_NAME_LABEL: "bad", MANAGED_BY_LABEL: "bad", HEADLESS_LABEL: "bad"}
+OUTDATED_LABEL = {"labels": LABELS | {"old": "x"}, "managed_fields": WrittenKeys({"old"}, set())}
 EARLIER_OWNER = (replace(OWNER, uid="earlier"),)
 
 
@@ -83,9 +90,9 @@ def test_a_placeholder_has_no_ports_and_is_written_once():
     ("existing", "counts"),
     [
         (slice_of([], (), name="any-name", annotations={"a": "b"}), (0, 0, 0)),
-        (slice_of([], labels=LABELS | {"foreign": "x"}), (0, 1, 0)),
+        (slice_of([], **OUTDATED_LABEL), (0, 1, 0)),
         (slice_of([]), (0, 1, 0)),
-        (slice_of([], (), labels=LABELS | {"foreign": "x"}), (0, 1, 0)),
+        (slice_of([], (), **OUTDATED_LABEL), (0, 1, 0)),
         (slice_of([], (), "IPv6"), (1, 0, 1)),
         (slice_of([], (), owner_references=EARLIER_OWNER), (1, 0, 1)),
     ],

@@ -1,0 +1,39 @@
+"""Changes our part of an object's metadata, and leaves what others have added."""
+
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from kube.types import ObjectMeta, OwnerReference
+
+
+def with_ours(
+    meta: ObjectMeta,
+    owner: OwnerReference,
+    labels: Mapping[str, str | None],
+    annotations: Mapping[str, str | None],
+) -> ObjectMeta:
+    """`meta` with these values. A key goes if it is None here, or if we wrote it and it is not."""
+    written = meta.managed_fields
+    return replace(
+        meta,
+        labels=_merged(meta.labels, written.labels, labels),
+        annotations=_merged(meta.annotations, written.annotations, annotations),
+        owner_references=with_controller(meta.owner_references, owner),
+    )
+
+
+def with_controller(
+    owners: tuple[OwnerReference, ...], controller: OwnerReference
+) -> tuple[OwnerReference, ...]:
+    """An object has one controller. Owners of other kinds, which do not control it, stay."""
+    if controller in owners:
+        return owners
+    return (controller, *(o for o in owners if not o.controller and o.kind != controller.kind))
+
+
+def _merged(
+    current: dict[str, str], written: Collection[str], wanted: Mapping[str, str | None]
+) -> dict[str, str]:
+    theirs = {key: value for key, value in current.items() if key not in written}
+    return {key: value for key, value in {**theirs, **wanted}.items() if value is not None}
