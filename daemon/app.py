@@ -20,6 +20,7 @@ from daemon.sync.policy import Policy
 from kube.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.lease import REQUEST_TIMEOUT, Elector
+from kube.throttle import Throttle
 
 log = structlog.get_logger()
 
@@ -46,16 +47,19 @@ async def serve(options: RunOptions) -> None:
 
 async def _assemble(options: RunOptions, stack: AsyncExitStack) -> Core:
     credentials = kubeconfig_credentials(options.kubeconfig, options.context)
+    throttle = Throttle(options.k8s_client_qps)
     elector = None
     if options.leader_election and not options.dry_run:
-        lease_client = await stack.enter_async_context(Client(credentials, timeout=REQUEST_TIMEOUT))
+        lease_client = await stack.enter_async_context(
+            Client(credentials, throttle=throttle, urgent=True, timeout=REQUEST_TIMEOUT)
+        )
         namespace = options.lease_namespace or lease_client.credentials.namespace
         elector = Elector(lease_client, namespace, options.lease_name, new_identity())
     parts = Parts(elector)
     client = await stack.enter_async_context(
         Client(
             credentials,
-            qps=options.k8s_client_qps,
+            throttle=throttle,
             may_write=lambda: parts.leading() and not options.dry_run,
         )
     )
@@ -69,6 +73,7 @@ async def _assemble(options: RunOptions, stack: AsyncExitStack) -> Core:
     policy = Policy(
         endpoints_per_slice=options.clustermesh_endpoints_per_slice,
         batch_period=options.clustermesh_endpoint_updates_batch_period,
+        resync_period=options.resync_period,
         workers=options.clustermesh_concurrent_service_endpoint_syncs,
         on_stale=options.on_stale,
         dry_run=options.dry_run,

@@ -1,6 +1,7 @@
 """Keeps a Store equal to the apiserver, and writes through it."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -15,6 +16,10 @@ from kube.store import Name, Origin, Store, name_of
 from kube.types import Resource, T
 
 _UNAVAILABLE_PAUSE = 15.0
+# From 0.5 s to 6 s, of which a third is jitter.
+_BACKOFF = tenacity.wait_exponential(0.33, max=4) + tenacity.wait_random_exponential(0.17, max=2)
+# A watch that fails after this long starts a new series of failures.
+_STEADY_AFTER = 10.0
 
 log = structlog.get_logger()
 
@@ -43,21 +48,32 @@ class Informer(Store[T]):
         self._unsure: dict[Hashable, set[Name]] = {}
         self._pass: asyncio.Timeout | None = None  # ends the current listing or watch early
         self._awaiting_listing: list[asyncio.Event] = []
+        self._watching_since = math.inf
 
     async def run(self) -> None:
         """Lists and watches for ever. Any failure starts over with a listing."""
-        async for attempt in tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(ApiError), wait=tenacity.wait_random(0.5, 2)
-        ):
-            with attempt:
-                try:
-                    await self._list_then_watch()
-                except ApiError as error:
-                    self.error = error
-                    if not await self._pause_if_unavailable(error):
-                        say = log.debug if error.code == 410 else log.warning
-                        say("cannot watch", resource=self.resource.plural, error=str(error))
-                    raise
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(ApiError), wait=self._backoff
+        )
+        while True:
+            await retrying(self._follow)
+
+    def _backoff(self, state: tenacity.RetryCallState) -> float:
+        return max(_BACKOFF(state), self.error.retry_after if self.error else 0)
+
+    async def _follow(self) -> None:
+        """Raises a failure that continues a series. It returns if all had been well for a while."""
+        self._watching_since = math.inf
+        try:
+            await self._list_then_watch()
+        except ApiError as error:
+            self.error = error
+            if await self._pause_if_unavailable(error):
+                return
+            say = log.debug if error.code == 410 else log.warning
+            say("cannot watch", resource=self.resource.plural, error=str(error))
+            if error.retry_after or time.monotonic() < self._watching_since + _STEADY_AFTER:
+                raise
 
     async def run_if_served(self, unavailable: Callable[[ApiError], None]) -> None:
         """Like `run`, for a kind that the apiserver may lack or deny us: it then counts as empty.
@@ -97,6 +113,7 @@ class Informer(Store[T]):
             self._pass = None
 
     async def _watch_from(self, revision: int) -> None:
+        self._watching_since = time.monotonic()
         while True:
             started = time.monotonic()
             watch = self._client.watch(self.resource, revision, selector=self._selector)
@@ -127,16 +144,16 @@ class Informer(Store[T]):
             self._awaiting_listing.pop(0).set()
         return revision
 
-    async def create(self, obj: T) -> T:
+    async def create(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
         with self._writing(obj):
             created = await self._client.create(self.resource, obj)
-            self.learn(created, Origin.WRITE)
+            self.learn(to_cache(created), Origin.WRITE)
         return created
 
-    async def update(self, obj: T) -> T:
+    async def update(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
         with self._writing(obj):
             updated = await self._client.update(self.resource, obj)
-            self.learn(updated, Origin.WRITE)
+            self.learn(to_cache(updated), Origin.WRITE)
         return updated
 
     async def delete(self, obj: T) -> None:

@@ -135,6 +135,10 @@ ClusterName = Annotated[
         metavar="NAME",
     ),
 ]
+DEFAULT_RESYNC_PERIOD = written("10m")
+ResyncPeriod = Annotated[
+    float, duration("How often everything is checked again, changed or not; 0s is never.")
+]
 DefaultGlobalNamespace = Annotated[
     bool,
     typer.Option(help="Whether a Namespace without clustermesh.cilium.io/global takes part."),

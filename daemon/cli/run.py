@@ -31,6 +31,7 @@ class _SyncFlags:
     clustermesh_concurrent_service_endpoint_syncs: Annotated[
         int, typer.Option(min=1, max=1000, help="How many services are written at a time.")
     ] = 16
+    resync_period: flags.ResyncPeriod = flags.DEFAULT_RESYNC_PERIOD
     k8s_client_qps: Annotated[
         float, typer.Option(min=0, help="The most apiserver requests a second; 0 is no limit.")
     ] = 0

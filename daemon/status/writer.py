@@ -17,6 +17,7 @@ from daemon.sync.decision import Reason
 from kube.errors import ApiError
 from kube.events import Recorder
 from kube.informer import Informer
+from kube.ownership import with_controller
 from kube.queue import Lane, WorkQueue
 from kube.store import Name, Origin, name_of
 from kube.types import Object, ObjectMeta, OwnerReference, Service
@@ -69,9 +70,10 @@ class _Writer:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._queue.run())
+                group.create_task(self._queue.resync(self._names, self._core.options.resync_period))
                 while True:
                     served = self._statuses.served
-                    for name in (*self._core.local.services.objects, *self._statuses.objects):
+                    for name in self._names():
                         self._schedule(name)
                     while self._statuses.served == served:  # the CRD may come or go
                         await asyncio.sleep(1)
@@ -83,6 +85,9 @@ class _Writer:
             self._deferred.clear()
             self._troubles.clear()
             self._empty.clear()
+
+    def _names(self) -> set[Name]:
+        return {*self._core.local.services.objects, *self._statuses.objects}
 
     def _schedule(self, name: Name, lane: Lane = Lane.LIVE, delay: float = _DEBOUNCE) -> None:
         if self._queue is None:
@@ -183,7 +188,8 @@ class _Writer:
         # Whoever deletes the Service is also dealing with its dependents.
         if meta.deletion_timestamp:
             return False
-        owners = (OwnerReference("v1", "Service", meta.name, meta.uid, controller=True),)
+        owner = OwnerReference("v1", "Service", meta.name, meta.uid, controller=True)
+        owners = with_controller(stored.metadata.owner_references if stored else (), owner)
         if stored is None:
             new = ObjectMeta(name=meta.name, namespace=meta.namespace, owner_references=owners)
             await self._statuses.create(

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,6 +16,7 @@ from daemon.sync.rivalry import Rivalry
 from daemon.sync.triggers import Triggers
 from kube.apply import converge
 from kube.errors import ApiError
+from kube.listeners import Listeners
 from kube.queue import WorkQueue
 from kube.reconciler import Plan, Write, is_owned
 
@@ -40,7 +40,7 @@ class SyncController:
     """`decide` and `plan` change nothing, and answer on a standby too."""
 
     def __init__(self, mesh: Mesh, local: Local, guard: CidrGuard, policy: Policy) -> None:
-        self.listeners: list[Callable[[Outcome], None]] = []
+        self.listeners: Listeners[Outcome] = Listeners()
         self.errors: dict[Pair, ApiError] = {}  # of the pairs whose last sync failed
         self.rivalry = Rivalry()
         self._mesh = mesh
@@ -76,6 +76,7 @@ class SyncController:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(queue.run())
+                group.create_task(queue.resync(self._triggers.reindex, self._policy.resync_period))
                 await self._local.slices.relist()
                 self._until_listed = None
                 self._triggers.revisit(waiting)
@@ -121,7 +122,7 @@ class SyncController:
         try:
             if self._rests_on_local_word(pair):
                 await self._local.refresh(pair.name)
-            await converge(
+            finished = await converge(
                 self._local.slices,
                 pair,
                 lambda: self._decide_and_plan(outcome),
@@ -137,17 +138,16 @@ class SyncController:
             raise
         else:
             self.errors.pop(pair, None)
-            if received is not None and outcome.writes:
+            if received is not None and finished and outcome.writes:
                 outcome.delay = time.monotonic() - received
-            elif received is not None and outcome.unproved:
+            elif received is not None and (outcome.unproved or not finished):
                 triggers.received[pair] = received
         finally:
             if failed_before:  # what looked foreign may be a write of ours whose answer was lost
                 triggers.tampered.discard(pair)
             elif tampered and outcome.writes:
                 self.rivalry.reverted(pair)
-            for listener in self.listeners:
-                listener(outcome)
+            self.listeners.notify(outcome)
 
     def _rests_on_local_word(self, pair: Pair) -> bool:
         """Whether slices would go for what our copy of the Service says, which may be outdated."""

@@ -18,6 +18,7 @@ class OnOverlap(StrEnum):
 class Policy:
     endpoints_per_slice: int
     batch_period: float
+    resync_period: float
     workers: int
     on_stale: OnStale
     dry_run: bool

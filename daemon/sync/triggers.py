@@ -44,6 +44,19 @@ class Triggers:
         if self.queue is not None:
             self._add(filter(self._matters, self.pairs), Lane.BACKGROUND)
 
+    def reindex(self) -> list[Pair]:
+        """Every pair that may need a write, from the caches themselves: the index may be wrong."""
+        slices = map(pair_of, self._local.slices.objects.values())
+        records = (
+            Pair(*name, cluster)
+            for cluster, view in self._mesh.views.items()
+            for name in view.table.services
+        )
+        pairs = {*self.pairs, *slices, *records}
+        for pair in pairs:
+            self._index(pair)
+        return list(filter(self._matters, pairs))
+
     def revisit(self, pairs: Iterable[Pair]) -> None:
         """A live change that had to wait keeps its place ahead of the background work."""
         if self.queue is not None:

@@ -27,6 +27,8 @@ sync:
   endpointsPerSlice: 100
   # A service's first change is written at once; further ones within this period are joined.
   batchPeriod: 500ms
+  # How often everything is checked again, changed or not. 0s is never.
+  resyncPeriod: 10m
   # How many services are written at a time.
   concurrentSyncs: 16
   # How long a peer that is not ready keeps its endpoints. 0s is for ever.

@@ -1,6 +1,6 @@
 """Orders writes so that an address which stays is in some slice after every one of them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -23,12 +23,13 @@ class Change(NamedTuple):
 
 
 class Write(NamedTuple):
-    """A create's slice has no name yet."""
+    """A create's slice has no name yet. `old` is the slice that an update or a delete replaces."""
 
     verb: Verb
     slice: EndpointSlice
     added: frozenset[str]
     removed: frozenset[str]
+    old: EndpointSlice | None = None
 
 
 Plan = list[Write]
@@ -61,6 +62,39 @@ def order(changes: Iterable[Change], *, may_create: bool = True) -> Plan:
     return plan + [write for write in deletes if in_transit.isdisjoint(write.removed)]
 
 
+def gains(write: Write) -> frozenset[str]:
+    """The addresses that this write's slice lacks unless the write is made."""
+    return _after(write) - _addresses(write.old)
+
+
+def loses_any(write: Write, addresses: Set[str]) -> bool:
+    return not addresses.isdisjoint(_addresses(write.old) - _after(write))
+
+
+def reduced(write: Write, stranded: Set[str], *, with_gains: bool) -> Write | None:
+    """The part of an update or a delete that needs no other write; None if there is none.
+
+    `stranded` addresses were to move to a slice that could not be written, so they stay.
+    Endpoints that are gone still go.
+    """
+    old = write.old
+    if old is None:
+        return None
+    staying = _after(write) | stranded
+    endpoints = {e.addresses[0]: e for e in old.endpoints if e.addresses[0] in staying}
+    if write.verb is Verb.UPDATE and set(old.ports) == set(write.slice.ports):
+        for new in write.slice.endpoints:
+            has_room = with_gains and len(endpoints) < len(write.slice.endpoints)
+            if has_room or new.addresses[0] in endpoints:
+                endpoints[new.addresses[0]] = new
+    lesser = replace(old, endpoints=tuple(endpoints.values()))
+    return None if lesser == old else _write(Change(old, lesser))
+
+
+def _after(write: Write) -> frozenset[str]:
+    return _addresses(None if write.verb is Verb.DELETE else write.slice)
+
+
 def _addresses(slice_: EndpointSlice | None) -> frozenset[str]:
     return frozenset([endpoint.addresses[0] for endpoint in slice_.endpoints] if slice_ else ())
 
@@ -70,7 +104,7 @@ def _write(change: Change) -> Write:
     slice_ = change.new or change.old
     assert slice_ is not None
     verb = Verb.CREATE if not change.old else Verb.UPDATE if change.new else Verb.DELETE
-    return Write(verb, slice_, after - before, before - after)
+    return Write(verb, slice_, after - before, before - after, change.old)
 
 
 def _split(update: Write) -> tuple[Write, Write]:
@@ -83,5 +117,5 @@ def _split(update: Write) -> tuple[Write, Write]:
     )
     return (
         Write(Verb.CREATE, replace(update.slice, metadata=fresh), update.added, frozenset()),
-        Write(Verb.DELETE, update.slice, frozenset(), update.removed),
+        Write(Verb.DELETE, update.slice, frozenset(), update.removed, update.old),
     )

@@ -1,9 +1,12 @@
-"""Races between an informer's watch and its own requests."""
+"""An informer's races with its own requests, and listeners that fail."""
 
 import asyncio
+import sys
 
 from kube.informer import Informer
+from kube.store import name_of
 from kube.types import SERVICES
+from lab import daemons
 from lab.waiting import background
 from tests.support.waits import eventually
 
@@ -39,3 +42,29 @@ async def test_a_late_answer_does_not_bring_back_a_deleted_object(control_plane,
             gate.set()
             await read
     assert services.get(namespace.name, "db") is None
+
+
+async def test_a_listener_that_raises_keeps_no_update_from_the_others(control_plane, namespace):
+    services, heard = Informer(control_plane.client, SERVICES), []
+    services.handlers.append(lambda *_: 1 / 0)
+    services.handlers.append(lambda _, new, __: new and heard.append(name_of(new)))
+    await namespace.service("db")
+    async with background(services.run()):
+        await eventually(lambda: (namespace.name, "db") in heard, timeout=20)
+        await namespace.service("later")
+        await eventually(lambda: (namespace.name, "later") in heard)
+
+
+async def test_a_resync_repairs_what_a_failing_listener_missed(
+    namespace, start_peer, start_daemon, monkeypatch
+):
+    east = await start_peer()
+    await east.put(namespace.name, "late", ["10.1.0.1"])
+    await east.put(namespace.name, "db", ["10.1.0.2"])
+    await namespace.service("db")
+    monkeypatch.setattr(daemons, "PROGRAM", (sys.executable, "-m", "tests.faults.buggy_listener"))
+    daemon = await start_daemon("--resync-period=2s")
+    await namespace.wait_for("db", ["10.1.0.2"])
+    await namespace.service("late")
+    await namespace.wait_for("late", ["10.1.0.1"])
+    assert daemon.logs("a listener hit a bug", level="error")

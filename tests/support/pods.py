@@ -72,7 +72,7 @@ def plan_for(members, existing=(), *, of=None, nodes=None, limit=100, **options)
 def apply(plan, existing=()):
     """Refuses what the apiserver would: a write to no slice, or a change of address type."""
     slices = {each.metadata.name: each for each in existing}
-    for verb, new, _, _ in plan:
+    for verb, new, *_ in plan:
         name = new.metadata.name
         if verb is Verb.CREATE:
             assert not name

@@ -1,10 +1,16 @@
 """What holds for any pods and any slices, however they came about."""
 
+import asyncio
+from contextlib import closing, suppress
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from kube.apply import carry_out
+from kube.errors import ApiError
 from kube.reconciler import Pod, Verb
+from kube.types import WrittenKeys
 from tests.support.pods import (
     LABELS,
     OWNER,
@@ -24,7 +30,7 @@ PORT_SETS = [ports(80), ports(81), ports(82), ()]
 ODDITIES = [
     {"owner_references": (replace(OWNER, uid="earlier"),)},
     {"owner_references": ()},
-    {"labels": LABELS | {"foreign": "x"}},
+    {"labels": LABELS | {"old": "x"}, "managed_fields": WrittenKeys({"old"}, set())},
     {"deletion_timestamp": "2026-01-01T00:00:00Z"},
 ]
 
@@ -125,3 +131,23 @@ def test_a_terminating_service_loses_no_endpoint_for_want_of_a_create(random, li
     plan = plan_for(members, existing, of=of, limit=limit)
     assert all(write.verb is not Verb.CREATE for write in plan)
     assert_nothing_is_lost_on_the_way(plan, existing, members)
+
+
+@settings(max_examples=500)
+@given(seeds, limits, st.sampled_from([{Verb.CREATE}, {Verb.DELETE}, {Verb.CREATE, Verb.DELETE}]))
+def test_refused_writes_lose_no_live_endpoint_and_keep_no_dead_one(random, limit, refused):
+    existing = [any_slice(random) for _ in range(random.randint(0, 7))]
+    members = some_pods(random)
+    plan = plan_for(members, existing, of=service(ip_families=("IPv4", "IPv6")), limit=limit)
+    landed = []
+
+    async def send(write):
+        if write.verb in refused and random.random() < 0.7:
+            raise ApiError("denied", 403)
+        landed.append(write)
+
+    loop = asyncio.new_event_loop()
+    with closing(loop), suppress(ApiError):
+        loop.run_until_complete(carry_out(plan, send))
+    assert_nothing_is_lost_on_the_way(landed, existing, members)
+    assert set(addresses(live(apply(landed, existing)))) <= {pod.ip for pod in members}

@@ -1,0 +1,18 @@
+"""The daemon with one bug: its sync fails on any event of a Service that is named `late`."""
+
+from unittest.mock import patch
+
+from daemon.cli import main
+from daemon.sync.triggers import Triggers
+
+_service_changed = Triggers._service_changed
+
+
+def service_changed(self, name, origin):
+    if name[1] == "late":
+        raise RuntimeError("a planted bug")
+    _service_changed(self, name, origin)
+
+
+with patch.object(Triggers, "_service_changed", service_changed):
+    main()
