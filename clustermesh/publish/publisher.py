@@ -1,6 +1,8 @@
-"""Keeps a cluster's keys in one etcd equal to its offer, across outages of any kind."""
+"""Keeps a cluster's keys in one etcd equal to the desired ones, across outages of any kind."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import structlog
 import tenacity
@@ -8,8 +10,8 @@ import tenacity
 from clustermesh.config_file import EtcdConfig
 from clustermesh.etcd import DeniedError, EtcdError, connect
 from clustermesh.etcd.errors import task_group
-from clustermesh.publish.fill import Fill
-from clustermesh.publish.offer import Offer
+from clustermesh.publish.desired_keys import DesiredKeys
+from clustermesh.publish.keyspace_sync import KeyspaceSync
 from clustermesh.publish.writer import Writer
 
 # Bounds the cost of something that keeps changing our keys.
@@ -18,20 +20,30 @@ _REPAIR_PAUSE = 0.5
 log = structlog.get_logger()
 
 
+class Source(NamedTuple):
+    """What a publisher needs from whatever fills the desired keys."""
+
+    problem: Callable[[], Awaitable[str]]  # why it is not current now; empty if it is
+    wait_for_outage: Callable[[], Awaitable[str]]  # returns a problem that has lasted
+    rebuild: Callable[[], Awaitable[None]]  # makes the desired keys anew, from a new listing
+
+
 class Publisher:
-    """`offer` must be complete before `run`: whatever it lacks is deleted."""
+    """Writes the desired keys to one etcd, while it has the lock and its source is current."""
 
     def __init__(
         self,
         config: EtcdConfig,
-        offer: Offer,
+        desired: DesiredKeys,
+        source: Source,
         *,
         identity: str,
         lease_ttl: int,
         heartbeat_period: float,
     ) -> None:
         self._config = config
-        self._offer = offer
+        self._desired = desired
+        self._source = source
         self._identity = identity
         self._lease_ttl = lease_ttl
         self._heartbeat_period = heartbeat_period
@@ -47,24 +59,40 @@ class Publisher:
                 await self._connect_and_write()
 
     async def _connect_and_write(self) -> None:
-        async with connect(self._config) as connection:
-            writer = Writer(connection, self._offer.cluster, self._identity, self._lease_ttl)
-            try:
-                await writer.acquire()
-                await self._write(writer)
-            except asyncio.CancelledError:
-                await writer.release()
-                raise
+        async with connect(self._config) as connection, task_group() as group:
+            group.create_task(connection.serve())
+            while True:
+                writer = Writer(connection, self._desired.cluster, self._identity, self._lease_ttl)
+                try:
+                    await self._stand_by(writer)
+                    await self._lead(writer)
+                finally:
+                    await writer.release()
+
+    async def _stand_by(self, writer: Writer) -> None:
+        async with task_group() as group:
+            preserving = group.create_task(writer.preserve(self._heartbeat_period))
+            await writer.acquire(self._source.problem)
+            preserving.cancel()
+
+    async def _lead(self, writer: Writer) -> None:
+        """Returns when the source has failed, so that an exporter with a better one can write."""
+        async with task_group() as group:
+            tasks = group.create_task(writer.renew()), group.create_task(self._write(writer))
+            problem = await self._source.wait_for_outage()
+            log.warning("giving up the lock: our view is not current", error=problem)
+            for task in tasks:
+                task.cancel()
 
     async def _write(self, writer: Writer) -> None:
-        async with task_group() as group:
-            group.create_task(writer.connection.serve())
-            group.create_task(writer.renew())
-            while True:
-                with writer.connection.inbox() as inbox:
-                    fill = Fill(self._offer, writer, inbox, self._fallbacks)
-                    await fill.run(self._heartbeat_period)
-                await asyncio.sleep(_REPAIR_PAUSE)
+        # Only a listing that begins under the lock is sure to be no older than what the last
+        # holder wrote: a watch can be behind unnoticed.
+        await self._source.rebuild()
+        while True:
+            with writer.connection.inbox() as inbox:
+                sync = KeyspaceSync(self._desired, writer, inbox, self._fallbacks)
+                await sync.run(self._heartbeat_period)
+            await asyncio.sleep(_REPAIR_PAUSE)
 
 
 def _log_failure(state: tenacity.RetryCallState) -> None:

@@ -1,7 +1,7 @@
 """The right to write a cluster's keys: a lock against other exporters, and a lease."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +9,9 @@ import structlog
 from aetcd import rpc
 
 from clustermesh.etcd import Connection, EtcdError, Span
-from clustermesh.keyspace import config_key
+from clustermesh.etcd.messages import KeyValue
+from clustermesh.keyspace import HEARTBEAT_KEY, config_key
+from clustermesh.publish.heartbeat import heartbeat, needs_continuing
 from clustermesh.validate import escaped
 
 Change = tuple[bytes, bytes | None]  # a key, and its new value or None to delete it
@@ -26,7 +28,10 @@ def lock_key(cluster: str) -> str:
 
 
 class Writer:
-    """The lock is in etcd, not in Kubernetes: replicas that each have an etcd must all write."""
+    """Writes a cluster's keys, on their lease, for as long as it holds the cluster's lock.
+
+    The lock is in etcd, not in Kubernetes: replicas that each have an etcd must all write.
+    """
 
     def __init__(self, connection: Connection, cluster: str, identity: str, ttl: int) -> None:
         self.connection = connection
@@ -37,23 +42,46 @@ class Writer:
         self._lock = lock_key(cluster).encode()
         self._lock_lease = 0
 
-    async def acquire(self) -> None:
-        """Waits until no other exporter writes this cluster's keys."""
-        announced = b""
-        while (holder := await self._try_lock()) != self._identity:
-            if holder not in (announced, b""):
-                log.info("standing by: another exporter writes this etcd", holder=escaped(holder))
-                announced = holder
+    async def acquire(self, problem: Callable[[], Awaitable[str]]) -> None:
+        """Takes the lock, once no other exporter has it and `problem` reports none."""
+        announced: bytes | str = ""
+        while True:
+            held = await self._read(self._lock)
+            if held and held.value != self._identity:
+                if announced != held.value:
+                    announced = held.value
+                    holder = escaped(held.value)
+                    log.info("standing by: another exporter writes this etcd", holder=holder)
+            elif cause := await problem():
+                if announced != cause:
+                    announced = cause
+                    log.warning("not taking the lock: our view is not current", error=cause)
+            elif await self._take_lock(held.mod_revision if held else 0):
+                break
             await asyncio.sleep(_LOCK_POLL_PERIOD)
-        self.lease = await self._inherited_lease() or await self._grant(self._ttl)
+        # On the last writer's lease, a restart rewrites nothing.
+        lease, ttl = await self._stored_lease()
+        self.lease = lease if ttl == self._ttl else await self._grant(self._ttl)
+
+    async def preserve(self, heartbeat_period: float) -> None:
+        """Renews the stored keys' lease and the heartbeat whenever nobody holds the lock.
+
+        Else an outage of the apiserver would end with every key expired. It changes no record,
+        and revives nothing that readers have given up on. Ends only by raising EtcdError.
+        """
+        while True:
+            if not await self._read(self._lock) and (lease := (await self._stored_lease())[0]):
+                await self._renew(lease)
+                last = await self._read(HEARTBEAT_KEY.encode())
+                if last and needs_continuing(last.value, heartbeat_period):
+                    await self._transact(self._lock_at(0), [_operation(*heartbeat(), lease)])
+            await asyncio.sleep(_LOCK_POLL_PERIOD)
 
     async def renew(self) -> None:
         """Ends only by raising EtcdError."""
         while True:
             for lease in (self.lease, self._lock_lease):
-                request = rpc.LeaseKeepAliveRequest(ID=lease)
-                if (await self.connection.call(self._keep_alive, request)).TTL <= 0:
-                    raise EtcdError("our lease has expired")
+                await self._renew(lease)
             # Readers take a lease that is half spent for a dead writer's.
             await asyncio.sleep(min(self._ttl, _LOCK_TTL) / 4)
 
@@ -73,26 +101,32 @@ class Writer:
                 async with asyncio.timeout(_UNLOCK_TIMEOUT):
                     await self.commit([(self._lock, None)])
 
-    async def _try_lock(self) -> bytes:
-        """Returns who holds the lock now; nothing if a race for it was lost."""
-        held = (await self.connection.read(Span(self._lock))).get(self._lock)
-        if held and held.value != self._identity:
-            return held.value
-        self._lock_lease = await self._grant(_LOCK_TTL)
-        revision = held.mod_revision if held else 0
-        unchanged = rpc.Compare(key=self._lock, target="MOD", mod_revision=revision)
-        take = _operation(self._lock, self._identity, self._lock_lease)
-        return self._identity if (await self._transact(unchanged, [take])).succeeded else b""
+    async def _read(self, key: bytes) -> KeyValue | None:
+        return (await self.connection.read(Span(key))).get(key)
 
-    async def _inherited_lease(self) -> int:
-        """The last writer's lease, if it is fit to go on with: then a restart rewrites nothing."""
-        for config in (await self.connection.read(Span.key(config_key(self._cluster)))).values():
-            if config.lease:
-                left, granted = await self.connection.lease_left(config.lease)
-                # Past half-way, readers distrust the keys. They must, until we have checked them.
-                if granted == self._ttl and left > granted / 2:
-                    return config.lease
-        return 0
+    def _lock_at(self, revision: int) -> Any:
+        """The condition that the lock was last written at that revision; 0 if it is free."""
+        return rpc.Compare(key=self._lock, target="MOD", mod_revision=revision)
+
+    async def _take_lock(self, revision: int) -> bool:
+        self._lock_lease = await self._grant(_LOCK_TTL)
+        take = _operation(self._lock, self._identity, self._lock_lease)
+        return bool((await self._transact(self._lock_at(revision), [take])).succeeded)
+
+    async def _stored_lease(self) -> tuple[int, int]:
+        """The last writer's lease and its TTL, if it is fit to go on with; else zeros."""
+        config = await self._read(config_key(self._cluster).encode())
+        if config and config.lease:
+            left, granted = await self.connection.lease_left(config.lease)
+            # Past half-way, readers distrust the keys. They must, until we have checked them.
+            if left > granted / 2:
+                return config.lease, granted
+        return 0, 0
+
+    async def _renew(self, lease: int) -> None:
+        request = rpc.LeaseKeepAliveRequest(ID=lease)
+        if (await self.connection.call(self._keep_alive, request)).TTL <= 0:
+            raise EtcdError("our lease has expired")
 
     async def _grant(self, ttl: int) -> int:
         request = rpc.LeaseGrantRequest(TTL=ttl)

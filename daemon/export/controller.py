@@ -1,9 +1,9 @@
-"""Keeps the offer equal to the cluster's global, shared Services."""
+"""Keeps the desired keys equal to the cluster's global, shared Services."""
 
 import asyncio
 
 from clustermesh.keyspace import Format
-from clustermesh.publish.offer import Offer
+from clustermesh.publish.desired_keys import DesiredKeys
 from daemon import annotations
 from daemon.export.records import service_record, slice_record
 from daemon.services import LocalServices
@@ -22,17 +22,18 @@ _BATCH_PERIOD = 0.1
 
 
 class ExportController:
-    """`complete` is set once the offer has every Service."""
+    """Turns Services and their slices into desired keys, which are complete after `rebuild`."""
 
-    def __init__(self, client: Client, offer: Offer, default_global_namespace: bool) -> None:
+    def __init__(
+        self, client: Client, desired: DesiredKeys, default_global_namespace: bool
+    ) -> None:
         self._local = local = LocalServices(client, default_global_namespace)
         # Were imports exported again, two clusters could keep a dead address alive between them.
         self.slices = Informer(
             client, ENDPOINT_SLICES, selector=annotations.OTHER_SLICES, index=service_of
         )
         self.informers = (local.services, local.namespaces, self.slices)
-        self.complete = asyncio.Event()
-        self._offer = offer
+        self._desired = desired
         self._encoded: dict[Name, bytes] = {}  # spares a changed slice's siblings the work
         self._queue = WorkQueue[Name](
             "export", self._export, expected=(), workers=1, batch_period=_BATCH_PERIOD
@@ -41,15 +42,17 @@ class ExportController:
         self.slices.handlers.append(self._slice_changed)
 
     async def run(self) -> None:
-        for informer in self.informers:
-            await informer.synced.wait()
+        await self._queue.run()
+
+    async def rebuild(self) -> None:
+        """Lists the cluster again, and brings every Service's records in line with that."""
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._queue.run())
-            # Not by waiting for the queue to empty, which it never does in a busy cluster.
-            for name in list(self._local.services.objects):
-                await self._export(name)
-                await asyncio.sleep(0)
-            self.complete.set()
+            for informer in self.informers:
+                group.create_task(informer.relist())
+        # Not by waiting for the queue to empty, which it never does in a busy cluster.
+        for name in {*self._local.services.objects, *self._desired.services}:
+            await self._export(name)
+            await asyncio.sleep(0)
 
     def _slice_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, origin: Origin
@@ -60,7 +63,7 @@ class ExportController:
             self._enqueue(name, origin)
 
     def _enqueue(self, name: Name, _: Origin) -> None:
-        # Until then, `run` is yet to go through every Service.
+        # Until then, `rebuild` is yet to go through every Service.
         if all(informer.synced.is_set() for informer in self.informers):
             self._queue.add_batched(name)
 
@@ -68,21 +71,21 @@ class ExportController:
         local = self._local
         service = local.services.get(*name)
         if service is None or not annotations.is_shared(service):
-            self._offer.replace(name, {})
+            self._desired.replace(name, {})
         elif local.namespaces.get("", name[0]):  # else its watch lags, and it may yet opt out
             takes_part = local.is_global_namespace(name[0])
-            self._offer.replace(name, self._records(service) if takes_part else {})
+            self._desired.replace(name, self._records(service) if takes_part else {})
 
     def _records(self, service: Service) -> dict[bytes, bytes]:
-        offer, name = self._offer, name_of(service)
+        desired, name = self._desired, name_of(service)
         slices = [each for each in self.slices.group(name) if each.address_type != "FQDN"]
         records = {}
-        if Format.SERVICES in offer.formats:
-            value = service_record(offer.cluster, offer.cluster_id, service, slices)
-            records[offer.key(Format.SERVICES, name)] = value
-        if Format.ENDPOINT_SLICES in offer.formats:
+        if Format.SERVICES in desired.formats:
+            value = service_record(desired.cluster, desired.cluster_id, service, slices)
+            records[desired.key(Format.SERVICES, name)] = value
+        if Format.ENDPOINT_SLICES in desired.formats:
             for source in slices:
                 if (key := name_of(source)) not in self._encoded:
-                    self._encoded[key] = slice_record(offer.cluster, offer.cluster_id, source)
-                records[offer.key(Format.ENDPOINT_SLICES, key)] = self._encoded[key]
+                    self._encoded[key] = slice_record(desired.cluster, desired.cluster_id, source)
+                records[desired.key(Format.ENDPOINT_SLICES, key)] = self._encoded[key]
         return records

@@ -1,6 +1,6 @@
 """What a cluster wants an etcd to hold: its records, its cluster config and its sync markers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import msgspec
 
@@ -11,8 +11,11 @@ from clustermesh.records import Name
 _ALWAYS_MARKED = ("identities", "ip", "nodes", "serviceexports", "services")
 
 
-class Offer:
-    """`listeners` are told each key whose record changes."""
+class DesiredKeys:
+    """The keys and values that an etcd should hold for one cluster.
+
+    `listeners` are told each key whose record changes.
+    """
 
     def __init__(
         self, cluster: str, cluster_id: int, formats: frozenset[Format], max_clusters: int
@@ -30,8 +33,9 @@ class Offer:
         self._owners: dict[bytes, Name] = {}
 
     @property
-    def services(self) -> int:
-        return len(self._keys)
+    def services(self) -> Collection[Name]:
+        """Those that have a record."""
+        return self._keys.keys()
 
     def key(self, kind: Format, name: Name) -> bytes:
         return (data_prefix(self.cluster, kind) + "/".join(name)).encode()

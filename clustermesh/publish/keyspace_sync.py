@@ -1,41 +1,38 @@
-"""One pass over an etcd: list our keys, write the difference, then follow the offer."""
+"""Lists a cluster's keys in etcd, writes the difference, then follows the desired keys."""
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 
 import structlog
 
 from clustermesh.etcd import Event, Inbox, Span
 from clustermesh.etcd.errors import TooLargeError
-from clustermesh.keyspace import HEARTBEAT_KEY, Format, config_key, data_prefix, marker_key
-from clustermesh.publish.offer import Offer
+from clustermesh.keyspace import Format, config_key, data_prefix, marker_key
+from clustermesh.publish.desired_keys import DesiredKeys
+from clustermesh.publish.heartbeat import heartbeat, timestamp
+from clustermesh.publish.transactions import batches, rank
 from clustermesh.publish.writer import Change, Writer
-from clustermesh.records import RecordError
-from clustermesh.slice_format import decode_slice
 from clustermesh.validate import escaped
-
-# By default etcd takes 128 operations and 1.5 MiB in a request.
-_BATCH_KEYS = 64
-_BATCH_BYTES = 512 * 1024
 
 log = structlog.get_logger()
 
 
-class Fill:
-    """`fallbacks` outlives it, and holds the last value that fitted of each key too large now."""
+class KeyspaceSync:
+    """Keeps one etcd equal to the desired keys, until something else changes it.
+
+    `fallbacks` outlives it, and holds the last value that fitted of each key too large now.
+    """
 
     def __init__(
-        self, offer: Offer, writer: Writer, inbox: Inbox, fallbacks: dict[bytes, bytes]
+        self, desired: DesiredKeys, writer: Writer, inbox: Inbox, fallbacks: dict[bytes, bytes]
     ) -> None:
-        self._offer = offer
+        self._desired = desired
         self._writer = writer
         self._inbox = inbox
         self._fallbacks = fallbacks
-        self._config_key = config_key(offer.cluster).encode()
-        self._slices_prefix = data_prefix(offer.cluster, Format.ENDPOINT_SLICES).encode()
+        self._config_key = config_key(desired.cluster).encode()
         self._stored: dict[bytes, bytes] = {}
         self._off_lease: set[bytes] = set()
         self._changed: set[bytes] = set()
@@ -43,12 +40,12 @@ class Fill:
 
     async def run(self, heartbeat_period: float) -> None:
         """Returns when something else has changed our keys, so that they need another pass."""
-        self._offer.listeners.append(self._note_change)
+        self._desired.listeners.append(self._note_change)
         try:
             await self._catch_up()
             await self._keep_up(heartbeat_period)
         finally:
-            self._offer.listeners.remove(self._note_change)
+            self._desired.listeners.remove(self._note_change)
 
     async def _keep_up(self, heartbeat_period: float) -> None:
         beat_at = time.monotonic() + heartbeat_period
@@ -61,30 +58,30 @@ class Fill:
                 return
             await self._write_records(self._take_changed())
             if time.monotonic() >= beat_at:
-                await self._writer.commit([_heartbeat()])
+                await self._writer.commit([heartbeat()])
                 beat_at = time.monotonic() + heartbeat_period
 
     async def _catch_up(self) -> None:
         """Readers go by the config and the markers, so those follow the data they vouch for."""
-        offer = self._offer
-        slices_marker = marker_key(offer.cluster, Format.ENDPOINT_SLICES).encode()
+        desired = self._desired
+        slices_marker = marker_key(desired.cluster, Format.ENDPOINT_SLICES).encode()
         stored: list[bytes] = []
         retired: list[bytes] = []
-        for key in {self._config_key, slices_marker, *offer.markers}:
+        for key in {self._config_key, slices_marker, *desired.markers}:
             await self._list_and_watch(Span(key))
         for kind in Format:
-            keys = await self._list_and_watch(Span.prefix(data_prefix(offer.cluster, kind)))
-            (stored if kind in offer.formats else retired).extend(keys)
+            keys = await self._list_and_watch(Span.prefix(data_prefix(desired.cluster, kind)))
+            (stored if kind in desired.formats else retired).extend(keys)
 
-        written = await self._write_records({*stored, *offer.records, *self._take_changed()})
+        written = await self._write_records({*stored, *desired.records, *self._take_changed()})
         await self._announce()
-        if slices_marker in self._stored and slices_marker not in offer.markers:
+        if slices_marker in self._stored and slices_marker not in desired.markers:
             retired.insert(0, slices_marker)
         await self._write([(key, None) for key in retired])
         log.info(
             "published",
             endpoint=str(self._writer.connection.target),
-            services=offer.services,
+            services=len(desired.services),
             keys_changed=written + len(retired),
         )
 
@@ -93,25 +90,25 @@ class Fill:
         async for revision, page in self._writer.connection.pages(span):  # noqa: B007
             for kv in page:
                 keys.append(kv.key)
-                # Sharing the offer's bytes keeps each value in memory once.
-                offered = self._offer.records.get(kv.key)
-                self._stored[kv.key] = offered if offered and offered == kv.value else kv.value
+                # Sharing the desired bytes keeps each value in memory once.
+                wanted = self._desired.records.get(kv.key)
+                self._stored[kv.key] = wanted if wanted and wanted == kv.value else kv.value
                 if kv.lease != self._writer.lease:
                     self._off_lease.add(kv.key)
         await self._inbox.watch(span, revision + 1)
         return keys
 
     async def _announce(self) -> None:
-        new_config = self._differs(self._config_key, self._offer.config)
-        changes: list[Change] = [(self._config_key, self._offer.config)] if new_config else []
+        new_config = self._differs(self._config_key, self._desired.config)
+        changes: list[Change] = [(self._config_key, self._desired.config)] if new_config else []
         # A marker older than the config may be one that says nothing of the config's format.
         changes += [
-            (key, _now())
-            for key in self._offer.markers
+            (key, timestamp())
+            for key in self._desired.markers
             if new_config or key not in self._stored or key in self._off_lease
         ]
         await self._write(changes)
-        await self._writer.commit([_heartbeat()])
+        await self._writer.commit([heartbeat()])
 
     def _note_change(self, key: bytes) -> None:
         self._changed.add(key)
@@ -124,14 +121,14 @@ class Fill:
     async def _write_records(self, keys: Iterable[bytes]) -> int:
         changes = []
         for key in sorted(keys):
-            if self._differs(key, value := self._offer.records.get(key)):
+            if self._differs(key, value := self._desired.records.get(key)):
                 changes.append((key, value))
             else:
                 self._fallbacks.pop(key, None)
         if len(changes) > 1:
             ranks = {}
             for key, value in changes:
-                ranks[key] = self._rank(key, value)
+                ranks[key] = rank(self._desired, key, self._stored.get(key), value)
                 await asyncio.sleep(0)  # or a long backlog would keep the lock from being renewed
             changes.sort(key=lambda change: ranks[change[0]])
         await self._write(changes)
@@ -140,27 +137,8 @@ class Fill:
     def _differs(self, key: bytes, value: bytes | None) -> bool:
         return self._stored.get(key) != value or key in self._off_lease
 
-    def _rank(self, key: bytes, value: bytes | None) -> int:
-        """Gains go before losses, since an endpoint may be moving from one slice to another."""
-        if value is None:
-            return 3
-        if self._stored.get(key, value) == value or not key.startswith(self._slices_prefix):
-            return 0
-        old, new = self._addresses(key, self._stored[key]), self._addresses(key, value)
-        return 0 if old <= new else 1 if new - old else 2
-
-    def _addresses(self, key: bytes, value: bytes) -> set[str]:
-        namespace, _, name = key[len(self._slices_prefix) :].decode().partition("/")
-        try:
-            record = decode_slice(
-                self._offer.cluster, self._offer.cluster_id, (namespace, name), value
-            )
-        except RecordError:
-            return set()
-        return {backend.address for backend in record.backends}
-
     async def _write(self, changes: Sequence[Change]) -> None:
-        for batch in _batches(changes):
+        for batch in batches(changes):
             try:
                 await self._commit(batch)
             except TooLargeError:
@@ -206,25 +184,3 @@ class Fill:
         if event.kv.mod_revision == ours:
             del self._echoes[event.kv.key]
         return event.kv.mod_revision <= ours
-
-
-def _batches(changes: Sequence[Change]) -> Iterator[list[Change]]:
-    batch: list[Change] = []
-    size = 0
-    for key, value in changes:
-        length = len(value or b"")
-        if batch and (len(batch) == _BATCH_KEYS or size + length > _BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append((key, value))
-        size += length
-    if batch:
-        yield batch
-
-
-def _heartbeat() -> Change:
-    return HEARTBEAT_KEY.encode(), _now()
-
-
-def _now() -> bytes:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ").encode()

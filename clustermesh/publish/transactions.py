@@ -1,0 +1,47 @@
+"""Puts changes to keys in a safe order, and packs them into transactions that etcd accepts."""
+
+from collections.abc import Iterator, Sequence
+
+from clustermesh.keyspace import Format, data_prefix
+from clustermesh.publish.desired_keys import DesiredKeys
+from clustermesh.publish.writer import Change
+from clustermesh.records import RecordError
+from clustermesh.slice_format import decode_slice
+
+# By default etcd takes 128 operations and 1.5 MiB in a request.
+_BATCH_KEYS = 64
+_BATCH_BYTES = 512 * 1024
+
+
+def rank(desired: DesiredKeys, key: bytes, old: bytes | None, new: bytes | None) -> int:
+    """A change's place in the order: gains go first, as an endpoint may be changing slices."""
+    if new is None:
+        return 3
+    prefix = data_prefix(desired.cluster, Format.ENDPOINT_SLICES).encode()
+    if old is None or old == new or not key.startswith(prefix):
+        return 0
+    before, after = (_addresses(desired, key.removeprefix(prefix), value) for value in (old, new))
+    return 0 if before <= after else 1 if after - before else 2
+
+
+def _addresses(desired: DesiredKeys, path: bytes, value: bytes) -> set[str]:
+    namespace, _, name = path.decode().partition("/")
+    try:
+        record = decode_slice(desired.cluster, desired.cluster_id, (namespace, name), value)
+    except RecordError:
+        return set()
+    return {backend.address for backend in record.backends}
+
+
+def batches(changes: Sequence[Change]) -> Iterator[list[Change]]:
+    batch: list[Change] = []
+    size = 0
+    for key, value in changes:
+        length = len(value or b"")
+        if batch and (len(batch) == _BATCH_KEYS or size + length > _BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append((key, value))
+        size += length
+    if batch:
+        yield batch
