@@ -50,6 +50,7 @@ class Transport:
         resend_after: float = _RESEND_AFTER,
         connect_timeout: float = _CONNECT_TIMEOUT,
         may_write: Callable[[], bool] = lambda: True,
+        user_agent: str = FIELD_MANAGER,
     ) -> None:
         self._source = credentials
         self._throttle = throttle or Throttle()
@@ -59,6 +60,7 @@ class Transport:
             total=timeout, connect=connect_timeout, ceil_threshold=math.inf
         )
         self._may_write = may_write
+        self._user_agent = user_agent
         self._loaded_at = 0.0
         self._reload_at = 0.0
         self._tls_material: tuple[bytes, ...] | None = None
@@ -70,7 +72,7 @@ class Transport:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": FIELD_MANAGER, "Accept": "application/json"},
+            headers={"User-Agent": self._user_agent, "Accept": "application/json"},
             skip_auto_headers=("Accept-Encoding",),
         )
         return self

@@ -18,7 +18,13 @@ _PLURAL_ENDINGS = {"endpoints": "endpoints", "policy": "policies", "ss": "sses",
 def client_for(server: str, identity: Identity) -> Client:
     files = (str(identity.ca), str(identity.cert), str(identity.key))
     # Patient, since the lab's servers may all be starting at once on a small machine.
-    return Client(Credentials(server, *files), timeout=60, connect_timeout=60, resend_after=60)
+    return Client(
+        Credentials(server, *files),
+        timeout=60,
+        connect_timeout=60,
+        resend_after=60,
+        user_agent="clustermesh-lab",
+    )
 
 
 def collection(api_version: str, kind: str, namespace: str = "") -> str:
