@@ -36,7 +36,7 @@ async def performances(request, control_plane, tmp_path_factory):
         host = await stack.enter_async_context(new_stage())
         if any(item.function.shares for item in items):
             await host.open()
-            await host.start(*getattr(request.module, "SHARED_FLAGS", ()))
+            await host.start(*getattr(request.module, "SHARED_FLAGS", ()), elect=True)
         tasks = {item: asyncio.create_task(perform(item)) for item in items}
         yield tasks
         for task in tasks.values():

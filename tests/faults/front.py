@@ -28,6 +28,7 @@ class Exchange:
     token: str
     body: bytes
     status: int = 0  # until it is answered
+    port: int = 0  # the client's, which tells its connections apart
 
 
 @asynccontextmanager
@@ -73,6 +74,9 @@ class Front:
         """Those that changed nothing or were refused too."""
         return [each for each in self.exchanges if each.method != "GET" and resource in each.path]
 
+    def reads(self, resource):
+        return [each for each in self.exchanges if each.method == "GET" and resource in each.path]
+
     def end_watches(self):
         for chunks in self._watches:
             chunks.put_nowait((0, b""))
@@ -89,6 +93,7 @@ class Front:
         self.exchanges.append(
             exchange := Exchange(time.monotonic(), request.method, path, token, sent)
         )
+        exchange.port = request.transport.get_extra_info("peername")[1] if request.transport else 0
         async with self._session.request(
             request.method,
             self._plane.server + path,

@@ -3,18 +3,16 @@
 import asyncio
 import itertools
 import re
-import time
 
 import zstandard
 
 from clustermesh.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
 from lab.slices import CLUSTER_LABEL, SERVICE_LABEL, addresses_in
+from tests.faults import bounds
 from tests.faults.front import Front
 from tests.support.scene import Scene
 from tests.support.waits import eventually, stays
 
-# Seconds added to each promised limit, for a machine that runs other tests at the same time.
-SLACK = 10
 A, B, C = "10.1.0.1", "10.1.0.2", "10.1.0.3"
 SLICES_MODE = "endpointSlicesExportMode"
 
@@ -23,14 +21,16 @@ _numbers = itertools.count(1)
 _starting = asyncio.Semaphore(2)
 
 
-async def within(limit, promise, probe, expected, since=None):
-    """Asserts a promised limit. `pytest -s` shows how long it really took."""
-    __tracebackhide__ = True
-    since = since or time.monotonic()
-    await eventually(probe, expected, timeout=since + limit + SLACK - time.monotonic())
-    took = time.monotonic() - since
-    print(f"\n{promise}: {took:.1f} s (limit {limit:g} s)")
-    return took
+def admin_binding(namespace):
+    """Lets the ServiceAccounts of that namespace do anything."""
+    group = "rbac.authorization.k8s.io"
+    return {
+        "apiVersion": f"{group}/v1",
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": namespace},
+        "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "Group", "name": f"system:serviceaccounts:{namespace}"}],
+    }
 
 
 class Stage(Scene):
@@ -57,18 +57,7 @@ class Stage(Scene):
         return self
 
     async def grant(self):
-        group = "rbac.authorization.k8s.io"
-        self.binding = await self.plane.api.create(
-            {
-                "apiVersion": f"{group}/v1",
-                "kind": "ClusterRoleBinding",
-                "metadata": {"name": self.local.name},
-                "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": "cluster-admin"},
-                "subjects": [
-                    {"kind": "Group", "name": f"system:serviceaccounts:{self.local.name}"}
-                ],
-            }
-        )
+        self.binding = await self.plane.api.create(admin_binding(self.local.name))
 
     async def start(self, *flags, elect=False, relay=False, direct=False, config=None):
         """A daemon, with its `front` unless `direct`, and a `relay` before that if asked for."""
@@ -88,6 +77,15 @@ class Stage(Scene):
         daemon.front, daemon.relay, daemon.kubeconfig = front, relay, kubeconfig
         self.daemons.append(daemon)
         return daemon
+
+    def renewals(self):
+        """How often the latest daemon has written its Lease. It needs `elect=True`."""
+        return len(self.daemons[-1].front.writes("leases"))
+
+    async def within(self, seconds, probe, expected):
+        """Asserts a promised limit, in renewals of the latest daemon's Lease (bounds.py)."""
+        __tracebackhide__ = True
+        await bounds.within(seconds, self.renewals, probe, expected)
 
     async def remote(self, *, name="", **options):
         """A peer whose `db` has the backend A and whose `web` has B."""

@@ -5,8 +5,9 @@ import time
 
 import pytest
 
+from tests.faults.bounds import logged_at
 from tests.faults.scenario import scenario
-from tests.faults.stage import A, B, C, within
+from tests.faults.stage import A, B, C
 from tests.support.waits import eventually, stays
 
 TTL = "--clustermesh-cache-ttl=5s"
@@ -23,10 +24,11 @@ async def test_a_peer_that_is_cut_off_is_withdrawn_after_the_ttl_and_restored(sh
     east, west = await shared.synced_remote(relay=True), await shared.synced_remote()
     cut_at = time.monotonic()
     await east.relay.cut()
-    assert await within(5, "withdrawn after the TTL", east.shown, ([], []), cut_at) >= 5
+    await shared.within(5, east.shown, ([], []))
+    assert time.monotonic() - cut_at >= 5
     await east.becomes("expired", "Unreachable")
     await east.relay.heal()
-    await within(10, "restored after the TTL", east.shown, ([A], [B]))
+    await shared.within(10, east.shown, ([A], [B]))
     assert west.changes() == 2
 
 
@@ -35,7 +37,8 @@ async def test_a_dead_writers_endpoints_are_withdrawn_after_the_ttl(shared):
     east = await shared.synced_remote()
     died_at = time.monotonic()
     await east.peer.expire()
-    assert await within(5, "dead writer withdrawn", east.shown, ([], []), died_at) >= 5
+    await shared.within(5, east.shown, ([], []))
+    assert time.monotonic() - died_at >= 5
 
 
 @scenario
@@ -66,11 +69,12 @@ async def test_a_healthy_peer_that_takes_longer_than_the_ttl_to_list_is_not_with
 @scenario
 async def test_on_stale_unready_marks_the_endpoints_and_restores_them(stage):
     east = await stage.remote(relay=True)
-    await stage.start(TTL, "--on-stale=unready")
+    await stage.start(TTL, "--on-stale=unready", elect=True)
     await east.synced()
     cut_at = time.monotonic()
     await east.relay.cut()
-    assert await within(5, "marked unready", lambda: readiness(east), [False, False], cut_at) >= 5
+    await stage.within(5, lambda: readiness(east), [False, False])
+    assert time.monotonic() - cut_at >= 5
     await east.relay.heal()
     await eventually(lambda: readiness(east), [True, True])
     assert east.lost_nothing()
@@ -135,8 +139,10 @@ async def test_after_a_restart_a_silent_peer_keeps_its_slices_and_delays_no_othe
     await west.put("db", A, C)
 
     daemon = await stage.start()
-    await within(1, "healthy peer synced after a restart", west.shown, ([A, C], [B]))
+    await west.shows([A, C], [B])
     await east.becomes("connecting", "Unreachable")
+    first_dial_failed = await daemon.wait_for_log("cluster is not ready", cluster=east.name)
+    assert daemon.front.writes()[0].time < logged_at(first_dial_failed)
     await east.keeps(seconds=5)
     assert await daemon.is_ready()
     await east.relay.heal()
@@ -148,7 +154,7 @@ async def test_after_a_restart_a_silent_peer_keeps_its_slices_and_delays_no_othe
 @scenario
 async def test_a_removed_service_or_peer_takes_only_its_own_slices(stage, stopped):
     east, west = await stage.remote(), await stage.remote()
-    daemon = await stage.start()
+    daemon = await stage.start(elect=True)
     await east.synced()
     await west.synced()
     if stopped:
@@ -156,8 +162,8 @@ async def test_a_removed_service_or_peer_takes_only_its_own_slices(stage, stoppe
     await east.delete("web")
     stage.config.remove(west.name)
     if stopped:
-        await stage.start()
-    await within(3, "removed peer's slices gone", west.shown, ([], []))
+        await stage.start(elect=True)
+    await stage.within(3, west.shown, ([], []))
     await east.shows([A], [])
     assert east.changes() == 3
 

@@ -3,10 +3,7 @@
 import asyncio
 import itertools
 import json
-import ssl
-import time
 
-import aiohttp
 import yaml
 
 from lab.files import write_atomically
@@ -14,9 +11,11 @@ from lab.kubeconfig import write_kubeconfig
 from lab.pki import Authority
 from lab.ports import LOOPBACK
 from lab.slices import addresses_in
-from lab.waiting import background
+from lab.waiting import background, together
+from tests.faults.bounds import RENEWAL_PAUSE, within
+from tests.faults.priority_level import OneSeat
 from tests.faults.scenario import scenario
-from tests.faults.stage import A, B, C, Stage, within
+from tests.faults.stage import A, B, C, Stage
 from tests.faults.webhook import Webhook
 from tests.support.waits import eventually, stays
 
@@ -39,6 +38,20 @@ async def tamper(stage, slice_):
     await stage.plane.api.patch(target, {"endpoints": [{"addresses": [STRAY]}]})
 
 
+async def allow_the_lease(stage):
+    """Keeps the renewals going, to be counted, when all else is denied."""
+    head = {
+        "apiVersion": stage.binding["apiVersion"],
+        "metadata": {"namespace": stage.local.name, "name": "lease"},
+    }
+    rule = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["*"]}
+    await stage.plane.api.create({**head, "kind": "Role", "rules": [rule]})
+    role = {**stage.binding["roleRef"], "kind": "Role", "name": "lease"}
+    await stage.plane.api.create(
+        {**head, "kind": "RoleBinding", "roleRef": role, "subjects": stage.binding["subjects"]}
+    )
+
+
 @scenario
 async def test_we_outlast_an_apiserver_restart_and_its_410(stage):
     plane = await stage.control_plane()
@@ -50,8 +63,15 @@ async def test_we_outlast_an_apiserver_restart_and_its_410(stage):
         await daemon.wait_for_log("lost the Lease")
         assert (await daemon.get("/healthz"))[0] == 200
 
+        renewed_at = set()
+
+        async def renewals():  # This daemon has no front to count them.
+            (lease,) = await plane.api.items("coordination.k8s.io/v1", "Lease", own.local.name)
+            renewed_at.add(lease["spec"]["renewTime"])
+            return len(renewed_at)
+
         await plane.start()
-        await within(10, "converged after an apiserver restart", east.shown, ([A, C], [B]))
+        await within(10, renewals, east.shown, ([A, C], [B]))
         assert east.changes() == 3
         assert not daemon.logs(level="error")
         await daemon.stop()
@@ -71,23 +91,29 @@ async def test_we_outlast_an_apiserver_restart_and_its_410(stage):
 
 @scenario
 async def test_a_silent_link_is_replaced_for_writes_and_for_watches(stage):
-    east, daemon = await synced(stage, relay=True)
+    east, daemon = await synced(stage, relay=True, elect=True)
     await east.put("late", C)
     # The worst moment: the watches have just begun.
     daemon.front.end_watches()
     await asyncio.sleep(0.5)
-    await daemon.relay.silence(new=False)
-    silent_at = time.monotonic()
+    # The Lease's connection is spared, since its renewals are what is counted.
+    spared = daemon.front.writes("leases")[-1].port
+    for link in daemon.relay.links:
+        if link.writers[-1].get_extra_info("sockname")[1] != spared:
+            link.faults.swallow_requests = link.faults.swallow_replies = True
     await stage.local.service("late")
     await east.put("db", A, C)
-    await within(20, "write on a silent link repeated", east.shown, ([A, C], [B]), silent_at)
-    await within(45, "silent watch replaced", lambda: len(east.slices("late")), 1, silent_at)
+    await together(
+        stage.within(20, east.shown, ([A, C], [B])),
+        stage.within(45, lambda: len(east.slices("late")), 1),
+    )
     assert east.changes() == 4
 
 
 @scenario
 async def test_403_is_explained_and_outlasted(stage):
-    east, daemon = await synced(stage)
+    east, daemon = await synced(stage, elect=True)
+    await allow_the_lease(stage)
     await stage.plane.api.delete(stage.binding)
     await asyncio.sleep(1)
     daemon.front.end_watches()
@@ -98,62 +124,26 @@ async def test_403_is_explained_and_outlasted(stage):
     assert len(daemon.front.writes()) < 15
 
     await stage.grant()
-    await within(10, "converged after 403", east.shown, ([A, C], [B]))
+    await stage.within(10, east.shown, ([A, C], [B]))
     assert east.changes() == 3
 
 
 @scenario
 async def test_429_is_heeded_and_outlasted(stage):
-    east, daemon = await synced(stage)
-    name, api = stage.local.name, stage.plane.api
-    head = {"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "metadata": {"name": name}}
-    one_seat = {
-        "nominalConcurrencyShares": 0,
-        "borrowingLimitPercent": 0,
-        "limitResponse": {"type": "Reject"},
-    }
-    spec = {"type": "Limited", "limited": one_seat}
-    level = await api.create({**head, "kind": "PriorityLevelConfiguration", "spec": spec})
-    stage.push_async_callback(api.delete, level)
-    rule = {
-        "subjects": [{"kind": "Group", "group": {"name": f"system:serviceaccounts:{name}"}}],
-        "resourceRules": [
-            {key: ["*"] for key in ("verbs", "apiGroups", "resources", "namespaces")}
-        ],
-    }
-    spec = {"priorityLevelConfiguration": {"name": name}, "matchingPrecedence": 2, "rules": [rule]}
-    schema = await api.create({**head, "kind": "FlowSchema", "spec": spec})
-    stage.push_async_callback(api.delete, schema)
+    east, daemon = await synced(stage, elect=True)
+    seat = OneSeat(stage.plane, stage.local.name, stage.token.read_text())
+    await stage.enter_async_context(seat.in_force(groups=["", "discovery.k8s.io"]))
 
     def refusals():
         return [each.time for each in daemon.front.writes() if each.status == 429]
 
-    async def take_the_seat(body):
-        """Gives the flow schema that applied. The seat is held until the body is complete."""
-        async with aiohttp.request(
-            "POST",
-            f"{stage.plane.server}/api/v1/namespaces/{name}/configmaps",
-            data=body,
-            headers={
-                "Authorization": f"Bearer {stage.token.read_text()}",
-                "Content-Type": "application/json",
-            },
-            ssl=ssl.create_default_context(cafile=stage.plane.authority.ca),
-        ) as answer:
-            return answer.headers["X-Kubernetes-PF-FlowSchema-UID"]
-
-    async def endless():
-        yield b"{"
-        await asyncio.Event().wait()
-
-    await eventually(lambda: take_the_seat(b"{}"), schema["metadata"]["uid"])
-    async with background(take_the_seat(endless())):
+    async with seat.taken():
         await asyncio.sleep(1)
         await east.put("db", A, C)
         await says(daemon, "sync failed", "HTTP 429")
         await eventually(lambda: len(refusals()) >= 3)
     assert all(later - earlier >= 1 for earlier, later in itertools.pairwise(refusals()))
-    await within(10, "converged after 429", east.shown, ([A, C], [B]))
+    await stage.within(10, east.shown, ([A, C], [B]))
     assert east.lost_nothing()
 
 
@@ -161,17 +151,24 @@ async def test_429_is_heeded_and_outlasted(stage):
 async def test_keys_that_fail_slowly_are_retried_for_ever_and_starve_no_other(stage):
     names = [f"bad-{number}" for number in range(12)]
     webhook = await Webhook(names, delay=1).install(stage)
-    east, daemon = await synced(stage, "--clustermesh-concurrent-service-endpoint-syncs=8")
+    east, daemon = await synced(
+        stage, "--clustermesh-concurrent-service-endpoint-syncs=8", elect=True
+    )
     for name in names:
         await stage.local.service(name)
         await east.put(name, C)
     await says(daemon, "sync failed", "HTTP 500")
     await eventually(lambda: min(webhook.refusals[name] for name in names) >= 8, timeout=90)
 
+    # Once every failing key is due and none gets an answer, a good one still finds a worker.
+    webhook.answering.clear()
+    await asyncio.sleep(5)  # the longest backoff
     await east.put("db", A, C)
-    await within(1, "a good key written among failing ones", east.shown, ([A, C], [B]))
+    await east.shows([A, C], [B])
+    assert not webhook.abandoned
     webhook.failing.clear()
-    await within(10, "converged after 500", lambda: all(map(east.slices, names)), True)
+    webhook.answering.set()
+    await stage.within(10, lambda: all(map(east.slices, names)), True)
 
 
 @scenario
@@ -315,7 +312,7 @@ async def test_a_second_writer_is_named_and_not_fought(shared):
 
     async with background(rival()):
         warning = await daemon.wait_for_log("backing off")
-        began = time.monotonic()
+        began = shared.renewals()
         assert "enableEndpointSliceSynchronization" in warning["fix"]
         other_file.unlink()  # a change in the directory is no reason to fight on
         await stays(east.writes, 2 + 5, seconds=5)
@@ -323,4 +320,7 @@ async def test_a_second_writer_is_named_and_not_fought(shared):
     await tamper(shared, east.slices("web")[0])
     await eventually(east.writes, 2 + 5 + 1)
     await east.shows([STRAY], [B])
-    await within(60, "repaired after backing off", east.shown, ([A], [B]), began)
+    # The rest of the minute, and a second for the repair.
+    await shared.within(
+        61 - (shared.renewals() - began - 1) * RENEWAL_PAUSE, east.shown, ([A], [B])
+    )

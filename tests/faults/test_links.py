@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 
 import pytest
 
@@ -10,8 +11,9 @@ from clustermesh.etcd import EtcdError, connect
 from clustermesh.link import Link
 from lab.peer_files import peer_file
 from lab.ports import LOOPBACK
+from tests.faults.bounds import logged_at
 from tests.faults.scenario import scenario
-from tests.faults.stage import A, B, C, within
+from tests.faults.stage import A, B, C
 from tests.support.waits import eventually, stays
 
 
@@ -25,7 +27,7 @@ async def test_a_peer_that_is_cut_off_is_kept_shown_as_stale_and_caught_up_with(
     await east.keeps(seconds=30)
 
     await east.relay.heal()
-    await within(10, "converged after a cut", east.shown, ([A, C], [B]))
+    await shared.within(10, east.shown, ([A, C], [B]))
     assert east.changes() == 3
 
 
@@ -45,7 +47,7 @@ async def test_a_silent_link_is_replaced(shared):
     east = await shared.synced_remote(relay=True)
     await east.relay.silence(new=False)
     await east.put("db", A, C)
-    await within(20, "silent etcd link replaced", east.shown, ([A, C], [B]))
+    await shared.within(20, east.shown, ([A, C], [B]))
     await eventually(lambda: east.relay.open_connections, 1)
     assert east.lost_nothing()
 
@@ -61,7 +63,7 @@ async def test_a_peer_that_swallowed_every_dial_is_caught_up_with(shared):
     await eventually(lambda: black_hole.total_connections >= 3)
     # The worst moment: a dial has just begun, and has to time out first.
     east.relay.target = east.etcd.port
-    await within(10, "converged after a black hole", east.shown, ([A, C], [B]))
+    await shared.within(10, east.shown, ([A, C], [B]))
     await eventually(lambda: east.relay.open_connections, 1)
 
 
@@ -89,7 +91,7 @@ async def test_an_etcd_that_comes_back_empty_removes_nothing_before_its_marker(s
     await east.keeps(seconds=6)
 
     await east.peer.write_marker()
-    await within(10, "converged after the marker", east.shown, ([A, C], []))
+    await shared.within(10, east.shown, ([A, C], []))
 
 
 @scenario
@@ -105,7 +107,7 @@ async def test_another_etcd_behind_the_same_address_is_listed_from_its_own_revis
     east.relay.target = other.port
     for link in east.relay.links:
         link.reset()
-    await within(10, "converged on a new etcd cluster ID", east.shown, ([A, C], [B]))
+    await shared.within(10, east.shown, ([A, C], [B]))
     await east.put("web", B, C)
     await east.shows([A, C], [B, C])
     assert east.lost_nothing()
@@ -122,11 +124,11 @@ async def test_a_peer_fails_over_between_its_endpoints(shared):
 
     await used.cut()
     await east.put("db", A, C)
-    await within(10, "failed over from a refusing endpoint", east.shown, ([A, C], [B]))
+    await shared.within(10, east.shown, ([A, C], [B]))
     await used.heal()
     await spare.silence()
     await east.put("web", B, C)
-    await within(20, "failed over from a silent endpoint", east.shown, ([A, C], [B, C]))
+    await shared.within(20, east.shown, ([A, C], [B, C]))
     assert east.changes() == 4
 
 
@@ -139,7 +141,7 @@ async def test_an_endpoint_that_answers_but_stays_empty_is_left_for_another(shar
     east.peer.configure(shared.config, endpoints=endpoints)
     await east.becomes("connecting", "NoClusterConfig")
     await east.relay.heal()
-    await within(35, "failed over from an empty endpoint", east.shown, ([A], [B]))
+    await shared.within(35, east.shown, ([A], [B]))
 
 
 @scenario
@@ -151,13 +153,13 @@ async def test_syncing_outlasts_a_lost_etcd_leader_and_a_lost_quorum(shared):
     survivor = await etcd.leader()
     record = east.peer.record(east.namespace, "db", [A, C])
     await etcd.admin_of(survivor).put(east.key("db"), json.dumps(record))
-    await within(10, "converged under a new etcd leader", east.shown, ([A, C], [B]))
+    await shared.within(10, east.shown, ([A, C], [B]))
 
     await etcd.members[survivor].kill()
     await east.becomes("stale", "Unreachable")
     await etcd.start()
     await east.put("web", B, C)
-    await within(10, "converged after a lost quorum", east.shown, ([A, C], [B, C]))
+    await shared.within(10, east.shown, ([A, C], [B, C]))
     assert east.changes() == 4
 
 
@@ -176,7 +178,7 @@ async def test_rotated_certificates_are_taken_up_with_no_slice_write(shared):
     await east.keeps()
     east.peer.configure(shared.config)
     await east.put("db", A, C)
-    await within(10, "converged under a new CA", east.shown, ([A, C], [B]))
+    await shared.within(10, east.shown, ([A, C], [B]))
     assert east.changes() == 3
 
 
@@ -214,8 +216,16 @@ async def test_a_denied_peer_does_not_deafen_another_on_its_connection(shared):
     shared.config.update({"misnamed": file})
     await shared.daemons[0].wait_for_log(cluster="misnamed", cause="PermissionDenied")
 
+    # At once: before a Service of another peer has changed three times.
+    west = await shared.synced_remote()
     await east.etcd.admin.delete(east.peer.config_key)
-    await within(1, "a vanished config noticed", east.status, ("stale", "NoClusterConfig"))
+    for addresses in ([A, C], [C], [A]):
+        await west.put("db", *addresses)
+        await west.shows(addresses, [B])
+    third_change_at = time.monotonic()
+    await east.becomes("stale", "NoClusterConfig")
+    noticed = await shared.daemons[0].wait_for_log(cluster=east.name, cause="NoClusterConfig")
+    assert logged_at(noticed) < third_change_at
 
 
 @scenario

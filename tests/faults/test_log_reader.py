@@ -1,9 +1,9 @@
 """`run` and `export` with a stderr that fails or stalls."""
 
+import io
 import json
 import os
 import resource
-from contextlib import suppress
 
 import pytest
 
@@ -26,19 +26,17 @@ class Pipe:
         self.open()
 
     def open(self):
-        self._descriptor = os.open(self.path, os.O_RDWR | os.O_NONBLOCK)
+        self._file = io.FileIO(os.open(self.path, os.O_RDWR | os.O_NONBLOCK), "r+")
 
     def close(self):
-        os.close(self._descriptor)
+        self._file.close()
 
     def fill(self):
-        with suppress(BlockingIOError):
-            while True:
-                os.write(self._descriptor, b"\n" * 4096)
+        while self._file.write(b"\n" * 4096):
+            pass
 
     def logs(self, event):
-        with suppress(BlockingIOError):
-            self._text += os.read(self._descriptor, 1 << 20)
+        self._text += self._file.read() or b""
         lines = map(json.loads, filter(None, self._text.split(b"\n")[:-1]))
         return [line for line in lines if event in line["event"]]
 

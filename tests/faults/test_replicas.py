@@ -1,13 +1,12 @@
 """Several daemons on one Lease."""
 
-import time
-
 import pytest
 
 from lab.peer_files import ConfigDirectory
 from lab.ports import LOOPBACK
+from tests.faults.bounds import READ_PAUSE, within
 from tests.faults.scenario import scenario
-from tests.faults.stage import A, B, C, within
+from tests.faults.stage import A, B, C
 from tests.support.waits import eventually, stays
 
 
@@ -20,10 +19,10 @@ async def replicas(stage, east, standby_config=None, **options):
     return leader, standby
 
 
-@pytest.mark.parametrize(("end", "limit"), [("stop", 3), ("kill", 20)], ids=["SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize(("end", "reads"), [("stop", 2), ("kill", 18)], ids=["SIGTERM", "SIGKILL"])
 @scenario
 async def test_a_warm_standby_writes_nothing_then_takes_over_and_rewrites_nothing(
-    stage, end, limit
+    stage, end, reads
 ):
     east = await stage.remote()
     leader, standby = await replicas(stage, east)
@@ -31,14 +30,17 @@ async def test_a_warm_standby_writes_nothing_then_takes_over_and_rewrites_nothin
     await east.shows([A], [B, C])
     await stays(lambda: standby.front.writes(resource=""), [], seconds=3)
 
-    ended_at = time.monotonic()
     assert await getattr(leader, end)() == (0 if end == "stop" else -9)
     await east.put("db", A, C)
-    await within(limit, f"hand-over after {end}", east.shown, ([A, C], [B, C]), ended_at)
+    await east.shows([A, C], [B, C])
     await stays(lambda: len(standby.front.writes()), 1, seconds=2)
-    if end == "stop":
-        # The slack alone would let a Lease pass that was never released.
-        assert standby.front.writes("leases")[0].time - leader.front.writes("leases")[-1].time < 12
+    # It takes a released Lease at its next read, and any other once that has lasted 15 s.
+    last_held, taken = leader.front.writes("leases")[-1], standby.front.writes("leases")[0]
+    waited = [e for e in standby.front.reads("leases") if last_held.time < e.time < taken.time]
+    assert len(waited) <= reads
+    # Then it writes before its second renewal.
+    written = standby.front.writes()[0]
+    assert sum(each.time < written.time for each in standby.front.writes("leases")[1:]) < 2
 
 
 @scenario
@@ -46,7 +48,13 @@ async def test_a_leader_that_cannot_renew_stops_before_the_standby_starts(stage)
     east = await stage.remote()
     leader, standby = await replicas(stage, east, relay=True)
     await leader.relay.silence()
-    await within(12, "stepped down", lambda: len(leader.logs("lost the Lease")), 1)
+    await within(
+        12,
+        lambda: len(standby.front.reads("leases")),
+        lambda: len(leader.logs("lost the Lease")),
+        1,
+        pause=READ_PAUSE,
+    )
     taken = await standby.wait_for_log("leading")
     assert leader.logs("lost the Lease")[0]["time"] < taken["time"]
 

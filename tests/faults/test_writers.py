@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 
 import pytest
 
@@ -12,7 +13,7 @@ from clustermesh.view import Cause, Listeners, Problem, View
 from lab.etcd import MeshEtcd
 from lab.peer import beat
 from tests.faults.scenario import scenario
-from tests.faults.stage import SLICES_MODE, A, B, C, within
+from tests.faults.stage import SLICES_MODE, A, B, C
 from tests.support.waits import eventually
 
 BOTH_FORMATS = "services-and-endpointslices"
@@ -35,7 +36,7 @@ async def test_leases_that_expire_together_remove_nothing(shared):
 
     del east.peer.records[east.key("web")]
     await east.peer.publish()
-    await within(10, "converged after a writer's return", east.shown, ([A], []))
+    await shared.within(10, east.shown, ([A], []))
     assert east.changes() == 3
 
 
@@ -108,14 +109,15 @@ async def test_a_new_etcd_with_the_old_id_is_not_blamed_for_the_old_ones_expiry(
 @scenario
 async def test_a_peer_whose_heartbeat_stopped_may_add_but_not_remove(stage):
     east = await stage.remote(relay=True)
-    await stage.start("--clustermesh-heartbeat-timeout=5s")
+    await stage.start("--clustermesh-heartbeat-timeout=5s", elect=True)
     await beat(east.etcd)
     await east.synced()
     await beat(east.etcd)
     await east.becomes("ready")
+    beat_at = time.monotonic()
     await beat(east.etcd)
-    took = await within(5, "stopped heartbeat noticed", east.status, ("stale", "HeartbeatStopped"))
-    assert took > 4
+    await stage.within(5, east.status, ("stale", "HeartbeatStopped"))
+    assert time.monotonic() - beat_at >= 5
     await east.delete("web")
     await east.put("db", C)
     await east.shows([A, C], [B])
@@ -127,7 +129,7 @@ async def test_a_peer_whose_heartbeat_stopped_may_add_but_not_remove(stage):
     await east.becomes("stale", "HeartbeatStopped")
     await east.keeps([A, C], [B])
     await beat(east.etcd)
-    await within(10, "converged after a heartbeat", east.shown, ([C], []))
+    await stage.within(10, east.shown, ([C], []))
 
 
 @scenario
@@ -171,7 +173,7 @@ async def test_a_peer_without_markers_syncs_and_outlasts_a_slow_refill(shared):
         await asyncio.sleep(1)
     await east.put("web", B)
     await east.put("db", A, C)
-    await within(10, "converged without a marker", east.shown, ([A, C], [B]))
+    await shared.within(10, east.shown, ([A, C], [B]))
     assert east.lost_nothing()
     await east.delete("web")
     await east.shows([A, C], [])
@@ -191,7 +193,7 @@ async def test_a_cluster_config_that_changes_is_followed_and_a_broken_one_remove
     await east.put("db", A, C)
     await east.put("web", B)
     await east.peer.write_marker()
-    await within(10, "converged on a new cluster config", east.shown, ([A, C], [B]))
+    await shared.within(10, east.shown, ([A, C], [B]))
     assert east.lost_nothing()
 
 
