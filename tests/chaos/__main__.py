@@ -1,4 +1,4 @@
-"""Churns three peers and breaks everything around the daemon, while a watch checks its slices."""
+"""Churns four peers and breaks everything around the daemon, while a watch checks its slices."""
 
 import argparse
 import asyncio
@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from lab.errors import LabError
-from tests.chaos.faults import KINDS
+from tests.chaos.plan import KINDS
 from tests.chaos.run import ViolationError, run
 
 parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)

@@ -1,14 +1,15 @@
-"""The faults, and a seeded plan of them. Each fault undoes itself before it returns."""
+"""The faults. Each undoes itself before it returns."""
 
 import asyncio
-import random
-from collections.abc import Callable
-from typing import NamedTuple
+import re
+import time
 
-from kube.lease import DURATION
 from lab.errors import LabError
+from tests.chaos.source import NAMESPACE, SERVICES
+from tests.faults.priority_level import OneSeat
+from tests.faults.webhook import Webhook
 
-_MEAN_GAP = 1.5
+_REJECTED = rf'(?m)^apiserver_flowcontrol_rejected_requests_total{{.*"{NAMESPACE}".*}} (\S+)'
 
 
 async def cut_link(relay, seconds):
@@ -75,6 +76,46 @@ async def compact(source, seconds):
     await asyncio.sleep(seconds)
 
 
+async def flood(source, seconds):
+    await source.flood(seconds)
+
+
+async def hand_over_export(source, seconds, *, lose):
+    """The standby loses its apiserver, backends change, and the active exporter restarts."""
+    active, standby = await source.active_and_standby()
+    link = standby.links["apiserver"]
+    await lose(link)
+    for _ in range(10):
+        await source.change()
+    await asyncio.sleep(1)  # for the importers to show what the standby has missed
+    await _terminate(active.daemon, seconds)
+    await link.heal()
+
+
+async def refuse_writes(site, seconds, *, operation):
+    """Refusing one operation alone tests that a backend leaves no slice before it has another."""
+    webhook = Webhook(SERVICES[2:], operations=[operation])
+    async with webhook.installed(site.plane, NAMESPACE):
+        await asyncio.sleep(seconds)
+    site.refusals["webhook"] += webhook.refusals.total()
+
+
+async def throttle(site, seconds):
+    """The daemons get one seat, for their Lease too, and someone else takes it half the time."""
+
+    async def rejected():
+        metrics = await site.plane.client.request("GET", "/metrics")
+        return sum(int(float(count)) for count in re.findall(_REJECTED, metrics.decode()))
+
+    async with OneSeat(site.plane, NAMESPACE, site.token).in_force() as seat:
+        before, ends = await rejected(), time.monotonic() + seconds
+        while time.monotonic() < ends:
+            async with seat.taken():
+                await asyncio.sleep(1)
+            await asyncio.sleep(1)
+        site.refusals["priority level"] += await rejected() - before
+
+
 async def restart_apiserver(site, seconds):
     await site.plane.stop()
     await site.plane.etcd.compact()
@@ -83,10 +124,13 @@ async def restart_apiserver(site, seconds):
 
 
 async def terminate_leader(site, seconds):
-    leader = await site.leader()
-    if status := await leader.stop():
-        raise LabError(f"SIGTERM ended {leader.name} with status {status}")
-    await _start_again(leader, seconds)
+    await _terminate(await site.leader(), seconds)
+
+
+async def _terminate(process, seconds):
+    if status := await process.stop():
+        raise LabError(f"SIGTERM ended {process.name} with status {status}")
+    await _start_again(process, seconds)
 
 
 async def kill_leader(site, seconds):
@@ -105,63 +149,3 @@ async def freeze_leader(site, seconds):
     leader.freeze()
     await asyncio.sleep(seconds)
     leader.thaw()
-
-
-class Kind(NamedTuple):
-    inflict: Callable
-    victims: str
-    weight: int
-    seconds: tuple[float, float]
-
-
-KINDS = {
-    "cut-link": Kind(cut_link, "links", 16, (0.2, 5)),
-    "silence-link": Kind(silence_link, "links", 12, (0.5, 8)),
-    "lose-replies": Kind(lose_replies, "links", 8, (0.5, 4)),
-    "forget-link": Kind(forget_link, "links", 4, (15, 20)),
-    "replace-etcd": Kind(replace_etcd, "peers", 14, (3, 6)),
-    "expire-leases": Kind(expire_leases, "peers", 6, (1, 5)),
-    "restart-etcd": Kind(restart_etcd, "peers", 5, (0, 2)),
-    "compact": Kind(compact, "peers", 14, (0, 0.5)),
-    "restart-apiserver": Kind(restart_apiserver, "apiservers", 5, (0, 2)),
-    "terminate-leader": Kind(terminate_leader, "leaders", 6, (0, 2)),
-    "kill-leader": Kind(kill_leader, "leaders", 3, (0, 2)),
-    "pause-leader": Kind(freeze_leader, "leaders", 3, (0.5, 4)),
-    "freeze-leader": Kind(freeze_leader, "leaders", 2, (DURATION + 2, DURATION + 4)),
-}
-
-
-class Fault(NamedTuple):
-    gap: float  # since the one before
-    kind: str
-    victim: str
-    seconds: float
-
-
-def victims(world):
-    return {
-        "links": {
-            f"{name} to {other}": link
-            for name, replica in world.replicas.items()
-            for other, link in replica.links.items()
-        },
-        "peers": world.sources,
-        "apiservers": {f"apiserver of {name}": site for name, site in world.sites.items()},
-        "leaders": {"leader of pair": world.sites["pair"]},
-    }
-
-
-def plan(world, seed, count, kinds):
-    """Begins with one fault of each kind, so that a short run has them all."""
-    rng = random.Random(seed)
-    weights = [KINDS[kind].weight for kind in kinds]
-    chosen = rng.sample(kinds, len(kinds)) + rng.choices(kinds, weights, k=count)
-    return [
-        Fault(
-            rng.uniform(0, 2 * _MEAN_GAP),
-            kind,
-            rng.choice(list(victims(world)[KINDS[kind].victims])),
-            rng.uniform(*KINDS[kind].seconds),
-        )
-        for kind in chosen[:count]
-    ]

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from lab.slices import SliceWatcher
 from lab.waiting import background, task_group, together
 from tests.chaos.checks import LossWatch, differences, usage
-from tests.chaos.faults import KINDS, plan, victims
+from tests.chaos.plan import KINDS, plan, victims
 from tests.chaos.world import start_world
 from tests.support.scene import Scene
 
@@ -19,7 +19,7 @@ class ViolationError(Exception):
     """The daemon broke a promise."""
 
 
-async def run(directory, *, seed, faults, kinds=tuple(KINDS), planted_bug=False):
+async def run(directory, *, seed, faults, kinds=tuple(KINDS), planted_bug=False, mean_gap=1.5):
     """Prints its progress and returns its figures. The first violation ends it."""
     violations = asyncio.Queue()
 
@@ -27,7 +27,9 @@ async def run(directory, *, seed, faults, kinds=tuple(KINDS), planted_bug=False)
         raise ViolationError(await violations.get())
 
     async with Scene(directory) as scene:
-        world = await start_world(scene, seed, planted_bug=planted_bug)
+        exporters = any(KINDS[kind].victims == "exports" for kind in kinds)
+        world = await start_world(scene, seed, planted_bug=planted_bug, exporters=exporters)
+        planned = plan(world, seed, faults, list(kinds), mean_gap)
         watchers = [
             await scene.enter_async_context(
                 SliceWatcher(
@@ -37,7 +39,7 @@ async def run(directory, *, seed, faults, kinds=tuple(KINDS), planted_bug=False)
             for name, site in world.sites.items()
         ]
         async with background(stop_at_violation()):
-            figures = await _storm_between_calms(world, plan(world, seed, faults, list(kinds)))
+            figures = await _storm_between_calms(world, planned)
             await together(*(watcher.catch_up() for watcher in watchers))
         if not violations.empty():
             await stop_at_violation()
@@ -71,7 +73,7 @@ async def _storm_between_calms(world, faults):
         return [f"the daemon grew from {before} to {after}"] if after.exceeds(before) else []
 
     await _until_none(growth)
-    for name, replica in world.replicas.items():
+    for name, replica in (world.replicas | world.exporters).items():
         if errors := replica.errors():
             raise ViolationError(f"{name} logged {len(errors)} errors; the first is {errors[0]}")
         if not replica.daemon.running:
@@ -80,6 +82,7 @@ async def _storm_between_calms(world, faults):
         "faults": dict(Counter(fault.kind for fault in faults).most_common()),
         "seconds of faults": round(ended - started),
         "changes at the sources": sum(source.changes for source in world.sources.values()),
+        "requests refused": dict(sum((site.refusals for site in world.sites.values()), Counter())),
         "seconds to converge": round(converged - ended, 1),
         "usage at the start": fresh,
         "usage half-way": halfway,

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import time
 from ipaddress import IPv4Address
 
 import zstandard
@@ -15,9 +16,16 @@ NAMESPACE = "chaos"
 SERVICES = [f"service-{number}" for number in range(12)]
 
 # A backend is in one of its service's slices, and has that slice's port.
-_PORTS = (8080, 8080, 9090)
+PORTS = (8080, 8080, 9090)
 _MOST_BACKENDS = 16
 _CHANGES_PER_SECOND = 4
+_FLOOD_BACKENDS = 3000
+_FLOOD_WRITES_PER_SECOND = 40
+
+
+def in_order(gainer):
+    """Slice numbers. Like Kubernetes, gives a moving backend its new slice before it leaves."""
+    return sorted(range(len(PORTS)), key=lambda number: number != gainer)
 
 
 class Source:
@@ -41,7 +49,7 @@ class Source:
 
     def backends(self, service):
         """Sorted pairs of address and port."""
-        return sorted((address, _PORTS[n]) for address, n in self.services[service].items())
+        return sorted((address, PORTS[n]) for address, n in self.services[service].items())
 
     async def churn(self):
         while True:
@@ -56,7 +64,7 @@ class Source:
         """Returns the service, and the slice that gained."""
         rng = self._rng
         self.changes += 1
-        name, gainer, dice = rng.choice(SERVICES), rng.randrange(len(_PORTS)), rng.random()
+        name, gainer, dice = rng.choice(SERVICES), rng.randrange(len(PORTS)), rng.random()
         backends = self.services.get(name)
         if backends is None:
             self.services[name] = self._new_backends(rng.randrange(_MOST_BACKENDS))
@@ -84,16 +92,32 @@ class Source:
                 await self._write(name)
         await self.peer.write_marker(self.kind)
 
+    async def flood(self, seconds):
+        """Keeps rewriting one large record that no Service wants, while the churn goes on."""
+        first = IPv4Address(f"10.{100 + self.peer.cluster_id}.0.1")
+        versions = []
+        for start in range(2):
+            addresses = [str(first + start + offset) for offset in range(_FLOOD_BACKENDS)]
+            if self.kind == "services":
+                record = self.peer.record(NAMESPACE, "flood", addresses)
+                versions.append(json.dumps(record).encode())
+            else:
+                versions.append(self._encode_slice("flood", "flood", addresses, PORTS[0]))
+        ends = time.monotonic() + seconds
+        while time.monotonic() < ends:
+            await self.peer.put_raw(self.peer.key(NAMESPACE, "flood", self.kind), versions[0])
+            versions.reverse()
+            await asyncio.sleep(1 / _FLOOD_WRITES_PER_SECOND)
+        await self.peer.delete(NAMESPACE, "flood", self.kind)
+
     def _new_backends(self, count):
-        return {next(self._addresses): self._rng.randrange(len(_PORTS)) for _ in range(count)}
+        return {next(self._addresses): self._rng.randrange(len(PORTS)) for _ in range(count)}
 
     async def _write(self, service, gainer=0):
-        # Like Kubernetes, gives a moving backend its new slice before it leaves the old.
-        numbers = sorted(range(len(_PORTS)), key=lambda number: number != gainer)
         if self.kind == "services":
             values = {service: self._service_record(service)}
         else:
-            values = {f"{service}-{n}": self._slice_record(service, n) for n in numbers}
+            values = {f"{service}-{n}": self._slice_record(service, n) for n in in_order(gainer)}
         for name, value in values.items():
             key = self.peer.key(NAMESPACE, name, self.kind)
             if value is None:
@@ -107,19 +131,25 @@ class Source:
         backends = {address: {"http": port} for address, port in self.backends(service)}
         return json.dumps(self.peer.record(NAMESPACE, service, backends)).encode()
 
-    def _slice_record(self, service, number):
+    def _slice_addresses(self, service, number):
+        """None if there is no such slice. A service with no backends keeps one empty slice."""
         addresses = [a for a, n in self.services.get(service, {}).items() if n == number]
-        # A service with no backends keeps one empty slice.
-        if service not in self.services or (number and not addresses):
+        return None if service not in self.services or (number and not addresses) else addresses
+
+    def _slice_record(self, service, number):
+        if (addresses := self._slice_addresses(service, number)) is None:
             return None
+        return self._encode_slice(service, f"{service}-{number}", addresses, PORTS[number])
+
+    def _encode_slice(self, service, name, addresses, port):
         message = wire.ClusterEndpointSlice(
             cluster=self.name,
             cluster_id=self.peer.cluster_id,
             namespace=NAMESPACE,
-            name=f"{service}-{number}",
+            name=name,
             labels={SERVICE_LABEL: service},
             address_type="IPv4",
             endpoints=[wire.Endpoint(addresses=[address]) for address in addresses],
-            ports=[wire.EndpointPort(name="http", port=_PORTS[number])],
+            ports=[wire.EndpointPort(name="http", port=port)],
         )
         return zstandard.compress(message.SerializeToString())

@@ -2,14 +2,15 @@
 
 import pytest
 
-from tests.chaos.faults import KINDS
+from tests.chaos.plan import KINDS
 from tests.chaos.run import ViolationError, run
 
 
 async def test_no_live_backend_is_lost_under_every_kind_of_fault(tmp_path):
-    figures = await run(tmp_path, seed=1, faults=20)
+    figures = await run(tmp_path, seed=1, faults=len(KINDS), mean_gap=0.75)
     assert set(figures["faults"]) == set(KINDS)
     assert figures["slice writes seen"] > 200
+    assert set(figures["requests refused"]) == {"webhook", "priority level"}
 
 
 async def test_a_daemon_that_skips_the_sync_marker_is_caught(tmp_path):

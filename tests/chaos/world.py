@@ -1,19 +1,22 @@
-"""The servers of a chaos run: three peers, and two clusters that import from them."""
+"""The servers of a chaos run: four peers, and two clusters that import from them."""
 
 import json
 import random
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kube.errors import ApiError
 from lab import objects
 from lab.control_plane import ControlPlane
-from lab.daemons import PROGRAM, Daemon
-from lab.peer_files import ConfigDirectory
+from lab.daemons import PROGRAM, Daemon, Exporter
+from lab.peer_files import ConfigDirectory, peer_file
 from lab.ports import LOOPBACK
 from lab.relay import Relay
 from lab.waiting import together, until
+from tests.chaos.exported import ExportedSource
 from tests.chaos.source import NAMESPACE, SERVICES, Source
+from tests.faults.stage import admin_binding
 
 # The last of the peers' services has no local Service, and the extra one here has no record.
 IMPORTED = [*SERVICES[:-1], "only-local"]
@@ -26,7 +29,7 @@ _LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/clustermes
 class Replica:
     """Each has links of its own, so that a leader and its standby can know different things."""
 
-    daemon: Daemon
+    daemon: Daemon | Exporter
     links: dict[str, Relay]  # by peer, and "apiserver"
 
     def errors(self):
@@ -38,7 +41,9 @@ class Replica:
 @dataclass
 class Site:
     plane: ControlPlane
-    replicas: list[Replica]
+    token: str  # the daemons', since no priority level limits an administrator
+    replicas: list[Replica] = field(default_factory=list)
+    refusals: Counter = field(default_factory=Counter)  # by who refused
 
     async def leader(self):
         async def holder():
@@ -67,49 +72,83 @@ class World:
     def replicas(self):
         return {r.daemon.name: r for site in self.sites.values() for r in site.replicas}
 
+    @property
+    def exported(self):
+        return {name: s for name, s in self.sources.items() if isinstance(s, ExportedSource)}
 
-async def start_world(scene, seed, *, planted_bug):
+    @property
+    def exporters(self):
+        return {r.daemon.name: r for source in self.exported.values() for r in source.exporters}
+
+
+async def start_world(scene, seed, *, planted_bug, exporters):
+    """The fourth peer takes a control plane of its own, so it is there only with `exporters`."""
+
     async def source(name, kind, **options):
         peer = await scene.peer(name, publish=False, configure=False, **options)
         started = Source(peer, random.Random(f"{seed} {name}"), kind=kind)
         await started.fill()
         return started
 
-    *planes, east, west, north = await together(
-        _plane(scene),
-        _plane(scene),
+    pair, lasting, *sources = await together(
+        _site(scene),
+        _site(scene),
         source("east", "services", cluster_id=1),
         source("west", "endpointslices", cluster_id=2),
         source("north", "services", cluster_id=3, cached=True),
+        *([_exported(scene, "south", seed, cluster_id=4)] if exporters else []),
     )
-    world = World({each.name: each for each in (east, west, north)}, {})
-    for (site, count), plane in zip({"pair": 2, "lasting": 1}.items(), planes, strict=True):
-        replicas = [
-            await _replica(scene, f"{site}-{number}", plane, world.sources, planted_bug)
-            for number in range(count)
-        ]
-        world.sites[site] = Site(plane, replicas)
+    world = World({each.name: each for each in sources}, {"pair": pair, "lasting": lasting})
+    for name, count in {"pair": 2, "lasting": 1}.items():
+        site = world.sites[name]
+        for number in range(count):
+            replica = await _replica(scene, f"{name}-{number}", site, world.sources, planted_bug)
+            site.replicas.append(replica)
     return world
 
 
-async def _plane(scene):
+async def _site(scene):
     plane = await scene.control_plane()
     await plane.api.create(objects.namespace(NAMESPACE))
     for name in IMPORTED:
         await plane.api.create(objects.global_service(NAMESPACE, name))
-    return plane
+    await plane.api.create(admin_binding(NAMESPACE))
+    return Site(plane, await plane.token(NAMESPACE, "sync", seconds=7 * 24 * 3600))
 
 
-async def _replica(scene, name, plane, sources, planted_bug):
+async def _exported(scene, name, seed, *, cluster_id):
+    etcd = await scene.mesh_etcd(name, heartbeat=False)
+    peer = await scene.peer(name, etcd=etcd, publish=False, configure=False, cluster_id=cluster_id)
+    plane = await scene.control_plane()
+    source = ExportedSource(peer, random.Random(f"{seed} {name}"), plane)
+    await source.create_services()
+    config = scene.directory / f"{name}-etcd.yaml"
+    config.write_text(peer_file(etcd.endpoints, etcd.identity("admin")))
+    for number in range(2):
+        link = await scene.relay(plane.port)
+        exporter = Exporter(
+            scene.directory / f"exporter-{number}.log",
+            cluster=name,
+            cluster_id=cluster_id,
+            kubeconfig=plane.kubeconfig_for(port=link.port),
+            etcd_config=config,
+            flags=["--format=both", "--log-level=debug"],
+        )
+        exporter.name = f"exporter-{number}"
+        source.exporters.append(Replica(await scene.follow(exporter), {"apiserver": link}))
+    return source
+
+
+async def _replica(scene, name, site, sources, planted_bug):
     config = ConfigDirectory(scene.directory / name)
-    links = {"apiserver": await scene.relay(plane.port)}
+    links = {"apiserver": await scene.relay(site.plane.port)}
     for source in sources.values():
         link = links[source.name] = await scene.relay(source.peer.etcd.port)
         source.peer.configure(config, endpoints=[f"https://{LOOPBACK}:{link.port}"])
     daemon = Daemon(
         scene.directory / f"{name}.log",
         config=config.path,
-        kubeconfig=plane.kubeconfig_for(port=links["apiserver"].port),
+        kubeconfig=site.plane.kubeconfig_for(site.token, port=links["apiserver"].port),
         flags=[
             f"--lease-namespace={NAMESPACE}",
             "--clustermesh-endpoints-per-slice=4",
