@@ -7,7 +7,8 @@ from tests.chaos.run import ViolationError, run
 
 
 async def test_no_live_backend_is_lost_under_every_kind_of_fault(tmp_path):
-    figures = await run(tmp_path, seed=1, faults=len(KINDS), mean_gap=0.75)
+    # With this seed the long faults overlap, which keeps the run short.
+    figures = await run(tmp_path, seed=14, faults=len(KINDS), mean_gap=0.75)
     assert set(figures["faults"]) == set(KINDS)
     assert figures["slice writes seen"] > 200
     assert set(figures["requests refused"]) == {"webhook", "priority level"}
