@@ -33,8 +33,11 @@ class _ExportFlags:
         ),
     ]
     format: Annotated[
-        ExportFormat, typer.Option(help="The records to write. Cilium up to 1.20 reads services.")
-    ] = ExportFormat.SERVICES
+        ExportFormat,
+        typer.Option(
+            help="The records to write. Cilium up to 1.20 reads services, which has no conditions."
+        ),
+    ] = ExportFormat.BOTH
     max_connected_clusters: Annotated[
         int, typer.Option(help="255 or 511, as in the rest of the mesh.", metavar="COUNT")
     ] = 255

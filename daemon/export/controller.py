@@ -6,6 +6,7 @@ from clustermesh.keyspace import Format
 from clustermesh.publish.desired_keys import DesiredKeys
 from daemon import annotations
 from daemon.export.records import service_record, slice_record
+from daemon.own_slices import current_slices
 from daemon.services import LocalServices
 from kube.client import Client
 from kube.informer import Informer
@@ -68,17 +69,23 @@ class ExportController:
             self._queue.add_batched(name)
 
     async def _export(self, name: Name) -> None:
-        local = self._local
-        service = local.services.get(*name)
-        if service is None or not annotations.is_shared(service):
-            self._desired.replace(name, {})
-        elif local.namespaces.get("", name[0]):  # else its watch lags, and it may yet opt out
-            takes_part = local.is_global_namespace(name[0])
-            self._desired.replace(name, self._records(service) if takes_part else {})
+        service = self._local.services.get(*name)
+        records = self._records(service) if service and self._is_exported(service) else {}
+        self._desired.replace(name, records)
+
+    def _is_exported(self, service: Service) -> bool:
+        namespace = service.metadata.namespace
+        return (
+            annotations.is_shared(service)
+            and service.spec.type != "ExternalName"
+            # A Namespace that its watch has yet to report may be one that opts out.
+            and self._local.namespaces.get("", namespace) is not None
+            and self._local.is_global_namespace(namespace)
+        )
 
     def _records(self, service: Service) -> dict[bytes, bytes]:
         desired, name = self._desired, name_of(service)
-        slices = [each for each in self.slices.group(name) if each.address_type != "FQDN"]
+        slices = current_slices(service, self.slices.group(name))
         records = {}
         if Format.SERVICES in desired.formats:
             value = service_record(desired.cluster, desired.cluster_id, service, slices)

@@ -6,7 +6,8 @@ import msgspec
 import zstandard
 
 from clustermesh.wire.v1 import endpoint_slice_pb2 as wire
-from kube.types import Endpoint, EndpointPort, EndpointSlice, Service, ServicePort
+from daemon.own_slices import is_ready, is_serving
+from kube.types import Conditions, Endpoint, EndpointPort, EndpointSlice, Service, ServicePort
 
 _Ports = dict[str, dict[str, object]]
 
@@ -20,7 +21,7 @@ def service_record(
     backends: dict[str, _Ports] = {}
     hostnames: dict[str, str] = {}
     zones: dict[str, object] = {}
-    for endpoint_slice in sorted(slices, key=lambda each: each.metadata.name):
+    for endpoint_slice in slices:
         ports = _ports(endpoint_slice.ports)
         for endpoint in filter(_takes_traffic, endpoint_slice.endpoints):
             for address in endpoint.addresses:
@@ -49,7 +50,7 @@ def service_record(
 
 def _takes_traffic(endpoint: Endpoint) -> bool:
     """The record has no conditions, so a terminating endpoint that still serves looks ready."""
-    return endpoint.conditions.ready is not False or endpoint.conditions.serving is not False
+    return is_ready(endpoint.conditions) or is_serving(endpoint.conditions)
 
 
 def _ports(ports: Iterable[EndpointPort | ServicePort]) -> _Ports:
@@ -75,12 +76,20 @@ def slice_record(cluster: str, cluster_id: int, source: EndpointSlice) -> bytes:
     return _zstd.compress(message.SerializeToString(deterministic=True))
 
 
+def _conditions(conditions: Conditions) -> wire.EndpointConditions:
+    # Cilium reads an absent `serving` as true, whatever `ready` says.
+    serving = conditions.serving if is_serving(conditions) else False
+    return wire.EndpointConditions(
+        ready=conditions.ready, serving=serving, terminating=conditions.terminating
+    )
+
+
 def _endpoint(endpoint: Endpoint) -> wire.Endpoint:
     zones = endpoint.hints.for_zones if endpoint.hints else ()
     hints = [wire.ForZone(name=zone.name) for zone in zones]
     return wire.Endpoint(
         addresses=endpoint.addresses,
-        conditions=wire.EndpointConditions(**msgspec.structs.asdict(endpoint.conditions)),
+        conditions=_conditions(endpoint.conditions),
         hostname=endpoint.hostname,
         node_name=endpoint.node_name,
         zone=endpoint.zone,

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 import msgspec
 
 from clustermesh.records import Backend, Port
+from daemon.own_slices import is_ready, is_serving
 from kube.reconciler import Node, Pod
 from kube.types import Conditions, EndpointPort, EndpointSlice
 
@@ -72,7 +73,7 @@ def backends_in(slices: Iterable[EndpointSlice]) -> Iterator[Backend]:
                 endpoint.hostname or "",
                 endpoint.zone or "",
                 tuple(hint.name for hint in endpoint.hints.for_zones) if endpoint.hints else (),
-                endpoint.conditions.ready is not False,
-                endpoint.conditions.serving is not False,
+                is_ready(endpoint.conditions),
+                is_serving(endpoint.conditions),
                 endpoint.conditions.terminating is True,
             )

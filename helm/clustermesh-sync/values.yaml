@@ -161,8 +161,8 @@ exporter:
   clusterID: 0
   # 255 or 511, as in the rest of the mesh.
   maxConnectedClusters: 255
-  # services, endpointslices or both.
-  format: services
+  # both, services or endpointslices. Cilium up to 1.20 reads services, which has no conditions.
+  format: both
   etcd:
     # The URLs of the etcd to write to. Required when enabled.
     endpoints: []

@@ -5,14 +5,14 @@ from functools import partial
 
 from aetcd import rpc
 
-from tests.support.exporting import CONFIG, MARKERS, SERVICES
+from tests.support.exporting import CONFIG, MARKERS, SERVICES, SLICES
 from tests.support.waits import eventually, stays
 
 
 def last_record_and_first_voucher(revisions):
     records = [at for key, at in revisions.items() if key.startswith("cilium/state/")]
     vouchers = [at for key, at in revisions.items() if key.startswith((CONFIG, MARKERS))]
-    assert len(vouchers) == 6
+    assert len(vouchers) == 7
     return max(records), min(vouchers)
 
 
@@ -31,7 +31,7 @@ async def test_a_restart_removes_only_its_own_stale_keys_and_rewrites_nothing(so
     await source.api.delete(gone)
     exporter.start()
     await exporter.wait_for_log("published")
-    del before[source.key("gone")]
+    del before[source.key("gone")], before[source.key("gone-a", SLICES)]
     assert await source.revisions() == before
     assert not exporter.logs("standing by")
 

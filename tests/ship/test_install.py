@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from tests.ship import cilium
-from tests.ship.commands import EVERY_OPTION, SIDECAR, CommandError, Commands
+from tests.ship.commands import CHART, EVERY_OPTION, EXPORTER, SIDECAR, CommandError, Commands
 from tests.support.scene import Scene
 
 pytestmark = pytest.mark.xdist_group("helm")
@@ -82,6 +82,21 @@ def test_the_notes_warn_of_no_peer_a_wrong_name_and_ciliums_own_sync(cluster, re
     assert "no peer was found" in notes
     assert "--set clusterName=west" in notes
     assert "enableEndpointSliceSynchronization=false" in notes
+
+
+def test_the_exporter_writes_both_formats_and_a_reused_services_is_warned_of(cluster, restricted):
+    def arguments():
+        deployment = cluster.get(restricted, "deployment", "clustermesh-sync-exporter")
+        return deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+
+    notes = cluster.install(restricted, clusterName="west", exporter=EXPORTER)
+    assert "--format=both" in arguments()
+    assert "exporter.format" not in notes
+
+    cluster.install(restricted, clusterName="west", exporter=EXPORTER | {"format": "services"})
+    notes = cluster.helm("upgrade", "--reuse-values", "-n", restricted, "clustermesh-sync", CHART)
+    assert "--format=services" in arguments()
+    assert "--set exporter.format=both" in notes
 
 
 def test_a_second_release_is_refused(cluster, restricted):
