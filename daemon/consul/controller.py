@@ -10,12 +10,12 @@ import structlog
 from prometheus_client import Gauge
 
 from clustermesh.records import Port
-from daemon.consul.annotations import NAME, PORT, Problem, ignored, wishes_of
 from daemon.consul.catalog import ERRORS, Catalog
 from daemon.consul.client import Consul
 from daemon.consul.errors import ConsulError
 from daemon.consul.names import Names
 from daemon.consul.plan import Instances, Source, changes, choose_port, instances_for
+from daemon.consul.settings import NAME, PORT, Problem, ignored, settings_of, sync_problems
 from daemon.consul.sources import Sources
 from daemon.core import Core, Note
 from daemon.explain.steps import counted
@@ -33,7 +33,7 @@ _UP = Gauge("clustermesh_sync_consul_up", "Whether this replica leads and can re
 _INSTANCES = Gauge("clustermesh_sync_consul_instances", "Our instances in Consul.")
 _PROBLEMS = Gauge(
     "clustermesh_sync_consul_misconfigured_services",
-    "Services with a name conflict or an annotation that is ignored.",
+    "Services with a name conflict or an annotation that is ignored or ambiguous.",
 )
 
 _note = partial(Note, "consul")
@@ -111,6 +111,7 @@ class Publisher:
         catalog = self._catalog
         if exclusion := self.sources.exclusion(name):
             yield _note(True, f"not published: {exclusion}")
+            yield from (_note(False, p.detail, p.fix) for p in self._exclusion_problems(name))
         elif catalog is None:
             yield _note(True, "only the leader knows what Consul has")
         elif catalog.error:
@@ -129,23 +130,28 @@ class Publisher:
         registered = catalog.pairs.of_service(name)
         nothing: dict[Pair, tuple[Instances, Source]] = dict.fromkeys(registered, ({}, Source()))
         if self.sources.exclusion(name):
-            return _Goal(nothing)
-        wishes = wishes_of(self._core.local.services.objects[name])
-        problems = wishes.problems
-        if (owner := self._names.owner(wishes.name)) != name:
-            detail = f"not published: the name {wishes.name} belongs to Service {'/'.join(owner)}"
+            return _Goal(nothing, self._exclusion_problems(name))
+        settings = settings_of(self._core.local.services.objects[name])
+        problems = settings.problems
+        if (owner := self._names.owner(settings.name)) != name:
+            detail = f"not published: the name {settings.name} belongs to Service {'/'.join(owner)}"
             fix = f"Give one of them another name with the annotation {NAME}."
             return _Goal(nothing, (*problems, Problem("ConsulNameConflict", detail, fix)))
         sources = self.sources.of(name, registered)
-        port = choose_port(wishes.port, chain.from_iterable(s.backends for s in sources.values()))
-        if wishes.port and isinstance(port, Port) and port.name != wishes.port:
+        port = choose_port(settings.port, chain.from_iterable(s.backends for s in sources.values()))
+        if settings.port and isinstance(port, Port) and port.name != settings.port:
             fix = "Use a number from 1 to 65535, or the name of a port that a backend has."
-            problems += (ignored(PORT, str(wishes.port), fix),)
+            problems += (ignored(PORT, str(settings.port), fix),)
         pairs: dict[Pair, tuple[Instances, Source]] = {
-            pair: (instances_for(self._cluster, pair, wishes, port, source), source)
+            pair: (instances_for(self._cluster, pair, settings, port, source), source)
             for pair, source in sources.items()
         }
-        return _Goal(pairs, problems, wishes.name)
+        return _Goal(pairs, problems, settings.name)
+
+    def _exclusion_problems(self, name: Name) -> tuple[Problem, ...]:
+        if self.sources.out_of_scope(name):
+            return ()
+        return sync_problems(self._core.local.services.objects[name])
 
     async def _sync(self, catalog: Catalog, name: Name) -> None:
         await catalog.current.wait()
@@ -204,7 +210,7 @@ class Publisher:
 
     def _service_changed(self, name: Name, _: Origin) -> None:
         service = None if self.sources.exclusion(name) else self._core.local.services.get(*name)
-        self._names.claim(name, wishes_of(service).name if service else "")
+        self._names.claim(name, settings_of(service).name if service else "")
         self._look_at(name)
 
 

@@ -9,6 +9,9 @@ from kube.store import Name
 
 NODE_PREFIX = "clustermesh-"
 SOURCE_KEY, SOURCE = "external-source", "clustermesh-sync"
+# Users filter on these keys, so no annotation may replace them.
+IDENTIFYING_META = (SOURCE_KEY, "external-k8s-ns", "external-k8s-service", "publisher", "cluster")
+MOST_META_PAIRS = 64  # Consul's limit
 
 _MARK_PREFIX = "publisher-"
 _ID_PREFIX = "clustermesh"

@@ -6,8 +6,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from clustermesh.records import Backend, Port
-from daemon.consul.annotations import Wishes
-from daemon.consul.entries import SOURCE, SOURCE_KEY, Instance, InstanceId, Registration
+from daemon.consul.entries import (
+    MOST_META_PAIRS,
+    SOURCE,
+    SOURCE_KEY,
+    Instance,
+    InstanceId,
+    Registration,
+    Weights,
+)
+from daemon.consul.settings import ConsulSettings
 from daemon.sync.pairs import Pair
 
 # Consul takes 64 meta pairs, with values of 512 bytes.
@@ -32,21 +40,21 @@ class Change(NamedTuple):
     new: Instance | None
 
 
-def choose_port(wish: int | str, backends: Iterable[Backend]) -> Port | int | None:
+def choose_port(requested: int | str, backends: Iterable[Backend]) -> Port | int | None:
     """The port asked for, else the one that most backends serve. None if they have no port.
 
     Ports count by name, since one name may have several numbers during a roll-out. A tie goes to
     the lowest number, then to the first name.
     """
-    if isinstance(wish, int):
-        return wish
+    if isinstance(requested, int):
+        return requested
     served: Counter[Port] = Counter()
     named: Counter[str] = Counter()
     for ports, count in Counter(backend.ports for backend in backends).items():
         for port in ports:
             served[port] += count
             named[port.name] += count
-    asked = [port for port in served if wish and port.name == wish]
+    asked = [port for port in served if requested and port.name == requested]
     return min(
         asked or served,
         key=lambda port: (-named[port.name], -served[port], port.number, port),
@@ -55,16 +63,19 @@ def choose_port(wish: int | str, backends: Iterable[Backend]) -> Port | int | No
 
 
 def instances_for(
-    publisher: str, pair: Pair, wishes: Wishes, port: Port | int | None, source: Source
+    publisher: str, pair: Pair, settings: ConsulSettings, port: Port | int | None, source: Source
 ) -> dict[InstanceId, Instance]:
-    tags = tuple(dict.fromkeys((pair.cluster, *wishes.tags)))
+    tags = tuple(dict.fromkeys((pair.cluster, *settings.tags)))
+    weights = Weights(passing=settings.weight)
     instances = {}
     for backend in source.backends:
-        id_ = InstanceId(publisher, *pair.name, wishes.name, backend.address)
+        id_ = InstanceId(publisher, *pair.name, settings.name, backend.address)
         own = _own_port(backend, port)
-        meta = _meta(publisher, pair, backend.ports, backend.zone, own)
+        meta = _meta(publisher, pair, backend.ports, backend.zone, own, settings.meta)
         number = own.number if own else 0
-        registration = Registration(str(id_), wishes.name, backend.address, number, tags, meta)
+        registration = Registration(
+            str(id_), settings.name, backend.address, number, tags, meta, weights
+        )
         fault = _fault(backend) or ("does not serve the service's port" if port and not own else "")
         instances[id_] = Instance(
             registration, "critical" if fault else "passing", fault or "ready"
@@ -105,7 +116,12 @@ def _fault(backend: Backend) -> str:
 
 @lru_cache(maxsize=1024)
 def _meta(
-    publisher: str, pair: Pair, ports: tuple[Port, ...], zone: str, own: Port | None
+    publisher: str,
+    pair: Pair,
+    ports: tuple[Port, ...],
+    zone: str,
+    own: Port | None,
+    custom: tuple[tuple[str, str], ...],
 ) -> dict[str, str]:
     protocol = own.app_protocol if own else ""
     meta = {
@@ -117,6 +133,8 @@ def _meta(
         "zone": zone[:_LONGEST_ZONE],
         "protocol": _CONSUL_PROTOCOLS.get(protocol, protocol),
     }
+    meta = {key: value for key, value in meta.items() if value} | dict(custom)
     for port in ports[:_MOST_PORTS]:
-        meta[f"port-{port.name}" if port.name else "port"] = str(port.number)
-    return {key: value for key, value in meta.items() if value}
+        if len(meta) < MOST_META_PAIRS:
+            meta.setdefault(f"port-{port.name}" if port.name else "port", str(port.number))
+    return meta

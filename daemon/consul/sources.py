@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 from clustermesh.records import Record, merge
 from daemon import annotations
-from daemon.consul.annotations import SYNC, opts_out
 from daemon.consul.flags import split_namespaces
 from daemon.consul.plan import Source
+from daemon.consul.settings import SYNC, opts_out
 from daemon.core import Core
 from daemon.explain.backends import usable
+from daemon.own_slices import current_slices
 from daemon.sync.decision import Action, Reason
 from daemon.sync.guard import Clash
 from daemon.sync.pairs import Pair
@@ -32,13 +33,19 @@ class Sources:
 
     def exclusion(self, name: Name) -> str:
         """Why the Service is not published; empty if it is."""
+        if reason := self.out_of_scope(name):
+            return reason
+        return f"it has {SYNC}=false" if opts_out(self._core.local.services.objects[name]) else ""
+
+    def out_of_scope(self, name: Name) -> str:
+        """Why the Service is not published whatever its Consul annotations say; else empty."""
         if self._core.local.refusal(name):
             return "the Service is not synced"
         if not self._denied.isdisjoint(("*", name[0])):
             return "its namespace is in --consul-deny-namespaces"
         if self._allowed.isdisjoint(("*", name[0])):
             return "its namespace is not in --consul-allow-namespaces"
-        return f"it has {SYNC}=false" if opts_out(self._core.local.services.objects[name]) else ""
+        return ""
 
     def of(self, name: Name, registered: Iterable[Pair]) -> dict[Pair, Source]:
         """For a Service that is published. Pairs in `registered` may be known to Consul alone."""
@@ -52,13 +59,11 @@ class Sources:
         return sources
 
     def _local(self, name: Name) -> Source:
-        if not annotations.is_shared(self._core.local.services.objects[name]):
+        service = self._core.local.services.objects[name]
+        if not annotations.is_shared(service):
             return Source()
-        records = [
-            Record(name, tuple(backends_in([slice_])))
-            for slice_ in sorted(self.own_slices.group(name), key=lambda each: each.metadata.name)
-            if slice_.address_type != "FQDN"
-        ]
+        slices = current_slices(service, self.own_slices.group(name))
+        records = [Record(name, tuple(backends_in([slice_]))) for slice_ in slices]
         return Source(merge(records).backends if records else ())
 
     def _remote(self, pair: Pair) -> Source:

@@ -5,12 +5,12 @@ import pytest
 import typer
 
 from clustermesh.records import Backend, Port
-from daemon.consul.annotations import NAME, PORT, SYNC, Wishes, wishes_of
 from daemon.consul.client import batches
 from daemon.consul.entries import InstanceId
 from daemon.consul.flags import parse_address
 from daemon.consul.names import Names
 from daemon.consul.plan import Source, changes, choose_port, instances_for
+from daemon.consul.settings import NAME, PORT, SYNC, ConsulSettings, settings_of
 from daemon.sync.pairs import Pair
 from kube.types import ObjectMeta, Service
 
@@ -25,8 +25,8 @@ def backends(*port_maps):
 
 
 def instances(given, name="db-shop", wish=""):
-    wishes = Wishes(name, wish, (), ())
-    return instances_for("west", PAIR, wishes, choose_port(wish, given), Source(given))
+    settings = ConsulSettings(name, wish, (), ())
+    return instances_for("west", PAIR, settings, choose_port(wish, given), Source(given))
 
 
 @pytest.mark.parametrize(
@@ -91,14 +91,14 @@ def test_large_operations_make_smaller_transactions_and_stay_in_pairs():
     ],
 )
 def test_an_unusable_name_is_reported(name, annotations, expected, reasons):
-    wishes = wishes_of(Service(ObjectMeta(name, "shop", annotations=annotations)))
-    assert (wishes.name, wishes.port) == expected
-    assert [problem.reason for problem in wishes.problems] == reasons
+    settings = settings_of(Service(ObjectMeta(name, "shop", annotations=annotations)))
+    assert (settings.name, settings.port) == expected
+    assert [problem.reason for problem in settings.problems] == reasons
 
 
 def test_an_opt_out_that_is_no_boolean_is_reported():
-    wishes = wishes_of(Service(ObjectMeta("db", "shop", annotations={SYNC: "off"})))
-    assert [problem.reason for problem in wishes.problems] == ["InvalidConsulAnnotation"]
+    settings = settings_of(Service(ObjectMeta("db", "shop", annotations={SYNC: "off"})))
+    assert [problem.reason for problem in settings.problems] == ["InvalidConsulAnnotation"]
 
 
 def test_a_name_stays_with_its_holder_even_when_that_has_no_backends():

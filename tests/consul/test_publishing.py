@@ -190,3 +190,38 @@ async def test_outside_edits_are_repaired_and_foreign_entries_kept(agent, east, 
     ):
         await agent.call("PUT", "catalog/register", node | edit)
     await eventually(essence, before)
+
+
+async def test_escapes_weight_and_meta_are_those_of_consul_k8s(shared, agent, east, namespace):
+    given = {
+        "tags": r"a\,b, c,,d\e",
+        "port": "0x1bb",
+        "weight": "7",
+        "meta-team": "pay",
+        "meta-empty": "",
+        "meta-protocol": "grpc",
+        "meta-a.b": "Consul refuses this key",
+        "meta-publisher": "someone",
+    }
+    annotations = {f"consul.hashicorp.com/service-{key}": value for key, value in given.items()}
+    await east.put(namespace.name, "pay", ["10.1.0.1"])
+    await namespace.service("pay", annotations=annotations)
+
+    [instance] = await eventually(lambda: agent.instances(f"pay-{namespace.name}"))
+    service = instance["Service"]
+    assert service["Tags"] == ["east", "a,b", "c", r"d\e"]
+    assert (service["Port"], service["Weights"]["Passing"]) == (443, 7)
+    wanted = {"team": "pay", "empty": "", "protocol": "grpc", "publisher": "local"}
+    assert wanted.items() <= service["Meta"].items()
+    await eventually(lambda: events(namespace, "InvalidConsulAnnotation"))
+    address = f"--debug-address={shared.daemon.debug_address}"
+    explained = " ".join((await command("explain", address, f"{namespace.name}/pay")).out.split())
+    assert "service-meta-a.b=" in explained
+    assert "service-meta-publisher=" in explained
+    assert "to go" not in explained
+
+
+async def test_an_opt_out_that_consul_k8s_would_ignore_is_reported(agent, namespace):
+    await namespace.service("db", annotations={"consul.hashicorp.com/service-sync": "false "})
+    [event] = await eventually(lambda: events(namespace, "AmbiguousConsulAnnotation"), timeout=20)
+    assert "is read as 'false'" in event["message"]
