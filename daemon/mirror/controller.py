@@ -20,8 +20,6 @@ from kube.store import Name, Origin, name_of, service_of
 from kube.types import ENDPOINT_SLICES, SERVICE_NAME_LABEL, EndpointSlice, Object
 
 _WORKERS = 4
-# The built-in controller writes one slice at a time, and ours must outlast its last.
-_HANDOVER_DELAY = 1.0
 
 _WRITES = Counter("clustermesh_sync_mirror_writes", "Writes of mirrored slices.", ["verb"])
 _ERRORS = Counter("clustermesh_sync_mirror_errors", "Failed attempts to mirror an object.")
@@ -60,7 +58,7 @@ class Mirror:
         self._endpoints.handlers.append(self._source_changed)
         self._services.handlers.append(self._source_changed)
         self._ours.handlers.append(self._slice_changed)
-        self._built_in.handlers.append(self._built_in_changed)
+        self._built_in.handlers.append(self._slice_changed)
         _SLICES.set_function(lambda: len(self._ours.objects))
         _SKIPPED.set_function(lambda: sum(self._skipped.values()))
 
@@ -101,6 +99,8 @@ class Mirror:
         contents = contents_of(self._endpoints.objects[name])
         if reason is None:
             yield from self._progress(name, contents)
+            if self._built_in.group(name):
+                yield _note(True, "ours stay until Kubernetes' own slices have every address")
         elif are_current(self._built_in.group(name), contents):
             yield _note(True, f"standing aside: {reason}")
         else:
@@ -128,14 +128,16 @@ class Mirror:
 
     def _skip(self, name: Name) -> Skip | None:
         endpoints, service = self._endpoints.get(*name), self._services.get(*name)
-        return skip(endpoints, service, self._built_in.group(name))
+        return skip(endpoints, service, self._built_in.group(name), self._ours.group(name))
 
     async def _sync(self, name: Name) -> None:
         try:
-            if name[1] and self._skip(name) and self._ours.group(name):
-                # Slices are about to go on the word of two caches, either of which may lag.
+            if name[1] and self._ours.group(name) and self._skip(name):
+                # Slices are about to go on the word of caches, any of which may lag.
                 await self._endpoints.refresh(*name)
                 await self._services.refresh(*name)
+                for theirs in self._built_in.group(name):
+                    await self._built_in.refresh(*name_of(theirs))
             await converge(
                 self._ours,
                 name,
@@ -174,14 +176,6 @@ class Mirror:
         if self._queue is not None and origin is not Origin.WRITE:
             for slice_ in filter(None, (old, new)):
                 self._queue.add(service_of(slice_))
-
-    def _built_in_changed(
-        self, old: EndpointSlice | None, new: EndpointSlice | None, origin: Origin
-    ) -> None:
-        if self._queue is not None and new and not old:
-            self._queue.add_after(service_of(new), _HANDOVER_DELAY)
-        else:
-            self._slice_changed(old, new, origin)
 
 
 def _warnings(contents: Contents) -> Iterator[tuple[str, str, str]]:

@@ -6,7 +6,8 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from daemon.mirror.endpoints import Contents, Endpoints, Group
+from daemon.mirror.endpoints import Contents, Endpoints, Group, contents_of
+from daemon.own_slices import is_ready
 from kube.reconciler import Plan, is_owned
 from kube.reconciler.plan import Change, order
 from kube.reconciler.template import TRIGGER_TIME_ANNOTATION
@@ -14,6 +15,7 @@ from kube.types import (
     MANAGED_BY_LABEL,
     SERVICE_NAME_LABEL,
     Endpoint,
+    EndpointPort,
     EndpointSlice,
     ObjectMeta,
     OwnerReference,
@@ -42,7 +44,10 @@ class Skip(StrEnum):
 
 
 def skip(
-    endpoints: Endpoints | None, service: Service | None, built_in: Iterable[EndpointSlice]
+    endpoints: Endpoints | None,
+    service: Service | None,
+    built_in: Iterable[EndpointSlice],
+    ours: Iterable[EndpointSlice],
 ) -> Skip | None:
     if endpoints is None:
         return Skip.NO_ENDPOINTS
@@ -54,9 +59,32 @@ def skip(
         return Skip.NO_SERVICE
     if service.spec.selector is not None:
         return Skip.SELECTOR
-    if any(is_owned(each, endpoints) for each in _living(built_in)):
+    theirs = [each for each in _living(built_in) if is_owned(each, endpoints)]
+    # That controller writes one slice at a time and may stall, so ours outlast its last write.
+    if theirs and (not _living(ours) or _cover(theirs, contents_of(endpoints))):
         return Skip.BUILT_IN
     return None
+
+
+def _cover(slices: Iterable[EndpointSlice], contents: Contents) -> bool:
+    """Whether the slices have every address of the contents, with its ports and readiness."""
+    held = _targets((_group(each), each.endpoints) for each in slices)
+    return _targets(contents.groups.items()) <= held
+
+
+def _targets(groups: Iterable[tuple[Group, Iterable[Endpoint]]]) -> set[object]:
+    return {
+        (
+            endpoint.addresses,
+            is_ready(endpoint.conditions),
+            port.name or "",
+            port.port,
+            port.protocol,
+        )
+        for group, members in groups
+        for endpoint in members
+        for port in group.ports or (EndpointPort(),)
+    }
 
 
 def mirror(endpoints: Endpoints, contents: Contents, existing: Sequence[EndpointSlice]) -> Plan:
