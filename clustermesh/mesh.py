@@ -10,8 +10,11 @@ import structlog
 from clustermesh.config_dir import ConfigDir, Scan
 from clustermesh.config_file import EtcdConfig
 from clustermesh.link import Link
+from clustermesh.listeners import Listeners
 from clustermesh.peer import Peer
-from clustermesh.view import Cause, Listeners, Problem, View
+from clustermesh.records import Name
+from clustermesh.table import Wanted
+from clustermesh.view import Cause, Problem, View
 
 _POLL_PERIOD = 1.0
 
@@ -22,11 +25,16 @@ log = structlog.get_logger()
 
 
 class Mesh:
-    def __init__(self, directory: ConfigDir, *, cache_ttl: float, heartbeat_timeout: float) -> None:
+    """A view of each peer. Only the services that `wanted` names are kept decoded."""
+
+    def __init__(
+        self, directory: ConfigDir, wanted: Wanted, *, cache_ttl: float, heartbeat_timeout: float
+    ) -> None:
         self.directory = directory
         self.listeners = Listeners()
         self.views: dict[str, View] = {}
         self.scan = Scan()
+        self._wanted = wanted
         self._make_peer = partial(Peer, cache_ttl=cache_ttl, heartbeat_timeout=heartbeat_timeout)
         self._peers: dict[str, Peer] = {}
         self._followers: dict[str, tuple[EtcdConfig, asyncio.Task[None]]] = {}
@@ -36,6 +44,11 @@ class Mesh:
     def is_removed(self, cluster: str) -> bool:
         """Whether the directory proves that the cluster is no peer of ours."""
         return self._proves_absence and cluster not in self.views and cluster not in self.scan.names
+
+    def reconsider(self, service: Name) -> None:
+        """To be called when `wanted` may have a new answer for the service."""
+        for view in self.views.values():
+            view.reconsider(service)
 
     def prove_again(self) -> None:
         """Has each healthy peer confirm that its view is current, which moves `proved_at` on."""
@@ -77,13 +90,12 @@ class Mesh:
             del self.views[name]
             self.listeners.cluster_changed(name)
         for name in self.scan.peers.keys() - self._peers.keys():
-            self.views[name] = View(name, self.listeners)
+            self.views[name] = View(name, self.listeners, self._wanted)
             self._peers[name] = self._make_peer(self.views[name])
             self.listeners.cluster_changed(name)
         others_left = previous.names - previous.peers.keys() - self.scan.names
         if self._proves_absence and (others_left or not proved_before):
-            for listener in self.listeners.directory:
-                listener()
+            self.listeners.directory_changed()
 
     def _follow_peers(self, group: asyncio.TaskGroup, supervise: Supervisor) -> None:
         for name, config in self.scan.peers.items():

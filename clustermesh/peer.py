@@ -4,6 +4,7 @@ import asyncio
 
 import structlog
 
+from clustermesh.decoding import decode_awaited
 from clustermesh.etcd import Connection, DeniedError, EtcdError
 from clustermesh.health import Health
 from clustermesh.link import Link
@@ -28,15 +29,9 @@ class Peer:
         self.report(Problem(Cause.SYNCING, "connecting"))
         link.users[self.view] = self.report
         try:
-            while True:
-                connection = await link.connection()
-                try:
-                    await self._tail_once(connection)
-                except EtcdError as error:
-                    if not link.carries(connection):
-                        continue  # the link has said why
-                    self.report(self._problem(error, connection))
-                    await asyncio.sleep(_RETRY_PERIOD)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(decode_awaited(self.view))
+                group.create_task(self._keep_tailing(link))
         finally:
             del link.users[self.view]
 
@@ -78,11 +73,22 @@ class Peer:
             self._expiry.cancel()
             self._expiry = None
 
+    async def _keep_tailing(self, link: Link) -> None:
+        while True:
+            connection = await link.connection()
+            try:
+                await self._tail_once(connection)
+            except EtcdError as error:
+                if not link.carries(connection):
+                    continue  # the link has said why
+                self.report(self._problem(error, connection))
+                await asyncio.sleep(_RETRY_PERIOD)
+
     async def _tail_once(self, connection: Connection) -> None:
         view = self.view
         view.endpoint, view.contact_at = str(connection.target), connection.contact_at
         view.etcd_id = connection.etcd_id
-        with connection.inbox() as inbox:
+        with connection.inbox(join=True) as inbox:
             self._tail = Tail(view, self._health, connection, inbox, self.report)
             try:
                 await self._tail.run()

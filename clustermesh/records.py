@@ -1,6 +1,6 @@
 """What a remote cluster says about a service, once it is canonical and valid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 import msgspec
@@ -16,6 +16,10 @@ Name = tuple[str, str]  # namespace, name
 
 class RecordError(ValueError):
     """A whole record is refused."""
+
+
+class UnusedRecordError(RecordError):
+    """A valid record that holds no addresses, such as an FQDN slice. It is skipped."""
 
 
 class Port(msgspec.Struct, frozen=True, gc=False, order=True):
@@ -74,15 +78,20 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     original: Original | None = None
 
 
+# By the identity of two port sets, which are kept beside their union so that it stays theirs.
+_Unions = dict[tuple[int, int], tuple[tuple[Port, ...], ...]]
+
+
 def merge(records: Sequence[Record]) -> Record:
     """One record for a service that is spread over several keys."""
     if len(records) == 1:
         return records[0]
     backends: dict[str, Backend] = {}
+    unions: _Unions = {}
     for record in records:
         for backend in record.backends:
             if (twin := backends.setdefault(backend.address, backend)) is not backend:
-                backends[backend.address] = _join(twin, backend)
+                backends[backend.address] = _join(twin, backend, unions)
     drops = tuple(drop for record in records for drop in record.drops)
     return Record(records[0].service, tuple(backends.values()), drops)
 
@@ -92,17 +101,28 @@ def liveness(backend: Backend) -> tuple[bool, ...]:
     return backend.ready, backend.serving, not backend.terminating
 
 
-def _join(one: Backend, other: Backend) -> Backend:
+def _join(one: Backend, other: Backend, unions: _Unions) -> Backend:
     """An address is in two slices while it moves, or when a new pod gets a dying pod's address."""
     if liveness(one) != liveness(other):
         return max(one, other, key=liveness)
-    ports = {port.name: port for port in other.ports + one.ports}
-    return replace(one, ports=tuple(sorted(ports.values())))
+    # A slice's backends share their ports, so thousands of twins need only one union.
+    key = id(one.ports), id(other.ports)
+    if key not in unions:
+        ports = {port.name: port for port in other.ports + one.ports}
+        unions[key] = tuple(sorted(ports.values())), one.ports, other.ports
+    return replace(one, ports=unions[key][0])
 
 
 def without_losses(old: Record, new: Record) -> Record:
     """`new`, plus the backends of `old` that it lacks."""
     if old.service != new.service or not new.shared:
         return old
-    backends = {backend.address: backend for backend in old.backends + new.backends}
-    return replace(new, backends=tuple(backends.values()))
+    return replace(new, backends=with_gains(old.backends, new.backends))
+
+
+def with_gains(old: Iterable[Backend], new: Iterable[Backend]) -> tuple[Backend, ...]:
+    """All of `old`, as `new` has them now, and as many further ones as the limit allows."""
+    backends = {backend.address: backend for backend in old}
+    room = max(len(backends), MAX_BACKENDS)
+    backends.update({backend.address: backend for backend in new})
+    return tuple(backends.values())[:room]

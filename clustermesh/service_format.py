@@ -23,6 +23,7 @@ from clustermesh.records import (
     Record,
     RecordError,
 )
+from clustermesh.steps import Steps, finish
 from clustermesh.validate import (
     MAX_HINTS_READ,
     check_identity,
@@ -46,6 +47,11 @@ _array = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 
 
 def decode_service(cluster: str, key: Name, value: bytes, previous: Record | None = None) -> Record:
+    """All of `service_steps` at once."""
+    return finish(service_steps(cluster, key, value, previous))
+
+
+def service_steps(cluster: str, key: Name, value: bytes, previous: Record | None) -> Steps[Record]:
     """Raises RecordError. Backends that are unchanged since `previous` are its own objects."""
     if len(value) > MAX_RECORD_BYTES:
         raise RecordError(f"larger than {MAX_RECORD_BYTES >> 20} MiB")
@@ -57,23 +63,25 @@ def decode_service(cluster: str, key: Name, value: bytes, previous: Record | Non
         raise RecordError(f"clusterID is not between 1 and {MAX_CLUSTERS}")
     if not scalar(record, "shared", False):
         return Record(key, shared=False)
-    entries = tuple(
-        members(record.get(name, NULL), name, MAX_BACKENDS)
-        for name in ("backends", "hostnames", "zones")
-    )
+    entries: tuple[_Struct, ...] = ()
+    for name in ("backends", "hostnames", "zones"):
+        yield
+        entries += (members(record.get(name, NULL), name, MAX_BACKENDS),)
+    yield
     # Past that size a record may be refused as a whole, which a part of it would not show.
     keep = len(entries[0]) >= _LARGE and len(value) <= _MAX_DISTINCT_BYTES
-    if keep and previous and previous.original and (new := _revise(previous.original, entries)):
+    original = previous.original if keep and previous else None
+    if original and (new := (yield from _revise(original, entries))):
         return Record(key, tuple(new.backends.values()), original=new)
     drops: list[Drop] = []
     known = previous.backends if previous else ()
-    backends = clean_backends(_claims(entries, drops), known, drops)
+    backends = yield from clean_backends((yield from _claims(entries, drops)), known, drops)
     if keep and not drops and (decoded := _by_address(entries[0], backends)):
         return Record(key, backends, original=Original(entries, decoded))
     return Record(key, backends, tuple(drops))
 
 
-def _revise(old: Original, entries: tuple[_Struct, ...]) -> Original | None:
+def _revise(old: Original, entries: tuple[_Struct, ...]) -> Steps[Original | None]:
     """None if what changed has a fault or an odd spelling, which may bear on other backends."""
     changed: list[str] = []
     for before, after in zip(old.entries, entries, strict=True):
@@ -81,13 +89,15 @@ def _revise(old: Original, entries: tuple[_Struct, ...]) -> Original | None:
         gone = before.copy()
         changed += compress(after, map(ne, after.values(), map(gone.pop, after, repeat(None))))
         changed += gone
+        yield
     part = {address: entries[0][address] for address in changed if address in entries[0]}
     backends = old.backends.copy()
     for address in set(changed).difference(part):
         backends.pop(address, None)
     drops: list[Drop] = []
     known = filter(None, map(backends.get, part))
-    fresh = _by_address(part, clean_backends(_claims((part, *entries[1:]), drops), known, drops))
+    claims = yield from _claims((part, *entries[1:]), drops)
+    fresh = _by_address(part, (yield from clean_backends(claims, known, drops)))
     if drops or fresh is None:
         return None
     backends.update(fresh)
@@ -100,15 +110,16 @@ def _by_address(written: _Struct, backends: Iterable[Backend]) -> dict[str, Back
     return found if found.keys() == written.keys() else None
 
 
-def _claims(entries: tuple[_Struct, ...], drops: list[Drop]) -> list[Backend]:
+def _claims(entries: tuple[_Struct, ...], drops: list[Drop]) -> Steps[list[Backend]]:
     backends, hostnames, zones = entries
     port_sets = _Spellings("ports", _ports, DropReason.INVALID_PORT)
-    ports = port_sets.column(backends, list(backends.values()), drops)
+    ports = yield from port_sets.column(backends, list(backends.values()), drops)
     if not (hostnames or zones):
         return list(map(Backend, backends, ports))
-    names = _hostnames(backends, hostnames, drops)
+    names = yield from _hostnames(backends, hostnames, drops)
     zone_sets = _Spellings("zones", _zones, DropReason.INVALID_ZONE)
-    places = zone_sets.column(backends, list(map(zones.get, backends, repeat(NULL))), drops)
+    written = list(map(zones.get, backends, repeat(NULL)))
+    places = yield from zone_sets.column(backends, written, drops)
     zone, for_zones = map(itemgetter(0), places), map(itemgetter(1), places)
     return list(map(Backend, backends, ports, names, zone, for_zones))
 
@@ -127,19 +138,24 @@ class _Spellings(dict[bytes, T]):
 
     def column(
         self, addresses: Iterable[str], raws: list[msgspec.Raw], drops: list[Drop]
-    ) -> list[T]:
+    ) -> Steps[list[T]]:
         """The value of each address."""
         if raws and raws.count(raws[0]) == len(raws):
-            values = [self[bytes(raws[0])]] * len(raws)
+            values = [self._learn(bytes(raws[0]))] * len(raws)
         else:
-            values = list(map(self.__getitem__, map(bytes, raws)))
+            spellings = list(map(bytes, raws))
+            for spelling in dict.fromkeys(spellings):
+                self._learn(spelling)
+                yield
+            values = list(map(self.__getitem__, spellings))
         if self._faults:
             for address, raw in zip(addresses, raws, strict=True):
                 if fault := self._faults.get(bytes(raw)):
                     drops.append(Drop(escaped(address), self._reason, fault))
+                    yield
         return values
 
-    def __missing__(self, data: bytes) -> T:
+    def _learn(self, data: bytes) -> T:
         self._bytes += len(data)
         if self._bytes > _MAX_DISTINCT_BYTES:
             raise RecordError(
@@ -158,12 +174,16 @@ def _remembered(decode: Callable[[bytes], Any], data: bytes) -> Any:
     return decode(data)
 
 
-def _hostnames(addresses: Collection[str], entries: _Struct, drops: list[Drop]) -> list[str]:
+def _hostnames(addresses: Collection[str], entries: _Struct, drops: list[Drop]) -> Steps[list[str]]:
     raws = list(map(entries.get, addresses, repeat(NULL)))
     try:
         return [name or "" for name in map(_text, raws)]
     except (msgspec.DecodeError, UnicodeDecodeError):
-        return list(map(_hostname, addresses, raws, repeat(drops)))
+        names = []
+        for name in map(_hostname, addresses, raws, repeat(drops)):
+            names.append(name)
+            yield
+        return names
 
 
 def _hostname(address: str, raw: msgspec.Raw, drops: list[Drop]) -> str:

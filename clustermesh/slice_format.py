@@ -1,6 +1,7 @@
 """Decodes Cilium's newer record: one EndpointSlice, as protobuf in a zstd frame."""
 
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterable, Iterator
 
 import zstandard
 from google.protobuf.message import DecodeError
@@ -16,7 +17,9 @@ from clustermesh.records import (
     Port,
     Record,
     RecordError,
+    UnusedRecordError,
 )
+from clustermesh.steps import Steps, finish
 from clustermesh.validate import (
     MAX_HINTS_READ,
     canonical_address,
@@ -34,62 +37,82 @@ _MAX_OTHER_FIELDS = 5000
 _MAX_ENDPOINT_BYTES = 16 * 1024
 # Fed to zstd a little at a time, since four bytes of it can stand for 128 KiB.
 _COMPRESSED_STEP = 256
+_FIELDS_A_STEP = 512
 
-_zstd = zstandard.ZstdDecompressor(max_window_size=2 * MAX_RECORD_BYTES)
+# A decompressor serves one frame at a time, and decoding may pause in the middle of one.
+_idle_decompressors: list[zstandard.ZstdDecompressor] = []
 
 
 def decode_slice(
     cluster: str, cluster_id: int, key: Name, value: bytes, previous: Record | None = None
 ) -> Record:
+    """All of `slice_steps` at once."""
+    return finish(slice_steps(cluster, cluster_id, key, value, previous))
+
+
+def slice_steps(
+    cluster: str, cluster_id: int, key: Name, value: bytes, previous: Record | None
+) -> Steps[Record]:
     """Raises RecordError. Backends that are unchanged since `previous` are its own objects."""
     drops: list[Drop] = []
     try:
-        head, endpoints = _split(_decompress(value))
+        head, endpoints = yield from _split((yield from _decompress(value)))
         check_identity(
             (_text(head.cluster), _text(head.namespace), _text(head.name)), (cluster, *key)
         )
         service = _check(head, cluster_id)
         known = previous.backends if previous else ()
-        backends = clean_backends(_claims(head, endpoints, known, drops), known, drops)
+        backends = yield from clean_backends(_claims(head, endpoints, known, drops), known, drops)
     except (DecodeError, UnicodeDecodeError) as error:
         raise RecordError("not a ClusterEndpointSlice message") from error
     return Record((key[0], service), backends, tuple(drops))
 
 
-def _decompress(value: bytes) -> bytearray:
-    frame = _zstd.decompressobj()
+def _decompress(value: bytes) -> Steps[bytearray]:
+    if _idle_decompressors:
+        decompressor = _idle_decompressors.pop()
+    else:
+        decompressor = zstandard.ZstdDecompressor(max_window_size=2 * MAX_RECORD_BYTES)
+    frame = decompressor.decompressobj()
     payload = bytearray()
     try:
         for start in range(0, len(value), _COMPRESSED_STEP):
             payload += frame.decompress(value[start : start + _COMPRESSED_STEP])
             if len(payload) > MAX_RECORD_BYTES:
                 raise RecordError(f"larger than {MAX_RECORD_BYTES >> 20} MiB when decompressed")
+            yield
     except zstandard.ZstdError as error:
         cause = "more follows it" if frame.eof else error
         raise RecordError(f"not one zstd frame: {cause}") from error
+    finally:
+        _idle_decompressors[:] = [decompressor]
     # Half a frame can hold a valid message that merely lacks its last endpoints.
     if not frame.eof or frame.unused_data:
         raise RecordError("not exactly one whole zstd frame")
     return payload
 
 
-def _split(payload: bytearray) -> tuple[ClusterEndpointSlice, list[bytearray]]:
+def _split(payload: bytearray) -> Steps[tuple[ClusterEndpointSlice, Iterator[bytearray]]]:
     """Sets the endpoints aside unparsed: parsed at once, 16 MiB of them can take a gigabyte."""
     head = bytearray()
-    endpoints: list[bytearray] = []
+    starts, ends = array("L"), array("L")
     others = at = 0
     while at < len(payload):
         number, body, end = _field(payload, at)
         if number == _ENDPOINTS:
-            endpoints.append(payload[body:end])
+            starts.append(body)
+            ends.append(end)
         else:
             head += payload[at:end]
             others += 1
-        if len(endpoints) > MAX_BACKENDS:
+        if len(starts) > MAX_BACKENDS:
             raise RecordError(f"endpoints: more than {MAX_BACKENDS:,} entries")
         if others > _MAX_OTHER_FIELDS:
             raise RecordError(f"more than {_MAX_OTHER_FIELDS:,} labels, annotations and ports")
         at = end
+        if not (len(starts) + others) % _FIELDS_A_STEP:
+            yield
+    endpoints = (payload[start:end] for start, end in zip(starts, ends, strict=True))
     return ClusterEndpointSlice.FromString(bytes(head)), endpoints
 
 
@@ -114,6 +137,8 @@ def _field(payload: bytearray, at: int) -> tuple[int, int, int]:
 
 
 def _varint(payload: bytearray, at: int) -> tuple[int, int]:
+    if at < len(payload) and payload[at] < 0x80:
+        return payload[at], at + 1
     value = 0
     for index, byte in enumerate(payload[at : at + 10]):
         value |= (byte & 0x7F) << 7 * index
@@ -131,6 +156,8 @@ def _check(head: ClusterEndpointSlice, cluster_id: int) -> str:
     """Returns the name of the slice's Service."""
     if head.cluster_id != cluster_id:
         raise RecordError(f"clusterID is {head.cluster_id}, but the cluster's ID is {cluster_id}")
+    if head.address_type == "FQDN":
+        raise UnusedRecordError("addressType 'FQDN' gives no addresses")
     if head.address_type not in ("IPv4", "IPv6"):
         raise RecordError(f"addressType '{escaped(head.address_type)}' is not IPv4 or IPv6")
     if len(head.ports) > MAX_PORTS:
@@ -143,10 +170,11 @@ def _check(head: ClusterEndpointSlice, cluster_id: int) -> str:
 
 def _claims(
     head: ClusterEndpointSlice,
-    endpoints: list[bytearray],
+    endpoints: Iterable[bytearray],
     known: tuple[Backend, ...],
     drops: list[Drop],
-) -> Iterator[Backend]:
+) -> Iterator[Backend | None]:
+    """One for each endpoint, or None where it is dropped, so that the caller can pause."""
     ports, port_fault = clean_ports(
         Port(_text(port.name), port.port, _text(port.protocol) or "TCP", _text(port.app_protocol))
         for port in head.ports
@@ -163,6 +191,7 @@ def _claims(
         if (canonical := canonical_address(address)) and (":" in canonical) != ipv6:
             detail = f"not an {head.address_type} address, as its slice says"
             drops.append(Drop(canonical, DropReason.INVALID_ADDRESS, detail))
+            yield None
             continue
         if port_fault:
             drops.append(Drop(escaped(address), DropReason.INVALID_PORT, port_fault))

@@ -1,142 +1,155 @@
-"""The last good record under each key of one cluster's prefix, merged by service."""
+"""The last good value under each key of one cluster's prefix, grouped by service."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-import msgspec
 import structlog
 
-from clustermesh.keyspace import ClusterConfig, Format
-from clustermesh.records import Name, Record, RecordError, merge, without_losses
-from clustermesh.service_format import decode_service
-from clustermesh.slice_format import decode_slice
-from clustermesh.validate import escaped, is_dns_label, is_dns_subdomain
+from clustermesh.entry import Decoder, Entry, Summary, held, next_entry, total
+from clustermesh.keyspace import ClusterConfig
+from clustermesh.records import MAX_BACKENDS, Name, Record, RecordError, UnusedRecordError
+from clustermesh.rejections import Rejection, Rejections
+from clustermesh.steps import Steps
+from clustermesh.validate import escaped
+
+# Whether a service's records are to be kept decoded.
+Wanted = Callable[[Name], bool]
 
 log = structlog.get_logger()
 
 
-class Rejection(msgspec.Struct, frozen=True):
-    """A key whose current value is refused. `key` and `reason` are escaped.
+class Change(NamedTuple):
+    """What one key is to hold. `known` is the rejection that it had before."""
 
-    `service` is what it would have spoken for. Its name is empty where the value alone could
-    have told, and so is its namespace where not even the key makes sense.
-    """
-
-    key: str
-    reason: str
-    service: Name
-    has_last_good: bool
-    casts_doubt: bool  # we may have missed a good value, or never had one
+    key: bytes
+    name: Name | None
+    entry: Entry | None = None
+    rejection: Rejection | None = None
+    known: Rejection | None = None
 
 
 class Table:
-    """Keys are given without the prefix. `put` and `delete` return the services they changed."""
+    """One cluster's records. Keys are given without the prefix.
 
-    def __init__(self, cluster: str, config: ClusterConfig) -> None:
+    Every value is checked and counted when it arrives, but stays decoded only if it is wanted.
+    """
+
+    def __init__(
+        self, cluster: str, config: ClusterConfig, wanted: Wanted = lambda _: True
+    ) -> None:
         self.cluster = cluster
         self.config = config
-        self.records: dict[Name, Record] = {}
+        self.wanted = wanted
+        self.records: dict[Name, Entry] = {}
         self.services: dict[Name, tuple[Name, ...]] = {}  # to the sorted keys of their records
-        self.rejected: dict[bytes, Rejection] = {}
-        self.doubts: Counter[Name] = Counter()  # `service` of each rejection that casts doubt
+        self.rejected = Rejections(cluster)
+        self.doubts = self.rejected.doubts
+        self.awaited: set[Name] = set()  # services that are wanted, and yet to be decoded
+        self._decoder = Decoder(cluster, config)
 
     def service(self, name: Name) -> Record | None:
-        keys = self.services.get(name)
-        return merge([self.records[key] for key in keys]) if keys else None
+        """A wanted service's record. None proves its absence only if it is not `in_doubt`."""
+        return held(self.entries(name))
 
     def in_doubt(self, name: Name) -> bool:
-        """Whether an unreadable key may hold backends of this service that we never saw."""
-        return name in self.doubts or (name[0], "") in self.doubts
+        """Whether the service may have backends that `service` does not give."""
+        return name in self.doubts or (name[0], "") in self.doubts or not self.is_decoded(name)
 
-    def put(
-        self, key: bytes, value: bytes, *, earlier: "Table | None" = None, gains_only: bool = False
-    ) -> set[Name]:
-        """`earlier` is the table that this one will replace; its last good values carry over."""
-        name = self._name(key)
+    def is_decoded(self, name: Name) -> bool:
+        return all(entry.record for entry in self.entries(name))
+
+    def summary(self, name: Name) -> Summary | None:
+        """Any service's counts, without decoding."""
+        return total(self._entries(name)) if name in self.services else None
+
+    def entries(self, name: Name) -> list[Entry]:
+        """What any service has now, for `decoding.read`. Nothing if it is over the limit."""
+        return [] if name in self.rejected else self._entries(name)
+
+    def decode(
+        self, key: bytes, value: bytes | None, earlier: "Table | None", gains_only: bool
+    ) -> Steps[Change]:
+        """What a key's value, or None for its deletion, would change. `apply` makes it so.
+
+        `earlier` is the table that this one will replace; its last good values carry over.
+        """
+        name = self._decoder.name(key)
         source = earlier if earlier and earlier.config.format is self.config.format else self
         previous = source.records.get(name) if name else None
         known = source.rejected.get(key)
-        changed = self._clear_rejection(key)
+        if value is None:
+            return Change(key, name)
         try:
             if name is None:
                 raise RecordError("its key does not end in a valid namespace and name")
-            record = self._decode(name, value, previous)
+            entry = yield from next_entry(self._decoder, name, value, previous, gains_only)
+        except UnusedRecordError:
+            return Change(key, name, previous if gains_only else None)
         except RecordError as error:
-            service = previous.service if previous else self._service_of(name)
+            service = previous.service if previous else self._decoder.service(name)
             # Between two listings there may have been a better value, which a leader has written.
             doubt = known.casts_doubt if known else previous is None or earlier is not None
             rejection = Rejection(escaped(key, 320), str(error), service, bool(previous), doubt)
-            changed |= self._reject(key, rejection, known)
-            return changed | self._set(name, previous) if name else changed
-        if record.drops and record.drops != (previous and previous.drops):
-            self._log_drops(record)
-        if gains_only and previous:
-            record = without_losses(previous, record)
-        return changed | self._set(name, previous if record == previous else record)
+            return Change(key, name, previous, rejection, known)
+        if entry.record and entry.drops_hash != (previous and previous.drops_hash):
+            self._log_drops(entry.record)
+        return Change(key, name, entry)
 
-    def delete(self, key: bytes) -> set[Name]:
-        name = self._name(key)
-        return self._clear_rejection(key) | (self._set(name, None) if name else set())
+    def apply(self, changes: Iterable[Change]) -> set[Name]:
+        """Returns the services that have changed."""
+        changed: set[Name] = set()
+        moved: defaultdict[Name, set[Name]] = defaultdict(set)  # keys that came, went or changed
+        for key, name, new, rejection, known in changes:
+            changed |= self.rejected.note(key, rejection, known)
+            if name and new is not (old := self.records.get(name)):
+                if old:
+                    del self.records[name]
+                    moved[old.service].add(name)
+                if new:
+                    self.records[name] = new
+                    moved[new.service].add(name)
+        for service, names in moved.items():
+            self._regroup(service, names)
+        changed.update(moved)
+        for service in changed:
+            self.reconsider(service)
+        return changed
 
-    def _name(self, key: bytes) -> Name | None:
-        namespace, _, name = key.decode(errors="replace").partition("/")
-        is_name = is_dns_label if self.config.format is Format.SERVICES else is_dns_subdomain
-        return (namespace, name) if is_dns_label(namespace) and is_name(name) else None
+    def reconsider(self, name: Name) -> None:
+        """Drops the decoded form of a service that is not wanted, or awaits it if it is."""
+        self.awaited.discard(name)
+        if name not in self.services:
+            return
+        if name in self.rejected or not self.wanted(name):
+            for entry in self._entries(name):
+                entry.record = None
+        elif not self.is_decoded(name):
+            self.awaited.add(name)
 
-    def _service_of(self, name: Name | None) -> Name:
-        if name is None:
-            return "", ""
-        return name if self.config.format is Format.SERVICES else (name[0], "")
+    def _entries(self, name: Name) -> list[Entry]:
+        return [self.records[key] for key in self.services.get(name, ())]
 
-    def _decode(self, name: Name, value: bytes, previous: Record | None) -> Record:
-        if self.config.format is Format.SERVICES:
-            return decode_service(self.cluster, name, value, previous)
-        return decode_slice(self.cluster, self.config.id, name, value, previous)
-
-    def _set(self, key: Name, new: Record | None) -> set[Name]:
-        old = self.records.get(key)
-        if new is old:
-            return set()
-        if old:
-            del self.records[key]
-            if others := tuple(other for other in self.services.pop(old.service) if other != key):
-                self.services[old.service] = others
-        if new:
-            self.records[key] = new
-            self.services[new.service] = tuple(sorted((*self.services.get(new.service, ()), key)))
-        return {record.service for record in (old, new) if record}
-
-    def _reject(self, key: bytes, rejection: Rejection, known: Rejection | None) -> set[Name]:
-        self.rejected[key] = rejection
-        if rejection.casts_doubt:
-            self.doubts[rejection.service] += 1
-        if rejection != known:
-            log.warning(
-                "rejected a record",
-                cluster=self.cluster,
-                key=rejection.key,
-                reason=rejection.reason,
-                last_good_kept=rejection.has_last_good,
-            )
-        return {rejection.service}
-
-    def _clear_rejection(self, key: bytes) -> set[Name]:
-        rejection = self.rejected.pop(key, None)
-        if rejection is None:
-            return set()
-        if rejection.casts_doubt:
-            self.doubts[rejection.service] -= 1
-            if not self.doubts[rejection.service]:
-                del self.doubts[rejection.service]
-        return {rejection.service}
+    def _regroup(self, service: Name, names: set[Name]) -> None:
+        """Slices that pass the limit together are all refused, so their order does not matter."""
+        found = map(self.records.get, names.union(self.services.pop(service, ())))
+        entries = [entry for entry in found if entry and entry.service == service]
+        rejection = None
+        if entries:
+            self.services[service] = tuple(sorted(entry.name for entry in entries))
+        if len(entries) > 1 and sum(entry.summary.listed for entry in entries) > MAX_BACKENDS:
+            reason = f"the service's slices have more than {MAX_BACKENDS:,} endpoints in all"
+            rejection = Rejection(f"{'/'.join(service)}-*", reason, service, False, True)
+        self.rejected.note(service, rejection)
 
     def _log_drops(self, record: Record) -> None:
-        first = record.drops[0]
-        log.warning(
-            "dropped part of a record",
-            cluster=self.cluster,
-            service="/".join(record.service),
-            drops=len(record.drops),
-            address=first.address,
-            reason=first.reason,
-            detail=first.detail,
-        )
+        for first in record.drops[:1]:
+            log.warning(
+                "dropped part of a record",
+                cluster=self.cluster,
+                service="/".join(record.service),
+                drops=len(record.drops),
+                address=first.address,
+                reason=first.reason,
+                detail=first.detail,
+            )

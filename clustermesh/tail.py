@@ -1,10 +1,12 @@
 """One pass over a peer on one connection: wait until it is healthy, list it, then watch it."""
 
-import asyncio
 import time
 from collections.abc import Callable
 
-from clustermesh.etcd import Connection, Event, Inbox, KeyValue, Span
+import structlog
+
+from clustermesh.decoding import decode_batch
+from clustermesh.etcd import Connection, Event, FellBehindError, Inbox, KeyValue, Span
 from clustermesh.health import Health, Source
 from clustermesh.keyspace import HEARTBEAT_KEY
 from clustermesh.table import Table
@@ -12,8 +14,9 @@ from clustermesh.view import Cause, Problem, View
 
 # A lease that is renewed again makes no event, so an unhealthy peer is also polled.
 _POLL_PERIOD = 2.0
-_LONGEST_STRETCH = 0.01
 _HEARTBEAT = HEARTBEAT_KEY.encode()
+
+log = structlog.get_logger()
 
 
 class Tail:
@@ -33,7 +36,6 @@ class Tail:
         self._leases: dict[bytes, int] = {}
         self._proof_wanted = False
         self._proof: tuple[float, int] | None = None  # holds once we reach that revision
-        self._yield_at = 0.0
 
     def prove_again(self) -> None:
         self._proof_wanted = True
@@ -41,6 +43,17 @@ class Tail:
 
     async def run(self) -> None:
         """Returns when the peer has to be listed again."""
+        try:
+            await self._follow()
+        except FellBehindError:
+            log.warning("fell behind a cluster's changes; listing again", cluster=self._view.name)
+            self._report(Problem(Cause.SYNCING, "fell behind its changes"))
+            # Any of our keys may be among the deletes that were lost, and may have expired.
+            await self._connection.probe()
+            leases, now = set(self._leases.values()), self._connection.revision
+            await self._health.saw_deletes(self._connection, leases, now)
+
+    async def _follow(self) -> None:
         for span in self._health.spans:
             await self._inbox.watch(span)
         while isinstance(source := await self._health.examine(self._connection), Problem):
@@ -53,16 +66,15 @@ class Tail:
     async def _list(self, source: Source) -> bool:
         started = time.monotonic()
         span = Span.prefix(source.prefix)
-        table = Table(self._view.name, source.config)
+        table = Table(self._view.name, source.config, self._view.table.wanted)
         # Watched first: etcd can lose a delete for a watch that starts in the compacted past.
         await self._inbox.watch(span)
         revision = 0
         async for revision, page in self._connection.pages(span):  # noqa: B007
-            for kv in page:
-                key = kv.key[len(span.start) :]
-                table.put(key, kv.value, earlier=self._view.table)
-                self._leases[key] = kv.lease
-                await self._share_the_loop()
+            keys = [kv.key[len(span.start) :] for kv in page]
+            self._leases.update(zip(keys, (kv.lease for kv in page), strict=True))
+            values = zip(keys, (kv.value for kv in page), strict=True)
+            table.apply(await decode_batch(table, values, earlier=self._view.table))
         # The peer must have been healthy from before the listing until after it.
         if await self._health.examine(self._connection) != source:
             return False
@@ -83,10 +95,7 @@ class Tail:
                     self._report(verdict)
                 elif verdict != source or self._view.problem:
                     return
-            for event in events:
-                if event.kv.key.startswith(prefix):
-                    self._apply(event, event.kv.key[len(prefix) :])
-                    await self._share_the_loop()
+            await self._apply([each for each in events if each.kv.key.startswith(prefix)], prefix)
             await self._prove(source)
 
     async def _needs_examining(self, events: list[Event], prefix: bytes) -> bool:
@@ -109,12 +118,15 @@ class Tail:
         left = self._health.heartbeat_left()
         return needed or bool(leases) or (left is not None and left <= 0)
 
-    def _apply(self, event: Event, key: bytes) -> None:
-        self._view.revision = event.kv.mod_revision
-        if event.deleted:
-            self._view.delete(key)
-        else:
-            self._view.put(key, event.kv.value)
+    async def _apply(self, events: list[Event], prefix: bytes) -> None:
+        """Only each key's last event counts. A stale peer may add, but not remove."""
+        if not events:
+            return
+        view, stale = self._view, self._view.problem is not None
+        latest = {kv.key[len(prefix) :]: None if deleted else kv.value for kv, deleted in events}
+        values = [(key, value) for key, value in latest.items() if value is not None or not stale]
+        view.apply(await decode_batch(view.table, values, gains_only=stale))
+        view.revision = events[-1].kv.mod_revision
 
     async def _prove(self, source: Source) -> None:
         """Confirms the view once it has caught up with all that was put before it was asked."""
@@ -127,12 +139,6 @@ class Tail:
         if self._proof and self._view.revision >= self._proof[1]:
             self._view.confirm(self._proof[0])
             self._proof = None
-
-    async def _share_the_loop(self) -> None:
-        """A peer with much to decode must not hold up the others, nor the Lease."""
-        if time.monotonic() > self._yield_at:
-            await asyncio.sleep(0)
-            self._yield_at = time.monotonic() + _LONGEST_STRETCH
 
 
 def _is_news(kv: KeyValue, prefix: bytes, listed: int) -> bool:

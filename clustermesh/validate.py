@@ -8,7 +8,9 @@ from ipaddress import IPv6Address
 from msgspec.structs import replace
 
 from clustermesh.records import Backend, Drop, DropReason, Port, RecordError, liveness
+from clustermesh.steps import Steps
 
+_BACKENDS_A_STEP = 64
 _MAX_HINTS = 8
 MAX_HINTS_READ = 2 * _MAX_HINTS  # enough to tell that there are too many
 _PROTOCOLS = ("TCP", "UDP", "SCTP")
@@ -86,12 +88,16 @@ def _port_fault(port: Port) -> str:
 
 
 def clean_backends(
-    claims: Iterable[Backend], known: Iterable[Backend], drops: list[Drop]
-) -> tuple[Backend, ...]:
+    claims: Iterable[Backend | None], known: Iterable[Backend], drops: list[Drop]
+) -> Steps[tuple[Backend, ...]]:
     """The usable part of each claim. One that equals a `known` backend is that very object."""
     checked = {backend.address: backend for backend in known}
     backends: dict[str, Backend] = {}
-    for claim in claims:
+    for number, claim in enumerate(claims, 1):
+        if not number % _BACKENDS_A_STEP:
+            yield
+        if claim is None:
+            continue
         backend = checked.get(claim.address)
         if backend != claim:
             backend = _clean(claim, drops)

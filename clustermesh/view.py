@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from enum import StrEnum
 
 import msgspec
 
 from clustermesh.keyspace import ClusterConfig
+from clustermesh.listeners import Listeners
 from clustermesh.records import Name
-from clustermesh.table import Table
+from clustermesh.table import Change, Table, Wanted
 
 
 class State(StrEnum):
@@ -38,29 +38,12 @@ class Problem(msgspec.Struct, frozen=True):
     message: str
 
 
-@dataclass
-class Listeners:
-    """`service` is told whether the change is live, as opposed to found by a listing.
-
-    `cluster` hears of anything that may bear on all of a cluster's services, and `directory`
-    that the config directory may prove more clusters absent than before.
-    """
-
-    service: list[Callable[[str, Name, bool], None]] = field(default_factory=list)
-    cluster: list[Callable[[str], None]] = field(default_factory=list)
-    directory: list[Callable[[], None]] = field(default_factory=list)
-
-    def cluster_changed(self, cluster: str) -> None:
-        for listener in self.cluster:
-            listener(cluster)
-
-
 class View:
-    """Times are `time.monotonic()`."""
+    """One remote cluster's records and state. Times are `time.monotonic()`."""
 
-    def __init__(self, name: str, listeners: Listeners) -> None:
+    def __init__(self, name: str, listeners: Listeners, wanted: Wanted = lambda _: True) -> None:
         self.name = name
-        self.table = Table(name, ClusterConfig())
+        self.table = Table(name, ClusterConfig(), wanted)
         self.config: ClusterConfig | None = None  # the latest read; `table` has the one it used
         self.problem: Problem | None = Problem(Cause.SYNCING, "connecting")
         self.presumed_cached = False  # by its file, for as long as `config` is unknown
@@ -73,6 +56,7 @@ class View:
         self.failures = 0
         self.last_failure: tuple[Problem, float] | None = None
         self.expiries = 0
+        self.on_awaited: Callable[[], None] = lambda: None  # told that `table.awaited` has some
         self._listeners = listeners
 
     @property
@@ -88,23 +72,35 @@ class View:
         """Whether we see it through KVStoreMesh, which hides how fresh its source is."""
         return self.config.cached if self.config else self.presumed_cached
 
-    def put(self, key: bytes, value: bytes) -> None:
-        self._announce(self.table.put(key, value, gains_only=self.problem is not None), live=True)
+    def apply(self, changes: Iterable[Change]) -> None:
+        """Takes live changes together, so a backend that moves between keys is never in neither."""
+        self._announce(self.table.apply(changes), live=True)
+        if self.table.awaited:
+            self.on_awaited()
 
-    def delete(self, key: bytes) -> None:
-        if self.problem is None:
-            self._announce(self.table.delete(key), live=True)
+    def reconsider(self, service: Name) -> None:
+        """Asks again whether the service is wanted."""
+        self.table.reconsider(service)
+        if service in self.table.awaited:
+            self.on_awaited()
+
+    def decoded(self, service: Name) -> None:
+        """Announces a service that was awaited."""
+        self.reconsider(service)
+        self._announce([service], live=False)
 
     def replace(self, table: Table, listed_at: float) -> None:
         """Takes a complete listing from a healthy peer."""
         old, self.table = self.table, table
         self.problem, self.expired = None, False
         self.proved_at = listed_at
+        for service in table.services:  # what is wanted may have changed during the listing
+            self.reconsider(service)
         changed = {
-            record.service
+            entry.service
             for one, other in ((old, table), (table, old))
-            for key, record in one.records.items()
-            if other.records.get(key) is not record
+            for key, entry in one.records.items()
+            if other.records.get(key) is not entry
         }
         self._announce(changed | (old.doubts.keys() ^ table.doubts.keys()), live=False)
         self._listeners.cluster_changed(self.name)
@@ -129,8 +125,7 @@ class View:
     def _announce(self, services: Iterable[Name], live: bool) -> None:
         for service in services:
             if service[1]:
-                for listener in self._listeners.service:
-                    listener(self.name, service, live)
+                self._listeners.service_changed(self.name, service, live)
             elif service[0] and not self.table.in_doubt(service):
                 # The removals that waited in that namespace may go ahead.
                 self._listeners.cluster_changed(self.name)

@@ -63,12 +63,15 @@ async def _assemble(options: RunOptions, stack: AsyncExitStack) -> Core:
             may_write=lambda: parts.leading() and not options.dry_run,
         )
     )
+    local = Local(client, options.clustermesh_default_global_namespace)
     mesh = Mesh(
         ConfigDir(options.clustermesh_config, options.cluster_name),
+        lambda name: local.refusal(name) is None,
         cache_ttl=options.clustermesh_cache_ttl,
         heartbeat_timeout=options.clustermesh_heartbeat_timeout,
     )
-    local = Local(client, options.clustermesh_default_global_namespace)
+    # Ahead of the sync's listener, so that a small record is decoded before a worker asks for it.
+    local.listeners.append(lambda name, _origin: mesh.reconsider(name))
     guard = CidrGuard(client, options.on_cidr_overlap)
     policy = Policy(
         endpoints_per_slice=options.clustermesh_endpoints_per_slice,

@@ -2,15 +2,16 @@
 
 from clustermesh.etcd.connection import Connection
 from clustermesh.etcd.dial import connect
-from clustermesh.etcd.errors import DeniedError, EtcdError
+from clustermesh.etcd.errors import DeniedError, EtcdError, FellBehindError
+from clustermesh.etcd.inbox import Inbox
 from clustermesh.etcd.messages import Event, KeyValue, Span
-from clustermesh.etcd.watches import Inbox
 
 __all__ = [
     "Connection",
     "DeniedError",
     "EtcdError",
     "Event",
+    "FellBehindError",
     "Inbox",
     "KeyValue",
     "Span",

@@ -11,11 +11,15 @@ from aetcd import rpc
 
 from clustermesh.config_file import Target
 from clustermesh.etcd.errors import DeniedError, EtcdError, TooLargeError, task_group, translated
+from clustermesh.etcd.inbox import Inbox
 from clustermesh.etcd.messages import KeyValue, Span
-from clustermesh.etcd.watches import Inbox, WatchStream
+from clustermesh.etcd.watches import WatchStream
 from clustermesh.keyspace import HEARTBEAT_KEY
 
 _PAGE_SIZE = 256
+# etcd limits a page by keys alone, so each is sized by the largest value of the one before.
+_FIRST_PAGE_SIZE = 8
+_PAGE_BYTES = 4 * 1024 * 1024
 _CALL_TIMEOUT = 10
 _PAGE_TIMEOUT = 120
 _PROBE_PERIOD = 3
@@ -71,7 +75,7 @@ class Connection:
 
     async def pages(self, span: Span) -> AsyncIterator[tuple[int, Sequence[KeyValue]]]:
         """The span in at least one page, each with the one revision that all are read at."""
-        revision, size = 0, _PAGE_SIZE
+        revision, size = 0, _FIRST_PAGE_SIZE
         while True:
             request = _range(span, limit=size, revision=revision)
             try:
@@ -79,13 +83,15 @@ class Connection:
             except TooLargeError:
                 if size == 1:
                     raise
-                size //= 4
+                size = max(size // 4, 1)
                 continue
             revision = revision or page.header.revision
             yield revision, page.kvs
             if not (page.more and page.kvs):
                 return
             span = Span(page.kvs[-1].key + b"\0", span.end)
+            largest = max(len(kv.key) + len(kv.value) for kv in page.kvs)
+            size = max(1, min(_PAGE_BYTES // largest, _PAGE_SIZE))
 
     async def lease_left(self, lease: int) -> tuple[int, int]:
         """The seconds left and the seconds granted. The first is negative once it is gone."""
@@ -93,9 +99,9 @@ class Connection:
         response = await self.call(self.leases.LeaseTimeToLive, request)
         return response.TTL, response.grantedTTL
 
-    def inbox(self) -> Inbox:
+    def inbox(self, *, join: bool = False) -> Inbox:
         """A context for watches, which get their events while `serve` runs."""
-        return Inbox(self._watch_stream())
+        return Inbox(self._watch_stream(), join)
 
     async def serve(self, after_probe: Callable[[], None] = lambda: None) -> None:
         """Runs the watches and probes the link. Ends only by raising EtcdError."""

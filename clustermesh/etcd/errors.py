@@ -32,6 +32,10 @@ class TooLargeError(EtcdError):
     """The request or its answer is larger than one side accepts."""
 
 
+class FellBehindError(EtcdError):
+    """An inbox overflowed. Its watches have ended, and their keys must be listed again."""
+
+
 def from_reason(reason: str) -> EtcdError:
     if any(denial in reason for denial in _DENIALS):
         return DeniedError("permission denied")

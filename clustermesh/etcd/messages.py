@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Protocol, Self
 
+import msgspec
+
 
 class KeyValue(Protocol):
     key: bytes
@@ -9,6 +11,19 @@ class KeyValue(Protocol):
     create_revision: int
     mod_revision: int
     lease: int
+
+
+class _Copy(msgspec.Struct, gc=False):
+    key: bytes
+    value: bytes
+    create_revision: int
+    mod_revision: int
+    lease: int
+
+
+def detached(kv: KeyValue) -> KeyValue:
+    """A copy. The original keeps its whole response in memory, with every other value in it."""
+    return _Copy(kv.key, kv.value, kv.create_revision, kv.mod_revision, kv.lease)
 
 
 class Event(NamedTuple):

@@ -5,62 +5,19 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
-from typing import Any, Self
+from typing import Any
 
 import grpc
 from aetcd import rpc
 
 from clustermesh.etcd.errors import EtcdError, from_reason, translated
-from clustermesh.etcd.messages import Event, Span
+from clustermesh.etcd.inbox import Inbox
+from clustermesh.etcd.messages import Event, Span, detached
 
 _CREATE_TIMEOUT = 15
-
-
-class Inbox:
-    """Collects the events of some watches. Those of different watches come in no set order."""
-
-    def __init__(self, stream: "WatchStream") -> None:
-        self._stream = stream
-        self._events: list[Event] = []
-        self._error: EtcdError | None = None
-        self._woken = asyncio.Event()
-
-    def __enter__(self) -> Self:
-        self._stream.inboxes[self] = []
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stream.close(self)
-
-    async def watch(self, span: Span, from_revision: int = 0) -> None:
-        """Returns once etcd has accepted the watch."""
-        await self._stream.create(self, span, from_revision)
-
-    async def take(self, timeout: float | None) -> list[Event]:
-        """All waiting events. It is empty after `timeout` or `wake`."""
-        if not self._woken.is_set():
-            timer = asyncio.get_running_loop().call_later(timeout, self.wake) if timeout else None
-            try:
-                await self._woken.wait()
-            finally:
-                if timer:
-                    timer.cancel()
-        if self._error:
-            raise self._error
-        self._woken.clear()
-        events, self._events = self._events, []
-        return events
-
-    def wake(self) -> None:
-        self._woken.set()
-
-    def deliver(self, events: list[Event]) -> None:
-        self._events += events
-        self.wake()
-
-    def fail(self, error: EtcdError) -> None:
-        self._error = error
-        self.wake()
+# Each peer awaits one at a time. This bounds the queue too, as only a created watch is cancelled.
+_MAX_UNANSWERED = 2048
+_DELETE = rpc.Event.DELETE
 
 
 class WatchStream:
@@ -78,6 +35,8 @@ class WatchStream:
     async def create(self, inbox: Inbox, span: Span, from_revision: int) -> None:
         if self._error:
             raise self._error
+        if len(self._creating) >= _MAX_UNANSWERED:
+            raise EtcdError("etcd has stopped answering requests to watch")
         answer: asyncio.Future[EtcdError | None] = asyncio.get_running_loop().create_future()
         self._creating.append((inbox, answer))
         request = rpc.WatchCreateRequest(
@@ -97,7 +56,7 @@ class WatchStream:
             raise refusal
 
     def close(self, inbox: Inbox) -> None:
-        for watch_id in self.inboxes.pop(inbox):
+        for watch_id in self.inboxes.pop(inbox, ()):
             self._watches.pop(watch_id, None)
             self._cancel(watch_id)
 
@@ -129,7 +88,7 @@ class WatchStream:
                     from_reason(response.cancel_reason or "the watch fell behind compaction")
                 )
             else:
-                inbox.deliver([Event(e.kv, e.type == rpc.Event.DELETE) for e in response.events])
+                inbox.deliver(Event(detached(e.kv), e.type == _DELETE) for e in response.events)
         raise EtcdError("etcd closed the watch stream")
 
     def _created(self, response: Any) -> None:

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import structlog
 import tenacity
 
 from clustermesh.config_file import EtcdConfig
-from clustermesh.etcd import DeniedError, EtcdError, connect
+from clustermesh.etcd import DeniedError, EtcdError, FellBehindError, connect
 from clustermesh.etcd.errors import task_group
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.keyspace_sync import KeyspaceSync
@@ -89,7 +90,7 @@ class Publisher:
         # holder wrote: a watch can be behind unnoticed.
         await self._source.rebuild()
         while True:
-            with writer.connection.inbox() as inbox:
+            with writer.connection.inbox() as inbox, suppress(FellBehindError):
                 sync = KeyspaceSync(self._desired, writer, inbox, self._fallbacks)
                 await sync.run(self._heartbeat_period)
             await asyncio.sleep(_REPAIR_PAUSE)

@@ -7,6 +7,7 @@ import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 from msgspec.structs import asdict
 
+from clustermesh.entry import Entry, Summary
 from clustermesh.records import Backend, Record
 from clustermesh.view import View
 from daemon.core import Core
@@ -66,7 +67,7 @@ def cluster(view: View) -> pb.Cluster:
         etcd_id=f"{view.etcd_id:x}" if view.etcd_id else "",
         revision=view.revision,
         services=len(view.table.services),
-        backends=sum(len(record.backends) for record in view.table.records.values()),
+        backends=sum(entry.summary.backends for entry in view.table.records.values()),
         rejected_records=len(view.table.rejected),
         failures=view.failures,
     )
@@ -78,13 +79,17 @@ def cluster(view: View) -> pb.Cluster:
     return message
 
 
-def record_of(core: Core, pair: Pair) -> Record | None:
+def entries_of(core: Core, pair: Pair) -> list[Entry]:
     view = core.mesh.views.get(pair.cluster)
-    return view.table.service(pair.name) if view else None
+    return view.table.entries(pair.name) if view else []
 
 
-def summary(core: Core, pair: Pair, decision: Decision) -> pb.ServiceSummary:
-    found = record_of(core, pair) or Record(pair.name)
+def summary(
+    core: Core, pair: Pair, decision: Decision, found: Summary | None = None
+) -> pb.ServiceSummary:
+    """`found` is for a caller that has decoded the record, and so has exact counts."""
+    view = core.mesh.views.get(pair.cluster)
+    found = found or (view.table.summary(pair.name) if view else None) or Summary()
     slices = core.local.slices.group(pair)
     status = "Starting"  # until then, every Service would seem to be missing
     if core.parts.ready:
@@ -93,9 +98,9 @@ def summary(core: Core, pair: Pair, decision: Decision) -> pb.ServiceSummary:
         namespace=pair.namespace,
         name=pair.service,
         cluster=pair.cluster,
-        backends=len(found.backends),
-        ready_backends=sum(backend.ready for backend in found.backends),
-        drops=len(decision.drops or found.drops),
+        backends=found.backends,
+        ready_backends=found.ready,
+        drops=len(decision.drops) or found.drops,
         endpoints=sum(len(slice_.endpoints) for slice_ in slices),
         slices=len(slices),
         status=status,

@@ -10,7 +10,9 @@ from typing import Any
 
 import grpc
 
-from clustermesh.table import Rejection
+from clustermesh.decoding import read
+from clustermesh.entry import summarize
+from clustermesh.rejections import Rejection
 from daemon import annotations
 from daemon.core import Core
 from daemon.debug import messages
@@ -78,9 +80,9 @@ class DebugService(DebugServiceServicer):
             selection = Selection.of(core, request)
         response = pb.GetServiceResponse(replica=messages.replica(core))
         for pair in sorted([pair async for pair in selection.pairs(core)]):
-            if found := messages.record_of(core, pair):
+            if found := await read(messages.entries_of(core, pair)):
                 decision = core.sync.decide(pair)
-                summary = messages.summary(core, pair, decision)
+                summary = messages.summary(core, pair, decision, summarize(found))
                 record = response.records.add(summary=summary, shared=found.shared)
                 async for backend in gently(found.backends):
                     record.backends.append(messages.backend(backend))

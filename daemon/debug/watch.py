@@ -10,7 +10,9 @@ from typing import Any
 import grpc
 import structlog
 
-from clustermesh.records import Name, Record
+from clustermesh.decoding import read
+from clustermesh.entry import Entry
+from clustermesh.records import Name
 from daemon.core import Core
 from daemon.debug import messages
 from daemon.debug.selection import RequestError, Selection
@@ -64,9 +66,10 @@ class _Feed:
         self._selection = selection
         self._arrived = asyncio.Event()
         self._overflowed = False
+        self._waiting: set[Pair] = set()  # in the backlog, where one look serves all their changes
         # What the reader was last told, to tell it only the difference.
         self._states: dict[str, tuple[str, str]] = {}
-        self._records: dict[Pair, Record] = {}
+        self._records: dict[Pair, list[Entry]] = {}
         self._rejections: dict[Pair, str] = {}
 
     def cluster_changed(self, cluster: str) -> None:
@@ -74,7 +77,8 @@ class _Feed:
             self._note(cluster)
 
     def record_changed(self, cluster: str, name: Name, _live: bool) -> None:
-        if self._selection.matches(pair := Pair(*name, cluster)):
+        if self._selection.matches(pair := Pair(*name, cluster)) and pair not in self._waiting:
+            self._waiting.add(pair)
             self._note(pair)
 
     def synced(self, outcome: Outcome) -> None:
@@ -88,10 +92,10 @@ class _Feed:
 
     async def start(self) -> list[pb.Event]:
         async for pair in self._selection.pairs(self._core):
-            if record := messages.record_of(self._core, pair):
-                self._records[pair] = record
+            if entries := messages.entries_of(self._core, pair):
+                self._records[pair] = entries
         now = time.monotonic()
-        events = (self._event(now, view.name) for view in self._selection.views(self._core))
+        events = [await self._event(now, view.name) for view in self._selection.views(self._core)]
         return [event for event in events if event]
 
     async def take(self) -> tuple[list[pb.Event], float]:
@@ -104,13 +108,13 @@ class _Feed:
             if self._overflowed:
                 raise TimeoutError
             while self.backlog and time.monotonic() < stop_at:
-                if event := self._event(*self.backlog.popleft()):
+                if event := await self._event(*self.backlog.popleft()):
                     events.append(event)
             if not self.backlog:
                 self._arrived.clear()
         return events, since
 
-    def _event(self, at: float, news: _News) -> pb.Event | None:
+    async def _event(self, at: float, news: _News) -> pb.Event | None:
         if isinstance(news, str):
             event = pb.Event(cluster=news, cluster_state=self._cluster_event(news))
         else:
@@ -119,7 +123,7 @@ class _Feed:
                 cluster=pair.cluster,
                 namespace=pair.namespace,
                 name=pair.service,
-                record=self._record_event(news) if isinstance(news, Pair) else None,
+                record=await self._record_event(news) if isinstance(news, Pair) else None,
                 write=_write_event(news) if isinstance(news, Outcome) else None,
             )
         event.time.CopyFrom(messages.timestamp(at))
@@ -136,15 +140,21 @@ class _Feed:
         self._states[cluster] = state
         return pb.ClusterEvent(state=view.state, problem=messages.problem(view))
 
-    def _record_event(self, pair: Pair) -> pb.RecordEvent | None:
+    async def _record_event(self, pair: Pair) -> pb.RecordEvent | None:
+        self._waiting.discard(pair)
         view = self._core.mesh.views.get(pair.cluster)
         rejection = rejection_of(view.table, pair.name) if view else None
-        old, new = self._records.pop(pair, None), messages.record_of(self._core, pair)
+        told, entries = self._records.pop(pair, []), messages.entries_of(self._core, pair)
+        if view and pair.name in view.table.rejected:
+            entries = told  # over the limit, so its slices stay as they were
         was_refused, refused = self._rejections.pop(pair, ""), rejection.reason if rejection else ""
-        if new:
-            self._records[pair] = new
+        if entries:
+            self._records[pair] = entries
         if refused:
             self._rejections[pair] = refused
+        if (told, was_refused) == (entries, refused):
+            return None
+        old, new = await read(told), await read(entries)
         if (old, was_refused) == (new, refused):
             return None
         before, after = ({b.address: b for b in r.backends} if r else {} for r in (old, new))

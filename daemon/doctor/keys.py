@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from clustermesh.etcd import Connection, DeniedError, EtcdError, Span
 from clustermesh.health import Health, Source
 from clustermesh.keyspace import HEARTBEAT_KEY, ClusterConfig, data_prefix
-from clustermesh.view import Cause, Listeners, Problem, View
+from clustermesh.listeners import Listeners
+from clustermesh.view import Cause, Problem, View
 from daemon.doctor.findings import Fault, Finding, StepError, ok, steps, warning
 from daemon.explain.fixes import cause_fix
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from clustermesh.records import Name
-from clustermesh.table import Rejection, Table
+from clustermesh.rejections import Rejection
+from clustermesh.table import Table
 from clustermesh.view import Cause, View
 from daemon import annotations
 from daemon.explain.fixes import cause_fix
@@ -34,6 +35,8 @@ def record_step(view: View, name: Name, decision: Decision | None) -> Step | Non
         return None
     if reason is Reason.UNPROVED and view.problem is None:
         detail = "this replica has just become the leader, and is confirming what it knows"
+        if not view.table.is_decoded(name):
+            detail = "the Service has just asked for this record, which is being decoded"
         return Step("record", Level.WARNING, reason, detail, cause_fix(Cause.SYNCING, view.name))
     if rejection := rejection_of(view.table, name):
         return _rejected(view.name, rejection)
@@ -44,6 +47,8 @@ def rejection_of(table: Table, name: Name) -> Rejection | None:
     """A refused key that speaks, or may speak, for this service."""
     if not table.rejected:
         return None
+    if name in table.rejected:
+        return table.rejected[name]
     for key in (name, *table.services.get(name, ())):
         found = table.rejected.get("/".join(key).encode())
         if found and found.service == name:
@@ -77,21 +82,20 @@ def _rejected(cluster: str, rejection: Rejection) -> Step:
 
 
 def _published(view: View, name: Name) -> Step:
-    record = view.table.service(name)
+    summary = view.table.summary(name)
     when = " when last heard" if view.problem else ""
     there = f"In {view.name}"
     kubectl = f"  kubectl -n {name[0]}"
-    if record is None:
+    if summary is None:
         return Step("record", Level.NOTE, Reason.NO_RECORD, f"none{when}", export_fix(name, there))
-    if not record.shared:
+    if not summary.shared:
         fix = (
             f"{there}, share the Service:\n"
             f"{kubectl} annotate service {name[1]} {annotations.SHARED}=true --overwrite"
         )
         return Step("record", Level.NOTE, Reason.NOT_SHARED, f"it is marked not shared{when}", fix)
-    ready = sum(backend.ready for backend in record.backends)
-    detail = f"{counted(len(record.backends), 'backend')}, {ready} ready{when}"
-    if ready:
+    detail = f"{counted(summary.backends, 'backend')}, {summary.ready} ready{when}"
+    if summary.ready:
         return passed("record", detail)
     fix = (
         f"{there}, check the Service's selector and its Pods' readiness:\n"

@@ -42,6 +42,7 @@ class PeerMetrics:
             lambda v: len(self._exports.get(v.name, ())),
         )
         yield each("endpoint_slices", "Slices that it publishes.", _slices)
+        yield each("decoded_backends", "Its backends that a local Service wants.", _decoded)
         yield each("rejected_records", "Its refused keys.", lambda v: len(v.table.rejected))
         yield each("cached", "1 if it is read through KVStoreMesh.", lambda v: v.cached)
         yield each(
@@ -58,8 +59,8 @@ class PeerMetrics:
 
     def _record_changed(self, cluster: str, name: Name, _live: bool) -> None:
         if name[1].startswith(_MCS_PREFIX):
-            record = self._mesh.views[cluster].table.service(name)
-            if record and record.backends:
+            summary = self._mesh.views[cluster].table.summary(name)
+            if summary and summary.backends:
                 self._exports[cluster].add(name)
             else:
                 self._exports[cluster].discard(name)
@@ -71,6 +72,10 @@ class PeerMetrics:
 
 def _last_failure(view: View) -> float:
     return round(time.time() - time.monotonic() + view.last_failure[1]) if view.last_failure else 0
+
+
+def _decoded(view: View) -> int:
+    return sum(entry.summary.backends for entry in view.table.records.values() if entry.record)
 
 
 def _slices(view: View) -> int:

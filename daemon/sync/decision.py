@@ -6,7 +6,7 @@ from enum import Enum, StrEnum, auto
 import msgspec
 from msgspec.structs import replace
 
-from clustermesh.records import Backend, Drop
+from clustermesh.records import Backend, Drop, with_gains
 from clustermesh.view import View
 from daemon import annotations
 from daemon.sync.policy import OnStale
@@ -89,6 +89,7 @@ def decide(
         return Decision(Action.REMOVE, Reason.EXPIRED)
 
     name = service.metadata.namespace, service.metadata.name
+    proved = proved and view.table.is_decoded(name)
     record = view.table.service(name) if proved else None
     backends, drops = (record.backends, record.drops) if record else ((), ())
     if proved and not view.table.in_doubt(name):
@@ -102,7 +103,7 @@ def decide(
         orphaned = not all(is_owned(slice_, service) for slice_ in existing)
         if record is None and not (existing and (expired or orphaned)):
             return Decision(Action.HOLD, reason, tuple(backends_in(existing)), cached=cached)
-        backends = tuple({b.address: b for b in (*backends_in(existing), *backends)}.values())
+        backends = with_gains(backends_in(existing), backends)
     if expired:
         reason = Reason.EXPIRED
         backends = tuple(replace(backend, ready=False, serving=False) for backend in backends)

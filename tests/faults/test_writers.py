@@ -9,7 +9,8 @@ import pytest
 from clustermesh.config_file import read_config
 from clustermesh.etcd import connect
 from clustermesh.health import Health
-from clustermesh.view import Cause, Listeners, Problem, View
+from clustermesh.listeners import Listeners
+from clustermesh.view import Cause, Problem, View
 from lab.etcd import MeshEtcd
 from lab.peer import beat
 from tests.faults.scenario import scenario

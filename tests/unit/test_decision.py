@@ -4,15 +4,16 @@ import pytest
 from msgspec.structs import replace
 
 from clustermesh.keyspace import ClusterConfig
+from clustermesh.listeners import Listeners
 from clustermesh.records import Backend, Port
-from clustermesh.table import Table
-from clustermesh.view import Cause, Listeners, Problem, View
+from clustermesh.view import Cause, Problem, View
 from daemon.annotations import GLOBAL, SYNC_SLICES
 from daemon.sync.decision import CACHED_ANNOTATION, Action, Reason, decide, refusal
 from daemon.sync.policy import OnStale
 from daemon.sync.standins import StandIns, backends_in, stand_ins
 from tests.support.encoded import service_value
 from tests.support.pods import OWNER, pod, service, slice_of, synced
+from tests.support.tables import Table
 
 ALIAS = "io.cilium/global-service"
 OLD, NEW = pod(0).ip, "10.0.0.9"

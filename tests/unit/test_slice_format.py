@@ -68,6 +68,7 @@ def test_unknown_fields_and_further_addresses_are_skipped():
         (slice_value(name=b"\xff\n"), r"east/shop/\\ufffd\\n"),
         (slice_value(cluster_id=8), "clusterID is 8"),
         (slice_value(family="FQDN"), "addressType 'FQDN'"),
+        (slice_value(family="IPv5"), "addressType 'IPv5' is not IPv4 or IPv6"),
         (slice_value(service=None), "not a Service's name"),
         (slice_value(service="a.b"), "not a Service's name"),
         (slice_value(port() * 1001), "ports: more than 1,000"),

@@ -5,8 +5,8 @@ from structlog.testing import capture_logs
 
 from clustermesh.keyspace import ClusterConfig, Format
 from clustermesh.records import Port
-from clustermesh.table import Table
 from tests.support.encoded import endpoint, port, service_value, slice_value
+from tests.support.tables import Table
 
 CART, DB = ("shop", "cart"), ("shop", "db")
 KEY = b"shop/cart"

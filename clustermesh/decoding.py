@@ -1,0 +1,81 @@
+"""Decodes records at a pace: as they arrive, when they become wanted, and for a single reader."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import structlog
+
+from clustermesh.entry import Entry
+from clustermesh.pacing import Pace
+from clustermesh.records import MAX_BACKENDS, Name, Record, RecordError, merge
+from clustermesh.table import Change, Table
+from clustermesh.view import View
+
+# Makes up for any call of `reconsider` that was missed.
+_RECONSIDER_PERIOD = 60.0
+
+log = structlog.get_logger()
+
+
+async def decode_batch(
+    table: Table,
+    values: Iterable[tuple[bytes, bytes | None]],
+    *,
+    earlier: Table | None = None,
+    gains_only: bool = False,
+) -> list[Change]:
+    """`Table.decode` for each of some distinct keys."""
+    pace = Pace()
+    changes: list[Change] = []
+    listed: Counter[Name] = Counter()
+    for key, value in values:
+        changes.append(await pace.run(table.decode(key, value, earlier, gains_only)))
+        if entry := changes[-1].entry:
+            # Let go now of what `apply` would, or a batch could hold any amount decoded.
+            listed[entry.service] += entry.summary.listed
+            too_many = listed[entry.service] > max(MAX_BACKENDS, entry.summary.listed)
+            if too_many or not table.wanted(entry.service):
+                entry.record = None
+    return changes
+
+
+async def decode_awaited(view: View) -> None:
+    """Decodes each service that becomes wanted, whether its peer is reachable or not."""
+    woken = asyncio.Event()
+    view.on_awaited = woken.set
+    while True:
+        pace = Pace()
+        for service in list(view.table.services):
+            view.reconsider(service)
+            await pace.pause_if_due()
+        due = time.monotonic() + _RECONSIDER_PERIOD
+        while (left := due - time.monotonic()) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await woken.wait()
+            woken.clear()
+            pace = Pace()
+            for service in list(view.table.awaited):
+                if service in view.table.awaited:
+                    await _decode_service(view, service, pace)
+
+
+async def _decode_service(view: View, service: Name, pace: Pace) -> None:
+    try:
+        for entry in view.table.entries(service):
+            entry.record = await pace.run(entry.decoded())
+    except RecordError as error:
+        # How deeply a value may nest depends on the stack. The service stays in doubt.
+        log.warning("cannot decode a record again", cluster=view.name, error=str(error))
+        view.table.awaited.discard(service)
+    else:
+        view.decoded(service)
+
+
+async def read(entries: Sequence[Entry]) -> Record | None:
+    """One service's record, decoded for the caller alone if nobody wants it."""
+    pace = Pace()
+    return merge([await pace.run(entry.decoded()) for entry in entries]) if entries else None

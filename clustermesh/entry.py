@@ -1,0 +1,125 @@
+"""A key's last good value: always its bytes and its counts, and its record while that is wanted."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from clustermesh.keyspace import ClusterConfig, Format
+from clustermesh.records import DropReason, Name, Record, merge, without_losses
+from clustermesh.service_format import service_steps
+from clustermesh.slice_format import slice_steps
+from clustermesh.steps import Steps
+from clustermesh.validate import is_dns_label, is_dns_subdomain
+
+_WHOLE_BACKEND = (
+    DropReason.INVALID_ADDRESS,
+    DropReason.FORBIDDEN_ADDRESS,
+    DropReason.DUPLICATE_ADDRESS,
+)
+
+
+class Decoder(msgspec.Struct, frozen=True):
+    """Reads one cluster's keys and values, in the format that its config names."""
+
+    cluster: str
+    config: ClusterConfig
+
+    def name(self, key: bytes) -> Name | None:
+        """None if the key, given without the prefix, makes no sense."""
+        namespace, _, name = key.decode(errors="replace").partition("/")
+        is_name = is_dns_label if self.config.format is Format.SERVICES else is_dns_subdomain
+        return (namespace, name) if is_dns_label(namespace) and is_name(name) else None
+
+    def service(self, name: Name | None) -> Name:
+        """As much of a record's service as its key tells."""
+        if name is None:
+            return "", ""
+        return name if self.config.format is Format.SERVICES else (name[0], "")
+
+    def steps(self, name: Name, value: bytes, previous: Record | None = None) -> Steps[Record]:
+        """Raises RecordError."""
+        if self.config.format is Format.SERVICES:
+            return service_steps(self.cluster, name, value, previous)
+        return slice_steps(self.cluster, self.config.id, name, value, previous)
+
+
+class Summary(msgspec.Struct, frozen=True, gc=False):
+    """The counts of a record. `listed` also counts the backends that were dropped."""
+
+    backends: int = 0
+    ready: int = 0
+    drops: int = 0
+    listed: int = 0
+    shared: bool = True
+
+
+class Entry(msgspec.Struct, eq=False, gc=False):
+    """One version of one key. Only `record` changes, as its service is wanted or not.
+
+    While its peer may add but not remove, `base` is the last value that was taken whole.
+    """
+
+    decoder: Decoder
+    name: Name
+    service: Name
+    value: bytes
+    base: bytes | None
+    summary: Summary
+    drops_hash: int
+    record: Record | None
+
+    def decoded(self) -> Steps[Record]:
+        """Its record, which this does not keep."""
+        if self.record:
+            return self.record
+        base = None if self.base is None else (yield from self.decoder.steps(self.name, self.base))
+        record = yield from self.decoder.steps(self.name, self.value, base)
+        return without_losses(base, record) if base else record
+
+
+def next_entry(
+    decoder: Decoder, name: Name, value: bytes, previous: Entry | None, gains_only: bool
+) -> Steps[Entry]:
+    """The entry for a key's new value; `previous` if that changes nothing. Raises RecordError."""
+    # An entry with a base holds more than its value says, so it must give way to a whole one.
+    reusable = previous if previous and (gains_only or previous.base is None) else None
+    if reusable and reusable.value == value and reusable.decoder == decoder:
+        return reusable
+    old, base = previous.record if previous else None, None
+    if gains_only and previous:
+        old = yield from previous.decoded()
+        base = previous.value if previous.base is None else previous.base
+    record = yield from decoder.steps(name, value, old)
+    if gains_only and old:
+        yield
+        record = without_losses(old, record)
+    if reusable and record == old:
+        return reusable
+    yield
+    return Entry(
+        decoder, name, record.service, value, base, summarize(record), hash(record.drops), record
+    )
+
+
+def summarize(record: Record) -> Summary:
+    backends, drops = record.backends, record.drops
+    ready = sum([backend.ready for backend in backends])
+    listed = len(backends) + sum([drop.reason in _WHOLE_BACKEND for drop in drops])
+    return Summary(len(backends), ready, len(drops), listed, record.shared)
+
+
+def total(entries: Sequence[Entry]) -> Summary:
+    """The counts of one service. Unless it is decoded, an address in two slices counts twice."""
+    if len(entries) == 1:
+        return entries[0].summary
+    if record := held(entries):
+        return summarize(record)
+    counts = ((s.backends, s.ready, s.drops, s.listed) for s in (e.summary for e in entries))
+    backends, ready, drops, listed = map(sum, zip(*counts, strict=True))
+    return Summary(backends, ready, drops, listed)
+
+
+def held(entries: Sequence[Entry]) -> Record | None:
+    """One service's record, if it has entries and all of them are decoded."""
+    records = [entry.record for entry in entries if entry.record]
+    return merge(records) if records and len(records) == len(entries) else None

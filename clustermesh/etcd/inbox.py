@@ -1,0 +1,102 @@
+"""A bounded buffer between a connection's watch stream and one reader."""
+
+import asyncio
+from collections.abc import Iterable
+from itertools import count
+from typing import TYPE_CHECKING, Self
+
+from clustermesh.etcd.errors import EtcdError, FellBehindError
+from clustermesh.etcd.messages import Event, Span
+
+if TYPE_CHECKING:
+    from clustermesh.etcd.watches import WatchStream
+
+MAX_BYTES = 32 * 1024 * 1024
+# A reader that joins changes applies a batch all at once, which must not take long.
+MAX_JOINED_EVENTS = 10_000
+_EVENT_BYTES = 256
+
+
+class Inbox:
+    """Collects the events of some watches. Those of different watches come in no set order.
+
+    With `join`, only a key's latest value is kept. Every delete stays, and so does the put before
+    it, without its value: that put's lease tells an expiry from a deliberate delete.
+    """
+
+    def __init__(self, stream: "WatchStream", join: bool) -> None:
+        self._stream = stream
+        self._join = join
+        self._events: dict[int, Event] = {}  # in order of arrival
+        self._puts: dict[bytes, int] = {}  # of the keys whose last event is a put
+        self._numbers = count()
+        self._bytes = 0
+        self._error: EtcdError | None = None
+        self._woken = asyncio.Event()
+
+    def __enter__(self) -> Self:
+        self._stream.inboxes[self] = []
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stream.close(self)
+
+    async def watch(self, span: Span, from_revision: int = 0) -> None:
+        """Returns once etcd has accepted the watch."""
+        await self._stream.create(self, span, from_revision)
+
+    async def take(self, timeout: float | None) -> list[Event]:
+        """All waiting events; none after `timeout` or `wake`. FellBehindError if some were lost."""
+        if not self._woken.is_set():
+            timer = asyncio.get_running_loop().call_later(timeout, self.wake) if timeout else None
+            try:
+                await self._woken.wait()
+            finally:
+                if timer:
+                    timer.cancel()
+        if self._error:
+            raise self._error
+        self._woken.clear()
+        return self._drain()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def deliver(self, events: Iterable[Event]) -> None:
+        for event in events:
+            number = next(self._numbers)
+            if self._join:
+                self._supersede(event, number)
+            self._events[number] = event
+            self._bytes += _size(event)
+        if self._bytes > MAX_BYTES or (self._join and len(self._events) > MAX_JOINED_EVENTS):
+            self._drain()
+            self._stream.close(self)
+            self.fail(FellBehindError("changes came faster than we could take them"))
+        self.wake()
+
+    def fail(self, error: EtcdError) -> None:
+        self._error = error
+        self.wake()
+
+    def _supersede(self, event: Event, number: int) -> None:
+        earlier = self._puts.pop(event.kv.key, None)
+        if not event.deleted:
+            self._puts[event.kv.key] = number
+        if earlier is None:
+            return
+        if event.deleted:
+            put = self._events[earlier].kv
+            self._bytes -= len(put.value)
+            put.value = b""
+        else:
+            self._bytes -= _size(self._events.pop(earlier))
+
+    def _drain(self) -> list[Event]:
+        events = list(self._events.values())
+        self._events, self._puts, self._bytes = {}, {}, 0
+        return events
+
+
+def _size(event: Event) -> int:
+    return _EVENT_BYTES + len(event.kv.key) + len(event.kv.value)

@@ -1,0 +1,67 @@
+"""Runs long computations in short stretches, so that none holds up the event loop."""
+
+import asyncio
+import time
+from typing import NamedTuple, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+from clustermesh.steps import Steps
+
+T = TypeVar("T")
+
+_STRETCH = 0.005
+# Longer than one pass of the loop, since a write or an answer takes many passes.
+_PAUSE = 0.001
+# A computation that goes on for this many stretches holds megabytes, so few may run at once.
+_LONG = 20
+_LONG_AT_ONCE = 2
+
+
+class _Gates(NamedTuple):
+    turn: asyncio.Lock
+    long: asyncio.Semaphore
+
+
+_gates: WeakKeyDictionary[asyncio.AbstractEventLoop, _Gates] = WeakKeyDictionary()
+
+
+class Pace:
+    """Paces one piece of work, such as a listing or a batch of changes.
+
+    Its first stretch runs at once, so small work waits for nobody. For each further one it takes
+    turns with all other paced work, and the loop gets a pause between any two turns.
+    """
+
+    def __init__(self) -> None:
+        self._pause_at = time.monotonic() + _STRETCH
+
+    async def run(self, steps: Steps[T]) -> T:
+        try:
+            await self.pause_if_due()
+            for _ in range(_LONG):
+                self._stretch(steps)
+                await self.pause_if_due()
+            async with _shared().long:
+                while True:
+                    await self.pause_if_due()
+                    self._stretch(steps)
+        except StopIteration as done:
+            return cast(T, done.value)
+
+    async def pause_if_due(self) -> None:
+        if time.monotonic() >= self._pause_at:
+            async with _shared().turn:
+                await asyncio.sleep(_PAUSE)
+            self._pause_at = time.monotonic() + _STRETCH
+
+    def _stretch(self, steps: Steps[T]) -> None:
+        next(steps)
+        while time.monotonic() < self._pause_at:
+            next(steps)
+
+
+def _shared() -> _Gates:
+    loop = asyncio.get_running_loop()
+    if loop not in _gates:
+        _gates[loop] = _Gates(asyncio.Lock(), asyncio.Semaphore(_LONG_AT_ONCE))
+    return _gates[loop]

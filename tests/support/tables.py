@@ -1,0 +1,12 @@
+"""A table that takes one key at a time, without an event loop."""
+
+from clustermesh import table
+from clustermesh.steps import finish
+
+
+class Table(table.Table):
+    def put(self, key, value, *, earlier=None, gains_only=False):
+        return self.apply([finish(self.decode(key, value, earlier, gains_only))])
+
+    def delete(self, key):
+        return self.put(key, None)
