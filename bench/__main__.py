@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 import uvloop
 
-from bench import report, scaling, standard, subjects
+from bench import isolation, report, scaling, standard, subjects
 from bench.remote import Load, Remotes, remotes
 from lab.errors import LabError
 from lab.files import scratch_directory
@@ -24,12 +24,16 @@ class Scenario(StrEnum):
     BUSY = "busy"
     MANY_PEERS = "many-peers"
     TENFOLD = "tenfold"
+    FLOOD = "flood"
+    UNWANTED = "unwanted"
 
 
 _ALONE = {
     Scenario.BUSY: scaling.busy,
     Scenario.MANY_PEERS: scaling.many_peers,
     Scenario.TENFOLD: scaling.tenfold,
+    Scenario.FLOOD: isolation.flood,
+    Scenario.UNWANTED: isolation.unwanted,
 }
 
 

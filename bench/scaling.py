@@ -32,7 +32,7 @@ _SUSTAINED_P99_MS = 1000
 
 
 @asynccontextmanager
-async def _synced(
+async def synced(
     directory: Path, load: Load, *, cached: bool = False
 ) -> AsyncIterator[tuple[Local, Remotes, Daemon, float]]:
     """Also gives the seconds that the first sync took."""
@@ -48,7 +48,7 @@ async def _synced(
 
 
 async def tenfold(directory: Path) -> Rows:
-    async with _synced(directory, Load(services=5000)) as (local, mesh, daemon, start):
+    async with synced(directory, Load(services=5000)) as (local, mesh, daemon, start):
         await until_quiet(daemon, longest=15)
         fast = await churn(local, daemon, rotation(mesh.sources), timed_change(local), 150, SECONDS)
         memory = resident_mib(daemon)
@@ -80,7 +80,7 @@ async def _time_probes(daemon: Daemon, answers: list[float]) -> None:
 
 async def many_peers(directory: Path) -> Rows:
     load = Load(peers=250, services=2)
-    async with _synced(directory, load, cached=True) as (_, mesh, daemon, start):
+    async with synced(directory, load, cached=True) as (_, mesh, daemon, start):
         await until_quiet(daemon, longest=15)
         before = cpu_seconds(daemon.pid)
         await asyncio.sleep(60)  # one heartbeat falls in it
@@ -97,7 +97,7 @@ async def many_peers(directory: Path) -> Rows:
 
 async def busy(directory: Path) -> Rows:
     """Three scenarios that share one start at the standard load."""
-    async with _synced(directory, Load()) as (local, mesh, daemon, _):
+    async with synced(directory, Load()) as (local, mesh, daemon, _):
         sources = rotation(mesh.sources)
         await until_quiet(daemon, longest=30)
         rows = await _restart(local, daemon, sources)
