@@ -47,6 +47,7 @@ class _ExportFlags:
     heartbeat_period: Annotated[
         float, duration("How often the heartbeat is written. Cilium gives up after 2m without.")
     ] = written("1m")
+    resync_period: flags.ResyncPeriod = flags.DEFAULT_RESYNC_PERIOD
     clustermesh_default_global_namespace: flags.DefaultGlobalNamespace = True
 
 

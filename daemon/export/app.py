@@ -34,7 +34,7 @@ async def serve(options: ExportOptions, etcd: EtcdConfig) -> None:
             heartbeat_period=options.heartbeat_period,
         )
         parts = Parts(elector=None)
-        parts.always["export"] = controller.run
+        parts.always["export"] = lambda: controller.run(options.resync_period)
         for informer in controller.informers:
             parts.always[informer.resource.plural] = informer.run
         parts.always["publisher"] = publisher.run

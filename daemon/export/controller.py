@@ -42,8 +42,13 @@ class ExportController:
         local.listeners.append(self._enqueue)
         self.slices.handlers.append(self._slice_changed)
 
-    async def run(self) -> None:
-        await self._queue.run()
+    async def run(self, resync_period: float) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._queue.resync(self._names, resync_period))
+            await self._queue.run()
+
+    def _names(self) -> set[Name]:
+        return {*self._local.services.objects, *self._desired.services}
 
     async def rebuild(self) -> None:
         """Lists the cluster again, and brings every Service's records in line with that."""
@@ -51,7 +56,7 @@ class ExportController:
             for informer in self.informers:
                 group.create_task(informer.relist())
         # Not by waiting for the queue to empty, which it never does in a busy cluster.
-        for name in {*self._local.services.objects, *self._desired.services}:
+        for name in self._names():
             await self._export(name)
             await asyncio.sleep(0)
 

@@ -1,5 +1,6 @@
 """Keeps the mirrored slices of each Endpoints object in line with it."""
 
+import asyncio
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -46,6 +47,7 @@ class Mirror:
         self._endpoints = Informer(core.client, ENDPOINTS)
         self._services = core.local.services
         self._dry_run = core.options.dry_run
+        self._resync_period = core.options.resync_period
         self._queue: WorkQueue[Name] | None = None
         self._errors: dict[Name, ApiError] = {}
         self._skipped: dict[Name, int] = {}
@@ -70,14 +72,19 @@ class Mirror:
         queue = self._queue = WorkQueue(
             "mirror", self._sync, expected=(ApiError,), workers=_WORKERS
         )
-        for name in (*self._endpoints.objects, *map(service_of, self._ours.objects.values())):
+        for name in self._names():
             queue.add(name, Lane.BACKGROUND)
         try:
-            await queue.run()
+            async with asyncio.TaskGroup() as group:
+                group.create_task(queue.resync(self._names, self._resync_period))
+                await queue.run()
         finally:
             self._queue = None
             self._errors.clear()
             self._skipped.clear()
+
+    def _names(self) -> set[Name]:
+        return {*self._endpoints.objects, *map(service_of, self._ours.objects.values())}
 
     def notes(self, name: Name) -> Iterator[Note]:
         service = self._services.get(*name)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from daemon.mirror.endpoints import Contents, Endpoints, Group, contents_of
 from daemon.own_slices import is_ready
+from kube.ownership import with_ours
 from kube.reconciler import Plan, is_owned
 from kube.reconciler.plan import Change, order
 from kube.reconciler.template import TRIGGER_TIME_ANNOTATION
@@ -146,10 +147,9 @@ def _comparable(endpoints: Iterable[Endpoint]) -> Counter[Endpoint]:
 
 
 def _stamp(meta: ObjectMeta, source: ObjectMeta) -> ObjectMeta:
-    return replace(
-        meta,
-        namespace=source.namespace,
-        labels=source.labels | {SERVICE_NAME_LABEL: source.name, MANAGED_BY_LABEL: MANAGER},
-        annotations={k: v for k, v in source.annotations.items() if k not in _NOT_COPIED},
-        owner_references=(OwnerReference("v1", "Endpoints", source.name, source.uid, True, True),),
+    return with_ours(
+        replace(meta, namespace=source.namespace),
+        OwnerReference("v1", "Endpoints", source.name, source.uid, True, True),
+        source.labels | {SERVICE_NAME_LABEL: source.name, MANAGED_BY_LABEL: MANAGER},
+        {key: value for key, value in source.annotations.items() if key not in _NOT_COPIED},
     )

@@ -91,3 +91,14 @@ async def test_addresses_over_the_limit_cause_a_warning_event(db, daemon, api, n
     )
     assert "1000 endpoints in 1 slice" in explained.out
     assert "3 addresses left out" in explained.out
+
+
+async def test_a_label_of_the_endpoints_comes_and_goes_while_anothers_stays(db, api, namespace):
+    async def labels():
+        (slice_,) = await mirrored(namespace)
+        return {key: slice_["metadata"]["labels"].get(key) for key in ("team", "audited")}
+
+    await api.patch((await mirrored(namespace))[0], {"metadata": {"labels": {"audited": "yes"}}})
+    for team in ("a", None):
+        await api.patch(db["Endpoints"], {"metadata": {"labels": {"team": team}}})
+        await eventually(labels, {"team": team, "audited": "yes"})

@@ -78,6 +78,7 @@ spec:
             - --cluster-id={{ $exporter.clusterID }}
             - --max-connected-clusters={{ $exporter.maxConnectedClusters }}
             - --format={{ $exporter.format }}
+            - --resync-period={{ .Values.sync.resyncPeriod | default "10m" }}
             - --etcd-config=/var/lib/exporter/etcd.yaml
             - --clustermesh-default-global-namespace={{ .Values.sync.defaultGlobalNamespace }}
             - --log-level={{ .Values.log.level }}
