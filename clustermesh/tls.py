@@ -1,9 +1,13 @@
 """The files of one end of a TLS connection, checked before gRPC gets them."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from clustermesh.validate import escaped
+
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
 class TlsError(Exception):
@@ -24,24 +28,38 @@ class TlsFiles(NamedTuple):
     ca: Path | None
 
     def read(self) -> Pems:
-        import ssl  # `--help` imports this module
-
         try:
             cert, key, ca = (path.read_bytes() if path else None for path in self)
         except OSError as error:
             name = escaped(str(error.filename), 300)
             raise TlsError(f"cannot read {name}: {error.strerror}") from error
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        try:
-            if self.ca:
-                context.load_verify_locations(self.ca)
-        except OSError as error:
-            raise TlsError(f"{self.ca} holds no PEM certificate") from error
-        try:
-            if self.cert:
-                context.load_cert_chain(self.cert, self.key, password="")
-        except OSError as error:
+        if ca is not None and not _holds_certificate(ca):
+            raise TlsError(f"{self.ca} holds no PEM certificate")
+        if cert is not None and not _is_key_pair(cert, key or b""):
             raise TlsError(
                 f"{self.cert} and {self.key} are not a PEM certificate and its unencrypted key"
-            ) from error
+            )
         return Pems(ca, key, cert)
+
+
+def _holds_certificate(bundle: bytes) -> bool:
+    """One is enough, since a large bundle may hold some that only laxer parsers accept."""
+    from cryptography import x509  # `--help` imports this module
+
+    for block in _CERTIFICATE.findall(bundle):
+        with suppress(ValueError, x509.InvalidVersion):
+            x509.load_pem_x509_certificate(block)
+            return True
+    return False
+
+
+def _is_key_pair(cert: bytes, key: bytes) -> bool:
+    from cryptography import exceptions, x509
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    try:
+        # The key is our own, and validating it would hold up the loop at every dial.
+        private = load_pem_private_key(key, None, unsafe_skip_rsa_key_validation=True)
+        return x509.load_pem_x509_certificate(cert).public_key() == private.public_key()
+    except (ValueError, TypeError, x509.InvalidVersion, exceptions.UnsupportedAlgorithm):
+        return False

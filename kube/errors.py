@@ -1,5 +1,7 @@
 """Every way in which a call to the apiserver can fail."""
 
+import re
+
 import msgspec
 
 
@@ -48,6 +50,11 @@ class _Status(msgspec.Struct):
     reason: str = ""
     message: str = ""
     details: _Details | None = None
+
+
+def cause_of(error: Exception) -> str:
+    """Why a request got no answer. aiohttp may quote a proxy's URL, with its password."""
+    return re.sub(r"://[^/\s]*@", "://", str(error)) or "no answer in time"
 
 
 def from_status(body: bytes, code: int = 0) -> ApiError:

@@ -1,9 +1,6 @@
 """HTTP to the apiserver: credentials that rotate, pacing, and errors turned into ApiError."""
 
-import asyncio
 import math
-import ssl
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import Any, Self
@@ -13,14 +10,12 @@ import msgspec
 from yarl import URL
 
 from kube.credentials import Credentials, CredentialSource
-from kube.errors import ApiError, CredentialsError, WriteRefusedError, from_status
+from kube.errors import ApiError, WriteRefusedError, cause_of, from_status
 from kube.lanes import current_lane
 from kube.resend import with_resend
 from kube.throttle import Throttle
 from kube.types import FIELD_MANAGER
 
-_RELOAD_PERIOD = 60.0
-_RELOAD_TIMEOUT = 30.0
 _LONGEST_RETRY_AFTER = 60.0
 # Covers the TLS handshake too, so that a dial into a silent link is soon tried again.
 _CONNECT_TIMEOUT = 4.0
@@ -52,6 +47,8 @@ class Transport:
         may_write: Callable[[], bool] = lambda: True,
         user_agent: str = FIELD_MANAGER,
     ) -> None:
+        if isinstance(credentials, Credentials):
+            credentials = CredentialSource.of(credentials)
         self._source = credentials
         self._throttle = throttle or Throttle()
         self._urgent = urgent
@@ -61,14 +58,13 @@ class Transport:
         )
         self._may_write = may_write
         self._user_agent = user_agent
-        self._loaded_at = 0.0
-        self._reload_at = 0.0
-        self._tls_material: tuple[bytes, ...] | None = None
-        self._tls: ssl.SSLContext
-        self.credentials: Credentials
+
+    @property
+    def credentials(self) -> Credentials:
+        return self._source.credentials
 
     async def __aenter__(self) -> Self:
-        await self._load_credentials()
+        await self._source.__aenter__()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -79,6 +75,7 @@ class Transport:
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
+        await self._source.__aexit__()
 
     async def request(
         self, method: str, path: str, body: Any = None, *, content_type: str = "application/json"
@@ -93,7 +90,7 @@ class Transport:
 
         with self._heeding_overload():
             async with self._turn():
-                return await with_resend(send, self._resend_after, self._drop_connections)
+                return await with_resend(send, self._resend_after, self._source.connection_failed)
 
     @asynccontextmanager
     async def open(
@@ -118,20 +115,16 @@ class Transport:
         data: bytes | None = None,
         content_type: str = "application/json",
     ) -> aiohttp.ClientResponse:
-        await self._reload_if_due()
+        credentials = await self._source.current()
         if method != "GET" and not self._may_write():
             raise WriteRefusedError("not sent: this process is not the leader")
-        credentials = self.credentials
-        headers = {"Content-Type": content_type}
-        if credentials.authorization:
-            headers["Authorization"] = credentials.authorization
         with self._translating_errors():
             response = await self._session.request(
                 method,
                 URL(credentials.server + path, encoded=True),
                 data=data,
-                headers=headers,
-                ssl=self._tls,
+                headers=[("Content-Type", content_type), *credentials.headers],
+                ssl=self._source.tls,
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy,
                 timeout=timeout,
@@ -142,7 +135,7 @@ class Transport:
             async with response:
                 error = from_status(await response.read(), response.status)
         if response.status == 401:
-            self._reload_soon()
+            self._source.rejected(credentials)
         seconds = response.headers.get("Retry-After", "1" if response.status == 429 else "")
         error.retry_after = min(int(seconds), _LONGEST_RETRY_AFTER) if seconds.isdecimal() else 0
         raise error
@@ -160,39 +153,9 @@ class Transport:
     def _translating_errors(self) -> Iterator[None]:
         try:
             yield
-        except (aiohttp.ClientError, OSError) as error:
-            self._drop_connections()
-            cause = str(error) or "no answer in time"
+        except (aiohttp.ClientError, OSError, UnicodeError) as error:
+            self._source.connection_failed()
+            cause = cause_of(error)
             raise ApiError(
                 f"cannot reach the apiserver at {self.credentials.server}: {cause}"
             ) from error
-
-    def _drop_connections(self) -> None:
-        """Leaves idle connections behind, each of which might cost a timeout to find dead."""
-        # Connections are pooled by TLS context.
-        self._tls_material = None
-        self._reload_soon()
-
-    def _reload_soon(self) -> None:
-        self._reload_at = min(self._reload_at, self._loaded_at + 1)
-
-    async def _reload_if_due(self) -> None:
-        if time.monotonic() >= self._reload_at:
-            try:
-                async with asyncio.timeout(_RELOAD_TIMEOUT):  # an exec plugin may hang
-                    await self._load_credentials()
-            except (CredentialsError, TimeoutError):
-                # A file may be half-way through its rotation; the old ones may still be good.
-                self._reload_soon()
-
-    async def _load_credentials(self) -> None:
-        # Set first, so that other requests go on with the old credentials meanwhile.
-        self._loaded_at = time.monotonic()
-        self._reload_at = self._loaded_at + _RELOAD_PERIOD
-        source = self._source
-        credentials = source if isinstance(source, Credentials) else await source()
-        material = credentials.tls_material()
-        if material != self._tls_material:
-            self._tls = credentials.tls_context()
-            self._tls_material = material
-        self.credentials = credentials

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from lab.files import write_atomically
+
+Key = ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey
 
 _PEM = serialization.Encoding.PEM
 _YEAR = timedelta(days=365)
@@ -28,9 +30,15 @@ class Identity:
 
 
 class Authority:
-    """Makes a CA in `directory`, or goes on with the one that is there."""
+    """Makes a CA in `directory`, or goes on with the one that is there.
 
-    def __init__(self, directory: Path, name: str = "clustermesh-lab") -> None:
+    With a `parent` it is an intermediate, and `ca.crt` does not hold the root.
+    """
+
+    def __init__(
+        self, directory: Path, name: str = "clustermesh-lab", parent: "Authority | None" = None
+    ) -> None:
+        self._parent = parent
         self.directory = directory
         self.name = name
         self.ca = directory / "ca.crt"
@@ -45,7 +53,8 @@ class Authority:
         subject = _name(f"{self.name} CA {x509.random_serial_number() % 16**8:08x}")
         now = datetime.now(UTC)
         draft = _draft(subject, key, now - _YEAR, now + 10 * _YEAR, authority=True)
-        write_atomically(self.ca, _sign(draft, subject, key) + old, 0o644)
+        signer = self._parent._signer() if self._parent else (subject, key)
+        write_atomically(self.ca, _sign(draft, *signer) + old, 0o644)
 
     def identity(self, stem: str) -> Identity:
         """Where `issue` puts the files of that name."""
@@ -60,28 +69,35 @@ class Authority:
         starts_in: timedelta | None = None,
         expires_in: timedelta = _YEAR,
         stem: str = "",
+        key: Key | None = None,
     ) -> Identity:
         """Writes `<stem or user>.crt` and `.key`. A negative `expires_in` gives an expired one."""
         identity = self.identity(stem or user)
         now = datetime.now(UTC)
         end = now + expires_in
         start = min(now, end) - _HOUR if starts_in is None else now + starts_in
-        draft = _draft(_name(user, groups), write_key(identity.key), start, end, authority=False)
+        key = write_key(identity.key, key)
+        draft = _draft(_name(user, groups), key, start, end, authority=False)
         # etcd's server certificate also serves as a client's, so each gets both uses.
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         draft = draft.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
         if names := [_alternative_name(host) for host in hosts]:
             draft = draft.add_extension(x509.SubjectAlternativeName(names), critical=False)
-        issuer = x509.load_pem_x509_certificates(self.ca.read_bytes())[0].subject
-        key = serialization.load_pem_private_key(self._key.read_bytes(), None)
-        assert isinstance(key, ec.EllipticCurvePrivateKey)
-        write_atomically(identity.cert, _sign(draft, issuer, key), 0o644)
+        write_atomically(identity.cert, _sign(draft, *self._signer()), 0o644)
         return identity
 
+    def _signer(self) -> tuple[x509.Name, Key]:
+        key = serialization.load_pem_private_key(self._key.read_bytes(), None)
+        assert isinstance(key, ec.EllipticCurvePrivateKey)
+        return x509.load_pem_x509_certificates(self.ca.read_bytes())[0].subject, key
 
-def write_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    key = ec.generate_private_key(ec.SECP256R1())
+
+def write_key(path: Path, key: Key | None = None) -> Key:
+    """Writes `key`, or else a new P-256 key."""
+    key = key or ec.generate_private_key(ec.SECP256R1())
     layout = serialization.PrivateFormat.TraditionalOpenSSL
+    if isinstance(key, ed25519.Ed25519PrivateKey):  # which has no such form
+        layout = serialization.PrivateFormat.PKCS8
     write_atomically(path, key.private_bytes(_PEM, layout, serialization.NoEncryption()))
     return key
 
@@ -100,7 +116,7 @@ def _alternative_name(host: str) -> x509.GeneralName:
 
 def _draft(
     subject: x509.Name,
-    key: ec.EllipticCurvePrivateKey,
+    key: Key,
     start: datetime,
     end: datetime,
     *,
@@ -131,9 +147,7 @@ def _draft(
     )
 
 
-def _sign(
-    draft: x509.CertificateBuilder, issuer: x509.Name, key: ec.EllipticCurvePrivateKey
-) -> bytes:
+def _sign(draft: x509.CertificateBuilder, issuer: x509.Name, key: Key) -> bytes:
     identifier = x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
     draft = draft.issuer_name(issuer).add_extension(identifier, critical=False)
     return draft.sign(key, hashes.SHA256()).public_bytes(_PEM)

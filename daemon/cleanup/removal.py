@@ -33,13 +33,13 @@ def clean_up(options: CleanupOptions) -> None:
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
         try:
-            source = kubeconfig_credentials(options.kubeconfig, options.context)
+            source = kubeconfig_credentials(options.kubeconfig, options.context, _warn)
             client = runner.run(stack.enter_async_context(Client(source)))
             objects, entries = runner.run(_find(client, stack, options))
             if options.dry_run or not (objects or entries):
                 return
             if not options.yes:
-                _confirm(len(objects) + len(entries))
+                _confirm(len(objects) + len(entries), client.credentials.server)
                 if not options.cluster:  # the answer may have taken long
                     runner.run(check_unused(client, options))
             runner.run(_remove(client, options, objects, entries))
@@ -67,19 +67,20 @@ async def _find(
         for lease in () if options.cluster else await check_unused(client, options):
             objects += await idle_lease(client, lease)
     finally:  # what we wrote is worth seeing, also if it may not be removed
-        _show([*objects, *entries])
+        _show([*objects, *entries], client.credentials.server)
     if not (objects or entries):
         await _say_nothing_found(client, options.cluster)
         return [], []
     if options.cluster and (warning := await rewrite_warning(client, options)):
-        print_aside(f"Warning: {warning}.")
+        _warn(warning)
     if options.dry_run:
         print_line(f"Would remove {_totals([*objects, *entries])}. This was a dry run.")
     return objects, entries
 
 
-def _show(leftovers: Sequence[Leftover]) -> None:
+def _show(leftovers: Sequence[Leftover], server: str) -> None:
     if leftovers:
+        print_aside(f"Apiserver: {server}")
         print_table(
             ("KIND", "NAMESPACE", "NAME", "CLUSTER", "DETAIL"),
             ((x.kind, x.namespace or "-", x.name, x.cluster or "-", x.detail) for x in leftovers),
@@ -96,10 +97,16 @@ async def _say_nothing_found(client: Client, cluster: str | None) -> None:
     print_line(f"Nothing to remove from cluster {cluster}.{hint}")
 
 
-def _confirm(count: int) -> None:
+def _warn(message: str) -> None:
+    print_aside(f"Warning: {message}.")
+
+
+def _confirm(count: int, server: str) -> None:
     if not (sys.stdin and sys.stdin.isatty()):
         fail("nothing was removed, since there is no terminal to ask on: pass --yes to remove it")
-    typer.confirm(f"Remove {counted(count, 'item')}?", abort=True, err=True)
+    typer.confirm(
+        f"Remove {counted(count, 'item')} of the cluster at {server}?", abort=True, err=True
+    )
 
 
 async def _remove(

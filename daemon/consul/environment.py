@@ -6,6 +6,7 @@ import ssl
 from pathlib import Path
 
 from daemon.consul.errors import ConsulError
+from kube.tls import BadCaError, BadKeyPairError, client_context
 
 
 def base_url(address: str) -> str:
@@ -46,25 +47,28 @@ def tls_context() -> ssl.SSLContext:
     )
     if bool(cert) != bool(key):
         raise ConsulError("set both CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY, or neither")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    loading = "CONSUL_CACERT" if ca_file else "CONSUL_CAPATH"
+    ca_variable = "CONSUL_CACERT" if ca_file else "CONSUL_CAPATH"
+    pair = "CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY"
+    ca = _read(ca_file or ca_path, ca_variable)
+    verify = _switch("CONSUL_HTTP_SSL_VERIFY", True)
     try:
-        if ca_file:
-            context.load_verify_locations(ca_file)
-        elif ca_path:
-            # OpenSSL would look only at files named by hash; Consul reads them all.
-            for path in filter(Path.is_file, Path(ca_path).iterdir()):
-                context.load_verify_locations(path)
-        else:
-            context.load_default_certs()
-        if cert:
-            loading = "CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY"
-            context.load_cert_chain(cert, key, password="")  # or OpenSSL would prompt for one
+        return client_context(ca, _read(cert, pair), _read(key, pair), verify=verify)
+    except BadCaError as error:
+        raise ConsulError(f"cannot load {ca_variable}: it {error}") from error
+    except BadKeyPairError as error:
+        raise ConsulError(f"cannot load {pair}: {error}") from error
+
+
+def _read(name: str | None, variable: str) -> bytes | None:
+    """A file, or all the files of a directory."""
+    if name is None:
+        return None
+    path = Path(name)
+    try:
+        files = filter(Path.is_file, path.iterdir()) if path.is_dir() else [path]
+        return b"\n".join(file.read_bytes() for file in files)
     except OSError as error:
-        raise ConsulError(f"cannot load {loading}: {error.strerror}") from error
-    if not _switch("CONSUL_HTTP_SSL_VERIFY", True):
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
+        raise ConsulError(f"cannot load {variable}: {error.strerror}") from error
 
 
 def _switch(variable: str, default: bool) -> bool:

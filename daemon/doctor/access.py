@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
@@ -16,7 +17,7 @@ class _Answer(Model, frozen=True):
 
 
 class _Review(Object, frozen=True):
-    spec: dict[str, object] = {}
+    spec: dict[str, Any] = {}
     status: _Answer = _Answer()
 
 

@@ -5,9 +5,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from clustermesh.config_file import EtcdConfig
 from daemon.doctor.findings import Fault, Finding, StepError, ok, warning
+from kube.tls import BadCaError, BadKeyPairError, client_context
 
 _CHECK = "certificates"
 _NOTICE = timedelta(days=30)
@@ -20,33 +23,45 @@ def check_files(config: EtcdConfig, findings: list[Finding]) -> None:
         authority = max(_read(config.ca_file), key=lambda each: each.not_valid_after_utc)
         what = f"the CA in {config.ca_file}"
         findings += check_dates(_CHECK, what, authority, "renew the mesh's CA")
-    if config.cert_file:
-        client = _read(config.cert_file)[0]
+    if client := client_certificate(config):
         what = f"client certificate {config.cert_file}"
         notices = check_dates(_CHECK, what, client, "renew it, and the Secret that holds it")
         tls_context(config)
         findings += notices or [ok(_CHECK, f"we are {user_of(client)}, {valid_until(client)}")]
 
 
-def tls_context(config: EtcdConfig) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.set_alpn_protocols(["h2"])
-    files = config.ca_file
+def tls_context(config: EtcdConfig, *, verify: bool = True) -> ssl.SSLContext:
+    files = (config.ca_file, config.cert_file, config.key_file)
     try:
-        if config.ca_file:
-            context.load_verify_locations(config.ca_file)
-        else:
-            context.load_default_certs()
-        if config.cert_file:
-            files = config.key_file
-            context.load_cert_chain(config.cert_file, config.key_file, password="")
-    except ssl.SSLError as error:
+        context = client_context(*(_bytes(path) if path else None for path in files), verify=verify)
+    except BadCaError as error:
+        detail = f"{config.ca_file} {error}"
+        raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT) from error
+    except BadKeyPairError as error:
         detail = f"{config.key_file} is not the unencrypted PEM key of {config.cert_file}"
         fix = "take the certificate and its key from the same Secret"
         raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, fix) from error
-    except OSError as error:
-        raise _unreadable(files, error) from error
+    context.set_alpn_protocols(["h2"])
     return context
+
+
+def client_certificate(config: EtcdConfig) -> x509.Certificate | None:
+    return _read(config.cert_file)[0] if config.cert_file else None
+
+
+def unusual_key(certificate: x509.Certificate) -> str | None:
+    """The type of its key, unless it is one that gRPC's TLS library is sure to accept."""
+    try:
+        key = certificate.public_key()
+    except (ValueError, UnsupportedAlgorithm):
+        return certificate.public_key_algorithm_oid.dotted_string
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        if isinstance(key.curve, ec.SECP256R1 | ec.SECP384R1):
+            return None
+        return "ECDSA P-521" if isinstance(key.curve, ec.SECP521R1) else f"ECDSA {key.curve.name}"
+    if isinstance(key, rsa.RSAPublicKey):
+        return None
+    return type(key).__name__.removesuffix("PublicKey")
 
 
 def check_dates(check: str, what: str, certificate: x509.Certificate, fix: str) -> list[Finding]:
@@ -82,17 +97,18 @@ def names_of(certificate: x509.Certificate) -> list[str]:
 
 def _read(path: Path) -> list[x509.Certificate]:
     try:
-        return x509.load_pem_x509_certificates(path.read_bytes())
-    except OSError as error:
-        raise _unreadable(path, error) from error
+        return x509.load_pem_x509_certificates(_bytes(path))
     except (ValueError, x509.InvalidVersion) as error:
         detail = f"{path} holds no PEM certificate"
         raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT) from error
 
 
-def _unreadable(path: Path | None, error: OSError) -> StepError:
-    detail = f"cannot read {path}: {error.strerror}"
-    return StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT)
+def _bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        detail = f"cannot read {path}: {error.strerror}"
+        raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT) from error
 
 
 def _date(moment: datetime) -> str:

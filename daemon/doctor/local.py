@@ -26,7 +26,8 @@ _OPTIONAL = {
 
 async def check_local(options: DoctorOptions) -> list[Finding]:
     findings: list[Finding] = []
-    credentials = kubeconfig_credentials(options.kubeconfig, options.context)
+    problems: list[str] = []
+    credentials = kubeconfig_credentials(options.kubeconfig, options.context, problems.append)
     try:
         async with Client(credentials, timeout=options.timeout) as client:
             await client.request("GET", "/apis")
@@ -40,6 +41,8 @@ async def check_local(options: DoctorOptions) -> list[Finding]:
         else:
             cause, fix = Fault.NO_APISERVER, "check the server's address, and any NetworkPolicy"
         findings.append(failure("apiserver", cause, str(error), fix))
+    for problem in dict.fromkeys(problems):
+        findings.append(warning("kubeconfig", Fault.KUBECONFIG, problem, "correct the kubeconfig"))
     if options.consul_address and options.cluster_name:
         findings.append(
             await _check_consul(options.consul_address, options.cluster_name, options.dry_run)

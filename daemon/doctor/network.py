@@ -8,6 +8,7 @@ import ssl
 from cryptography import x509
 
 from clustermesh.config_file import EtcdConfig, Target, join_host_port
+from clustermesh.etcd import EtcdError, connect
 from clustermesh.validate import canonical_address
 from daemon.doctor import certificates
 from daemon.doctor.findings import Fault, Finding, StepError, ok, steps
@@ -78,7 +79,7 @@ async def _check_tls(
         await asyncio.wait_for(_greet(context, target, address, shown), timeout)
     except ssl.SSLCertVerificationError as error:
         # Shake hands once more, only to read the certificate that was refused.
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context = certificates.tls_context(config, verify=False)
         await asyncio.gather(
             asyncio.wait_for(_greet(context, target, address, shown), timeout),
             return_exceptions=True,
@@ -86,6 +87,7 @@ async def _check_tls(
         raise _distrust(config, target, error, shown[0] if shown else None) from error
     except OSError as error:
         raise _refusal(config, target, error, after_handshake=bool(shown)) from error
+    await _check_key_types(config, target, shown[0])
     detail = f"{target} has a certificate for that name, {certificates.valid_until(shown[0])}"
     return _check_dates(target, shown[0]) or [ok("tls", detail)]
 
@@ -106,6 +108,28 @@ async def _greet(
             raise ConnectionResetError
     finally:
         writer.transport.abort()
+
+
+async def _check_key_types(config: EtcdConfig, target: Target, server: x509.Certificate) -> None:
+    """gRPC has its own TLS library, which takes fewer types of key than the one just used."""
+    ends = {
+        f"the certificate of {target}": server,
+        f"client certificate {config.cert_file}": certificates.client_certificate(config),
+    }
+    suspects = [
+        f"{what} has a key of type {kind}"
+        for what, certificate in ends.items()
+        if certificate and (kind := certificates.unusual_key(certificate))
+    ]
+    if not suspects:
+        return
+    try:
+        async with connect(config, [target]):
+            pass
+    except EtcdError as error:
+        detail = f"{' and '.join(suspects)}, and gRPC cannot connect ({error})"
+        fix = "issue the certificate again with an RSA, ECDSA P-256 or ECDSA P-384 key"
+        raise StepError("tls", Fault.UNSUPPORTED_KEY, detail, fix) from error
 
 
 def _check_dates(target: Target, certificate: x509.Certificate) -> list[Finding]:

@@ -187,7 +187,8 @@ async def prompted(control_plane):
         return Ran(process.returncode, out.decode(), err.decode())
 
     try:
-        await process.stderr.readuntil(b"[y/N]")
+        asked = await process.stderr.readuntil(b"[y/N]")
+        assert control_plane.server in asked.decode().splitlines()[-1]
         yield answer
     finally:
         os.close(keyboard)

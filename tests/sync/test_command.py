@@ -115,7 +115,7 @@ def test_help_and_version_load_no_heavy_library():
         imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
         assert (result.returncode, expected in result.stdout) == (0, True)
         assert "typer" in imported
-        assert not imported & {"aiohttp", "grpc", "kubernetes", "rich.table"}
+        assert not imported & {"aiohttp", "cryptography", "grpc", "rich.table"}
 
 
 def assert_refused(result, message):
