@@ -54,15 +54,18 @@ async def test_leases_that_expire_apart_remove_nothing(shared):
 
 @scenario
 async def test_leases_that_expire_apart_while_we_are_stopped_remove_nothing(stage):
-    east = await stage.remote()
+    east = await stage.remote(relay=True)
     daemon = await stage.start()
     await east.synced()
     await daemon.stop()
+    # The new process starts behind a cut, since a slow start could outlast the second lease.
+    await east.relay.cut()
+    daemon = await stage.start()
     await move_to_lease(east, east.peer.records, 24)
     await move_to_lease(east, [east.peer.config_key, east.peer.marker_key()], 44)
     await eventually(lambda: east.etcd.admin.get(east.key("db")), None, period=0.5)
 
-    daemon = await stage.start()
+    await east.relay.heal()
     await east.becomes("connecting", "LeasesExpiring")
     await east.keeps()
     assert not daemon.front.writes()
