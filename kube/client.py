@@ -55,7 +55,11 @@ def path_of(resource: Resource[T], namespace: str = "", name: str = "") -> str:
 
 @cache
 def _decoder(model: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(model, dec_hook=lambda _, value: WrittenKeys.of(value))
+    return msgspec.json.Decoder(model, dec_hook=_convert)
+
+
+def _convert(wanted: type, value: Any) -> Any:
+    return WrittenKeys.of(value) if wanted is WrittenKeys else value
 
 
 def decode(body: bytes | bytearray | msgspec.Raw, model: type[D]) -> D:
