@@ -1,6 +1,6 @@
 """Parses one peer's file: etcd's client YAML, with Cilium's host aliases."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -92,8 +92,8 @@ def parse_config(content: bytes, directory: Path) -> EtcdConfig:
 def _load(content: bytes) -> dict[str, Any]:
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(f"it is larger than {MAX_FILE_BYTES >> 10} KiB")
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    # The YAML library would take the bytes too, but refuses a comment that is not UTF-8.
+    text = content.decode(json.detect_encoding(content), errors="replace")
     # A copy from a web page or a chat brings along no-break spaces, or its code fence.
     text = _FENCE.sub("", text.replace("\N{NO-BREAK SPACE}", " "))
     try:

@@ -10,9 +10,9 @@ import structlog
 
 from clustermesh.entry import Entry
 from clustermesh.pacing import Pace
+from clustermesh.peer import Peer
 from clustermesh.records import MAX_BACKENDS, Name, Record, RecordError, merge
 from clustermesh.table import Change, Table
-from clustermesh.view import View
 
 # Makes up for any call of `reconsider` that was missed.
 _RECONSIDER_PERIOD = 60.0
@@ -42,14 +42,13 @@ async def decode_batch(
     return changes
 
 
-async def decode_awaited(view: View) -> None:
+async def decode_awaited(peer: Peer) -> None:
     """Decodes each service that becomes wanted, whether its peer is reachable or not."""
-    woken = asyncio.Event()
-    view.on_awaited = woken.set
+    view, woken = peer.view, peer.awaiting
     while True:
         pace = Pace()
         for service in list(view.table.services):
-            view.reconsider(service)
+            peer.reconsider(service)
             await pace.pause_if_due()
         due = time.monotonic() + _RECONSIDER_PERIOD
         while (left := due - time.monotonic()) > 0:
@@ -60,10 +59,11 @@ async def decode_awaited(view: View) -> None:
             pace = Pace()
             for service in list(view.table.awaited):
                 if service in view.table.awaited:
-                    await _decode_service(view, service, pace)
+                    await _decode_service(peer, service, pace)
 
 
-async def _decode_service(view: View, service: Name, pace: Pace) -> None:
+async def _decode_service(peer: Peer, service: Name, pace: Pace) -> None:
+    view = peer.view
     try:
         for entry in view.table.entries(service):
             entry.record = await pace.run(entry.decoded())
@@ -72,7 +72,7 @@ async def _decode_service(view: View, service: Name, pace: Pace) -> None:
         log.warning("cannot decode a record again", cluster=view.name, error=str(error))
         view.table.awaited.discard(service)
     else:
-        view.decoded(service)
+        peer.decoded(service)
 
 
 async def read(entries: Sequence[Entry]) -> Record | None:

@@ -1,7 +1,7 @@
-"""Decides whether a peer's etcd is the complete word of a living writer."""
+"""Decides whether a peer's etcd is complete, and its writer alive."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -17,7 +17,7 @@ from clustermesh.keyspace import (
     markers_prefix,
 )
 from clustermesh.records import RecordError
-from clustermesh.view import Cause, Problem, View
+from clustermesh.view import Cause, Problem
 
 # Records that no marker vouches for count as complete once none has been added for this long.
 _QUIET_PERIOD = 4.0
@@ -46,15 +46,21 @@ class _Memory:
 
 
 class Health:
-    """Outlives connections, so that reconnecting does not make a dead writer look alive."""
+    """One peer's health checks. It outlives connections, or a redial would revive a dead writer."""
 
-    def __init__(self, view: View, heartbeat_timeout: float) -> None:
+    def __init__(
+        self,
+        cluster: str,
+        heartbeat_timeout: float,
+        read_config: Callable[[ClusterConfig], None] = lambda _: None,
+    ) -> None:
         self.spans = (
-            Span.key(config_key(view.name)),
-            Span.prefix(markers_prefix(view.name)),
+            Span.key(config_key(cluster)),
+            Span.prefix(markers_prefix(cluster)),
             Span.key(HEARTBEAT_KEY),
         )
-        self._view = view
+        self._cluster = cluster
+        self._read_config = read_config
         self._heartbeat_timeout = heartbeat_timeout
         self._seen = _Memory()
         self._memories: dict[int, _Memory] = {}  # by etcd cluster ID, the longest unseen first
@@ -99,14 +105,15 @@ class Health:
             del self._memories[next(iter(self._memories))]
 
     async def _judge(self, connection: Connection, keys: dict[bytes, KeyValue]) -> Source | Problem:
-        cluster = self._view.name
+        cluster = self._cluster
         stored = keys.get(config_key(cluster).encode())
         if stored is None:
             return Problem(Cause.NO_CONFIG, f"its etcd has no key {config_key(cluster)}")
         try:
-            config = self._view.config = decode_cluster_config(stored.value)
+            config = decode_cluster_config(stored.value)
         except RecordError as error:
             return Problem(Cause.BAD_CONFIG, f"{config_key(cluster)} is invalid: {error}")
+        self._read_config(config)
         wanted = marker_key(cluster, config.format, config.cached)
         marker = keys.get(wanted.encode()) if config.synced_canaries else stored
         if marker is None:

@@ -4,21 +4,23 @@ import asyncio
 import random
 import time
 from collections import deque
-from collections.abc import Callable
 
 import tenacity
 
 from clustermesh.config_file import EtcdConfig
 from clustermesh.etcd import Connection, EtcdError, connect
-from clustermesh.view import Cause, Problem, View
+from clustermesh.peer import Peer
+from clustermesh.view import Cause, Problem
 
 # Replicas behind one name are separate etcds. If this one serves nobody, another one may.
 _LONGEST_USELESS = 30.0
 
 
 class Link:
+    """One etcd's connection, which is dialled again whenever it fails."""
+
     def __init__(self, config: EtcdConfig) -> None:
-        self.users: dict[View, Callable[[Problem], None]] = {}
+        self.peers: list[Peer] = []
         self._config = config
         self._targets = deque(random.sample(config.targets, len(config.targets)))
         self._connection: Connection | None = None
@@ -43,8 +45,8 @@ class Link:
                 except _UselessError:
                     raise
                 except EtcdError as error:
-                    for report in self.users.values():
-                        report(Problem(Cause.UNREACHABLE, str(error)))
+                    for peer in self.peers:
+                        peer.fail(Problem(Cause.UNREACHABLE, str(error)))
                     raise
 
     async def _connect_and_serve(self) -> None:
@@ -61,10 +63,10 @@ class Link:
                 self._connected.clear()
 
     def _after_probe(self, connection: Connection) -> None:
-        now = time.monotonic()
-        for view in self.users:
-            view.contact_at = connection.contact_at
-            if view.problem is None or view.problem.cause is Cause.SYNCING:
+        now, endpoint = time.monotonic(), str(connection.target)
+        for peer in self.peers:
+            peer.contacted(endpoint, connection.etcd_id, connection.contact_at)
+            if not peer.view.failing:
                 self._useful_at = now
         if now > self._useful_at + _LONGEST_USELESS:
             raise _UselessError

@@ -9,6 +9,7 @@ import structlog
 
 from clustermesh.config_dir import ConfigDir, Scan
 from clustermesh.config_file import EtcdConfig
+from clustermesh.follower import Follower
 from clustermesh.link import Link
 from clustermesh.listeners import Listeners
 from clustermesh.peer import Peer
@@ -34,10 +35,10 @@ class Mesh:
         self.listeners = Listeners()
         self.views: dict[str, View] = {}
         self.scan = Scan()
-        self._wanted = wanted
-        self._make_peer = partial(Peer, cache_ttl=cache_ttl, heartbeat_timeout=heartbeat_timeout)
-        self._peers: dict[str, Peer] = {}
-        self._followers: dict[str, tuple[EtcdConfig, asyncio.Task[None]]] = {}
+        self._new_peer = partial(Peer, listeners=self.listeners, wanted=wanted, cache_ttl=cache_ttl)
+        self._heartbeat_timeout = heartbeat_timeout
+        self._followers: dict[str, Follower] = {}
+        self._tasks: dict[str, tuple[EtcdConfig, asyncio.Task[None]]] = {}
         self._links: dict[EtcdConfig, tuple[Link, asyncio.Task[None]]] = {}
         self._proves_absence = False
 
@@ -47,13 +48,14 @@ class Mesh:
 
     def reconsider(self, service: Name) -> None:
         """To be called when `wanted` may have a new answer for the service."""
-        for view in self.views.values():
-            view.reconsider(service)
+        for follower in self._followers.values():
+            follower.peer.reconsider(service)
 
     def prove_again(self) -> None:
         """Has each healthy peer confirm that its view is current, which moves `proved_at` on."""
-        for peer in self._peers.values():
-            peer.prove_again()
+        for follower in self._followers.values():
+            if follower.tail:
+                follower.tail.prove_again()
 
     async def run(self, supervise: Supervisor) -> None:
         try:
@@ -67,7 +69,7 @@ class Mesh:
                     previous = self.scan
                     await asyncio.sleep(_POLL_PERIOD)
         finally:
-            self._followers.clear()
+            self._tasks.clear()
             self._links.clear()
 
     def _log_news(self, previous: Scan) -> None:
@@ -76,22 +78,22 @@ class Mesh:
                 log.warning("config directory", problem=warning)
         for name, config in self.scan.peers.items():
             if isinstance(config, str) and config != previous.peers.get(name):
-                in_use = name in self._followers
+                in_use = name in self._tasks
                 log.warning("bad config file", cluster=name, error=config, last_good_kept=in_use)
 
     def _update_peers(self, previous: Scan) -> None:
         """Absence takes two scans, since an editor or a copy leaves a name missing for a moment."""
         proved_before = self._proves_absence
         self._proves_absence = self.scan.proves_absence and previous.proves_absence
-        for name in self._peers.keys() - self.scan.peers.keys() - previous.peers.keys():
+        for name in self._followers.keys() - self.scan.peers.keys() - previous.peers.keys():
             log.info("cluster's config file is gone", cluster=name)
             self._stop_following(name)
-            self._peers.pop(name).stop_ttl()
+            self._followers.pop(name).peer.stop_ttl()
             del self.views[name]
             self.listeners.cluster_changed(name)
-        for name in self.scan.peers.keys() - self._peers.keys():
-            self.views[name] = View(name, self.listeners, self._wanted)
-            self._peers[name] = self._make_peer(self.views[name])
+        for name in self.scan.peers.keys() - self._followers.keys():
+            self._followers[name] = Follower(self._new_peer(name), self._heartbeat_timeout)
+            self.views[name] = self._followers[name].peer.view
             self.listeners.cluster_changed(name)
         others_left = previous.names - previous.peers.keys() - self.scan.names
         if self._proves_absence and (others_left or not proved_before):
@@ -99,23 +101,23 @@ class Mesh:
 
     def _follow_peers(self, group: asyncio.TaskGroup, supervise: Supervisor) -> None:
         for name, config in self.scan.peers.items():
-            current = self._followers.get(name)
+            current = self._tasks.get(name)
             if isinstance(config, str):
                 if current is None:
-                    self._peers[name].report(Problem(Cause.BAD_FILE, config))
+                    self._followers[name].peer.fail(Problem(Cause.BAD_FILE, config))
             elif current is None or current[0] != config:
                 self._stop_following(name)
-                self.views[name].presumed_cached = config.is_local_cache
+                self._followers[name].peer.configured(cached=config.is_local_cache)
                 if config not in self._links:
                     link = Link(config)
                     self._links[config] = link, group.create_task(supervise("link", link.run))
-                follow = partial(self._peers[name].follow, self._links[config][0])
-                self._followers[name] = config, group.create_task(supervise("peer", follow))
+                follow = partial(self._followers[name].run, self._links[config][0])
+                self._tasks[name] = config, group.create_task(supervise("peer", follow))
 
     def _stop_following(self, name: str) -> None:
-        if name not in self._followers:
+        if name not in self._tasks:
             return
-        config, task = self._followers.pop(name)
+        config, task = self._tasks.pop(name)
         task.cancel()
-        if all(config != other for other, _ in self._followers.values()):
+        if all(config != other for other, _ in self._tasks.values()):
             self._links.pop(config)[1].cancel()

@@ -1,70 +1,102 @@
-"""Follows one remote cluster across connections, and times its cache TTL."""
+"""The owner of one remote cluster's view: every change to it is made, and announced, here."""
 
 import asyncio
+import time
+from collections.abc import Iterable
 
 import structlog
 
-from clustermesh.decoding import decode_awaited
-from clustermesh.etcd import Connection, DeniedError, EtcdError
-from clustermesh.health import Health
-from clustermesh.link import Link
-from clustermesh.tail import Tail
-from clustermesh.view import Cause, Problem, View
-
-_RETRY_PERIOD = 2.0
+from clustermesh.keyspace import ClusterConfig
+from clustermesh.listeners import Listeners
+from clustermesh.records import Name
+from clustermesh.table import Change, Table, Wanted
+from clustermesh.view import Problem, View
 
 log = structlog.get_logger()
 
 
 class Peer:
-    def __init__(self, view: View, cache_ttl: float, heartbeat_timeout: float) -> None:
-        self.view = view
+    """Takes what a connection learns of a cluster, and times that cluster's cache TTL."""
+
+    def __init__(
+        self, name: str, listeners: Listeners, wanted: Wanted = lambda _: True, cache_ttl: float = 0
+    ) -> None:
+        self.view = View(name, Table(name, ClusterConfig(), wanted))
+        self.awaiting = asyncio.Event()  # set when `table.awaited` has a service to decode
+        self._listeners = listeners
         self._cache_ttl = cache_ttl
-        self._health = Health(view, heartbeat_timeout)
-        self._tail: Tail | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._ttl_ended = False
 
-    async def follow(self, link: Link) -> None:
-        self.report(Problem(Cause.SYNCING, "connecting"))
-        link.users[self.view] = self.report
-        try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(decode_awaited(self.view))
-                group.create_task(self._keep_tailing(link))
-        finally:
-            del link.users[self.view]
+    def configured(self, *, cached: bool) -> None:
+        self.view.presumed_cached = cached
 
-    def prove_again(self) -> None:
-        if self._tail:
-            self._tail.prove_again()
+    def contacted(self, endpoint: str, etcd_id: int, at: float) -> None:
+        self.view.endpoint, self.view.etcd_id, self.view.contact_at = endpoint, etcd_id, at
 
-    def report(self, problem: Problem | None) -> None:
+    def read_config(self, config: ClusterConfig) -> None:
+        self.view.config = config
+
+    def listed(self, table: Table, at: float, revision: int = 0) -> None:
+        """Takes a complete listing, which began `at`, from a healthy peer."""
         view = self.view
-        if problem is None:
-            self.stop_ttl()
-            log.info(
-                "cluster is ready",
-                cluster=view.name,
-                format=view.table.config.format,
-                cached=view.cached,
-                services=len(view.table.services),
-            )
-            return
-        is_news = view.problem is None or view.problem.cause is not problem.cause
-        view.fail(problem)
-        if problem.cause is Cause.SYNCING:
-            return
-        if is_news:
-            log.warning(
-                "cluster is not ready",
-                cluster=view.name,
-                state=view.state,
-                cause=problem.cause,
-                error=problem.message,
-            )
-        if self._cache_ttl and self._expiry is None:
-            self._expiry = asyncio.get_running_loop().call_later(self._cache_ttl, self._end_ttl)
+        old, view.table = view.table, table
+        view.problem, view.expired, view.proved_at, view.revision = None, False, at, revision
+        self.stop_ttl()
+        for service in table.services:  # what is wanted may have changed during the listing
+            self.reconsider(service)
+        changed = {
+            entry.service
+            for one, other in ((old, table), (table, old))
+            for key, entry in one.records.items()
+            if other.records.get(key) is not entry
+        }
+        self._announce(changed | (old.doubts.keys() ^ table.doubts.keys()), live=False)
+        self._listeners.cluster_changed(view.name)
+        facts = {"format": table.config.format, "cached": view.cached}
+        log.info("cluster is ready", cluster=view.name, **facts, services=len(table.services))
+
+    def apply(self, changes: Iterable[Change], revision: int) -> None:
+        """Takes live changes together, so a backend that moves between keys is never in neither."""
+        self.view.revision = revision
+        self._announce(self.view.table.apply(changes), live=True)
+        if self.view.table.awaited:
+            self.awaiting.set()
+
+    def reconsider(self, service: Name) -> None:
+        """Asks again whether the service is wanted."""
+        self.view.table.reconsider(service)
+        if service in self.view.table.awaited:
+            self.awaiting.set()
+
+    def decoded(self, service: Name) -> None:
+        """Announces a service that was awaited."""
+        self.reconsider(service)
+        self._announce([service], live=False)
+
+    def confirm(self, at: float) -> None:
+        """Takes the news that the table was complete at that time."""
+        self.view.proved_at = at
+        self._listeners.cluster_changed(self.view.name)
+
+    def fail(self, problem: Problem) -> None:
+        """Takes the reason why the cluster is not ready."""
+        view = self.view
+        previous, view.problem = view.problem, problem
+        if previous is None or previous.cause is not problem.cause:
+            view.failures += view.failing
+            self._listeners.cluster_changed(view.name)
+            if view.failing:
+                facts = {"state": view.state, "cause": problem.cause, "error": problem.message}
+                log.warning("cluster is not ready", cluster=view.name, **facts)
+        if view.failing:
+            view.last_failure = problem, time.monotonic()
+            if self._cache_ttl and self._expiry is None:
+                self._expiry = asyncio.get_running_loop().call_later(self._cache_ttl, self.end_ttl)
+            self._expire_if_due()
+
+    def end_ttl(self) -> None:
+        self._ttl_ended = True
         self._expire_if_due()
 
     def stop_ttl(self) -> None:
@@ -73,46 +105,20 @@ class Peer:
             self._expiry.cancel()
             self._expiry = None
 
-    async def _keep_tailing(self, link: Link) -> None:
-        while True:
-            connection = await link.connection()
-            try:
-                await self._tail_once(connection)
-            except EtcdError as error:
-                if not link.carries(connection):
-                    continue  # the link has said why
-                self.report(self._problem(error, connection))
-                await asyncio.sleep(_RETRY_PERIOD)
-
-    async def _tail_once(self, connection: Connection) -> None:
-        view = self.view
-        view.endpoint, view.contact_at = str(connection.target), connection.contact_at
-        view.etcd_id = connection.etcd_id
-        with connection.inbox(join=True) as inbox:
-            self._tail = Tail(view, self._health, connection, inbox, self.report)
-            try:
-                await self._tail.run()
-            finally:
-                self._tail = None
-
-    def _problem(self, error: EtcdError, connection: Connection) -> Problem:
-        if not isinstance(error, DeniedError):
-            return Problem(Cause.UNREACHABLE, f"{connection.target}: {error}")
-        return Problem(
-            Cause.DENIED,
-            f"{connection.target} denies our certificate's user the keys of {self.view.name}: "
-            "check that the file has the cluster's real name, and the certificate that it expects",
-        )
-
-    def _end_ttl(self) -> None:
-        self._ttl_ended = True
-        self._expire_if_due()
-
     def _expire_if_due(self) -> None:
         view = self.view
-        # A peer that is back gets to finish its listing, however short the TTL.
-        failing = view.problem is not None and view.problem.cause is not Cause.SYNCING
-        # KVStoreMesh has its own TTL. Ours would turn one local outage into the loss of every peer.
-        if self._ttl_ended and failing and not (view.expired or view.cached):
+        # A peer that is back gets to finish its listing, however short the TTL. KVStoreMesh has
+        # its own TTL, and ours would turn one local outage into the loss of every peer.
+        if self._ttl_ended and view.failing and not (view.expired or view.cached):
             log.warning("cluster's cache TTL has ended", cluster=view.name)
-            view.expire()
+            view.expired = True
+            view.expiries += 1
+            self._listeners.cluster_changed(view.name)
+
+    def _announce(self, services: Iterable[Name], live: bool) -> None:
+        for service in services:
+            if service[1]:
+                self._listeners.service_changed(self.view.name, service, live)
+            elif service[0] and not self.view.table.in_doubt(service):
+                # The removals that waited in that namespace may go ahead.
+                self._listeners.cluster_changed(self.view.name)

@@ -1,7 +1,6 @@
 """One pass over a peer on one connection: wait until it is healthy, list it, then watch it."""
 
 import time
-from collections.abc import Callable
 
 import structlog
 
@@ -9,8 +8,9 @@ from clustermesh.decoding import decode_batch
 from clustermesh.etcd import Connection, Event, FellBehindError, Inbox, KeyValue, Span
 from clustermesh.health import Health, Source
 from clustermesh.keyspace import HEARTBEAT_KEY
+from clustermesh.peer import Peer
 from clustermesh.table import Table
-from clustermesh.view import Cause, Problem, View
+from clustermesh.view import Cause, Problem
 
 # A lease that is renewed again makes no event, so an unhealthy peer is also polled.
 _POLL_PERIOD = 2.0
@@ -20,19 +20,14 @@ log = structlog.get_logger()
 
 
 class Tail:
-    def __init__(
-        self,
-        view: View,
-        health: Health,
-        connection: Connection,
-        inbox: Inbox,
-        report: Callable[[Problem | None], None],
-    ) -> None:
-        self._view = view
+    """Reads one peer on one connection, and hands what it reads to that peer."""
+
+    def __init__(self, peer: Peer, health: Health, connection: Connection, inbox: Inbox) -> None:
+        self._peer = peer
+        self._view = peer.view
         self._health = health
         self._connection = connection
         self._inbox = inbox
-        self._report = report
         self._leases: dict[bytes, int] = {}
         self._proof_wanted = False
         self._proof: tuple[float, int] | None = None  # holds once we reach that revision
@@ -47,7 +42,7 @@ class Tail:
             await self._follow()
         except FellBehindError:
             log.warning("fell behind a cluster's changes; listing again", cluster=self._view.name)
-            self._report(Problem(Cause.SYNCING, "fell behind its changes"))
+            self._peer.fail(Problem(Cause.SYNCING, "fell behind its changes"))
             # Any of our keys may be among the deletes that were lost, and may have expired.
             await self._connection.probe()
             leases, now = set(self._leases.values()), self._connection.revision
@@ -57,9 +52,9 @@ class Tail:
         for span in self._health.spans:
             await self._inbox.watch(span)
         while isinstance(source := await self._health.examine(self._connection), Problem):
-            self._report(source)
+            self._peer.fail(source)
             await self._inbox.take(_POLL_PERIOD)
-        self._report(Problem(Cause.SYNCING, "listing its records"))
+        self._peer.fail(Problem(Cause.SYNCING, "listing its records"))
         if await self._list(source):
             await self._watch(source)
 
@@ -78,9 +73,7 @@ class Tail:
         # The peer must have been healthy from before the listing until after it.
         if await self._health.examine(self._connection) != source:
             return False
-        self._view.revision = revision
-        self._view.replace(table, started)
-        self._report(None)
+        self._peer.listed(table, started, revision)
         return True
 
     async def _watch(self, source: Source) -> None:
@@ -92,7 +85,7 @@ class Tail:
             if await self._needs_examining(events, prefix):
                 verdict = await self._health.examine(self._connection)
                 if isinstance(verdict, Problem):
-                    self._report(verdict)
+                    self._peer.fail(verdict)
                 elif verdict != source or self._view.problem:
                     return
             await self._apply([each for each in events if each.kv.key.startswith(prefix)], prefix)
@@ -125,8 +118,8 @@ class Tail:
         view, stale = self._view, self._view.problem is not None
         latest = {kv.key[len(prefix) :]: None if deleted else kv.value for kv, deleted in events}
         values = [(key, value) for key, value in latest.items() if value is not None or not stale]
-        view.apply(await decode_batch(view.table, values, gains_only=stale))
-        view.revision = events[-1].kv.mod_revision
+        changes = await decode_batch(view.table, values, gains_only=stale)
+        self._peer.apply(changes, events[-1].kv.mod_revision)
 
     async def _prove(self, source: Source) -> None:
         """Confirms the view once it has caught up with all that was put before it was asked."""
@@ -137,7 +130,7 @@ class Tail:
             asked_at = time.monotonic()
             self._proof = asked_at, await self._connection.last_put(Span.prefix(source.prefix))
         if self._proof and self._view.revision >= self._proof[1]:
-            self._view.confirm(self._proof[0])
+            self._peer.confirm(self._proof[0])
             self._proof = None
 
 

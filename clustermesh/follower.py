@@ -1,0 +1,54 @@
+"""Follows one remote cluster from one connection to the next."""
+
+import asyncio
+
+from clustermesh.decoding import decode_awaited
+from clustermesh.etcd import Connection, DeniedError, EtcdError
+from clustermesh.health import Health
+from clustermesh.link import Link
+from clustermesh.peer import Peer
+from clustermesh.tail import Tail
+from clustermesh.view import Cause, Problem
+
+_RETRY_PERIOD = 2.0
+
+
+class Follower:
+    def __init__(self, peer: Peer, heartbeat_timeout: float) -> None:
+        self.peer = peer
+        self.tail: Tail | None = None
+        self._health = Health(peer.view.name, heartbeat_timeout, peer.read_config)
+
+    async def run(self, link: Link) -> None:
+        self.peer.fail(Problem(Cause.SYNCING, "connecting"))
+        link.peers.append(self.peer)
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(decode_awaited(self.peer))
+                while True:
+                    await self._tail_once(link, await link.connection())
+        finally:
+            link.peers.remove(self.peer)
+
+    async def _tail_once(self, link: Link, connection: Connection) -> None:
+        self.peer.contacted(str(connection.target), connection.etcd_id, connection.contact_at)
+        try:
+            with connection.inbox(join=True) as inbox:
+                self.tail = Tail(self.peer, self._health, connection, inbox)
+                try:
+                    await self.tail.run()
+                finally:
+                    self.tail = None
+        except EtcdError as error:
+            if link.carries(connection):  # else the link has said why
+                self.peer.fail(self._problem(error, connection))
+                await asyncio.sleep(_RETRY_PERIOD)
+
+    def _problem(self, error: EtcdError, connection: Connection) -> Problem:
+        if not isinstance(error, DeniedError):
+            return Problem(Cause.UNREACHABLE, f"{connection.target}: {error}")
+        return Problem(
+            Cause.DENIED,
+            f"{connection.target} denies our certificate's user the keys of {self.peer.view.name}: "
+            "check that the file has the cluster's real name, and the certificate that it expects",
+        )
