@@ -1,8 +1,9 @@
 """Carries out a plan on the apiserver."""
 
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from itertools import count
+from typing import Generic
 
 import structlog
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from kube.informer import Informer
 from kube.lanes import between_writes
 from kube.reconciler import Plan, Verb, Write
 from kube.reconciler.plan import gains, loses_any, reduced
+from kube.store import Index, K, Name, name_of
 from kube.types import EndpointSlice
 
 _ATTEMPTS = 3
@@ -19,39 +21,86 @@ _ATTEMPTS = 3
 log = structlog.get_logger()
 
 
-async def converge(
-    slices: Informer[EndpointSlice],
-    group: Hashable,
-    plan: Callable[[], Plan],
-    *,
-    prefix: str,
-    dry_run: bool,
-    wrote: Callable[[Write], None],
-) -> bool:
-    """Plans for the group's slices and writes. New slices are named `prefix` and a number.
+class SliceWriter(Generic[K]):
+    """Writes the slices of one key of an index at a time, through their cache."""
 
-    If the plan was out of date, the next one is made at once. Returns False if it stopped early,
-    because the work queue has the same key again.
-    """
+    def __init__(
+        self, cache: Informer[EndpointSlice], index: Index[K, EndpointSlice], *, dry_run: bool
+    ) -> None:
+        self._cache = cache
+        self._index = index
+        self._dry_run = dry_run
+        self._unsure: dict[K, set[Name]] = {}  # slices that a failed write left in an unknown state
 
-    async def send(names: Iterator[str], write: Write) -> None:
-        if dry_run:
-            name = write.slice.metadata.name or next(names)
-            log.info(f"would {write.verb} slice", **_describe(write, name))
-        else:
-            name = await _send(slices, write, names)
-            log.debug(f"{write.verb}d slice", **_describe(write, name))
-            wrote(write)
+    async def converge(
+        self, key: K, plan: Callable[[], Plan], prefix: str, wrote: Callable[[Write], None]
+    ) -> bool:
+        """Plans and writes. New slices are named `prefix` and a number.
 
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        await slices.settle(group)
-        names = _free_names(prefix, slices.group(group))
+        If the plan was out of date, the next one is made at once. Returns False if it stopped
+        early, because the work queue has the same key again.
+        """
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return await self._attempt(key, plan, prefix, wrote)
+            except ApiError as error:
+                if not error.outdated:
+                    raise
+        return await self._attempt(key, plan, prefix, wrote)
+
+    async def _attempt(
+        self, key: K, plan: Callable[[], Plan], prefix: str, wrote: Callable[[Write], None]
+    ) -> bool:
+        for unsure in self._unsure.get(key, ()):
+            await self._cache.refresh(*unsure)
+        self._unsure.pop(key, None)
+        taken = {each.metadata.name for each in self._index[key]}
+        names = (name for name in (f"{prefix}{n}" for n in count()) if name not in taken)
+
+        async def send(write: Write) -> None:
+            if self._dry_run:
+                name = write.slice.metadata.name or next(names)
+                log.info(f"would {write.verb} slice", **_describe(write, name))
+            else:
+                name = await self._send(key, write, names)
+                log.debug(f"{write.verb}d slice", **_describe(write, name))
+                wrote(write)
+
+        return await carry_out(plan(), send)
+
+    async def _send(self, key: K, write: Write, names: Iterator[str]) -> str:
+        """Returns the slice's name."""
+        new = write.slice
         try:
-            return await carry_out(plan(), partial(send, names))
+            if write.verb is Verb.DELETE:
+                await self._cache.delete(new)
+            elif write.verb is Verb.UPDATE:
+                await self._cache.update(new, partial(_as_sent, new))
+            else:
+                for name in names:
+                    new = replace(new, metadata=replace(new.metadata, name=name))
+                    if await self._create(key, new):
+                        break
         except ApiError as error:
-            if not (error.outdated and attempts_left):
+            # Any other 4xx is a refusal, which changed nothing and tells us nothing.
+            if error.outdated or not 400 <= error.code < 500:
+                self._unsure.setdefault(key, set()).add(name_of(new))
+            raise
+        return new.metadata.name
+
+    async def _create(self, key: K, new: EndpointSlice) -> bool:
+        """Returns False if someone else's slice has the name."""
+        try:
+            await self._cache.create(new, partial(_as_sent, new))
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
                 raise
-    raise AssertionError("the last attempt returns or raises")
+            # It may be our own, from a create whose answer was lost: then plan again with it.
+            found = await self._cache.refresh(*name_of(new))
+            if found and not found.metadata.deletion_timestamp and self._index.key_of(found) == key:
+                raise
+            return False
+        return True
 
 
 async def carry_out(plan: Plan, send: Callable[[Write], Awaitable[None]]) -> bool:
@@ -95,37 +144,6 @@ async def carry_out(plan: Plan, send: Callable[[Write], Awaitable[None]]) -> boo
 
 def _stops_all_creates(refusal: ApiError) -> bool:
     return "NamespaceTerminating" in refusal.causes or "exceeded quota" in str(refusal)
-
-
-def _free_names(prefix: str, existing: Sequence[EndpointSlice]) -> Iterator[str]:
-    taken = {slice_.metadata.name for slice_ in existing}
-    for number in count():
-        if (name := f"{prefix}{number}") not in taken:
-            yield name
-
-
-async def _send(slices: Informer[EndpointSlice], write: Write, names: Iterator[str]) -> str:
-    if write.verb is Verb.CREATE:
-        return await _create(slices, write.slice, names)
-    if write.verb is Verb.UPDATE:
-        await slices.update(write.slice, partial(_as_sent, write.slice))
-    else:
-        await slices.delete(write.slice)
-    return write.slice.metadata.name
-
-
-async def _create(slices: Informer[EndpointSlice], new: EndpointSlice, names: Iterator[str]) -> str:
-    while True:
-        named = replace(new, metadata=replace(new.metadata, name=next(names)))
-        try:
-            return (await slices.create(named, partial(_as_sent, named))).metadata.name
-        except ApiError as error:
-            if error.reason != "AlreadyExists":
-                raise
-            # It may be our own, from a create whose answer was lost: then plan again with it.
-            found = await slices.refresh(new.metadata.namespace, named.metadata.name)
-            if found and not found.metadata.deletion_timestamp and slices.same_group(found, new):
-                raise
 
 
 def _as_sent(sent: EndpointSlice, stored: EndpointSlice) -> EndpointSlice:

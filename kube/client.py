@@ -12,6 +12,8 @@ from kube.errors import ApiError, from_status
 from kube.transport import Transport
 from kube.types import Model, Resource, T, WrittenKeys
 
+MERGE_PATCH = "application/merge-patch+json"
+
 _PAGE_SIZE = 500
 # The server ends each watch after this long, so a longer silence means a dead link.
 _WATCH_SECONDS = 30
@@ -46,6 +48,14 @@ class _Bookmark(Model, frozen=True):
     metadata: ListMeta
 
 
+class _Served(msgspec.Struct):
+    name: str
+
+
+class _Discovery(msgspec.Struct):
+    resources: list[_Served] = []
+
+
 def path_of(resource: Resource[T], namespace: str = "", name: str = "") -> str:
     root = "/api/" if resource.group_version == "v1" else "/apis/"
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
@@ -71,6 +81,8 @@ def decode(body: bytes | bytearray | msgspec.Raw, model: type[D]) -> D:
 
 
 class Client(Transport):
+    """Reads, writes and watches objects, as the structs of their `Resource`."""
+
     @property
     def _stream_timeout(self) -> aiohttp.ClientTimeout:
         return aiohttp.ClientTimeout(connect=self._timeout.connect, sock_read=_WATCH_SECONDS + 5)
@@ -89,15 +101,40 @@ class Client(Transport):
         return decode(await self.request("POST", path, obj), resource.model)
 
     async def update(self, resource: Resource[T], obj: T) -> T:
-        """Replaces the object, provided that its UID and resourceVersion are still `obj`'s."""
+        """Replaces the object, provided that its UID and resourceVersion are still `obj`'s.
+
+        Only for a kind whose every field is modelled; any other needs `patch`.
+        """
         path = path_of(resource, obj.metadata.namespace, obj.metadata.name)
         return decode(await self.request("PUT", path, obj), resource.model)
+
+    async def patch(self, resource: Resource[T], old: T, new: T, subresource: str = "") -> T:
+        """Sends only what differs from `old`, so fields that we do not model stay as they are.
+
+        It fails if the object has changed since `old`. `subresource` may be "status".
+        """
+        changes = _merge_patch(*msgspec.to_builtins((old, new), enc_hook=lambda _: None))
+        changes.setdefault("metadata", {})["resourceVersion"] = old.metadata.resource_version
+        path = path_of(resource, old.metadata.namespace, old.metadata.name)
+        path += f"/{subresource}" if subresource else ""
+        body = await self.request("PATCH", path, changes, content_type=MERGE_PATCH)
+        return decode(body, resource.model)
 
     async def delete(self, resource: Resource[T], obj: T) -> None:
         """Deletes the object, provided that its UID and resourceVersion are still `obj`'s."""
         meta = obj.metadata
         options = {"preconditions": {"uid": meta.uid, "resourceVersion": meta.resource_version}}
         await self.request("DELETE", path_of(resource, meta.namespace, meta.name), options)
+
+    async def serves(self, resource: Resource[T]) -> bool:
+        """Whether the apiserver has this kind. It needs no permission."""
+        try:
+            body = await self.request("GET", f"/apis/{resource.group_version}")
+        except ApiError as error:
+            if error.code == 404:
+                return False
+            raise
+        return _Served(resource.plural) in decode(body, _Discovery).resources
 
     async def list_all(
         self, resource: Resource[T], namespace: str = "", selector: str = ""
@@ -136,6 +173,15 @@ class Client(Transport):
                     *lines, buffer = buffer.split(b"\n")
                     for line in lines:
                         yield _event(decode(line, _Frame), resource.model)
+
+
+def _merge_patch(old: Any, new: Any) -> Any:
+    """The JSON merge patch from one value to another. Null removes a key; a list goes whole."""
+    if not isinstance(old, dict) or not isinstance(new, dict | None):
+        return new
+    new = new or {}  # so that a map which we empty keeps the keys that we never saw
+    keys = (key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+    return {key: _merge_patch(old.get(key), new.get(key)) for key in keys}
 
 
 def _event(frame: _Frame, model: type[T]) -> WatchEvent[T]:

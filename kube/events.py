@@ -9,7 +9,7 @@ from itertools import count
 
 import structlog
 
-from kube.client import Client, path_of
+from kube.client import MERGE_PATCH, Client, path_of
 from kube.errors import ApiError, WriteRefusedError
 from kube.types import Object, ObjectReference, Resource
 
@@ -40,7 +40,7 @@ class _Series:
 
 
 class Recorder:
-    """Events are a courtesy: one that is over a limit, or that cannot be written, is dropped."""
+    """Writes Events at a low rate. One that is over a limit, or cannot be written, is dropped."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -49,10 +49,8 @@ class Recorder:
         self._serials = count(time.time_ns())
         self._failure: int | None = None
 
-    def warn(
-        self, obj: Object, kind: str, reason: str, message: str, api_version: str = "v1"
-    ) -> None:
-        """Returns at once. It does nothing unless `run` is running."""
+    def warn(self, obj: Object, reason: str, message: str, api_version: str = "v1") -> None:
+        """Queues a Warning about the object, if `run` is running."""
         if self._waiting is None or self._waiting.full():
             return
         meta, now = obj.metadata, time.monotonic()
@@ -66,7 +64,9 @@ class Recorder:
             if now < displaced.accepted_at + _WINDOW:
                 return
             history.remove(displaced)
-        about = ObjectReference(api_version, kind, meta.namespace, meta.name, meta.uid)
+        about = ObjectReference(
+            api_version, type(obj).__name__, meta.namespace, meta.name, meta.uid
+        )
         series = series or _Series(about, reason, message)
         series.accepted_at = now
         series.times += 1
@@ -93,9 +93,7 @@ class Recorder:
         if series.event:
             path = path_of(EVENTS, namespace, series.event)
             try:
-                await self._client.request(
-                    "PATCH", path, latest, content_type="application/merge-patch+json"
-                )
+                await self._client.request("PATCH", path, latest, content_type=MERGE_PATCH)
             except ApiError as error:
                 if error.code != 404:  # the apiserver keeps an Event for an hour
                     raise

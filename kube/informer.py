@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 
 import structlog
@@ -25,30 +25,38 @@ log = structlog.get_logger()
 
 
 class Informer(Store[T]):
-    """Follows the objects of one kind that match `selector`: none, `key=value` or `key!=value`."""
+    """Follows the objects of one kind that match `selector`: none, `key=value` or `key!=value`.
+
+    With `if_unavailable`, a kind that the apiserver lacks or denies us counts as empty. That
+    function is called each time this begins, and `served` is true again when it ends.
+    """
 
     def __init__(
         self,
         client: Client,
         resource: Resource[T],
-        *,
         selector: str = "",
-        index: Callable[[T], Hashable] | None = None,
+        if_unavailable: Callable[[ApiError], None] | None = None,
     ) -> None:
-        super().__init__(index)
+        super().__init__()
         self.resource = resource
+        self.name = f"{resource.plural} {selector}".strip()
         self.synced = asyncio.Event()
         self.error: ApiError | None = None
         self.served = False
-        self._unavailable: Callable[[ApiError], None] | None = None
+        self._unavailable = if_unavailable
         self._client = client
         self._selector = selector
         self._held_back: dict[Name, list[tuple[T, bool]]] = {}
         self._requests: Counter[Name] = Counter()
-        self._unsure: dict[Hashable, set[Name]] = {}
         self._pass: asyncio.Timeout | None = None  # ends the current listing or watch early
         self._awaiting_listing: list[asyncio.Event] = []
         self._watching_since = math.inf
+
+    @property
+    def failing(self) -> bool:
+        """Whether the cache cannot be kept current. A 410 only asks for a new listing."""
+        return self.error is not None and self.error.code != 410
 
     async def run(self) -> None:
         """Lists and watches for ever. Any failure starts over with a listing."""
@@ -74,14 +82,6 @@ class Informer(Store[T]):
             say("cannot watch", resource=self.resource.plural, error=str(error))
             if error.retry_after or time.monotonic() < self._watching_since + _STEADY_AFTER:
                 raise
-
-    async def run_if_served(self, unavailable: Callable[[ApiError], None]) -> None:
-        """Like `run`, for a kind that the apiserver may lack or deny us: it then counts as empty.
-
-        `unavailable` is called once each time that begins; `served` is true again when it ends.
-        """
-        self._unavailable = unavailable
-        await self.run()
 
     async def _pause_if_unavailable(self, error: ApiError) -> bool:
         # A denial that follows a listing is no reason to forget it: a starting apiserver
@@ -136,7 +136,7 @@ class Informer(Store[T]):
         objects, revision = await self._client.list_all(self.resource, selector=self._selector)
         self.served = True
         self.finish_listing(objects, revision)
-        if self.error and self.error.code != 410:
+        if self.failing:
             log.info("watching again", resource=self.resource.plural)
         self.error = None
         self.synced.set()
@@ -145,19 +145,25 @@ class Informer(Store[T]):
         return revision
 
     async def create(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
-        with self._writing(obj):
+        with self._requesting(name_of(obj)):
             created = await self._client.create(self.resource, obj)
             self.learn(to_cache(created), Origin.WRITE)
         return created
 
     async def update(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
-        with self._writing(obj):
+        with self._requesting(name_of(obj)):
             updated = await self._client.update(self.resource, obj)
             self.learn(to_cache(updated), Origin.WRITE)
         return updated
 
+    async def patch(self, old: T, new: T, subresource: str = "") -> T:
+        with self._requesting(name_of(old)):
+            patched = await self._client.patch(self.resource, old, new, subresource)
+            self.learn(patched, Origin.WRITE)
+        return patched
+
     async def delete(self, obj: T) -> None:
-        with self._writing(obj):
+        with self._requesting(name_of(obj)):
             await self._client.delete(self.resource, obj)
             self.forget(obj, Origin.WRITE)
 
@@ -172,25 +178,6 @@ class Informer(Store[T]):
             if cached is not None:
                 self.forget(cached, Origin.WATCH)
         return None
-
-    async def settle(self, group: Hashable) -> None:
-        """Reads again each object of the group that a failed write left in an unknown state."""
-        while names := self._unsure.get(group):
-            name = next(iter(names))
-            await self.refresh(*name)
-            names.discard(name)
-        self._unsure.pop(group, None)
-
-    @contextmanager
-    def _writing(self, obj: T) -> Iterator[None]:
-        with self._requesting(name_of(obj)):
-            try:
-                yield
-            except ApiError as error:
-                # Any other 4xx is a refusal, which changed nothing and tells us nothing.
-                if self._index and (error.outdated or not 400 <= error.code < 500):
-                    self._unsure.setdefault(self._index(obj), set()).add(name_of(obj))
-                raise
 
     @contextmanager
     def _requesting(self, name: Name) -> Iterator[None]:

@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 
 class Elector:
-    """Needs a client of its own, so that no pacing or pause of other requests delays a renewal."""
+    """Competes for a Lease. Its client must be `urgent`, so that nothing delays a renewal."""
 
     def __init__(self, client: Client, namespace: str, name: str, identity: str) -> None:
         self.identity = identity
@@ -96,7 +96,7 @@ class Elector:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         if spec.holder_identity != self.identity:
             transitions = spec.lease_transitions + 1 if self._seen else 0
-            spec = LeaseSpec(self.identity, DURATION, now, lease_transitions=transitions)
+            spec = LeaseSpec(self.identity, DURATION, now, now, transitions, strategy=spec.strategy)
         spec = replace(spec, renew_time=now)
         if lease is None:
             meta = ObjectMeta(namespace=self._name[0], name=self._name[1])

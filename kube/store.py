@@ -1,17 +1,18 @@
-"""A cache of one kind of object that never moves backwards, whoever tells it what and when.
+"""A cache of one kind of object, which never goes back to an older version of one.
 
 It hears from listings, from a watch, and from the answers to our own requests. The watch may lag
 behind those answers; planning on what it then repeats would duplicate or drop endpoints.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from enum import Enum, auto
-from typing import Generic
+from typing import Any, Generic, TypeVar, cast
 
 from kube.listeners import Listeners
 from kube.types import SERVICE_NAME_LABEL, Object, T
 
 Name = tuple[str, str]
+K = TypeVar("K", bound=Hashable)
 
 
 class Origin(Enum):
@@ -32,14 +33,40 @@ def _revision(obj: Object) -> int:
     return int(obj.metadata.resource_version)
 
 
-class Store(Generic[T]):
-    """Objects by name, and grouped by `index`. Handlers get the old and the new object."""
+class Index(Generic[K, T]):
+    """A store's objects, grouped by a key that is made from each."""
 
-    def __init__(self, index: Callable[[T], Hashable] | None = None) -> None:
+    def __init__(self, key_of: Callable[[T], K]) -> None:
+        self.key_of = key_of
+        self._groups: dict[K, dict[Name, T]] = {}
+
+    def __getitem__(self, key: K) -> Sequence[T]:
+        members = self._groups.get(key)
+        return tuple(members.values()) if members else ()
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._groups
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._groups)
+
+    def update(self, name: Name, old: T | None, new: T | None) -> None:
+        key = self.key_of(new) if new else None
+        if old and (old_key := self.key_of(old)) != key:
+            del self._groups[old_key][name]
+            if not self._groups[old_key]:
+                del self._groups[old_key]
+        if new:
+            self._groups.setdefault(cast(K, key), {})[name] = new
+
+
+class Store(Generic[T]):
+    """Objects by name, with any number of indexes. Handlers get the old and the new object."""
+
+    def __init__(self) -> None:
         self.objects: dict[Name, T] = {}
-        self.groups: dict[Hashable, dict[str, T]] = {}
         self.handlers: Listeners[T | None, T | None, Origin] = Listeners()
-        self._index = index
+        self._indexes: dict[str, Index[Any, T]] = {}
         self._listed_at = 0
         self._gone: dict[str, T] = {}  # by UID, those whose deletion the watch has yet to report
         self._learnt: set[Name] | None = None  # what answers told us during a listing
@@ -47,12 +74,13 @@ class Store(Generic[T]):
     def get(self, namespace: str, name: str) -> T | None:
         return self.objects.get((namespace, name))
 
-    def group(self, key: Hashable) -> Sequence[T]:
-        members = self.groups.get(key)
-        return tuple(members.values()) if members else ()
-
-    def same_group(self, one: T, other: T) -> bool:
-        return self._index is not None and self._index(one) == self._index(other)
+    def index(self, name: str, key_of: Callable[[T], K]) -> Index[K, T]:
+        """The index of that name. The first to ask for it says how its keys are made."""
+        if name not in self._indexes:
+            index = self._indexes[name] = Index(key_of)
+            for key, obj in self.objects.items():
+                index.update(key, None, obj)
+        return self._indexes[name]
 
     def begin_listing(self) -> None:
         self._gone.clear()
@@ -115,17 +143,6 @@ class Store(Generic[T]):
             del self.objects[name]
         else:
             self.objects[name] = new
-        if self._index:
-            self._regroup(name[1], self._index, old, new)
+        for index in self._indexes.values():
+            index.update(name, old, new)
         self.handlers.notify(old, new, origin)
-
-    def _regroup(
-        self, name: str, index: Callable[[T], Hashable], old: T | None, new: T | None
-    ) -> None:
-        key = index(new) if new else None
-        if old and (old_key := index(old)) != key:
-            del self.groups[old_key][name]
-            if not self.groups[old_key]:
-                del self.groups[old_key]
-        if new:
-            self.groups.setdefault(key, {})[name] = new

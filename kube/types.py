@@ -66,6 +66,7 @@ def _written_keys(*fields: tuple[str, ...]) -> WrittenKeys:
 
 class ObjectMeta(Model, frozen=True):
     name: str = ""
+    generate_name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
@@ -174,6 +175,8 @@ class LeaseSpec(Model, frozen=True):
     acquire_time: str | None = None
     renew_time: str | None = None
     lease_transitions: int = 0
+    preferred_holder: str | None = None
+    strategy: str | None = None
 
 
 class Lease(Object, frozen=True):

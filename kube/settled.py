@@ -1,4 +1,4 @@
-"""Spares a large Service the checking of slices that were right last time and have not changed."""
+"""Skips the full slices of a large Service that were right last time and have not changed."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -17,8 +17,8 @@ class _Settled(NamedTuple, Generic[S]):
     sources: tuple[S, ...]
 
 
-class Shortcut(Generic[S]):
-    """One for each Service. It gives the reconciler only the part that may need a write.
+class SettledSlices(Generic[S]):
+    """Remembers one Service's correct slices, and gives the reconciler only the rest.
 
     A source is whatever a Pod is made from. Equal sources must make equal Pods on equal Nodes.
     """
@@ -31,7 +31,7 @@ class Shortcut(Generic[S]):
         self,
         service: Service,
         rest: dict[str, S],
-        dress: Callable[[Sequence[S]], tuple[Iterable[Pod], Mapping[str, Node]]],
+        to_pods: Callable[[Sequence[S]], tuple[Iterable[Pod], Mapping[str, Node]]],
         existing: Sequence[EndpointSlice],
         options: Options,
     ) -> Plan:
@@ -52,7 +52,7 @@ class Shortcut(Generic[S]):
                 shown.add(slice_.address_type)
             unsettled.append(slice_)
 
-        plan = reconcile(service, *dress([*rest.values()]), unsettled, options)
+        plan = reconcile(service, *to_pods([*rest.values()]), unsettled, options)
         # The sources' own strings are looked up faster than equal ones.
         spelling = dict(zip(rest, rest, strict=True))
         written = {write.slice.metadata.name for write in plan}
