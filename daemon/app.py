@@ -1,105 +1,173 @@
-"""Puts the daemon together."""
+"""The one place that builds the parts, and hands each feature what it needs."""
 
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import structlog
 
 from clustermesh.config_dir import ConfigDir
+from clustermesh.config_file import EtcdConfig
 from clustermesh.mesh import Mesh
-from daemon import metrics
-from daemon.cli.run import RunOptions
-from daemon.core import Core
-from daemon.debug import server as debug_server
-from daemon.parts import Parts, new_identity
-from daemon.status import writer as status_writer
-from daemon.sync.controller import SyncController
-from daemon.sync.guard import CidrGuard
-from daemon.sync.local import Local
-from daemon.sync.policy import Policy
+from daemon.diagnostics.explain.explainer import Explainer
+from daemon.diagnostics.explain.replica import Replica
+from daemon.features.slices import feature as slices_feature
+from daemon.features.slices.controller import SliceController
+from daemon.features.slices.findings import write_problems
+from daemon.features.status.clusters import SliceProgress
+from daemon.features.status.controller import StatusController
+from daemon.imports import guard, peers
+from daemon.imports.decider import Imports
+from daemon.imports.services import LocalServices
+from daemon.runtime import builtin, manager
+from daemon.runtime.caches import Caches
+from daemon.runtime.feature import Feature, Permission
+from daemon.runtime.supervisor import Supervisor, new_identity
+from daemon.settings import ExportSettings, Settings
 from kube.client import Client
 from kube.credentials import kubeconfig_credentials
+from kube.events import Recorder
 from kube.lease import REQUEST_TIMEOUT, Elector
 from kube.throttle import Throttle
 
 log = structlog.get_logger()
 
 
-async def serve(options: RunOptions) -> None:
-    """Runs until cancelled. Raises CredentialsError, at the start only."""
-    async with AsyncExitStack() as stack:
-        core = await _assemble(options, stack)
-        metrics.attach(core)
-        debug_server.attach(core)
-        status_writer.attach(core)
-        _attach_optional(core)
-        log.info(
-            "starting",
-            cluster_name=options.cluster_name,
-            apiserver=core.client.credentials.server,
-            dry_run=options.dry_run,
-        )
+async def run(settings: Settings) -> None:
+    """Runs the daemon until cancelled. Raises CredentialsError, at the start only."""
+    credentials = kubeconfig_credentials(settings.kubeconfig, settings.context)
+    throttle, supervisor = Throttle(settings.k8s_client_qps), Supervisor()
+
+    def may_write() -> bool:
+        return supervisor.leading() and not settings.dry_run
+
+    async with (
+        Client(credentials, throttle=throttle, may_write=may_write) as client,
+        Client(credentials, throttle=throttle, urgent=True, timeout=REQUEST_TIMEOUT) as for_lease,
+        features(settings, caches := Caches(client), supervisor) as built,
+    ):
+        if settings.elects:
+            namespace = settings.lease_namespace or client.credentials.namespace
+            supervisor.elector = Elector(for_lease, namespace, settings.lease_name, new_identity())
+        facts = {"apiserver": client.credentials.server, "dry_run": settings.dry_run}
+        log.info("starting", cluster_name=settings.cluster_name, **facts)
         try:
-            await core.parts.run()
+            await manager.run(
+                built, supervisor, caches, settings.http_address, settings.resync_period
+            )
         finally:
             log.info("stopping; slices stay in place")
 
 
-async def _assemble(options: RunOptions, stack: AsyncExitStack) -> Core:
-    credentials = kubeconfig_credentials(options.kubeconfig, options.context)
-    throttle = Throttle(options.k8s_client_qps)
-    elector = None
-    if options.leader_election and not options.dry_run:
-        lease_client = await stack.enter_async_context(
-            Client(credentials, throttle=throttle, urgent=True, timeout=REQUEST_TIMEOUT)
-        )
-        namespace = options.lease_namespace or lease_client.credentials.namespace
-        elector = Elector(lease_client, namespace, options.lease_name, new_identity())
-    parts = Parts(elector)
-    client = await stack.enter_async_context(
-        Client(
-            credentials,
-            throttle=throttle,
-            may_write=lambda: parts.leading() and not options.dry_run,
-        )
+@asynccontextmanager
+async def features(
+    settings: Settings, caches: Caches, supervisor: Supervisor
+) -> AsyncIterator[list[Feature]]:
+    """The records of all that is on. Nothing runs yet, and what is off is not even imported."""
+    imports = _imports(settings, caches)
+    supervisor.term_listeners.append(imports.set_leading)
+    events = Recorder(caches.client)
+    slices = SliceController(
+        imports,
+        per_slice=settings.clustermesh_endpoints_per_slice,
+        workers=settings.clustermesh_concurrent_service_endpoint_syncs,
+        batch_period=settings.clustermesh_endpoint_updates_batch_period,
+        dry_run=settings.dry_run,
     )
-    local = Local(client, options.clustermesh_default_global_namespace)
+    verbs, name = ("get", "create", "update"), settings.lease_name
+    lease = Permission("coordination.k8s.io", "leases", verbs, name, settings.lease_namespace)
+    built = [
+        peers.feature(imports.mesh, supervisor),
+        slices_feature.feature(caches.client, imports, slices),
+        builtin.election(supervisor, lease if settings.elects else None, settings.dry_run),
+    ]
+    if settings.mirror_endpoints:
+        from daemon.features.mirror.controller import MirrorController
+
+        built.append(MirrorController(caches, events, dry_run=settings.dry_run).feature)
+    built.append(guard.FEATURE)
+    if not settings.dry_run:
+        built += [_status(caches, imports, slices, events), builtin.events(events)]
+    async with AsyncExitStack() as stack:
+        if settings.consul_address:
+            from daemon.features.consul.client import Consul
+            from daemon.features.consul.controller import ConsulController
+            from daemon.features.consul.sources import Sources
+
+            consul = Consul(settings.consul_address, supervisor.leading)
+            scope = settings.consul_allow_namespaces, settings.consul_deny_namespaces
+            controller = ConsulController(
+                await stack.enter_async_context(consul),
+                imports,
+                Sources(caches, imports, settings.cluster_name, *scope),
+                events,
+                batch_period=settings.clustermesh_endpoint_updates_batch_period,
+                dry_run=settings.dry_run,
+            )
+            built.append(controller.feature)
+        if settings.debug_address:
+            from daemon.debug import server
+
+            replica = Replica(
+                settings.cluster_name, settings.dry_run, supervisor, caches, imports.mesh
+            )
+            explainer = Explainer(replica, imports, slices, built)
+            built.append(server.feature(explainer, settings.debug_address, settings.debug_tls))
+        yield built
+
+
+def _imports(settings: Settings, caches: Caches) -> Imports:
+    local = LocalServices(caches, settings.clustermesh_default_global_namespace)
     mesh = Mesh(
-        ConfigDir(options.clustermesh_config, options.cluster_name),
+        ConfigDir(settings.clustermesh_config, settings.cluster_name),
         lambda name: local.refusal(name) is None,
-        cache_ttl=options.clustermesh_cache_ttl,
-        heartbeat_timeout=options.clustermesh_heartbeat_timeout,
+        cache_ttl=settings.clustermesh_cache_ttl,
+        heartbeat_timeout=settings.clustermesh_heartbeat_timeout,
     )
-    # Ahead of the sync's listener, so that a small record is decoded before a worker asks for it.
-    local.listeners.append(lambda name, _origin: mesh.reconsider(name))
-    guard = CidrGuard(client, options.on_cidr_overlap)
-    policy = Policy(
-        endpoints_per_slice=options.clustermesh_endpoints_per_slice,
-        batch_period=options.clustermesh_endpoint_updates_batch_period,
-        resync_period=options.resync_period,
-        workers=options.clustermesh_concurrent_service_endpoint_syncs,
-        on_stale=options.on_stale,
-        dry_run=options.dry_run,
+    address_guard = guard.AddressGuard(caches, settings.on_cidr_overlap)
+    return Imports(caches, mesh, local, address_guard, settings.on_stale)
+
+
+def _status(caches: Caches, imports: Imports, slices: SliceController, events: Recorder) -> Feature:
+    progress = SliceProgress(
+        lambda: slices.controller.backlog,
+        slices.is_pending,
+        partial(write_problems, slices),
+        slices.second_writers.pause_left,
     )
-    sync = SyncController(mesh, local, guard, policy)
-
-    parts.always["mesh"] = partial(mesh.run, parts.supervise)
-    parts.always["guard"] = guard.run
-    parts.prerequisites += guard.synced
-    for informer in local.informers:
-        parts.always[informer.resource.plural] = informer.run
-        parts.prerequisites.append(informer.synced)
-    parts.while_leading["sync"] = sync.lead
-    return Core(options, parts, client, mesh, local, sync)
+    status = StatusController(caches, imports, progress, events)
+    slices.listeners.append(
+        lambda sync: status.slices_synced(
+            sync.pair, wrote=bool(sync.writes), failed=bool(sync.error)
+        )
+    )
+    return status.feature
 
 
-def _attach_optional(core: Core) -> None:
-    """A feature that is off is not even imported."""
-    if core.options.mirror_endpoints:
-        from daemon.mirror import controller as mirror
+async def export(settings: ExportSettings, etcd: EtcdConfig) -> None:
+    """Runs the exporter until cancelled. Raises CredentialsError, at the start only."""
+    async with Client(kubeconfig_credentials(settings.kubeconfig, settings.context)) as client:
+        built = export_features(settings, etcd, caches := Caches(client))
+        facts = {"cluster_id": settings.cluster_id, "apiserver": client.credentials.server}
+        log.info("starting", cluster_name=settings.cluster_name, format=settings.format, **facts)
+        try:
+            await manager.run(
+                built, Supervisor(), caches, settings.http_address, settings.resync_period
+            )
+        finally:
+            log.info("stopping; records stay until their lease ends")
 
-        mirror.attach(core)
-    if core.options.consul_address:
-        from daemon.consul import controller as consul
 
-        consul.attach(core)
+def export_features(settings: ExportSettings, etcd: EtcdConfig, caches: Caches) -> list[Feature]:
+    from clustermesh.publish.desired_keys import DesiredKeys
+    from daemon.features.export.feature import feature
+
+    desired = DesiredKeys(
+        settings.cluster_name,
+        settings.cluster_id,
+        settings.formats,
+        settings.max_connected_clusters,
+    )
+    local = LocalServices(caches, settings.clustermesh_default_global_namespace)
+    lease_ttl, heartbeat_period = round(settings.kvstore_lease_ttl), settings.heartbeat_period
+    return [feature(caches, local, desired, etcd, lease_ttl, heartbeat_period)]

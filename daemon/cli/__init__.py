@@ -1,16 +1,12 @@
-"""The `clustermesh-sync` command. Each command imports what it runs, to keep `--help` quick."""
+"""The `clustermesh-sync` command. Here flags come in, and text goes out."""
 
 import os
 from typing import Annotated
 
 import typer
 
-from daemon.cli.cleanup import cleanup
-from daemon.cli.doctor import doctor
-from daemon.cli.export import export
+from daemon.cli.commands import COMMANDS
 from daemon.cli.flags import add_command
-from daemon.cli.run import run
-from daemon.commands.cli import COMMANDS
 
 app = typer.Typer(
     name="clustermesh-sync",
@@ -21,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run, export, *COMMANDS, doctor, cleanup):
+for command in COMMANDS:
     add_command(app, command)
 
 

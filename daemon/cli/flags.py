@@ -5,12 +5,15 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, Any, NamedTuple, NoReturn, get_type_hints
+from typing import Annotated, Any, NoReturn, TypeVar, get_type_hints
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
 from clustermesh.validate import CLUSTER_NAME_RULE, is_cluster_name, is_dns_label
+from daemon.runtime.address import split_address
+
+S = TypeVar("S")
 
 DEFAULT_DEBUG_ADDRESS = "127.0.0.1:9890"
 DEFAULT_CONFIG_DIRECTORY = "/var/lib/cilium/clustermesh"
@@ -58,6 +61,12 @@ def add_command(app: typer.Typer, command: Callable[[Any], None]) -> None:
     )(call)
 
 
+def settings_from(options: object, kind: type[S]) -> S:
+    """Plain settings for a lower layer, from the flags of the same names that are set."""
+    given = {name: getattr(options, name, None) for name in inspect.signature(kind).parameters}
+    return kind(**{name: value for name, value in given.items() if value is not None})
+
+
 def fail(message: str, status: int = 2) -> NoReturn:
     typer.echo(f"Error: {message}", err=True)
     raise typer.Exit(status)
@@ -83,24 +92,11 @@ def written(default: str) -> Any:
     return default
 
 
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
 def parse_address(text: str) -> str:
-    """Checks HOST:PORT. As in Go, an empty host means every IPv4 interface."""
-    return str(split_address(text))
-
-
-def split_address(text: str) -> Address:
-    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([-\w.]*)):(\d{1,5})", text, re.ASCII)
-    if not match or int(match[3]) > 65535:
-        raise typer.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9890")
-    return Address(match[1] or match[2] or "0.0.0.0", int(match[3]))
+    try:
+        return str(split_address(text))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def address(help_text: str) -> Any:

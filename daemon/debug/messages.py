@@ -8,15 +8,19 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from msgspec.structs import asdict
 
 from clustermesh.entry import Entry, Summary
+from clustermesh.mesh import Mesh
 from clustermesh.records import Backend, Record
 from clustermesh.view import View
-from daemon.core import Core
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.explain.source import connection_step
-from daemon.explain.steps import Step
-from daemon.explain.walk import verdict
-from daemon.sync.decision import Decision
-from daemon.sync.pairs import Pair
+from daemon.diagnostics.explain.explainer import Explainer
+from daemon.diagnostics.explain.replica import Replica
+from daemon.features.slices.controller import SliceController
+from daemon.imports.decider import Imports
+from daemon.imports.decision import Decision
+from daemon.imports.pairs import Pair
+from daemon.imports.reasons.pair import verdict
+from daemon.imports.reasons.source import connection_finding
+from daemon.runtime.findings import Finding
 
 
 def timestamp(monotonic: float) -> Timestamp:
@@ -24,35 +28,41 @@ def timestamp(monotonic: float) -> Timestamp:
     return Timestamp(seconds=seconds, nanos=millis * 1_000_000)
 
 
-def step(found: Step) -> pb.Step:
-    return pb.Step(**asdict(found))
-
-
-def replica(core: Core) -> pb.Replica:
-    elector = core.parts.elector
-    role = pb.ROLE_LEADER if core.parts.leading() else pb.ROLE_STANDBY
-    return pb.Replica(
-        cluster_name=core.options.cluster_name,
-        role=pb.ROLE_DRY_RUN if core.options.dry_run else role,
-        identity=elector.identity if elector else "",
-        leader=elector.holder if elector else "",
-        ready=core.parts.ready,
+def step(found: Finding) -> pb.Step:
+    return pb.Step(
+        topic=found.subject,
+        level=pb.Level.ValueType(found.severity),
+        reason=found.reason,
+        detail=found.message,
+        fix=found.fix,
+        cluster=found.cluster,
     )
 
 
-def sync_state(core: Core) -> pb.SyncState:
-    queue = core.sync.queue
+def replica(this: Replica) -> pb.Replica:
+    elector = this.supervisor.elector
+    role = pb.ROLE_LEADER if this.supervisor.leading() else pb.ROLE_STANDBY
+    return pb.Replica(
+        cluster_name=this.cluster_name,
+        role=pb.ROLE_DRY_RUN if this.dry_run else role,
+        identity=elector.identity if elector else "",
+        leader=elector.holder if elector else "",
+        ready=this.supervisor.ready,
+    )
+
+
+def sync_state(imports: Imports, slices: SliceController) -> pb.SyncState:
     return pb.SyncState(
-        slices=len(core.local.slices.objects),
-        queue_depth=0 if queue is None else len(queue),
-        backlog=0 if queue is None else queue.backlog,
-        failing_pairs=len(core.sync.errors),
-        contested_pairs=core.sync.rivalry.truces(),
+        slices=len(imports.slice_cache.objects),
+        queue_depth=slices.controller.depth,
+        backlog=slices.controller.backlog,
+        failing_pairs=len(slices.controller.errors),
+        contested_pairs=slices.second_writers.paused(),
     )
 
 
 def problem(view: View) -> pb.Step | None:
-    return step(connection_step(view)) if view.problem else None
+    return step(connection_finding(view)) if view.problem else None
 
 
 def cluster(view: View) -> pb.Cluster:
@@ -79,21 +89,21 @@ def cluster(view: View) -> pb.Cluster:
     return message
 
 
-def entries_of(core: Core, pair: Pair) -> list[Entry]:
-    view = core.mesh.views.get(pair.cluster)
+def entries_of(mesh: Mesh, pair: Pair) -> list[Entry]:
+    view = mesh.views.get(pair.cluster)
     return view.table.entries(pair.name) if view else []
 
 
-def summary(
-    core: Core, pair: Pair, decision: Decision, found: Summary | None = None
-) -> pb.ServiceSummary:
-    """`found` is for a caller that has decoded the record, and so has exact counts."""
-    view = core.mesh.views.get(pair.cluster)
+def summary(explainer: Explainer, pair: Pair, found: Summary | None = None) -> pb.ServiceSummary:
+    """One row of `services`. `found` is from a caller that has decoded the record."""
+    imports = explainer.imports
+    view = imports.mesh.views.get(pair.cluster)
     found = found or (view.table.summary(pair.name) if view else None) or Summary()
-    slices = core.local.slices.group(pair)
+    slices, decision = imports.slices[pair], imports.decision_for(pair)
     status = "Starting"  # until then, every Service would seem to be missing
-    if core.parts.ready:
-        status = verdict(core, pair, decision, core.sync.plan(pair, decision)).reason
+    if explainer.replica.supervisor.ready:
+        of_writes = explainer.write_findings(pair, explainer.slices.plan(pair))
+        status = verdict(imports, pair, of_writes).reason
     return pb.ServiceSummary(
         namespace=pair.namespace,
         name=pair.service,

@@ -12,10 +12,10 @@ import msgspec
 
 from clustermesh.validate import escaped, is_dns_label
 from clustermesh.view import View
-from daemon.core import Core
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.explain.steps import some
-from daemon.sync.pairs import Pair
+from daemon.imports.decider import Imports
+from daemon.imports.pairs import Pair
+from daemon.runtime.findings import some
 
 T = TypeVar("T")
 K = TypeVar("K", bound=tuple[str, ...])
@@ -31,7 +31,7 @@ class RequestError(Exception):
         self.code = code
 
 
-async def gently(items: Iterable[T]) -> AsyncIterator[T]:
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
     """Lets other work run whenever the loop that it feeds has been busy for a while."""
     pause_at = time.monotonic() + _LONGEST_STRETCH
     for item in items:
@@ -42,7 +42,7 @@ async def gently(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 class Selection(NamedTuple):
-    """An empty field matches everything."""
+    """A request's filter. An empty field matches everything."""
 
     cluster: str
     namespace: str
@@ -50,7 +50,7 @@ class Selection(NamedTuple):
 
     @classmethod
     def of(
-        cls, core: Core, request: pb.Filter | pb.GetServiceRequest | pb.ExplainServiceRequest
+        cls, imports: Imports, request: pb.Filter | pb.GetServiceRequest | pb.ExplainServiceRequest
     ) -> Self:
         self = cls(request.cluster, request.namespace, request.name)
         for field, value in self._asdict().items():
@@ -61,8 +61,8 @@ class Selection(NamedTuple):
                     f"{field} '{escaped(value)}' must be 1 to 63 lower-case letters, digits and "
                     "dashes",
                 )
-        if self.cluster and not (self.views(core) or core.sync.pairs.of_cluster(self.cluster)):
-            peers = some(sorted(core.mesh.views), 10) or "none"
+        if self.cluster and not (self.views(imports) or imports.pairs.of_cluster(self.cluster)):
+            peers = some(sorted(imports.mesh.views), 10) or "none"
             message = f"there is no remote cluster {self.cluster}; the peers are: {peers}"
             raise RequestError(grpc.StatusCode.INVALID_ARGUMENT, message)
         return self
@@ -74,16 +74,16 @@ class Selection(NamedTuple):
             and self.name in ("", pair.service)
         )
 
-    def views(self, core: Core) -> list[View]:
+    def views(self, imports: Imports) -> list[View]:
         return [
-            view for name, view in sorted(core.mesh.views.items()) if self.cluster in ("", name)
+            view for name, view in sorted(imports.mesh.views.items()) if self.cluster in ("", name)
         ]
 
-    async def pairs(self, core: Core) -> AsyncIterator[Pair]:
-        index = core.sync.pairs
+    async def pairs(self, imports: Imports) -> AsyncIterator[Pair]:
+        index = imports.pairs
         one_service = self.namespace and self.name
         candidates = index.of_service((self.namespace, self.name)) if one_service else index
-        async for pair in gently(candidates):
+        async for pair in paced(candidates):
             if self.matches(pair):
                 yield pair
 

@@ -9,11 +9,12 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from clustermesh.tls import TlsError, TlsFiles
-from daemon.core import Core
 from daemon.debug.service import DebugService
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import add_DebugServiceServicer_to_server
-from daemon.listen import listen
+from daemon.diagnostics.explain.explainer import Explainer
+from daemon.runtime.feature import Feature
+from daemon.runtime.listen import listen
 
 _SERVICE_NAME = pb.DESCRIPTOR.services_by_name["DebugService"].full_name
 _MAX_CALLS = 64
@@ -26,20 +27,18 @@ _OPTIONS = (
 log = structlog.get_logger()
 
 
-def attach(core: Core) -> None:
-    if core.options.debug_address:
-        core.parts.always["debug"] = partial(_serve, core)
+def feature(explainer: Explainer, address: str, tls: TlsFiles | None) -> Feature:
+    return Feature(name="debug", tasks={"debug": partial(_serve, explainer, address, tls)})
 
 
-async def _serve(core: Core) -> None:
+async def _serve(explainer: Explainer, address: str, tls: TlsFiles | None) -> None:
     server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=_MAX_CALLS)
-    add_DebugServiceServicer_to_server(DebugService(core), server)
+    add_DebugServiceServicer_to_server(DebugService(explainer), server)
     checks = health.aio.HealthServicer()
     await checks.set(_SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     names = (_SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
     reflection.enable_server_reflection(names, server)
-    address, tls = core.options.debug_address, core.options.debug_tls()
 
     async def bind() -> None:
         try:

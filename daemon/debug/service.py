@@ -2,10 +2,10 @@
 
 # ruff: noqa: N802 (the proto names the methods)
 
-import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import grpc
@@ -13,26 +13,18 @@ import grpc
 from clustermesh.decoding import read
 from clustermesh.entry import summarize
 from clustermesh.rejections import Rejection
-from daemon import annotations
-from daemon.core import Core
 from daemon.debug import messages
 from daemon.debug.diff import diff
-from daemon.debug.selection import RequestError, Selection, gently, page
+from daemon.debug.selection import RequestError, Selection, paced, page
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import DebugServiceServicer
 from daemon.debug.watch import watch
-from daemon.explain.replica import replica_steps
-from daemon.explain.steps import Level
-from daemon.explain.walk import explain
-from daemon.explain.writes import write_findings
-from daemon.sync.pairs import Pair
-from kube.errors import ApiError
-from kube.store import Name
-from kube.types import ENDPOINT_SLICES, SERVICE_NAME_LABEL, EndpointSlice
+from daemon.diagnostics.explain.explainer import Explainer
+from daemon.features.slices.findings import all_write_problems
+from daemon.imports.pairs import Pair
+from daemon.runtime.findings import Severity
 
 Context = grpc.aio.ServicerContext[Any, Any]
-
-_LOOKUP_TIMEOUT = 2
 
 
 @asynccontextmanager
@@ -44,49 +36,50 @@ async def _refusing(context: Context) -> AsyncIterator[None]:
 
 
 class DebugService(DebugServiceServicer):
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, explainer: Explainer) -> None:
+        self._explainer = explainer
+        self._imports = explainer.imports
+        self._replica = partial(messages.replica, explainer.replica)
 
     async def ListClusters(
         self, request: pb.ListClustersRequest, context: Context
     ) -> pb.ListClustersResponse:
-        core = self._core
-        views = Selection("", "", "").views(core)
-        findings = [*replica_steps(core), *write_findings(core)]
+        views, slices = Selection("", "", "").views(self._imports), self._explainer.slices
+        findings = [*self._explainer.replica.findings(), *all_write_problems(slices)]
         return pb.ListClustersResponse(
-            replica=messages.replica(core),
-            clusters=[messages.cluster(view) async for view in gently(views)],
-            sync=messages.sync_state(core),
-            findings=[messages.step(step) for step in findings if step.level > Level.OK],
+            replica=self._replica(),
+            clusters=[messages.cluster(view) async for view in paced(views)],
+            sync=messages.sync_state(self._imports, slices),
+            findings=[messages.step(step) for step in findings if step.severity > Severity.OK],
             time=messages.timestamp(time.monotonic()),
         )
 
     async def ListServices(
         self, request: pb.ListServicesRequest, context: Context
     ) -> pb.ListServicesResponse:
-        core = self._core
         async with _refusing(context):
-            pairs, token = await page(Selection.of(core, request.filter).pairs(core), request)
-        response = pb.ListServicesResponse(replica=messages.replica(core), next_page_token=token)
-        async for pair in gently(pairs):
-            response.services.append(messages.summary(core, pair, core.sync.decide(pair)))
+            pairs, token = await page(
+                Selection.of(self._imports, request.filter).pairs(self._imports), request
+            )
+        response = pb.ListServicesResponse(replica=self._replica(), next_page_token=token)
+        async for pair in paced(pairs):
+            response.services.append(messages.summary(self._explainer, pair))
         return response
 
     async def GetService(
         self, request: pb.GetServiceRequest, context: Context
     ) -> pb.GetServiceResponse:
-        core = self._core
         async with _refusing(context):
-            selection = Selection.of(core, request)
-        response = pb.GetServiceResponse(replica=messages.replica(core))
-        for pair in sorted([pair async for pair in selection.pairs(core)]):
-            if found := await read(messages.entries_of(core, pair)):
-                decision = core.sync.decide(pair)
-                summary = messages.summary(core, pair, decision, summarize(found))
+            selection = Selection.of(self._imports, request)
+        response = pb.GetServiceResponse(replica=self._replica())
+        for pair in sorted([pair async for pair in selection.pairs(self._imports)]):
+            if found := await read(messages.entries_of(self._imports.mesh, pair)):
+                decision = self._imports.decision_for(pair)
+                summary = messages.summary(self._explainer, pair, summarize(found))
                 record = response.records.add(summary=summary, shared=found.shared)
-                async for backend in gently(found.backends):
+                async for backend in paced(found.backends):
                     record.backends.append(messages.backend(backend))
-                async for drop in gently(messages.drops(found, decision)):
+                async for drop in paced(messages.drops(found, decision)):
                     record.drops.append(drop)
         if not response.records:
             name = f"{request.namespace}/{request.name}"
@@ -103,8 +96,8 @@ class DebugService(DebugServiceServicer):
         found: dict[tuple[str, str], Rejection] = {}
 
         async def keys(selection: Selection) -> AsyncIterator[tuple[str, str]]:
-            for view in selection.views(self._core):
-                async for rejection in gently(list(view.table.rejected.values())):
+            for view in selection.views(self._imports):
+                async for rejection in paced(list(view.table.rejected.values())):
                     # A key that hides its service may be the one that is asked for.
                     namespace, name = rejection.service
                     if selection.matches(Pair(namespace, name or selection.name, view.name)):
@@ -112,10 +105,8 @@ class DebugService(DebugServiceServicer):
                         yield view.name, rejection.key
 
         async with _refusing(context):
-            chosen, token = await page(keys(Selection.of(self._core, request.filter)), request)
-        response = pb.ListRejectedRecordsResponse(
-            replica=messages.replica(self._core), next_page_token=token
-        )
+            chosen, token = await page(keys(Selection.of(self._imports, request.filter)), request)
+        response = pb.ListRejectedRecordsResponse(replica=self._replica(), next_page_token=token)
         for cluster, key in chosen:
             rejection = found[cluster, key]
             response.records.add(
@@ -132,34 +123,26 @@ class DebugService(DebugServiceServicer):
         self, request: pb.ExplainServiceRequest, context: Context
     ) -> pb.ExplainServiceResponse:
         async with _refusing(context):
-            selection = Selection.of(self._core, request)
+            selection = Selection.of(self._imports, request)
         name = selection.namespace, selection.name
-        found = await explain(self._core, name, selection.cluster, await self._own_slices(name))
+        verdict, findings = await self._explainer.explain(name, selection.cluster)
         return pb.ExplainServiceResponse(
-            replica=messages.replica(self._core),
-            verdict=messages.step(found.verdict),
-            steps=map(messages.step, found.steps),
+            replica=self._replica(),
+            verdict=messages.step(verdict),
+            steps=map(messages.step, findings),
         )
 
     async def Diff(
         self, request: pb.DiffRequest, context: Context
     ) -> AsyncIterator[pb.DiffResponse]:
         async with _refusing(context):
-            selection = Selection.of(self._core, request.filter)
-        async for response in diff(self._core, selection):
+            selection = Selection.of(self._imports, request.filter)
+        async for response in diff(self._explainer, selection):
             yield response
 
     async def Watch(  # type: ignore[override]
         self, request: pb.WatchRequest, context: Context
     ) -> None:
         async with _refusing(context):
-            await watch(self._core, Selection.of(self._core, request.filter), context.write)
-
-    async def _own_slices(self, name: Name) -> list[EndpointSlice]:
-        """They are not watched, and serve only to find clashes, so we can do without them."""
-        if self._core.local.refusal(name) is None:
-            selector = f"{SERVICE_NAME_LABEL}={name[1]},{annotations.OTHER_SLICES}"
-            with suppress(ApiError, TimeoutError):
-                async with asyncio.timeout(_LOOKUP_TIMEOUT):
-                    return (await self._core.client.list_all(ENDPOINT_SLICES, name[0], selector))[0]
-        return []
+            selection = Selection.of(self._imports, request.filter)
+            await watch(self._explainer, selection, context.write)

@@ -13,13 +13,14 @@ import structlog
 from clustermesh.decoding import read
 from clustermesh.entry import Entry
 from clustermesh.records import Name
-from daemon.core import Core
 from daemon.debug import messages
 from daemon.debug.selection import RequestError, Selection
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.explain.source import rejection_of
-from daemon.sync.controller import Outcome
-from daemon.sync.pairs import Pair
+from daemon.diagnostics.explain.explainer import Explainer
+from daemon.features.slices.controller import Outcome
+from daemon.imports.decider import Imports
+from daemon.imports.pairs import Pair
+from daemon.imports.reasons.source import rejection_of
 from kube.reconciler import Verb
 
 # Lag tells a slow reader from a burst: listing a peer announces all its services in one instant.
@@ -33,14 +34,14 @@ log = structlog.get_logger()
 
 
 async def watch(
-    core: Core, selection: Selection, send: Callable[[pb.WatchResponse], Awaitable[None]]
+    explainer: Explainer, selection: Selection, send: Callable[[pb.WatchResponse], Awaitable[None]]
 ) -> None:
     """Ends only by cancellation, or by RequestError if the reader is too slow."""
-    feed = _Feed(core, selection)
+    feed, mesh = _Feed(explainer.imports, selection), explainer.imports.mesh
     subscriptions: tuple[tuple[list[Any], object], ...] = (
-        (core.mesh.listeners.cluster, feed.cluster_changed),
-        (core.mesh.listeners.service, feed.record_changed),
-        (core.sync.listeners, feed.synced),
+        (mesh.listeners.cluster, feed.cluster_changed),
+        (mesh.listeners.service, feed.record_changed),
+        (explainer.slices.listeners, feed.synced),
     )
     try:
         with ExitStack() as stack:
@@ -50,7 +51,8 @@ async def watch(
             events, since = await feed.start(), time.monotonic()
             while True:
                 async with asyncio.timeout(since + _MAX_LAG - time.monotonic()):
-                    await send(pb.WatchResponse(replica=messages.replica(core), events=events))
+                    replica = messages.replica(explainer.replica)
+                    await send(pb.WatchResponse(replica=replica, events=events))
                 events, since = await feed.take()
     except TimeoutError:
         feed.backlog.clear()
@@ -60,9 +62,11 @@ async def watch(
 
 
 class _Feed:
-    def __init__(self, core: Core, selection: Selection) -> None:
+    """The changes that one reader has yet to be sent."""
+
+    def __init__(self, imports: Imports, selection: Selection) -> None:
         self.backlog: deque[tuple[float, _News]] = deque(maxlen=_MAX_BACKLOG)
-        self._core = core
+        self._imports = imports
         self._selection = selection
         self._arrived = asyncio.Event()
         self._overflowed = False
@@ -91,11 +95,13 @@ class _Feed:
         self._arrived.set()
 
     async def start(self) -> list[pb.Event]:
-        async for pair in self._selection.pairs(self._core):
-            if entries := messages.entries_of(self._core, pair):
+        async for pair in self._selection.pairs(self._imports):
+            if entries := messages.entries_of(self._imports.mesh, pair):
                 self._records[pair] = entries
         now = time.monotonic()
-        events = [await self._event(now, view.name) for view in self._selection.views(self._core)]
+        events = [
+            await self._event(now, view.name) for view in self._selection.views(self._imports)
+        ]
         return [event for event in events if event]
 
     async def take(self) -> tuple[list[pb.Event], float]:
@@ -130,7 +136,7 @@ class _Feed:
         return event if event.HasField("kind") else None
 
     def _cluster_event(self, cluster: str) -> pb.ClusterEvent | None:
-        view = self._core.mesh.views.get(cluster)
+        view = self._imports.mesh.views.get(cluster)
         if view is None:
             self._records = {k: v for k, v in self._records.items() if k.cluster != cluster}
             return pb.ClusterEvent(state="removed") if self._states.pop(cluster, None) else None
@@ -142,9 +148,9 @@ class _Feed:
 
     async def _record_event(self, pair: Pair) -> pb.RecordEvent | None:
         self._waiting.discard(pair)
-        view = self._core.mesh.views.get(pair.cluster)
+        view = self._imports.mesh.views.get(pair.cluster)
         rejection = rejection_of(view.table, pair.name) if view else None
-        told, entries = self._records.pop(pair, []), messages.entries_of(self._core, pair)
+        told, entries = self._records.pop(pair, []), messages.entries_of(self._imports.mesh, pair)
         if view and pair.name in view.table.rejected:
             entries = told  # over the limit, so its slices stay as they were
         was_refused, refused = self._rejections.pop(pair, ""), rejection.reason if rejection else ""

@@ -1,1 +1,0 @@
-"""`cleanup`: finds what the daemon wrote, and removes it."""

@@ -1,0 +1,31 @@
+"""How a finding looks."""
+
+from daemon.cli.output import Painted, print_fix, print_wrapped
+from daemon.debug.v1 import debug_pb2 as pb
+
+_MARKS = {
+    pb.LEVEL_OK: ("ok", "green"),
+    pb.LEVEL_NOTE: ("note", "blue"),
+    pb.LEVEL_WARNING: ("WARN", "yellow"),
+    pb.LEVEL_ERROR: ("FAIL", "red"),
+}
+
+
+def is_wrong(step: pb.Step) -> bool:
+    return step.level >= pb.LEVEL_WARNING
+
+
+def paint(text: str, step: pb.Step) -> Painted:
+    return Painted(text, _MARKS[step.level][1])
+
+
+def mark(step: pb.Step) -> Painted:
+    return paint(f"{_MARKS[step.level][0]:<6}", step)
+
+
+def print_finding(step: pb.Step, subject: str = "") -> None:
+    """With its fix, if something is wrong."""
+    subject = " ".join(filter(None, (subject, step.cluster)))
+    print_wrapped([mark(step)], f"{subject}{': ' if subject else ''}{step.reason}: {step.detail}")
+    if is_wrong(step):
+        print_fix(step.fix, indent=6)

@@ -1,0 +1,108 @@
+"""The commands, with their help. Each imports what it runs, to keep `--help` quick."""
+
+import typer
+
+from daemon.cli.ask.flags import ExplainOptions, FilterOptions, ServicesOptions, StatusOptions
+from daemon.cli.cleanup_flags import CleanupOptions
+from daemon.cli.doctor_flags import DoctorOptions
+from daemon.cli.export_flags import ExportOptions
+from daemon.cli.flags import fail, settings_from
+from daemon.cli.process import exit_on_signal, run_until_signal
+from daemon.cli.run_flags import RunOptions
+
+
+def run(options: RunOptions) -> None:
+    """Sync remote backends to local EndpointSlices until stopped."""
+    exit_on_signal()
+    from daemon import app, settings
+
+    run_until_signal(app.run(settings_from(options, settings.Settings)), options)
+
+
+def export(options: ExportOptions) -> None:
+    """Publish this cluster's global Services to an etcd until stopped."""
+    exit_on_signal()
+    from clustermesh.config_file import ConfigError, read_config
+
+    try:
+        etcd = read_config(options.etcd_config)
+    except ConfigError as error:
+        fail(f"--etcd-config {error}")
+    from daemon import app, settings
+
+    run_until_signal(app.export(settings_from(options, settings.ExportSettings), etcd), options)
+
+
+def status(options: StatusOptions) -> None:
+    """Show the daemon's role and each remote cluster's state.
+
+    Exit status: 0 if all is well, 1 if not, 2 if the daemon does not answer.
+    """
+    from daemon.cli.ask.status import show
+
+    raise typer.Exit(show(options))
+
+
+def services(options: ServicesOptions) -> None:
+    """List the remote services, or one service's backends.
+
+    Exit status: 0, or 1 if the named service has no record, or 2 if the daemon does not answer.
+    """
+    from daemon.cli.ask.services import show
+
+    raise typer.Exit(show(options))
+
+
+def explain(options: ExplainOptions) -> None:
+    """Say why a Service has, or lacks, its remote endpoints.
+
+    Exit status: 0 if nothing is wrong, 1 if something is, 2 if the daemon does not answer.
+    """
+    from daemon.cli.ask.explain import show
+
+    raise typer.Exit(show(options))
+
+
+def watch(options: FilterOptions) -> None:
+    """Print remote changes and local writes as they happen.
+
+    Exit status: 0 after Ctrl-C, 2 if the daemon ends the stream.
+    """
+    from daemon.cli.ask.watch import show
+
+    show(options)
+
+
+def diff(options: FilterOptions) -> None:
+    """Compare what remote clusters publish with the local slices.
+
+    Exit status: 0 if they are equal, 1 if they differ, 2 if the daemon does not answer, 3 if no
+    difference was found but not everything could be compared.
+    """
+    from daemon.cli.ask.diff import show
+
+    raise typer.Exit(show(options))
+
+
+def doctor(options: DoctorOptions) -> None:
+    """Check each peer, our permissions and Cilium's config. Needs no running daemon.
+
+    Exits with 1 if a check failed. Warnings alone leave the status 0.
+    """
+    from daemon.cli.doctor_report import examine_and_print
+
+    raise typer.Exit(examine_and_print(options))
+
+
+def cleanup(options: CleanupOptions) -> None:
+    """Show what the daemon wrote and, once confirmed, remove it.
+
+    Without --cluster it removes everything, but not while a daemon leads or Cilium's sync
+    is on. Exits with 1 if it refused, was not confirmed, or something remains.
+    """
+    from daemon.cli.cleanup_dialog import clean_up
+
+    clean_up(options)
+
+
+COMMANDS = (run, export, status, services, explain, watch, diff, doctor, cleanup)

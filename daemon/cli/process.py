@@ -1,0 +1,56 @@
+"""The life of a long-running command: it starts its loop, and a signal ends it with status 0."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+from daemon.cli.flags import LogFlags, fail
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def exit_on_signal() -> None:
+    """Covers the time before the loop runs, which is mostly spent importing."""
+    for number in _SIGNALS:
+        signal.signal(number, lambda *_: sys.exit(0))
+
+
+def _reserve_standard_descriptors() -> None:
+    """Fills those that are closed, or a socket would take the number and get stderr's text."""
+    while (descriptor := os.open(os.devnull, os.O_RDONLY)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def run_until_signal(main: Coroutine[Any, Any, None], log_flags: LogFlags) -> None:
+    import asyncio
+
+    import uvloop
+
+    from daemon.runtime import logs
+    from kube.errors import CredentialsError
+
+    async def until_signal() -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        for number in _SIGNALS:
+            # A second signal must not cut short the release of the Lease.
+            asyncio.get_running_loop().add_signal_handler(
+                number, lambda: task.cancelling() or task.cancel()
+            )
+        with suppress(asyncio.CancelledError):
+            await main
+
+    _reserve_standard_descriptors()
+    logs.configure(log_flags.log_level, log_flags.log_format)
+    # Imports leave many objects that live for ever; the collector need not walk them each time.
+    gc.freeze()
+    gc.set_threshold(10_000, 20, 50)
+    try:
+        uvloop.run(until_signal())
+    except CredentialsError as error:
+        fail(str(error))

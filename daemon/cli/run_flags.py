@@ -1,0 +1,75 @@
+"""The flags of `run`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from daemon.cli import flags
+from daemon.cli.consul_flags import ConsulFlags
+from daemon.cli.debug_flags import DebugServerFlags
+from daemon.cli.flags import duration, written
+from daemon.imports.settings import OnOverlap, OnStale
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SyncFlags:
+    cluster_name: flags.ClusterName
+    clustermesh_config: Annotated[
+        Path,
+        typer.Option(help="Cilium's directory with a file per remote cluster.", readable=False),
+    ] = Path(flags.DEFAULT_CONFIG_DIRECTORY)
+    clustermesh_endpoints_per_slice: Annotated[
+        int, typer.Option(min=1, max=1000, help="The most endpoints to put in one slice.")
+    ] = 100
+    clustermesh_endpoint_updates_batch_period: Annotated[
+        float, duration("A service's first change is written at once; more within this are joined.")
+    ] = written("500ms")
+    clustermesh_concurrent_service_endpoint_syncs: Annotated[
+        int, typer.Option(min=1, max=1000, help="How many services are written at a time.")
+    ] = 16
+    resync_period: flags.ResyncPeriod = flags.DEFAULT_RESYNC_PERIOD
+    k8s_client_qps: Annotated[
+        float, typer.Option(min=0, help="The most apiserver requests a second; 0 is no limit.")
+    ] = 0
+    clustermesh_cache_ttl: Annotated[
+        float, duration("How long a peer that is not ready keeps its endpoints; 0s is for ever.")
+    ] = written("0s")
+    on_stale: Annotated[
+        OnStale, typer.Option(help="What becomes of a peer's endpoints when that time is up.")
+    ] = OnStale.WITHDRAW
+    clustermesh_heartbeat_timeout: Annotated[
+        float, duration("A peer turns stale when its heartbeat stops for this long.")
+    ] = written("2m")
+    clustermesh_default_global_namespace: flags.DefaultGlobalNamespace = True
+    on_cidr_overlap: Annotated[
+        OnOverlap, typer.Option(help="What becomes of a backend inside a local service range.")
+    ] = OnOverlap.WARN
+    mirror_endpoints: Annotated[
+        bool,
+        typer.Option(help="Mirror the Endpoints of Services without a selector into slices."),
+    ] = False
+    dry_run: Annotated[bool, typer.Option(help="Log the writes instead of making them.")] = False
+    leader_election: Annotated[
+        bool, typer.Option(help="Write only while holding the Lease, so replicas can stand by.")
+    ] = True
+    http_address: Annotated[
+        str, flags.listen_address("Where /healthz, /readyz and /metrics listen.")
+    ] = "127.0.0.1:9891"
+
+
+# Help lists the flags of the last base first.
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(
+    flags.LogFlags,
+    ConsulFlags,
+    DebugServerFlags,
+    flags.LeaseFlags,
+    flags.KubeFlags,
+    _SyncFlags,
+):
+    def __post_init__(self) -> None:
+        if self.clustermesh_heartbeat_timeout < 1:
+            flags.fail("--clustermesh-heartbeat-timeout must be 1s or more")
+        self.check_debug_flags()

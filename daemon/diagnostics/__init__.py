@@ -1,0 +1,1 @@
+"""What explain, diff, doctor and cleanup find. Nothing here prints."""

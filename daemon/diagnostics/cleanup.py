@@ -1,0 +1,143 @@
+"""Finds what the features have written, tells whether it is still in use, and removes it."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from clustermesh.config_dir import ConfigDir
+from daemon.diagnostics.cilium import SYNC_KEY, TURN_OFF_CILIUM_SYNC, namesakes, read_cilium_config
+from daemon.diagnostics.doctor.access import denied
+from daemon.diagnostics.installation import Installation
+from daemon.runtime.feature import Feature, FeatureError, Permission
+from daemon.runtime.leftovers import Leftover, of_object
+from kube.client import Client
+from kube.errors import ApiError
+from kube.types import LEASES, Lease
+
+# Longer than a leader takes between renewals.
+_WATCH_FOR_RENEWAL = 3.0
+_WORKERS = 16
+
+
+class InUseError(Exception):
+    """A full clean-up would take away slices that are, or may be, in use."""
+
+
+async def find(features: Sequence[Feature], cluster: str | None) -> list[Leftover]:
+    """What came from one remote cluster, or else everything."""
+    return [each for f in features if f.leftovers for each in await f.leftovers(cluster)]
+
+
+async def remove(leftovers: Sequence[Leftover]) -> dict[Leftover, str]:
+    """Returns those that were tried, each with why it stays; that is empty if it went."""
+    results: dict[Leftover, str] = {}
+
+    async def work(pending: Iterator[Leftover]) -> None:
+        for leftover in pending:
+            try:
+                await leftover.remove()
+                results[leftover] = ""
+            except (ApiError, FeatureError) as error:
+                changed = error.code == 409
+                results[leftover] = "it changed after it was listed" if changed else str(error)
+                if not error.code:  # the rest would each wait in vain
+                    return
+
+    for last in (False, True):
+        pending = iter([each for each in leftovers if each.last == last])
+        await asyncio.gather(*(work(pending) for _ in range(_WORKERS)))
+    return results
+
+
+async def idle_lease(client: Client, lease: Lease) -> list[Leftover]:
+    """The Lease, if we may delete it. The daemon's own role may not, and it does no harm."""
+    meta = lease.metadata
+    delete = Permission("coordination.k8s.io", "leases", ("delete",), meta.name, meta.namespace)
+    return (
+        [] if await denied(client, [delete]) else [of_object(client, LEASES, lease, "", "not held")]
+    )
+
+
+async def check_unused(client: Client, options: Installation) -> list[Lease]:
+    """Raises InUseError. Otherwise gives our Leases, which nobody holds."""
+    try:
+        leases = await _leases(client, options)
+        holder = await _holder(client, leases)
+        config = await read_cilium_config(client, options.cilium_namespace)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        raise InUseError(
+            f"cannot tell whether the slices are in use ({error}): run this as a user who may "
+            "read our Lease and cilium-config, or set --lease-namespace and --cilium-namespace"
+        ) from error
+    if holder:
+        raise InUseError(
+            f"{holder}, so the slices are in use: stop clustermesh-sync first, "
+            "or pass --cluster NAME to remove one departed cluster's slices"
+        )
+    if config and config.syncs:
+        raise InUseError(
+            f"Cilium's own sync is on ({SYNC_KEY} in {config.where}), so the slices are now "
+            f"Cilium's and in use: leave them, or first {TURN_OFF_CILIUM_SYNC}"
+        )
+    if config is None and options.cilium_namespace:
+        raise InUseError(
+            f"cannot tell whether Cilium's own sync is on: namespace {options.cilium_namespace} "
+            "has no cilium-config; correct --cilium-namespace, or leave it out"
+        )
+    return leases
+
+
+async def rewrite_warning(client: Client, options: Installation, cluster: str) -> str | None:
+    """Why the slices of `--cluster` may be written again."""
+    peers = ConfigDir(options.clustermesh_config, options.cluster_name).scan().peers
+    if cluster in peers:
+        return (
+            f"{cluster} still has a file in {options.clustermesh_config}, so its slices will be "
+            "written again whenever it can be reached: remove it from the mesh's config first"
+        )
+    if peers:
+        return None
+    try:
+        await check_unused(client, options)
+    except InUseError:
+        return (
+            f"a sync may be running: if {cluster} is still in its config directory, its slices "
+            "will be written again whenever it can be reached"
+        )
+    return None
+
+
+async def _leases(client: Client, options: Installation) -> list[Lease]:
+    """Away from the pod, the kubeconfig's namespace is seldom the daemon's: look in them all."""
+    name = options.lease_name
+    if not options.lease_namespace and (found := await namesakes(client, LEASES, name)) is not None:
+        return found
+    lease = await client.get(LEASES, options.lease_namespace or client.credentials.namespace, name)
+    if lease is None and not options.lease_namespace:
+        raise ApiError("we may not search all namespaces for the Lease", 403)
+    return [lease] if lease else []
+
+
+async def _holder(client: Client, leases: list[Lease]) -> str | None:
+    for lease in leases:
+        meta, holder = lease.metadata, lease.spec.holder_identity
+        # A Lease that was just released is about to be taken, if there is a standby.
+        if (holder and _is_fresh(lease)) or await _is_renewed(client, lease):
+            return f"the Lease {meta.namespace}/{meta.name} is held by {holder or 'a new leader'}"
+    return None
+
+
+def _is_fresh(lease: Lease) -> bool:
+    if lease.spec.renew_time is None:
+        return False
+    age = datetime.now(UTC) - datetime.fromisoformat(lease.spec.renew_time)
+    return age.total_seconds() < lease.spec.lease_duration_seconds
+
+
+async def _is_renewed(client: Client, lease: Lease) -> bool:
+    """A Lease that looks expired may only have a holder whose clock is behind ours."""
+    await asyncio.sleep(_WATCH_FOR_RENEWAL)
+    later = await client.get(LEASES, lease.metadata.namespace, lease.metadata.name)
+    return later is not None and later.spec != lease.spec

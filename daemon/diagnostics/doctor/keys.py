@@ -1,0 +1,92 @@
+"""Checks a peer's keys in etcd, with the code that decides whether the daemon trusts them."""
+
+from datetime import UTC, datetime
+
+from clustermesh.etcd import Connection, DeniedError, EtcdError, Span
+from clustermesh.health import Health, Source
+from clustermesh.keyspace import HEARTBEAT_KEY, ClusterConfig, data_prefix
+from clustermesh.view import Cause, Problem
+from daemon.diagnostics.doctor.steps import Fault, StepError, steps
+from daemon.imports.reasons.fixes import cause_fix
+from daemon.runtime.findings import Finding, ok, warning
+
+_HEARTBEAT_FIX = "run doctor again in a minute; without one, a dead writer is noticed later"
+
+
+async def check_keys(
+    connection: Connection, cluster: str, heartbeat_timeout: float
+) -> list[Finding]:
+    findings: list[Finding] = []
+    with steps(findings):
+        try:
+            await _check(connection, cluster, heartbeat_timeout, findings)
+        except EtcdError as error:
+            raise no_etcd(f"{connection.target}: {error}") from error
+    return findings
+
+
+def no_etcd(detail: str) -> StepError:
+    fix = "check the endpoint's scheme and port, and that the peer's etcd is up and has a leader"
+    return StepError("etcd", Cause.UNREACHABLE, detail, fix)
+
+
+def _stop(check: str, problem: Problem, cluster: str) -> StepError:
+    return StepError(check, problem.cause, problem.message, cause_fix(problem.cause, cluster))
+
+
+async def _check(
+    connection: Connection, cluster: str, heartbeat_timeout: float, findings: list[Finding]
+) -> None:
+    configs: list[ClusterConfig] = []
+    health = Health(cluster, heartbeat_timeout, configs.append)
+    for span in health.spans:
+        await _count(connection, cluster, span)
+    verdict = await health.examine(connection)
+    # Syncing only means that a daemon would look a few more times before it lists.
+    problem = None if isinstance(verdict, Source) or verdict.cause is Cause.SYNCING else verdict
+    if not configs:
+        assert problem is not None
+        findings.append(ok("permissions", "we may read its config, markers and heartbeat"))
+        raise _stop("cluster config", problem, cluster)
+    config = configs[0]
+    prefix = data_prefix(cluster, config.format, config.cached)
+    records = await _count(connection, cluster, Span.prefix(prefix))
+    findings.append(ok("permissions", f"we may read {prefix} (records: {records})"))
+    findings.append(ok("cluster config", _describe(config)))
+    if problem and problem.cause is Cause.NO_MARKER:
+        raise _stop("marker", problem, cluster)
+    marker = "its first sync is complete" if config.synced_canaries else "it advertises none"
+    findings.append(ok("marker", marker))
+    if problem:
+        raise _stop("heartbeat", problem, cluster)
+    findings.append(await _check_heartbeat(connection, cluster, heartbeat_timeout))
+
+
+async def _count(connection: Connection, cluster: str, span: Span) -> int:
+    try:
+        return await connection.count(span)
+    except DeniedError as error:
+        detail = f"{connection.target} denies our certificate's user {span.start.decode()}"
+        raise _stop("permissions", Problem(Cause.DENIED, detail), cluster) from error
+
+
+def _describe(config: ClusterConfig) -> str:
+    cached = ", cached by KVStoreMesh (its source is not checked)" if config.cached else ""
+    return f"ID {config.id}, format {config.format}{cached}"
+
+
+async def _check_heartbeat(connection: Connection, cluster: str, timeout: float) -> Finding:
+    """The daemon times the beats itself. One look can only go by the writer's clock."""
+    stored = (await connection.read(Span.key(HEARTBEAT_KEY))).get(HEARTBEAT_KEY.encode())
+    if stored is None:
+        detail = "there is none, which is normal in its writer's first minute"
+        return warning("heartbeat", Fault.HEARTBEAT_UNKNOWN, detail, _HEARTBEAT_FIX)
+    try:
+        age = (datetime.now(UTC) - datetime.fromisoformat(stored.value.decode())).total_seconds()
+    except (ValueError, TypeError):
+        detail = "its value is not an RFC 3339 time, so its age is unknown"
+        return warning("heartbeat", Fault.HEARTBEAT_UNKNOWN, detail, _HEARTBEAT_FIX)
+    if age > timeout:
+        detail = f"the last is {age:.0f}s old, unless its writer's clock and ours differ"
+        raise _stop("heartbeat", Problem(Cause.NO_HEARTBEAT, detail), cluster)
+    return ok("heartbeat", f"{max(age, 0):.0f}s old")

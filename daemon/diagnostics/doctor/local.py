@@ -1,0 +1,87 @@
+"""Checks the local cluster: its apiserver, its Cilium, and what each feature needs."""
+
+from collections.abc import Sequence
+
+from daemon.diagnostics.cilium import SYNC_KEY, TURN_OFF_CILIUM_SYNC, read_cilium_config
+from daemon.diagnostics.doctor.access import denied
+from daemon.diagnostics.doctor.steps import Fault
+from daemon.diagnostics.installation import Installation
+from daemon.runtime.feature import READ, Feature
+from daemon.runtime.findings import Finding, failure, ok, warning
+from kube.client import Client
+from kube.errors import ApiError, CredentialsError
+
+
+async def check_local(
+    client: Client, features: Sequence[Feature], options: Installation
+) -> list[Finding]:
+    """Opens the client itself, since unusable credentials are a finding too."""
+    findings: list[Finding] = []
+    try:
+        async with client:
+            await client.request("GET", "/apis")
+            findings.append(ok("apiserver", client.credentials.server))
+            for feature in features:
+                if feature.permissions:
+                    findings.append(await _check_permissions(client, feature, options))
+            findings += await _check_cilium(client, options)
+    except ApiError as error:
+        if isinstance(error, CredentialsError) or error.code in (401, 403):
+            cause, fix = Fault.BAD_CREDENTIALS, "check --kubeconfig and --context, or the token"
+        else:
+            cause, fix = Fault.NO_APISERVER, "check the server's address, and any NetworkPolicy"
+        findings.append(failure("apiserver", cause, str(error), fix))
+    for feature in features:
+        for check in feature.checks:
+            findings += await check()
+    return findings
+
+
+async def _check_permissions(client: Client, feature: Feature, options: Installation) -> Finding:
+    subject, account = f"rbac: {feature.name}", options.service_account
+    home = account.partition("/")[0] if account else client.credentials.namespace
+    rules = [
+        rule._replace(
+            verbs=tuple(verb for verb in rule.verbs if verb in READ or not options.dry_run),
+            namespace=(rule.namespace or home) if rule.name else None,
+        )
+        for rule in feature.permissions
+    ]
+    scope = f" in namespace {rules[0].namespace}" if rules[0].namespace else ""
+    if not (missing := await denied(client, rules, account)):
+        if (api := feature.api) and not await client.serves(api.resource):
+            message = f"{api.problem}, so {feature.when_off}"
+            return warning(f"api: {feature.name}", Fault.NOT_SERVED, message, api.fix)
+        return ok(subject, ", ".join(rule.resource for rule in rules if rule.verbs) + scope)
+    lacks = "; ".join(f"{', '.join(rule.verbs)} {rule.resource}" for rule in missing)
+    message = f"{account or 'we'} may not {lacks}{scope}"
+    fix = f"grant that in a {'Role' if scope else 'ClusterRole'}, as the Helm chart does"
+    if feature.when_off:
+        return warning(subject, Fault.FORBIDDEN, f"{message}, so {feature.when_off}", fix)
+    if all(rule.resource.endswith("/finalizers") for rule in missing):
+        message += ", which matters if OwnerReferencesPermissionEnforcement is on"
+        return warning(subject, Fault.FORBIDDEN, message, fix)
+    return failure(subject, Fault.FORBIDDEN, message, fix)
+
+
+async def _check_cilium(client: Client, options: Installation) -> list[Finding]:
+    check = "cilium-config"
+    try:
+        config = await read_cilium_config(client, options.cilium_namespace)
+        why = "it was not found"
+    except ApiError as error:
+        config, why = None, str(error)
+    if config is None:
+        detail = f"cannot tell whether Cilium's own sync is on: {why}"
+        fix = "pass --cilium-namespace, as a user who may get the ConfigMap cilium-config there"
+        return [warning(check, Fault.CILIUM_UNKNOWN, detail, fix)]
+    findings = [ok(check, f"Cilium's own sync is off in {config.where}")]
+    if config.syncs:
+        detail = f"{SYNC_KEY} is on in {config.where}, so two controllers would write each slice"
+        findings = [failure(check, Fault.CILIUM_SYNC_ON, detail, TURN_OFF_CILIUM_SYNC)]
+    name = config.data.get("cluster-name")
+    if name and options.cluster_name not in ("", name):
+        detail = f"Cilium calls this cluster {name}, not {options.cluster_name}"
+        fix = "give --cluster-name Cilium's name, or this cluster's own records may be imported"
+        findings.append(warning(check, Fault.WRONG_CLUSTER_NAME, detail, fix))
+    return findings

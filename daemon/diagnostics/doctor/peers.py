@@ -1,0 +1,75 @@
+"""Checks every peer in the config directory at once, each step by step."""
+
+import asyncio
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from clustermesh.config_dir import ConfigDir
+from clustermesh.config_file import EtcdConfig, Target
+from clustermesh.etcd import EtcdError, connect
+from clustermesh.view import Cause
+from daemon.diagnostics.doctor.certificates import check_files
+from daemon.diagnostics.doctor.keys import check_keys, no_etcd
+from daemon.diagnostics.doctor.network import check_target
+from daemon.diagnostics.doctor.steps import Fault, passed, steps
+from daemon.imports.reasons.fixes import cause_fix
+from daemon.runtime.findings import Finding, Severity, failure, ok, warning
+
+
+async def check_peers(
+    directory: ConfigDir, timeout: float, heartbeat_timeout: float
+) -> tuple[list[Finding], dict[str, list[Finding]]]:
+    """The findings about the directory, and those about each peer."""
+    scan = directory.scan()
+    peers: dict[str, list[Finding]] = {}
+    # Behind KVStoreMesh every file names the same etcd, which is then dialled once.
+    sharing: dict[EtcdConfig, dict[str, list[Finding]]] = defaultdict(dict)
+    for name, config in scan.peers.items():
+        if isinstance(config, str):
+            peers[name] = [failure("file", Cause.BAD_FILE, config, cause_fix(Cause.BAD_FILE, name))]
+        else:
+            peers[name] = sharing[config][name] = [ok("file", str(directory.path / name))]
+    async with asyncio.TaskGroup() as group:
+        for config, clusters in sharing.items():
+            group.create_task(_check_etcd(config, clusters, timeout, heartbeat_timeout))
+
+    # Each of a scan's warnings ends in its fix. That there is no peer comes last.
+    notes = [text.rpartition(": ")[::2] for text in scan.warnings]
+    if peers:
+        summary = ok("directory", f"{directory.path} (peers: {len(peers)})")
+    else:
+        summary = failure("directory", Fault.NO_PEERS, *notes.pop())
+    return [summary, *(warning("directory", Fault.FILE_IGNORED, *note) for note in notes)], peers
+
+
+async def _check_etcd(
+    config: EtcdConfig, clusters: dict[str, list[Finding]], timeout: float, heartbeat_timeout: float
+) -> None:
+    shared: list[Finding] = []
+    own: list[list[Finding]] = [[] for _ in clusters]
+    with steps(shared):
+        if any(target.tls for target in config.targets):
+            check_files(config, shared)
+        if reachable := await _check_targets(config, timeout, shared):
+            try:
+                async with connect(config, reachable) as connection:
+                    own = await asyncio.gather(
+                        *(check_keys(connection, name, heartbeat_timeout) for name in clusters)
+                    )
+            except EtcdError as error:
+                raise no_etcd(str(error)) from error
+    for findings, keys in zip(clusters.values(), own, strict=True):
+        findings += shared + keys
+
+
+async def _check_targets(
+    config: EtcdConfig, timeout: float, findings: list[Finding]
+) -> list[Target]:
+    results = await asyncio.gather(*(check_target(config, t, timeout) for t in config.targets))
+    reachable = [t for t, found in zip(config.targets, results, strict=True) if passed(found)]
+    for found in results:
+        if reachable and not passed(found):  # the daemon needs only one endpoint
+            found[-1] = replace(found[-1], severity=Severity.WARNING)
+        findings += found
+    return reachable

@@ -1,0 +1,55 @@
+"""The causes that doctor reports, and how one failed step ends a series of checks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+
+from daemon.runtime.findings import Finding, Severity, failure
+
+
+class Fault(StrEnum):
+    """The causes that only `doctor` tells apart. The rest are `clustermesh.view.Cause`."""
+
+    NO_PEERS = "NoPeersConfigured"
+    FILE_IGNORED = "FileIgnored"
+    BAD_CERTIFICATE_FILE = "BadCertificateFile"
+    EXPIRED = "CertificateExpired"
+    NOT_YET_VALID = "CertificateNotYetValid"
+    EXPIRES_SOON = "CertificateExpiresSoon"
+    UNRESOLVED = "NameNotResolved"
+    NO_CONNECTION = "NoConnection"
+    NO_HANDSHAKE = "NoHandshake"
+    UNTRUSTED = "ServerNotTrusted"
+    WRONG_NAME = "ServerNameMismatch"
+    CLIENT_REJECTED = "ClientCertificateRejected"
+    UNSUPPORTED_KEY = "UnsupportedKeyType"
+    HEARTBEAT_UNKNOWN = "HeartbeatUnknown"
+    BAD_CREDENTIALS = "BadCredentials"
+    KUBECONFIG = "KubeconfigProblem"
+    NO_APISERVER = "ApiserverUnreachable"
+    FORBIDDEN = "MissingPermission"
+    NOT_SERVED = "ApiNotServed"
+    CILIUM_SYNC_ON = "CiliumSyncOn"
+    CILIUM_UNKNOWN = "CiliumConfigUnknown"
+    WRONG_CLUSTER_NAME = "ClusterNameMismatch"
+
+
+class StepError(Exception):
+    """A failure that leaves the later steps nothing to check."""
+
+    def __init__(self, check: str, cause: str, detail: str, fix: str) -> None:
+        super().__init__(detail)
+        self.finding = failure(check, cause, detail, fix)
+
+
+@contextmanager
+def steps(findings: list[Finding]) -> Iterator[None]:
+    """Ends at the first StepError, which becomes the last finding."""
+    try:
+        yield
+    except StepError as error:
+        findings.append(error.finding)
+
+
+def passed(findings: list[Finding]) -> bool:
+    return all(finding.severity is not Severity.ERROR for finding in findings)

@@ -1,0 +1,152 @@
+"""Follows the path from each remote cluster to a Service's slices, and names the first fault."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from msgspec.structs import replace
+
+from daemon.diagnostics.explain.replica import Replica
+from daemon.features.slices.controller import SliceController
+from daemon.features.slices.findings import write_problems
+from daemon.imports.annotations import OTHER_SLICES
+from daemon.imports.backends import usable
+from daemon.imports.decider import Imports
+from daemon.imports.decision import Action, Reason
+from daemon.imports.pairs import Pair
+from daemon.imports.reasons.backends import clash_findings
+from daemon.imports.reasons.pair import pair_findings
+from daemon.imports.reasons.service import service_findings
+from daemon.imports.reasons.source import NO_BACKENDS, export_fix
+from daemon.runtime.feature import Feature
+from daemon.runtime.findings import (
+    Finding,
+    Severity,
+    about,
+    counted,
+    failure,
+    note,
+    ok,
+    some,
+    warning,
+    worst,
+)
+from kube.errors import ApiError
+from kube.reconciler import Plan
+from kube.store import Name
+from kube.types import ENDPOINT_SLICES, SERVICE_NAME_LABEL
+
+_LOOKUP_TIMEOUT = 2
+
+
+@dataclass(frozen=True)
+class Explainer:
+    replica: Replica
+    imports: Imports
+    slices: SliceController
+    features: Sequence[Feature]
+
+    async def explain(self, name: Name, only: str = "") -> tuple[Finding, list[Finding]]:
+        """The verdict, and each finding on the way. `only` narrows it to one cluster."""
+        imports = self.imports
+        findings = self.replica.findings()
+        if not self.replica.supervisor.ready:  # every Service would seem to be missing
+            return worst(findings) or findings[0], findings
+        endpoints = {self.replica.cluster_name: await self._local_endpoints(name)}
+        findings += service_findings(imports.local, name)
+        clusters = {*imports.mesh.views, *(pair.cluster for pair in imports.pairs.of_service(name))}
+        for cluster in [only] if only else sorted(clusters):
+            pair = Pair(*name, cluster)
+            found = (
+                *pair_findings(imports, pair),
+                *self.write_findings(pair, self.slices.plan(pair)),
+            )
+            findings += (about(cluster, finding) for finding in found)
+            if (decision := imports.decision_for(pair)).action is not Action.REMOVE:
+                backends = usable(imports.decide(name).service, decision.backends)
+                endpoints[cluster] = [(backend.address, backend.hostname) for backend in backends]
+            await asyncio.sleep(0)
+        if service := imports.local.services.get(*name):
+            findings += clash_findings(endpoints, headless=service.spec.cluster_ip == "None")
+        findings += (finding for feature in self.features for finding in feature.findings(name))
+        return self._conclude(name, only, findings), findings
+
+    def write_findings(self, pair: Pair, plan: Plan) -> Iterator[Finding]:
+        """Whether the pair's slices hold what was decided, and if not, what is in the way."""
+        problems = list(write_problems(self.slices, pair))
+        slices = self.imports.slices[pair]
+        endpoints = [endpoint for slice_ in slices for endpoint in slice_.endpoints]
+        ready = sum(endpoint.conditions.ready is not False for endpoint in endpoints)
+        names = some(sorted(slice_.metadata.name for slice_ in slices))
+        held = f"{counted(len(endpoints), 'endpoint')}, {ready} ready, in {names}"
+        view = self.imports.mesh.views.get(pair.cluster)
+        unproved = self.imports.decision_for(pair).action is Action.HOLD or (view and view.problem)
+        if plan:
+            yield self._pending(held if slices else "none", plan, blocked=bool(problems))
+        elif slices and unproved:
+            yield note("slices", "Kept", f"{held}; kept until there is news")
+        elif slices:
+            yield ok("slices", held)
+            if self.replica.supervisor.leading() and not (problems or self.replica.dry_run):
+                yield ok("writes", "no error")
+        yield from problems
+
+    def _pending(self, held: str, plan: Plan, blocked: bool) -> Finding:
+        verbs = Counter(write.verb for write in plan)
+        message = f"{held}; still to {', '.join(f'{verb} {n}' for verb, n in verbs.items())}"
+        if blocked:
+            return note("slices", "WritesPending", message)  # the next finding says why
+        if self.replica.dry_run:
+            fix = "Run the daemon without --dry-run."
+            return failure("slices", "DryRun", f"{message}, but this is a dry run", fix)
+        fix = "Ask again in a moment. If this lasts, see the queue in `clustermesh-sync status`."
+        if not self.replica.supervisor.leading():
+            fix = "If this lasts, ask the leader, which knows why it has not written."
+        return warning("slices", "WritesPending", message, fix)
+
+    async def _local_endpoints(self, name: Name) -> list[tuple[str, str]]:
+        """Addresses and hostnames. They serve only to find clashes, so we can do without them."""
+        selector = f"{SERVICE_NAME_LABEL}={name[1]},{OTHER_SLICES}"
+        if self.imports.local.refusal(name) is None:
+            with suppress(ApiError, TimeoutError):
+                async with asyncio.timeout(_LOOKUP_TIMEOUT):
+                    client = self.replica.caches.client
+                    slices, _ = await client.list_all(ENDPOINT_SLICES, name[0], selector)
+                return [(e.addresses[0], e.hostname or "") for s in slices for e in s.endpoints]
+        return []
+
+    def _conclude(self, name: Name, only: str, findings: list[Finding]) -> Finding:
+        if wrong := worst(findings):
+            unknown = wrong.reason == Reason.NO_SERVICE and not self.imports.pairs.of_service(name)
+            if unknown and (meant := self._lookalike(name)):
+                return replace(wrong, message=f"{wrong.message}; did you mean {'/'.join(meant)}?")
+            return wrong
+        records = [finding for finding in findings if finding.subject == "record"]
+        if sources := [each.cluster for each in records if each.severity is Severity.OK]:
+            slices = [each for c in sources for each in self.imports.slices[Pair(*name, c)]]
+            endpoints = counted(sum(len(each.endpoints) for each in slices), "endpoint")
+            return ok(
+                "slices", f"{endpoints} from {counted(len(sources), 'cluster')}", Reason.SYNCED
+            )
+        # One cluster without the Service is normal. Only all of them together leave it empty.
+        for reason, says in {
+            NO_BACKENDS: "has no ready backend",
+            Reason.NOT_SHARED: "shares none",
+        }.items():
+            if found := next((each for each in records if each.reason == reason), None):
+                message = f"sync works, but {found.cluster} {says}"
+                return replace(found, severity=Severity.WARNING, message=message)
+        who = f"{only} does not publish" if only else "no cluster publishes"
+        fix = export_fix(name, f"In {only or 'the cluster that runs its Pods'}")
+        return about(only, warning("record", Reason.NO_RECORD, f"sync works, but {who} it", fix))
+
+    def _lookalike(self, name: Name) -> Name | None:
+        """The Service that someone who typed this unknown name may have meant."""
+        local = self.imports.local
+        neighbours = [service.metadata.name for service in local.by_namespace[name[0]]]
+        if close := get_close_matches(name[1], neighbours[:1000], n=1, cutoff=0.75):
+            return name[0], close[0]
+        return next((other for other in local.services.objects if other[1] == name[1]), None)

@@ -1,0 +1,72 @@
+"""Whether this replica can see both sides, and whether it writes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from clustermesh.mesh import Mesh
+from daemon.imports.reasons.source import no_peers
+from daemon.runtime.caches import Caches
+from daemon.runtime.findings import RUN_DOCTOR, Finding, failure, note, ok, warning
+from daemon.runtime.supervisor import Supervisor
+from kube.errors import ApiError
+
+
+@dataclass(frozen=True)
+class Replica:
+    """This process, as the commands describe it."""
+
+    cluster_name: str
+    dry_run: bool
+    supervisor: Supervisor
+    caches: Caches
+    mesh: Mesh
+
+    def findings(self) -> list[Finding]:
+        return [*self.blind_spots(), *self._ignored_files(), self._role()]
+
+    def blind_spots(self) -> Iterator[Finding]:
+        """What keeps it from knowing the local cluster, or which peers there are."""
+        failing = self.caches.failing()
+        if failing and (error := failing[0].error):
+            kinds = ", ".join(each.resource.plural for each in failing)
+            yield apiserver_failure(f"cannot watch {kinds}", error)
+        elif not self.supervisor.ready:
+            fix = "Wait for the apiserver's answer:\n  clustermesh-sync status --wait"
+            yield failure("apiserver", "Starting", "still listing the local cluster", fix)
+        if not self.mesh.views:
+            yield no_peers(self.mesh.directory.path)
+
+    def _ignored_files(self) -> Iterator[Finding]:
+        scan = self.mesh.scan
+        for message in scan.warnings if scan.peers else ():
+            yield note("peers", "FileIgnored", message)
+        for name, config in scan.peers.items():
+            view = self.mesh.views.get(name)
+            if isinstance(config, str) and view and view.problem is None:
+                message = f"{config}; the last good file of {name} stays in use until a restart"
+                yield note("peers", "FileIgnored", message)
+
+    def _role(self) -> Finding:
+        elector = self.supervisor.elector
+        if self.dry_run:
+            return note("role", "DryRun", "this is a dry run, which writes nothing")
+        if elector and elector.error:
+            message = f"cannot use the Lease, without which no replica writes: {elector.error}"
+            fix = "Check that --lease-namespace exists, and that the daemon may use Leases there:"
+            report = warning if elector.leading() else failure
+            return report("role", "LeaseUnavailable", message, fix + RUN_DOCTOR)
+        if elector and not elector.leading():
+            who = (
+                elector.holder if elector.holder not in ("", elector.identity) else "not known yet"
+            )
+            message = f"this replica is a standby; only the leader ({who}) writes and sees errors"
+            return note("role", "Standby", message)
+        return ok("role", "this replica is the leader")
+
+
+def apiserver_failure(what: str, error: ApiError) -> Finding:
+    if error.code == 403:
+        fix = "Give the daemon's account its ClusterRole. This lists what is missing:"
+    else:
+        fix = "Check the kubeconfig, its credentials and the way to the apiserver:"
+    return failure("apiserver", "CannotWatch", f"{what}: {error}", fix + RUN_DOCTOR)

@@ -1,1 +1,0 @@
-"""Says why a Service has the remote endpoints that it has, from the decisions that sync makes."""

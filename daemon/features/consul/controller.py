@@ -1,0 +1,256 @@
+"""Brings each Service's instances in Consul in line with the decision for it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import structlog
+
+from clustermesh.records import Port
+from daemon.features.consul.catalog import ERRORS, WRITES, Catalog
+from daemon.features.consul.client import Consul
+from daemon.features.consul.errors import ConsulError
+from daemon.features.consul.leftovers import check, leftovers
+from daemon.features.consul.names import Names
+from daemon.features.consul.plan import Instances, PortChoice, Source, changes, instances_for
+from daemon.features.consul.settings import NAME, PORT, ignored, settings_of, sync_problems
+from daemon.features.consul.sources import Sources
+from daemon.imports.decider import Imports
+from daemon.imports.pairs import Pair
+from daemon.runtime.controller import Controller
+from daemon.runtime.feature import Feature
+from daemon.runtime.findings import Finding, counted, ok, warning
+from daemon.runtime.metrics import gauge
+from kube.errors import ApiError
+from kube.events import Recorder
+from kube.queue import Lane
+from kube.store import Name, Origin, service_of
+from kube.types import EndpointSlice
+
+_HELD_PERIOD = 2.0
+
+_problem = partial(warning, "consul", "ConsulProblem")
+
+log = structlog.get_logger()
+
+
+class _Goal(NamedTuple):
+    """What Consul should have for one Service. Without a name, that is nothing."""
+
+    pairs: dict[Pair, tuple[Instances, Source]]
+    problems: Sequence[Finding] = ()
+    name: str = ""
+
+
+class ConsulController:
+    """Reconciles Services, not pairs: the name and the port are the same for all clusters.
+
+    While those two stay as they are, it looks only at the clusters that have changed.
+    """
+
+    def __init__(
+        self,
+        consul: Consul,
+        imports: Imports,
+        sources: Sources,
+        events: Recorder,
+        *,
+        batch_period: float,
+        dry_run: bool,
+    ) -> None:
+        self._imports = imports
+        self._sources = sources
+        self._events = events
+        self._names = Names(self._look_at)
+        self._new_catalog = partial(
+            Catalog, consul, sources.cluster, self._names, self._look_at, dry_run=dry_run
+        )
+        self._reset()
+        self._controller = Controller(
+            "consul",
+            self._reconcile,
+            lambda: list(self._names),
+            workers=4,
+            batch_period=batch_period,
+            expected=(ConsulError, ApiError),
+            relist=[sources.own_cache],
+            tasks=[lambda: self._catalog.follow(self._is_removed)],
+            reset=self._reset,
+        )
+        imports.listeners.append(lambda pair, _: self._backends_changed(pair))
+        imports.local.listeners.append(self._service_changed)
+        sources.own_cache.handlers.append(self._own_slice_changed)
+        self.feature = Feature(
+            name="consul",
+            controllers=[self._controller],
+            collectors=[
+                WRITES,
+                ERRORS,
+                gauge(
+                    "consul_up",
+                    "1 while we lead and can read Consul.",
+                    lambda: self._catalog.current.is_set(),
+                ),
+                gauge(
+                    "consul_instances",
+                    "Our instances in Consul.",
+                    lambda: sum(map(len, self._catalog.instances.values())),
+                ),
+                gauge(
+                    "consul_misconfigured_services",
+                    "Services with a problem.",
+                    lambda: len(self._problems),
+                ),
+            ],
+            findings=self._findings,
+            checks=[partial(check, consul, sources.cluster, writes=not dry_run)],
+            leftovers=partial(leftovers, consul, sources.cluster),
+        )
+
+    def _reset(self) -> None:
+        self._catalog = self._new_catalog()
+        self._names.release_all()
+        self._problems: dict[Name, Sequence[Finding]] = {}
+        self._ports: dict[Name, PortChoice] = {}  # of the Services that were left all in line
+        self._changed: dict[Name, set[Pair]] = {}
+
+    async def _reconcile(self, name: Name) -> None:
+        catalog, local = self._catalog, self._imports.local
+        await catalog.current.wait()
+        if catalog.pairs.of_service(name) and local.refusal(name):
+            await local.refresh(name)  # our copy of the Service may be outdated
+        changed, ports = self._changed.pop(name, ()), self._ports.get(name)
+        if not (changed and ports):
+            changed, ports = (), PortChoice()
+        goal = self._goal(name, ports, changed)
+        self._ports[name] = ports
+        self._report(name, goal.problems)
+        in_line = False
+        try:
+            in_line = await self._write(goal)
+        finally:
+            if not (in_line and goal.name):
+                self._ports.pop(name, None)
+        if not in_line:
+            # With no record and no slice, nothing else would tell us when the proof arrives.
+            self._controller.add_after(name, _HELD_PERIOD, Lane.BACKGROUND)
+
+    def _goal(self, name: Name, ports: PortChoice, only: Collection[Pair] = ()) -> _Goal:
+        registered = self._catalog.pairs.of_service(name)
+        if self._sources.exclusion(name):
+            return _Goal(_nothing(registered), self._exclusion_problems(name))
+        settings = settings_of(self._imports.local.services.objects[name])
+        problems = [*settings.problems]
+        if (owner := self._names.owner(settings.name)) != name:
+            message = (
+                f"not published: the name {settings.name} belongs to Service {'/'.join(owner)}"
+            )
+            fix = f"Give one of them another name with the annotation {NAME}."
+            conflict = warning("consul", "ConsulNameConflict", message, fix)
+            return _Goal(_nothing(registered), [*problems, conflict])
+        cluster = self._sources.cluster
+        pairs = only or {Pair(*name, cluster), *self._imports.pairs.of_service(name), *registered}
+        sources = {pair: self._sources.of(pair) for pair in sorted(pairs)}
+        if ports.update(settings.port, sources) and only:
+            return self._goal(name, ports)
+        port = ports.chosen
+        if settings.port and isinstance(port, Port) and port.name != settings.port:
+            fix = "Use a number from 1 to 65535, or the name of a port that a backend has."
+            problems.append(ignored(PORT, str(settings.port), fix))
+        wanted: dict[Pair, tuple[Instances, Source]] = {
+            pair: (instances_for(cluster, pair, settings, port, source), source)
+            for pair, source in sources.items()
+        }
+        return _Goal(wanted, problems, settings.name)
+
+    def _exclusion_problems(self, name: Name) -> Sequence[Finding]:
+        services = self._imports.local.services.objects
+        return () if self._sources.out_of_scope(name) else sync_problems(services[name])
+
+    async def _write(self, goal: _Goal) -> bool:
+        """Returns False if instances stay only because their absence is not proved."""
+        failure = None
+        # Clusters that lose everything go last, so that a service which moves is never empty.
+        for pair, (wanted, source) in sorted(goal.pairs.items(), key=lambda item: not item[1][0]):
+            try:
+                await self._catalog.converge(pair, wanted, source)
+            except ConsulError as error:
+                failure = error
+                if not error.code:
+                    break
+        if failure:
+            ERRORS.inc()
+            raise failure
+        return all(
+            source.complete or len(self._catalog.instances.get(pair, ())) <= len(wanted)
+            for pair, (wanted, source) in goal.pairs.items()
+        )
+
+    def _report(self, name: Name, problems: Sequence[Finding]) -> None:
+        known = self._problems.pop(name, ())
+        if problems:
+            self._problems[name] = problems
+        for new in (each for each in problems if each not in known):
+            facts = {"service": name, "problem": new.message, "fix": new.fix}
+            log.warning("a Service needs attention for Consul", **facts)
+            service = self._imports.local.services.objects[name]
+            self._events.warn(service, new.reason, f"{new.message}. {new.fix}")
+
+    def _findings(self, name: Name) -> Iterator[Finding]:
+        catalog = self._catalog
+        if exclusion := self._sources.exclusion(name):
+            yield ok("consul", f"not published: {exclusion}")
+            yield from (_problem(each.message, each.fix) for each in self._exclusion_problems(name))
+        elif self._controller.queue is None:
+            yield ok("consul", "only the leader knows what Consul has")
+        elif catalog.error:
+            yield _problem(str(catalog.error), catalog.error.fix)
+        elif not catalog.current.is_set():
+            yield _problem("Consul's catalog has not been read yet")
+        else:
+            goal = self._goal(name, PortChoice())
+            yield from (_problem(each.message, each.fix) for each in goal.problems)
+            if error := self._controller.errors.get(name):
+                yield _problem(f"cannot publish: {error}", getattr(error, "fix", ""))
+            elif goal.name:
+                yield _progress(catalog, goal)
+
+    def _is_removed(self, cluster: str) -> bool:
+        return cluster != self._sources.cluster and self._imports.mesh.is_removed(cluster)
+
+    def _look_at(self, name: Name) -> None:
+        self._ports.pop(name, None)
+        self._controller.add(name, Lane.BACKGROUND)
+
+    def _backends_changed(self, pair: Pair) -> None:
+        if self._controller.queue is not None and not self._sources.exclusion(pair.name):
+            self._changed.setdefault(pair.name, set()).add(pair)
+            self._controller.add_batched(pair.name)
+
+    def _own_slice_changed(
+        self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin
+    ) -> None:
+        for name in {service_of(each) for each in (old, new) if each}:
+            self._backends_changed(Pair(*name, self._sources.cluster))
+
+    def _service_changed(self, name: Name, _: Origin) -> None:
+        service = None if self._sources.exclusion(name) else self._imports.local.services.get(*name)
+        self._names.claim(name, settings_of(service).name if service else "")
+        self._look_at(name)
+
+
+def _nothing(pairs: Collection[Pair]) -> dict[Pair, tuple[Instances, Source]]:
+    return dict.fromkeys(pairs, ({}, Source()))
+
+
+def _progress(catalog: Catalog, goal: _Goal) -> Finding:
+    held = {pair: catalog.instances.get(pair, {}) for pair in goal.pairs}
+    statuses = [instance.status for instances in held.values() for instance in instances.values()]
+    passing = statuses.count("passing")
+    message = f"{goal.name} has {counted(len(statuses), 'instance')}, {passing} passing"
+    pending = sum(len(changes(held[pair], *wanted)) for pair, wanted in goal.pairs.items())
+    return (
+        _problem(f"{message}; {counted(pending, 'write')} to go")
+        if pending
+        else ok("consul", message)
+    )

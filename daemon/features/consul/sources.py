@@ -1,0 +1,68 @@
+"""Which Services are published, and each cluster's backends for them."""
+
+from clustermesh.records import Record, merge
+from daemon.features.consul.namespaces import split_namespaces
+from daemon.features.consul.plan import Source
+from daemon.features.consul.settings import SYNC, opts_out
+from daemon.imports import annotations
+from daemon.imports.addresses import Clash
+from daemon.imports.backends import backends_in, current_slices, usable
+from daemon.imports.decider import Imports
+from daemon.imports.decision import Action, Reason
+from daemon.imports.pairs import Pair
+from daemon.runtime.caches import Caches
+from kube.store import Name, service_of
+from kube.types import ENDPOINT_SLICES, Service
+
+
+class Sources:
+    """Takes remote backends from the decision, and those of `cluster` from its own slices."""
+
+    def __init__(
+        self, caches: Caches, imports: Imports, cluster: str, allowed: str, denied: str
+    ) -> None:
+        self.cluster = cluster
+        self.own_cache = caches.get(ENDPOINT_SLICES, annotations.OTHER_SLICES)
+        self._own = self.own_cache.index("service", service_of)
+        self._imports = imports
+        self._allowed, self._denied = split_namespaces(allowed), split_namespaces(denied)
+
+    def exclusion(self, name: Name) -> str:
+        """Why the Service is not published; empty if it is."""
+        if reason := self.out_of_scope(name):
+            return reason
+        return (
+            f"it has {SYNC}=false" if opts_out(self._imports.local.services.objects[name]) else ""
+        )
+
+    def out_of_scope(self, name: Name) -> str:
+        """Why the Service is not published whatever its Consul annotations say; else empty."""
+        if self._imports.local.refusal(name):
+            return "the Service is not synced"
+        if not self._denied.isdisjoint(("*", name[0])):
+            return "its namespace is in --consul-deny-namespaces"
+        if self._allowed.isdisjoint(("*", name[0])):
+            return "its namespace is not in --consul-allow-namespaces"
+        return ""
+
+    def of(self, pair: Pair) -> Source:
+        """One cluster's backends, for a Service that is published."""
+        service = self._imports.decide(pair.name).service
+        source = self._local(service, pair) if pair.cluster == self.cluster else self._remote(pair)
+        return source._replace(backends=usable(service, source.backends))
+
+    def _local(self, service: Service, pair: Pair) -> Source:
+        slices = current_slices(service, self._own[pair.name])
+        records = [Record(pair.name, tuple(backends_in([each]))) for each in slices]
+        return Source(merge(records).backends if records and annotations.is_shared(service) else ())
+
+    def _remote(self, pair: Pair) -> Source:
+        decision = self._imports.decision_for(pair)
+        if decision.action is Action.REMOVE:
+            return Source()
+        if decision.action is Action.HOLD:
+            # What the slices hold is enough to refill a Consul that has come back empty.
+            return Source(tuple(backends_in(self._imports.slices[pair])), complete=False)
+        withheld = {drop.address for drop in decision.drops if isinstance(drop.reason, Clash)}
+        complete = decision.reason in (Reason.SYNCED, Reason.EXPIRED)
+        return Source(decision.backends, complete, withheld)

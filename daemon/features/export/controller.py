@@ -1,0 +1,84 @@
+"""Keeps the desired keys equal to the cluster's global, shared Services."""
+
+import asyncio
+
+from clustermesh.keyspace import Format
+from clustermesh.publish.desired_keys import DesiredKeys
+from daemon.features.export.records import service_record, slice_record
+from daemon.imports import annotations
+from daemon.imports.backends import current_slices
+from daemon.imports.services import LocalServices
+from daemon.runtime.caches import Caches
+from daemon.runtime.controller import Controller
+from kube.store import Name, Origin, name_of, service_of
+from kube.types import ENDPOINT_SLICES, EndpointSlice, Service
+
+# A service record is written whole, and a rollout changes it many times a second.
+_BATCH_PERIOD = 0.1
+
+
+class ExportController:
+    """Turns Services and their slices into desired keys, which are complete after `rebuild`."""
+
+    def __init__(self, caches: Caches, local: LocalServices, desired: DesiredKeys) -> None:
+        self._caches = caches
+        self._local = local
+        self._desired = desired
+        # Were imports exported again, two clusters could keep a dead address alive between them.
+        slices = caches.get(ENDPOINT_SLICES, annotations.OTHER_SLICES, required=True)
+        self._slices = slices.index("service", service_of)
+        self._encoded: dict[Name, bytes] = {}  # spares a changed slice's siblings the work
+        self.controller = Controller(
+            "export", self._reconcile, self._names, batch_period=_BATCH_PERIOD
+        )
+        self.controller.watch(slices, service_of)
+        local.listeners.append(lambda name, _: self.controller.add_batched(name))
+        slices.handlers.append(self._slice_changed)
+
+    async def rebuild(self) -> None:
+        """Lists the cluster again, and brings every Service's records in line with that."""
+        async with asyncio.TaskGroup() as group:
+            for cache in self._caches.required:
+                group.create_task(cache.relist())
+        # Not by waiting for the queue to empty, which it never does in a busy cluster.
+        for name in self._names():
+            await self._reconcile(name)
+            await asyncio.sleep(0)
+
+    def _names(self) -> set[Name]:
+        return {*self._local.services.objects, *self._desired.services}
+
+    def _slice_changed(
+        self, old: EndpointSlice | None, _: EndpointSlice | None, __: Origin
+    ) -> None:
+        if old:
+            self._encoded.pop(name_of(old), None)
+
+    async def _reconcile(self, name: Name) -> None:
+        service = self._local.services.get(*name)
+        records = self._records(service) if service and self._is_exported(service) else {}
+        self._desired.replace(name, records)
+
+    def _is_exported(self, service: Service) -> bool:
+        namespace = service.metadata.namespace
+        return (
+            annotations.is_shared(service)
+            and service.spec.type != "ExternalName"
+            # A Namespace that its watch has yet to report may be one that opts out.
+            and self._local.namespaces.get("", namespace) is not None
+            and self._local.is_global_namespace(namespace)
+        )
+
+    def _records(self, service: Service) -> dict[bytes, bytes]:
+        desired, name = self._desired, name_of(service)
+        slices = current_slices(service, self._slices[name])
+        records = {}
+        if Format.SERVICES in desired.formats:
+            value = service_record(desired.cluster, desired.cluster_id, service, slices)
+            records[desired.key(Format.SERVICES, name)] = value
+        if Format.ENDPOINT_SLICES in desired.formats:
+            for source in slices:
+                if (key := name_of(source)) not in self._encoded:
+                    self._encoded[key] = slice_record(desired.cluster, desired.cluster_id, source)
+                records[desired.key(Format.ENDPOINT_SLICES, key)] = self._encoded[key]
+        return records

@@ -1,0 +1,41 @@
+"""The record of the export feature."""
+
+from clustermesh.config_file import EtcdConfig
+from clustermesh.publish.desired_keys import DesiredKeys
+from clustermesh.publish.publisher import Publisher, Source
+from daemon.features.export.controller import ExportController
+from daemon.features.export.health import ApiserverHealth
+from daemon.imports.services import LocalServices
+from daemon.runtime.caches import Caches
+from daemon.runtime.feature import WATCH, Feature, Permission
+from daemon.runtime.supervisor import new_identity
+
+
+def feature(
+    caches: Caches,
+    local: LocalServices,
+    desired: DesiredKeys,
+    etcd: EtcdConfig,
+    lease_ttl: int,
+    heartbeat_period: float,
+) -> Feature:
+    export = ExportController(caches, local, desired)
+    health = ApiserverHealth(caches)
+    publisher = Publisher(
+        etcd,
+        desired,
+        Source(health.problem, health.wait_for_outage, export.rebuild),
+        identity=new_identity(),
+        lease_ttl=lease_ttl,
+        heartbeat_period=heartbeat_period,
+    )
+    return Feature(
+        name="export",
+        controllers=[export.controller],
+        tasks={"publisher": publisher.run},
+        permissions=[
+            Permission("", "services", WATCH),
+            Permission("", "namespaces", WATCH),
+            Permission("discovery.k8s.io", "endpointslices", WATCH),
+        ],
+    )

@@ -1,0 +1,97 @@
+"""Turns Services and EndpointSlices into Cilium's two records. Equal input gives equal bytes."""
+
+from collections.abc import Iterable
+
+import msgspec
+import zstandard
+
+from clustermesh.wire.v1 import endpoint_slice_pb2 as wire
+from daemon.imports.backends import is_ready, is_serving
+from kube.types import Conditions, Endpoint, EndpointPort, EndpointSlice, Service, ServicePort
+
+_Ports = dict[str, dict[str, object]]
+
+_json = msgspec.json.Encoder(order="deterministic")
+_zstd = zstandard.ZstdCompressor(write_checksum=True)
+
+
+def service_record(
+    cluster: str, cluster_id: int, service: Service, slices: Iterable[EndpointSlice]
+) -> bytes:
+    backends: dict[str, _Ports] = {}
+    hostnames: dict[str, str] = {}
+    zones: dict[str, object] = {}
+    for endpoint_slice in slices:
+        ports = _ports(endpoint_slice.ports)
+        for endpoint in filter(_takes_traffic, endpoint_slice.endpoints):
+            for address in endpoint.addresses:
+                backends[address] = backends[address] | ports if address in backends else ports
+                if endpoint.hostname:
+                    hostnames[address] = endpoint.hostname
+                if endpoint.zone:
+                    hints = endpoint.hints.for_zones if endpoint.hints else ()
+                    zones[address] = {"zone": endpoint.zone, "forZones": hints}
+    spec = service.spec
+    record = {
+        "cluster": cluster,
+        "clusterID": cluster_id,
+        "namespace": service.metadata.namespace,
+        "name": service.metadata.name,
+        "frontends": {ip: _ports(spec.ports) for ip in spec.cluster_ips if ip != "None"},
+        "backends": backends,
+        "labels": service.metadata.labels,
+        "selector": spec.selector or {},
+        "includeExternal": True,
+        "shared": True,
+    }
+    optional = {"hostnames": hostnames, "zones": zones}
+    return _json.encode(record | {name: value for name, value in optional.items() if value})
+
+
+def _takes_traffic(endpoint: Endpoint) -> bool:
+    """The record has no conditions, so a terminating endpoint that still serves looks ready."""
+    return is_ready(endpoint.conditions) or is_serving(endpoint.conditions)
+
+
+def _ports(ports: Iterable[EndpointPort | ServicePort]) -> _Ports:
+    return {
+        port.name or "": {"Protocol": port.protocol or "TCP", "Port": port.port}
+        for port in ports
+        if port.port is not None
+    }
+
+
+def slice_record(cluster: str, cluster_id: int, source: EndpointSlice) -> bytes:
+    message = wire.ClusterEndpointSlice(
+        cluster=cluster,
+        cluster_id=cluster_id,
+        namespace=source.metadata.namespace,
+        name=source.metadata.name,
+        labels=source.metadata.labels,
+        annotations=source.metadata.annotations,
+        address_type=source.address_type,
+        endpoints=map(_endpoint, source.endpoints),
+        ports=(wire.EndpointPort(**msgspec.structs.asdict(port)) for port in source.ports),
+    )
+    return _zstd.compress(message.SerializeToString(deterministic=True))
+
+
+def _conditions(conditions: Conditions) -> wire.EndpointConditions:
+    # Cilium reads an absent `serving` as true, whatever `ready` says.
+    serving = conditions.serving if is_serving(conditions) else False
+    return wire.EndpointConditions(
+        ready=conditions.ready, serving=serving, terminating=conditions.terminating
+    )
+
+
+def _endpoint(endpoint: Endpoint) -> wire.Endpoint:
+    zones = endpoint.hints.for_zones if endpoint.hints else ()
+    hints = [wire.ForZone(name=zone.name) for zone in zones]
+    return wire.Endpoint(
+        addresses=endpoint.addresses,
+        conditions=_conditions(endpoint.conditions),
+        hostname=endpoint.hostname,
+        node_name=endpoint.node_name,
+        zone=endpoint.zone,
+        hints=wire.EndpointHints(for_zones=hints) if hints else None,
+    )

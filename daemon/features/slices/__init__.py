@@ -1,0 +1,1 @@
+"""Writes each decision to EndpointSlices."""

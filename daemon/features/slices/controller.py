@@ -1,0 +1,154 @@
+"""Brings one pair's slices in line with the decision for it."""
+
+import time
+from dataclasses import dataclass, field
+
+from daemon.features.slices.planner import Planner
+from daemon.features.slices.second_writer import SecondWriterDetector
+from daemon.imports.decider import Imports, Trigger
+from daemon.imports.decision import Decision, Reason
+from daemon.imports.pairs import Pair, pair_of
+from daemon.runtime.controller import Controller
+from kube.apply import SliceWriter
+from kube.errors import ApiError
+from kube.listeners import Listeners
+from kube.queue import Lane
+from kube.reconciler import Plan, Write, is_owned
+from kube.store import Origin
+from kube.types import EndpointSlice
+
+# A slice whose labels were edited waits this long, so that its old pair can replace it first.
+_RELABEL_DELAY = 1.0
+
+
+@dataclass(slots=True)
+class Outcome:
+    """One sync of one pair. `delay` is from a live remote change to its last write."""
+
+    pair: Pair
+    decision: Decision | None = None
+    writes: list[Write] = field(default_factory=list)
+    error: ApiError | None = None
+    delay: float | None = None
+
+
+class SliceController:
+    """Reconciles pairs. `listeners` hear of each sync, and `stop_listeners` when a term ends."""
+
+    def __init__(
+        self, imports: Imports, *, per_slice: int, workers: int, batch_period: float, dry_run: bool
+    ) -> None:
+        self.per_slice = per_slice
+        self.dry_run = dry_run
+        self.listeners: Listeners[Outcome] = Listeners()
+        self.stop_listeners: Listeners[[]] = Listeners()
+        self.second_writers = SecondWriterDetector()
+        self.controller = Controller(
+            "sync",
+            self._reconcile,
+            imports.reindex,
+            workers=workers,
+            batch_period=batch_period,
+            tasks=[self._relist],
+            reset=self._reset,
+        )
+        self._imports = imports
+        self._writer = SliceWriter(imports.slice_cache, imports.slices, dry_run=dry_run)
+        self._planner = Planner(imports, per_slice)
+        self._received: dict[Pair, float] = {}  # when its oldest unwritten live change arrived
+        self._edited_by_others: set[Pair] = set()
+        self._until_listed: set[Pair] | None = set()  # put off at the start of a term
+        imports.listeners.append(self._decision_changed)
+        imports.slice_cache.handlers.append(self._slice_changed)
+
+    def plan(self, pair: Pair) -> Plan:
+        """The writes that the pair's slices still need. It changes nothing."""
+        return Planner(self._imports, self.per_slice).plan(pair, self._imports.decision_for(pair))
+
+    def is_pending(self, pair: Pair) -> bool:
+        """Whether the pair waits for its turn, and not because it has failed."""
+        return pair in (self.controller.queue or ()) and pair not in self.controller.errors
+
+    def _decision_changed(self, pair: Pair, trigger: Trigger) -> None:
+        if trigger is Trigger.RECORD and self.controller.queue is not None:
+            self._received.setdefault(pair, time.monotonic())
+            self.controller.add_batched(pair)
+        else:  # a live change that had to wait keeps its place ahead of the background work
+            live = trigger is Trigger.LOCAL or pair in self._received
+            self.controller.add(pair, Lane.LIVE if live else Lane.BACKGROUND)
+
+    def _slice_changed(
+        self, old: EndpointSlice | None, new: EndpointSlice | None, origin: Origin
+    ) -> None:
+        if origin is Origin.WRITE or self.controller.queue is None:
+            return
+        delay = 0.0
+        for pair in dict.fromkeys(pair_of(each) for each in (old, new) if each):
+            self._edited_by_others.add(pair)
+            if delay := max(delay, self.second_writers.pause_left(pair)):
+                self.controller.add_after(pair, delay, Lane.BACKGROUND)
+            else:
+                self.controller.add(pair, Lane.BACKGROUND if origin is Origin.LIST else Lane.LIVE)
+            delay = _RELABEL_DELAY
+
+    async def _relist(self) -> None:
+        await self._imports.slice_cache.relist()
+        waiting, self._until_listed = self._until_listed, None
+        for pair in waiting or ():
+            self._decision_changed(pair, Trigger.BULK)
+
+    def _reset(self) -> None:
+        self._until_listed = set()
+        self._planner = Planner(self._imports, self.per_slice)
+        self._received.clear()
+        self._edited_by_others.clear()
+        self.stop_listeners.notify()
+
+    async def _reconcile(self, pair: Pair) -> None:
+        # Our watch may have missed the last leader's writes. Preconditions guard the slices that
+        # a plan writes, but where there are several it also counts on what the others hold.
+        if self._until_listed is not None and len(self._imports.slices[pair]) > 1:
+            self._until_listed.add(pair)
+            return
+        outcome, done = Outcome(pair), False
+        received = self._received.pop(pair, None)
+        edited = pair in self._edited_by_others
+        self._edited_by_others.discard(pair)
+        try:
+            done = await self._sync(outcome)
+        except ApiError as error:
+            outcome.error = error
+            raise
+        finally:
+            if received is not None and not done:
+                self._received[pair] = received
+            elif received is not None and outcome.writes:
+                outcome.delay = time.monotonic() - received
+            # After a failure, what looks like an edit may be a write of ours that lost its answer.
+            if pair in self.controller.errors:
+                self._edited_by_others.discard(pair)
+            elif edited and outcome.writes:
+                self.second_writers.repaired(pair)
+            self.listeners.notify(outcome)
+
+    async def _sync(self, outcome: Outcome) -> bool:
+        """Plans and writes. Returns whether the slices now show the peer's record."""
+        pair = outcome.pair
+
+        def plan() -> Plan:
+            outcome.decision = self._imports.decision_for(pair)
+            return self._planner.plan(pair, outcome.decision)
+
+        if self._deletes_on_local_word(pair):
+            await self._imports.local.refresh(pair.name)
+        # Neither name can hold a dot, so no two pairs share a prefix.
+        prefix = f"{pair.service}.{pair.cluster}."
+        finished = await self._writer.converge(pair, plan, prefix, outcome.writes.append)
+        unproved = outcome.decision is not None and outcome.decision.reason is Reason.UNPROVED
+        return finished and (bool(outcome.writes) or not unproved)
+
+    def _deletes_on_local_word(self, pair: Pair) -> bool:
+        """Whether slices would go for what our copy of the Service says, which may be outdated."""
+        decided = self._imports.decide(pair.name)
+        slices = self._imports.slices[pair]
+        return any(decided.refusal or not is_owned(each, decided.service) for each in slices)

@@ -1,0 +1,42 @@
+"""The record of the slices feature."""
+
+from functools import partial
+
+from daemon.features.slices.controller import SliceController
+from daemon.features.slices.metrics import SliceMetrics
+from daemon.imports.annotations import MESH_SLICES, SOURCE_CLUSTER_LABEL
+from daemon.imports.decider import Imports
+from daemon.runtime.feature import MANAGE, READ, Feature, Permission
+from daemon.runtime.leftovers import Leftover, existing, of_object
+from kube.client import Client
+from kube.types import ENDPOINT_SLICES
+
+
+def feature(client: Client, imports: Imports, slices: SliceController) -> Feature:
+    return Feature(
+        name="sync",
+        controllers=[slices.controller],
+        collectors=SliceMetrics(imports, slices).collectors,
+        permissions=[
+            Permission("", "services", READ),
+            Permission("", "namespaces", READ),
+            Permission("discovery.k8s.io", "endpointslices", MANAGE),
+            # For blockOwnerDeletion, where OwnerReferencesPermissionEnforcement is on.
+            Permission("", "services/finalizers", ("update",)),
+        ],
+        leftovers=partial(_leftovers, client),
+    )
+
+
+async def _leftovers(client: Client, cluster: str | None) -> list[Leftover]:
+    selector = MESH_SLICES + (f",{SOURCE_CLUSTER_LABEL}={cluster}" if cluster else "")
+    return [
+        of_object(
+            client,
+            ENDPOINT_SLICES,
+            each,
+            each.metadata.labels.get(SOURCE_CLUSTER_LABEL, ""),
+            f"endpoints: {len(each.endpoints)}",
+        )
+        for each in await existing(client, ENDPOINT_SLICES, selector)
+    ]

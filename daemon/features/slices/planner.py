@@ -1,0 +1,49 @@
+"""Turns a pair's decision into writes, by way of stand-ins and the reconciler."""
+
+from collections.abc import Sequence
+
+from clustermesh.records import Backend
+from daemon.features.slices.standins import StandIns, stand_ins
+from daemon.imports import annotations
+from daemon.imports.decider import Imports
+from daemon.imports.decision import Action, Decision
+from daemon.imports.filters import CACHED_ANNOTATION
+from daemon.imports.pairs import Pair
+from kube.reconciler import Node, Options, Plan, Pod, reconcile, removal
+from kube.settled import SettledSlices
+
+_NO_STAND_INS = StandIns()
+
+
+class Planner:
+    """Plans a pair's writes. It remembers enough that the next plan costs only what has changed."""
+
+    def __init__(self, imports: Imports, endpoints_per_slice: int) -> None:
+        self._imports = imports
+        self._per_slice = endpoints_per_slice
+        self._stand_ins: dict[Pair, StandIns] = {}
+        self._settled: dict[Pair, SettledSlices[Backend]] = {}
+
+    def plan(self, pair: Pair, decision: Decision) -> Plan:
+        previous = self._stand_ins.pop(pair, _NO_STAND_INS)
+        settled = self._settled.pop(pair, None)
+        existing = self._imports.slices[pair]
+        if decision.action is not Action.PUBLISH:
+            return removal(existing) if decision.action is Action.REMOVE else []
+
+        def to_pods(backends: Sequence[Backend]) -> tuple[Sequence[Pod], dict[str, Node]]:
+            standing = self._stand_ins[pair] = stand_ins(pair.cluster, backends, previous)
+            return standing.pods, standing.nodes(pair.cluster)
+
+        service = self._imports.decide(pair.name).service
+        options = Options(
+            annotations.MESH_MANAGER,
+            self._per_slice,
+            {annotations.SOURCE_CLUSTER_LABEL: pair.cluster},
+            {CACHED_ANNOTATION: "true" if decision.cached else None},
+        )
+        if len(existing) <= 2:
+            return reconcile(service, *to_pods(decision.backends), existing, options)
+        settled = self._settled[pair] = settled or SettledSlices()
+        backends = {backend.address: backend for backend in decision.backends}
+        return settled.reconcile(service, backends, to_pods, existing, options)

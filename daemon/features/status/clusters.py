@@ -1,0 +1,90 @@
+"""The status of each of a Service's source clusters."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from clustermesh.records import Drop
+from clustermesh.view import Cause, State, View
+from daemon.features.status.model import ClusterStatus, Status, Tally
+from daemon.imports.decider import Imports
+from daemon.imports.decision import Reason
+from daemon.imports.pairs import Pair
+from daemon.imports.reasons.pair import source_findings, verdict
+from daemon.runtime.findings import Finding, worst
+from kube.store import Name
+
+# The error itself differs from one attempt to the next, and is the mesh operator's business.
+_UNREACHABLE = "its etcd cannot be reached; `clustermesh-sync doctor` tells why"
+_LONGEST_MESSAGE = 1024
+
+
+class SliceProgress(NamedTuple):
+    """How the writing of slices is going."""
+
+    backlog: Callable[[], int]
+    is_pending: Callable[[Pair], bool]
+    problems: Callable[[Pair], Iterable[Finding]]
+    pause_left: Callable[[Pair], float]  # until repairs resume, after a second writer
+
+
+def cluster_statuses(imports: Imports, progress: SliceProgress, name: Name) -> list[ClusterStatus]:
+    """Those with a record or a slice. With no endpoint at all, also any that cannot be asked."""
+    found = {p.cluster: _describe(imports, progress, p) for p in imports.pairs.of_service(name)}
+    if not any(cluster.total_endpoints for cluster in found.values()):
+        for cluster, view in imports.mesh.views.items():
+            if cluster not in found and (view.problem or view.table.in_doubt(name)):
+                found[cluster] = _describe(imports, progress, Pair(*name, cluster))
+    return [found[cluster] for cluster in sorted(found)]
+
+
+def is_starting(
+    imports: Imports, progress: SliceProgress, name: Name, now: list[ClusterStatus], stored: Status
+) -> bool:
+    """Whether a status would only tell of a start-up, or of first slices that are on their way."""
+    # A cluster that is not listed yet may be known only from the stored status.
+    views = (imports.mesh.views.get(cluster.name) for cluster in (*now, *stored.clusters))
+    return any(v and v.problem and not v.failing for v in views) or any(
+        c.reason == Reason.UNPROVED or (not c.slices and progress.is_pending(Pair(*name, c.name)))
+        for c in now
+    )
+
+
+def _describe(imports: Imports, progress: SliceProgress, pair: Pair) -> ClusterStatus:
+    decision, slices = imports.decision_for(pair), imports.slices[pair]
+    endpoints = [endpoint for slice_ in slices for endpoint in slice_.endpoints]
+    ready = sum(endpoint.conditions.ready is not False for endpoint in endpoints)
+    # Faults of single backends do not break the sync.
+    broken = worst((*source_findings(imports, pair), *progress.problems(pair)))
+    why = broken or (None if ready else verdict(imports, pair, ()))
+    reason, message = (why.reason, why.message) if why else (Reason.SYNCED, "")
+    view = imports.mesh.views.get(pair.cluster)
+    return ClusterStatus(
+        name=pair.cluster,
+        state=_state(view),
+        cached=decision.cached or bool(view and view.cached),
+        synced=broken is None,
+        reason=str(reason),
+        message=_UNREACHABLE if reason == Cause.UNREACHABLE else message[:_LONGEST_MESSAGE],
+        ready_endpoints=ready,
+        total_endpoints=len(endpoints),
+        slices=len(slices),
+        drops=_tally(decision.drops),
+        warnings=_tally(decision.warnings),
+    )
+
+
+def _state(view: View | None) -> str:
+    if view is None:
+        return "unconfigured"
+    # Whether it failed before our last restart or after makes no difference to the Service.
+    return str(State.STALE if view.state is State.CONNECTING and view.failing else view.state)
+
+
+def _tally(drops: tuple[Drop, ...]) -> tuple[Tally, ...]:
+    examples = {
+        drop.reason: f"{drop.address} ({drop.detail})"
+        for drop in sorted(drops, key=lambda drop: drop.address, reverse=True)
+    }
+    counts = Counter(drop.reason for drop in drops)
+    return tuple(Tally(str(reason), counts[reason], examples[reason]) for reason in sorted(counts))

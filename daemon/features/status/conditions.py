@@ -1,0 +1,92 @@
+"""Sums up a Service's source clusters in totals and conditions."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from daemon.features.status.model import ClusterStatus, Condition, Status
+from daemon.runtime.findings import Finding, about, warning
+
+_MOST_NAMED = 3
+
+_Verdict = tuple[bool, str, str]  # the status, the reason and the message
+
+
+def summarize(clusters: Sequence[ClusterStatus], fault: Finding | None, previous: Status) -> Status:
+    """The whole status. `fault` bears on all clusters. A condition's time changes as it flips."""
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    ready = sum(cluster.ready_endpoints or 0 for cluster in clusters)
+    total = sum(cluster.total_endpoints or 0 for cluster in clusters)
+    synced = (False, str(fault.reason), fault.message) if fault else _synced(clusters)
+    verdicts = {
+        "Ready": _ready(clusters, ready, total) if synced[0] else synced,
+        "Synced": synced,
+        "Degraded": _degraded(clusters),
+    }
+    since = {(old.type, old.status): old.last_transition_time for old in previous.conditions}
+    return Status(
+        conditions=tuple(
+            Condition(type_, str(holds), reason, message, since.get((type_, str(holds)), now))
+            for type_, (holds, reason, message) in verdicts.items()
+        ),
+        endpoints=f"{ready}/{total}",
+        ready_endpoints=ready,
+        total_endpoints=total,
+        synced_clusters=f"{sum(bool(cluster.synced) for cluster in clusters)}/{len(clusters)}",
+        dropped=sum(tally.count for cluster in clusters for tally in cluster.drops),
+        clusters=tuple(clusters),
+    )
+
+
+def problems(clusters: Sequence[ClusterStatus]) -> list[Finding]:
+    """What deserves a Warning Event."""
+    return _sync_failures(clusters) + _backend_problems(clusters)
+
+
+def _sync_failures(clusters: Sequence[ClusterStatus]) -> list[Finding]:
+    return [_problem(each, each.reason, each.message) for each in clusters if not each.synced]
+
+
+def _backend_problems(clusters: Sequence[ClusterStatus]) -> list[Finding]:
+    return [
+        _problem(cluster, tally.reason, f"{verb} {tally.example}{_and_more(tally.count - 1, ',')}")
+        for cluster in clusters
+        for verb, tallies in (("dropped", cluster.drops), ("published", cluster.warnings))
+        for tally in tallies
+    ]
+
+
+def _problem(cluster: ClusterStatus, reason: str, message: str) -> Finding:
+    return about(cluster.name, warning("status", reason, f"{cluster.name}: {message}"))
+
+
+def _synced(clusters: Sequence[ClusterStatus]) -> _Verdict:
+    if failures := _sync_failures(clusters):
+        return False, *_first_few(failures)
+    return True, "Synced", "the slices hold what the remote clusters publish"
+
+
+def _ready(clusters: Sequence[ClusterStatus], ready: int, total: int) -> _Verdict:
+    if ready:
+        return True, "EndpointsReady", "the sync works, and a remote endpoint is ready"
+    if total:
+        return False, "NoReadyEndpoints", "the sync works, but no remote endpoint is ready"
+    if not clusters:
+        return False, "NoEndpoints", "the sync works, but no remote cluster publishes this Service"
+    _, notes = _first_few([_problem(each, each.reason, each.message) for each in clusters])
+    return False, "NoEndpoints", f"the sync works, but there is no remote endpoint ({notes})"
+
+
+def _degraded(clusters: Sequence[ClusterStatus]) -> _Verdict:
+    if found := _backend_problems(clusters):
+        return True, *_first_few(found)
+    return False, "NothingDropped", "no backend was dropped, and none clashes with a local Service"
+
+
+def _first_few(found: Sequence[Finding]) -> tuple[str, str]:
+    """The first reason, and the first few messages."""
+    messages = "; ".join(finding.message for finding in found[:_MOST_NAMED])
+    return found[0].reason, messages + _and_more(len(found) - _MOST_NAMED, ";")
+
+
+def _and_more(count: int, separator: str) -> str:
+    return f"{separator} and {count} more" if count > 0 else ""

@@ -1,0 +1,202 @@
+"""Keeps a status object for each synced Service, and records an Event for each new problem."""
+
+import asyncio
+import time
+
+import structlog
+from msgspec.structs import replace
+
+from daemon.features.status.clusters import SliceProgress, cluster_statuses, is_starting
+from daemon.features.status.conditions import problems, summarize
+from daemon.features.status.model import STATUSES, ClusterStatus, ServiceSyncStatus, Status
+from daemon.features.status.pace import Pace
+from daemon.imports.decider import Imports, Trigger
+from daemon.imports.decision import Reason
+from daemon.imports.pairs import Pair
+from daemon.imports.reasons.source import no_peers
+from daemon.runtime.caches import Caches
+from daemon.runtime.controller import Controller
+from daemon.runtime.feature import MANAGE, Feature, OptionalApi, Permission
+from daemon.runtime.leftovers import Leftover, existing, of_object
+from kube.errors import ApiError
+from kube.events import Recorder
+from kube.ownership import with_controller
+from kube.queue import Lane
+from kube.store import Name, Origin, name_of
+from kube.types import Object, ObjectMeta, OwnerReference, Service
+
+_DEBOUNCE = 2.0
+# How long a status waits for a cluster that is connecting, before it says so.
+_PATIENCE = 20.0
+
+log = structlog.get_logger()
+
+
+class StatusController:
+    """Reconciles Services. The live lane is for what may change a condition, not mere counts."""
+
+    def __init__(
+        self, caches: Caches, imports: Imports, progress: SliceProgress, events: Recorder
+    ) -> None:
+        self._client = caches.client
+        self._statuses = caches.get(STATUSES, if_unavailable=_say_off)
+        self._imports = imports
+        self._progress = progress
+        self._events = events
+        self._pace = Pace(progress.backlog)
+        self._deferred: dict[Name, float] = {}
+        self._reported: dict[Name, set[tuple[str, str]]] = {}  # the problems that had their Event
+        self._empty: set[Name] = set()  # without endpoints, so any cluster's health bears on them
+        self._clusters_changed = False
+        self._controller = Controller(
+            "status", self._reconcile, self._names, tasks=[self._poll], reset=self._reset
+        )
+        imports.listeners.append(self._decision_changed)
+        imports.mesh.listeners.cluster.append(self._cluster_changed)
+        imports.local.listeners.append(lambda name, _: self._schedule(name))
+        self._statuses.handlers.append(self._status_changed)
+        self.feature = Feature(
+            name="status",
+            controllers=[self._controller],
+            permissions=[Permission("clustermesh-sync.dev", STATUSES.plural, MANAGE)],
+            when_off="status objects are off",
+            api=OptionalApi(
+                STATUSES,
+                "the ServiceSyncStatus CRD is not installed",
+                "install it from the chart:\n  kubectl apply -f helm/clustermesh-sync/crds/",
+            ),
+            leftovers=self._leftovers,
+        )
+
+    def slices_synced(self, pair: Pair, *, wrote: bool, failed: bool) -> None:
+        """Takes the news that a pair's slices were checked, and perhaps written."""
+        if wrote:
+            self._pace.slices_written()
+        name, decision = pair.name, self._imports.decision_for(pair)
+        healthy = decision.reason is Reason.SYNCED and decision.backends and not failed
+        was_healthy = name not in self._reported and name not in self._empty
+        if not (healthy and was_healthy) or decision.drops or decision.warnings:
+            self._schedule(name)
+        elif self._statuses.served:
+            self._schedule(name, Lane.BACKGROUND)
+
+    def _names(self) -> set[Name]:
+        local = self._imports.local
+        return {
+            *self._statuses.objects,
+            *(n for n in local.services.objects if not local.refusal(n)),
+        }
+
+    def _schedule(self, name: Name, lane: Lane = Lane.LIVE, delay: float = _DEBOUNCE) -> None:
+        if name in self._statuses.objects or not self._imports.local.refusal(name):
+            self._controller.add_after(name, delay, lane)
+        else:
+            self._forget(name)
+
+    def _decision_changed(self, pair: Pair, trigger: Trigger) -> None:
+        if trigger is not Trigger.RECORD:  # that shows in the counts only once it is written
+            self._schedule(pair.name)
+
+    def _cluster_changed(self, _: str) -> None:
+        self._clusters_changed = True
+
+    def _status_changed(self, old: Object | None, new: Object | None, origin: Origin) -> None:
+        if origin is not Origin.WRITE and (changed := new or old):
+            self._schedule(name_of(changed))
+
+    async def _poll(self) -> None:
+        """Follows what bears on many Services: the CRD, and the state of each cluster."""
+        while True:
+            served, self._clusters_changed = self._statuses.served, False
+            await asyncio.sleep(1)
+            empty = self._empty.copy() if self._clusters_changed else set()
+            for name in self._names() if served != self._statuses.served else empty:
+                self._schedule(name)
+
+    def _forget(self, name: Name) -> None:
+        self._deferred.pop(name, None)
+        self._reported.pop(name, None)
+        self._empty.discard(name)
+
+    def _reset(self) -> None:
+        self._deferred, self._reported, self._empty = {}, {}, set()
+
+    async def _reconcile(self, name: Name) -> None:
+        await self._statuses.synced.wait()
+        await self._pace.wait_for_turn()
+        wrote = True  # a refused write costs the apiserver as much
+        try:
+            wrote = await self._sync(name)
+        except ApiError as error:
+            if error.outdated:
+                self._schedule(name)
+            elif "NamespaceTerminating" not in error.causes:
+                raise
+        finally:
+            await self._pace.rest(wrote)
+
+    async def _sync(self, name: Name) -> bool:
+        """Returns whether it wrote."""
+        imports, progress, stored = self._imports, self._progress, self._statuses.get(*name)
+        if imports.local.refusal(name):
+            self._forget(name)
+            if stored is None or stored.metadata.deletion_timestamp:
+                return False
+            await self._statuses.delete(stored)
+            return True
+
+        previous, now = stored.status if stored else Status(), time.monotonic()
+        clusters = cluster_statuses(imports, progress, name)
+        starting = is_starting(imports, progress, name, clusters, previous)
+        if starting and now < self._deferred.setdefault(name, now) + _PATIENCE:
+            self._schedule(name)
+            return False
+        self._deferred.pop(name, None)
+        if pause := max(map(progress.pause_left, imports.pairs.of_service(name)), default=0):
+            self._schedule(name, Lane.BACKGROUND, pause)  # no event marks its end
+        service = imports.local.services.objects[name]
+        self._record_events(service, clusters, previous)
+        fault = None if imports.mesh.views else no_peers(imports.mesh.directory.path)
+        status = summarize(clusters, fault, previous)
+        (self._empty.discard if status.total_endpoints else self._empty.add)(name)
+        return self._statuses.served and await self._write(service.metadata, stored, status)
+
+    def _record_events(self, service: Service, now: list[ClusterStatus], previous: Status) -> None:
+        name, found = name_of(service), problems(now)
+        # After a restart, the stored status tells what the last leader has already reported.
+        known = self._reported.pop(name, None) or {
+            (f.cluster, f.reason) for f in problems(previous.clusters)
+        }
+        for finding in found:
+            if (finding.cluster, finding.reason) not in known:
+                self._events.warn(service, finding.reason, finding.message)
+        if found:
+            self._reported[name] = {(finding.cluster, finding.reason) for finding in found}
+
+    async def _write(self, meta: ObjectMeta, old: ServiceSyncStatus | None, status: Status) -> bool:
+        if meta.deletion_timestamp:  # whoever deletes the Service deals with its dependents
+            return False
+        owner = OwnerReference("v1", "Service", meta.name, meta.uid, controller=True)
+        own = old.metadata if old else ObjectMeta(name=meta.name, namespace=meta.namespace)
+        own = replace(own, owner_references=with_controller(own.owner_references, owner))
+        new = ServiceSyncStatus(own, STATUSES.group_version, "ServiceSyncStatus", status)
+        if new != old:
+            await (self._statuses.update if old else self._statuses.create)(new)
+        return new != old
+
+    async def _leftovers(self, cluster: str | None) -> list[Leftover]:
+        try:
+            found = [] if cluster else await existing(self._client, STATUSES)
+        except ApiError as error:
+            # A role that was made without status objects is denied before the kind is looked up.
+            if error.code == 404 or (error.code == 403 and not await self._client.serves(STATUSES)):
+                return []
+            raise
+        return [of_object(self._client, STATUSES, each) for each in found]
+
+
+def _say_off(error: ApiError) -> None:
+    log.info(
+        "status objects are off: they need the ServiceSyncStatus CRD, and permission to use it",
+        error=str(error),
+    )

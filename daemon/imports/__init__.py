@@ -1,0 +1,1 @@
+"""Decides which remote backends each Service gets, in what condition, and why."""

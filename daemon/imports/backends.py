@@ -1,0 +1,72 @@
+"""Reads backends out of local EndpointSlices: which slices count, and what they say."""
+
+from collections.abc import Iterable, Iterator
+
+from clustermesh.records import Backend, Port
+from kube.reconciler import address_types
+from kube.types import MANAGED_BY_LABEL, Conditions, EndpointSlice, Service
+
+_POD_CONTROLLER = "endpointslice-controller.k8s.io"
+
+
+def current_slices(service: Service, slices: Iterable[EndpointSlice]) -> list[EndpointSlice]:
+    """Of the slices with the Service's label, those that give its backends, sorted by name."""
+    if service.spec.type == "ExternalName":
+        return []
+    usable = (each for each in slices if each.address_type != "FQDN")
+    current = (each for each in usable if not _is_leftover(service, each))
+    return sorted(current, key=lambda each: each.metadata.name)
+
+
+def _is_leftover(service: Service, slice_: EndpointSlice) -> bool:
+    """Whether its writer has stopped updating it, so that its addresses may be anyone's by now."""
+    meta, has_selector = slice_.metadata, service.spec.selector is not None
+    if meta.deletion_timestamp:
+        return True
+    for owner in meta.owner_references:
+        if (owner.api_version, owner.name) != ("v1", service.metadata.name):
+            continue
+        if owner.kind == "Endpoints":
+            return has_selector  # which ends mirroring
+        if owner.kind == "Service":
+            from_pods = meta.labels.get(MANAGED_BY_LABEL) == _POD_CONTROLLER
+            return owner.uid != service.metadata.uid or (from_pods and not has_selector)
+    return False
+
+
+def is_ready(conditions: Conditions) -> bool:
+    return conditions.ready is not False
+
+
+def is_serving(conditions: Conditions) -> bool:
+    """Mirrored slices set only `ready`, which then speaks for `serving` too."""
+    return is_ready(conditions) if conditions.serving is None else conditions.serving
+
+
+def backends_in(slices: Iterable[EndpointSlice]) -> Iterator[Backend]:
+    """The backends that the slices hold."""
+    for slice_ in slices:
+        ports = tuple(
+            sorted(
+                Port(port.name or "", port.port, port.protocol or "TCP", port.app_protocol or "")
+                for port in slice_.ports
+                if port.port
+            )
+        )
+        for endpoint in slice_.endpoints:
+            yield Backend(
+                endpoint.addresses[0],
+                ports,
+                endpoint.hostname or "",
+                endpoint.zone or "",
+                tuple(hint.name for hint in endpoint.hints.for_zones) if endpoint.hints else (),
+                is_ready(endpoint.conditions),
+                is_serving(endpoint.conditions),
+                endpoint.conditions.terminating is True,
+            )
+
+
+def usable(service: Service, backends: Iterable[Backend]) -> list[Backend]:
+    """The backends of an IP family that the Service has."""
+    families = address_types(service)
+    return [each for each in backends if ("IPv6" if ":" in each.address else "IPv4") in families]

@@ -1,0 +1,179 @@
+"""Keeps each Service's decision current, and tells its subscribers when it may have changed."""
+
+import time
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from clustermesh.mesh import Mesh
+from daemon.imports import annotations
+from daemon.imports.decision import Action, Decision, Reason, ServiceDecision
+from daemon.imports.filters import proof
+from daemon.imports.guard import AddressGuard
+from daemon.imports.pairs import Pair, PairIndex, pair_of
+from daemon.imports.services import LocalServices
+from daemon.imports.settings import OnStale
+from daemon.runtime.caches import Caches
+from kube.listeners import Listeners
+from kube.store import Name, Origin
+from kube.types import ENDPOINT_SLICES, EndpointSlice, Service
+
+
+class Trigger(Enum):
+    """Why a decision may have changed."""
+
+    RECORD = auto()  # a peer has just changed its record
+    LOCAL = auto()  # something has just changed in this cluster
+    BULK = auto()  # a listing, or a change that bears on many pairs
+
+
+class Imports:
+    """Runs the filters for a Service when asked, and only for the clusters that have changed.
+
+    `listeners` hear of each pair whose decision may have changed. Nothing here writes, so a
+    standby answers too.
+    """
+
+    def __init__(
+        self,
+        caches: Caches,
+        mesh: Mesh,
+        local: LocalServices,
+        guard: AddressGuard,
+        on_stale: OnStale,
+    ) -> None:
+        self.mesh = mesh
+        self.local = local
+        self.slice_cache = caches.get(ENDPOINT_SLICES, annotations.MESH_SLICES, required=True)
+        self.slices = self.slice_cache.index("pair", pair_of)
+        self.pairs = PairIndex()
+        self.listeners: Listeners[Pair, Trigger] = Listeners()
+        self._guard = guard
+        self._on_stale = on_stale
+        self._leading_since = 0.0
+        self._decisions: dict[Name, ServiceDecision] = {}
+        self._outdated: dict[Name, set[str]] = {}  # the clusters to decide again
+        mesh.listeners.service.append(self._record_changed)
+        mesh.listeners.cluster.append(self._cluster_changed)
+        mesh.listeners.directory.append(self._directory_changed)
+        local.listeners.append(self._service_changed)
+        self.slice_cache.handlers.append(self._slice_changed)
+        guard.listeners.append(self._guard_changed)
+
+    def decide(self, name: Name) -> ServiceDecision:
+        """The decision for a whole Service. It is valid until the next `await`."""
+        decided = self._decisions.get(name)
+        outdated: Iterable[str] = self._outdated.pop(name, ())
+        if decided is None:
+            if reason := self.local.refusal(name):
+                return ServiceDecision(reason)
+            decided = ServiceDecision(None, _with_families(self.local.services.objects[name]))
+            outdated = [pair.cluster for pair in self.pairs.of_service(name)]
+        self._decisions.pop(name, None)  # so that a filter which raises leaves no half of one
+        for pair in (Pair(*name, cluster) for cluster in outdated):
+            if pair in self.pairs:
+                decision = decided.clusters[pair.cluster] = self._filter(decided.service, pair)
+                self._guard.remember(pair, decision)
+        self._decisions[name] = decided
+        return decided
+
+    def decision_for(self, pair: Pair) -> Decision:
+        """One cluster's part of the decision, also if it has neither a record nor a slice."""
+        decided = self.decide(pair.name)
+        if decided.refusal:
+            return Decision(Action.REMOVE, decided.refusal)
+        return decided.clusters.get(pair.cluster) or self._filter(decided.service, pair)
+
+    def set_leading(self, leading: bool) -> None:
+        """A new leader trusts no view until its peer has confirmed it."""
+        self._leading_since = time.monotonic() if leading else 0
+        self._decisions.clear()
+        if leading:
+            self.mesh.prove_again()
+
+    def reindex(self) -> list[Pair]:
+        """Every pair that may need a write, from the caches themselves: a bug may have hid one."""
+        self._decisions.clear()
+        views = self.mesh.views.items()
+        records = (Pair(*name, cluster) for cluster, view in views for name in view.table.services)
+        pairs = dict.fromkeys((*self.pairs, *self.slices, *records))
+        for pair in pairs:
+            self._index(pair)
+        return list(filter(self._matters, pairs))
+
+    def _filter(self, service: Service, pair: Pair) -> Decision:
+        view = self.mesh.views.get(pair.cluster)
+        if view is None and self.mesh.is_removed(pair.cluster):
+            return Decision(Action.REMOVE, Reason.CLUSTER_REMOVED)
+        if view is None:
+            return Decision(Action.HOLD, Reason.NO_PEERS)
+        existing, since = self.slices[pair], self._leading_since
+        decision = proof(service, view, existing, leading_since=since, on_stale=self._on_stale)
+        return self._guard.screen(decision)
+
+    def _matters(self, pair: Pair) -> bool:
+        name = pair.name
+        return name in self._decisions or pair in self.slices or not self.local.refusal(name)
+
+    def _index(self, pair: Pair) -> None:
+        view = self.mesh.views.get(pair.cluster)
+        has_record = view and (pair.name in view.table.services or pair.name in view.table.doubts)
+        exists = bool(has_record) or pair in self.slices
+        self.pairs.update(pair, exists)
+        if not exists:
+            self._guard.forget(pair)
+
+    def _invalidate(self, pair: Pair) -> None:
+        if decided := self._decisions.get(pair.name):
+            decided.clusters.pop(pair.cluster, None)
+            self._outdated.setdefault(pair.name, set()).add(pair.cluster)
+
+    def _changed(self, pairs: Iterable[Pair], trigger: Trigger) -> None:
+        for pair in filter(self._matters, pairs):
+            self._invalidate(pair)
+            self.listeners.notify(pair, trigger)
+
+    def _record_changed(self, cluster: str, name: Name, live: bool) -> None:
+        self._index(pair := Pair(*name, cluster))
+        self._changed([pair], Trigger.RECORD if live else Trigger.BULK)
+
+    def _cluster_changed(self, cluster: str) -> None:
+        pairs = self.pairs.of_cluster(cluster)
+        if cluster not in self.mesh.views:
+            for pair in pairs:
+                self._index(pair)
+        self._changed(pairs, Trigger.BULK)
+
+    def _directory_changed(self) -> None:
+        self._changed((p for p in self.pairs if p.cluster not in self.mesh.views), Trigger.BULK)
+
+    def _guard_changed(self, pairs: Iterable[Pair] | None) -> None:
+        self._changed(*((self.pairs, Trigger.BULK) if pairs is None else (pairs, Trigger.LOCAL)))
+
+    def _service_changed(self, name: Name, origin: Origin) -> None:
+        self._decisions.pop(name, None)
+        self._outdated.pop(name, None)
+        self.mesh.reconsider(name)
+        refused = self.local.refusal(name)
+        for pair in self.pairs.of_service(name):
+            if refused:
+                self._guard.forget(pair)
+            self.listeners.notify(pair, Trigger.BULK if origin is Origin.LIST else Trigger.LOCAL)
+
+    def _slice_changed(
+        self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin
+    ) -> None:
+        for pair in {pair_of(each) for each in (old, new) if each}:
+            self._index(pair)
+            decided = self._decisions.get(pair.name)
+            decision = decided and decided.clusters.get(pair.cluster)
+            # Any other decision may rest on what the slices hold.
+            if not (decision and decision.reason is Reason.SYNCED):
+                self._invalidate(pair)
+
+
+def _with_families(service: Service) -> Service:
+    if families := annotations.supported_families(service):
+        return replace(service, spec=replace(service.spec, ip_families=families))
+    return service

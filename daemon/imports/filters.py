@@ -1,0 +1,71 @@
+"""The first filters of a decision: whether the Service opts in, and what its peer has proved."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from clustermesh.records import with_gains
+from clustermesh.view import View
+from daemon.imports import annotations
+from daemon.imports.backends import backends_in
+from daemon.imports.decision import Action, Decision, Reason
+from daemon.imports.settings import OnStale
+from kube.reconciler import is_owned
+from kube.types import EndpointSlice, Service
+
+# Lets a restarted daemon know that a peer which it cannot reach is behind KVStoreMesh.
+CACHED_ANNOTATION = "clustermesh-sync.dev/cached"
+
+
+def opt_in(service: Service | None, namespace_is_global: bool) -> Reason | None:
+    """Why, by Cilium's rules, the Service gets no remote backends; None if it does."""
+    if service is None:
+        return Reason.NO_SERVICE
+    if service.spec.type == "ExternalName":
+        return Reason.EXTERNAL_NAME
+    if not annotations.is_global(service):
+        return Reason.NOT_GLOBAL
+    if not annotations.wants_slices(service):
+        return Reason.SYNC_OFF
+    return None if namespace_is_global else Reason.NAMESPACE_NOT_GLOBAL
+
+
+def proof(
+    service: Service,
+    view: View,
+    existing: Sequence[EndpointSlice],
+    *,
+    leading_since: float,
+    on_stale: OnStale,
+) -> Decision:
+    """The backends that one cluster gives the Service. Only a proved absence removes one."""
+    # A view from before our term may be older than what the last leader wrote.
+    proved = view.proved_at is not None and view.proved_at >= leading_since
+    if proved:
+        cached = view.table.config.cached
+    else:
+        cached = any(CACHED_ANNOTATION in slice_.metadata.annotations for slice_ in existing)
+    expired = view.expired and not cached
+    if expired and on_stale is OnStale.WITHDRAW:
+        return Decision(Action.REMOVE, Reason.EXPIRED)
+
+    name = service.metadata.namespace, service.metadata.name
+    proved = proved and view.table.is_decoded(name)
+    record = view.table.service(name) if proved else None
+    backends, drops = (record.backends, record.drops) if record else ((), ())
+    if proved and not view.table.in_doubt(name):
+        if record is None or not record.shared:
+            return Decision(Action.REMOVE, Reason.NOT_SHARED if record else Reason.NO_RECORD)
+        reason = Reason.SYNCED
+    else:
+        reason = Reason.UNREADABLE if proved else Reason.UNPROVED
+        # With no news there is still a write to make if the Service was created anew: the
+        # garbage collector is about to take the old one's slices.
+        orphaned = not all(is_owned(slice_, service) for slice_ in existing)
+        if record is None and not (existing and (expired or orphaned)):
+            return Decision(Action.HOLD, reason, tuple(backends_in(existing)), cached=cached)
+        backends = with_gains(backends_in(existing), backends)
+    if expired:
+        reason = Reason.EXPIRED
+        backends = tuple(replace(backend, ready=False, serving=False) for backend in backends)
+    return Decision(Action.PUBLISH, reason, backends, drops, cached=cached)

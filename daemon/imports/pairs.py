@@ -1,0 +1,57 @@
+"""The unit of work, a Service and a source cluster, and an index of those that exist."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from daemon.imports.annotations import SOURCE_CLUSTER_LABEL
+from kube.store import Name, service_of
+from kube.types import EndpointSlice
+
+
+class Pair(NamedTuple):
+    namespace: str
+    service: str
+    cluster: str
+
+    @property
+    def name(self) -> Name:
+        return self.namespace, self.service
+
+
+def pair_of(slice_: EndpointSlice) -> Pair:
+    return Pair(*service_of(slice_), slice_.metadata.labels.get(SOURCE_CLUSTER_LABEL, ""))
+
+
+class PairIndex:
+    """The pairs that have a record or a slice, so that no event needs a scan to find its own."""
+
+    def __init__(self) -> None:
+        self._by_service: dict[Name, tuple[Pair, ...]] = {}
+        self._by_cluster: dict[str, set[Pair]] = {}
+
+    def __iter__(self) -> Iterator[Pair]:
+        """Walks a copy, so it is safe to use across awaits."""
+        return iter([pair for pairs in self._by_service.values() for pair in pairs])
+
+    def __contains__(self, pair: Pair) -> bool:
+        return pair in self._by_cluster.get(pair.cluster, ())
+
+    def of_service(self, name: Name) -> tuple[Pair, ...]:
+        return self._by_service.get(name, ())
+
+    def of_cluster(self, cluster: str) -> list[Pair]:
+        return list(self._by_cluster.get(cluster, ()))
+
+    def update(self, pair: Pair, exists: bool) -> None:
+        if exists == (pair in self):
+            return
+        siblings = self._by_service.pop(pair.name, ())
+        if exists:
+            self._by_service[pair.name] = (*siblings, pair)
+            self._by_cluster.setdefault(pair.cluster, set()).add(pair)
+            return
+        if others := tuple(other for other in siblings if other != pair):
+            self._by_service[pair.name] = others
+        self._by_cluster[pair.cluster].remove(pair)
+        if not self._by_cluster[pair.cluster]:
+            del self._by_cluster[pair.cluster]

@@ -1,0 +1,91 @@
+"""Follows the remote clusters, and reports their metrics."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+from prometheus_client.registry import Collector
+
+from clustermesh.keyspace import Format
+from clustermesh.mesh import Mesh
+from clustermesh.records import Name
+from clustermesh.view import State, View
+from daemon.runtime.feature import Feature
+from daemon.runtime.metrics import Labelled, gauge
+from daemon.runtime.supervisor import Supervisor
+
+_MCS_PREFIX = "derived-"
+
+
+def feature(mesh: Mesh, supervisor: Supervisor) -> Feature:
+    tasks = {"mesh": partial(mesh.run, supervisor.supervise)}
+    return Feature(name="mesh", tasks=tasks, collectors=_PeerMetrics(mesh).collectors())
+
+
+class _PeerMetrics:
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh = mesh
+        self._exports: defaultdict[str, set[Name]] = defaultdict(set)
+        mesh.listeners.service.append(self._record_changed)
+        mesh.listeners.cluster.append(self._cluster_changed)
+
+    def collectors(self) -> list[Collector]:
+        views, started_at = self._mesh.views.values(), time.monotonic()
+
+        def each(name: str, help_text: str, value: Callable[[View], float]) -> Labelled:
+            return Labelled(
+                f"remote_cluster_{name}",
+                help_text,
+                ("target_cluster",),
+                lambda: {(view.name,): value(view) for view in views},
+            )
+
+        return [
+            gauge("remote_clusters", "Remote clusters in the config directory.", views.__len__),
+            each("readiness_status", "1 while it is ready.", lambda v: v.state is State.READY),
+            each("failures", "Times that it has failed.", lambda v: v.failures),
+            each("last_failure_ts", "Unix time of its last failure, or 0.", _last_failure),
+            each("cache_revocations", "Times that its cache TTL ended.", lambda v: v.expiries),
+            each("services", "Services that it publishes.", lambda v: len(v.table.services)),
+            each("service_exports", "Its MCS exports.", lambda v: len(self._exports[v.name])),
+            each("endpoint_slices", "Slices that it publishes.", _slices),
+            each("decoded_backends", "Its backends that a local Service wants.", _decoded),
+            each("rejected_records", "Its refused keys.", lambda v: len(v.table.rejected)),
+            each("cached", "1 if it is read through KVStoreMesh.", lambda v: v.cached),
+            each(
+                "seconds_since_contact",
+                "Seconds since its etcd answered, or since our start if it never has.",
+                lambda v: time.monotonic() - (v.contact_at or started_at),
+            ),
+            Labelled(
+                "remote_cluster_state",
+                "Always 1. The labels give its state, and the cause if it is not ready.",
+                ("target_cluster", "state", "cause"),
+                lambda: {(v.name, v.state, v.problem.cause if v.problem else ""): 1 for v in views},
+            ),
+        ]
+
+    def _record_changed(self, cluster: str, name: Name, _live: bool) -> None:
+        if name[1].startswith(_MCS_PREFIX):
+            summary = self._mesh.views[cluster].table.summary(name)
+            if summary and summary.backends:
+                self._exports[cluster].add(name)
+            else:
+                self._exports[cluster].discard(name)
+
+    def _cluster_changed(self, cluster: str) -> None:
+        if cluster not in self._mesh.views:
+            self._exports.pop(cluster, None)
+
+
+def _last_failure(view: View) -> float:
+    return round(time.time() - time.monotonic() + view.last_failure[1]) if view.last_failure else 0
+
+
+def _decoded(view: View) -> int:
+    return sum(entry.summary.backends for entry in view.table.records.values() if entry.record)
+
+
+def _slices(view: View) -> int:
+    return 0 if view.table.config.format is Format.SERVICES else len(view.table.records)

@@ -1,0 +1,136 @@
+"""Which of a cluster's backends are left out, and which are written but may not work."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from clustermesh.records import Backend, Drop, DropReason
+from daemon.imports import annotations
+from daemon.imports.addresses import Clash
+from daemon.imports.backends import usable
+from daemon.imports.decision import Decision
+from daemon.imports.reasons.fixes import drop_fix
+from daemon.runtime.findings import (
+    Finding,
+    Severity,
+    counted,
+    ok,
+    some,
+    warning,
+)
+from kube.reconciler import address_types
+from kube.reconciler.endpoints import HintMode, hint_mode
+from kube.types import Service
+
+_WHOLE = {DropReason.INVALID_ADDRESS, DropReason.FORBIDDEN_ADDRESS, *Clash}
+
+
+def withheld(decision: Decision) -> int:
+    """How many backends were left out whole."""
+    return sum(drop.reason in _WHOLE for drop in decision.drops)
+
+
+def backend_findings(service: Service, cluster: str, decision: Decision) -> Iterator[Finding]:
+    kept = usable(service, decision.backends)
+    if decision.backends:
+        yield _families(service, len(decision.backends) - len(kept), any_kept=bool(kept))
+    for reason, drops in _by_reason(decision.drops).items():
+        level, fate = (
+            (Severity.ERROR, "left out") if reason in _WHOLE else (Severity.WARNING, "trimmed")
+        )
+        yield Finding("backends", level, reason, _describe(drops, fate), drop_fix(reason, cluster))
+    for reason, drops in _by_reason(decision.warnings).items():
+        message = _describe(drops, "written despite a clash")
+        yield warning("backends", reason, message, drop_fix(reason, cluster))
+    if kept and not decision.drops and not decision.warnings:
+        yield ok("backends", "none dropped")
+    if kept and service.spec.cluster_ip != "None":  # the rest concerns only proxies
+        yield from _ports(service, cluster, kept)
+        yield from _hints(service, cluster, kept)
+
+
+def clash_findings(
+    claims: Mapping[str, Sequence[tuple[str, str]]], headless: bool
+) -> Iterator[Finding]:
+    """`claims` has the address and hostname of each endpoint, by cluster."""
+    addresses: defaultdict[str, set[str]] = defaultdict(set)
+    hostnames: defaultdict[str, set[str]] = defaultdict(set)
+    for cluster, endpoints in claims.items():
+        for address, hostname in endpoints:
+            addresses[address].add(cluster)
+            if hostname and headless:
+                hostnames[hostname].add(cluster)
+    if shared := _shared(addresses):
+        fix = "Give the clusters separate pod ranges, unless both mean the same backend."
+        message = f"one address in several clusters: {shared}"
+        yield warning("addresses", "AddressClash", message, fix)
+    if shared := _shared(hostnames):
+        fix = "Give the StatefulSet, or the Pods' hostnames, a different name in each cluster."
+        message = f"DNS gives one name the Pods of several clusters: {shared}"
+        yield warning("hostnames", "HostnameClash", message, fix)
+
+
+def _shared(owners: Mapping[str, set[str]]) -> str:
+    return some([f"{key} ({some(sorted(by))})" for key, by in owners.items() if len(by) > 1])
+
+
+def _families(service: Service, left_out: int, any_kept: bool) -> Finding:
+    families = address_types(service)
+    if not left_out:
+        return ok("families", f"the Service takes {' and '.join(families)}")
+    missing = "IPv4" if "IPv6" in families else "IPv6"
+    message = (
+        f"{counted(left_out, f'{missing} backend')} left out: the Service is {families[0]} only"
+    )
+    target = f"service {service.metadata.name}"
+    kubectl = f"\n  kubectl -n {service.metadata.namespace}"
+    if annotations.supported_families(service):
+        both = f"{annotations.IP_FAMILIES}=IPv4,IPv6"
+        fix = f"Take both:{kubectl} annotate {target} {both} --overwrite"
+    else:
+        patch = '{"spec":{"ipFamilyPolicy":"RequireDualStack"}}'
+        fix = f"If this cluster has {missing}, take both:{kubectl} patch {target} -p '{patch}'"
+    # A dual-stack Pod has a backend in each family, so with some kept, none need be lost.
+    return Finding(
+        "families", Severity.NOTE if any_kept else Severity.ERROR, "FamilyMismatch", message, fix
+    )
+
+
+def _by_reason(drops: Iterable[Drop]) -> dict[str, list[Drop]]:
+    groups: defaultdict[str, list[Drop]] = defaultdict(list)
+    for drop in drops:
+        groups[drop.reason].append(drop)
+    return groups
+
+
+def _describe(drops: Sequence[Drop], fate: str) -> str:
+    examples = some([f"{drop.address} ({drop.detail})" for drop in drops], 2)
+    return f"{counted(len(drops), 'backend')} {fate}: {examples}"
+
+
+def _ports(service: Service, cluster: str, backends: Sequence[Backend]) -> Iterator[Finding]:
+    offered = {(port.name, port.protocol) for each in backends for port in each.ports}
+    if lacking := {(port.name, port.protocol) for port in service.spec.ports} - offered:
+        wanted, had = (
+            some([f"{name or '(unnamed)'}/{protocol}" for name, protocol in sorted(ports)])
+            for ports in (lacking, offered)
+        )
+        message = f"no backend has port {wanted}; they have {had or 'no ports'}"
+        fix = f"Proxies match ports by name and protocol. Use the same ones here and in {cluster}."
+        yield warning("ports", "PortMismatch", message, fix)
+
+
+def _hints(service: Service, cluster: str, backends: Sequence[Backend]) -> Iterator[Finding]:
+    mode = hint_mode(service)
+    if mode is HintMode.NONE:
+        return
+    auto = mode is HintMode.AUTO
+    bare = [b.address for b in backends if b.ready and not (b.for_zones if auto else b.zone)]
+    if bare:
+        message = f"no zone hint for {some(bare)}, so kube-proxy ignores all the Service's hints"
+        fix = (
+            f"Turn on topology mode Auto in {cluster} too, or use spec.trafficDistribution here."
+            if auto
+            else f"Label the Nodes of {cluster} with topology.kubernetes.io/zone. Cilium publishes "
+            "zones from 1.19."
+        )
+        yield warning("hints", "HintsMissing", message, fix)

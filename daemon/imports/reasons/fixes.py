@@ -1,0 +1,70 @@
+"""What to do about each reason that a cluster is not ready, or that a backend is left out."""
+
+from clustermesh.records import DropReason
+from clustermesh.view import Cause
+from daemon.imports.addresses import Clash
+from daemon.runtime.findings import RUN_DOCTOR
+
+_WRITER_LOG = (
+    "\n  kubectl -n kube-system logs deployment/clustermesh-apiserver --all-containers --tail=50"
+)
+
+_CAUSES = {
+    Cause.SYNCING: "Wait until it has been listed:\n  clustermesh-sync status --wait",
+    Cause.BAD_FILE: (
+        "Correct the file {cluster} in the config directory (Cilium's cilium-clustermesh Secret). "
+        "It is read again without a restart."
+    ),
+    Cause.UNREACHABLE: "Find out which of name resolution, TCP and TLS fails:" + RUN_DOCTOR,
+    Cause.DENIED: (
+        "Name the file after the remote's cluster.name, and give it a client certificate whose "
+        "common name is an etcd user there (see clustermesh.apiserver.tls.authMode)."
+    ),
+    Cause.NO_CONFIG: (
+        "Check that {cluster} is the remote's cluster.name, and that its writer (or the local "
+        "KVStoreMesh) is running:" + _WRITER_LOG
+    ),
+    Cause.BAD_CONFIG: (
+        "Something other than Cilium wrote that key. Restart the writer in {cluster}:"
+        "\n  kubectl -n kube-system rollout restart deployment/clustermesh-apiserver"
+    ),
+    Cause.NO_MARKER: (
+        "Its writer has not finished publishing. If this lasts, see why in {cluster} (or here, "
+        "with KVStoreMesh):" + _WRITER_LOG
+    ),
+    Cause.NO_HEARTBEAT: "Its etcd answers but its writer is silent. See why in {cluster}:"
+    + _WRITER_LOG,
+    Cause.LEASES_EXPIRING: "Its writer has died or lost its etcd. See why in {cluster}:"
+    + _WRITER_LOG,
+}
+
+_DROPS: dict[str, str] = {
+    DropReason.INVALID_ADDRESS: "In {cluster}, put only IP addresses in the Service's endpoints.",
+    DropReason.FORBIDDEN_ADDRESS: (
+        "In {cluster}, give the backend an address that other clusters can reach."
+    ),
+    DropReason.DUPLICATE_ADDRESS: "In {cluster}, list each address once, in one spelling.",
+    DropReason.INVALID_HOSTNAME: (
+        "In {cluster}, make the hostname 1 to 63 lower-case letters, digits and dashes."
+    ),
+    DropReason.INVALID_ZONE: (
+        "In {cluster}, correct the Node's topology.kubernetes.io/zone label, or the hints."
+    ),
+    DropReason.INVALID_PORT: "In {cluster}, correct that port of the Service or of its endpoints.",
+    Clash.HELD: (
+        "Traffic to it would reach the local Service. Create that Service again with another "
+        "cluster IP, or replace the Pod in {cluster}; then keep the two ranges apart."
+    ),
+    Clash.IN_RANGE: (
+        "Keep the pod range of {cluster} apart from the local service ranges. Until then, "
+        "--on-cidr-overlap=warn writes such backends and =withhold leaves them out."
+    ),
+}
+
+
+def cause_fix(cause: Cause, cluster: str) -> str:
+    return _CAUSES[cause].format(cluster=cluster)
+
+
+def drop_fix(reason: str, cluster: str) -> str:
+    return _DROPS[reason].format(cluster=cluster)

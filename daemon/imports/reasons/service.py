@@ -1,0 +1,72 @@
+"""Whether the local Service exists and asks for remote slices."""
+
+from collections.abc import Iterator
+
+from daemon.imports import annotations
+from daemon.imports.decision import Reason
+from daemon.imports.services import LocalServices
+from daemon.runtime.findings import (
+    Finding,
+    failure,
+    ok,
+)
+from kube.reconciler import address_types
+from kube.store import Name
+
+
+def service_findings(local: LocalServices, name: Name) -> Iterator[Finding]:
+    reason = local.refusal(name)
+    service = local.services.get(*name)
+    if service and reason is not Reason.EXTERNAL_NAME:
+        headless = service.spec.cluster_ip == "None"
+        kind = "headless" if headless else f"cluster IP {service.spec.cluster_ip}"
+        yield ok("service", f"exists: {kind}, {' and '.join(address_types(service))}")
+    if reason:
+        yield refusal_finding(local, name, reason)
+        return
+    yield ok("opt-in", "it is global, and slice sync is on")
+    namespace = local.namespaces.get("", name[0])
+    for kind, obj in (("Namespace", namespace), ("Service", service)):
+        if obj and obj.metadata.deletion_timestamp:
+            message = f"the {kind} is being deleted, so no slice can be created"
+            fix = "Let the deletion finish (see its finalizers), then create it again."
+            yield failure("service", f"{kind}Terminating", message, fix)
+
+
+def refusal_finding(local: LocalServices, name: Name, reason: Reason) -> Finding:
+    namespace, service_name = name
+    service = local.services.get(*name)
+    if service is None:
+        message = f"there is no Service {service_name} in namespace {namespace} here"
+        fix = (
+            "Services are never created for you. Create one of the same namespace and name:\n"
+            f"  kubectl -n {namespace} create service clusterip {service_name} --clusterip=None\n"
+            + _annotate(name, [annotations.GLOBAL])
+        )
+        return failure("service", reason, message, fix)
+    if reason is Reason.EXTERNAL_NAME:
+        message = "it is of type ExternalName, which has no endpoints"
+        fix = "Replace it with a ClusterIP or headless Service."
+        return failure("service", reason, message, fix)
+    if reason is Reason.NAMESPACE_NOT_GLOBAL:
+        fix = (
+            f"Mark the Namespace as global:\n  kubectl annotate namespace {namespace} "
+            f"{annotations.GLOBAL_NAMESPACE}=true --overwrite"
+        )
+        return failure("opt-in", reason, f"namespace {namespace} is not global", fix)
+    # One command for all that the Service lacks, so that the fix does not lead to the next error.
+    keys = [] if annotations.is_global(service) else [annotations.GLOBAL]
+    keys += [] if annotations.wants_slices(service) else [annotations.SYNC_SLICES]
+    if reason is Reason.NOT_GLOBAL:
+        message = "the Service is not marked as global"
+    elif annotations.SYNC_SLICES in service.metadata.annotations:
+        message = f"the Service is global, but {annotations.SYNC_SLICES} is not true"
+    else:
+        message = "the Service is global, but only a headless one gets slices without asking"
+    fix = f"Annotate the Service:\n{_annotate(name, keys)}"
+    return failure("opt-in", reason, message, fix)
+
+
+def _annotate(name: Name, keys: list[str]) -> str:
+    values = " ".join(f"{key}=true" for key in keys)
+    return f"  kubectl -n {name[0]} annotate service {name[1]} {values} --overwrite"

@@ -1,0 +1,131 @@
+"""Whether a remote cluster is connected, and what it publishes for one Service."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from clustermesh.records import Name
+from clustermesh.rejections import Rejection
+from clustermesh.table import Table
+from clustermesh.view import Cause, View
+from daemon.imports import annotations
+from daemon.imports.decision import Action, Decision, Reason
+from daemon.imports.reasons.fixes import cause_fix
+from daemon.runtime.findings import (
+    Finding,
+    about,
+    counted,
+    failure,
+    note,
+    ok,
+    warning,
+)
+
+NO_BACKENDS = "NoBackends"
+
+
+def no_peers(directory: Path) -> Finding:
+    return failure(
+        "peers",
+        Reason.NO_PEERS,
+        f"no usable peer in {directory}, so existing slices stay as they are",
+        "Mount Cilium's cilium-clustermesh Secret there, or set --clustermesh-config. If the last "
+        "peer has left for good, remove its slices with `clustermesh-sync cleanup`.",
+    )
+
+
+def connection_finding(view: View) -> Finding:
+    if problem := view.problem:
+        fix = cause_fix(problem.cause, view.name)
+        return about(view.name, failure("connected", problem.cause, problem.message, fix))
+    if view.cached:
+        message = "through KVStoreMesh's cache; how fresh its source is cannot be seen from here"
+        return note("connected", "Cached", message)
+    return ok("connected", f"to {view.endpoint}")
+
+
+def record_finding(view: View, name: Name, decision: Decision) -> Finding | None:
+    """What the cluster publishes for the Service; None if nothing was ever read from it."""
+    reason = decision.reason
+    if reason is Reason.EXPIRED:
+        fate = "were withdrawn" if decision.action is Action.REMOVE else "are marked unready"
+        message = f"not ready for longer than --clustermesh-cache-ttl, so its endpoints {fate}"
+        return failure("record", reason, message, "They return when it is ready again.")
+    if view.proved_at is None:
+        return None
+    if reason is Reason.UNPROVED and view.problem is None:
+        message = "this replica has just become the leader, and is confirming what it knows"
+        if not view.table.is_decoded(name):
+            message = "the Service has just asked for this record, which is being decoded"
+        return warning("record", reason, message, cause_fix(Cause.SYNCING, view.name))
+    if rejection := rejection_of(view.table, name):
+        return _rejected(view.name, rejection)
+    return _published(view, name)
+
+
+def rejection_of(table: Table, name: Name) -> Rejection | None:
+    """A refused key that speaks, or may speak, for this service."""
+    if not table.rejected:
+        return None
+    if name in table.rejected:
+        return table.rejected[name]
+    for key in (name, *table.services.get(name, ())):
+        found = table.rejected.get("/".join(key).encode())
+        if found and found.service == name:
+            return found
+    suspects = table.rejected.values() if table.in_doubt(name) else ()
+    return next((each for each in suspects if each.service == (name[0], "")), None)
+
+
+def hidden_services(view: View) -> Iterator[tuple[str, Finding]]:
+    """The namespaces in which an unreadable key may hold a service that we know nothing of."""
+    for namespace, name in list(view.table.doubts):
+        if namespace and not name:
+            message = "a key that is refused hides which Service it belongs to"
+            fix = f"See which:\n  clustermesh-sync services --rejected --cluster {view.name}"
+            yield namespace, about(view.name, failure("record", Reason.UNREADABLE, message, fix))
+
+
+def _rejected(cluster: str, rejection: Rejection) -> Finding:
+    fix = (
+        f"Find what writes that key in {cluster}: it may be a Cilium newer than we can read. "
+        "It clears when the key is corrected or deleted. All refused keys:\n"
+        f"  clustermesh-sync services --rejected --cluster {cluster}"
+    )
+    refused = f"key {rejection.key} is refused ({rejection.reason})"
+    if rejection.has_last_good:
+        message = f"{refused}; its last good value stays in force"
+        return failure("record", "RecordRejected", message, fix)
+    hidden = "" if rejection.service[1] else " and may belong to this Service"
+    message = f"{refused}{hidden}; nothing is removed meanwhile"
+    return failure("record", Reason.UNREADABLE, message, fix)
+
+
+def _published(view: View, name: Name) -> Finding:
+    summary = view.table.summary(name)
+    when = " when last heard" if view.problem else ""
+    there = f"In {view.name}"
+    kubectl = f"  kubectl -n {name[0]}"
+    if summary is None:
+        return note("record", Reason.NO_RECORD, f"none{when}", export_fix(name, there))
+    if not summary.shared:
+        fix = (
+            f"{there}, share the Service:\n"
+            f"{kubectl} annotate service {name[1]} {annotations.SHARED}=true --overwrite"
+        )
+        return note("record", Reason.NOT_SHARED, f"it is marked not shared{when}", fix)
+    message = f"{counted(summary.backends, 'backend')}, {summary.ready} ready{when}"
+    if summary.ready:
+        return ok("record", message)
+    fix = (
+        f"{there}, check the Service's selector and its Pods' readiness:\n"
+        f"{kubectl} get endpointslices -l kubernetes.io/service-name={name[1]}"
+    )
+    return note("record", NO_BACKENDS, message, fix)
+
+
+def export_fix(name: Name, there: str) -> str:
+    return (
+        f"{there}, the Service must exist, in a global Namespace, and be global and shared:\n"
+        f"  kubectl -n {name[0]} annotate service {name[1]} "
+        f"{annotations.GLOBAL}=true {annotations.SHARED}=true --overwrite"
+    )

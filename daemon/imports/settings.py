@@ -1,0 +1,17 @@
+"""The choices that flags give the filters."""
+
+from enum import StrEnum
+
+
+class OnStale(StrEnum):
+    """What becomes of a peer's endpoints when its cache TTL ends."""
+
+    WITHDRAW = "withdraw"
+    UNREADY = "unready"
+
+
+class OnOverlap(StrEnum):
+    """What becomes of a backend that lies in a local service range."""
+
+    WARN = "warn"
+    WITHHOLD = "withhold"

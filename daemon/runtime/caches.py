@@ -1,0 +1,45 @@
+"""The informers that all features share: one for each resource and selector."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kube.client import Client
+from kube.errors import ApiError
+from kube.informer import Informer
+from kube.types import Resource, T
+
+
+class Caches:
+    """Makes each informer when it is first asked for. The process runs them all."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.required: list[Informer[Any]] = []
+        self._informers: dict[tuple[Resource[Any], str], Informer[Any]] = {}
+
+    def __iter__(self) -> Iterator[Informer[Any]]:
+        return iter(self._informers.values())
+
+    def get(
+        self,
+        resource: Resource[T],
+        selector: str = "",
+        *,
+        required: bool = False,
+        if_unavailable: Callable[[ApiError], None] | None = None,
+    ) -> Informer[T]:
+        """The cache of those objects. The process is not ready until a `required` one is listed.
+
+        With `if_unavailable`, a kind that is not served, or is denied us, counts as empty.
+        """
+        if (resource, selector) not in self._informers:
+            informer = Informer(self.client, resource, selector, if_unavailable)
+            self._informers[resource, selector] = informer
+        informer = self._informers[resource, selector]
+        if required and informer not in self.required:
+            self.required.append(informer)
+        return informer
+
+    def failing(self) -> list[Informer[Any]]:
+        """The required caches that cannot be kept current."""
+        return [informer for informer in self.required if informer.failing]

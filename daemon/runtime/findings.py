@@ -1,0 +1,72 @@
+"""The one form in which explain, doctor, status objects and Events say what they found."""
+
+from collections.abc import Collection, Iterable
+from enum import IntEnum
+from itertools import islice
+
+import msgspec
+
+RUN_DOCTOR = "\n  clustermesh-sync doctor"
+
+
+class Severity(IntEnum):
+    OK = 1
+    NOTE = 2  # worth knowing, but nothing is wrong
+    WARNING = 3  # endpoints may not work as hoped
+    ERROR = 4  # endpoints are missing or outdated
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """The result of one check. `subject` is what was checked, and `reason` a stable CamelCase word.
+
+    A line of `fix` that starts with two spaces is a command to run. No text holds a time of ours,
+    so equal states give equal findings.
+    """
+
+    subject: str
+    severity: Severity
+    reason: str
+    message: str
+    fix: str = ""
+    cluster: str = ""  # the remote cluster that it is about, if any
+
+    @property
+    def is_problem(self) -> bool:
+        return self.severity >= Severity.WARNING
+
+
+def ok(subject: str, message: str, reason: str = "") -> Finding:
+    return Finding(subject, Severity.OK, reason, message)
+
+
+def note(subject: str, reason: str, message: str, fix: str = "") -> Finding:
+    return Finding(subject, Severity.NOTE, reason, message, fix)
+
+
+def warning(subject: str, reason: str, message: str, fix: str = "") -> Finding:
+    return Finding(subject, Severity.WARNING, reason, message, fix)
+
+
+def failure(subject: str, reason: str, message: str, fix: str = "") -> Finding:
+    return Finding(subject, Severity.ERROR, reason, message, fix)
+
+
+def about(cluster: str, finding: Finding) -> Finding:
+    return msgspec.structs.replace(finding, cluster=cluster)
+
+
+def worst(findings: Iterable[Finding]) -> Finding | None:
+    """The first error, or else the first warning."""
+    problems = (finding for finding in findings if finding.is_problem)
+    return max(problems, key=lambda finding: finding.severity, default=None)
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 slice" and "2 addresses"."""
+    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def some(items: Collection[str], limit: int = 3) -> str:
+    """As in "a, b, c and 2 more"."""
+    rest = len(items) - limit
+    return ", ".join(islice(items, limit)) + (f" and {rest} more" if rest > 0 else "")

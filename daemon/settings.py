@@ -1,0 +1,62 @@
+"""What the commands hand to `app`: plain values, each named after its flag."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from clustermesh.keyspace import Format
+from clustermesh.tls import TlsFiles
+from daemon.imports.settings import OnOverlap, OnStale
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Process:
+    cluster_name: str = ""
+    kubeconfig: str | None = None
+    context: str | None = None
+    clustermesh_default_global_namespace: bool = True
+    http_address: str = ""
+    resync_period: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(_Process):
+    """Those of `run`. The defaults here are for doctor and cleanup, which run nothing."""
+
+    clustermesh_config: Path = Path()
+    clustermesh_endpoints_per_slice: int = 100
+    clustermesh_endpoint_updates_batch_period: float = 0
+    clustermesh_concurrent_service_endpoint_syncs: int = 1
+    clustermesh_cache_ttl: float = 0
+    clustermesh_heartbeat_timeout: float = 0
+    k8s_client_qps: float = 0
+    on_stale: OnStale = OnStale.WITHDRAW
+    on_cidr_overlap: OnOverlap = OnOverlap.WARN
+    dry_run: bool = False
+    leader_election: bool = True
+    lease_name: str = "clustermesh-sync"
+    lease_namespace: str | None = None
+    debug_address: str = ""
+    debug_tls: TlsFiles | None = None
+    mirror_endpoints: bool = False
+    consul_address: str = ""
+    consul_allow_namespaces: str = "*"
+    consul_deny_namespaces: str = ""
+
+    @property
+    def elects(self) -> bool:
+        return self.leader_election and not self.dry_run
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSettings(_Process):
+    """Those of `export`."""
+
+    cluster_id: int = 0
+    format: str = "both"
+    max_connected_clusters: int = 255
+    kvstore_lease_ttl: float = 0
+    heartbeat_period: float = 0
+
+    @property
+    def formats(self) -> frozenset[Format]:
+        return frozenset(Format if self.format == "both" else [Format(self.format)])

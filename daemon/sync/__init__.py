@@ -1,1 +1,0 @@
-"""The main job: from each cluster's view to local EndpointSlices."""
