@@ -39,6 +39,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.clients import Kubectl, install_crd  # noqa: E402
 from tests.support.scene import Namespace, Scene, live_daemons  # noqa: E402
 
 settings.register_profile(
@@ -75,6 +76,20 @@ def pytest_runtest_makereport():
 async def control_plane(tmp_path_factory):
     async with Scene(tmp_path_factory.mktemp("shared")) as scene:
         yield await scene.control_plane()
+
+
+@pytest.fixture(scope="session")
+async def plane_with_crds(tmp_path_factory):
+    """The `control_plane` of tests whose CRDs, ServiceCIDRs or `cleanup` reach all of it."""
+    async with Scene(tmp_path_factory.mktemp("crds")) as scene:
+        plane = await scene.control_plane()
+        await install_crd(plane)
+        yield plane
+
+
+@pytest.fixture
+def kubectl(control_plane, namespace):
+    return Kubectl(control_plane, namespace.name)
 
 
 @pytest.fixture

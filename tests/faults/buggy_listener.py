@@ -3,9 +3,9 @@
 from unittest.mock import patch
 
 from daemon.cli import main
-from daemon.sync.triggers import Triggers
+from daemon.imports.decider import Imports
 
-_service_changed = Triggers._service_changed
+_service_changed = Imports._service_changed
 
 
 def service_changed(self, name, origin):
@@ -14,5 +14,5 @@ def service_changed(self, name, origin):
     _service_changed(self, name, origin)
 
 
-with patch.object(Triggers, "_service_changed", service_changed):
+with patch.object(Imports, "_service_changed", service_changed):
     main()

@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from tests.debug.clients import data, start_watch, until_verdict
+from tests.support.debug_api import data, start_watch, until_verdict
 from tests.support.encoded import endpoint, port, slice_value
 from tests.support.waits import eventually
 

@@ -9,8 +9,7 @@ import pytest
 from clustermesh.config_file import read_config
 from clustermesh.etcd import connect
 from clustermesh.health import Health
-from clustermesh.listeners import Listeners
-from clustermesh.view import Cause, Problem, View
+from clustermesh.view import Cause, Problem
 from lab.etcd import MeshEtcd
 from lab.peer import beat
 from tests.faults.scenario import scenario
@@ -139,7 +138,7 @@ async def test_a_peer_whose_heartbeat_stopped_may_add_but_not_remove(stage):
 @scenario
 async def test_a_replica_found_dead_is_still_dead_after_a_visit_to_another(stage):
     replicas = [await stage.peer(configure=False) for _ in range(2)]
-    health = Health(View("east", Listeners()), heartbeat_timeout=2)
+    health = Health("east", heartbeat_timeout=2)
 
     async def cause(replica):
         replica.configure(stage.config)

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from daemon.annotations import MESH_MANAGER, SOURCE_CLUSTER_LABEL
+from daemon.imports.annotations import MESH_MANAGER, SOURCE_CLUSTER_LABEL
 from kube.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError

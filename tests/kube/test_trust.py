@@ -4,13 +4,13 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from clustermesh.config_dir import ConfigDir
-from daemon.consul.client import Consul
-from daemon.doctor.peers import check_peers
+from daemon.features.consul.client import Consul
 from lab.control_plane import ControlPlane
 from lab.peer import FakePeer
 from lab.pki import Authority
 from tests.kube.kubeconfigs import Kubeconfigs
 from tests.support.consul_agent import Agent
+from tests.support.features import check_peers
 
 KEYS = {
     "Ed25519": ed25519.Ed25519PrivateKey.generate(),

@@ -8,9 +8,9 @@ import typer
 import yaml
 
 from daemon.cli import app
-from daemon.doctor.permissions import PERMISSIONS
 from tests.ship import cilium
 from tests.ship.commands import CHART, EVERY_OPTION, EXPORTER, ROOT, SIDECAR, CommandError
+from tests.support.features import permissions
 
 DEFAULT_FEATURES = {"sync", "lease", "guard", "status", "events"}
 PATCH = yaml.safe_load((SIDECAR / "patch.yaml").read_text())
@@ -31,11 +31,6 @@ def granted(rendered, name="clustermesh-sync"):
         for resource in rule["resources"]
         for verb in rule["verbs"]
     }
-
-
-def needed(features):
-    rules = [rule for feature in features for rule in PERMISSIONS[feature]]
-    return {(rule.group, rule.resource, verb) for rule in rules for verb in rule.verbs}
 
 
 @pytest.mark.parametrize("mode", ["deployment", "sidecar"])
@@ -88,13 +83,13 @@ def test_sidecar_mode_renders_only_roles_for_ciliums_account(offline):
         ({"consul": {"address": "consul"}}, DEFAULT_FEATURES | {"consul"}),
     ],
 )
-def test_the_roles_grant_just_what_the_features_need(offline, values, features):
-    assert granted(offline.render(**values)) == needed(features)
+async def test_the_roles_grant_just_what_the_features_need(offline, values, features):
+    assert granted(offline.render(**values)) == await permissions(features)
 
 
-def test_the_exporter_gets_its_own_rights_and_a_dry_run_can_only_read(offline):
+async def test_the_exporter_gets_its_own_rights_and_a_dry_run_can_only_read(offline):
     rendered = offline.render(**EVERY_OPTION, sync={"dryRun": True})
-    assert granted(rendered, "clustermesh-sync-exporter") == needed({"export"})
+    assert granted(rendered, "clustermesh-sync-exporter") == await permissions({"export"})
     assert {verb for _, _, verb in granted(rendered)} == {"get", "list", "watch"}
 
 

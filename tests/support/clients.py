@@ -5,10 +5,10 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
-from daemon.doctor.permissions import PERMISSIONS
 from lab import tools
 from lab.daemons import PROGRAM
 from lab.process import clean_environment
+from tests.support.features import permissions
 
 CRD = Path(__file__).parents[2] / "helm/clustermesh-sync/crds/servicesyncstatus.yaml"
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -90,11 +90,9 @@ async def account_with(plane, features, without=()):
     """A new ServiceAccount with those features' permissions: its name, and its kubeconfig."""
     name = f"account-{uuid.uuid4().hex[:8]}"
     rules = [
-        {"apiGroups": [rule.group], "resources": [rule.resource], "verbs": [verb]}
-        for feature in features
-        for rule in PERMISSIONS[feature]
-        for verb in rule.verbs
-        if (verb, rule.resource) not in without
+        {"apiGroups": [group], "resources": [resource], "verbs": [verb]}
+        for group, resource, verb in await permissions(features)
+        if (verb, resource) not in without
     ]
     common = {"apiVersion": RBAC, "metadata": {"name": name}}
     await plane.api.create({**common, "kind": "ClusterRole", "rules": rules})

@@ -1,0 +1,114 @@
+"""The parts that keep peers apart: the inbox, pacing, unwanted records and listeners."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from structlog.testing import capture_logs
+
+from clustermesh.decoding import decode_awaited, read
+from clustermesh.etcd import Event, FellBehindError, Inbox
+from clustermesh.etcd.inbox import MAX_BYTES
+from clustermesh.keyspace import ClusterConfig
+from clustermesh.listeners import Listeners
+from clustermesh.pacing import Pace
+from clustermesh.peer import Peer
+from clustermesh.records import MAX_BACKENDS, Backend, with_gains
+from clustermesh.service_format import service_steps
+from lab.waiting import background
+from tests.support.encoded import service_value
+from tests.support.tables import Table
+from tests.support.waits import eventually
+
+CART, KEY = ("shop", "cart"), b"shop/cart"
+
+
+def event(key, value=None, lease=0):
+    return Event(SimpleNamespace(key=key, value=value or b"", lease=lease), value is None)
+
+
+def addresses(record):
+    return [backend.address for backend in record.backends]
+
+
+async def test_joining_keeps_the_latest_value_and_the_lease_of_each_deleted_one():
+    inbox = Inbox(None, join=True)
+    inbox.deliver([event(b"a", b"1", 1), event(b"b", b"1"), event(b"a", b"2", 2), event(b"a")])
+    inbox.deliver([event(b"a", b"3", 3), event(b"a", b"4", 4)])
+    assert await inbox.take(None) == [
+        event(b"b", b"1"),
+        event(b"a", b"", 2),
+        event(b"a"),
+        event(b"a", b"4", 4),
+    ]
+
+
+async def test_one_key_never_overflows_an_inbox_but_many_do():
+    closed, value = [], bytes(MAX_BYTES // 4)
+    inbox = Inbox(SimpleNamespace(close=closed.append), join=True)
+    inbox.deliver(event(b"a", value) for _ in range(10))
+    assert len(await inbox.take(None)) == 1
+    inbox.deliver(event(b"%d" % n, value) for n in range(4))
+    with pytest.raises(FellBehindError):
+        await inbox.take(None)
+    assert closed == [inbox]
+
+
+async def test_short_work_goes_ahead_of_any_amount_of_long_work():
+    done = []
+
+    def until_short_is_done():
+        while not done:
+            yield
+
+    long = [asyncio.create_task(Pace().run(until_short_is_done())) for _ in range(5)]
+    await asyncio.sleep(0)
+    done.append(await Pace().run(service_steps("east", CART, service_value(), None)))
+    assert not any(task.done() for task in long)
+    await asyncio.gather(*long)
+
+
+async def test_a_service_is_in_doubt_from_when_it_is_wanted_until_it_is_decoded():
+    wanted, heard = set(), []
+    peer = Peer("east", Listeners(service=[lambda *news: heard.append(news)]))
+    table = Table("east", ClusterConfig(7), wanted.__contains__)
+    table.put(KEY, service_value())
+    wanted.add(CART)  # during the listing
+    peer.listed(table, 0)
+    assert (table.service(CART), table.in_doubt(CART)) == (None, True)
+    heard.clear()
+    async with background(decode_awaited(peer)):
+        await eventually(lambda: heard, [("east", CART, False)])
+    assert (addresses(table.service(CART)), table.in_doubt(CART)) == (["10.0.0.1"], False)
+
+
+async def test_an_unwanted_record_loses_nothing_while_its_peer_is_stale():
+    table = Table("east", ClusterConfig(7), lambda _: False)
+    table.put(KEY, service_value())
+    table.put(KEY, service_value(["10.0.0.2"]), gains_only=True)
+    assert addresses(await read(table.entries(CART))) == ["10.0.0.1", "10.0.0.2"]
+    listed = Table("east", table.config)
+    listed.put(KEY, service_value(["10.0.0.2"]), earlier=table)
+    assert addresses(listed.service(CART)) == ["10.0.0.2"]
+
+
+def test_at_the_limit_known_backends_still_change_and_new_ones_wait():
+    old = [Backend(str(n)) for n in range(MAX_BACKENDS)]
+    unready = Backend("0", ready=False)
+    assert with_gains(old, [Backend("new"), unready]) == (unready, *old[1:])
+
+
+def test_a_failing_listener_costs_no_update():
+    def fail(*_):
+        raise KeyError
+
+    heard = []
+    both = [fail, lambda *news: heard.append(news)]
+    listeners = Listeners(both, both, both)
+    table = Table("east", ClusterConfig(7))
+    table.put(KEY, service_value())
+    with capture_logs() as logs:
+        Peer("east", listeners).listed(table, 0)
+        listeners.directory_changed()
+    assert heard == [("east", CART, False), ("east",), ()]
+    assert [line["event"] for line in logs] == ["a listener failed"] * 3

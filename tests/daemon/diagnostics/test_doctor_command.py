@@ -1,0 +1,105 @@
+"""`doctor` on the local cluster, and as a command."""
+
+import json
+
+import pytest
+import yaml
+
+from daemon.cli.doctor_flags import DoctorOptions
+from lab.ports import free_port
+from tests.support.clients import account_with, cilium_config, command
+from tests.support.features import check_local
+from tests.support.waits import eventually
+
+USUAL = ["sync", "lease", "guard", "status", "events"]
+
+
+@pytest.fixture
+async def cilium(api):
+    config = await api.apply(
+        cilium_config(cluster_name="local", clustermesh_enable_endpoint_sync="false")
+    )
+    yield config
+    await api.delete(config)
+
+
+async def complaints(kubeconfig, **flags):
+    found = await check_local(DoctorOptions(kubeconfig=str(kubeconfig), timeout=30, **flags))
+    return {f.check: (f.result, f.cause, f.detail) for f in found if f.result != "ok"}
+
+
+async def causes(kubeconfig, **flags):
+    return {check: found[:2] for check, found in (await complaints(kubeconfig, **flags)).items()}
+
+
+async def test_the_command_reports_in_each_format(control_plane, cilium, start_peer, config_dir):
+    await start_peer("east")
+    flags = [f"--kubeconfig={control_plane.kubeconfig}", f"--clustermesh-config={config_dir.path}"]
+    healthy = await command("doctor", *flags, "--timeout=30s", "-o", "json")
+    report = json.loads(healthy.out)
+    assert (healthy.status, report["healthy"]) == (0, True)
+    assert {each["result"] for each in report["local"] + report["peers"]["east"]} == {"ok"}
+
+    config_dir.update({"west": f"endpoints: ['https://127.0.0.1:{free_port()}']".encode()})
+    report = yaml.safe_load((await command("doctor", *flags, "-o", "yaml")).out)
+    assert (report["healthy"], report["peers"]["west"][-1]["cause"]) == (False, "NoConnection")
+
+    await control_plane.api.patch(cilium, {"data": {"cluster-name": "\x1b[2Jother"}})
+    table = await command("doctor", *flags, "--cluster-name=local", "--timeout=30s")
+    assert table.status == 1
+    assert "\x1b" not in table.out
+    assert "ClusterNameMismatch: Cilium calls this cluster \\x1b[2Jother" in table.out
+    *_, failed, fix, _, summary = table.out.splitlines()
+    assert failed.split()[:3] == ["failed", "tcp", "NoConnection:"]
+    assert fix.split()[0] == "Fix:"
+    assert summary.endswith("1 warning, 1 failed")
+
+
+async def test_the_listed_permissions_pass(control_plane, cilium):
+    account, _ = await account_with(control_plane, USUAL)
+    await eventually(lambda: causes(control_plane.kubeconfig, service_account=account), {})
+    found = await causes(control_plane.kubeconfig, service_account=account, mirror_endpoints=True)
+    assert found == {"rbac: mirror": ("failed", "MissingPermission")}
+
+
+async def test_each_missing_permission_is_named(control_plane, cilium):
+    without = [("delete", "endpointslices"), ("update", "leases"), ("watch", "ipaddresses")]
+    _, kubeconfig = await account_with(control_plane, USUAL, without)
+    expected = {
+        "rbac: sync": ("failed", "MissingPermission"),
+        "rbac: lease": ("failed", "MissingPermission"),
+        "rbac: guard": ("warning", "MissingPermission"),
+        "cilium-config": ("warning", "CiliumConfigUnknown"),
+    }
+    await eventually(lambda: causes(kubeconfig), expected)
+    found = await complaints(kubeconfig)
+    assert found["rbac: sync"][2] == "we may not delete endpointslices"
+    assert found["rbac: lease"][2] == "we may not update leases in namespace default"
+    assert "rbac: lease" not in await causes(kubeconfig, leader_election=False)
+    assert (await causes(kubeconfig, dry_run=True)).keys() == {"rbac: guard", "cilium-config"}
+
+
+async def test_lacking_only_the_finalizer_permission_is_a_warning(control_plane, cilium):
+    account, _ = await account_with(control_plane, USUAL, [("update", "services/finalizers")])
+    expected = {"rbac: sync": ("warning", "MissingPermission")}
+    await eventually(lambda: causes(control_plane.kubeconfig, service_account=account), expected)
+
+
+async def test_ciliums_own_sync_is_found_in_any_namespace(control_plane, namespace, api):
+    kubeconfig = control_plane.kubeconfig
+    assert await causes(kubeconfig) == {"cilium-config": ("warning", "CiliumConfigUnknown")}
+    config = await api.create(
+        cilium_config(namespace.name, clustermesh_enable_endpoint_sync="true")
+    )
+    try:
+        assert await causes(kubeconfig) == {"cilium-config": ("failed", "CiliumSyncOn")}
+    finally:
+        await api.delete(config)
+
+
+async def test_an_unusable_apiserver_is_one_failure(control_plane, tmp_path):
+    bad = {"apiserver": ("failed", "BadCredentials")}
+    assert await causes(tmp_path / "missing") == bad
+    assert await causes(control_plane.kubeconfig_for("not-a-token")) == bad
+    closed = control_plane.kubeconfig_for(port=free_port())
+    assert await causes(closed) == {"apiserver": ("failed", "ApiserverUnreachable")}

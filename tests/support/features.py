@@ -1,0 +1,27 @@
+"""The features' records, and doctor's checks as the rows that it prints."""
+
+from daemon import app
+from daemon.cli.doctor_report import examine_local, rows
+from daemon.diagnostics.doctor import peers
+from daemon.runtime.caches import Caches
+from daemon.runtime.supervisor import Supervisor
+from daemon.settings import ExportSettings, Settings
+
+
+async def permissions(names):
+    """Each (group, resource, verb) that the features of those names ask for."""
+    settings = Settings(mirror_endpoints=True, consul_address="127.0.0.1:1")
+    async with app.features(settings, Caches(None), Supervisor()) as built:
+        built += app.export_features(ExportSettings(), None, Caches(None))
+    by_name = {feature.name: feature.permissions for feature in built}
+    rules = [rule for name in names for rule in by_name[name]]
+    return {(rule.group, rule.resource, verb) for rule in rules for verb in rule.verbs}
+
+
+async def check_local(options):
+    return rows(await examine_local(options))
+
+
+async def check_peers(*arguments):
+    files, found = await peers.check_peers(*arguments)
+    return rows(files), {name: rows(findings) for name, findings in found.items()}
