@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: help setup lab test chaos bench lint proto lock
+.PHONY: help setup lab quick test chaos bench lint proto lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "%-8s %s\n", $$1, $$2}' Makefile
@@ -19,6 +19,9 @@ $(READY): pyproject.toml requirements-dev.lock
 
 lab: $(READY) ## Run three clusters until Ctrl-C
 	$(BIN)/clustermesh-lab $(ARGS)
+
+quick: lint ## Lint, then run the tests that need no server
+	$(BIN)/pytest --quick --quiet --numprocesses 2 $(ARGS)
 
 test: $(READY) ## Run every test
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup -rs $(ARGS)

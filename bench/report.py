@@ -1,6 +1,5 @@
 """The figures as Markdown tables and as a chart."""
 
-from operator import truediv
 from statistics import median
 from typing import NamedTuple
 
@@ -61,14 +60,12 @@ def comparison(results: Results) -> str:
     for row in ROWS:
         values = _values(row, results)
         cells = [_show(values[name], row.unit) if name in values else "" for name in results]
-        verdict, by_round = "not measured", ""
+        verdict = "not measured"
         if OURS in values and row.base in values:
             ratio = values[OURS] / values[row.base]
             verdict = f"{_factor(ratio)} x, {'met' if ratio <= row.ratio else '**missed**'}"
-            rounds = _rounds(row, results)
-            by_round = ", ".join(map(_factor, map(truediv, rounds[OURS], rounds[row.base])))
-        lines.append([row.title, *cells, f"{row.ratio:g} x {row.base.lower()}", verdict, by_round])
-    return _markdown(["", *results, "Target", "Result", "By round"], lines)
+        lines.append([row.title, *cells, f"{row.ratio:g} x {row.base.lower()}", verdict])
+    return _markdown(["", *results, "Target", "Result"], lines)
 
 
 def scenarios(rows: dict[str, str]) -> str:

@@ -66,7 +66,6 @@ def _written_keys(*fields: tuple[str, ...]) -> WrittenKeys:
 
 class ObjectMeta(Model, frozen=True):
     name: str = ""
-    generate_name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
@@ -76,6 +75,7 @@ class ObjectMeta(Model, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
     finalizers: tuple[str, ...] = ()
     deletion_timestamp: str | None = None
+    generate_name: str = ""
     managed_fields: WrittenKeys = WrittenKeys.of(None)
 
 

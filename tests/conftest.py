@@ -52,7 +52,28 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_configure():
+# A test needs a server if it uses one of these fixtures, or has the mark `servers`.
+_SERVER_FIXTURES = {"control_plane", "plane_with_crds", "scene", "offline"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only tests that need no server")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        items[:] = [
+            item
+            for item in items
+            if _SERVER_FIXTURES.isdisjoint(item.fixturenames)
+            and not item.get_closest_marker("servers")
+        ]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "servers: it needs a server or a fetched program")
+    if config.getoption("--quick"):  # so that a test which lacks the mark fails, and says why
+        os.environ["CLUSTERMESH_LAB_CACHE"] = "/dev/null/this-test-needs-the-mark-servers"
     for name in list(os.environ):
         if name.startswith(("KUBECONFIG", "KUBERNETES_SERVICE_", "CLUSTERMESH_SYNC_")):
             del os.environ[name]

@@ -5,6 +5,8 @@ import pytest
 from tests.chaos.plan import KINDS
 from tests.chaos.run import ViolationError, run
 
+pytestmark = pytest.mark.servers
+
 
 async def test_no_live_backend_is_lost_under_every_kind_of_fault(tmp_path):
     # With this seed the long faults overlap, which keeps the run short.

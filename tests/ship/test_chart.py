@@ -12,6 +12,8 @@ from tests.ship import cilium
 from tests.ship.commands import CHART, EVERY_OPTION, EXPORTER, ROOT, SIDECAR, CommandError
 from tests.support.features import permissions
 
+pytestmark = pytest.mark.servers
+
 DEFAULT_FEATURES = {"sync", "lease", "guard", "status", "events"}
 PATCH = yaml.safe_load((SIDECAR / "patch.yaml").read_text())
 

@@ -14,7 +14,7 @@ from tests.ship.kubelet import Kubelet
 from tests.ship.stack import PROJECT, running_stack
 from tests.support.waits import eventually, stays
 
-pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
 
 EAST, WEST, NORTH = demo.CLUSTERS.values()
 IMAGE = {"repository": f"{PROJECT}-sync", "tag": "latest"}

@@ -1,12 +1,16 @@
 """Flag values, and how flags and the environment become options."""
 
+from dataclasses import fields
+
 import pytest
 import typer
 from typer.testing import CliRunner
 
+from daemon.cli.export_flags import ExportOptions
 from daemon.cli.flags import add_command, parse_duration
 from daemon.cli.run_flags import RunOptions
 from daemon.runtime.address import split_address
+from daemon.settings import ExportSettings, Settings
 
 
 def parsed(*arguments, **env):
@@ -109,3 +113,13 @@ def test_a_bad_value_is_refused_with_its_flag_and_advice(argument, advice):
 def test_a_switch_turned_off_on_the_command_line_beats_the_environment(switch):
     flag = f"--{switch.replace('_', '-')}=false"
     assert getattr(parsed("--cluster-name=west", flag, **{switch.upper(): "true"}), switch) is False
+
+
+@pytest.mark.parametrize(
+    ("options", "settings"), [(RunOptions, Settings), (ExportOptions, ExportSettings)]
+)
+def test_every_setting_has_a_flag_of_its_name(options, settings):
+    assert {field.name for field in fields(settings)} - {
+        *dir(options),
+        *options.__dataclass_fields__,
+    } == set()

@@ -1,8 +1,12 @@
 import sys
 
+import pytest
+
 from lab.tools import program
 from tests.support.debug_api import run
 from tests.support.paths import ROOT
+
+pytestmark = pytest.mark.servers
 
 
 async def test_the_protos_pass_buf_lint_and_format(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Restarts and outages, of the daemon, of a peer and of Consul."""
 
 from tests.support.clients import command
+from tests.support.debug_api import RefusedWrites
 from tests.support.waits import eventually, stays
 
 
@@ -84,3 +85,31 @@ async def test_a_dry_run_logs_its_writes_and_sends_none(
     line = await daemon.wait_for_log("would register in Consul", cluster="east")
     assert line["id"].endswith("_10.1.0.1")
     assert (agent.transactions(), await agent.nodes()) == (0, ["agent"])
+
+
+async def test_consul_does_not_wait_for_a_slice_write(
+    agent, namespace, start_peer, start_publisher
+):
+    name, east = f"db-{namespace.name}", await start_peer("east")
+    await east.put(namespace.name, "db", ["10.1.0.1"])
+    await namespace.service("db")
+    # One slice a second: the last of these takes minutes.
+    flags = "--clustermesh-endpoints-per-slice=1", "--k8s-client-qps=1"
+    await start_publisher(*flags)
+    await eventually(lambda: agent.addresses(name), ["10.1.0.1"])
+    many = sorted(f"10.1.0.{number}" for number in range(1, 200))
+    await east.put(namespace.name, "db", many)
+    await eventually(lambda: agent.addresses(name), many)
+    assert len(await namespace.addresses("db")) < len(many)
+
+
+async def test_a_refused_slice_write_does_not_hold_consul_back(
+    agent, namespace, start_peer, start_publisher
+):
+    east = await start_peer("east")
+    await east.put(namespace.name, "db", ["10.1.0.1"])
+    await namespace.service("db")
+    async with RefusedWrites(namespace):
+        await start_publisher()
+        await eventually(lambda: agent.addresses(f"db-{namespace.name}"), ["10.1.0.1"])
+        assert await namespace.slices() == []
