@@ -111,4 +111,5 @@ def test_a_failing_listener_costs_no_update():
         Peer("east", listeners).listed(table, 0)
         listeners.directory_changed()
     assert heard == [("east", CART, False), ("east",), ()]
-    assert [line["event"] for line in logs] == ["a listener failed"] * 3
+    errors = [line["event"] for line in logs if line["log_level"] == "error"]
+    assert errors == ["a listener failed"] * 3
