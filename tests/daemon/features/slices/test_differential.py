@@ -6,6 +6,7 @@ from random import Random
 
 import msgspec
 
+from kube.client import decode
 from kube.reconciler import Options, reconcile
 from kube.types import Service
 from lab import objects
@@ -39,7 +40,7 @@ async def ours(api, namespace, slices):
     """Brings `slices`, by Service, up to date with the apiserver's Services and Pods."""
     pods = await api.items("v1", "Pod", namespace)
     for raw in await api.items("v1", "Service", namespace):
-        service = msgspec.convert(raw, Service)
+        service = decode(msgspec.json.encode(raw), Service)
         existing = slices[service.metadata.name]
         plan = reconcile(service, workload.stand_ins(raw, pods), workload.NODES, existing, OPTIONS)
         existing[:] = apply(plan, existing)
