@@ -13,7 +13,9 @@ from clustermesh.peer import Peer
 from clustermesh.view import Cause, Problem
 
 # Replicas behind one name are separate etcds. If this one serves nobody, another one may.
-_LONGEST_USELESS = 30.0
+_LONGEST_UNHEALTHY = 30.0
+# From 0.2 s to 3 s. With a dial's 5 s timeout, an etcd that is back is reached within 10 s.
+_BACKOFF = tenacity.wait_exponential(0.2, max=1) + tenacity.wait_random_exponential(0.3, max=2)
 
 
 class Link:
@@ -25,7 +27,7 @@ class Link:
         self._targets = deque(random.sample(config.targets, len(config.targets)))
         self._connection: Connection | None = None
         self._connected = asyncio.Event()
-        self._useful_at = 0.0
+        self._healthy_at = 0.0
 
     async def connection(self) -> Connection:
         while self._connection is None:
@@ -37,40 +39,41 @@ class Link:
 
     async def run(self) -> None:
         async for attempt in tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(EtcdError), wait=tenacity.wait_random(0.2, 2)
+            retry=tenacity.retry_if_exception_type(EtcdError), wait=_BACKOFF
         ):
             with attempt:
                 try:
-                    await self._connect_and_serve()
-                except _UselessError:
+                    await self._connect_and_serve(attempt.retry_state)
+                except _NoHealthyPeerError:
                     raise
                 except EtcdError as error:
                     for peer in self.peers:
                         peer.fail(Problem(Cause.UNREACHABLE, str(error)))
                     raise
 
-    async def _connect_and_serve(self) -> None:
+    async def _connect_and_serve(self, retry: tenacity.RetryCallState) -> None:
         async with connect(self._config, self._targets) as connection:
             # Whatever ends this connection, the other endpoints get the first try after it.
             self._targets.remove(connection.target)
             self._targets.append(connection.target)
-            self._connection, self._useful_at = connection, time.monotonic()
+            self._connection, self._healthy_at = connection, time.monotonic()
             self._connected.set()
             try:
-                await connection.serve(lambda: self._after_probe(connection))
+                await connection.serve(lambda: self._after_probe(connection, retry))
             finally:
                 self._connection = None
                 self._connected.clear()
 
-    def _after_probe(self, connection: Connection) -> None:
+    def _after_probe(self, connection: Connection, retry: tenacity.RetryCallState) -> None:
+        retry.attempt_number = 1  # the connection has lasted, so the backoff starts over
         now, endpoint = time.monotonic(), str(connection.target)
         for peer in self.peers:
             peer.contacted(endpoint, connection.etcd_id, connection.contact_at)
             if not peer.view.failing:
-                self._useful_at = now
-        if now > self._useful_at + _LONGEST_USELESS:
-            raise _UselessError
+                self._healthy_at = now
+        if now > self._healthy_at + _LONGEST_UNHEALTHY:
+            raise _NoHealthyPeerError
 
 
-class _UselessError(EtcdError):
+class _NoHealthyPeerError(EtcdError):
     """We left of our own accord, so the peers' problems stand as they were."""
