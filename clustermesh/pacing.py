@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from typing import NamedTuple, TypeVar, cast
-from weakref import WeakKeyDictionary
+from functools import lru_cache
+from typing import TypeVar, cast
 
 from clustermesh.steps import Steps
 
@@ -15,14 +15,6 @@ _PAUSE = 0.001
 # A computation that goes on for this many stretches holds megabytes, so few may run at once.
 _LONG = 20
 _LONG_AT_ONCE = 2
-
-
-class _Gates(NamedTuple):
-    turn: asyncio.Lock
-    long: asyncio.Semaphore
-
-
-_gates: WeakKeyDictionary[asyncio.AbstractEventLoop, _Gates] = WeakKeyDictionary()
 
 
 class Pace:
@@ -41,7 +33,8 @@ class Pace:
             for _ in range(_LONG):
                 self._stretch(steps)
                 await self.pause_if_due()
-            async with _shared().long:
+            _, long_running = _shared(asyncio.get_running_loop())
+            async with long_running:
                 while True:
                     await self.pause_if_due()
                     self._stretch(steps)
@@ -50,7 +43,8 @@ class Pace:
 
     async def pause_if_due(self) -> None:
         if time.monotonic() >= self._pause_at:
-            async with _shared().turn:
+            turn, _ = _shared(asyncio.get_running_loop())
+            async with turn:
                 await asyncio.sleep(_PAUSE)
             self._pause_at = time.monotonic() + _STRETCH
 
@@ -60,8 +54,7 @@ class Pace:
             next(steps)
 
 
-def _shared() -> _Gates:
-    loop = asyncio.get_running_loop()
-    if loop not in _gates:
-        _gates[loop] = _Gates(asyncio.Lock(), asyncio.Semaphore(_LONG_AT_ONCE))
-    return _gates[loop]
+@lru_cache(maxsize=1)
+def _shared(_: asyncio.AbstractEventLoop) -> tuple[asyncio.Lock, asyncio.Semaphore]:
+    """The lock on a turn and the limit on long computations, for all paced work of one loop."""
+    return asyncio.Lock(), asyncio.Semaphore(_LONG_AT_ONCE)

@@ -1,6 +1,7 @@
 """Decodes Cilium's JSON record, which holds all the backends of one service."""
 
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import compress, repeat
 from operator import itemgetter, ne
@@ -23,7 +24,7 @@ from clustermesh.records import (
     Record,
     RecordError,
 )
-from clustermesh.steps import Steps, finish
+from clustermesh.steps import Steps
 from clustermesh.validate import (
     MAX_HINTS_READ,
     check_identity,
@@ -44,11 +45,6 @@ _LARGE = 200  # backends
 _NOWHERE: _Place = ("", ())
 _text = msgspec.json.Decoder(str | None).decode
 _array = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
-
-
-def decode_service(cluster: str, key: Name, value: bytes, previous: Record | None = None) -> Record:
-    """All of `service_steps` at once."""
-    return finish(service_steps(cluster, key, value, previous))
 
 
 def service_steps(cluster: str, key: Name, value: bytes, previous: Record | None) -> Steps[Record]:
@@ -176,24 +172,18 @@ def _remembered(decode: Callable[[bytes], Any], data: bytes) -> Any:
 
 def _hostnames(addresses: Collection[str], entries: _Struct, drops: list[Drop]) -> Steps[list[str]]:
     raws = list(map(entries.get, addresses, repeat(NULL)))
-    try:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
         return [name or "" for name in map(_text, raws)]
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        names = []
-        for name in map(_hostname, addresses, raws, repeat(drops)):
-            names.append(name)
-            yield
-        return names
-
-
-def _hostname(address: str, raw: msgspec.Raw, drops: list[Drop]) -> str:
-    try:
-        return _text(raw) or ""
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        drops.append(
-            Drop(escaped(address), DropReason.INVALID_HOSTNAME, "the hostname is not text")
-        )
-        return ""
+    names = []
+    for address, raw in zip(addresses, raws, strict=True):
+        try:
+            names.append(_text(raw) or "")
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            names.append("")
+            detail = "the hostname is not text"
+            drops.append(Drop(escaped(address), DropReason.INVALID_HOSTNAME, detail))
+        yield
+    return names
 
 
 def _ports(data: bytes) -> tuple[tuple[Port, ...], str]:

@@ -92,8 +92,17 @@ class Table:
             doubt = known.casts_doubt if known else previous is None or earlier is not None
             rejection = Rejection(escaped(key, 320), str(error), service, bool(previous), doubt)
             return Change(key, name, previous, rejection, known)
-        if entry.record and entry.drops_hash != (previous and previous.drops_hash):
-            self._log_drops(entry.record)
+        drops = entry.record.drops if entry.record else ()
+        if drops and entry.drops_hash != (previous and previous.drops_hash):
+            log.warning(
+                "dropped part of a record",
+                cluster=self.cluster,
+                service="/".join(entry.service),
+                drops=len(drops),
+                address=drops[0].address,
+                reason=drops[0].reason,
+                detail=drops[0].detail,
+            )
         return Change(key, name, entry)
 
     def apply(self, changes: Iterable[Change]) -> set[Name]:
@@ -141,15 +150,3 @@ class Table:
             reason = f"the service's slices have more than {MAX_BACKENDS:,} endpoints in all"
             rejection = Rejection(f"{'/'.join(service)}-*", reason, service, False, True)
         self.rejected.note(service, rejection)
-
-    def _log_drops(self, record: Record) -> None:
-        for first in record.drops[:1]:
-            log.warning(
-                "dropped part of a record",
-                cluster=self.cluster,
-                service="/".join(record.service),
-                drops=len(record.drops),
-                address=first.address,
-                reason=first.reason,
-                detail=first.detail,
-            )

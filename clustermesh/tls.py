@@ -14,20 +14,13 @@ class TlsError(Exception):
     """A file is unusable. gRPC would not say which, or why."""
 
 
-class Pems(NamedTuple):
-    """In the order of `grpc.ssl_channel_credentials`."""
-
-    ca: bytes | None
-    key: bytes | None
-    cert: bytes | None
-
-
 class TlsFiles(NamedTuple):
     cert: Path | None
     key: Path | None
     ca: Path | None
 
-    def read(self) -> Pems:
+    def read(self) -> tuple[bytes | None, bytes | None, bytes | None]:
+        """The CA, key and certificate: the order of `grpc.ssl_channel_credentials`."""
         try:
             cert, key, ca = (path.read_bytes() if path else None for path in self)
         except OSError as error:
@@ -39,7 +32,7 @@ class TlsFiles(NamedTuple):
             raise TlsError(
                 f"{self.cert} and {self.key} are not a PEM certificate and its unencrypted key"
             )
-        return Pems(ca, key, cert)
+        return ca, key, cert
 
 
 def _holds_certificate(bundle: bytes) -> bool:

@@ -1,19 +1,13 @@
 """Types for the parts of etcd's untyped messages that leave this package."""
 
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 import msgspec
 
 
-class KeyValue(Protocol):
-    key: bytes
-    value: bytes
-    create_revision: int
-    mod_revision: int
-    lease: int
+class KeyValue(msgspec.Struct, gc=False):
+    """The fields that we read of etcd's message of this name, which may stand in for it."""
 
-
-class _Copy(msgspec.Struct, gc=False):
     key: bytes
     value: bytes
     create_revision: int
@@ -23,7 +17,7 @@ class _Copy(msgspec.Struct, gc=False):
 
 def detached(kv: KeyValue) -> KeyValue:
     """A copy. The original keeps its whole response in memory, with every other value in it."""
-    return _Copy(kv.key, kv.value, kv.create_revision, kv.mod_revision, kv.lease)
+    return KeyValue(kv.key, kv.value, kv.create_revision, kv.mod_revision, kv.lease)
 
 
 class Event(NamedTuple):

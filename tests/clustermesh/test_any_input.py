@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from clustermesh.config_file import ConfigError, parse_config
 from clustermesh.keyspace import decode_cluster_config
 from clustermesh.records import RecordError
-from clustermesh.service_format import decode_service
 from clustermesh.slice_format import decode_slice
 from tests.support.encoded import compressed, endpoint, port, service_value, slice_message
+from tests.support.tables import decode_service
 
 SERVICE = service_value(
     ["10.0.0.1", "fd00::1"],

@@ -15,7 +15,7 @@ PROGRAM = f"""
 import pathlib, resource, sys
 from clustermesh.config_file import ConfigError, parse_config
 from clustermesh.records import RecordError
-from clustermesh.service_format import decode_service
+from tests.support.tables import decode_service
 from clustermesh.slice_format import decode_slice
 
 data = sys.stdin.buffer.read()

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from clustermesh.records import MAX_BACKENDS, Backend, DropReason, Port, Record, RecordError
-from clustermesh.service_format import decode_service
 from tests.support.encoded import HTTP, service_value
+from tests.support.tables import decode_service
 
 KEYSPACE = json.loads((Path(__file__).parents[1] / "fixtures/keyspace.json").read_text())
 WEB = (Port("http", 8080),)

@@ -1,6 +1,7 @@
 """A table that takes one key at a time, without an event loop."""
 
 from clustermesh import table
+from clustermesh.service_format import service_steps
 from clustermesh.steps import finish
 
 
@@ -10,3 +11,7 @@ class Table(table.Table):
 
     def delete(self, key):
         return self.put(key, None)
+
+
+def decode_service(cluster, key, value, previous=None):
+    return finish(service_steps(cluster, key, value, previous))

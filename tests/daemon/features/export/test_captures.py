@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from clustermesh.records import Backend, Port, merge
-from clustermesh.service_format import decode_service
 from clustermesh.slice_format import decode_slice
 from tests.support.exporting import CONFIG, HEARTBEAT, MARKERS, SERVICES, SLICES, Source
 from tests.support.paths import FIXTURES
 from tests.support.scene import Scene
+from tests.support.tables import decode_service
 
 CILIUM = json.loads((FIXTURES / "keyspace.json").read_text())
 
