@@ -10,7 +10,7 @@ import msgspec
 
 from kube.errors import ApiError, from_status
 from kube.transport import Transport
-from kube.types import Model, Resource, T, WrittenKeys
+from kube.types import Model, Object, Resource, T, WrittenKeys
 
 MERGE_PATCH = "application/merge-patch+json"
 
@@ -42,10 +42,6 @@ class WatchEvent(msgspec.Struct, Generic[T], frozen=True):
 class _Frame(msgspec.Struct):
     type: str
     object: msgspec.Raw
-
-
-class _Bookmark(Model, frozen=True):
-    metadata: ListMeta
 
 
 class _Served(msgspec.Struct):
@@ -88,13 +84,15 @@ class Client(Transport):
         return aiohttp.ClientTimeout(connect=self._timeout.connect, sock_read=_WATCH_SECONDS + 5)
 
     async def get(self, resource: Resource[T], namespace: str, name: str) -> T | None:
+        return await self._get(path_of(resource, namespace, name), resource.model)
+
+    async def _get(self, path: str, model: type[D]) -> D | None:
         try:
-            body = await self.request("GET", path_of(resource, namespace, name))
+            return decode(await self.request("GET", path), model)
         except ApiError as error:
             if error.code == 404:
                 return None
             raise
-        return decode(body, resource.model)
 
     async def create(self, resource: Resource[T], obj: T) -> T:
         path = path_of(resource, obj.metadata.namespace)
@@ -128,21 +126,16 @@ class Client(Transport):
 
     async def serves(self, resource: Resource[T]) -> bool:
         """Whether the apiserver has this kind. It needs no permission."""
-        try:
-            body = await self.request("GET", f"/apis/{resource.group_version}")
-        except ApiError as error:
-            if error.code == 404:
-                return False
-            raise
-        return _Served(resource.plural) in decode(body, _Discovery).resources
+        group = await self._get(f"/apis/{resource.group_version}", _Discovery)
+        return group is not None and _Served(resource.plural) in group.resources
 
     async def list_all(
-        self, resource: Resource[T], namespace: str = "", selector: str = ""
+        self, resource: Resource[T], namespace: str = "", selector: str = "", fields: str = ""
     ) -> tuple[list[T], int]:
         """Every matching object, read in pages at one revision, and that revision."""
         model: Any = resource.model
         objects: list[T] = []
-        query = {"limit": str(_PAGE_SIZE), "labelSelector": selector}
+        query = {"limit": str(_PAGE_SIZE), "labelSelector": selector, "fieldSelector": fields}
         while True:
             path = f"{path_of(resource, namespace)}?{urlencode(query)}"
             async with self.open("GET", path, self._stream_timeout) as response:
@@ -188,6 +181,6 @@ def _event(frame: _Frame, model: type[T]) -> WatchEvent[T]:
     if frame.type == "ERROR":
         raise from_status(bytes(frame.object))
     if frame.type == "BOOKMARK":
-        return WatchEvent(int(decode(frame.object, _Bookmark).metadata.resource_version))
+        return WatchEvent(int(decode(frame.object, Object).metadata.resource_version))
     obj = decode(frame.object, model)
     return WatchEvent(int(obj.metadata.resource_version), obj, frame.type == "DELETED")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from typing import Any, Self
 
 import aiohttp
@@ -88,24 +88,19 @@ class Transport:
                 with self._translating_errors():
                     return await answer.read()
 
-        with self._heeding_overload():
-            async with self._turn():
-                return await with_resend(send, self._resend_after, self._source.connection_failed)
+        async with self._throttled():
+            return await with_resend(send, self._resend_after, self._source.connection_failed)
 
     @asynccontextmanager
     async def open(
         self, method: str, path: str, timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """An answer to read as it arrives. It counts as in flight only until it begins."""
-        with self._heeding_overload():
-            async with self._turn():
-                response = await self._send(method, path, timeout)
+        async with self._throttled():
+            response = await self._send(method, path, timeout)
         async with response:
             with self._translating_errors():
                 yield response
-
-    def _turn(self) -> AbstractAsyncContextManager[None]:
-        return nullcontext() if self._urgent else self._throttle.turn(current_lane())
 
     async def _send(
         self,
@@ -140,10 +135,11 @@ class Transport:
         error.retry_after = min(int(seconds), _LONGEST_RETRY_AFTER) if seconds.isdecimal() else 0
         raise error
 
-    @contextmanager
-    def _heeding_overload(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def _throttled(self) -> AsyncIterator[None]:
         try:
-            yield
+            async with nullcontext() if self._urgent else self._throttle.turn(current_lane()):
+                yield
         except ApiError as error:
             if error.code == 429:
                 self._throttle.overloaded(error.retry_after)

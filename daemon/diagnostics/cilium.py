@@ -1,9 +1,6 @@
 """Reads the local Cilium's configuration."""
 
-from typing import Any
-from urllib.parse import urlencode
-
-from kube.client import Client, Page, decode, path_of
+from kube.client import Client
 from kube.errors import ApiError
 from kube.types import Object, Resource, T
 
@@ -38,19 +35,16 @@ async def read_cilium_config(client: Client, namespace: str | None) -> CiliumCon
     config = await client.get(_CONFIG_MAPS, namespace or USUAL_NAMESPACE, _NAME)
     if config or namespace:
         return config
-    return max(
-        await namesakes(client, _CONFIG_MAPS, _NAME) or (), key=lambda c: c.syncs, default=None
-    )
+    others = await namesakes(client, _CONFIG_MAPS, _NAME) or ()
+    return max(others, key=lambda each: each.syncs, default=None)
 
 
 async def namesakes(client: Client, resource: Resource[T], name: str) -> list[T] | None:
     """The objects of that name in all namespaces; None if we may not search them."""
-    query = urlencode({"fieldSelector": f"metadata.name={name}"})
     try:
-        body = await client.request("GET", f"{path_of(resource)}?{query}")
+        objects, _ = await client.list_all(resource, fields=f"metadata.name={name}")
     except ApiError as error:
         if error.code == 403:
             return None
         raise
-    model: Any = resource.model
-    return decode(body, Page[model]).items or []
+    return objects
