@@ -12,12 +12,12 @@ import typer
 from daemon import app
 from daemon.cli.cleanup_flags import CleanupOptions
 from daemon.cli.flags import fail, settings_from
-from daemon.cli.output import WRONG, print_aside, print_line, print_table, safe
+from daemon.cli.output import WRONG, print_aside, print_line, print_table
 from daemon.diagnostics import cleanup
 from daemon.diagnostics.installation import Installation
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature, FeatureError
-from daemon.runtime.findings import Severity, counted, some, worst
+from daemon.runtime.findings import Severity, counted, safe, some, worst
 from daemon.runtime.leftovers import Leftover
 from daemon.runtime.supervisor import Supervisor
 from daemon.settings import Settings

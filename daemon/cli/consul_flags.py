@@ -45,7 +45,7 @@ class ConsulAddressFlag:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _NamespaceFlags:
+class ConsulFlags(ConsulAddressFlag):
     consul_allow_namespaces: Annotated[
         str,
         typer.Option(
@@ -62,8 +62,3 @@ class _NamespaceFlags:
             metavar="NAMES",
         ),
     ] = "kube-system,kube-public"
-
-
-@dataclass(frozen=True, kw_only=True)
-class ConsulFlags(_NamespaceFlags, ConsulAddressFlag):
-    pass

@@ -11,6 +11,8 @@ from typing import Annotated
 
 import typer
 
+from daemon.runtime.findings import safe
+
 # Exit statuses. The other two are 0, and 2 for a bad command line or no answer.
 WRONG = 1
 CANNOT_TELL = 3
@@ -38,13 +40,6 @@ class Painted(str):
         self = super().__new__(cls, text)
         self.colour = colour
         return self
-
-
-def safe(text: str) -> str:
-    """Control characters, and those that reorder text, are written as escapes."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def print_line(*parts: str) -> None:

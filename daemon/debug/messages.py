@@ -1,22 +1,17 @@
 """Turns what the daemon knows into the API's messages."""
 
 import time
-from collections.abc import Iterator
 
-import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
-from msgspec.structs import asdict
 
 from clustermesh.entry import Entry, Summary
 from clustermesh.mesh import Mesh
-from clustermesh.records import Backend, Record
 from clustermesh.view import View
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices.controller import SliceController
 from daemon.imports.decider import Imports
-from daemon.imports.decision import Decision
 from daemon.imports.pairs import Pair
 from daemon.imports.reasons.pair import verdict
 from daemon.imports.reasons.source import connection_finding
@@ -115,12 +110,3 @@ def summary(explainer: Explainer, pair: Pair, found: Summary | None = None) -> p
         slices=len(slices),
         status=status,
     )
-
-
-def backend(found: Backend) -> pb.Backend:
-    return pb.Backend(**msgspec.to_builtins(found))
-
-
-def drops(found: Record, decision: Decision) -> Iterator[pb.Drop]:
-    """A decision's drops are the record's and the guard's, but it has none unless it publishes."""
-    return (pb.Drop(**asdict(drop)) for drop in decision.drops or found.drops)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import grpc
+from msgspec import to_builtins
 
 from clustermesh.decoding import read
 from clustermesh.entry import summarize
@@ -78,9 +79,10 @@ class DebugService(DebugServiceServicer):
                 summary = messages.summary(self._explainer, pair, summarize(found))
                 record = response.records.add(summary=summary, shared=found.shared)
                 async for backend in paced(found.backends):
-                    record.backends.append(messages.backend(backend))
-                async for drop in paced(messages.drops(found, decision)):
-                    record.drops.append(drop)
+                    record.backends.append(pb.Backend(**to_builtins(backend)))
+                # A decision has the record's drops and the guard's, but none unless it publishes.
+                async for drop in paced(decision.drops or found.drops):
+                    record.drops.add(**to_builtins(drop))
         if not response.records:
             name = f"{request.namespace}/{request.name}"
             where = request.cluster or "any cluster"

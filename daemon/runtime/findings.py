@@ -70,3 +70,10 @@ def some(items: Collection[str], limit: int = 3) -> str:
     """As in "a, b, c and 2 more"."""
     rest = len(items) - limit
     return ", ".join(islice(items, limit)) + (f" and {rest} more" if rest > 0 else "")
+
+
+def safe(text: str) -> str:
+    """`text` with control characters, and those that reorder text, written as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

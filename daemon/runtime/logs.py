@@ -13,6 +13,7 @@ import structlog
 from structlog.processors import JSONRenderer, LogfmtRenderer, TimeStamper
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from daemon.runtime.findings import safe
 from daemon.runtime.log_stream import LogStream
 
 _BURST = 10
@@ -106,7 +107,4 @@ class _Throttle:
 def _render_text(logger: WrappedLogger, method: str, event: EventDict) -> str:
     """logfmt. structlog escapes only quotes and newlines, and remote text can hold worse."""
     paths = {key: "/".join(map(str, v)) for key, v in event.items() if isinstance(v, tuple)}
-    line = _logfmt(logger, method, {**event, **paths})
-    if line.isprintable():
-        return line
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+    return safe(_logfmt(logger, method, {**event, **paths}))

@@ -42,7 +42,7 @@ def address_types(service: Service) -> tuple[str, ...]:
     return ("IPv6",) if ":" in spec.cluster_ip else ("IPv4",)
 
 
-def port_set(ports: Ports) -> Ports:
+def port_set(ports: Iterable[EndpointPort]) -> Ports:
     """The one spelling of a set of ports. Names are unique within a set."""
     return tuple(sorted(ports, key=lambda port: port.name or ""))
 

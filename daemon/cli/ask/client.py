@@ -11,10 +11,11 @@ from google.protobuf.message import Message
 from clustermesh.tls import TlsError
 from daemon.cli.ask.flags import ClientFlags
 from daemon.cli.flags import fail
-from daemon.cli.output import print_aside, safe
+from daemon.cli.output import print_aside
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import DebugServiceStub
 from daemon.runtime.address import Address, split_address
+from daemon.runtime.findings import safe
 
 # In the daemon's pod, the commands get its listening address from the environment.
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}

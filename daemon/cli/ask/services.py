@@ -1,7 +1,7 @@
 """The `services` command."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any
 
 import grpc
 
@@ -16,47 +16,54 @@ from daemon.cli.output import (
     print_data,
     print_line,
     print_table,
-    safe,
 )
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import DebugServiceStub
-
-Page = TypeVar("Page", pb.ListServicesResponse, pb.ListRejectedRecordsResponse)
+from daemon.runtime.findings import safe
 
 _PAGE_SIZE = 5000
 
 
 def show(options: ServicesOptions) -> int:
-    selected = options.selected()
+    selected, timeout = options.selected(), options.timeout or None
     with connect(options) as stub:
         if options.rejected:
-            _show_rejected(stub, pb.Filter(**selected), options)
+            keys = pb.ListRejectedRecordsRequest(filter=pb.Filter(**selected), page_size=_PAGE_SIZE)
+            _print(_all_pages(stub.ListRejectedRecords, keys, timeout), options, _print_rejected)
         elif options.service:
-            _show_one(stub, pb.GetServiceRequest(**selected), options)
+            _print(_get(stub, pb.GetServiceRequest(**selected), timeout), options, _print_one)
         else:
-            _show_all(stub, pb.Filter(**selected), options)
+            pairs = pb.ListServicesRequest(filter=pb.Filter(**selected), page_size=_PAGE_SIZE)
+            _print(_all_pages(stub.ListServices, pairs, timeout), options, _print_all)
     return 0
 
 
-def _all_pages(ask: Callable[[str], Page]) -> Page:
-    whole = ask("")
-    while token := whole.next_page_token:
-        whole.next_page_token = ""
-        whole.MergeFrom(ask(token))
+def _all_pages(call: Callable[..., Any], request: Any, timeout: float | None) -> Any:
+    whole = call(request, timeout=timeout)
+    while whole.next_page_token:
+        request.page_token, whole.next_page_token = whole.next_page_token, ""
+        whole.MergeFrom(call(request, timeout=timeout))
     return whole
 
 
-def _show_all(stub: DebugServiceStub, selected: pb.Filter, options: ServicesOptions) -> None:
-    answer = _all_pages(
-        lambda token: stub.ListServices(
-            pb.ListServicesRequest(filter=selected, page_size=_PAGE_SIZE, page_token=token),
-            timeout=options.timeout or None,
-        )
-    )
-    if options.output is not Format.TABLE:
+def _get(stub: DebugServiceStub, request: pb.GetServiceRequest, timeout: float | None) -> Any:
+    try:
+        return stub.GetService(request, timeout=timeout)
+    except grpc.RpcError as error:
+        if error.code() is grpc.StatusCode.NOT_FOUND:
+            fail(safe(error.details() or ""), WRONG)
+        raise
+
+
+def _print(answer: Any, options: ServicesOptions, as_table: Callable[[Any], None]) -> None:
+    if options.output is Format.TABLE:
+        mention_role(answer.replica)
+        as_table(answer)
+    else:
         print_data(as_data(answer), options.output)
-        return
-    mention_role(answer.replica)
+
+
+def _print_all(answer: pb.ListServicesResponse) -> None:
     if not answer.services:
         print_aside("No remote services found. `clustermesh-sync status` shows what is connected.")
         return
@@ -74,17 +81,7 @@ def _show_all(stub: DebugServiceStub, selected: pb.Filter, options: ServicesOpti
     )
 
 
-def _show_rejected(stub: DebugServiceStub, selected: pb.Filter, options: ServicesOptions) -> None:
-    answer = _all_pages(
-        lambda token: stub.ListRejectedRecords(
-            pb.ListRejectedRecordsRequest(filter=selected, page_size=_PAGE_SIZE, page_token=token),
-            timeout=options.timeout or None,
-        )
-    )
-    if options.output is not Format.TABLE:
-        print_data(as_data(answer), options.output)
-        return
-    mention_role(answer.replica)
+def _print_rejected(answer: pb.ListRejectedRecordsResponse) -> None:
     if not answer.records:
         print_aside("No rejected records found.")
         return
@@ -97,19 +94,7 @@ def _show_rejected(stub: DebugServiceStub, selected: pb.Filter, options: Service
     )
 
 
-def _show_one(
-    stub: DebugServiceStub, request: pb.GetServiceRequest, options: ServicesOptions
-) -> None:
-    try:
-        answer = stub.GetService(request, timeout=options.timeout or None)
-    except grpc.RpcError as error:
-        if error.code() is grpc.StatusCode.NOT_FOUND:
-            fail(safe(error.details() or ""), WRONG)
-        raise
-    if options.output is not Format.TABLE:
-        print_data(as_data(answer), options.output)
-        return
-    mention_role(answer.replica)
+def _print_one(answer: pb.GetServiceResponse) -> None:
     print_table(
         ("CLUSTER", "ADDRESS", "STATE", "PORTS", "HOSTNAME", "ZONE"),
         (row for record in answer.records for row in _backend_rows(record)),

@@ -145,15 +145,9 @@ class MirrorController:
             yield ok("mirror", "ours stay until Kubernetes' own slices have every address")
 
     async def _leftovers(self, cluster: str | None) -> list[Leftover]:
-        client = self._client
-        return [
-            of_object(
-                client, ENDPOINT_SLICES, each, "", f"mirrored, endpoints: {len(each.endpoints)}"
-            )
-            for each in (
-                [] if cluster else await existing(client, ENDPOINT_SLICES, MIRRORED_SLICES)
-            )
-        ]
+        slices = [] if cluster else await existing(self._client, ENDPOINT_SLICES, MIRRORED_SLICES)
+        leftover = partial(of_object, self._client, ENDPOINT_SLICES)
+        return [leftover(s, detail=f"mirrored, endpoints: {len(s.endpoints)}") for s in slices]
 
 
 def _left_out(contents: Contents) -> Iterator[Finding]:

@@ -10,6 +10,7 @@ from daemon.features.mirror.endpoints import Contents, Endpoints, Group, content
 from daemon.imports.backends import is_ready
 from kube.ownership import with_ours
 from kube.reconciler import Plan, is_owned
+from kube.reconciler.endpoints import port_set
 from kube.reconciler.plan import Change, order
 from kube.reconciler.template import TRIGGER_TIME_ANNOTATION
 from kube.types import (
@@ -102,7 +103,7 @@ def mirror(endpoints: Endpoints, contents: Contents, existing: Sequence[Endpoint
     for group, members in contents.groups.items():
         old = kept.get(group) or _take(spare, group.family)
         meta = _stamp(old.metadata if old else ObjectMeta(), endpoints.metadata)
-        ports = tuple(sorted(group.ports, key=lambda port: port.name or ""))
+        ports = port_set(group.ports)
         if not (old and old.metadata == meta and _holds(old, group, members)):
             changes.append(Change(old, EndpointSlice(meta, group.family, members, ports)))
     changes += [Change(old, None) for old in spare]
