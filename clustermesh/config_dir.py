@@ -18,7 +18,7 @@ _Signature = tuple[int, ...]
 
 
 class Scan(msgspec.Struct, frozen=True):
-    """`peers` has each peer's config, or why its file is unusable: a broken peer is still one."""
+    """One reading of the directory. `peers` has each peer's config, or why it is unusable."""
 
     peers: dict[str, EtcdConfig | str] = {}
     warnings: tuple[str, ...] = ()
@@ -27,7 +27,7 @@ class Scan(msgspec.Struct, frozen=True):
 
     @property
     def proves_absence(self) -> bool:
-        """A directory without a single good peer may just be mounted wrongly."""
+        """Whether a missing file means a removed peer. With no good one, the mount may be bad."""
         return any(isinstance(config, EtcdConfig) for config in self.peers.values())
 
 
@@ -88,7 +88,7 @@ class ConfigDir:
         return signature, config
 
     def _read(self, name: str) -> EtcdConfig | str | None:
-        """None for a file that is no peer's, such as a certificate."""
+        """The file's config or its error. None if it is no peer's, such as a certificate."""
         path = self.path / name
         try:
             with path.open("rb") as file:

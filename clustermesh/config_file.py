@@ -40,7 +40,7 @@ class Target(msgspec.Struct, frozen=True, order=True):
 
 
 class EtcdConfig(msgspec.Struct, frozen=True):
-    """Peers with equal configs share a connection."""
+    """Where one etcd is, and our TLS files for it. Peers with equal configs share a connection."""
 
     targets: tuple[Target, ...]
     ca_file: Path | None = None
@@ -49,7 +49,7 @@ class EtcdConfig(msgspec.Struct, frozen=True):
 
     @property
     def is_local_cache(self) -> bool:
-        """Cilium's chart uses this certificate only for the cluster's own KVStoreMesh."""
+        """Whether this is the local KVStoreMesh, the only use of this file name by Cilium."""
         return self.cert_file is not None and self.cert_file.name == "local-etcd-client.crt"
 
 
@@ -58,7 +58,7 @@ def join_host_port(host: str, port: int) -> str:
 
 
 def read_config(path: Path) -> EtcdConfig:
-    """Raises ConfigError, which names the file."""
+    """Reads and parses a peer's file. Raises ConfigError, which names the file."""
     try:
         with path.open("rb") as file:
             return parse_config(file.read(MAX_FILE_BYTES + 1), path.absolute().parent)
@@ -69,7 +69,7 @@ def read_config(path: Path) -> EtcdConfig:
 
 
 def parse_config(content: bytes, directory: Path) -> EtcdConfig:
-    """Raises ConfigError. Relative certificate paths start at `directory`."""
+    """Parses a peer's file, whose relative paths start at `directory`. Raises ConfigError."""
     document = _load(content)
     ca_file, cert_file, key_file = (
         _path(document, key, directory) for key in ("trusted-ca-file", "cert-file", "key-file")

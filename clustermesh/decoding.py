@@ -1,4 +1,4 @@
-"""Decodes records at a pace: as they arrive, when they become wanted, and for a single reader."""
+"""Decodes records without blocking the event loop: on arrival, once wanted, or on demand."""
 
 import asyncio
 import time
@@ -27,7 +27,7 @@ async def decode_batch(
     earlier: Table | None = None,
     gains_only: bool = False,
 ) -> list[Change]:
-    """`Table.decode` for each of some distinct keys."""
+    """Decodes the new values of some distinct keys into changes for `Table.apply`."""
     pace = Pace()
     changes: list[Change] = []
     listed: Counter[Name] = Counter()
@@ -42,9 +42,9 @@ async def decode_batch(
     return changes
 
 
-async def decode_awaited(peer: Peer) -> None:
+async def decode_newly_wanted(peer: Peer) -> None:
     """Decodes each service that becomes wanted, whether its peer is reachable or not."""
-    view, woken = peer.view, peer.awaiting
+    view, woken = peer.view, peer.decode_needed
     while True:
         pace = Pace()
         for service in list(view.table.services):
@@ -57,8 +57,8 @@ async def decode_awaited(peer: Peer) -> None:
                     await woken.wait()
             woken.clear()
             pace = Pace()
-            for service in list(view.table.awaited):
-                if service in view.table.awaited:
+            for service in list(view.table.undecoded):
+                if service in view.table.undecoded:
                     await _decode_service(peer, service, pace)
 
 
@@ -70,12 +70,12 @@ async def _decode_service(peer: Peer, service: Name, pace: Pace) -> None:
     except RecordError as error:
         # How deeply a value may nest depends on the stack. The service stays in doubt.
         log.warning("cannot decode a record again", cluster=view.name, error=str(error))
-        view.table.awaited.discard(service)
+        view.table.undecoded.discard(service)
     else:
         peer.decoded(service)
 
 
 async def read(entries: Sequence[Entry]) -> Record | None:
-    """One service's record, decoded for the caller alone if nobody wants it."""
+    """One service's record. Entries that are not decoded already are decoded, and not kept."""
     pace = Pace()
     return merge([await pace.run(entry.decoded()) for entry in entries]) if entries else None

@@ -1,4 +1,4 @@
-"""A key's last good value: always its bytes and its counts, and its record while that is wanted."""
+"""The last good value of one etcd key: its bytes, its counts, and its record while wanted."""
 
 from collections.abc import Sequence
 
@@ -25,19 +25,19 @@ class Decoder(msgspec.Struct, frozen=True):
     config: ClusterConfig
 
     def name(self, key: bytes) -> Name | None:
-        """None if the key, given without the prefix, makes no sense."""
+        """The namespace and name in a key that is given without its prefix; None if invalid."""
         namespace, _, name = key.decode(errors="replace").partition("/")
         is_name = is_dns_label if self.config.format is Format.SERVICES else is_dns_subdomain
         return (namespace, name) if is_dns_label(namespace) and is_name(name) else None
 
     def service(self, name: Name | None) -> Name:
-        """As much of a record's service as its key tells."""
+        """The service that a key belongs to. A part that the key does not show is empty."""
         if name is None:
             return "", ""
         return name if self.config.format is Format.SERVICES else (name[0], "")
 
     def steps(self, name: Name, value: bytes, previous: Record | None = None) -> Steps[Record]:
-        """Raises RecordError."""
+        """Decodes one value. Raises RecordError."""
         if self.config.format is Format.SERVICES:
             return service_steps(self.cluster, name, value, previous)
         return slice_steps(self.cluster, self.config.id, name, value, previous)
@@ -69,7 +69,7 @@ class Entry(msgspec.Struct, eq=False, gc=False):
     record: Record | None
 
     def decoded(self) -> Steps[Record]:
-        """Its record, which this does not keep."""
+        """Its record, decoded again if necessary. The result is not stored."""
         if self.record:
             return self.record
         base = None if self.base is None else (yield from self.decoder.steps(self.name, self.base))
@@ -108,18 +108,18 @@ def summarize(record: Record) -> Summary:
     return Summary(len(backends), ready, len(drops), listed, record.shared)
 
 
-def total(entries: Sequence[Entry]) -> Summary:
+def summarize_service(entries: Sequence[Entry]) -> Summary:
     """The counts of one service. Unless it is decoded, an address in two slices counts twice."""
     if len(entries) == 1:
         return entries[0].summary
-    if record := held(entries):
+    if record := decoded_record(entries):
         return summarize(record)
     counts = ((s.backends, s.ready, s.drops, s.listed) for s in (e.summary for e in entries))
     backends, ready, drops, listed = map(sum, zip(*counts, strict=True))
     return Summary(backends, ready, drops, listed)
 
 
-def held(entries: Sequence[Entry]) -> Record | None:
+def decoded_record(entries: Sequence[Entry]) -> Record | None:
     """One service's record, if it has entries and all of them are decoded."""
     records = [entry.record for entry in entries if entry.record]
     return merge(records) if records and len(records) == len(entries) else None

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from clustermesh.decoding import decode_awaited
+from clustermesh.decoding import decode_newly_wanted
 from clustermesh.etcd import Connection, DeniedError, EtcdError
 from clustermesh.health import Health
 from clustermesh.link import Link
@@ -24,7 +24,7 @@ class Follower:
         link.peers.append(self.peer)
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(decode_awaited(self.peer))
+                group.create_task(decode_newly_wanted(self.peer))
                 while True:
                     await self._tail_once(link, await link.connection())
         finally:
@@ -40,7 +40,7 @@ class Follower:
                 finally:
                     self.tail = None
         except EtcdError as error:
-            if link.carries(connection):  # else the link has said why
+            if link.is_current(connection):  # else the link has said why
                 self.peer.fail(self._problem(error, connection))
                 await asyncio.sleep(_RETRY_PERIOD)
 

@@ -20,7 +20,7 @@ _object = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
 
 
 class _AnyKey:
-    """Every key decodes to one of these, so counting an object's members stores nothing."""
+    """A placeholder for every key, so that counting an object's members stores nothing."""
 
 
 def members(data: Json, what: str, limit: int) -> dict[str, msgspec.Raw]:
@@ -34,7 +34,7 @@ def members(data: Json, what: str, limit: int) -> dict[str, msgspec.Raw]:
     except OverflowError:
         raise RecordError(f"{what}: more than {limit:,} entries") from None
     except _FAILURES as error:
-        raise _refusal(what, error) from error
+        raise _record_error(what, error) from error
     return found
 
 
@@ -49,7 +49,7 @@ def scalar(struct: dict[str, msgspec.Raw], name: str, zero: T) -> T:
     try:
         return zero if raw == NULL else msgspec.json.decode(raw, type=type(zero))
     except _FAILURES as error:
-        raise _refusal(name, error) from error
+        raise _record_error(name, error) from error
 
 
 def _count_members(data: Json, limit: int) -> None:
@@ -64,6 +64,6 @@ def _count_members(data: Json, limit: int) -> None:
     msgspec.json.decode(data, type=dict[_AnyKey, msgspec.Raw], dec_hook=counted)
 
 
-def _refusal(what: str, error: Exception) -> RecordError:
+def _record_error(what: str, error: Exception) -> RecordError:
     cause = "nested too deeply" if isinstance(error, RecursionError) else escaped(str(error), 120)
     return RecordError(f"{what}: {cause}")

@@ -19,14 +19,14 @@ from clustermesh.keyspace import (
 from clustermesh.records import RecordError
 from clustermesh.view import Cause, Problem
 
-# Records that no marker vouches for count as complete once none has been added for this long.
+# Records without a current marker count as complete once none has been added for this long.
 _QUIET_PERIOD = 4.0
 _QUIET_PERIOD_IF_EMPTY = 30.0
 _REPLICAS_REMEMBERED = 8
 
 
 class Source(msgspec.Struct, frozen=True):
-    """What a listing is valid for. If any of it changes, the peer is listed again."""
+    """What a listing was read from. If any of it changes, the peer is listed again."""
 
     config: ClusterConfig
     prefix: str
@@ -35,7 +35,7 @@ class Source(msgspec.Struct, frozen=True):
 
 
 @dataclass
-class _Memory:
+class _History:
     """What we have seen of one etcd. Each pair ends in the time when we saw it."""
 
     revision: int = 0
@@ -46,7 +46,7 @@ class _Memory:
 
 
 class Health:
-    """One peer's health checks. It outlives connections, or a redial would revive a dead writer."""
+    """One peer's health checks. It outlives connections, so a redial resets no timeout."""
 
     def __init__(
         self,
@@ -62,8 +62,8 @@ class Health:
         self._cluster = cluster
         self._read_config = read_config
         self._heartbeat_timeout = heartbeat_timeout
-        self._seen = _Memory()
-        self._memories: dict[int, _Memory] = {}  # by etcd cluster ID, the longest unseen first
+        self._seen = _History()
+        self._histories: dict[int, _History] = {}  # by etcd cluster ID, the longest unseen first
 
     def heartbeat_left(self) -> float | None:
         """Seconds until the heartbeat counts as stopped; None if this etcd never had one."""
@@ -77,34 +77,36 @@ class Health:
             self._seen.heartbeat = kv.mod_revision, time.monotonic()
 
     async def saw_deletes(self, connection: Connection, leases: Iterable[int], at: int) -> None:
-        """etcd reports an expiry as a plain delete. The lease being gone gives it away."""
+        """Notes whether deletes were expiries. etcd shows that only by their lease being gone."""
         for lease in leases:
             if lease and (await connection.lease_left(lease))[0] < 0:
                 self._seen.expiry = at, time.monotonic()
                 return
 
-    async def examine(self, connection: Connection) -> Source | Problem:
+    async def check(self, connection: Connection) -> Source | Problem:
         keys = await connection.read(*self.spans)
-        self._recall(connection)
+        self._select_history(connection)
         if heartbeat := keys.get(HEARTBEAT_KEY.encode()):
             self.saw_heartbeat(heartbeat)
-        verdict = await self._judge(connection, keys)
+        verdict = await self._check_keys(connection, keys)
         if isinstance(verdict, Problem) and verdict.cause is not Cause.SYNCING:
             self._seen.filling = self._seen.filled = None
         return verdict
 
-    def _recall(self, connection: Connection) -> None:
-        """A peer's replicas are separate etcds, and one that we return to may still be dead."""
-        seen = self._memories.pop(connection.etcd_id, None)
+    def _select_history(self, connection: Connection) -> None:
+        """Switches to this etcd's history. Each replica of a peer is a separate etcd."""
+        seen = self._histories.pop(connection.etcd_id, None)
         # Up to Cilium 1.15 a new etcd has its predecessor's ID, and only its revisions differ.
         if seen is None or connection.revision < seen.revision:
-            seen = _Memory()
+            seen = _History()
         seen.revision = connection.revision
-        self._seen = self._memories[connection.etcd_id] = seen
-        if len(self._memories) > _REPLICAS_REMEMBERED:
-            del self._memories[next(iter(self._memories))]
+        self._seen = self._histories[connection.etcd_id] = seen
+        if len(self._histories) > _REPLICAS_REMEMBERED:
+            del self._histories[next(iter(self._histories))]
 
-    async def _judge(self, connection: Connection, keys: dict[bytes, KeyValue]) -> Source | Problem:
+    async def _check_keys(
+        self, connection: Connection, keys: dict[bytes, KeyValue]
+    ) -> Source | Problem:
         cluster = self._cluster
         stored = keys.get(config_key(cluster).encode())
         if stored is None:
@@ -122,11 +124,11 @@ class Health:
         source = Source(config, prefix, (stored.create_revision, marker.create_revision))
         # KVStoreMesh writes markers for kinds that it does not carry, so one that is older than
         # the config may be from before a change of format.
-        vouched = config.synced_canaries and marker.mod_revision >= stored.mod_revision
+        marked_complete = config.synced_canaries and marker.mod_revision >= stored.mod_revision
         return (
             await self._writer_problem(connection, marker.lease)
             or await self._expiry_problem(connection, source, keys.values())
-            or await self._filling_problem(connection, source, vouched)
+            or await self._filling_problem(connection, source, marked_complete)
             or source
         )
 
@@ -146,7 +148,7 @@ class Health:
     async def _expiry_problem(
         self, connection: Connection, source: Source, keys: Iterable[KeyValue]
     ) -> Problem | None:
-        """A writer that restarted lets its old records expire too, but it goes on writing."""
+        """Waits for a write after an expiry: that tells a restarted writer from a dead one."""
         if self._seen.expiry is None:
             return None
         revision, since = self._seen.expiry
@@ -160,10 +162,10 @@ class Health:
         return Problem(Cause.LEASES_EXPIRING, "records expired, and nothing was written since")
 
     async def _filling_problem(
-        self, connection: Connection, source: Source, vouched: bool
+        self, connection: Connection, source: Source, marked_complete: bool
     ) -> Problem | None:
         seen = self._seen
-        if not vouched and source != seen.filled:
+        if not marked_complete and source != seen.filled:
             count, now = await connection.count(Span.prefix(source.prefix)), time.monotonic()
             if seen.filling is None or seen.filling[0] != source or seen.filling[1] < count:
                 seen.filling = source, count, now

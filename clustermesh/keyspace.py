@@ -11,7 +11,7 @@ HEARTBEAT_KEY = "cilium/.heartbeat"
 
 
 class Format(StrEnum):
-    """The values are the kinds' names in a key."""
+    """The two record formats. Each value is the format's name in a key."""
 
     SERVICES = "services"
     ENDPOINT_SLICES = "endpointslices"
@@ -37,7 +37,7 @@ def marker_key(cluster: str, kind: str, cached: bool = False) -> str:
 
 
 def data_prefix(cluster: str, kind: str, cached: bool = False) -> str:
-    """Ends in a slash, or `eu` would also match `eu2`."""
+    """The prefix of a cluster's records. It ends in a slash, or `eu` would also match `eu2`."""
     return f"{_root(kind, cached)}/{cluster}/"
 
 
@@ -46,7 +46,7 @@ def _root(kind: str, cached: bool) -> str:
 
 
 def decode_cluster_config(value: bytes) -> ClusterConfig:
-    """Raises RecordError."""
+    """Decodes the value under `config_key`. Raises RecordError."""
     config = fields(value, "the cluster config")
     capabilities = fields(config.get("capabilities", NULL), "capabilities")
     cluster_id = scalar(config, "id", 0)

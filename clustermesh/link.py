@@ -12,7 +12,7 @@ from clustermesh.etcd import Connection, EtcdError, connect
 from clustermesh.peer import Peer
 from clustermesh.view import Cause, Problem
 
-# Replicas behind one name are separate etcds. If this one serves nobody, another one may.
+# Replicas behind one name are separate etcds. If no peer is healthy here, try another.
 _LONGEST_UNHEALTHY = 30.0
 # From 0.2 s to 3 s. With a dial's 5 s timeout, an etcd that is back is reached within 10 s.
 _BACKOFF = tenacity.wait_exponential(0.2, max=1) + tenacity.wait_random_exponential(0.3, max=2)
@@ -34,7 +34,7 @@ class Link:
             await self._connected.wait()
         return self._connection
 
-    def carries(self, connection: Connection) -> bool:
+    def is_current(self, connection: Connection) -> bool:
         return connection is self._connection
 
     async def run(self) -> None:
@@ -76,4 +76,4 @@ class Link:
 
 
 class _NoHealthyPeerError(EtcdError):
-    """We left of our own accord, so the peers' problems stand as they were."""
+    """We closed a working connection to try another endpoint. The peers keep their problems."""

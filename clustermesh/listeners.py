@@ -12,11 +12,11 @@ log = structlog.get_logger()
 
 @dataclass
 class Listeners:
-    """Those who hear of changes. One that fails is logged, and the others still hear.
+    """Callbacks for changes in the mesh. One that raises is logged, and the others still run.
 
     `service` is told whether the change is live, as opposed to found by a listing or decoded late.
-    `cluster` hears of anything that may bear on all of a cluster's services, and `directory`
-    that the config directory may prove more clusters absent than before.
+    `cluster` is called for anything that may affect all of a cluster's services, and `directory`
+    when the config directory may prove more clusters absent than before.
     """
 
     service: list[Callable[[str, Name, bool], None]] = field(default_factory=list)
@@ -24,16 +24,16 @@ class Listeners:
     directory: list[Callable[[], None]] = field(default_factory=list)
 
     def service_changed(self, cluster: str, service: Name, live: bool) -> None:
-        _tell(self.service, cluster, service, live)
+        _notify(self.service, cluster, service, live)
 
     def cluster_changed(self, cluster: str) -> None:
-        _tell(self.cluster, cluster)
+        _notify(self.cluster, cluster)
 
     def directory_changed(self) -> None:
-        _tell(self.directory)
+        _notify(self.directory)
 
 
-def _tell(listeners: Iterable[Callable[..., None]], *news: object) -> None:
+def _notify(listeners: Iterable[Callable[..., None]], *news: object) -> None:
     for listener in tuple(listeners):
         try:
             listener(*news)

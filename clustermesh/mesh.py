@@ -47,12 +47,12 @@ class Mesh:
         return self._proves_absence and cluster not in self.views and cluster not in self.scan.names
 
     def reconsider(self, service: Name) -> None:
-        """To be called when `wanted` may have a new answer for the service."""
+        """Asks `wanted` about the service again. Call it when the answer may have changed."""
         for follower in self._followers.values():
             follower.peer.reconsider(service)
 
     def prove_again(self) -> None:
-        """Has each healthy peer confirm that its view is current, which moves `proved_at` on."""
+        """Asks each healthy peer to confirm that its view is current, which sets `proved_at`."""
         for follower in self._followers.values():
             if follower.tail:
                 follower.tail.prove_again()
@@ -63,7 +63,7 @@ class Mesh:
                 previous = Scan()
                 while True:
                     self.scan = self.directory.scan()
-                    self._log_news(previous)
+                    self._log_new_problems(previous)
                     self._update_peers(previous)
                     self._follow_peers(group, supervise)
                     previous = self.scan
@@ -72,7 +72,7 @@ class Mesh:
             self._tasks.clear()
             self._links.clear()
 
-    def _log_news(self, previous: Scan) -> None:
+    def _log_new_problems(self, previous: Scan) -> None:
         for warning in self.scan.warnings:
             if warning not in previous.warnings:
                 log.warning("config directory", problem=warning)
@@ -82,7 +82,7 @@ class Mesh:
                 log.warning("bad config file", cluster=name, error=config, last_good_kept=in_use)
 
     def _update_peers(self, previous: Scan) -> None:
-        """Absence takes two scans, since an editor or a copy leaves a name missing for a moment."""
+        """Adds and removes peers. Removal takes two scans: an editor may briefly hide a file."""
         proved_before = self._proves_absence
         self._proves_absence = self.scan.proves_absence and previous.proves_absence
         for name in self._followers.keys() - self.scan.peers.keys() - previous.peers.keys():

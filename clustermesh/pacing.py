@@ -1,4 +1,4 @@
-"""Runs long computations in short stretches, so that none holds up the event loop."""
+"""Runs long computations in short time slices, so that none blocks the event loop."""
 
 import asyncio
 import time
@@ -9,10 +9,10 @@ from clustermesh.steps import Steps
 
 T = TypeVar("T")
 
-_STRETCH = 0.005
+_TIME_SLICE = 0.005
 # Longer than one pass of the loop, since a write or an answer takes many passes.
 _PAUSE = 0.001
-# A computation that goes on for this many stretches holds megabytes, so few may run at once.
+# A computation that goes on for this many time slices holds megabytes, so few may run at once.
 _LONG = 20
 _LONG_AT_ONCE = 2
 
@@ -20,24 +20,24 @@ _LONG_AT_ONCE = 2
 class Pace:
     """Paces one piece of work, such as a listing or a batch of changes.
 
-    Its first stretch runs at once, so small work waits for nobody. For each further one it takes
-    turns with all other paced work, and the loop gets a pause between any two turns.
+    Its first time slice runs at once, so small work waits for nobody. For each further one it
+    takes turns with all other paced work, and the loop gets a pause between any two turns.
     """
 
     def __init__(self) -> None:
-        self._pause_at = time.monotonic() + _STRETCH
+        self._pause_at = time.monotonic() + _TIME_SLICE
 
     async def run(self, steps: Steps[T]) -> T:
         try:
             await self.pause_if_due()
             for _ in range(_LONG):
-                self._stretch(steps)
+                self._run_time_slice(steps)
                 await self.pause_if_due()
             _, long_running = _shared(asyncio.get_running_loop())
             async with long_running:
                 while True:
                     await self.pause_if_due()
-                    self._stretch(steps)
+                    self._run_time_slice(steps)
         except StopIteration as done:
             return cast(T, done.value)
 
@@ -46,9 +46,9 @@ class Pace:
             turn, _ = _shared(asyncio.get_running_loop())
             async with turn:
                 await asyncio.sleep(_PAUSE)
-            self._pause_at = time.monotonic() + _STRETCH
+            self._pause_at = time.monotonic() + _TIME_SLICE
 
-    def _stretch(self, steps: Steps[T]) -> None:
+    def _run_time_slice(self, steps: Steps[T]) -> None:
         next(steps)
         while time.monotonic() < self._pause_at:
             next(steps)

@@ -16,13 +16,13 @@ log = structlog.get_logger()
 
 
 class Peer:
-    """Takes what a connection learns of a cluster, and times that cluster's cache TTL."""
+    """Applies what is read from a cluster's etcd to its view, and times its cache TTL."""
 
     def __init__(
         self, name: str, listeners: Listeners, wanted: Wanted = lambda _: True, cache_ttl: float = 0
     ) -> None:
         self.view = View(name, Table(name, ClusterConfig(), wanted))
-        self.awaiting = asyncio.Event()  # set when `table.awaited` has a service to decode
+        self.decode_needed = asyncio.Event()  # set when `table.undecoded` has a service to decode
         self._listeners = listeners
         self._cache_ttl = cache_ttl
         self._expiry: asyncio.TimerHandle | None = None
@@ -38,7 +38,7 @@ class Peer:
         self.view.config = config
 
     def listed(self, table: Table, at: float, revision: int = 0) -> None:
-        """Takes a complete listing, which began `at`, from a healthy peer."""
+        """Replaces the table with a healthy peer's complete listing, which began `at`."""
         view = self.view
         old, view.table = view.table, table
         view.problem, view.expired, view.proved_at, view.revision = None, False, at, revision
@@ -57,30 +57,30 @@ class Peer:
         log.info("cluster is ready", cluster=view.name, **facts, services=len(table.services))
 
     def apply(self, changes: Iterable[Change], revision: int) -> None:
-        """Takes live changes together, so a backend that moves between keys is never in neither."""
+        """Applies changes together, so that a backend which moves between keys is never missing."""
         self.view.revision = revision
         self._announce(self.view.table.apply(changes), live=True)
-        if self.view.table.awaited:
-            self.awaiting.set()
+        if self.view.table.undecoded:
+            self.decode_needed.set()
 
     def reconsider(self, service: Name) -> None:
         """Asks again whether the service is wanted."""
         self.view.table.reconsider(service)
-        if service in self.view.table.awaited:
-            self.awaiting.set()
+        if service in self.view.table.undecoded:
+            self.decode_needed.set()
 
     def decoded(self, service: Name) -> None:
-        """Announces a service that was awaited."""
+        """Tells the listeners that a newly wanted service is now decoded."""
         self.reconsider(service)
         self._announce([service], live=False)
 
     def confirm(self, at: float) -> None:
-        """Takes the news that the table was complete at that time."""
+        """Records that the table was complete at that time."""
         self.view.proved_at = at
         self._listeners.cluster_changed(self.view.name)
 
     def fail(self, problem: Problem) -> None:
-        """Takes the reason why the cluster is not ready."""
+        """Records why the cluster is not ready, and starts its cache TTL if that is a failure."""
         view = self.view
         previous, view.problem = view.problem, problem
         if previous is None or previous.cause is not problem.cause:

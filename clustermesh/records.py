@@ -30,7 +30,7 @@ class Port(msgspec.Struct, frozen=True, gc=False, order=True):
 
 
 class Backend(msgspec.Struct, frozen=True, gc=False):
-    """`ports` are sorted, and their names are unique."""
+    """One remote endpoint. Its `ports` are sorted, and their names are unique."""
 
     address: str
     ports: tuple[Port, ...] = ()
@@ -43,7 +43,7 @@ class Backend(msgspec.Struct, frozen=True, gc=False):
 
 
 class DropReason(StrEnum):
-    """The first two cost a whole backend. The others cost it only the part that they name."""
+    """Why something was dropped. A bad address drops the backend; the rest only that field."""
 
     INVALID_ADDRESS = "InvalidAddress"
     FORBIDDEN_ADDRESS = "ForbiddenAddress"
@@ -90,22 +90,22 @@ def merge(records: Sequence[Record]) -> Record:
     unions: _Unions = {}
     for record in records:
         for backend in record.backends:
-            if (twin := backends.setdefault(backend.address, backend)) is not backend:
-                backends[backend.address] = _join(twin, backend, unions)
+            if (duplicate := backends.setdefault(backend.address, backend)) is not backend:
+                backends[backend.address] = _join(duplicate, backend, unions)
     drops = tuple(drop for record in records for drop in record.drops)
     return Record(records[0].service, tuple(backends.values()), drops)
 
 
 def liveness(backend: Backend) -> tuple[bool, ...]:
-    """Of two backends with one address, the livelier counts."""
+    """A sort key for backends with the same address: the highest is the one to keep."""
     return backend.ready, backend.serving, not backend.terminating
 
 
 def _join(one: Backend, other: Backend, unions: _Unions) -> Backend:
-    """An address is in two slices while it moves, or when a new pod gets a dying pod's address."""
+    """Merges an address that is in two slices, as while it moves or when a new pod reuses it."""
     if liveness(one) != liveness(other):
         return max(one, other, key=liveness)
-    # A slice's backends share their ports, so thousands of twins need only one union.
+    # A slice's backends share their ports, so thousands of duplicates need only one union.
     key = id(one.ports), id(other.ports)
     if key not in unions:
         ports = {port.name: port for port in other.ports + one.ports}

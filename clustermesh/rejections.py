@@ -1,4 +1,4 @@
-"""One cluster's refused values, and the services that they leave in doubt."""
+"""One cluster's rejected values, and the services whose backends they leave uncertain."""
 
 from collections import Counter
 
@@ -39,7 +39,7 @@ class Rejections(dict[bytes | Name, Rejection]):
     def note(
         self, key: bytes | Name, rejection: Rejection | None, known: Rejection | None = None
     ) -> set[Name]:
-        """Sets or clears one, and returns the services it bears on. `known` is logged already."""
+        """Sets or clears one, and returns the affected services. `known` is not logged again."""
         old = self.pop(key, None)
         if old and old.casts_doubt:
             self.doubts[old.service] -= 1

@@ -35,20 +35,20 @@ from clustermesh.validate import (
 
 T = TypeVar("T")
 _Struct = dict[str, msgspec.Raw]
-_Place = tuple[str, tuple[str, ...]]  # a zone, and the zones of its hints
+_Zones = tuple[str, tuple[str, ...]]  # a zone, and the zones of its hints
 
 _MAX_ZONE_BYTES = 4096
 # More than etcd's default limit on a value, but little enough to decode in about a second.
 _MAX_DISTINCT_BYTES = 2 * 1024 * 1024
 _SMALL = 512
 _LARGE = 200  # backends
-_NOWHERE: _Place = ("", ())
+_NO_ZONE: _Zones = ("", ())
 _text = msgspec.json.Decoder(str | None).decode
 _array = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 
 
 def service_steps(cluster: str, key: Name, value: bytes, previous: Record | None) -> Steps[Record]:
-    """Raises RecordError. Backends that are unchanged since `previous` are its own objects."""
+    """Decodes a record, reusing the unchanged backends of `previous`. Raises RecordError."""
     if len(value) > MAX_RECORD_BYTES:
         raise RecordError(f"larger than {MAX_RECORD_BYTES >> 20} MiB")
     record = fields(value, "the record")
@@ -67,18 +67,20 @@ def service_steps(cluster: str, key: Name, value: bytes, previous: Record | None
     # Past that size a record may be refused as a whole, which a part of it would not show.
     keep = len(entries[0]) >= _LARGE and len(value) <= _MAX_DISTINCT_BYTES
     original = previous.original if keep and previous else None
-    if original and (new := (yield from _revise(original, entries))):
+    if original and (new := (yield from _decode_changes(original, entries))):
         return Record(key, tuple(new.backends.values()), original=new)
     drops: list[Drop] = []
     known = previous.backends if previous else ()
-    backends = yield from clean_backends((yield from _claims(entries, drops)), known, drops)
+    backends = yield from clean_backends(
+        (yield from _unchecked_backends(entries, drops)), known, drops
+    )
     if keep and not drops and (decoded := _by_address(entries[0], backends)):
         return Record(key, backends, original=Original(entries, decoded))
     return Record(key, backends, tuple(drops))
 
 
-def _revise(old: Original, entries: tuple[_Struct, ...]) -> Steps[Original | None]:
-    """None if what changed has a fault or an odd spelling, which may bear on other backends."""
+def _decode_changes(old: Original, entries: tuple[_Struct, ...]) -> Steps[Original | None]:
+    """Decodes only what changed. None if that is invalid or not canonical: then decode all."""
     changed: list[str] = []
     for before, after in zip(old.entries, entries, strict=True):
         # Popping leaves the keys that went. `map` keeps the pass over thousands of them in C.
@@ -92,7 +94,7 @@ def _revise(old: Original, entries: tuple[_Struct, ...]) -> Steps[Original | Non
         backends.pop(address, None)
     drops: list[Drop] = []
     known = filter(None, map(backends.get, part))
-    claims = yield from _claims((part, *entries[1:]), drops)
+    claims = yield from _unchecked_backends((part, *entries[1:]), drops)
     fresh = _by_address(part, (yield from clean_backends(claims, known, drops)))
     if drops or fresh is None:
         return None
@@ -101,27 +103,27 @@ def _revise(old: Original, entries: tuple[_Struct, ...]) -> Steps[Original | Non
 
 
 def _by_address(written: _Struct, backends: Iterable[Backend]) -> dict[str, Backend] | None:
-    """None unless each address was written in its canonical form."""
+    """The backends by address. None unless each address was written in its canonical form."""
     found = {backend.address: backend for backend in backends}
     return found if found.keys() == written.keys() else None
 
 
-def _claims(entries: tuple[_Struct, ...], drops: list[Drop]) -> Steps[list[Backend]]:
+def _unchecked_backends(entries: tuple[_Struct, ...], drops: list[Drop]) -> Steps[list[Backend]]:
     backends, hostnames, zones = entries
-    port_sets = _Spellings("ports", _ports, DropReason.INVALID_PORT)
+    port_sets = _DecodedValues("ports", _ports, DropReason.INVALID_PORT)
     ports = yield from port_sets.column(backends, list(backends.values()), drops)
     if not (hostnames or zones):
         return list(map(Backend, backends, ports))
     names = yield from _hostnames(backends, hostnames, drops)
-    zone_sets = _Spellings("zones", _zones, DropReason.INVALID_ZONE)
+    zone_sets = _DecodedValues("zones", _zones, DropReason.INVALID_ZONE)
     written = list(map(zones.get, backends, repeat(NULL)))
     places = yield from zone_sets.column(backends, written, drops)
     zone, for_zones = map(itemgetter(0), places), map(itemgetter(1), places)
     return list(map(Backend, backends, ports, names, zone, for_zones))
 
 
-class _Spellings(dict[bytes, T]):
-    """Backends mostly repeat a few port sets and zones, so each spelling is decoded once."""
+class _DecodedValues(dict[bytes, T]):
+    """Decodes each distinct JSON value once, since backends repeat a few port sets and zones."""
 
     def __init__(
         self, what: str, decode: Callable[[bytes], tuple[T, str]], reason: DropReason
@@ -137,11 +139,11 @@ class _Spellings(dict[bytes, T]):
     ) -> Steps[list[T]]:
         """The value of each address."""
         if raws and raws.count(raws[0]) == len(raws):
-            values = [self._learn(bytes(raws[0]))] * len(raws)
+            values = [self._decode_once(bytes(raws[0]))] * len(raws)
         else:
             spellings = list(map(bytes, raws))
             for spelling in dict.fromkeys(spellings):
-                self._learn(spelling)
+                self._decode_once(spelling)
                 yield
             values = list(map(self.__getitem__, spellings))
         if self._faults:
@@ -151,7 +153,7 @@ class _Spellings(dict[bytes, T]):
                     yield
         return values
 
-    def _learn(self, data: bytes) -> T:
+    def _decode_once(self, data: bytes) -> T:
         self._bytes += len(data)
         if self._bytes > _MAX_DISTINCT_BYTES:
             raise RecordError(
@@ -159,14 +161,14 @@ class _Spellings(dict[bytes, T]):
             )
         # Only small ones outlive the record, or a hostile peer could fill the cache with megabytes.
         small = len(data) <= _SMALL
-        self[data], fault = _remembered(self._decode, data) if small else self._decode(data)
+        self[data], fault = _decode_cached(self._decode, data) if small else self._decode(data)
         if fault:
             self._faults[data] = fault
         return self[data]
 
 
 @lru_cache(maxsize=4096)
-def _remembered(decode: Callable[[bytes], Any], data: bytes) -> Any:
+def _decode_cached(decode: Callable[[bytes], Any], data: bytes) -> Any:
     return decode(data)
 
 
@@ -201,15 +203,15 @@ def _ports(data: bytes) -> tuple[tuple[Port, ...], str]:
     return ports, fault or invalid
 
 
-def _zones(data: bytes) -> tuple[_Place, str]:
+def _zones(data: bytes) -> tuple[_Zones, str]:
     if len(data) > _MAX_ZONE_BYTES:
-        return _NOWHERE, f"the zone entry is larger than {_MAX_ZONE_BYTES} bytes"
+        return _NO_ZONE, f"the zone entry is larger than {_MAX_ZONE_BYTES} bytes"
     try:
         entry = fields(data, "the zone entry")
         listed = _array(entry.get("forzones", NULL)) or []
         hints = [fields(hint, "a hint") for hint in listed[:MAX_HINTS_READ]]
         return (scalar(entry, "zone", ""), tuple(scalar(hint, "name", "") for hint in hints)), ""
     except RecordError as error:
-        return _NOWHERE, str(error)
+        return _NO_ZONE, str(error)
     except (msgspec.DecodeError, RecursionError):
-        return _NOWHERE, "forZones is not a list of hints"
+        return _NO_ZONE, "forZones is not a list of hints"

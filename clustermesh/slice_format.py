@@ -46,14 +46,14 @@ _idle_decompressors: list[zstandard.ZstdDecompressor] = []
 def decode_slice(
     cluster: str, cluster_id: int, key: Name, value: bytes, previous: Record | None = None
 ) -> Record:
-    """All of `slice_steps` at once."""
+    """Decodes a record in one go, without pauses. Raises RecordError."""
     return finish(slice_steps(cluster, cluster_id, key, value, previous))
 
 
 def slice_steps(
     cluster: str, cluster_id: int, key: Name, value: bytes, previous: Record | None
 ) -> Steps[Record]:
-    """Raises RecordError. Backends that are unchanged since `previous` are its own objects."""
+    """Decodes a record, reusing the unchanged backends of `previous`. Raises RecordError."""
     drops: list[Drop] = []
     try:
         head, endpoints = yield from _split((yield from _decompress(value)))
@@ -62,7 +62,9 @@ def slice_steps(
         )
         service = _check(head, cluster_id)
         known = previous.backends if previous else ()
-        backends = yield from clean_backends(_claims(head, endpoints, known, drops), known, drops)
+        backends = yield from clean_backends(
+            _unchecked_backends(head, endpoints, known, drops), known, drops
+        )
     except (DecodeError, UnicodeDecodeError) as error:
         raise RecordError("not a ClusterEndpointSlice message") from error
     return Record((key[0], service), backends, tuple(drops))
@@ -148,12 +150,12 @@ def _varint(payload: bytearray, at: int) -> tuple[int, int]:
 
 
 def _text(value: str | bytes) -> str:
-    """proto2 hands over a string as bytes when it is not UTF-8."""
+    """A string field as text. proto2 gives bytes when it is not UTF-8."""
     return value if isinstance(value, str) else value.decode(errors="replace")
 
 
 def _check(head: ClusterEndpointSlice, cluster_id: int) -> str:
-    """Returns the name of the slice's Service."""
+    """Validates all but the endpoints, and returns the name of the slice's Service."""
     if head.cluster_id != cluster_id:
         raise RecordError(f"clusterID is {head.cluster_id}, but the cluster's ID is {cluster_id}")
     if head.address_type == "FQDN":
@@ -168,13 +170,13 @@ def _check(head: ClusterEndpointSlice, cluster_id: int) -> str:
     return service
 
 
-def _claims(
+def _unchecked_backends(
     head: ClusterEndpointSlice,
     endpoints: Iterable[bytearray],
     known: tuple[Backend, ...],
     drops: list[Drop],
 ) -> Iterator[Backend | None]:
-    """One for each endpoint, or None where it is dropped, so that the caller can pause."""
+    """A backend for each endpoint, or None for a dropped one, so that the caller can pause."""
     ports, port_fault = clean_ports(
         Port(_text(port.name), port.port, _text(port.protocol) or "TCP", _text(port.app_protocol))
         for port in head.ports

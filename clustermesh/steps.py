@@ -1,4 +1,4 @@
-"""Computations that can be interrupted, so that their caller may share out its time."""
+"""Computations written as generators, so that their caller can pause them."""
 
 from collections.abc import Generator
 from typing import TypeVar, cast

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import structlog
 
-from clustermesh.entry import Decoder, Entry, Summary, held, next_entry, total
+from clustermesh.entry import Decoder, Entry, Summary, decoded_record, next_entry, summarize_service
 from clustermesh.keyspace import ClusterConfig
 from clustermesh.records import MAX_BACKENDS, Name, Record, RecordError, UnusedRecordError
 from clustermesh.rejections import Rejection, Rejections
@@ -45,12 +45,12 @@ class Table:
         self.services: dict[Name, tuple[Name, ...]] = {}  # to the sorted keys of their records
         self.rejected = Rejections(cluster)
         self.doubts = self.rejected.doubts
-        self.awaited: set[Name] = set()  # services that are wanted, and yet to be decoded
+        self.undecoded: set[Name] = set()  # services that are wanted, and yet to be decoded
         self._decoder = Decoder(cluster, config)
 
     def service(self, name: Name) -> Record | None:
         """A wanted service's record. None proves its absence only if it is not `in_doubt`."""
-        return held(self.entries(name))
+        return decoded_record(self.entries(name))
 
     def in_doubt(self, name: Name) -> bool:
         """Whether the service may have backends that `service` does not give."""
@@ -61,16 +61,16 @@ class Table:
 
     def summary(self, name: Name) -> Summary | None:
         """Any service's counts, without decoding."""
-        return total(self._entries(name)) if name in self.services else None
+        return summarize_service(self._entries(name)) if name in self.services else None
 
     def entries(self, name: Name) -> list[Entry]:
-        """What any service has now, for `decoding.read`. Nothing if it is over the limit."""
+        """A service's entries, decoded or not. Empty if it has too many backends."""
         return [] if name in self.rejected else self._entries(name)
 
     def decode(
         self, key: bytes, value: bytes | None, earlier: "Table | None", gains_only: bool
     ) -> Steps[Change]:
-        """What a key's value, or None for its deletion, would change. `apply` makes it so.
+        """The change that a key's value, or None for its deletion, asks of `apply`.
 
         `earlier` is the table that this one will replace; its last good values carry over.
         """
@@ -106,7 +106,7 @@ class Table:
         return Change(key, name, entry)
 
     def apply(self, changes: Iterable[Change]) -> set[Name]:
-        """Returns the services that have changed."""
+        """Applies the changes, and returns the services that they affect."""
         changed: set[Name] = set()
         moved: defaultdict[Name, set[Name]] = defaultdict(set)  # keys that came, went or changed
         for key, name, new, rejection, known in changes:
@@ -126,21 +126,21 @@ class Table:
         return changed
 
     def reconsider(self, name: Name) -> None:
-        """Drops the decoded form of a service that is not wanted, or awaits it if it is."""
-        self.awaited.discard(name)
+        """Frees the decoded records of an unwanted service, or marks a wanted one for decoding."""
+        self.undecoded.discard(name)
         if name not in self.services:
             return
         if name in self.rejected or not self.wanted(name):
             for entry in self._entries(name):
                 entry.record = None
         elif not self.is_decoded(name):
-            self.awaited.add(name)
+            self.undecoded.add(name)
 
     def _entries(self, name: Name) -> list[Entry]:
         return [self.records[key] for key in self.services.get(name, ())]
 
     def _regroup(self, service: Name, names: set[Name]) -> None:
-        """Slices that pass the limit together are all refused, so their order does not matter."""
+        """Updates a service's keys. Over the limit all are rejected, so order does not matter."""
         found = map(self.records.get, names.union(self.services.pop(service, ())))
         entries = [entry for entry in found if entry and entry.service == service]
         rejection = None

@@ -37,7 +37,7 @@ class Tail:
         self._inbox.wake()
 
     async def run(self) -> None:
-        """Returns when the peer has to be listed again."""
+        """Lists and watches. Returns when the peer has to be listed again."""
         try:
             await self._follow()
         except FellBehindError:
@@ -51,7 +51,7 @@ class Tail:
     async def _follow(self) -> None:
         for span in self._health.spans:
             await self._inbox.watch(span)
-        while isinstance(source := await self._health.examine(self._connection), Problem):
+        while isinstance(source := await self._health.check(self._connection), Problem):
             self._peer.fail(source)
             await self._inbox.take(_POLL_PERIOD)
         self._peer.fail(Problem(Cause.SYNCING, "listing its records"))
@@ -71,7 +71,7 @@ class Tail:
             values = zip(keys, (kv.value for kv in page), strict=True)
             table.apply(await decode_batch(table, values, earlier=self._view.table))
         # The peer must have been healthy from before the listing until after it.
-        if await self._health.examine(self._connection) != source:
+        if await self._health.check(self._connection) != source:
             return False
         self._peer.listed(table, started, revision)
         return True
@@ -81,18 +81,18 @@ class Tail:
         while True:
             left = _POLL_PERIOD if self._view.problem else self._health.heartbeat_left()
             events = await self._inbox.take(None if left is None else max(left, 0.01))
-            events = [event for event in events if _is_news(event.kv, prefix, listed)]
-            if await self._needs_examining(events, prefix):
-                verdict = await self._health.examine(self._connection)
+            events = [event for event in events if _is_after_listing(event.kv, prefix, listed)]
+            if await self._needs_health_check(events, prefix):
+                verdict = await self._health.check(self._connection)
                 if isinstance(verdict, Problem):
                     self._peer.fail(verdict)
                 elif verdict != source or self._view.problem:
                     return
             await self._apply([each for each in events if each.kv.key.startswith(prefix)], prefix)
-            await self._prove(source)
+            await self._confirm_current(source)
 
-    async def _needs_examining(self, events: list[Event], prefix: bytes) -> bool:
-        """Deletes do: when a writer's leases expire, they may overtake its marker's delete."""
+    async def _needs_health_check(self, events: list[Event], prefix: bytes) -> bool:
+        """Whether to check health first. Expired records may go before their marker does."""
         needed = not events or self._proof_wanted or self._view.problem is not None
         leases: set[int] = set()
         deleted_at = 0
@@ -112,7 +112,7 @@ class Tail:
         return needed or bool(leases) or (left is not None and left <= 0)
 
     async def _apply(self, events: list[Event], prefix: bytes) -> None:
-        """Only each key's last event counts. A stale peer may add, but not remove."""
+        """Applies each key's last event. A stale peer may add backends, but not remove any."""
         if not events:
             return
         view, stale = self._view, self._view.problem is not None
@@ -121,7 +121,7 @@ class Tail:
         changes = await decode_batch(view.table, values, gains_only=stale)
         self._peer.apply(changes, events[-1].kv.mod_revision)
 
-    async def _prove(self, source: Source) -> None:
+    async def _confirm_current(self, source: Source) -> None:
         """Confirms the view once it has caught up with all that was put before it was asked."""
         if self._view.problem:
             return
@@ -134,5 +134,5 @@ class Tail:
             self._proof = None
 
 
-def _is_news(kv: KeyValue, prefix: bytes, listed: int) -> bool:
+def _is_after_listing(kv: KeyValue, prefix: bytes, listed: int) -> bool:
     return kv.mod_revision > listed or not kv.key.startswith(prefix)

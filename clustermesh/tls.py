@@ -11,7 +11,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICAT
 
 
 class TlsError(Exception):
-    """A file is unusable. gRPC would not say which, or why."""
+    """A TLS file is unusable. Unlike gRPC's own error, it says which and why."""
 
 
 class TlsFiles(NamedTuple):
@@ -36,7 +36,7 @@ class TlsFiles(NamedTuple):
 
 
 def _holds_certificate(bundle: bytes) -> bool:
-    """One is enough, since a large bundle may hold some that only laxer parsers accept."""
+    """Whether any certificate parses. A bundle may hold some that only laxer parsers accept."""
     from cryptography import x509  # `--help` imports this module
 
     for block in _CERTIFICATE.findall(bundle):

@@ -36,7 +36,7 @@ def escaped(text: str | bytes, limit: int = 80) -> str:
 
 
 def check_identity(claimed: tuple[str, ...], expected: tuple[str, ...]) -> None:
-    """A record speaks only for the cluster, namespace and name in its key."""
+    """Raises RecordError unless a record has the cluster, namespace and name of its key."""
     if claimed != expected:
         text = "/".join(escaped(part) for part in claimed)
         raise RecordError(f"it describes {text} but is stored as {'/'.join(expected)}")
@@ -88,25 +88,25 @@ def _port_fault(port: Port) -> str:
 
 
 def clean_backends(
-    claims: Iterable[Backend | None], known: Iterable[Backend], drops: list[Drop]
+    unchecked: Iterable[Backend | None], known: Iterable[Backend], drops: list[Drop]
 ) -> Steps[tuple[Backend, ...]]:
-    """The usable part of each claim. One that equals a `known` backend is that very object."""
+    """Validates backends, adding to `drops`. One that equals a `known` backend is reused."""
     checked = {backend.address: backend for backend in known}
     backends: dict[str, Backend] = {}
-    for number, claim in enumerate(claims, 1):
+    for number, candidate in enumerate(unchecked, 1):
         if not number % _BACKENDS_A_STEP:
             yield
-        if claim is None:
+        if candidate is None:
             continue
-        backend = checked.get(claim.address)
-        if backend != claim:
-            backend = _clean(claim, drops)
+        backend = checked.get(candidate.address)
+        if backend != candidate:
+            backend = _clean(candidate, drops)
         if backend is None:
             continue
-        if twin := backends.get(backend.address):
+        if duplicate := backends.get(backend.address):
             detail = "the address is listed again; its first ready entry counts"
             drops.append(Drop(backend.address, DropReason.DUPLICATE_ADDRESS, detail))
-            backend = max(twin, backend, key=liveness)
+            backend = max(duplicate, backend, key=liveness)
         backends[backend.address] = backend
     return tuple(backends.values())
 

@@ -12,7 +12,7 @@ from clustermesh.table import Table
 class State(StrEnum):
     CONNECTING = "connecting"  # not listed since we started
     READY = "ready"
-    STALE = "stale"  # listed once, but its word now removes nothing
+    STALE = "stale"  # listed before, but not ready now: it may add backends, but not remove any
     EXPIRED = "expired"  # not ready for longer than the cache TTL
 
 
@@ -67,7 +67,7 @@ class View:
 
     @property
     def failing(self) -> bool:
-        """Whether something is wrong with it, as opposed to its being listed."""
+        """Whether it has a real problem, and is not merely being listed."""
         return self.problem is not None and self.problem.cause is not Cause.SYNCING
 
     @property

@@ -38,21 +38,21 @@ class Connection:
         self.kv = rpc.KVStub(channel)
         self.leases = rpc.LeaseStub(channel)
         self._channel = channel
-        self._turns = asyncio.Semaphore(_CONCURRENT_CALLS)
+        self._call_slots = asyncio.Semaphore(_CONCURRENT_CALLS)
         self._stream: WatchStream | None = None
 
     async def close(self) -> None:
         await self._channel.close()
 
     async def call(self, method: Any, request: Any, timeout: float = _CALL_TIMEOUT) -> Any:
-        """Makes a unary call on `kv` or `leases`. Like all here, it raises only EtcdError."""
-        async with self._turns:
+        """Makes a unary call on `kv` or `leases`. Every method here raises only EtcdError."""
+        async with self._call_slots:
             return await self._call(method, request, timeout)
 
     async def probe(self, timeout: float = _CALL_TIMEOUT) -> None:
         """Proves that the link carries bytes and that etcd has a leader.
 
-        A read is used, since etcd punishes HTTP/2 pings and may ignore a progress request.
+        A read is used, since etcd disconnects frequent pingers and may ignore a progress request.
         """
         with suppress(DeniedError):
             await self._call(self.kv.Range, _range(Span.key(HEARTBEAT_KEY)), timeout)

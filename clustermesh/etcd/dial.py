@@ -21,16 +21,16 @@ _MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 async def connect(
     config: EtcdConfig, order: Sequence[Target] | None = None
 ) -> AsyncIterator[Connection]:
-    """Raises EtcdError. Certificates are read on each call, so a rotation needs no restart."""
+    """Connects, or raises EtcdError. It reads the certificates each time, so they can rotate."""
     targets = order or config.targets
     credentials = _credentials(config) if any(target.tls for target in targets) else None
     connections = [Connection(_channel(target, credentials), target) for target in targets]
     try:
-        winner = await _first_to_answer(connections)
-        for loser in connections:
-            if loser is not winner:
-                await loser.close()
-        yield winner
+        chosen = await _first_to_answer(connections)
+        for other in connections:
+            if other is not chosen:
+                await other.close()
+        yield chosen
     finally:
         for connection in connections:
             await connection.close()

@@ -14,14 +14,14 @@ from clustermesh.validate import escaped
 T = TypeVar("T")
 
 _DENIALS = ("permission denied", "user name is empty", "user name not found")
-# gRPC leads with its own account of balancing over the one address that it was given.
+# gRPC starts its message with load-balancing details, which say nothing for one address.
 _PREAMBLE = re.compile(
     r"^(.*last error: )?([A-Z_]+: )?(ipv[46]:\S+: )?(Failed to connect to remote host: )?"
 )
 
 
 class EtcdError(Exception):
-    """The message is escaped."""
+    """A failed call to etcd. The message is escaped."""
 
 
 class DeniedError(EtcdError):
@@ -46,7 +46,7 @@ def from_reason(reason: str) -> EtcdError:
 async def translated(call: Awaitable[T]) -> T:
     """Awaits a gRPC call, and raises only EtcdError."""
     try:
-        return await _releasing(call)
+        return await _clearing_frames(call)
     except grpc.aio.AioRpcError as error:
         if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
             raise EtcdError("no answer in time") from error
@@ -76,8 +76,8 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
         raise failures.exceptions[0] from None
 
 
-async def _releasing(call: Awaitable[T]) -> T:
-    """A closed channel keeps its socket while any of its calls is alive, as in a traceback."""
+async def _clearing_frames(call: Awaitable[T]) -> T:
+    """Awaits a call. A traceback that held it would keep a closed channel's socket open."""
     try:
         return await call
     except BaseException as error:

@@ -16,7 +16,7 @@ class KeyValue(msgspec.Struct, gc=False):
 
 
 def detached(kv: KeyValue) -> KeyValue:
-    """A copy. The original keeps its whole response in memory, with every other value in it."""
+    """Copies etcd's message, which would keep its whole response in memory."""
     return KeyValue(kv.key, kv.value, kv.create_revision, kv.mod_revision, kv.lease)
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from structlog.testing import capture_logs
 
-from clustermesh.decoding import decode_awaited, read
+from clustermesh.decoding import decode_newly_wanted, read
 from clustermesh.etcd import Event, FellBehindError, Inbox
 from clustermesh.etcd.inbox import MAX_BYTES
 from clustermesh.keyspace import ClusterConfig
@@ -77,7 +77,7 @@ async def test_a_service_is_in_doubt_from_when_it_is_wanted_until_it_is_decoded(
     peer.listed(table, 0)
     assert (table.service(CART), table.in_doubt(CART)) == (None, True)
     heard.clear()
-    async with background(decode_awaited(peer)):
+    async with background(decode_newly_wanted(peer)):
         await eventually(lambda: heard, [("east", CART, False)])
     assert (addresses(table.service(CART)), table.in_doubt(CART)) == (["10.0.0.1"], False)
 

@@ -41,7 +41,7 @@ async def _check(
     health = Health(cluster, heartbeat_timeout, configs.append)
     for span in health.spans:
         await _count(connection, cluster, span)
-    verdict = await health.examine(connection)
+    verdict = await health.check(connection)
     # Syncing only means that a daemon would look a few more times before it lists.
     problem = None if isinstance(verdict, Source) or verdict.cause is Cause.SYNCING else verdict
     if not configs:
