@@ -30,7 +30,9 @@ class SliceWriter(Generic[K]):
         self._cache = cache
         self._index = index
         self._dry_run = dry_run
-        self._unsure: dict[K, set[Name]] = {}  # slices that a failed write left in an unknown state
+        self._unknown_state: dict[
+            K, set[Name]
+        ] = {}  # slices that a failed write left in an unknown state
 
     async def converge(
         self, key: K, plan: Callable[[], Plan], prefix: str, wrote: Callable[[Write], None]
@@ -51,9 +53,9 @@ class SliceWriter(Generic[K]):
     async def _attempt(
         self, key: K, plan: Callable[[], Plan], prefix: str, wrote: Callable[[Write], None]
     ) -> bool:
-        for unsure in self._unsure.get(key, ()):
-            await self._cache.refresh(*unsure)
-        self._unsure.pop(key, None)
+        for name in self._unknown_state.get(key, ()):
+            await self._cache.refresh(*name)
+        self._unknown_state.pop(key, None)
         taken = {each.metadata.name for each in self._index[key]}
         names = (name for name in (f"{prefix}{n}" for n in count()) if name not in taken)
 
@@ -69,7 +71,7 @@ class SliceWriter(Generic[K]):
         return await carry_out(plan(), send)
 
     async def _send(self, key: K, write: Write, names: Iterator[str]) -> str:
-        """Returns the slice's name."""
+        """Sends one write, and returns the slice's name."""
         new = write.slice
         try:
             if write.verb is Verb.DELETE:
@@ -84,12 +86,12 @@ class SliceWriter(Generic[K]):
         except ApiError as error:
             # Any other 4xx is a refusal, which changed nothing and tells us nothing.
             if error.outdated or not 400 <= error.code < 500:
-                self._unsure.setdefault(key, set()).add(name_of(new))
+                self._unknown_state.setdefault(key, set()).add(name_of(new))
             raise
         return new.metadata.name
 
     async def _create(self, key: K, new: EndpointSlice) -> bool:
-        """Returns False if someone else's slice has the name."""
+        """Creates the slice. Returns False if someone else's slice has the name."""
         try:
             await self._cache.create(new, partial(_as_sent, new))
         except ApiError as error:
@@ -109,9 +111,9 @@ async def carry_out(plan: Plan, send: Callable[[Write], Awaitable[None]]) -> boo
     Any other failure ends the plan at once.
     """
     refusals: list[ApiError] = []
-    stranded: set[str] = set()
+    unmoved: set[str] = set()
 
-    async def lands(write: Write) -> bool:
+    async def succeeds(write: Write) -> bool:
         if write.verb is Verb.CREATE and any(map(_stops_all_creates, refusals)):
             return False
         try:
@@ -127,15 +129,19 @@ async def carry_out(plan: Plan, send: Callable[[Write], Awaitable[None]]) -> boo
     for position, write in enumerate(plan):
         if position and not (finished := await between_writes()):
             break
-        held_back = bool(stranded) and loses_any(write, stranded)
-        if not held_back and await lands(write):
+        held_back = bool(unmoved) and loses_any(write, unmoved)
+        if not held_back and await succeeds(write):
             continue
         missing = gains(write)
-        lesser = reduced(write, stranded, with_gains=held_back)
+        smaller = reduced(write, unmoved, with_gains=held_back)
         # A refused update that gains nothing would only be refused again.
-        if lesser and (held_back or missing or write.verb is Verb.DELETE) and await lands(lesser):
-            missing -= lesser.added
-        stranded |= missing
+        if (
+            smaller
+            and (held_back or missing or write.verb is Verb.DELETE)
+            and await succeeds(smaller)
+        ):
+            missing -= smaller.added
+        unmoved |= missing
     for refusal in refusals:
         if "NamespaceTerminating" not in refusal.causes:
             raise refusal
@@ -153,12 +159,12 @@ def _as_sent(sent: EndpointSlice, stored: EndpointSlice) -> EndpointSlice:
     """
     if (stored.endpoints, stored.ports) == (sent.endpoints, sent.ports):
         return stored
-    if _essentials(stored) != _essentials(sent):
+    if _routing_fields(stored) != _routing_fields(sent):
         return stored
     return replace(stored, endpoints=sent.endpoints, ports=sent.ports)
 
 
-def _essentials(slice_: EndpointSlice) -> object:
+def _routing_fields(slice_: EndpointSlice) -> object:
     endpoints = {(each.addresses, each.conditions) for each in slice_.endpoints}
     return endpoints, {(each.name, each.port, each.protocol) for each in slice_.ports}
 

@@ -32,7 +32,7 @@ class Page(Model, Generic[T], frozen=True):
 
 
 class WatchEvent(msgspec.Struct, Generic[T], frozen=True):
-    """`object` is None for a bookmark, which only moves the revision on."""
+    """One event of a watch. `object` is None for a bookmark, which only advances the revision."""
 
     revision: int
     object: T | None = None

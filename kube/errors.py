@@ -25,7 +25,7 @@ class ApiError(Exception):
 
     @property
     def refused(self) -> bool:
-        """Whether this one write was turned down, as by a quota or a webhook: others may pass."""
+        """Whether only this write was rejected, as by a quota or a webhook: others may pass."""
         return self.code not in (0, 401, 404, 409, 429, 502, 503, 504)
 
 

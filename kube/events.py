@@ -1,4 +1,4 @@
-"""Records Warning Events, without ever making the caller wait or the apiserver busy."""
+"""Records Warning Events in the background, at a limited rate."""
 
 import asyncio
 import time

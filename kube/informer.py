@@ -49,7 +49,7 @@ class Informer(Store[T]):
         self._selector = selector
         self._held_back: dict[Name, list[tuple[T, bool]]] = {}
         self._requests: Counter[Name] = Counter()
-        self._pass: asyncio.Timeout | None = None  # ends the current listing or watch early
+        self._interrupt: asyncio.Timeout | None = None  # ends the current listing or watch early
         self._awaiting_listing: list[asyncio.Event] = []
         self._watching_since = math.inf
 
@@ -64,13 +64,13 @@ class Informer(Store[T]):
             retry=tenacity.retry_if_exception_type(ApiError), wait=self._backoff
         )
         while True:
-            await retrying(self._follow)
+            await retrying(self._list_and_watch_once)
 
     def _backoff(self, state: tenacity.RetryCallState) -> float:
         return max(_BACKOFF(state), self.error.retry_after if self.error else 0)
 
-    async def _follow(self) -> None:
-        """Raises a failure that continues a series. It returns if all had been well for a while."""
+    async def _list_and_watch_once(self) -> None:
+        """Runs until a failure, which it raises for a backoff unless the watch had been steady."""
         self._watching_since = math.inf
         try:
             await self._list_then_watch()
@@ -97,20 +97,20 @@ class Informer(Store[T]):
         return True
 
     async def relist(self) -> None:
-        """Returns after a listing that began after the call: a watch can be behind unnoticed."""
+        """Lists again and waits for the result, since a watch can lag unnoticed."""
         self._awaiting_listing.append(listed := asyncio.Event())
-        if self._pass and not self._pass.expired():
-            self._pass.reschedule(0)
+        if self._interrupt and not self._interrupt.expired():
+            self._interrupt.reschedule(0)
         await listed.wait()
 
     async def _list_then_watch(self) -> None:
         try:
             while True:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(None) as self._pass:
+                    async with asyncio.timeout(None) as self._interrupt:
                         await self._watch_from(await self._list())
         finally:
-            self._pass = None
+            self._interrupt = None
 
     async def _watch_from(self, revision: int) -> None:
         self._watching_since = time.monotonic()
@@ -145,32 +145,32 @@ class Informer(Store[T]):
         return revision
 
     async def create(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
-        with self._requesting(name_of(obj)):
+        with self._holding_events(name_of(obj)):
             created = await self._client.create(self.resource, obj)
             self.learn(to_cache(created), Origin.WRITE)
         return created
 
     async def update(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
-        with self._requesting(name_of(obj)):
+        with self._holding_events(name_of(obj)):
             updated = await self._client.update(self.resource, obj)
             self.learn(to_cache(updated), Origin.WRITE)
         return updated
 
     async def patch(self, old: T, new: T, subresource: str = "") -> T:
-        with self._requesting(name_of(old)):
+        with self._holding_events(name_of(old)):
             patched = await self._client.patch(self.resource, old, new, subresource)
             self.learn(patched, Origin.WRITE)
         return patched
 
     async def delete(self, obj: T) -> None:
-        with self._requesting(name_of(obj)):
+        with self._holding_events(name_of(obj)):
             await self._client.delete(self.resource, obj)
             self.forget(obj, Origin.WRITE)
 
     async def refresh(self, namespace: str, name: str) -> T | None:
         """Reads one object now, without waiting for the watch. None if it is not one of ours."""
         cached = self.get(namespace, name)
-        with self._requesting((namespace, name)):
+        with self._holding_events((namespace, name)):
             current = await self._client.get(self.resource, namespace, name)
             if current is not None and self._selects(current):
                 self.learn(current, Origin.WATCH)
@@ -180,8 +180,8 @@ class Informer(Store[T]):
         return None
 
     @contextmanager
-    def _requesting(self, name: Name) -> Iterator[None]:
-        """Holds the object's events back: a write's echo often overtakes the write's answer."""
+    def _holding_events(self, name: Name) -> Iterator[None]:
+        """Delays the object's watch events, which often arrive before the write's response."""
         self._held_back.setdefault(name, [])
         self._requests[name] += 1
         try:

@@ -1,4 +1,4 @@
-"""How urgent a piece of work is. A work queue sets it, and the requests of that work inherit it."""
+"""The priority of a piece of work. A work queue sets it, and that work's requests inherit it."""
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -7,7 +7,7 @@ from enum import IntEnum
 
 
 class Lane(IntEnum):
-    """In order of urgency."""
+    """A priority, the most urgent first."""
 
     LIVE = 0
     RESUMED = 1  # any write but the first of one key's work
@@ -18,10 +18,10 @@ class Lane(IntEnum):
 
 @dataclass(slots=True)
 class Turn:
-    """One key's time with a worker."""
+    """One run of a queue's handler: its priority, and how it yields its worker."""
 
     lane: Lane
-    give_way: Callable[[], Awaitable[bool]]
+    yield_worker: Callable[[], Awaitable[bool]]
 
 
 current_turn: ContextVar[Turn | None] = ContextVar("turn", default=None)
@@ -38,4 +38,4 @@ async def between_writes() -> bool:
     if turn is None:
         return True
     turn.lane = max(turn.lane, Lane.RESUMED)
-    return await turn.give_way()
+    return await turn.yield_worker()

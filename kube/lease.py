@@ -42,7 +42,7 @@ class Elector:
         return self._seen.spec.holder_identity if self._seen else ""
 
     def leading(self) -> bool:
-        """Goes by the clock, so it is false in the first instant after a freeze."""
+        """Whether we lead. It goes by the clock, so it is false right after a process freeze."""
         return time.monotonic() < self._leads_until
 
     async def run(self, lead: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -106,7 +106,7 @@ class Elector:
         return True
 
     async def _release(self) -> None:
-        """Spares the standbys the wait for expiry. If it fails, they wait."""
+        """Gives up the Lease, so that standbys need not wait for its expiry. Errors are ignored."""
         self._leads_until = 0
         if self.holder != self.identity:
             return

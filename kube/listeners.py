@@ -11,7 +11,7 @@ log = structlog.get_logger()
 
 
 class Listeners(list[Callable[P, None]]):
-    """A list of callbacks. One that raises is logged, and keeps nothing from the others."""
+    """A list of callbacks. One that raises is logged, and the others still run."""
 
     def notify(self, *args: P.args, **kwargs: P.kwargs) -> None:
         for listener in self:

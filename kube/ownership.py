@@ -13,7 +13,7 @@ def with_ours(
     labels: Mapping[str, str | None],
     annotations: Mapping[str, str | None],
 ) -> ObjectMeta:
-    """`meta` with these values. A key goes if it is None here, or if we wrote it and it is not."""
+    """`meta` with our values. It removes keys given as None, and ours that are not given."""
     written = meta.managed_fields
     return replace(
         meta,
@@ -26,7 +26,7 @@ def with_ours(
 def with_controller(
     owners: tuple[OwnerReference, ...], controller: OwnerReference
 ) -> tuple[OwnerReference, ...]:
-    """An object has one controller. Owners of other kinds, which do not control it, stay."""
+    """`owners` with this as the one controller. Plain owners of other kinds stay."""
     if controller in owners:
         return owners
     return (controller, *(o for o in owners if not o.controller and o.kind != controller.kind))

@@ -21,13 +21,13 @@ _BACKOFF = tenacity.wait_exponential(0.08, max=4) + tenacity.wait_random_exponen
 _PAUSE_AFTER_FAILED_RETRY = 0.2
 
 # Once in sixteen turns each of these goes first, so that a busy lane cannot starve it.
-_FAVOURED = {5: Lane.RESUMED, 10: Lane.BACKGROUND, 15: Lane.RETRY}
-_ORDERS = [(_FAVOURED.get(turn, Lane.LIVE), *Lane) for turn in range(16)]
+_FIRST_LANE = {5: Lane.RESUMED, 10: Lane.BACKGROUND, 15: Lane.RETRY}
+_ORDERS = [(_FIRST_LANE.get(turn, Lane.LIVE), *Lane) for turn in range(16)]
 
 log = structlog.get_logger()
 
 
-class _Appointment(NamedTuple):
+class _DelayedAdd(NamedTuple):
     due: float
     lane: Lane
     timer: asyncio.TimerHandle
@@ -57,7 +57,7 @@ class WorkQueue(Generic[K]):
         self._lanes = [OrderedDict[K, asyncio.Future[None] | None]() for _ in Lane]
         self._waiting: dict[K, Lane] = {}  # in a lane, or to join it once its handler is done
         self._active: set[K] = set()
-        self._timers: dict[K, _Appointment] = {}
+        self._timers: dict[K, _DelayedAdd] = {}
         self._batches: dict[K, asyncio.TimerHandle] = {}
         self._batched: set[K] = set()  # changed again within their batch period
         self._interrupted: set[K] = set()
@@ -104,7 +104,7 @@ class WorkQueue(Generic[K]):
             other.timer.cancel()
             due, lane = min(due, other.due), min(lane, other.lane)
         timer = asyncio.get_running_loop().call_later(max(0, due - now), self._due, key)
-        self._timers[key] = _Appointment(due, lane, timer)
+        self._timers[key] = _DelayedAdd(due, lane, timer)
 
     def add_batched(self, key: K) -> None:
         """Adds the key at once, unless that was done within the batch period: then at its end."""
@@ -170,7 +170,7 @@ class WorkQueue(Generic[K]):
         group.create_task(self._work(key, lane))
 
     async def _work(self, key: K, lane: Lane) -> None:
-        current_turn.set(Turn(lane, lambda: self._give_way(key)))
+        current_turn.set(Turn(lane, lambda: self._yield_worker(key)))
         try:
             await self._process(key)
             if lane is Lane.RETRY and key in self._failures:
@@ -184,8 +184,8 @@ class WorkQueue(Generic[K]):
         # The handler reads the current state, which covers every change until now.
         self._waiting.pop(key, None)
         self._batched.discard(key)
-        if appointment := self._timers.pop(key, None):
-            appointment.timer.cancel()
+        if delayed := self._timers.pop(key, None):
+            delayed.timer.cancel()
         try:
             await self._handle(key)
         except self._expected as error:
@@ -204,7 +204,7 @@ class WorkQueue(Generic[K]):
             else:
                 self._interrupted.discard(key)
 
-    async def _give_way(self, key: K) -> bool:
+    async def _yield_worker(self, key: K) -> bool:
         """Lends the key's worker to any live key that waits. False if the key itself changed."""
         if self._lanes[Lane.LIVE] and not self._free_workers:
             resumed = self._lanes[Lane.RESUMED][key] = asyncio.get_running_loop().create_future()

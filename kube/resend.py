@@ -1,4 +1,4 @@
-"""Tells a slow apiserver from a dead connection, without giving up on either."""
+"""Resends a slow request on a new connection, in case the first connection is dead."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -10,16 +10,16 @@ T = TypeVar("T")
 
 
 async def with_resend(
-    send: Callable[[], Coroutine[Any, Any, T]], patience: float, reconnect: Callable[[], None]
+    send: Callable[[], Coroutine[Any, Any, T]], resend_after: float, reconnect: Callable[[], None]
 ) -> T:
-    """The first answer to a request that is sent again, on a new connection, after `patience`.
+    """The first answer to a request that is sent again, on a new connection, after `resend_after`.
 
     Cancelling the first instead would starve a write that waits for a slow admission webhook.
     At most one of the two takes effect, since our writes carry a name or a resourceVersion.
     """
     tries = [asyncio.create_task(send())]
     try:
-        done, _ = await asyncio.wait(tries, timeout=patience)
+        done, _ = await asyncio.wait(tries, timeout=resend_after)
         if not done:
             reconnect()
             tries.append(asyncio.create_task(send()))

@@ -35,33 +35,33 @@ class SettledSlices(Generic[S]):
         existing: Sequence[EndpointSlice],
         options: Options,
     ) -> Plan:
-        """`rest` has every source by its address, and is consumed."""
+        """Plans the writes. `rest` has every source by its address, and is modified."""
         known = self._settled if self._context == (service, options) else {}
         self._context, self._settled = (service, options), {}
         unsettled: list[EndpointSlice] = []
-        shown: set[str] = set()
+        families_kept: set[str] = set()
         for slice_ in existing:
             old = known.get(slice_.metadata.name)
             if old and old.slice is slice_ and tuple(map(rest.get, old.ips)) == old.sources:
-                if slice_.address_type in shown:
+                if slice_.address_type in families_kept:
                     self._settled[slice_.metadata.name] = old
                     for ip in old.ips:
                         del rest[ip]
                     continue
                 # One of each family stays in, or an empty family would get a placeholder.
-                shown.add(slice_.address_type)
+                families_kept.add(slice_.address_type)
             unsettled.append(slice_)
 
         plan = reconcile(service, *to_pods([*rest.values()]), unsettled, options)
         # The sources' own strings are looked up faster than equal ones.
-        spelling = dict(zip(rest, rest, strict=True))
+        source_keys = dict(zip(rest, rest, strict=True))
         written = {write.slice.metadata.name for write in plan}
         for slice_ in unsettled:
             # What is being deleted may go unwritten without being right.
-            doomed = service.metadata.deletion_timestamp or slice_.metadata.deletion_timestamp
+            deleting = service.metadata.deletion_timestamp or slice_.metadata.deletion_timestamp
             full = len(slice_.endpoints) >= options.max_endpoints
-            if full and not doomed and slice_.metadata.name not in written:
-                ips = tuple(spelling[endpoint.addresses[0]] for endpoint in slice_.endpoints)
+            if full and not deleting and slice_.metadata.name not in written:
+                ips = tuple(source_keys[endpoint.addresses[0]] for endpoint in slice_.endpoints)
                 sources = tuple(rest[ip] for ip in ips)
                 self._settled[slice_.metadata.name] = _Settled(slice_, ips, sources)
         return plan

@@ -1,7 +1,7 @@
 """A cache of one kind of object, which never goes back to an older version of one.
 
-It hears from listings, from a watch, and from the answers to our own requests. The watch may lag
-behind those answers; planning on what it then repeats would duplicate or drop endpoints.
+It is fed by listings, by a watch, and by the responses to our own requests. The watch may lag
+behind those responses; planning on its older versions would duplicate or drop endpoints.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -69,7 +69,7 @@ class Store(Generic[T]):
         self._indexes: dict[str, Index[Any, T]] = {}
         self._listed_at = 0
         self._gone: dict[str, T] = {}  # by UID, those whose deletion the watch has yet to report
-        self._learnt: set[Name] | None = None  # what answers told us during a listing
+        self._from_requests: set[Name] | None = None  # what answers told us during a listing
 
     def get(self, namespace: str, name: str) -> T | None:
         return self.objects.get((namespace, name))
@@ -84,17 +84,17 @@ class Store(Generic[T]):
 
     def begin_listing(self) -> None:
         self._gone.clear()
-        self._learnt = set()
+        self._from_requests = set()
 
     def finish_listing(self, objects: Sequence[T], revision: int) -> None:
         # Only these may be newer than the listing. Others that look newer are from before a
         # restore of the apiserver's storage.
         newer = {
             name
-            for name in self._learnt or ()
+            for name in self._from_requests or ()
             if name in self.objects and _revision(self.objects[name]) > revision
         }
-        self._learnt = None
+        self._from_requests = None
         self._listed_at = revision
         # The watch starts here, so it will never report a deletion that the listing reflects.
         uids = {obj.metadata.uid for obj in objects}
@@ -109,29 +109,29 @@ class Store(Generic[T]):
             self._set(name, None, Origin.LIST)
 
     def observe(self, obj: T, deleted: bool) -> None:
-        """Takes a watch event."""
+        """Applies a watch event."""
         if obj.metadata.uid in self._gone:
             if deleted:
                 del self._gone[obj.metadata.uid]
-        elif self._is_news(obj):
+        elif self._is_newer(obj):
             self._set(name_of(obj), None if deleted else obj, Origin.WATCH)
 
     def learn(self, obj: T, origin: Origin) -> None:
-        """Takes an object that a request returned."""
-        if self._is_news(obj):
+        """Stores an object that a request returned, unless a newer version is cached."""
+        if self._is_newer(obj):
             self._gone.pop(obj.metadata.uid, None)
             self._set(name_of(obj), obj, origin)
-            if self._learnt is not None:
-                self._learnt.add(name_of(obj))
+            if self._from_requests is not None:
+                self._from_requests.add(name_of(obj))
 
     def forget(self, obj: T, origin: Origin) -> None:
-        """Takes a request's word that the object is gone."""
+        """Removes an object that a request deleted, or found to be gone."""
         cached = self.objects.get(name_of(obj))
         if cached is not None and cached.metadata.uid == obj.metadata.uid:
             self._gone[obj.metadata.uid] = cached
             self._set(name_of(obj), None, origin)
 
-    def _is_news(self, obj: T) -> bool:
+    def _is_newer(self, obj: T) -> bool:
         cached = self.objects.get(name_of(obj))
         return _revision(obj) > max(self._listed_at, _revision(cached) if cached else 0)
 

@@ -47,7 +47,7 @@ class Throttle:
                 self._admit()
 
     def overloaded(self, retry_after: float) -> None:
-        """Takes a 429 for a request that is no longer in flight.
+        """Lowers the limit after a 429, for a request that is no longer in flight.
 
         The limit falls to one below what is being served, which leaves a seat for the Lease.
         """

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 
 class BadCaError(Exception):
-    """The message continues a sentence that starts with the CA's name."""
+    """An unusable CA. The message continues a sentence that starts with the CA's name."""
 
 
 class BadKeyPairError(Exception):
-    """The message is a clause about "the certificate" or "the key"."""
+    """An unusable key pair. The message is a clause about "the certificate" or "the key"."""
 
 
 def client_context(
@@ -33,11 +33,11 @@ def client_context(
     elif verify:
         context.load_default_certs()
     if cert is not None:
-        _present(context, cert, key or b"")
+        _load_client_certificate(context, cert, key or b"")
     return context
 
 
-def _present(context: ssl.SSLContext, cert: bytes, key: bytes) -> None:
+def _load_client_certificate(context: ssl.SSLContext, cert: bytes, key: bytes) -> None:
     try:
         with _as_file(cert) as cert_path, _as_file(key) as key_path:
             context.load_cert_chain(cert_path, key_path, password="")  # or OpenSSL would prompt

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from kube.credentials.fields import Cluster, Exec
-from kube.credentials.model import Grant, bearer, read_pem
+from kube.credentials.model import UserCredentials, bearer, read_pem
 from kube.errors import CredentialsError
 
 _TIMEOUT = 30
@@ -33,7 +33,7 @@ class _Answer(msgspec.Struct, rename="camel"):
     kind: Literal["ExecCredential"] = "ExecCredential"
 
 
-async def run_plugin(plugin: Exec, cluster: Cluster) -> Grant:
+async def run_plugin(plugin: Exec, cluster: Cluster) -> UserCredentials:
     name = f"exec plugin {plugin.command}"
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:
@@ -51,15 +51,15 @@ async def run_plugin(plugin: Exec, cluster: Cluster) -> Grant:
         raise CredentialsError(f"{name} was not found: {hint}") from None
     except subprocess.TimeoutExpired as error:
         raise CredentialsError(
-            f"{name} gave no answer in {error.timeout:.0f}s{_last_words(error.stderr)}"
+            f"{name} gave no answer in {error.timeout:.0f}s{_stderr_tail(error.stderr)}"
         ) from None
     except subprocess.CalledProcessError as error:
         raise CredentialsError(
-            f"{name} failed with status {error.returncode}{_last_words(error.stderr)}"
+            f"{name} failed with status {error.returncode}{_stderr_tail(error.stderr)}"
         ) from None
     except (OSError, ValueError) as error:
         raise CredentialsError(f"cannot run {name}: {error}") from None
-    return _grant(output, plugin.api_version, name)
+    return _parse_output(output, plugin.api_version, name)
 
 
 def _cluster_info(cluster: Cluster) -> dict[str, Any]:
@@ -77,34 +77,34 @@ def _cluster_info(cluster: Cluster) -> dict[str, Any]:
 
 async def _run(argv: list[str], env: dict[str, str], interactive: bool) -> bytes:
     """The plugin's output. Its stderr goes to a terminal, but is kept out of a log."""
-    attended = interactive or os.isatty(2)
+    on_terminal = interactive or os.isatty(2)
     # Not the loop's own subprocesses: uvloop forks, which is not safe beside gRPC's threads.
     process = subprocess.Popen(  # noqa: ASYNC220
         argv,
         env=env,
         stdin=None if interactive else subprocess.DEVNULL,
         stdout=subprocess.PIPE,
-        stderr=None if attended else subprocess.PIPE,
-        start_new_session=not attended,  # so that a script's children can be ended with it
+        stderr=None if on_terminal else subprocess.PIPE,
+        start_new_session=not on_terminal,  # so that a script's children can be ended with it
     )
-    timeout = _TIMEOUT_ON_A_TERMINAL if attended else _TIMEOUT
+    timeout = _TIMEOUT_ON_A_TERMINAL if on_terminal else _TIMEOUT
     try:
         output, errors = await asyncio.to_thread(process.communicate, None, timeout)
     except BaseException:
         with suppress(ProcessLookupError):
-            (os.kill if attended else os.killpg)(process.pid, signal.SIGKILL)
+            (os.kill if on_terminal else os.killpg)(process.pid, signal.SIGKILL)
         raise
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, argv[0], stderr=errors)
     return output
 
 
-def _last_words(stderr: bytes | None) -> str:
+def _stderr_tail(stderr: bytes | None) -> str:
     words = " ".join((stderr or b"")[-500:].decode(errors="replace").split())
     return words and ": " + "".join(filter(str.isprintable, words))
 
 
-def _grant(output: bytes, api_version: str, name: str) -> Grant:
+def _parse_output(output: bytes, api_version: str, name: str) -> UserCredentials:
     try:
         if output.lstrip().startswith(b"{"):
             answer = msgspec.json.decode(output, type=_Answer)
@@ -125,7 +125,7 @@ def _grant(output: bytes, api_version: str, name: str) -> Grant:
         raise CredentialsError(
             f"{name} must give a token, or both clientCertificateData and clientKeyData"
         )
-    return Grant(
+    return UserCredentials(
         bearer(status.token, f"the token of {name}") if status.token else None,
         cert.encode() if cert else None,
         key.encode() if key else None,

@@ -1,4 +1,4 @@
-"""Reads and merges kubeconfig files. Of each name, the first file's entry counts, whole."""
+"""Reads and merges kubeconfig files. For each name, the first file that has it wins."""
 
 import json
 import os
@@ -70,7 +70,7 @@ class Kubeconfig:
                 raise CredentialsError(f"{where}: the name is used twice: remove one")
             if found:
                 try:
-                    entry = msgspec.convert(_located(found[0], os.path.dirname(path)), model)
+                    entry = msgspec.convert(_normalized(found[0], os.path.dirname(path)), model)
                 except msgspec.ValidationError as error:
                     raise CredentialsError(f"{where}: {error}") from None
                 self.unknown_fields += (f"{where}: {each}" for each in _unknown(found[0], model))
@@ -97,7 +97,7 @@ def _parse(text: bytes) -> Any:
 
 
 def _without_nulls(value: Any) -> Any:
-    """kubectl writes null for what is unset. An extension is not ours, and stays as it is."""
+    """Removes the nulls that kubectl writes for unset fields, except inside an extension."""
     if isinstance(value, list):
         return [_without_nulls(each) for each in value]
     if isinstance(value, dict):
@@ -109,7 +109,7 @@ def _without_nulls(value: Any) -> Any:
     return value
 
 
-def _located(entry: dict[str, Any], directory: str) -> dict[str, Any]:
+def _normalized(entry: dict[str, Any], directory: str) -> dict[str, Any]:
     """The entry with its paths starting at its file's directory, and its base64 unwrapped."""
     entry = dict(entry)
     for key, value in entry.items():

@@ -7,7 +7,7 @@ from yarl import URL
 
 from kube.credentials.exec_plugin import run_plugin
 from kube.credentials.fields import Cluster, User
-from kube.credentials.model import Credentials, Grant, bearer, read_file
+from kube.credentials.model import Credentials, UserCredentials, bearer, read_file
 from kube.credentials.oidc import OidcTokens
 from kube.credentials.profile import Profile, first_profile
 from kube.credentials.proxy import proxy_for
@@ -16,14 +16,14 @@ from kube.errors import CredentialsError
 
 
 class Login:
-    """One identity on one server: those that the first `load` finds."""
+    """Loads credentials. The first `load` fixes the server and the identity."""
 
     def __init__(self, path: str, context: str | None, warn: Warn) -> None:
         self._path = path
         self._context = context
         self._warn = warn
         self._profile: Profile | None = None
-        self._plugin_grant: Grant | None = None
+        self._from_plugin: UserCredentials | None = None
         self._token_file_was_read = False
         self._oidc = OidcTokens()
 
@@ -31,22 +31,22 @@ class Login:
         profile = self._read_profile()
         cluster, url = profile.cluster, URL(profile.cluster.server)
         proxy = proxy_for(url, os.environ, cluster.proxy_url)
-        grant = Grant()
+        login = UserCredentials()
         if cluster.secure:  # kubectl sends no secret in the clear
-            grant = await self._grant(cluster, profile.user, run_plugin_again)
+            login = await self._log_in(cluster, profile.user, run_plugin_again)
         in_url = _basic(url.user, url.password or "") if url.user else None
         return Credentials(
             server=f"{url.origin()}{url.raw_path}".rstrip("/"),
             ca=cluster.ca if cluster.secure else None,
-            cert=grant.cert,
-            key=grant.key,
-            authorization=grant.authorization or in_url,
+            cert=login.cert,
+            key=login.key,
+            authorization=login.authorization or in_url,
             verify=not cluster.insecure_skip_tls_verify,
             server_name=(cluster.secure and cluster.tls_server_name) or None,
             proxy=proxy,
             namespace=profile.context.namespace or "default",
             impersonation=profile.impersonation(),
-            expires=grant.expires,
+            expires=login.expires,
         )
 
     def _read_profile(self) -> Profile:
@@ -62,22 +62,24 @@ class Login:
             self._warn(f"the kubeconfig's last good version stays in use: {error}")
         return self._profile
 
-    async def _grant(self, cluster: Cluster, user: User, run_plugin_again: bool) -> Grant:
+    async def _log_in(
+        self, cluster: Cluster, user: User, run_plugin_again: bool
+    ) -> UserCredentials:
         if user.exec and not user.has_own_login:
-            if run_plugin_again or self._plugin_grant is None:
-                self._plugin_grant = await run_plugin(user.exec, cluster)
-            return self._plugin_grant
-        grant = Grant()
+            if run_plugin_again or self._from_plugin is None:
+                self._from_plugin = await run_plugin(user.exec, cluster)
+            return self._from_plugin
+        login = UserCredentials()
         if user.has_token:
-            grant = Grant(self._token(user))
+            login = UserCredentials(self._token(user))
         elif user.username:
-            grant = Grant(_basic(user.username, user.password))
+            login = UserCredentials(_basic(user.username, user.password))
         elif user.auth_provider:
-            grant = await self._oidc.grant(user.auth_provider.config)
-        return grant._replace(cert=user.cert, key=user.key) if user.cert else grant
+            login = await self._oidc.login(user.auth_provider.config)
+        return login._replace(cert=user.cert, key=user.key) if user.cert else login
 
     def _token(self, user: User) -> str:
-        """The file goes before `token`, which stands in only until the file can first be read."""
+        """The bearer header, from `tokenFile`. `token` is used only until that can first be read."""
         if user.token_file:
             try:
                 text = read_file(user.token_file, "tokenFile").decode("latin-1")

@@ -13,7 +13,7 @@ from kube.tls import BadCaError, BadKeyPairError, client_context
 Headers = tuple[tuple[str, str], ...]
 
 
-class Grant(NamedTuple):
+class UserCredentials(NamedTuple):
     """What a user logs in with. `expires` is a Unix time."""
 
     authorization: str | None = None

@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from kube.credentials.model import Grant, bearer, read_pem
+from kube.credentials.model import UserCredentials, bearer, read_pem
 from kube.credentials.proxy import proxy_for
 from kube.errors import CredentialsError, cause_of
 from kube.tls import BadCaError, client_context
@@ -42,7 +42,7 @@ class OidcTokens:
         # The kubeconfig's refresh token, and the one that the issuer has replaced it with.
         self._replaced: dict[str, str] = {}
 
-    async def grant(self, config: Mapping[str, str]) -> Grant:
+    async def login(self, config: Mapping[str, str]) -> UserCredentials:
         token = max(config.get("id-token", ""), self._id_token, key=_expiry)
         if _expiry(token) < time.time() + _MARGIN:
             if not (written := config.get("refresh-token")):
@@ -53,7 +53,7 @@ class OidcTokens:
             tokens = await _refresh(config, latest)
             self._replaced = {written: tokens.refresh_token or latest}
             token = self._id_token = tokens.id_token
-        return Grant(bearer(token, "the id-token"), expires=_expiry(token))
+        return UserCredentials(bearer(token, "the id-token"), expires=_expiry(token))
 
 
 def _expiry(token: str) -> float:

@@ -30,8 +30,8 @@ class Profile(msgspec.Struct, frozen=True):
         if not self.paths:
             return self
         now = _entries(Kubeconfig(self.paths), self.context, self.paths)
-        fixed = self._fixed()
-        if changed := [name for name, value in now._fixed().items() if value != fixed[name]]:
+        before = self._identity()
+        if changed := [name for name, value in now._identity().items() if value != before[name]]:
             raise CredentialsError(f"it has a different {', '.join(changed)}: restart to use that")
         return now
 
@@ -45,7 +45,7 @@ class Profile(msgspec.Struct, frozen=True):
             headers += [(name, value) for value in values]
         return tuple(headers)
 
-    def _fixed(self) -> dict[str, object]:
+    def _identity(self) -> dict[str, object]:
         """What decides where requests go and whose they are, under the names a user knows."""
         cluster, user = self.cluster, self.user
         oidc = user.auth_provider.config if user.auth_provider else {}

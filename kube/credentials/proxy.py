@@ -10,7 +10,7 @@ from kube.errors import CredentialsError
 
 
 def proxy_for(url: URL, environment: Mapping[str, str], proxy_url: str = "") -> str | None:
-    """`proxy_url` is the kubeconfig's, which goes before the variables and has no exceptions."""
+    """The proxy to use, if any. The kubeconfig's `proxy_url` overrides all the variables."""
     if proxy_url:
         return _checked(proxy_url, "proxy-url")
     variable = f"{url.scheme.upper()}_PROXY"
@@ -25,7 +25,7 @@ def _setting(environment: Mapping[str, str], variable: str) -> str:
 
 
 def _checked(proxy: str, origin: str) -> str:
-    """No message repeats the URL, which may hold a password."""
+    """Validates a proxy's URL. The error does not repeat it, since it may hold a password."""
     with suppress(ValueError):
         url = URL(proxy)
         if url.scheme in ("http", "https") and url.raw_host:

@@ -61,10 +61,10 @@ class CredentialSource:
         return cls(load)
 
     async def __aenter__(self) -> Self:
-        """Raises CredentialsError if there are none to start with."""
+        """Loads the first credentials, or raises CredentialsError."""
         async with self._opening:
             if not hasattr(self, "credentials"):
-                await self._take_up(replace=True)
+                await self._reload(replace=True)
         self._clients += 1
         return self
 
@@ -107,7 +107,7 @@ class CredentialSource:
 
     async def _renew(self, replace: bool) -> None:
         try:
-            await self._take_up(replace)
+            await self._reload(replace)
             self._error, self._pause = None, _SHORTEST_PAUSE
         except CredentialsError as error:
             self._warn(f"cannot renew the credentials, so the last good ones stay in use: {error}")
@@ -115,7 +115,7 @@ class CredentialSource:
         finally:
             self._renewal, self._not_before = None, time.monotonic() + self._pause
 
-    async def _take_up(self, replace: bool) -> None:
+    async def _reload(self, replace: bool) -> None:
         old: Credentials | None = getattr(self, "credentials", None)
         new = (await self._load(replace)).with_files_read()
         tls = self.tls if old and old.pems() == new.pems() else new.tls_context()

@@ -43,14 +43,14 @@ def address_types(service: Service) -> tuple[str, ...]:
 
 
 def port_set(ports: Iterable[EndpointPort]) -> Ports:
-    """The one spelling of a set of ports. Names are unique within a set."""
+    """The ports in canonical order, which is by name. Names are unique within a set."""
     return tuple(sorted(ports, key=lambda port: port.name or ""))
 
 
 def wanted_endpoints(
     service: Service, pods: Iterable[Pod], nodes: Mapping[str, Node]
 ) -> dict[str, Groups]:
-    """Of several pods with one address, the last one counts."""
+    """The endpoints by family and port set. Of several pods with one address, the last wins."""
     annotations = service.metadata.annotations
     # Auto mode copies the pods' own hints. Otherwise a ready endpoint may be hinted for its zone.
     copied = annotations.get(_HINTS_ANNOTATION, annotations.get(_MODE_ANNOTATION)) in _AUTO

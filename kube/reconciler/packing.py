@@ -23,7 +23,7 @@ class _Draft:
 def pack(
     family: str, wanted: Groups, slices: Sequence[EndpointSlice], template: Template, limit: int
 ) -> Iterator[Change]:
-    """Consumes `wanted`."""
+    """The changes that put the `wanted` endpoints into slices. It empties `wanted`."""
     by_ports: dict[Ports, list[EndpointSlice]] = defaultdict(list)
     for old in slices:
         by_ports[port_set(old.ports)].append(old)
@@ -33,11 +33,13 @@ def pack(
     spare += [old for _, _, emptied in pruned.values() for old in emptied]
     # Keeping neighbours together lets a change of port rewrite each slice in place.
     spare.sort(key=lambda old: -len(old.endpoints))
-    home = {had.addresses[0]: at for at, old in enumerate(spare) for had in old.endpoints}
+    slice_of = {had.addresses[0]: at for at, old in enumerate(spare) for had in old.endpoints}
 
     drafts: list[_Draft] = []
     for ports, (changed, untouched, _) in pruned.items():
-        pending = sorted(wanted[ports].values(), key=lambda new: home.get(new.addresses[0], inf))
+        pending = sorted(
+            wanted[ports].values(), key=lambda new: slice_of.get(new.addresses[0], inf)
+        )
         drafts += _place(pending, ports, changed, untouched, limit)
     if not wanted:
         # A placeholder tells consumers "no endpoints" from "not synced yet".
@@ -93,9 +95,9 @@ def _place(
         del pending[:room]
     for start in range(0, len(pending), limit):
         batch = pending[start : start + limit]
-        roomy = [draft for draft in untouched if len(draft.endpoints) + len(batch) <= limit]
-        if roomy and len(batch) < limit:
-            draft = max(roomy, key=lambda draft: len(draft.endpoints))
+        with_room = [draft for draft in untouched if len(draft.endpoints) + len(batch) <= limit]
+        if with_room and len(batch) < limit:
+            draft = max(with_room, key=lambda draft: len(draft.endpoints))
         else:
             draft = _Draft(None, ports, [])
         draft.endpoints += batch
@@ -109,11 +111,11 @@ def _recycle(spare: list[EndpointSlice], new: Sequence[_Draft]) -> None:
         return
     # From the end, a placeholder is taken first.
     free = dict(enumerate(sorted(spare, key=lambda old: (-len(old.endpoints), -len(old.ports)))))
-    home = {had.addresses[0]: at for at, old in free.items() for had in old.endpoints}
+    slice_of = {had.addresses[0]: at for at, old in free.items() for had in old.endpoints}
     for draft in new:
         if not free:
             break
-        votes = Counter(home.get(endpoint.addresses[0], -1) for endpoint in draft.endpoints)
-        best = next((at for at, _ in votes.most_common() if at in free), next(reversed(free)))
+        overlap = Counter(slice_of.get(endpoint.addresses[0], -1) for endpoint in draft.endpoints)
+        best = next((at for at, _ in overlap.most_common() if at in free), next(reversed(free)))
         draft.old = free.pop(best)
     spare[:] = free.values()

@@ -23,7 +23,7 @@ class Change(NamedTuple):
 
 
 class Write(NamedTuple):
-    """A create's slice has no name yet. `old` is the slice that an update or a delete replaces."""
+    """One request. A create's slice has no name yet; `old` is what an update or delete replaces."""
 
     verb: Verb
     slice: EndpointSlice
@@ -36,7 +36,7 @@ Plan = list[Write]
 
 
 def order(changes: Iterable[Change], *, may_create: bool = True) -> Plan:
-    """Creates, then updates, then deletes; a loss waits for the gain that makes up for it."""
+    """Orders creates, updates, then deletes. A moving address is added before it is removed."""
     writes = [_write(change) for change in changes]
     plan = [write for write in writes if write.verb is Verb.CREATE and may_create]
     # Addresses on their way to a slice that is not written yet.
@@ -51,7 +51,7 @@ def order(changes: Iterable[Change], *, may_create: bool = True) -> Plan:
         if (at := next(safe, None)) is not None:
             write = updates.pop(at)
         elif may_create:
-            # Slices that trade endpoints each wait for the other. A new slice breaks the ring.
+            # Slices that trade endpoints each wait for the other. A new slice breaks the cycle.
             at = max(range(len(updates)), key=lambda at: len(updates[at].added))
             write, delete = _split(updates.pop(at))
             deletes.append(delete)
@@ -71,24 +71,24 @@ def loses_any(write: Write, addresses: Set[str]) -> bool:
     return not addresses.isdisjoint(_addresses(write.old) - _after(write))
 
 
-def reduced(write: Write, stranded: Set[str], *, with_gains: bool) -> Write | None:
+def reduced(write: Write, unmoved: Set[str], *, with_gains: bool) -> Write | None:
     """The part of an update or a delete that needs no other write; None if there is none.
 
-    `stranded` addresses were to move to a slice that could not be written, so they stay.
+    `unmoved` addresses were to move to a slice that could not be written, so they stay.
     Endpoints that are gone still go.
     """
     old = write.old
     if old is None:
         return None
-    staying = _after(write) | stranded
+    staying = _after(write) | unmoved
     endpoints = {e.addresses[0]: e for e in old.endpoints if e.addresses[0] in staying}
     if write.verb is Verb.UPDATE and set(old.ports) == set(write.slice.ports):
         for new in write.slice.endpoints:
             has_room = with_gains and len(endpoints) < len(write.slice.endpoints)
             if has_room or new.addresses[0] in endpoints:
                 endpoints[new.addresses[0]] = new
-    lesser = replace(old, endpoints=tuple(endpoints.values()))
-    return None if lesser == old else _write(Change(old, lesser))
+    smaller = replace(old, endpoints=tuple(endpoints.values()))
+    return None if smaller == old else _write(Change(old, smaller))
 
 
 def _after(write: Write) -> frozenset[str]:

@@ -21,7 +21,7 @@ TRIGGER_TIME_ANNOTATION = "endpoints.kubernetes.io/last-change-trigger-time"
 
 
 class Options(msgspec.Struct, frozen=True):
-    """`labels` join the Service's. Only the `annotations` named here are ours; None removes one."""
+    """The caller's settings. `labels` add to the Service's; an annotation of None is removed."""
 
     manager: str
     max_endpoints: int = 100
@@ -30,7 +30,7 @@ class Options(msgspec.Struct, frozen=True):
 
 
 def is_owned(slice_: EndpointSlice, owner: Object) -> bool:
-    """A slice of an earlier owner with the same name is the garbage collector's, not ours."""
+    """Whether `owner` owns the slice, by UID: an earlier object of that name does not count."""
     return any(each.uid == owner.metadata.uid for each in slice_.metadata.owner_references)
 
 
@@ -64,7 +64,7 @@ class Template(msgspec.Struct, frozen=True):
         )
 
     def stamp(self, meta: ObjectMeta | None = None) -> ObjectMeta:
-        """Metadata for a new slice, or `meta` put right."""
+        """Metadata for a new slice, or `meta` with our part corrected."""
         meta = meta or ObjectMeta(namespace=self.namespace)
         annotations = {**meta.annotations, TRIGGER_TIME_ANNOTATION: None, **self.annotations}
         return with_ours(meta, self.owner, self.labels, annotations)
