@@ -1,4 +1,4 @@
-"""The `clustermesh-sync` command. Here flags come in, and text goes out."""
+"""The `clustermesh-sync` command: parses flags, and prints results."""
 
 import os
 from typing import Annotated

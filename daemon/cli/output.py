@@ -47,7 +47,7 @@ def print_line(*parts: str) -> None:
 
 
 def print_wrapped(lead: Sequence[str], text: str) -> None:
-    """`text` after `lead`. Only a terminal gets it folded, so that grep sees whole lines."""
+    """Prints `text` after `lead`. It wraps only on a terminal, so that grep sees whole lines."""
     indent = sum(map(len, lead))
     lines = [safe(text)]
     if sys.stdout.isatty():
@@ -58,7 +58,7 @@ def print_wrapped(lead: Sequence[str], text: str) -> None:
 
 
 def print_fix(fix: str, indent: int = 0) -> None:
-    """A line that starts with two spaces is a command. It is never folded, so it can be pasted."""
+    """Prints a fix. A line that starts with two spaces is a command, and is never wrapped."""
     for number, line in enumerate(fix.splitlines()):
         lead = " " * indent + ("     " if number else "Fix: ")
         if line.startswith("  "):
@@ -81,7 +81,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def print_data(data: object, form: Format, *, streaming: bool = False) -> None:
-    """With `streaming`, JSON takes one line, and YAML starts a new document."""
+    """Prints JSON or YAML. With `streaming`, as one line of JSON or a new YAML document."""
     if form is Format.JSON:
         typer.echo(json.dumps(data, indent=None if streaming else 2))
     else:
@@ -93,12 +93,12 @@ def print_data(data: object, form: Format, *, streaming: bool = False) -> None:
 
 
 def print_aside(text: str) -> None:
-    """Goes to stderr, to stay out of what is piped on."""
+    """Prints to stderr, so that it stays out of piped output."""
     typer.echo(safe(text), err=True)
 
 
 def age(seconds: float) -> str:
-    """As kubectl writes it: 45s, 3m20s, 25m, 2h5m, 3d."""
+    """A duration as kubectl writes it: 45s, 3m20s, 25m, 2h5m, 3d."""
     whole = max(0, int(seconds))
     for size, unit, small_size, small_unit in (
         (86400, "d", 3600, "h"),

@@ -1,4 +1,4 @@
-"""The life of a long-running command: it starts its loop, and a signal ends it with status 0."""
+"""Runs a long-lived command's event loop, until a signal ends it with status 0."""
 
 import gc
 import os
@@ -14,13 +14,13 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def exit_on_signal() -> None:
-    """Covers the time before the loop runs, which is mostly spent importing."""
+    """Exits on a signal that comes before the loop runs, which is mostly during imports."""
     for number in _SIGNALS:
         signal.signal(number, lambda *_: sys.exit(0))
 
 
 def _reserve_standard_descriptors() -> None:
-    """Fills those that are closed, or a socket would take the number and get stderr's text."""
+    """Opens any of descriptors 0 to 2 that is closed, or a socket might get stderr's text."""
     while (descriptor := os.open(os.devnull, os.O_RDONLY)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

@@ -1,11 +1,11 @@
-"""The Diff call. It says "equal" only of what it could see on both sides."""
+"""The Diff call. It reports "equal" only if it could read both sides."""
 
 from collections.abc import AsyncIterator
 
 from daemon.debug import messages
 from daemon.debug.selection import Selection
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.diagnostics.diff import Difference, blind_spots, compare
+from daemon.diagnostics.diff import Difference, compare, read_problems
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.imports.pairs import Pair
 from daemon.imports.reasons.source import connection_finding, hidden_services
@@ -13,13 +13,13 @@ from daemon.runtime.findings import Finding
 
 
 async def diff(explainer: Explainer, selection: Selection) -> AsyncIterator[pb.DiffResponse]:
-    imports, blind = explainer.imports, await blind_spots(explainer.replica)
+    imports, unreadable = explainer.imports, await read_problems(explainer.replica)
     views = selection.views(imports)
     summary = pb.DiffSummary(cached_clusters=[view.name for view in views if view.cached])
-    differs, doubted = False, bool(blind)
-    for step in blind:
+    differs, uncertain = False, bool(unreadable)
+    for step in unreadable:
         yield _unknown(step)
-    if not any(step.subject == "apiserver" for step in blind):
+    if not any(step.subject == "apiserver" for step in unreadable):
         async for pair in selection.pairs(imports):
             if imports.local.refusal(pair.name) and pair not in imports.slices:
                 continue
@@ -30,18 +30,18 @@ async def diff(explainer: Explainer, selection: Selection) -> AsyncIterator[pb.D
                 differs = True
                 yield _difference(pair, difference)
             if doubt:
-                doubted = True
+                uncertain = True
                 yield _unknown(doubt, *pair.name)
     # Last, so that a cluster which failed during the walk counts too.
     for view in views:
         if view.problem:
-            doubted = True
+            uncertain = True
             yield _unknown(connection_finding(view))
         for namespace, step in hidden_services(view):
             if selection.namespace in ("", namespace):
-                doubted = True
+                uncertain = True
                 yield _unknown(step, namespace)
-    no_difference = pb.DIFF_RESULT_UNKNOWN if doubted else pb.DIFF_RESULT_EQUAL
+    no_difference = pb.DIFF_RESULT_UNKNOWN if uncertain else pb.DIFF_RESULT_EQUAL
     summary.result = pb.DIFF_RESULT_DIFFERENT if differs else no_difference
     summary.replica.CopyFrom(messages.replica(explainer.replica))
     yield pb.DiffResponse(summary=summary)

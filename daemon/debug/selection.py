@@ -1,4 +1,4 @@
-"""Checks a request's filter and pages, and walks what they select without holding up the loop."""
+"""A request's filter and paging, and iteration that does not block the event loop."""
 
 import asyncio
 import base64
@@ -20,7 +20,7 @@ from daemon.runtime.findings import some
 T = TypeVar("T")
 K = TypeVar("K", bound=tuple[str, ...])
 
-_LONGEST_STRETCH = 0.002
+_TIME_SLICE = 0.002
 _PAGE_SIZE = 500
 _MAX_PAGE_SIZE = 5000
 
@@ -32,13 +32,13 @@ class RequestError(Exception):
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Lets other work run whenever the loop that it feeds has been busy for a while."""
-    pause_at = time.monotonic() + _LONGEST_STRETCH
+    """Yields the items, and lets other tasks run after each time slice."""
+    pause_at = time.monotonic() + _TIME_SLICE
     for item in items:
         yield item
         if time.monotonic() > pause_at:
             await asyncio.sleep(0)
-            pause_at = time.monotonic() + _LONGEST_STRETCH
+            pause_at = time.monotonic() + _TIME_SLICE
 
 
 class Selection(NamedTuple):

@@ -29,7 +29,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 @asynccontextmanager
-async def _refusing(context: Context) -> AsyncIterator[None]:
+async def _aborting_on_error(context: Context) -> AsyncIterator[None]:
     try:
         yield
     except RequestError as error:
@@ -58,7 +58,7 @@ class DebugService(DebugServiceServicer):
     async def ListServices(
         self, request: pb.ListServicesRequest, context: Context
     ) -> pb.ListServicesResponse:
-        async with _refusing(context):
+        async with _aborting_on_error(context):
             pairs, token = await page(
                 Selection.of(self._imports, request.filter).pairs(self._imports), request
             )
@@ -70,7 +70,7 @@ class DebugService(DebugServiceServicer):
     async def GetService(
         self, request: pb.GetServiceRequest, context: Context
     ) -> pb.GetServiceResponse:
-        async with _refusing(context):
+        async with _aborting_on_error(context):
             selection = Selection.of(self._imports, request)
         response = pb.GetServiceResponse(replica=self._replica())
         for pair in sorted([pair async for pair in selection.pairs(self._imports)]):
@@ -106,7 +106,7 @@ class DebugService(DebugServiceServicer):
                         found[view.name, rejection.key] = rejection
                         yield view.name, rejection.key
 
-        async with _refusing(context):
+        async with _aborting_on_error(context):
             chosen, token = await page(keys(Selection.of(self._imports, request.filter)), request)
         response = pb.ListRejectedRecordsResponse(replica=self._replica(), next_page_token=token)
         for cluster, key in chosen:
@@ -124,7 +124,7 @@ class DebugService(DebugServiceServicer):
     async def ExplainService(
         self, request: pb.ExplainServiceRequest, context: Context
     ) -> pb.ExplainServiceResponse:
-        async with _refusing(context):
+        async with _aborting_on_error(context):
             selection = Selection.of(self._imports, request)
         name = selection.namespace, selection.name
         verdict, findings = await self._explainer.explain(name, selection.cluster)
@@ -137,7 +137,7 @@ class DebugService(DebugServiceServicer):
     async def Diff(
         self, request: pb.DiffRequest, context: Context
     ) -> AsyncIterator[pb.DiffResponse]:
-        async with _refusing(context):
+        async with _aborting_on_error(context):
             selection = Selection.of(self._imports, request.filter)
         async for response in diff(self._explainer, selection):
             yield response
@@ -145,6 +145,6 @@ class DebugService(DebugServiceServicer):
     async def Watch(  # type: ignore[override]
         self, request: pb.WatchRequest, context: Context
     ) -> None:
-        async with _refusing(context):
+        async with _aborting_on_error(context):
             selection = Selection.of(self._imports, request.filter)
             await watch(self._explainer, selection, context.write)

@@ -1,4 +1,4 @@
-"""The Watch call. Its listeners exist only while it runs, and only note what to look at."""
+"""The Watch call. Its listeners only queue what changed; events are built when they are sent."""
 
 import asyncio
 import time
@@ -28,7 +28,7 @@ _MAX_LAG = 10.0
 _MAX_BACKLOG = 200_000
 _BATCH_SECONDS = 0.002
 
-_News = str | Pair | Outcome  # a cluster, a record, or a sync
+_Change = str | Pair | Outcome  # a cluster, a record, or a sync
 
 log = structlog.get_logger()
 
@@ -36,36 +36,36 @@ log = structlog.get_logger()
 async def watch(
     explainer: Explainer, selection: Selection, send: Callable[[pb.WatchResponse], Awaitable[None]]
 ) -> None:
-    """Ends only by cancellation, or by RequestError if the reader is too slow."""
-    feed, mesh = _Feed(explainer.imports, selection), explainer.imports.mesh
+    """Streams events until cancelled. Raises RequestError if the reader is too slow."""
+    subscription, mesh = _Subscription(explainer.imports, selection), explainer.imports.mesh
     subscriptions: tuple[tuple[list[Any], object], ...] = (
-        (mesh.listeners.cluster, feed.cluster_changed),
-        (mesh.listeners.service, feed.record_changed),
-        (explainer.slices.listeners, feed.synced),
+        (mesh.listeners.cluster, subscription.cluster_changed),
+        (mesh.listeners.service, subscription.record_changed),
+        (explainer.slices.listeners, subscription.synced),
     )
     try:
         with ExitStack() as stack:
             for listeners, listener in subscriptions:
                 listeners.append(listener)
                 stack.callback(listeners.remove, listener)
-            events, since = await feed.start(), time.monotonic()
+            events, since = await subscription.start(), time.monotonic()
             while True:
                 async with asyncio.timeout(since + _MAX_LAG - time.monotonic()):
                     replica = messages.replica(explainer.replica)
                     await send(pb.WatchResponse(replica=replica, events=events))
-                events, since = await feed.take()
+                events, since = await subscription.take()
     except TimeoutError:
-        feed.backlog.clear()
+        subscription.backlog.clear()
         log.warning("dropped a slow reader of the debug API's Watch")
         message = "the reader fell too far behind and was dropped: read faster, or set a filter"
         raise RequestError(grpc.StatusCode.RESOURCE_EXHAUSTED, message) from None
 
 
-class _Feed:
+class _Subscription:
     """The changes that one reader has yet to be sent."""
 
     def __init__(self, imports: Imports, selection: Selection) -> None:
-        self.backlog: deque[tuple[float, _News]] = deque(maxlen=_MAX_BACKLOG)
+        self.backlog: deque[tuple[float, _Change]] = deque(maxlen=_MAX_BACKLOG)
         self._imports = imports
         self._selection = selection
         self._arrived = asyncio.Event()
@@ -78,20 +78,20 @@ class _Feed:
 
     def cluster_changed(self, cluster: str) -> None:
         if self._selection.cluster in ("", cluster):
-            self._note(cluster)
+            self._enqueue(cluster)
 
     def record_changed(self, cluster: str, name: Name, _live: bool) -> None:
         if self._selection.matches(pair := Pair(*name, cluster)) and pair not in self._waiting:
             self._waiting.add(pair)
-            self._note(pair)
+            self._enqueue(pair)
 
     def synced(self, outcome: Outcome) -> None:
         if (outcome.writes or outcome.error) and self._selection.matches(outcome.pair):
-            self._note(outcome)
+            self._enqueue(outcome)
 
-    def _note(self, news: _News) -> None:
+    def _enqueue(self, change: _Change) -> None:
         self._overflowed |= len(self.backlog) == _MAX_BACKLOG
-        self.backlog.append((time.monotonic(), news))
+        self.backlog.append((time.monotonic(), change))
         self._arrived.set()
 
     async def start(self) -> list[pb.Event]:
@@ -120,17 +120,17 @@ class _Feed:
                 self._arrived.clear()
         return events, since
 
-    async def _event(self, at: float, news: _News) -> pb.Event | None:
-        if isinstance(news, str):
-            event = pb.Event(cluster=news, cluster_state=self._cluster_event(news))
+    async def _event(self, at: float, change: _Change) -> pb.Event | None:
+        if isinstance(change, str):
+            event = pb.Event(cluster=change, cluster_state=self._cluster_event(change))
         else:
-            pair = news if isinstance(news, Pair) else news.pair
+            pair = change if isinstance(change, Pair) else change.pair
             event = pb.Event(
                 cluster=pair.cluster,
                 namespace=pair.namespace,
                 name=pair.service,
-                record=await self._record_event(news) if isinstance(news, Pair) else None,
-                write=_write_event(news) if isinstance(news, Outcome) else None,
+                record=await self._record_event(change) if isinstance(change, Pair) else None,
+                write=_write_event(change) if isinstance(change, Outcome) else None,
             )
         event.time.CopyFrom(messages.timestamp(at))
         return event if event.HasField("kind") else None
@@ -150,17 +150,17 @@ class _Feed:
         self._waiting.discard(pair)
         view = self._imports.mesh.views.get(pair.cluster)
         rejection = rejection_of(view.table, pair.name) if view else None
-        told, entries = self._records.pop(pair, []), messages.entries_of(self._imports.mesh, pair)
+        sent, entries = self._records.pop(pair, []), messages.entries_of(self._imports.mesh, pair)
         if view and pair.name in view.table.rejected:
-            entries = told  # over the limit, so its slices stay as they were
+            entries = sent  # over the limit, so its slices stay as they were
         was_refused, refused = self._rejections.pop(pair, ""), rejection.reason if rejection else ""
         if entries:
             self._records[pair] = entries
         if refused:
             self._rejections[pair] = refused
-        if (told, was_refused) == (entries, refused):
+        if (sent, was_refused) == (entries, refused):
             return None
-        old, new = await read(told), await read(entries)
+        old, new = await read(sent), await read(entries)
         if (old, was_refused) == (new, refused):
             return None
         before, after = ({b.address: b for b in r.backends} if r else {} for r in (old, new))

@@ -31,15 +31,15 @@ _CONFIG_MAPS = Resource("v1", "configmaps", CiliumConfig)
 
 
 async def read_cilium_config(client: Client, namespace: str | None) -> CiliumConfig | None:
-    """Without a namespace: the usual one, else any other that we may search. Raises ApiError."""
+    """Reads cilium-config from `namespace`, else kube-system, else any. Raises ApiError."""
     config = await client.get(_CONFIG_MAPS, namespace or USUAL_NAMESPACE, _NAME)
     if config or namespace:
         return config
-    others = await namesakes(client, _CONFIG_MAPS, _NAME) or ()
+    others = await find_by_name(client, _CONFIG_MAPS, _NAME) or ()
     return max(others, key=lambda each: each.syncs, default=None)
 
 
-async def namesakes(client: Client, resource: Resource[T], name: str) -> list[T] | None:
+async def find_by_name(client: Client, resource: Resource[T], name: str) -> list[T] | None:
     """The objects of that name in all namespaces; None if we may not search them."""
     try:
         objects, _ = await client.list_all(resource, fields=f"metadata.name={name}")

@@ -5,7 +5,12 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from clustermesh.config_dir import ConfigDir
-from daemon.diagnostics.cilium import SYNC_KEY, TURN_OFF_CILIUM_SYNC, namesakes, read_cilium_config
+from daemon.diagnostics.cilium import (
+    SYNC_KEY,
+    TURN_OFF_CILIUM_SYNC,
+    find_by_name,
+    read_cilium_config,
+)
 from daemon.diagnostics.doctor.access import denied
 from daemon.diagnostics.installation import Installation
 from daemon.runtime.feature import Feature, FeatureError, Permission
@@ -24,12 +29,12 @@ class InUseError(Exception):
 
 
 async def find(features: Sequence[Feature], cluster: str | None) -> list[Leftover]:
-    """What came from one remote cluster, or else everything."""
+    """What the features wrote for one remote cluster, or for all."""
     return [each for f in features if f.leftovers for each in await f.leftovers(cluster)]
 
 
 async def remove(leftovers: Sequence[Leftover]) -> dict[Leftover, str]:
-    """Returns those that were tried, each with why it stays; that is empty if it went."""
+    """Removes them. Returns each one that was tried, with its error or an empty string."""
     results: dict[Leftover, str] = {}
 
     async def work(pending: Iterator[Leftover]) -> None:
@@ -59,7 +64,7 @@ async def idle_lease(client: Client, lease: Lease) -> list[Leftover]:
 
 
 async def check_unused(client: Client, options: Installation) -> list[Lease]:
-    """Raises InUseError. Otherwise gives our Leases, which nobody holds."""
+    """Returns our Leases if nothing is using the slices. Otherwise raises InUseError."""
     try:
         leases = await _leases(client, options)
         holder = await _holder(client, leases)
@@ -110,9 +115,12 @@ async def rewrite_warning(client: Client, options: Installation, cluster: str) -
 
 
 async def _leases(client: Client, options: Installation) -> list[Lease]:
-    """Away from the pod, the kubeconfig's namespace is seldom the daemon's: look in them all."""
+    """Our Leases, from all namespaces: outside its pod, the daemon's is seldom the default."""
     name = options.lease_name
-    if not options.lease_namespace and (found := await namesakes(client, LEASES, name)) is not None:
+    if (
+        not options.lease_namespace
+        and (found := await find_by_name(client, LEASES, name)) is not None
+    ):
         return found
     lease = await client.get(LEASES, options.lease_namespace or client.credentials.namespace, name)
     if lease is None and not options.lease_namespace:
@@ -137,7 +145,7 @@ def _is_fresh(lease: Lease) -> bool:
 
 
 async def _is_renewed(client: Client, lease: Lease) -> bool:
-    """A Lease that looks expired may only have a holder whose clock is behind ours."""
+    """Whether the Lease changes soon. It may look expired only because clocks differ."""
     await asyncio.sleep(_WATCH_FOR_RENEWAL)
     later = await client.get(LEASES, lease.metadata.namespace, lease.metadata.name)
     return later is not None and later.spec != lease.spec

@@ -35,9 +35,9 @@ class Comparison(NamedTuple):
     left_out: int  # backends that are absent on purpose
 
 
-async def blind_spots(replica: Replica) -> list[Finding]:
-    """What cannot be seen. A watch is slow to notice a silent apiserver, so that is asked now."""
-    if known := list(replica.blind_spots()):
+async def read_problems(replica: Replica) -> list[Finding]:
+    """Why either side cannot be read. It probes the apiserver, as a watch notices late."""
+    if known := list(replica.read_problems()):
         return known
     try:
         async with asyncio.timeout(_PROBE_TIMEOUT):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 @dataclass(frozen=True, kw_only=True)
 class Installation:
-    """Plain values, each named after its flag."""
+    """The flags that locate an installation, as plain values under the same names."""
 
     clustermesh_config: Path
     lease_name: str

@@ -1,4 +1,4 @@
-"""The records of the parts that are no feature, but need permissions or have metrics."""
+"""`Feature` records for leader election and Events, which need permissions like any feature."""
 
 from daemon.runtime.feature import Feature, Permission
 from daemon.runtime.metrics import gauge

@@ -1,4 +1,4 @@
-"""Opens a listening port, however long that takes."""
+"""Opens a listening port, and retries until that succeeds."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

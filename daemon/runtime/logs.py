@@ -80,7 +80,7 @@ class _Window:
 
 
 class _Throttle:
-    """Lets through a burst of each warning for each subject; the next says how many were cut."""
+    """Rate-limits warnings by message and subject. The next line says how many were dropped."""
 
     def __init__(self) -> None:
         self._windows: OrderedDict[tuple[object, ...], _Window] = OrderedDict()

@@ -32,7 +32,7 @@ _OPTIONS = (
 
 @contextmanager
 def connect(options: ClientFlags) -> Iterator[DebugServiceStub]:
-    """A call that fails inside this ends the command with status 2."""
+    """A stub for the daemon's debug API. A call that fails ends the command with status 2."""
     host, port = split_address(options.debug_address)
     address = Address(_WILDCARDS.get(host, host), port)
     with _channel(f"dns:///{address}", options) as channel:
@@ -71,7 +71,7 @@ def _channel(target: str, options: ClientFlags) -> grpc.Channel:
 
 
 def _describe(error: grpc.RpcError, address: Address, options: ClientFlags) -> str:
-    # gRPC leads with its own account of balancing over the one address that it was given.
+    # gRPC starts its message with load-balancing details, which say nothing for one address.
     details = safe((error.details() or error.code().name).rpartition("last error: ")[2])
     match error.code():
         case grpc.StatusCode.UNAVAILABLE if "Connection refused" in details:

@@ -1,4 +1,4 @@
-"""The `explain` command: the walk, and last, where the eye rests, the verdict and its fix."""
+"""The `explain` command: prints each check, and then the verdict and its fix."""
 
 from collections import defaultdict
 from collections.abc import Sequence

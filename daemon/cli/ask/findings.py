@@ -1,4 +1,4 @@
-"""How a finding looks."""
+"""Prints a finding, marked and coloured by its severity."""
 
 from daemon.cli.output import Painted, print_fix, print_wrapped
 from daemon.debug.v1 import debug_pb2 as pb
@@ -24,7 +24,7 @@ def mark(step: pb.Step) -> Painted:
 
 
 def print_finding(step: pb.Step, subject: str = "") -> None:
-    """With its fix, if something is wrong."""
+    """Prints one finding, with its fix if something is wrong."""
     subject = " ".join(filter(None, (subject, step.cluster)))
     print_wrapped([mark(step)], f"{subject}{': ' if subject else ''}{step.reason}: {step.detail}")
     if is_wrong(step):

@@ -42,29 +42,29 @@ def show(options: StatusOptions) -> int:
         print_data(as_data(status), options.output)
     if awaited:
         print_aside(f"Error: gave up after {options.timeout:g}s, waiting for {awaited}")
-    return WRONG if awaited or _trouble(status) else 0
+    return WRONG if awaited or _awaited_problem(status) else 0
 
 
-def _trouble(status: pb.ListClustersResponse) -> str:
+def _awaited_problem(status: pb.ListClustersResponse) -> str:
     if finding := next(filter(is_wrong, status.findings), None):
         return f"the end of {finding.reason}"
     return some([f"{c.name} ({c.problem.reason})" for c in status.clusters if c.state != "ready"])
 
 
-def _unfinished(status: pb.ListClustersResponse) -> str:
+def _awaited_work(status: pb.ListClustersResponse) -> str:
     if status.replica.role == pb.ROLE_STANDBY and not status.replica.leader:
         return "a leader"
     return "queued writes" if status.sync.backlog else ""
 
 
 def _wait(stub: DebugServiceStub, timeout: float) -> tuple[pb.ListClustersResponse, str]:
-    """The last status, and what was still awaited then. The daemon may start, or restart, late."""
+    """Polls until all is ready or time is up. Returns the last status, and what it still lacked."""
     deadline = time.monotonic() + (timeout or float("inf"))
     status, awaited, said, was_done = None, "", "", False
-    while True:
+    while True:  # the daemon may start, or restart, while we wait
         try:
             status = stub.ListClusters(pb.ListClustersRequest(), timeout=timeout or None)
-            awaited = _trouble(status) or _unfinished(status)
+            awaited = _awaited_problem(status) or _awaited_work(status)
         except grpc.RpcError as error:
             if error.code() is not grpc.StatusCode.UNAVAILABLE or time.monotonic() > deadline:
                 raise

@@ -71,7 +71,9 @@ def _record(record: pb.RecordEvent) -> tuple[str, str]:
     if record.rejection:
         return Painted("rejected", "red"), record.rejection
     now = counted(record.backends, "backend") if record.shared else "not shared"
-    changes = _signed({"+": [*record.added], "-": [*record.removed], "~": [*record.changed]})
+    changes = _address_changes(
+        {"+": [*record.added], "-": [*record.removed], "~": [*record.changed]}
+    )
     return "remote", f"{changes}({'deleted' if record.deleted else now})"
 
 
@@ -86,11 +88,11 @@ def _write(write: pb.WriteEvent) -> tuple[str, str]:
     facts = [f"{counted(count, 'slice')} {verb}" for verb, count in counts.items() if count]
     if write.HasField("delay_seconds"):
         facts.append(f"after {write.delay_seconds * 1000:.0f} ms")
-    changes = _signed({"+": [*write.added], "-": [*write.removed]})
+    changes = _address_changes({"+": [*write.added], "-": [*write.removed]})
     return Painted("wrote", "cyan"), f"{changes}({', '.join(facts)})"
 
 
-def _signed(groups: dict[str, list[str]]) -> str:
+def _address_changes(groups: dict[str, list[str]]) -> str:
     words = []
     for sign, addresses in groups.items():
         few = len(addresses) <= _MOST_ADDRESSES

@@ -14,8 +14,10 @@ from daemon.runtime.findings import Finding, ok, warning
 from kube.tls import BadCaError, BadKeyPairError, client_context
 
 _CHECK = "certificates"
-_NOTICE = timedelta(days=30)
-_MOUNT = "mount Cilium's certificate Secrets at the paths in the peer's file, readable by this user"
+_WARN_BEFORE_EXPIRY = timedelta(days=30)
+_MOUNT_FIX = (
+    "mount Cilium's certificate Secrets at the paths in the peer's file, readable by this user"
+)
 
 
 def check_files(config: EtcdConfig, findings: list[Finding]) -> None:
@@ -37,7 +39,7 @@ def tls_context(config: EtcdConfig, *, verify: bool = True) -> ssl.SSLContext:
         context = client_context(*(_bytes(path) if path else None for path in files), verify=verify)
     except BadCaError as error:
         detail = f"{config.ca_file} {error}"
-        raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT) from error
+        raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT_FIX) from error
     except BadKeyPairError as error:
         detail = f"{config.key_file} is not the unencrypted PEM key of {config.cert_file}"
         fix = "take the certificate and its key from the same Secret"
@@ -75,7 +77,7 @@ def check_dates(check: str, what: str, certificate: x509.Certificate, fix: str) 
         detail = f"{what} is not valid until {_date(start)}"
         raise StepError(check, Fault.NOT_YET_VALID, detail, "check our clock, and its issuer's")
     # A short-lived certificate is always near its end. It is late once its renewal is overdue.
-    if end - now < min(_NOTICE, (end - start) / 4):
+    if end - now < min(_WARN_BEFORE_EXPIRY, (end - start) / 4):
         return [warning(check, Fault.EXPIRES_SOON, f"{what} expires at {_date(end)}", fix)]
     return []
 
@@ -101,7 +103,7 @@ def _read(path: Path) -> list[x509.Certificate]:
         return x509.load_pem_x509_certificates(_bytes(path))
     except (ValueError, x509.InvalidVersion) as error:
         detail = f"{path} holds no PEM certificate"
-        raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT) from error
+        raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT_FIX) from error
 
 
 def _bytes(path: Path) -> bytes:
@@ -109,7 +111,7 @@ def _bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         detail = f"cannot read {path}: {error.strerror}"
-        raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT) from error
+        raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT_FIX) from error
 
 
 def _date(moment: datetime) -> str:

@@ -21,16 +21,16 @@ async def check_keys(
         try:
             await _check(connection, cluster, heartbeat_timeout, findings)
         except EtcdError as error:
-            raise no_etcd(f"{connection.target}: {error}") from error
+            raise etcd_unreachable(f"{connection.target}: {error}") from error
     return findings
 
 
-def no_etcd(detail: str) -> StepError:
+def etcd_unreachable(detail: str) -> StepError:
     fix = "check the endpoint's scheme and port, and that the peer's etcd is up and has a leader"
     return StepError("etcd", Cause.UNREACHABLE, detail, fix)
 
 
-def _stop(check: str, problem: Problem, cluster: str) -> StepError:
+def _step_error(check: str, problem: Problem, cluster: str) -> StepError:
     return StepError(check, problem.cause, problem.message, cause_fix(problem.cause, cluster))
 
 
@@ -47,18 +47,18 @@ async def _check(
     if not configs:
         assert problem is not None
         findings.append(ok("permissions", "we may read its config, markers and heartbeat"))
-        raise _stop("cluster config", problem, cluster)
+        raise _step_error("cluster config", problem, cluster)
     config = configs[0]
     prefix = data_prefix(cluster, config.format, config.cached)
     records = await _count(connection, cluster, Span.prefix(prefix))
     findings.append(ok("permissions", f"we may read {prefix} (records: {records})"))
     findings.append(ok("cluster config", _describe(config)))
     if problem and problem.cause is Cause.NO_MARKER:
-        raise _stop("marker", problem, cluster)
+        raise _step_error("marker", problem, cluster)
     marker = "its first sync is complete" if config.synced_canaries else "it advertises none"
     findings.append(ok("marker", marker))
     if problem:
-        raise _stop("heartbeat", problem, cluster)
+        raise _step_error("heartbeat", problem, cluster)
     findings.append(await _check_heartbeat(connection, cluster, heartbeat_timeout))
 
 
@@ -67,7 +67,7 @@ async def _count(connection: Connection, cluster: str, span: Span) -> int:
         return await connection.count(span)
     except DeniedError as error:
         detail = f"{connection.target} denies our certificate's user {span.start.decode()}"
-        raise _stop("permissions", Problem(Cause.DENIED, detail), cluster) from error
+        raise _step_error("permissions", Problem(Cause.DENIED, detail), cluster) from error
 
 
 def _describe(config: ClusterConfig) -> str:
@@ -76,7 +76,7 @@ def _describe(config: ClusterConfig) -> str:
 
 
 async def _check_heartbeat(connection: Connection, cluster: str, timeout: float) -> Finding:
-    """The daemon times the beats itself. One look can only go by the writer's clock."""
+    """Checks the heartbeat's age. Unlike the daemon, it has to trust the writer's clock."""
     stored = (await connection.read(Span.key(HEARTBEAT_KEY))).get(HEARTBEAT_KEY.encode())
     if stored is None:
         detail = "there is none, which is normal in its writer's first minute"
@@ -88,5 +88,5 @@ async def _check_heartbeat(connection: Connection, cluster: str, timeout: float)
         return warning("heartbeat", Fault.HEARTBEAT_UNKNOWN, detail, _HEARTBEAT_FIX)
     if age > timeout:
         detail = f"the last is {age:.0f}s old, unless its writer's clock and ours differ"
-        raise _stop("heartbeat", Problem(Cause.NO_HEARTBEAT, detail), cluster)
+        raise _step_error("heartbeat", Problem(Cause.NO_HEARTBEAT, detail), cluster)
     return ok("heartbeat", f"{max(age, 0):.0f}s old")

@@ -15,7 +15,7 @@ from kube.errors import ApiError, CredentialsError
 async def check_local(
     client: Client, features: Sequence[Feature], options: Installation
 ) -> list[Finding]:
-    """Opens the client itself, since unusable credentials are a finding too."""
+    """Runs the local checks. It opens the client, since bad credentials are a finding too."""
     findings: list[Finding] = []
     try:
         async with client:

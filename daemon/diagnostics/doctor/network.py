@@ -1,4 +1,4 @@
-"""Takes a dial apart into name resolution, TCP and TLS, which gRPC reports as one failure."""
+"""Checks name resolution, TCP and TLS one by one, since gRPC reports them as one failure."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from daemon.diagnostics.doctor.steps import Fault, StepError, steps
 from daemon.runtime.findings import Finding, ok
 
 # What every HTTP/2 client says first: the preface, and empty settings.
-_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 _NAME_MISMATCHES = (62, 64)  # OpenSSL's verification results for a host name and an IP address
 _CHECK_PORT = "check that the port is that of the peer's clustermesh-apiserver Service"
 
@@ -41,7 +41,7 @@ async def _resolve(target: Target, timeout: float) -> list[str]:
     try:
         found = await asyncio.wait_for(lookup, timeout)
     except (OSError, UnicodeError) as error:
-        why = _words(error) if isinstance(error, OSError) else "a label is empty or too long"
+        why = _describe(error) if isinstance(error, OSError) else "a label is empty or too long"
         raise StepError(
             "name",
             Fault.UNRESOLVED,
@@ -58,7 +58,7 @@ async def _first_open(addresses: list[str], port: int, timeout: float) -> str:
         try:
             _, writer = await asyncio.wait_for(asyncio.open_connection(address, port), timeout)
         except OSError as error:
-            failures.append(f"{join_host_port(address, port)}: {_words(error)}")
+            failures.append(f"{join_host_port(address, port)}: {_describe(error)}")
         else:
             writer.close()
             return address
@@ -75,36 +75,38 @@ async def _check_tls(
     config: EtcdConfig, target: Target, address: str, timeout: float
 ) -> list[Finding]:
     context = certificates.tls_context(config)
-    shown: list[x509.Certificate] = []
+    presented: list[x509.Certificate] = []
     try:
-        await asyncio.wait_for(_greet(context, target, address, shown), timeout)
+        await asyncio.wait_for(_handshake(context, target, address, presented), timeout)
     except ssl.SSLCertVerificationError as error:
         # Shake hands once more, only to read the certificate that was refused.
         context = certificates.tls_context(config, verify=False)
         await asyncio.gather(
-            asyncio.wait_for(_greet(context, target, address, shown), timeout),
+            asyncio.wait_for(_handshake(context, target, address, presented), timeout),
             return_exceptions=True,
         )
-        raise _distrust(config, target, error, shown[0] if shown else None) from error
+        raise _verification_error(
+            config, target, error, presented[0] if presented else None
+        ) from error
     except OSError as error:
-        raise _refusal(config, target, error, after_handshake=bool(shown)) from error
-    await _check_key_types(config, target, shown[0])
+        raise _handshake_error(config, target, error, after_handshake=bool(presented)) from error
+    await _check_key_types(config, target, presented[0])
     detail = f"{target} has a certificate for that name, {certificates.valid_until(shown[0])}"
-    return _check_dates(target, shown[0]) or [ok("tls", detail)]
+    return _check_dates(target, presented[0]) or [ok("tls", detail)]
 
 
-async def _greet(
-    context: ssl.SSLContext, target: Target, address: str, shown: list[x509.Certificate]
+async def _handshake(
+    context: ssl.SSLContext, target: Target, address: str, presented: list[x509.Certificate]
 ) -> None:
-    """Adds the server's certificate to `shown`, which the caller needs also after a failure."""
+    """Connects with TLS. The server's certificate goes in `presented`, even if this then fails."""
     reader, writer = await asyncio.open_connection(
         address, target.port, ssl=context, server_hostname=target.host
     )
     try:
         der = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
-        shown.append(x509.load_der_x509_certificate(der))
+        presented.append(x509.load_der_x509_certificate(der))
         # Under TLS 1.3 a client hears that it was rejected only when it reads.
-        writer.write(_GREETING)
+        writer.write(_HTTP2_PREFACE)
         if not await reader.read(1):
             raise ConnectionResetError
     finally:
@@ -112,7 +114,7 @@ async def _greet(
 
 
 async def _check_key_types(config: EtcdConfig, target: Target, server: x509.Certificate) -> None:
-    """gRPC has its own TLS library, which takes fewer types of key than the one just used."""
+    """Tries an unusual key type with gRPC, whose TLS library accepts fewer than Python's."""
     ends = {
         f"the certificate of {target}": server,
         f"client certificate {config.cert_file}": certificates.client_certificate(config),
@@ -138,7 +140,7 @@ def _check_dates(target: Target, certificate: x509.Certificate) -> list[Finding]
     return certificates.check_dates("tls", f"the certificate of {target}", certificate, fix)
 
 
-def _distrust(
+def _verification_error(
     config: EtcdConfig,
     target: Target,
     error: ssl.SSLCertVerificationError,
@@ -166,7 +168,7 @@ def _distrust(
     )
 
 
-def _refusal(
+def _handshake_error(
     config: EtcdConfig, target: Target, error: OSError, *, after_handshake: bool
 ) -> StepError:
     alert = getattr(error, "reason", None) or ""
@@ -176,14 +178,14 @@ def _refusal(
         return StepError(
             "tls",
             Fault.CLIENT_REJECTED,
-            f"{target} rejects {ours}: {_words(error)}",
+            f"{target} rejects {ours}: {_describe(error)}",
             "set cert-file and key-file to a certificate from a CA that the peer trusts",
         )
-    detail = f"{target} does not speak gRPC over TLS: {_words(error)}"
+    detail = f"{target} does not speak gRPC over TLS: {_describe(error)}"
     return StepError("tls", Fault.NO_HANDSHAKE, detail, _CHECK_PORT)
 
 
-def _words(error: OSError) -> str:
+def _describe(error: OSError) -> str:
     if isinstance(error, TimeoutError):
         return "no answer in time"
     if isinstance(error, ssl.SSLError):

@@ -10,7 +10,7 @@ from clustermesh.config_file import EtcdConfig, Target
 from clustermesh.etcd import EtcdError, connect
 from clustermesh.view import Cause
 from daemon.diagnostics.doctor.certificates import check_files
-from daemon.diagnostics.doctor.keys import check_keys, no_etcd
+from daemon.diagnostics.doctor.keys import check_keys, etcd_unreachable
 from daemon.diagnostics.doctor.network import check_target
 from daemon.diagnostics.doctor.steps import Fault, passed, steps
 from daemon.imports.reasons.fixes import cause_fix
@@ -58,7 +58,7 @@ async def _check_etcd(
                         *(check_keys(connection, name, heartbeat_timeout) for name in clusters)
                     )
             except EtcdError as error:
-                raise no_etcd(str(error)) from error
+                raise etcd_unreachable(str(error)) from error
     for findings, keys in zip(clusters.values(), own, strict=True):
         findings += shared + keys
 

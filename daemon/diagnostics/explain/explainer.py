@@ -72,7 +72,7 @@ class Explainer:
         if service := imports.local.services.get(*name):
             findings += clash_findings(endpoints, headless=service.spec.cluster_ip == "None")
         findings += (finding for feature in self.features for finding in feature.findings(name))
-        return self._conclude(name, only, findings), findings
+        return self._verdict(name, only, findings), findings
 
     def write_findings(self, pair: Pair, plan: Plan) -> Iterator[Finding]:
         """Whether the pair's slices hold what was decided, and if not, what is in the way."""
@@ -108,7 +108,7 @@ class Explainer:
         return warning("slices", "WritesPending", message, fix)
 
     async def _local_endpoints(self, name: Name) -> list[tuple[str, str]]:
-        """Addresses and hostnames. They serve only to find clashes, so we can do without them."""
+        """The local addresses and hostnames, to find clashes. Empty if they cannot be read."""
         selector = f"{SERVICE_NAME_LABEL}={name[1]},{OTHER_SLICES}"
         if self.imports.local.refusal(name) is None:
             with suppress(ApiError, TimeoutError):
@@ -118,10 +118,10 @@ class Explainer:
                 return [(e.addresses[0], e.hostname or "") for s in slices for e in s.endpoints]
         return []
 
-    def _conclude(self, name: Name, only: str, findings: list[Finding]) -> Finding:
+    def _verdict(self, name: Name, only: str, findings: list[Finding]) -> Finding:
         if wrong := worst(findings):
             unknown = wrong.reason == Reason.NO_SERVICE and not self.imports.pairs.of_service(name)
-            if unknown and (meant := self._lookalike(name)):
+            if unknown and (meant := self._similar_name(name)):
                 return replace(wrong, message=f"{wrong.message}; did you mean {'/'.join(meant)}?")
             return wrong
         records = [finding for finding in findings if finding.subject == "record"]
@@ -143,7 +143,7 @@ class Explainer:
         fix = export_fix(name, f"In {only or 'the cluster that runs its Pods'}")
         return about(only, warning("record", Reason.NO_RECORD, f"sync works, but {who} it", fix))
 
-    def _lookalike(self, name: Name) -> Name | None:
+    def _similar_name(self, name: Name) -> Name | None:
         """The Service that someone who typed this unknown name may have meant."""
         local = self.imports.local
         neighbours = [service.metadata.name for service in local.by_namespace[name[0]]]

@@ -1,4 +1,4 @@
-"""Whether this replica can see both sides, and whether it writes."""
+"""Findings about this replica: whether it can read both sides, and whether it writes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,9 +22,9 @@ class Replica:
     mesh: Mesh
 
     def findings(self) -> list[Finding]:
-        return [*self.blind_spots(), *self._ignored_files(), self._role()]
+        return [*self.read_problems(), *self._ignored_files(), self._role()]
 
-    def blind_spots(self) -> Iterator[Finding]:
+    def read_problems(self) -> Iterator[Finding]:
         """What keeps it from knowing the local cluster, or which peers there are."""
         failing = self.caches.failing()
         if failing and (error := failing[0].error):

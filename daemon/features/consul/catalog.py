@@ -1,4 +1,4 @@
-"""A copy of our part of Consul's catalog, which is audited and written through."""
+"""A cache of our part of Consul's catalog, which is polled for edits and written through."""
 
 import asyncio
 import time
@@ -39,7 +39,7 @@ log = structlog.get_logger()
 
 
 class Catalog:
-    """Our instances in Consul, for one term. `changed` hears of each Service that others edit."""
+    """Our instances in Consul, while we lead. `changed` gets each Service that others edit."""
 
     def __init__(
         self,
@@ -60,12 +60,12 @@ class Catalog:
         self._changed = changed
         self._dry_run = dry_run
         self._nodes: dict[str, Node] = {}
-        self._unsure: set[str] = set()  # clusters where a failed write may have taken effect
+        self._unknown_state: set[str] = set()  # clusters where a failed write may have taken effect
         # A listing that overlapped a write would take the copy back in time.
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def follow(self, is_removed: Callable[[str], bool]) -> NoReturn:
-        """Reads the list of nodes often, and all that is on them as often as is cheap."""
+        """Polls the list of nodes each second, and rereads their instances at a bounded cost."""
         audit_at = 0.0
         while True:
             started = time.monotonic()
@@ -97,15 +97,15 @@ class Catalog:
                 await self._write(pair, changes(self.instances.get(pair, {}), wanted, source))
             except ConsulError as error:
                 if not 400 <= error.code < 500:
-                    self._unsure.add(cluster)
+                    self._unknown_state.add(cluster)
                 raise
 
     async def _poll(self, audit: bool, is_removed: Callable[[str], bool]) -> None:
         listed, _ = await self._consul.nodes()
-        for cluster in listed.keys() | self._nodes.keys() | self._unsure:
+        for cluster in listed.keys() | self._nodes.keys() | self._unknown_state:
             known = self._nodes.get(cluster)
             expected = known if known and known.is_synthetic else None
-            if audit or cluster in self._unsure or listed.get(cluster) != expected:
+            if audit or cluster in self._unknown_state or listed.get(cluster) != expected:
                 async with self._locks[cluster]:
                     await self._read(cluster)
             node = self._nodes.get(cluster)
@@ -114,7 +114,7 @@ class Catalog:
 
     async def _read(self, cluster: str) -> Listing:
         listing = await self._consul.listing(cluster)
-        self._unsure.discard(cluster)
+        self._unknown_state.discard(cluster)
         node_changed = self._nodes.pop(cluster, None) != listing.node
         if listing.node:
             self._nodes[cluster] = listing.node

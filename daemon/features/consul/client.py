@@ -42,12 +42,12 @@ class _Check(Model, frozen=True):
     output: str = ""
 
 
-class _Fault(Model, frozen=True):
+class _TxnError(Model, frozen=True):
     what: str
 
 
-class _Rollback(Model, frozen=True):
-    errors: list[_Fault]
+class _TxnResponse(Model, frozen=True):
+    errors: list[_TxnError]
 
 
 class Listing(NamedTuple):
@@ -60,7 +60,7 @@ class Listing(NamedTuple):
 
 
 class Consul:
-    """Use it within `async with`. `may_write` is asked last thing before a transaction leaves."""
+    """A client, for `async with`. `may_write` is checked just before each transaction is sent."""
 
     def __init__(self, address: str, may_write: Callable[[], bool] = lambda: True) -> None:
         self.address = address
@@ -75,7 +75,7 @@ class Consul:
         await self._session.close()
 
     async def nodes(self) -> tuple[dict[str, Node], bool]:
-        """The synthetic nodes by cluster, and whether Consul admits to hiding some."""
+        """Our nodes by cluster, and whether Consul says that its ACLs hid some."""
         query = f"node-meta={SOURCE_KEY}:{SOURCE}"
         nodes, filtered = await self._get(f"catalog/nodes?consistent&{query}", list[Node])
         return {node.cluster: node for node in nodes or () if node.cluster}, filtered
@@ -96,7 +96,7 @@ class Consul:
         return Listing(found.node, instances, more, filtered)
 
     async def transact(self, operations: list[Operation]) -> None:
-        """All of them take effect, or none. `batches` keeps them within Consul's limits."""
+        """Applies all the operations, or none. `batches` keeps them within Consul's limits."""
         if not self._may_write():
             raise ConsulError("not sent: this process is not the leader")
         await self._request("PUT", "txn", msgspec.json.encode(operations))
@@ -127,11 +127,11 @@ class Consul:
         except (aiohttp.ClientError, OSError, UnicodeError) as error:
             # The files may have rotated. A new context also leaves dead idle connections behind.
             self._tls = None
-            cause = _safe(str(error), token) or "no answer in time"
+            cause = _redacted(str(error), token) or "no answer in time"
             # Not chained, since aiohttp's errors carry the request's headers.
             raise ConsulError(f"cannot reach Consul at {url}: {cause}") from None
         if response.status != 200:
-            raise _refusal(response.status, body, token)
+            raise _error_from(response.status, body, token)
         return body, response.headers.get("X-Consul-Results-Filtered-By-ACLs") == "true"
 
 
@@ -156,15 +156,15 @@ def batches(
         yield keys, operations
 
 
-def _refusal(status: int, body: bytes, token: str) -> ConsulError:
+def _error_from(status: int, body: bytes, token: str) -> ConsulError:
     try:
-        text = msgspec.json.decode(body, type=_Rollback).errors[0].what
+        text = msgspec.json.decode(body, type=_TxnResponse).errors[0].what
     except (msgspec.DecodeError, UnicodeDecodeError, IndexError):
         text = body.decode(errors="replace").strip()
     # A transaction reports a denial as it does any other rollback.
     code = 403 if "Permission denied" in text else status
-    return ConsulError(f"Consul answered HTTP {status}: {_safe(text, token)}", code)
+    return ConsulError(f"Consul answered HTTP {status}: {_redacted(text, token)}", code)
 
 
-def _safe(text: str, token: str) -> str:
+def _redacted(text: str, token: str) -> str:
     return escaped(text.replace(token, "<token>") if token else text, 300)

@@ -76,7 +76,7 @@ class Instance(NamedTuple):
 
 
 class Node(Model, frozen=True):
-    """One source cluster. Publishers share it, and each marks it for as long as it needs it."""
+    """The Consul node of one source cluster. Publishers share it, each adding a meta key."""
 
     node: str
     address: str = ""
@@ -86,7 +86,7 @@ class Node(Model, frozen=True):
 
     @property
     def cluster(self) -> str:
-        """Empty if the name is not one that we would give."""
+        """The cluster in its name; empty if the name is not one that we would give."""
         name = self.node.removeprefix(NODE_PREFIX)
         return name if name != self.node and is_cluster_name(name) else ""
 
@@ -113,12 +113,12 @@ def node_name(cluster: str) -> str:
 
 
 def write_node(node: Node, verb: str = "cas") -> Operation:
-    """It fails if the node has changed since it was read, as when another publisher marked it."""
+    """A check-and-set, which fails if the node has changed since it was read."""
     return {"Node": {"Verb": verb, "Node": node}}
 
 
 def write_instance(cluster: str, old: Instance | None, new: Instance | None) -> list[Operation]:
-    """These belong in one transaction: an instance without its check would count as passing."""
+    """The operations for one transaction: an instance without its check would be passing."""
     node = node_name(cluster)
     if new is None:
         assert old is not None

@@ -15,7 +15,7 @@ def base_url(address: str) -> str:
 
 
 def token() -> str:
-    """The file is read each time, so that a mounted Secret can rotate."""
+    """The ACL token. Its file is read each time, so that a mounted Secret can rotate."""
     variable, value = "CONSUL_HTTP_TOKEN", os.environ.get("CONSUL_HTTP_TOKEN", "")
     if path := os.environ.get("CONSUL_HTTP_TOKEN_FILE"):
         variable = "CONSUL_HTTP_TOKEN_FILE"

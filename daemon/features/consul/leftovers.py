@@ -69,7 +69,7 @@ async def check_access(consul: Consul, publisher: str) -> None:
 
 
 async def leave(consul: Consul, publisher: str, cluster: str) -> None:
-    """Takes our mark off the node. The last to leave deletes it, with all that is on it."""
+    """Removes this publisher from the node. The last one deletes the node, if it is empty."""
     listing = await consul.listing(cluster)
     if listing.node is None or publisher not in listing.node.publishers:
         return

@@ -6,10 +6,10 @@ from kube.store import Name
 
 
 class Names:
-    """A name is its holder's: the Service with instances under it, from any publisher.
+    """Which Service owns each name: the one with instances under it, from any publisher.
 
     Without a holder it stays with the last one, and otherwise goes to the first to claim it.
-    `changed` hears of each Service whose standing may have changed.
+    `changed` is called with each Service that may have gained or lost its name.
     """
 
     def __init__(self, changed: Callable[[Name], None]) -> None:
@@ -23,22 +23,22 @@ class Names:
         return iter(self._wanted)
 
     def owner(self, name: str) -> Name:
-        """For a name that is claimed. Holders tie only if two publishers began at once."""
+        """The owner of a claimed name. Holders tie only if two publishers began at once."""
         return min(self._holders.get(name) or self._claimants[name][:1])
 
     def claim(self, service: Name, name: str) -> None:
-        """An empty name gives up the Service's claim."""
+        """Records the name that a Service wants. An empty name withdraws its claim."""
         old = self._wanted.get(service, "")
         if old == name:
             return
         if old:
             del self._wanted[service]
             self._claimants[old].remove(service)
-            self._review(old)
+            self._notify_claimants(old)
         if name:
             self._wanted[service] = name
             self._claimants.setdefault(name, []).append(service)
-            self._review(name)
+            self._notify_claimants(name)
 
     def hold(self, place: Hashable, holdings: set[tuple[str, Name]]) -> None:
         """Replaces the names, each with its Service, that one part of the catalog has."""
@@ -54,13 +54,13 @@ class Names:
             if not holders:
                 del self._holders[name]
             if holders.keys() != before and name in self._claimants:
-                self._review(name)
+                self._notify_claimants(name)
 
     def release_all(self) -> None:
         self._holdings.clear()
         self._holders.clear()
 
-    def _review(self, name: str) -> None:
+    def _notify_claimants(self, name: str) -> None:
         claimants = self._claimants[name]
         if not claimants:
             del self._claimants[name]

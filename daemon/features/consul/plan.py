@@ -88,13 +88,15 @@ def instances_for(
     instances = {}
     for backend in source.backends:
         id_ = InstanceId(publisher, *pair.name, settings.name, backend.address)
-        own = _own_port(backend, port)
+        own = _backend_port(backend, port)
         meta = _meta(publisher, pair, backend.ports, backend.zone, own, settings.meta)
         number = own.number if own else 0
         registration = Registration(
             str(id_), settings.name, backend.address, number, tags, meta, weights
         )
-        fault = _fault(backend) or ("does not serve the service's port" if port and not own else "")
+        fault = _why_unready(backend) or (
+            "does not serve the service's port" if port and not own else ""
+        )
         instances[id_] = Instance(
             registration, "critical" if fault else "passing", fault or "ready"
         )
@@ -102,7 +104,7 @@ def instances_for(
 
 
 def changes(existing: Instances, wanted: Instances, source: Source) -> list[Change]:
-    """Gains come before losses. Without proof, an instance goes only if it has a successor."""
+    """The writes, additions first. An incomplete source removes only what it accounts for."""
     writes = [
         Change(id_, existing.get(id_), new)
         for id_, new in wanted.items()
@@ -116,7 +118,7 @@ def changes(existing: Instances, wanted: Instances, source: Source) -> list[Chan
     return writes + [Change(id_, existing[id_], None) for id_ in surplus]
 
 
-def _own_port(backend: Backend, port: Port | int | None) -> Port | None:
+def _backend_port(backend: Backend, port: Port | int | None) -> Port | None:
     if port is None:
         return None
     if isinstance(port, int):
@@ -128,7 +130,7 @@ def _own_port(backend: Backend, port: Port | int | None) -> Port | None:
     return next(by_name, None) or next(by_number, None)
 
 
-def _fault(backend: Backend) -> str:
+def _why_unready(backend: Backend) -> str:
     return "" if backend.ready else "terminating" if backend.terminating else "not ready"
 
 

@@ -40,7 +40,7 @@ def opts_out(service: Service) -> bool:
 
 
 def sync_problems(service: Service) -> tuple[Finding, ...]:
-    """These hold for a Service that opts out, too."""
+    """Problems with the service-sync annotation, which also apply to a Service that opts out."""
     text = service.metadata.annotations.get(SYNC, "")
     if text.strip().lower() not in _TRUE + _FALSE:
         return (ignored(SYNC, text, "Use true or false."),)
@@ -96,7 +96,7 @@ def _weight(text: str, problems: list[Finding]) -> int:
 
 
 def _number(text: str, base: int) -> int | None:
-    """None unless it is from 1 to 65535, the range of both ports and weights."""
+    """Parses a port or a weight. None unless it is from 1 to 65535."""
     try:
         number = int(text, base)
     except ValueError:
@@ -105,7 +105,7 @@ def _number(text: str, base: int) -> int | None:
 
 
 def _meta(annotations: Mapping[str, str], problems: list[Finding]) -> tuple[tuple[str, str], ...]:
-    """Leaves out any pair for which Consul would refuse the whole registration."""
+    """The custom meta pairs, without any that would make Consul refuse the registration."""
     pairs: list[tuple[str, str]] = []
     for annotation in sorted(each for each in annotations if each.startswith(META)):
         key, value = annotation.removeprefix(META), annotations[annotation]

@@ -93,7 +93,7 @@ def repack(subsets: Iterable[Subset]) -> Iterator[Subset]:
 
 
 def _port_sets(ports: Iterable[EndpointPort]) -> list[frozenset[EndpointPort]]:
-    """One set, unless repacking joined ports of the same name: the apiserver would refuse those."""
+    """Splits ports so that no set has a name twice, which the apiserver would refuse."""
     sets: list[dict[str, EndpointPort]] = [{}]
     for port in ports:
         name = port.name or ""

@@ -61,9 +61,9 @@ def skip(
         return Skip.NO_SERVICE
     if service.spec.selector is not None:
         return Skip.SELECTOR
-    theirs = [each for each in _living(built_in) if is_owned(each, endpoints)]
+    theirs = [each for each in _not_deleting(built_in) if is_owned(each, endpoints)]
     # That controller writes one slice at a time and may stall, so ours outlast its last write.
-    if theirs and (not _living(ours) or _cover(theirs, contents_of(endpoints))):
+    if theirs and (not _not_deleting(ours) or _cover(theirs, contents_of(endpoints))):
         return Skip.BUILT_IN
     return None
 
@@ -93,7 +93,7 @@ def mirror(endpoints: Endpoints, contents: Contents, existing: Sequence[Endpoint
     """The writes, in a safe order, that leave one slice for each group."""
     kept: dict[Group, EndpointSlice] = {}
     spare: list[EndpointSlice] = []
-    for each in _living(existing):
+    for each in _not_deleting(existing):
         if _group(each) in contents.groups and _group(each) not in kept:
             kept[_group(each)] = each
         else:
@@ -101,8 +101,8 @@ def mirror(endpoints: Endpoints, contents: Contents, existing: Sequence[Endpoint
 
     changes = []
     for group, members in contents.groups.items():
-        old = kept.get(group) or _take(spare, group.family)
-        meta = _stamp(old.metadata if old else ObjectMeta(), endpoints.metadata)
+        old = kept.get(group) or _take_spare(spare, group.family)
+        meta = _metadata(old.metadata if old else ObjectMeta(), endpoints.metadata)
         ports = port_set(group.ports)
         if not (old and old.metadata == meta and _holds(old, group, members)):
             changes.append(Change(old, EndpointSlice(meta, group.family, members, ports)))
@@ -112,22 +112,22 @@ def mirror(endpoints: Endpoints, contents: Contents, existing: Sequence[Endpoint
 
 def are_current(slices: Sequence[EndpointSlice], contents: Contents) -> bool:
     """Whether the slices, whoever wrote them, hold just these contents."""
-    by_group = {_group(each): each for each in _living(slices)}
+    by_group = {_group(each): each for each in _not_deleting(slices)}
     return by_group.keys() == contents.groups.keys() and all(
         _holds(by_group[group], group, members) for group, members in contents.groups.items()
     )
 
 
-def _living(slices: Iterable[EndpointSlice]) -> list[EndpointSlice]:
-    living = (each for each in slices if not each.metadata.deletion_timestamp)
-    return sorted(living, key=lambda each: each.metadata.name)
+def _not_deleting(slices: Iterable[EndpointSlice]) -> list[EndpointSlice]:
+    kept = (each for each in slices if not each.metadata.deletion_timestamp)
+    return sorted(kept, key=lambda each: each.metadata.name)
 
 
 def _group(slice_: EndpointSlice) -> Group:
     return Group(slice_.address_type, frozenset(slice_.ports))
 
 
-def _take(spare: list[EndpointSlice], family: str) -> EndpointSlice | None:
+def _take_spare(spare: list[EndpointSlice], family: str) -> EndpointSlice | None:
     """A slice to reuse, which saves a write. Its address type cannot change."""
     for at, each in enumerate(spare):
         if each.address_type == family:
@@ -140,14 +140,14 @@ def _holds(slice_: EndpointSlice, group: Group, members: Iterable[Endpoint]) -> 
 
 
 def _comparable(endpoints: Iterable[Endpoint]) -> Counter[Endpoint]:
-    """Neither their order nor a target's resourceVersion is worth a write."""
+    """The endpoints without their order or resourceVersions, neither of which needs a write."""
     return Counter(
         replace(each, target_ref=each.target_ref and replace(each.target_ref, resource_version=""))
         for each in endpoints
     )
 
 
-def _stamp(meta: ObjectMeta, source: ObjectMeta) -> ObjectMeta:
+def _metadata(meta: ObjectMeta, source: ObjectMeta) -> ObjectMeta:
     return with_ours(
         replace(meta, namespace=source.namespace),
         OwnerReference("v1", "Endpoints", source.name, source.uid, True, True),
