@@ -56,5 +56,5 @@ class Pace:
 
 @lru_cache(maxsize=1)
 def _shared(_: asyncio.AbstractEventLoop) -> tuple[asyncio.Lock, asyncio.Semaphore]:
-    """The lock on a turn and the limit on long computations, for all paced work of one loop."""
+    """The lock that orders time slices, and the limit on long computations, for one loop."""
     return asyncio.Lock(), asyncio.Semaphore(_LONG_AT_ONCE)

@@ -79,7 +79,7 @@ class Login:
         return login._replace(cert=user.cert, key=user.key) if user.cert else login
 
     def _token(self, user: User) -> str:
-        """The bearer header, from `tokenFile`. `token` is used only until that can first be read."""
+        """The bearer header, from `tokenFile`. `token` is used until that can first be read."""
         if user.token_file:
             try:
                 text = read_file(user.token_file, "tokenFile").decode("latin-1")

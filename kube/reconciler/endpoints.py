@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from enum import Enum, auto
 from functools import lru_cache
 
 import msgspec
@@ -13,7 +14,6 @@ Groups = dict[Ports, dict[str, Endpoint]]
 
 _HINTS_ANNOTATION = "service.kubernetes.io/topology-aware-hints"
 _MODE_ANNOTATION = "service.kubernetes.io/topology-mode"
-_AUTO = ("Auto", "auto")
 _ZONAL_DISTRIBUTIONS = ("PreferClose", "PreferSameZone", "PreferSameNode")
 
 
@@ -31,6 +31,20 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
 class Node(msgspec.Struct, frozen=True, gc=False):
     name: str
     zone: str | None = None
+
+
+class HintMode(Enum):
+    NONE = auto()
+    AUTO = auto()  # the pods' own hints
+    ZONAL = auto()  # each ready endpoint's zone
+
+
+def hint_mode(service: Service) -> HintMode:
+    annotations = service.metadata.annotations
+    if annotations.get(_HINTS_ANNOTATION, annotations.get(_MODE_ANNOTATION)) in ("Auto", "auto"):
+        return HintMode.AUTO
+    zonal = service.spec.traffic_distribution in _ZONAL_DISTRIBUTIONS
+    return HintMode.ZONAL if zonal else HintMode.NONE
 
 
 def address_types(service: Service) -> tuple[str, ...]:
@@ -51,10 +65,8 @@ def wanted_endpoints(
     service: Service, pods: Iterable[Pod], nodes: Mapping[str, Node]
 ) -> dict[str, Groups]:
     """The endpoints by family and port set. Of several pods with one address, the last wins."""
-    annotations = service.metadata.annotations
-    # Auto mode copies the pods' own hints. Otherwise a ready endpoint may be hinted for its zone.
-    copied = annotations.get(_HINTS_ANNOTATION, annotations.get(_MODE_ANNOTATION)) in _AUTO
-    zonal = not copied and service.spec.traffic_distribution in _ZONAL_DISTRIBUTIONS
+    mode = hint_mode(service)
+    copied, zonal = mode is HintMode.AUTO, mode is HintMode.ZONAL
 
     zones = {name: node.zone for name, node in nodes.items()}
     wanted: dict[Ports, tuple[dict[str, Endpoint], ...]] = defaultdict(lambda: ({}, {}))

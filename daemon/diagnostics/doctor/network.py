@@ -91,7 +91,7 @@ async def _check_tls(
     except OSError as error:
         raise _handshake_error(config, target, error, after_handshake=bool(presented)) from error
     await _check_key_types(config, target, presented[0])
-    detail = f"{target} has a certificate for that name, {certificates.valid_until(shown[0])}"
+    detail = f"{target} has a certificate for that name, {certificates.valid_until(presented[0])}"
     return _check_dates(target, presented[0]) or [ok("tls", detail)]
 
 
