@@ -3,18 +3,23 @@
 import asyncio
 from collections.abc import Iterable
 from itertools import count
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
 from clustermesh.etcd.errors import EtcdError, FellBehindError
 from clustermesh.etcd.messages import Event, Span
-
-if TYPE_CHECKING:
-    from clustermesh.etcd.watches import WatchStream
 
 MAX_BYTES = 32 * 1024 * 1024
 # A reader that joins changes applies a batch all at once, which must not take long.
 MAX_JOINED_EVENTS = 10_000
 _EVENT_BYTES = 256
+
+
+class _Stream(Protocol):
+    inboxes: dict["Inbox", list[int]]
+
+    async def create(self, inbox: "Inbox", span: Span, from_revision: int) -> None: ...
+
+    def close(self, inbox: "Inbox") -> None: ...
 
 
 class Inbox:
@@ -24,7 +29,7 @@ class Inbox:
     it, without its value: that put's lease tells an expiry from a deliberate delete.
     """
 
-    def __init__(self, stream: "WatchStream", join: bool) -> None:
+    def __init__(self, stream: _Stream, join: bool) -> None:
         self._stream = stream
         self._join = join
         self._events: dict[int, Event] = {}  # in order of arrival
