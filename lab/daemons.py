@@ -17,8 +17,10 @@ from lab.process import Process
 PROGRAM = (sys.executable, "-m", "daemon")
 
 
-class _Logging(Process):
-    """A process that logs JSON lines, with the message in `event`."""
+class _Command(Process):
+    """A process that logs JSON lines, with the message in `event`, and serves probes."""
+
+    http_address: str
 
     def logs(self, event: str = "", **fields: Any) -> list[Json]:
         """The lines since the last start whose message contains `event` and that have `fields`."""
@@ -38,35 +40,6 @@ class _Logging(Process):
         what = f"it logged {event!r}" + (f" with {fields}" if fields else "")
         lines: list[Json] = await self.until(lambda: self.logs(event, **fields), what, timeout)
         return lines[0]
-
-
-class Daemon(_Logging):
-    """`flags` come last, so they override the others. Its ports stay across restarts."""
-
-    def __init__(
-        self,
-        log: Path,
-        *,
-        config: Path,
-        kubeconfig: Path,
-        cluster: str = "local",
-        flags: Sequence[str] = (),
-        env: Mapping[str, str] | None = None,
-    ) -> None:
-        self.debug_address = f"{LOOPBACK}:{free_port()}"
-        self.http_address = f"{LOOPBACK}:{free_port()}"
-        argv = [
-            *PROGRAM,
-            "run",
-            f"--cluster-name={cluster}",
-            f"--clustermesh-config={config}",
-            f"--kubeconfig={kubeconfig}",
-            f"--debug-address={self.debug_address}",
-            f"--http-address={self.http_address}",
-            "--log-format=json",
-            *flags,
-        ]
-        super().__init__(f"the daemon of {cluster}", argv, log, env)
 
     async def get(self, path: str) -> tuple[int, str]:
         """The status and body of `/healthz`, `/readyz` or `/metrics`; status 0 for no answer."""
@@ -96,7 +69,36 @@ class Daemon(_Logging):
         return sum(values) if values else None
 
 
-class Exporter(_Logging):
+class Daemon(_Command):
+    """`flags` come last, so they override the others. Its ports stay across restarts."""
+
+    def __init__(
+        self,
+        log: Path,
+        *,
+        config: Path,
+        kubeconfig: Path,
+        cluster: str = "local",
+        flags: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.debug_address = f"{LOOPBACK}:{free_port()}"
+        self.http_address = f"{LOOPBACK}:{free_port()}"
+        argv = [
+            *PROGRAM,
+            "run",
+            f"--cluster-name={cluster}",
+            f"--clustermesh-config={config}",
+            f"--kubeconfig={kubeconfig}",
+            f"--debug-address={self.debug_address}",
+            f"--http-address={self.http_address}",
+            "--log-format=json",
+            *flags,
+        ]
+        super().__init__(f"the daemon of {cluster}", argv, log, env)
+
+
+class Exporter(_Command):
     """`etcd_config` holds what `peer_files.peer_file` gives for the etcd's admin."""
 
     def __init__(
@@ -109,6 +111,7 @@ class Exporter(_Logging):
         etcd_config: Path,
         flags: Sequence[str] = (),
     ) -> None:
+        self.http_address = f"{LOOPBACK}:{free_port()}"
         argv = [
             *PROGRAM,
             "export",
@@ -116,6 +119,7 @@ class Exporter(_Logging):
             f"--cluster-id={cluster_id}",
             f"--kubeconfig={kubeconfig}",
             f"--etcd-config={etcd_config}",
+            f"--http-address={self.http_address}",
             *flags,
         ]
         env = {"CLUSTERMESH_SYNC_LOG_FORMAT": "json"}

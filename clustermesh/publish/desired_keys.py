@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 
 import msgspec
 
-from clustermesh.keyspace import Format, data_prefix, marker_key
-from clustermesh.records import Name
+from clustermesh.keyspace import Format, data_prefix, decode_cluster_config, marker_key
+from clustermesh.records import Name, RecordError
 
 # A peer's KVStoreMesh waits for the markers of all these, though we leave most of them empty.
 _ALWAYS_MARKED = ("identities", "ip", "nodes", "serviceexports", "services")
@@ -58,6 +58,16 @@ class DesiredKeys:
     def _announce(self, key: bytes) -> None:
         for listener in self.listeners:
             listener(key)
+
+
+def is_exporters_config(value: bytes) -> bool:
+    """Whether an exporter could have written that cluster config."""
+    try:
+        cluster_id = decode_cluster_config(value).id
+    except RecordError:
+        return False
+    choices = frozenset(Format), *(frozenset([kind]) for kind in Format)
+    return any(value == _cluster_config(cluster_id, f, n) for f in choices for n in (255, 511))
 
 
 def _cluster_config(cluster_id: int, formats: frozenset[Format], max_clusters: int) -> bytes:

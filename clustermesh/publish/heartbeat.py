@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from clustermesh.keyspace import HEARTBEAT_KEY
 
-_READERS_TIMEOUT = 120.0
+READERS_TIMEOUT = 120.0
 
 
 def timestamp() -> bytes:
@@ -15,10 +15,15 @@ def heartbeat() -> tuple[bytes, bytes]:
     return HEARTBEAT_KEY.encode(), timestamp()
 
 
+def age(beat: bytes) -> float | None:
+    """Seconds since that heartbeat, by its writer's clock; None if it is not a time."""
+    try:
+        return (datetime.now(UTC) - datetime.fromisoformat(beat.decode())).total_seconds()
+    except (ValueError, TypeError):
+        return None
+
+
 def needs_continuing(last: bytes, period: float) -> bool:
     """Whether the beat after `last` is due, and readers have not yet given up on it."""
-    try:
-        age = (datetime.now(UTC) - datetime.fromisoformat(last.decode())).total_seconds()
-    except (ValueError, TypeError):
-        return False
-    return min(period, _READERS_TIMEOUT / 2) <= age < _READERS_TIMEOUT
+    seconds = age(last)
+    return seconds is not None and min(period, READERS_TIMEOUT / 2) <= seconds < READERS_TIMEOUT

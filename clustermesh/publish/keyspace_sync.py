@@ -12,6 +12,7 @@ from clustermesh.etcd.errors import TooLargeError
 from clustermesh.keyspace import Format, config_key, data_prefix, marker_key
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.heartbeat import heartbeat, timestamp
+from clustermesh.publish.stats import Stats
 from clustermesh.publish.transactions import batches, rank
 from clustermesh.publish.writer import Change, Writer
 from clustermesh.validate import escaped
@@ -26,12 +27,18 @@ class KeyspaceSync:
     """
 
     def __init__(
-        self, desired: DesiredKeys, writer: Writer, inbox: Inbox, fallbacks: dict[bytes, bytes]
+        self,
+        desired: DesiredKeys,
+        writer: Writer,
+        inbox: Inbox,
+        fallbacks: dict[bytes, bytes],
+        stats: Stats,
     ) -> None:
         self._desired = desired
         self._writer = writer
         self._inbox = inbox
         self._fallbacks = fallbacks
+        self._stats = stats
         self._config_key = config_key(desired.cluster).encode()
         self._stored: dict[bytes, bytes] = {}
         self._off_lease: set[bytes] = set()
@@ -50,6 +57,7 @@ class KeyspaceSync:
     async def _keep_up(self, heartbeat_period: float) -> None:
         beat_at = time.monotonic() + heartbeat_period
         while True:
+            self._stats.services, self._stats.keys = len(self._desired.services), len(self._stored)
             events = await self._inbox.take(max(beat_at - time.monotonic(), 0.01))
             if foreign := [event.kv.key for event in events if not self._is_echo(event)]:
                 log.warning(
@@ -58,7 +66,7 @@ class KeyspaceSync:
                 return
             await self._write_records(self._take_changed())
             if time.monotonic() >= beat_at:
-                await self._writer.commit([heartbeat()])
+                await self._beat()
                 beat_at = time.monotonic() + heartbeat_period
 
     async def _catch_up(self) -> None:
@@ -73,6 +81,7 @@ class KeyspaceSync:
             keys = await self._list_and_watch(Span.prefix(data_prefix(desired.cluster, kind)))
             (stored if kind in desired.formats else retired).extend(keys)
 
+        self._stats.too_large.intersection_update(desired.records)
         written = await self._write_records({*stored, *desired.records, *self._take_changed()})
         await self._announce()
         if slices_marker in self._stored and slices_marker not in desired.markers:
@@ -108,7 +117,15 @@ class KeyspaceSync:
             if new_config or key not in self._stored or key in self._off_lease
         ]
         await self._write(changes)
+        await self._beat()
+
+    async def _beat(self) -> None:
         await self._writer.commit([heartbeat()])
+        self._stats.heartbeat_at = time.time()
+
+    def _fits(self, key: bytes) -> None:
+        self._fallbacks.pop(key, None)
+        self._stats.too_large.discard(key)
 
     def _note_change(self, key: bytes) -> None:
         self._changed.add(key)
@@ -124,7 +141,7 @@ class KeyspaceSync:
             if self._differs(key, value := self._desired.records.get(key)):
                 changes.append((key, value))
             else:
-                self._fallbacks.pop(key, None)
+                self._fits(key)
         if len(changes) > 1:
             ranks = {}
             for key, value in changes:
@@ -149,10 +166,11 @@ class KeyspaceSync:
                         await self._write([change])
             else:
                 for key, _ in batch:
-                    self._fallbacks.pop(key, None)
+                    self._fits(key)
 
     async def _fall_back(self, key: bytes, refused: bytes | None) -> None:
         """Some of the backends of an older record are better than none."""
+        self._stats.too_large.add(key)
         last_good = self._stored.get(key) or self._fallbacks.get(key)
         log.error(
             "a record is too large for etcd: use --format=endpointslices, "
@@ -171,6 +189,7 @@ class KeyspaceSync:
         revision = await self._writer.commit(changes)
         for key, value in changes:
             log.debug("deleted" if value is None else "wrote", key=escaped(key, 320))
+            self._stats.writes["delete" if value is None else "put"] += 1
             self._echoes[key] = revision
             self._off_lease.discard(key)
             if value is None:

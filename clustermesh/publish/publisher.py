@@ -13,6 +13,7 @@ from clustermesh.etcd import DeniedError, EtcdError, FellBehindError, connect
 from clustermesh.etcd.errors import task_group
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.keyspace_sync import KeyspaceSync
+from clustermesh.publish.stats import Stats
 from clustermesh.publish.writer import Writer
 
 # Bounds the cost of something that keeps changing our keys.
@@ -42,6 +43,7 @@ class Publisher:
         lease_ttl: int,
         heartbeat_period: float,
     ) -> None:
+        self.stats = Stats()
         self._config = config
         self._desired = desired
         self._source = source
@@ -54,20 +56,23 @@ class Publisher:
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(EtcdError),
             wait=tenacity.wait_random(0.2, 2),
-            before_sleep=_log_failure,
+            before_sleep=self._note_failure,
         ):
             with attempt:
                 await self._connect_and_write()
 
     async def _connect_and_write(self) -> None:
         async with connect(self._config) as connection, task_group() as group:
+            self.stats.reachable = True
             group.create_task(connection.serve())
             while True:
                 writer = Writer(connection, self._desired.cluster, self._identity, self._lease_ttl)
                 try:
                     await self._stand_by(writer)
+                    self.stats.holds_lock = True
                     await self._lead(writer)
                 finally:
+                    self.stats.lost_lock()
                     await writer.release()
 
     async def _stand_by(self, writer: Writer) -> None:
@@ -91,13 +96,16 @@ class Publisher:
         await self._source.rebuild()
         while True:
             with writer.connection.inbox() as inbox, suppress(FellBehindError):
-                sync = KeyspaceSync(self._desired, writer, inbox, self._fallbacks)
+                sync = KeyspaceSync(self._desired, writer, inbox, self._fallbacks, self.stats)
                 await sync.run(self._heartbeat_period)
             await asyncio.sleep(_REPAIR_PAUSE)
 
-
-def _log_failure(state: tenacity.RetryCallState) -> None:
-    error = state.outcome.exception() if state.outcome else None
-    hint = ": give --etcd-config the certificate of a user that may write, such as admin-<cluster>"
-    text = f"{error}{hint if isinstance(error, DeniedError) else ''}"
-    log.warning("cannot write to etcd; will retry", error=text)
+    def _note_failure(self, state: tenacity.RetryCallState) -> None:
+        error = state.outcome.exception() if state.outcome else None
+        denied = isinstance(error, DeniedError)
+        self.stats.reachable = denied  # a denial is an answer
+        self.stats.errors += 1
+        fix = "give --etcd-config the certificate of a user that may write, such as admin-<cluster>"
+        log.warning(
+            "cannot write to etcd; will retry", error=f"{error}: {fix}" if denied else str(error)
+        )

@@ -27,6 +27,10 @@ def lock_key(cluster: str) -> str:
     return f"clustermesh-sync/exporter/{cluster}"
 
 
+async def read_key(connection: Connection, key: str) -> KeyValue | None:
+    return (await connection.read(Span.key(key))).get(key.encode())
+
+
 class Writer:
     """Writes a cluster's keys, on their lease, for as long as it holds the cluster's lock.
 
@@ -62,6 +66,12 @@ class Writer:
         # On the last writer's lease, a restart rewrites nothing.
         lease, ttl = await self._stored_lease()
         self.lease = lease if ttl == self._ttl else await self._grant(self._ttl)
+
+    async def try_acquire(self) -> bool:
+        """Takes the lock if it is free now, to write on a new lease."""
+        if taken := await self._take_lock(0):
+            self.lease = await self._grant(self._ttl)
+        return taken
 
     async def preserve(self, heartbeat_period: float) -> None:
         """Renews the stored keys' lease and the heartbeat whenever nobody holds the lock.
@@ -102,7 +112,7 @@ class Writer:
                     await self.commit([(self._lock, None)])
 
     async def _read(self, key: bytes) -> KeyValue | None:
-        return (await self.connection.read(Span(key))).get(key)
+        return await read_key(self.connection, key.decode())
 
     def _lock_at(self, revision: int) -> Any:
         """The condition that the lock was last written at that revision; 0 if it is free."""
