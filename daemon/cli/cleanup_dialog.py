@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -11,10 +12,12 @@ import typer
 
 from daemon import app
 from daemon.cli.cleanup_flags import CleanupOptions
+from daemon.cli.export_flags import read_etcd_config
 from daemon.cli.flags import fail, settings_from
 from daemon.cli.output import WRONG, print_aside, print_line, print_table
 from daemon.diagnostics import cleanup
 from daemon.diagnostics.installation import Installation
+from daemon.features.export.withdrawal import REFUSED, Withdrawal
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature, FeatureError
 from daemon.runtime.findings import Severity, counted, safe, some, worst
@@ -44,7 +47,8 @@ def clean_up(options: CleanupOptions) -> None:
             if options.dry_run or not found:
                 return
             if not options.yes:
-                _confirm(len(found), client.credentials.server)
+                items = counted(len(found), "item")
+                _confirm(f"Remove {items} of the cluster at {client.credentials.server}?")
                 if not options.cluster:  # the answer may have taken long
                     runner.run(cleanup.check_unused(client, settings_from(options, Installation)))
             runner.run(_remove(features, options.cluster, found))
@@ -56,6 +60,38 @@ def clean_up(options: CleanupOptions) -> None:
             fail(safe(f"{error}: {error.fix}" if error.fix else str(error)))
         finally:
             runner.run(stack.aclose())
+
+
+def withdraw(options: CleanupOptions) -> None:
+    assert options.etcd_config
+    assert options.cluster_name
+    etcd, name = read_etcd_config(options.etcd_config), options.cluster_name
+    withdrawal = Withdrawal(etcd, name, options.cluster_id or 0, options.max_connected_clusters)
+    where = ", ".join(map(str, etcd.targets))
+    try:
+        found = asyncio.run(withdrawal.leftovers())
+        _show(found, f"etcd: {where}")
+        if not (found or options.cluster_id):
+            print_line(f"Nothing to remove: {where} has no records of {name}.")
+            print_line("If readers still have its endpoints, run this again with --cluster-id.")
+            return
+        asyncio.run(withdrawal.check())
+        what = _totals(found) or "no record"
+        if options.dry_run:
+            print_line(f"Would remove {what}, and publish {name} as empty. This was a dry run.")
+            return
+        if not options.yes:
+            _confirm(f"Withdraw {name} from the mesh? Every reader of {where} drops its endpoints.")
+        asyncio.run(withdrawal.run())
+        print_line(f"Removed {what}, and published {name} as empty.")
+        time.sleep(_WATCH_FOR_RETURN)
+        if back := asyncio.run(withdrawal.leftovers()):
+            fail(f"something wrote {_totals(back)} again: stop it, then run this again", WRONG)
+    except FeatureError as error:
+        fail(safe(str(error)), WRONG if error.code == REFUSED else 2)
+    print_line(
+        f"Its config and markers expire in 15 minutes. Take {name} out of its peers' config."
+    )
 
 
 async def _find(client: Client, features: list[Feature], options: CleanupOptions) -> list[Leftover]:
@@ -70,7 +106,7 @@ async def _find(client: Client, features: list[Feature], options: CleanupOptions
         for lease in () if cluster else await cleanup.check_unused(client, installation):
             found += await cleanup.idle_lease(client, lease)
     finally:  # what we wrote is worth seeing, also if it may not be removed
-        _show(found, client.credentials.server)
+        _show(found, f"Apiserver: {client.credentials.server}")
     if not found:
         await _say_nothing_found(features, cluster)
         return []
@@ -81,9 +117,9 @@ async def _find(client: Client, features: list[Feature], options: CleanupOptions
     return found
 
 
-def _show(leftovers: Sequence[Leftover], server: str) -> None:
+def _show(leftovers: Sequence[Leftover], title: str) -> None:
     if leftovers:
-        print_aside(f"Apiserver: {server}")
+        print_aside(title)
         print_table(
             ("KIND", "NAMESPACE", "NAME", "CLUSTER", "DETAIL"),
             ((x.kind, x.namespace or "-", x.name, x.cluster or "-", x.detail) for x in leftovers),
@@ -104,12 +140,10 @@ def _warn(message: str) -> None:
     print_aside(f"Warning: {message}.")
 
 
-def _confirm(count: int, server: str) -> None:
+def _confirm(question: str) -> None:
     if not (sys.stdin and sys.stdin.isatty()):
         fail("nothing was removed, since there is no terminal to ask on: pass --yes to remove it")
-    typer.confirm(
-        f"Remove {counted(count, 'item')} of the cluster at {server}?", abort=True, err=True
-    )
+    typer.confirm(question, abort=True, err=True)
 
 
 async def _remove(features: list[Feature], cluster: str | None, found: list[Leftover]) -> None:

@@ -7,6 +7,7 @@ import typer
 
 from daemon.cli import flags
 from daemon.cli.doctor_flags import InstallationFlags
+from daemon.cli.export_flags import check_cluster_id
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,10 +20,36 @@ class _ScopeFlags:
             metavar="NAME",
         ),
     ] = None
+    withdraw: Annotated[
+        bool,
+        typer.Option(
+            "--withdraw",
+            help="Withdraw this cluster from the mesh: remove its records from --etcd-config, "
+            "and nothing from Kubernetes.",
+        ),
+    ] = False
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before removing.")] = False
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class CleanupOptions(InstallationFlags, _ScopeFlags):
-    pass
+    max_connected_clusters: Annotated[
+        int,
+        typer.Option(help="For --withdraw --cluster-id: as given to `export`.", metavar="COUNT"),
+    ] = 255
+
+    def __post_init__(self) -> None:
+        if self.withdraw and not self.etcd_config:
+            flags.fail("--withdraw needs --etcd-config and --cluster-name, as given to `export`")
+        if self.etcd_config and not self.withdraw:
+            flags.fail(
+                "--etcd-config is for --withdraw: add that, or leave it out to remove slices"
+            )
+        if self.withdraw and self.cluster:
+            flags.fail(
+                "--cluster removes a remote cluster's slices: --withdraw takes --cluster-name"
+            )
+        if self.withdraw:
+            check_cluster_id(self.cluster_id or 1, self.max_connected_clusters)
+        super().__post_init__()

@@ -5,8 +5,8 @@ import typer
 from daemon.cli.ask.flags import ExplainOptions, FilterOptions, ServicesOptions, StatusOptions
 from daemon.cli.cleanup_flags import CleanupOptions
 from daemon.cli.doctor_flags import DoctorOptions
-from daemon.cli.export_flags import ExportOptions
-from daemon.cli.flags import fail, settings_from
+from daemon.cli.export_flags import ExportOptions, read_etcd_config
+from daemon.cli.flags import settings_from
 from daemon.cli.process import exit_on_signal, run_until_signal
 from daemon.cli.run_flags import RunOptions
 
@@ -22,12 +22,7 @@ def run(options: RunOptions) -> None:
 def export(options: ExportOptions) -> None:
     """Publish this cluster's global Services to an etcd until stopped."""
     exit_on_signal()
-    from clustermesh.config_file import ConfigError, read_config
-
-    try:
-        etcd = read_config(options.etcd_config)
-    except ConfigError as error:
-        fail(f"--etcd-config {error}")
+    etcd = read_etcd_config(options.etcd_config)
     from daemon import app, settings
 
     run_until_signal(app.export(settings_from(options, settings.ExportSettings), etcd), options)
@@ -87,7 +82,8 @@ def diff(options: FilterOptions) -> None:
 def doctor(options: DoctorOptions) -> None:
     """Check each peer, our permissions and Cilium's config. Needs no running daemon.
 
-    Exits with 1 if a check failed. Warnings alone leave the status 0.
+    With --etcd-config it checks the exporter instead. Exits with 1 if a check failed. Warnings
+    alone leave the status 0.
     """
     from daemon.cli.doctor_report import examine_and_print
 
@@ -98,11 +94,12 @@ def cleanup(options: CleanupOptions) -> None:
     """Show what the daemon wrote and, once confirmed, remove it.
 
     Without --cluster it removes everything, but not while a daemon leads or Cilium's sync
-    is on. Exits with 1 if it refused, was not confirmed, or something remains.
+    is on. With --withdraw it removes what the exporter wrote instead. Exits with 1 if it
+    refused, was not confirmed, or something remains.
     """
-    from daemon.cli.cleanup_dialog import clean_up
+    from daemon.cli.cleanup_dialog import clean_up, withdraw
 
-    clean_up(options)
+    (withdraw if options.withdraw else clean_up)(options)
 
 
 COMMANDS = (run, export, status, services, explain, watch, diff, doctor, cleanup)

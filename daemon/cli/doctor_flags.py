@@ -26,7 +26,7 @@ class InstallationFlags(ConsulAddressFlag, flags.LeaseFlags, flags.KubeFlags):
     cluster_name: Annotated[
         str | None,
         typer.Option(
-            help="This cluster's name in the mesh, as given to `run`.",
+            help="This cluster's name in the mesh, as given to `run` or `export`.",
             parser=flags.parse_cluster_name,
             metavar="NAME",
         ),
@@ -43,8 +43,22 @@ class InstallationFlags(ConsulAddressFlag, flags.LeaseFlags, flags.KubeFlags):
             metavar="NAME",
         ),
     ] = None
+    etcd_config: Annotated[
+        Path | None,
+        typer.Option(
+            help="The etcd that the exporter writes, as given to `export`.",
+            metavar="FILE",
+            readable=False,
+        ),
+    ] = None
+    cluster_id: Annotated[
+        int | None,
+        typer.Option(help="This cluster's ID, as given to `export`.", min=1, max=511, metavar="ID"),
+    ] = None
 
     def __post_init__(self) -> None:
+        if self.etcd_config and not self.cluster_name:
+            flags.fail("--etcd-config needs --cluster-name, as given to `export`")
         if self.consul_address and not self.cluster_name:
             flags.fail("--consul-address needs --cluster-name, to tell our entries from others'")
 
@@ -75,5 +89,7 @@ class DoctorOptions(InstallationFlags, OutputFlag):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.etcd_config and not self.cluster_id:
+            flags.fail("--etcd-config needs --cluster-id, as given to `export`")
         if not self.timeout:
             flags.fail("--timeout must be more than 0s")

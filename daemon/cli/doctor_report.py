@@ -2,15 +2,19 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
 
 import msgspec
 
 from clustermesh.config_dir import ConfigDir
+from clustermesh.config_file import EtcdConfig
 from daemon import app
 from daemon.cli import output
 from daemon.cli.doctor_flags import DoctorOptions
+from daemon.cli.export_flags import read_etcd_config
 from daemon.cli.flags import settings_from
 from daemon.cli.output import Format, Painted
+from daemon.diagnostics.doctor.exporter import check_etcd
 from daemon.diagnostics.doctor.local import check_local
 from daemon.diagnostics.doctor.peers import check_peers
 from daemon.diagnostics.doctor.steps import Fault, passed
@@ -18,7 +22,7 @@ from daemon.diagnostics.installation import Installation
 from daemon.runtime.caches import Caches
 from daemon.runtime.findings import Finding, Severity, counted, warning
 from daemon.runtime.supervisor import Supervisor
-from daemon.settings import Settings
+from daemon.settings import ExportSettings, Settings
 from kube.client import Client
 from kube.credentials import kubeconfig_credentials
 
@@ -50,15 +54,17 @@ def _sentence(fix: str) -> str:
     return fix and fix[0].upper() + fix[1:] + ("" if "\n" in fix or fix.endswith(".") else ".")
 
 
-class _Report(msgspec.Struct):
+class _Report(msgspec.Struct, omit_defaults=True):
     healthy: bool
     local: list[Row]
     peers: dict[str, list[Row]]
+    etcd: list[Row] = []  # the exporter's
 
 
 def examine_and_print(options: DoctorOptions) -> int:
     """Returns the exit status."""
-    report = asyncio.run(_examine(options))
+    etcd = read_etcd_config(options.etcd_config) if options.etcd_config else None
+    report = asyncio.run(_examine_exporter(options, etcd) if etcd else _examine(options))
     if options.output is Format.TABLE:
         _print(report)
     else:
@@ -67,17 +73,36 @@ def examine_and_print(options: DoctorOptions) -> int:
 
 
 async def examine_local(options: DoctorOptions) -> list[Finding]:
-    problems: list[str] = []
-    credentials = kubeconfig_credentials(options.kubeconfig, options.context, problems.append)
-    client = Client(credentials, timeout=options.timeout)
+    client, warnings = _client(options)
     async with app.features(
         settings_from(options, Settings), Caches(client), Supervisor()
     ) as built:
         found = await check_local(client, built, settings_from(options, Installation))
-    fix = "correct the kubeconfig"
-    return found + [
-        warning("kubeconfig", Fault.KUBECONFIG, p, fix) for p in dict.fromkeys(problems)
-    ]
+    return found + list(dict.fromkeys(warnings))
+
+
+def _client(options: DoctorOptions) -> tuple[Client, list[Finding]]:
+    """A client, and the list that gets its kubeconfig's problems when it is opened."""
+    warnings: list[Finding] = []
+
+    def warn(problem: str) -> None:
+        warnings.append(warning("kubeconfig", Fault.KUBECONFIG, problem, "correct the kubeconfig"))
+
+    credentials = kubeconfig_credentials(options.kubeconfig, options.context, warn)
+    return Client(credentials, timeout=options.timeout), warnings
+
+
+async def _examine_exporter(options: DoctorOptions, etcd: EtcdConfig) -> _Report:
+    client, warnings = _client(options)
+    built = app.export_features(settings_from(options, ExportSettings), etcd, Caches(client))
+    # Their checks are of etcd, and wait until that has been reached.
+    unchecked = [replace(feature, checks=()) for feature in built]
+    local, remote = await asyncio.gather(
+        check_local(client, unchecked, settings_from(options, Installation), cilium=False),
+        check_etcd(etcd, built, options.timeout),
+    )
+    local += dict.fromkeys(warnings)
+    return _Report(passed(local + remote), rows(local), {}, rows(remote))
 
 
 async def _examine(options: DoctorOptions) -> _Report:
@@ -92,6 +117,8 @@ async def _examine(options: DoctorOptions) -> _Report:
 
 def _print(report: _Report) -> None:
     sections = {"This cluster": report.local} | {f"Peer {n}": f for n, f in report.peers.items()}
+    if report.etcd:
+        sections["The exporter's etcd"] = report.etcd
     for title, section in sections.items():
         output.print_line(title)
         for row in section:

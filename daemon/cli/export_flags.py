@@ -3,12 +3,31 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from daemon.cli import flags
 from daemon.cli.flags import duration, written
+
+if TYPE_CHECKING:
+    from clustermesh.config_file import EtcdConfig
+
+
+def read_etcd_config(path: Path) -> "EtcdConfig":
+    from clustermesh.config_file import ConfigError, read_config
+
+    try:
+        return read_config(path)
+    except ConfigError as error:
+        flags.fail(f"--etcd-config {error}")
+
+
+def check_cluster_id(cluster_id: int, max_clusters: int) -> None:
+    if max_clusters not in (255, 511):
+        flags.fail("--max-connected-clusters must be 255 or 511, as in the rest of the mesh")
+    if not 1 <= cluster_id <= max_clusters:
+        flags.fail("--cluster-id must be 1 to 255, or to 511 with --max-connected-clusters=511")
 
 
 class ExportFormat(StrEnum):
@@ -56,10 +75,7 @@ class _ExportFlags:
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(flags.LogFlags, flags.KubeFlags, _ExportFlags):
     def __post_init__(self) -> None:
-        if self.max_connected_clusters not in (255, 511):
-            flags.fail("--max-connected-clusters must be 255 or 511, as in the rest of the mesh")
-        if not 1 <= self.cluster_id <= self.max_connected_clusters:
-            flags.fail("--cluster-id must be 1 to 255, or to 511 with --max-connected-clusters=511")
+        check_cluster_id(self.cluster_id, self.max_connected_clusters)
         if not 5 <= self.kvstore_lease_ttl <= 24 * 3600:
             flags.fail("--kvstore-lease-ttl must be between 5s and 24h")
         if not 0.1 <= self.heartbeat_period < 120:

@@ -13,7 +13,7 @@ from kube.errors import ApiError, CredentialsError
 
 
 async def check_local(
-    client: Client, features: Sequence[Feature], options: Installation
+    client: Client, features: Sequence[Feature], options: Installation, *, cilium: bool = True
 ) -> list[Finding]:
     """Runs the local checks. It opens the client, since bad credentials are a finding too."""
     findings: list[Finding] = []
@@ -24,7 +24,8 @@ async def check_local(
             for feature in features:
                 if feature.permissions:
                     findings.append(await _check_permissions(client, feature, options))
-            findings += await _check_cilium(client, options)
+            if cilium:
+                findings += await _check_cilium(client, options)
     except ApiError as error:
         if isinstance(error, CredentialsError) or error.code in (401, 403):
             cause, fix = Fault.BAD_CREDENTIALS, "check --kubeconfig and --context, or the token"

@@ -49,9 +49,7 @@ async def _check_etcd(
     shared: list[Finding] = []
     own: list[list[Finding]] = [[] for _ in clusters]
     with steps(shared):
-        if any(target.tls for target in config.targets):
-            check_files(config, shared)
-        if reachable := await _check_targets(config, timeout, shared):
+        if reachable := await check_endpoints(config, timeout, shared):
             try:
                 async with connect(config, reachable) as connection:
                     own = await asyncio.gather(
@@ -63,9 +61,12 @@ async def _check_etcd(
         findings += shared + keys
 
 
-async def _check_targets(
+async def check_endpoints(
     config: EtcdConfig, timeout: float, findings: list[Finding]
 ) -> list[Target]:
+    """Adds to `findings`, and gives the endpoints that work. Raises StepError."""
+    if any(target.tls for target in config.targets):
+        check_files(config, findings)
     results = await asyncio.gather(*(check_target(config, t, timeout) for t in config.targets))
     reachable = [t for t, found in zip(config.targets, results, strict=True) if passed(found)]
     for found in results:

@@ -1,8 +1,11 @@
 """The record of the export feature."""
 
+from functools import partial
+
 from clustermesh.config_file import EtcdConfig
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.publisher import Publisher, Source
+from daemon.features.export import checks, metrics
 from daemon.features.export.controller import ExportController
 from daemon.features.export.health import ApiserverHealth
 from daemon.imports.services import LocalServices
@@ -33,6 +36,8 @@ def feature(
         name="export",
         controllers=[export.controller],
         tasks={"publisher": publisher.run},
+        collectors=metrics.collectors(publisher.stats),
+        checks=[partial(checks.check, etcd, desired.cluster, desired.cluster_id)],
         permissions=[
             Permission("", "services", WATCH),
             Permission("", "namespaces", WATCH),

@@ -1,0 +1,64 @@
+"""Tells whether anything still writes a cluster's keys."""
+
+import asyncio
+from contextlib import suppress
+
+from clustermesh.etcd import Connection, DeniedError, KeyValue, Span
+from clustermesh.keyspace import HEARTBEAT_KEY, config_key, data_prefix
+from clustermesh.publish.desired_keys import is_exporters_config
+from clustermesh.publish.heartbeat import READERS_TIMEOUT, age
+from clustermesh.publish.writer import lock_key, read_key
+from clustermesh.validate import escaped
+
+# An exporter renews at least every 1.5 s, and etcd reports whole seconds.
+_WATCH_FOR_RENEWAL = 3.0
+
+
+async def living_writer(connection: Connection, cluster: str) -> str:
+    """What writes them, and what to do about it; empty if nothing does."""
+    if held := await read_key(connection, lock_key(cluster)):
+        return (
+            f"the exporter {escaped(held.value)} holds the lock of {cluster}: stop every "
+            "exporter first; a killed one's lock ends in 6 s"
+        )
+    if not (config := await read_key(connection, config_key(cluster))):
+        return ""
+    if await _is_foreign(connection, cluster, config) and await _looks_alive(connection, config):
+        return (
+            f"something other than an exporter, such as clustermesh-apiserver, writes {cluster}: "
+            "stop it, and try again once its heartbeat is 2 minutes old"
+        )
+    if config.lease and await _is_renewed(connection, config.lease):
+        return (
+            f"something renews the lease of {cluster}'s keys, such as an exporter that waits for "
+            "its apiserver: stop it first"
+        )
+    return ""
+
+
+async def _is_foreign(connection: Connection, cluster: str, config: KeyValue) -> bool:
+    """Cilium's config can equal an exporter's, but only Cilium publishes nodes."""
+    with suppress(DeniedError):
+        if await connection.count(Span.prefix(data_prefix(cluster, "nodes"))):
+            return True
+    return not is_exporters_config(config.value)
+
+
+async def _looks_alive(connection: Connection, config: KeyValue) -> bool:
+    """Cilium renews only every few minutes, so this goes by the signs that readers go by."""
+    beat = await read_key(connection, HEARTBEAT_KEY)
+    seconds = age(beat.value) if beat else None
+    if seconds is not None and seconds >= READERS_TIMEOUT:
+        return False
+    if not config.lease:
+        return beat is not None
+    left, granted = await connection.lease_left(config.lease)
+    return left > granted / 2
+
+
+async def _is_renewed(connection: Connection, lease: int) -> bool:
+    before, granted = await connection.lease_left(lease)
+    if granted - before > _WATCH_FOR_RENEWAL:
+        return False
+    await asyncio.sleep(_WATCH_FOR_RENEWAL)
+    return (await connection.lease_left(lease))[0] > granted - _WATCH_FOR_RENEWAL
