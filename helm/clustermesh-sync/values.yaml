@@ -3,6 +3,7 @@ clusterName: ""
 
 # deployment: run the daemon in pods of its own.
 # sidecar: install only the CRD and the roles, for the container of helm/sidecar/patch.yaml.
+# exporter: install only the exporter, whatever exporter.enabled says, and no daemon.
 mode: deployment
 
 sidecar:
@@ -147,7 +148,7 @@ dashboard:
     grafana_dashboard: "1"
 
 networkPolicy:
-  # Refuse all connections to the pods, except to the daemon's metrics port.
+  # Refuse all connections to the pods, except to the daemon's and the exporter's metrics port.
   enabled: false
   # NetworkPolicy peers that may reach that port. Anyone if empty.
   metricsFrom: []

@@ -157,3 +157,34 @@ def test_the_chart_and_the_patch_name_the_projects_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
     assert pod_of(PATCH)["containers"][0]["image"] == f"clustermesh-sync:{version}"
+
+
+def alerts_of(rendered):
+    groups = rendered["PrometheusRule", "clustermesh-sync"]["spec"]["groups"]
+    return {rule["alert"] for group in groups for rule in group["rules"]}
+
+
+def test_exporter_mode_renders_the_exporter_and_its_monitoring_but_no_daemon(offline):
+    values = EVERY_OPTION | {"mode": "exporter", "exporter": EXPORTER | {"enabled": False}}
+    rendered = offline.render(**values)
+    assert {kind for kind, name in rendered if "exporter" not in name} == {
+        "NetworkPolicy",
+        "PrometheusRule",
+    }
+    assert "ClusterMeshSyncNobodyExports" in alerts_of(rendered)
+    assert "ClusterMeshSyncHasNoLeader" not in alerts_of(rendered)
+    assert "ClusterMeshSyncNobodyExports" not in alerts_of(offline.render(alerts={"enabled": True}))
+
+    deployment = rendered["Deployment", "clustermesh-sync-exporter"]
+    labels = deployment["spec"]["template"]["metadata"]["labels"].items()
+    service = rendered["Service", "clustermesh-sync-exporter-metrics"]
+    monitor = rendered["ServiceMonitor", "clustermesh-sync-exporter"]["spec"]
+    policy = rendered["NetworkPolicy", "clustermesh-sync"]["spec"]
+    assert service["spec"]["selector"].items() <= labels
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert policy["podSelector"]["matchLabels"].items() <= labels
+    (container,) = pod_of(deployment)["containers"]
+    assert container["ports"][0]["containerPort"] == policy["ingress"][0]["ports"][0]["port"]
+    assert {"startupProbe", "livenessProbe", "readinessProbe"} <= set(container)
+    needed = {f"CLUSTERMESH_SYNC_{n}" for n in ("CLUSTER_NAME", "CLUSTER_ID", "ETCD_CONFIG")}
+    assert needed <= {variable["name"] for variable in container["env"]}

@@ -124,3 +124,12 @@ def test_the_patch_adds_a_sidecar_that_its_removal_takes_away_whole(cluster, res
 
     cluster.kubectl(*patch, SIDECAR / "remove.yaml")
     assert pod() == before
+
+
+def test_the_exporter_installs_alone(cluster, restricted):
+    notes = cluster.install(restricted, clusterName="west", mode="exporter", exporter=EXPORTER)
+    print(notes)
+    assert "deploy/clustermesh-sync-exporter -- clustermesh-sync doctor" in notes
+    assert "WARNING" not in notes
+    assert "created" in admit_pod(cluster, restricted, "clustermesh-sync-exporter")
+    assert len(cluster.get(restricted, "deployments,roles")["items"]) == 1

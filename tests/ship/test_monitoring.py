@@ -9,6 +9,8 @@ import pytest
 from lab import tools
 from lab.ports import LOOPBACK, free_port
 from lab.process import Process
+from tests.ship.commands import EXPORTER
+from tests.support.exporting import Source
 from tests.support.waits import eventually
 
 
@@ -92,3 +94,24 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(
 async def has_data(prometheus, query):
     assert (await ask(prometheus, "query", query=query))["result"], query
     return True
+
+
+async def test_the_exporters_alerts_follow_its_records_its_etcd_and_its_end(
+    offline, scene, control_plane
+):
+    async def raised():
+        alerts = (await ask(prometheus, "alerts"))["alerts"]
+        return {alert["labels"]["alertname"].removeprefix("ClusterMeshSync") for alert in alerts}
+
+    rendered = offline.render(mode="exporter", exporter=EXPORTER, alerts={"enabled": True})
+    source = await Source.start(scene, control_plane, flags=["--max-request-bytes=20000"])
+    await source.service("huge", [f"10.3.{n // 250}.{n % 250 + 1}" for n in range(1000)])
+    exporter = await source.exporter()
+    rules = rendered["PrometheusRule", "clustermesh-sync"]["spec"]
+    prometheus = await start_prometheus(scene, rules, exporter.http_address)
+    await eventually(raised, {"ExportRecordTooLarge"})
+    await source.etcd.stop()
+    await eventually(raised, {"ExportEtcdFailing", "NobodyExports"})
+    await exporter.kill()
+    await eventually(lambda: has_data(prometheus, "absent(clustermesh_sync_export_leader)"))
+    assert "NobodyExports" in await raised()

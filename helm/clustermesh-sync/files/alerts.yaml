@@ -70,5 +70,31 @@ groups:
         expr: sum by (part) (increase(clustermesh_sync_part_restarts_total[15m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: The daemon's part {{ $labels.part }} failed and was started again.
+          summary: The part {{ $labels.part }} failed and was started again.
           description: This is a bug. The log has its traceback.
+  # Leave this group out where no exporter runs, as the chart does.
+  - name: clustermesh-sync-exporter
+    rules:
+      - alert: ClusterMeshSyncNobodyExports
+        expr: absent(clustermesh_sync_export_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No exporter is writing, so peers no longer see this cluster's changes.
+          description: Check that its pods run and are scraped, then run `clustermesh-sync doctor` in one.
+      - alert: ClusterMeshSyncExportEtcdFailing
+        expr: >-
+          min(clustermesh_sync_export_etcd_reachable) == 0
+          or sum(increase(clustermesh_sync_export_errors_total[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An exporter cannot reach or write its etcd.
+          description: "`clustermesh-sync doctor` in its pod gives the cause."
+      - alert: ClusterMeshSyncExportRecordTooLarge
+        expr: max(clustermesh_sync_export_records_too_large) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A record is too large for etcd, so peers have an old value or none.
+          description: The log names it. Use --format=endpointslices, or raise etcd's --max-request-bytes.

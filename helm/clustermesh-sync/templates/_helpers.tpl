@@ -72,3 +72,28 @@ securityContext:
   capabilities:
     drop: [ALL]
 {{- end }}
+
+{{- define "clustermesh-sync.probes" -}}
+ports:
+  - {name: http, containerPort: 9891}
+startupProbe:
+  httpGet: {path: /healthz, port: http}
+  # A probe that comes before Python has started would be a Warning Event.
+  initialDelaySeconds: 5
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 60
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  timeoutSeconds: 10
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: http}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}
+
+{{/* Not empty if the exporter is installed. */}}
+{{- define "clustermesh-sync.exports" -}}
+{{ if or .Values.exporter.enabled (eq .Values.mode "exporter") }}true{{ end }}
+{{- end }}

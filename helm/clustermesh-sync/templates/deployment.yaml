@@ -44,21 +44,7 @@ spec:
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          ports:
-            - {name: http, containerPort: 9891}
-          startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 60
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 10
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            timeoutSeconds: 5
+          {{- include "clustermesh-sync.probes" . | nindent 10 }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:

@@ -1,10 +1,13 @@
-{{- if .Values.exporter.enabled }}
+{{- if include "clustermesh-sync.exports" . }}
 {{- $exporter := .Values.exporter }}
 {{- if or (lt (int $exporter.clusterID) 1) (gt (int $exporter.clusterID) (int $exporter.maxConnectedClusters)) }}
 {{- fail "exporter.clusterID must be this cluster's ID in the mesh, from 1 to exporter.maxConnectedClusters" }}
 {{- end }}
 {{- if not (and $exporter.etcd.endpoints $exporter.etcd.secretName) }}
 {{- fail "the exporter needs exporter.etcd.endpoints and exporter.etcd.secretName" }}
+{{- end }}
+{{- if and (eq .Values.mode "exporter") .Values.sync.dryRun }}
+{{- fail "the exporter has no dry run, and would write: unset sync.dryRun" }}
 {{- end }}
 apiVersion: v1
 kind: ServiceAccount
@@ -74,15 +77,22 @@ spec:
           {{- include "clustermesh-sync.containerSettings" . | nindent 10 }}
           args:
             - export
-            - --cluster-name={{ include "clustermesh-sync.clusterName" . }}
-            - --cluster-id={{ $exporter.clusterID }}
             - --max-connected-clusters={{ $exporter.maxConnectedClusters }}
             - --format={{ $exporter.format }}
             - --resync-period={{ .Values.sync.resyncPeriod | default "10m" }}
-            - --etcd-config=/var/lib/exporter/etcd.yaml
             - --clustermesh-default-global-namespace={{ .Values.sync.defaultGlobalNamespace }}
             - --log-level={{ .Values.log.level }}
             - --log-format={{ .Values.log.format }}
+          {{- /* Not arguments, so that `kubectl exec ... clustermesh-sync doctor` finds them. */}}
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            - {name: CLUSTERMESH_SYNC_HTTP_ADDRESS, value: "[$(POD_IP)]:9891"}
+            - {name: CLUSTERMESH_SYNC_CLUSTER_NAME, value: {{ include "clustermesh-sync.clusterName" . | quote }}}
+            - {name: CLUSTERMESH_SYNC_CLUSTER_ID, value: {{ quote $exporter.clusterID }}}
+            - {name: CLUSTERMESH_SYNC_ETCD_CONFIG, value: /var/lib/exporter/etcd.yaml}
+          {{- include "clustermesh-sync.probes" . | nindent 10 }}
           resources:
             {{- toYaml $exporter.resources | nindent 12 }}
           volumeMounts:

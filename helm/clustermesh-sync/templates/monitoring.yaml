@@ -1,20 +1,24 @@
-{{- if .Values.serviceMonitor.enabled }}
-{{- $sidecar := eq .Values.mode "sidecar" }}
+{{- $syncs := ne .Values.mode "exporter" }}
+{{- $exports := include "clustermesh-sync.exports" . }}
+{{- range $component, $installed := dict "sync" $syncs "exporter" $exports }}
+{{- if and $installed $.Values.serviceMonitor.enabled }}
+{{- $name := ternary "clustermesh-sync" "clustermesh-sync-exporter" (eq $component "sync") }}
+---
 apiVersion: v1
 kind: Service
 metadata:
-  name: clustermesh-sync-metrics
-  namespace: {{ quote .Release.Namespace }}
+  name: {{ $name }}-metrics
+  namespace: {{ quote $.Release.Namespace }}
   labels:
-    {{- include "clustermesh-sync.labels" . | nindent 4 }}
-    app.kubernetes.io/component: sync
+    {{- include "clustermesh-sync.labels" $ | nindent 4 }}
+    app.kubernetes.io/component: {{ $component }}
 spec:
   clusterIP: None
   selector:
-    {{- if $sidecar }}
+    {{- if and (eq $component "sync") (eq $.Values.mode "sidecar") }}
     k8s-app: clustermesh-apiserver
     {{- else }}
-    {{- include "clustermesh-sync.selector" "sync" | nindent 4 }}
+    {{- include "clustermesh-sync.selector" $component | nindent 4 }}
     {{- end }}
   ports:
     - {name: http, port: 9891}
@@ -22,17 +26,21 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  name: clustermesh-sync
-  namespace: {{ quote .Release.Namespace }}
+  name: {{ $name }}
+  namespace: {{ quote $.Release.Namespace }}
   labels:
-    {{- merge (dict) .Values.serviceMonitor.labels (include "clustermesh-sync.labels" . | fromYaml) | toYaml | nindent 4 }}
+    {{- merge (dict) $.Values.serviceMonitor.labels (include "clustermesh-sync.labels" $ | fromYaml) | toYaml | nindent 4 }}
 spec:
+  {{- /* The exporter's job is named after its Service, which keeps it off the daemon's dashboard. */}}
+  {{- if eq $component "sync" }}
   jobLabel: app.kubernetes.io/name
+  {{- end }}
   selector:
     matchLabels:
-      {{- include "clustermesh-sync.selector" "sync" | nindent 6 }}
+      {{- include "clustermesh-sync.selector" $component | nindent 6 }}
   endpoints:
-    - {port: http, interval: {{ .Values.serviceMonitor.interval }}}
+    - {port: http, interval: {{ $.Values.serviceMonitor.interval }}}
+{{- end }}
 {{- end }}
 {{- if .Values.alerts.enabled }}
 ---
@@ -44,9 +52,21 @@ metadata:
   labels:
     {{- merge (dict) .Values.alerts.labels (include "clustermesh-sync.labels" . | fromYaml) | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- /* An alert on a part's absence must not be installed without that part. */}}
+  groups:
+    {{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+    {{- if or $exports (ne .name "clustermesh-sync-exporter") }}
+    - name: {{ .name }}
+      rules:
+        {{- range .rules }}
+        {{- if or $syncs (ne .alert "ClusterMeshSyncHasNoLeader") }}
+        {{- list . | toYaml | nindent 8 }}
+        {{- end }}
+        {{- end }}
+    {{- end }}
+    {{- end }}
 {{- end }}
-{{- if .Values.dashboard.enabled }}
+{{- if and $syncs .Values.dashboard.enabled }}
 ---
 apiVersion: v1
 kind: ConfigMap

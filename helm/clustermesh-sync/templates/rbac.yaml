@@ -1,3 +1,4 @@
+{{- if ne .Values.mode "exporter" }}
 {{- $account := ternary .Values.sidecar.serviceAccount "clustermesh-sync" (eq .Values.mode "sidecar") }}
 {{- $writes := not .Values.sync.dryRun }}
 {{- $owns := ternary "[get, list, watch, create, update, delete]" "[get, list, watch]" $writes }}
@@ -77,4 +78,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - {apiGroups: [clustermesh-sync.dev], resources: [servicesyncstatuses], verbs: [get, list, watch]}
+{{- end }}
 {{- end }}
