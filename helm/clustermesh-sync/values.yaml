@@ -10,6 +10,13 @@ sidecar:
   # The account of Cilium's clustermesh-apiserver pod, in the release's namespace.
   serviceAccount: clustermesh-apiserver
 
+# Added to every object and pod, but to no selector. Helm copies the CRD as it is.
+commonLabels: {}
+
+serviceAccount:
+  # For each ServiceAccount that the chart makes: the daemon's and the exporter's.
+  annotations: {}
+
 image:
   # Where you pushed the image.
   repository: clustermesh-sync

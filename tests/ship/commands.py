@@ -31,6 +31,8 @@ EVERY_OPTION = {
     "image": {"digest": "sha256:" + "0" * 64, "pullSecrets": ["registry"]},
     "nodeSelector": {"kubernetes.io/os": "linux"},
     "tolerations": [{"operator": "Exists"}],
+    "commonLabels": {"app.kubernetes.io/part-of": "mesh", "example.com/cost-centre": "42"},
+    "serviceAccount": {"annotations": {"example.com/role": "mesh-reader"}},
     "podLabels": {"team": "mesh"},
     "podAnnotations": {"team": "mesh"},
     "extraArgs": ["--k8s-client-qps=50"],

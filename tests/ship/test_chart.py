@@ -50,6 +50,8 @@ def test_it_passes_strict_lint(offline, mode, options):
         ({"replicaCount": 3}, "replicaCount"),
         ({"sync": {"cacheTTL": "5 minutes"}}, "cacheTTL"),
         ({"sync": {"endpointsPerSlice": 1001}}, "endpointsPerSlice"),
+        ({"commonLabels": {"cost-centre": 42}}, "cost-centre"),
+        ({"commonLabels": {"app.kubernetes.io/name": "x"}}, "cannot set app.kubernetes.io/name"),
         ({"exporter": {"enabled": True}}, "exporter.clusterID"),
         ({"exporter": EXPORTER | {"clusterID": 256}}, "exporter.maxConnectedClusters"),
         ({"exporter": {"enabled": True, "clusterID": 1}}, "exporter.etcd.endpoints"),
@@ -65,6 +67,19 @@ def test_the_default_is_two_replicas_with_a_budget_and_nothing_optional(offline)
     assert rendered["Deployment", "clustermesh-sync"]["spec"]["replicas"] == 2
     others = {kind for kind, _ in rendered if "Role" not in kind}
     assert others == {"Deployment", "PodDisruptionBudget", "ServiceAccount"}
+
+
+def test_common_labels_reach_every_object_and_pod_but_no_selector(offline):
+    labels = EVERY_OPTION["commonLabels"].items()
+    plain = offline.render(**EVERY_OPTION | {"commonLabels": {}})
+    for key, found in offline.render(**EVERY_OPTION).items():
+        assert labels <= found["metadata"]["labels"].items(), key
+        assert plain[key]["metadata"]["labels"].items() <= found["metadata"]["labels"].items()
+        spec = found.get("spec", {})
+        if pod := spec.pop("template", None):
+            assert labels <= pod["metadata"]["labels"].items()
+            del plain[key]["spec"]["template"]
+        assert spec == plain[key].get("spec", {})
 
 
 def test_sidecar_mode_renders_only_roles_for_ciliums_account(offline):

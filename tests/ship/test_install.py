@@ -1,11 +1,16 @@
 """The chart and the patch on a real apiserver, in a namespace that enforces `restricted`."""
 
+import contextlib
+import json
+import re
+import shlex
 import uuid
 
 import pytest
+import yaml
 
 from tests.ship import cilium
-from tests.ship.commands import CHART, EVERY_OPTION, EXPORTER, SIDECAR, CommandError, Commands
+from tests.ship.commands import CHART, EVERY_OPTION, EXPORTER, ROOT, SIDECAR, CommandError, Commands
 from tests.support.scene import Scene
 
 pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("helm")]
@@ -66,6 +71,8 @@ def test_it_installs_with_only_a_name_and_upgrades_to_every_option(cluster, rest
     cluster.install(restricted, clusterName="west", **EVERY_OPTION)
     for deployment in ("clustermesh-sync", "clustermesh-sync-exporter"):
         assert "created" in admit_pod(cluster, restricted, deployment)
+        account = cluster.get(restricted, "serviceaccount", deployment)["metadata"]
+        assert account["annotations"]["example.com/role"] == "mesh-reader"
     (rule,) = cluster.get(restricted, "prometheusrules")["items"]
     assert rule["spec"]["groups"][0]["rules"]
 
@@ -97,6 +104,46 @@ def test_the_exporter_writes_both_formats_and_a_reused_services_is_warned_of(clu
     notes = cluster.helm("upgrade", "--reuse-values", "-n", restricted, "clustermesh-sync", CHART)
     assert "--format=services" in arguments()
     assert "--set exporter.format=both" in notes
+
+
+def test_the_notes_name_the_values_that_do_not_reach_the_sidecar(cluster, restricted):
+    notes = cluster.install(restricted, mode="sidecar", sync={"dryRun": True}, replicas=3)
+    assert "  replicas\n  sync.dryRun\n" in notes
+    assert "CLUSTERMESH_SYNC_DRY_RUN=true" in notes
+
+
+def test_the_gitops_manifest_applies_to_a_bare_cluster_and_then_changes_nothing(cluster, tmp_path):
+    """It runs the values and the commands of the guide."""
+    guide = (ROOT / "docs" / "install.md").read_text().partition("## GitOps")[2]
+    values, script = re.findall(r"```\w+\n(.*?)```", guide, re.DOTALL)[:2]
+    render, apply = map(shlex.split, script.replace("\\\n", "").splitlines())
+    (tmp_path / "values.yaml").write_text(values)
+    (tmp_path / "helm").symlink_to(CHART.parent)
+    cluster.kubectl("delete", "--ignore-not-found", "-f", CHART / "crds")
+
+    def install():
+        with contextlib.chdir(tmp_path):
+            manifest.write_text(cluster.helm(*render[1:-2]))
+            cluster.kubectl(*apply[1:])
+        return json.loads(cluster.kubectl("get", "-f", manifest, "-o=json"))["items"]
+
+    def versions(objects):
+        return [each["metadata"]["resourceVersion"] for each in objects]
+
+    manifest = tmp_path / render[-1]
+    try:
+        crd, *objects = install()
+        assert crd["kind"] == "CustomResourceDefinition"
+        assert cluster.get("kube-system", "servicesyncstatuses")["items"] == []
+        wanted = yaml.safe_load(values)
+        for each in objects:
+            assert wanted["commonLabels"].items() <= each["metadata"]["labels"].items()
+            assert each["metadata"].get("namespace", "kube-system") == "kube-system"
+        (account,) = [each["metadata"] for each in objects if each["kind"] == "ServiceAccount"]
+        assert account["annotations"] == wanted["serviceAccount"]["annotations"]
+        assert versions(install()[1:]) == versions(objects)
+    finally:
+        cluster.kubectl("delete", "--ignore-not-found", "-f", manifest)
 
 
 def test_a_second_release_is_refused(cluster, restricted):

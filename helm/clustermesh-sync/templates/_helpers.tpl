@@ -4,10 +4,34 @@ slices, and this way Helm refuses the second.
 */}}
 
 {{- define "clustermesh-sync.labels" -}}
-app.kubernetes.io/name: clustermesh-sync
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- $common := .Values.commonLabels | default dict }}
+{{- range $key, $_ := include "clustermesh-sync.selector" "sync" | fromYaml }}
+{{- if hasKey $common $key }}
+{{- fail (printf "commonLabels cannot set %s, which the chart's selectors use: take it out" $key) }}
+{{- end }}
+{{- end }}
+{{- $own := dict
+  "app.kubernetes.io/name" "clustermesh-sync"
+  "app.kubernetes.io/instance" .Release.Name
+  "app.kubernetes.io/version" .Chart.AppVersion
+  "app.kubernetes.io/managed-by" .Release.Service }}
+{{- merge (dict) $common $own | toYaml }}
+{{- end }}
+
+{{/* Takes a list of the root context and a name. */}}
+{{- define "clustermesh-sync.serviceAccount" -}}
+{{- $root := first . -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ last . }}
+  namespace: {{ quote $root.Release.Namespace }}
+  labels:
+    {{- include "clustermesh-sync.labels" $root | nindent 4 }}
+  {{- with ($root.Values.serviceAccount | default dict).annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- end }}
 
 {{/* Takes a component: sync or exporter. */}}
@@ -24,7 +48,8 @@ app.kubernetes.io/component: {{ . }}
 {{- define "clustermesh-sync.podMetadata" -}}
 {{- $values := (first .).Values -}}
 labels:
-  {{- merge (include "clustermesh-sync.selector" (last .) | fromYaml) $values.podLabels | toYaml | nindent 2 }}
+  {{- $selector := include "clustermesh-sync.selector" (last .) | fromYaml }}
+  {{- merge $selector $values.podLabels ($values.commonLabels | default dict) | toYaml | nindent 2 }}
 {{- with $values.podAnnotations }}
 annotations:
   {{- toYaml . | nindent 2 }}

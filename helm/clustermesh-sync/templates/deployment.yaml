@@ -1,12 +1,6 @@
 {{- if eq .Values.mode "deployment" }}
 {{- $consulSecret := and .Values.consul.address .Values.consul.secret.name }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: clustermesh-sync
-  namespace: {{ quote .Release.Namespace }}
-  labels:
-    {{- include "clustermesh-sync.labels" . | nindent 4 }}
+{{ include "clustermesh-sync.serviceAccount" (list . "clustermesh-sync") }}
 ---
 apiVersion: apps/v1
 kind: Deployment

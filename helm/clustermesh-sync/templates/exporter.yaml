@@ -9,13 +9,7 @@
 {{- if and (eq .Values.mode "exporter") .Values.sync.dryRun }}
 {{- fail "the exporter has no dry run, and would write: unset sync.dryRun" }}
 {{- end }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: clustermesh-sync-exporter
-  namespace: {{ quote .Release.Namespace }}
-  labels:
-    {{- include "clustermesh-sync.labels" . | nindent 4 }}
+{{ include "clustermesh-sync.serviceAccount" (list . "clustermesh-sync-exporter") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -2,6 +2,10 @@
 {{- $account := ternary .Values.sidecar.serviceAccount "clustermesh-sync" (eq .Values.mode "sidecar") }}
 {{- $writes := not .Values.sync.dryRun }}
 {{- $owns := ternary "[get, list, watch, create, update, delete]" "[get, list, watch]" $writes }}
+{{- /* `helm template` prints no notes, so the warning is a comment here too. */}}
+{{- with include "clustermesh-sync.sidecarWarning" . }}
+# {{ replace "\n" "\n# " . }}
+{{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -39,7 +43,7 @@ metadata:
   labels:
     {{- include "clustermesh-sync.labels" . | nindent 4 }}
 rules:
-  # For `doctor`, which checks that Cilium's own sync is off.
+  # To warn if Cilium's own sync is on.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cilium-config], verbs: [get]}
   {{- if $writes }}
   - apiGroups: [coordination.k8s.io]

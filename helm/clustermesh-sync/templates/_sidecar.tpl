@@ -1,0 +1,46 @@
+{{/*
+In sidecar mode, a warning that names each value that is set in vain, and the variables that would
+do the same in the patch. Empty if there is none.
+*/}}
+{{- define "clustermesh-sync.sidecarWarning" -}}
+{{- if eq .Values.mode "sidecar" }}
+{{- $ignores := .Files.Get "files/sidecar-ignores.yaml" | fromYaml }}
+{{- $defaults := merge $ignores.daemon (ternary (dict) $ignores.pods .Values.exporter.enabled) }}
+{{- with include "clustermesh-sync.changedValues" (list "" $defaults .Values) -}}
+WARNING: these values do not reach the sidecar, whose container comes from its patch alone:
+{{- . }}
+{{- /* The sidecar reads the cluster's name from cilium-config, so any will do here. */}}
+{{- $name := dict "clusterName" "any" }}
+{{- $usual := include "clustermesh-sync.settings" (dict "Release" $.Release "Values" (merge (dict) $name $defaults)) | fromYaml }}
+{{- $wanted := include "clustermesh-sync.settings" (dict "Release" $.Release "Values" (merge (dict) $name (deepCopy $.Values))) | fromYaml }}
+{{- $variables := list }}
+{{- range $variable, $value := $wanted }}
+{{- if ne (toString $value) (toString (get $usual $variable)) }}
+{{- $variables = append $variables (printf "%s=%v" $variable $value) }}
+{{- end }}
+{{- end }}
+Make those changes in helm/sidecar/patch.yaml. Keep a feature's switch here too, for its rights.
+{{- with $variables }}
+The container needs these variables:
+  {{- join "\n" . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a list of a prefix, defaults and values. Gives a line for each value that differs. */}}
+{{- define "clustermesh-sync.changedValues" -}}
+{{- $prefix := first . }}
+{{- $defaults := index . 1 }}
+{{- range $key, $value := last . }}
+{{- $default := get $defaults $key }}
+{{- if and $default (kindIs "map" $default) }}
+{{- include "clustermesh-sync.changedValues" (list (print $prefix $key ".") $default $value) }}
+{{- /* Maps such as resources take keys that have no default. */}}
+{{- else if or (hasKey $defaults $key) (regexMatch "^(resources|podSecurityContext)\\." $prefix) }}
+{{- if ne (toJson $value) (toJson $default) }}
+  {{ $prefix }}{{ $key }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
