@@ -90,7 +90,7 @@ class Informer(Store[T]):
             return False
         if self.served or not self.synced.is_set():
             self._unavailable(error)
-        self.served = False
+        self.served, self.error = False, None
         self.finish_listing((), 0)
         self.synced.set()
         await asyncio.sleep(_UNAVAILABLE_PAUSE)

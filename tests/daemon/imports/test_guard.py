@@ -101,6 +101,8 @@ async def test_without_the_permissions_each_feature_is_off_with_one_line(
     await daemon.wait_for_log("status objects are off")
     assert len(daemon.logs("guard is off")) == len(daemon.logs("status objects are off")) == 1
     assert not daemon.logs(resource="servicecidrs") + daemon.logs(resource="ipaddresses")
+    assert await daemon.metric("clustermesh_sync_apiserver_watch_failing") == 0
+    assert (await command("status", f"--debug-address={daemon.debug_address}")).status == 0
 
 
 async def test_without_the_apis_each_is_off_with_one_line_until_the_crd_comes(scene):
