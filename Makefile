@@ -24,7 +24,7 @@ quick: lint ## Lint, then run the tests that need no server
 	$(BIN)/pytest --quick --quiet --numprocesses 2 $(ARGS)
 
 test: $(READY) ## Run every test
-	@# The tests start hundreds of processes, and each would compile the source where Python may not cache it.
+	@# Compiled once here, since the tests start hundreds of processes that may not cache bytecode.
 	$(BIN)/python -m compileall -q clustermesh daemon kube lab
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup -rs $(ARGS)
 

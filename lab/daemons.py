@@ -119,8 +119,11 @@ class Exporter(_Command):
             f"--cluster-id={cluster_id}",
             f"--kubeconfig={kubeconfig}",
             f"--etcd-config={etcd_config}",
-            f"--http-address={self.http_address}",
             *flags,
         ]
-        env = {"CLUSTERMESH_SYNC_LOG_FORMAT": "json"}
+        # As variables, which an older release ignores where it would refuse the flag.
+        env = {
+            "CLUSTERMESH_SYNC_LOG_FORMAT": "json",
+            "CLUSTERMESH_SYNC_HTTP_ADDRESS": self.http_address,
+        }
         super().__init__(f"the exporter of {cluster}", argv, log, env)

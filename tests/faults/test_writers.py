@@ -143,7 +143,7 @@ async def test_a_replica_found_dead_is_still_dead_after_a_visit_to_another(stage
     async def cause(replica):
         replica.configure(stage.config)
         async with connect(read_config(stage.config.path / "east")) as connection:
-            verdict = await health.examine(connection)
+            verdict = await health.check(connection)
         return verdict.cause if isinstance(verdict, Problem) else None
 
     await eventually(lambda: cause(replicas[0]), Cause.NO_HEARTBEAT, period=0.5)
