@@ -9,6 +9,7 @@ import structlog
 from clustermesh.config_dir import ConfigDir
 from clustermesh.config_file import EtcdConfig
 from clustermesh.mesh import Mesh
+from daemon.diagnostics.cilium import warn_of_cilium_sync
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices import feature as slices_feature
@@ -49,6 +50,9 @@ async def run(settings: Settings) -> None:
         if settings.elects:
             namespace = settings.lease_namespace or client.credentials.namespace
             supervisor.elector = Elector(for_lease, namespace, settings.lease_name, new_identity())
+        supervisor.tasks["cilium-config"] = partial(
+            warn_of_cilium_sync, client, settings.cilium_namespace
+        )
         facts = {"apiserver": client.credentials.server, "dry_run": settings.dry_run}
         log.info("starting", cluster_name=settings.cluster_name, **facts)
         try:

@@ -35,6 +35,7 @@ class Settings(_Process):
     leader_election: bool = True
     lease_name: str = "clustermesh-sync"
     lease_namespace: str | None = None
+    cilium_namespace: str | None = None
     debug_address: str = ""
     debug_tls: TlsFiles | None = None
     mirror_endpoints: bool = False

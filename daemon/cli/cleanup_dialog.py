@@ -1,20 +1,18 @@
 """The course of `cleanup`: list, check, ask, remove, and see that it stays removed."""
 
 import asyncio
-import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-import typer
-
 from daemon import app
 from daemon.cli.cleanup_flags import CleanupOptions
 from daemon.cli.export_flags import read_etcd_config
 from daemon.cli.flags import fail, settings_from
 from daemon.cli.output import WRONG, print_aside, print_line, print_table
+from daemon.cli.prompts import confirm, warn
 from daemon.diagnostics import cleanup
 from daemon.diagnostics.installation import Installation
 from daemon.features.export.withdrawal import REFUSED, Withdrawal
@@ -33,7 +31,7 @@ _WATCH_FOR_RETURN = 1.0
 
 
 def clean_up(options: CleanupOptions) -> None:
-    client = Client(kubeconfig_credentials(options.kubeconfig, options.context, _warn))
+    client = Client(kubeconfig_credentials(options.kubeconfig, options.context, warn))
     # Whatever is off now may have been on, and have left something.
     settings = replace(settings_from(options, Settings), mirror_endpoints=True, dry_run=False)
     # The question is asked between runs of the loop, where Ctrl-C ends it at once.
@@ -48,7 +46,7 @@ def clean_up(options: CleanupOptions) -> None:
                 return
             if not options.yes:
                 items = counted(len(found), "item")
-                _confirm(f"Remove {items} of the cluster at {client.credentials.server}?")
+                confirm(f"Remove {items} of the cluster at {client.credentials.server}?")
                 if not options.cluster:  # the answer may have taken long
                     runner.run(cleanup.check_unused(client, settings_from(options, Installation)))
             runner.run(_remove(features, options.cluster, found))
@@ -81,7 +79,7 @@ def withdraw(options: CleanupOptions) -> None:
             print_line(f"Would remove {what}, and publish {name} as empty. This was a dry run.")
             return
         if not options.yes:
-            _confirm(f"Withdraw {name} from the mesh? Every reader of {where} drops its endpoints.")
+            confirm(f"Withdraw {name} from the mesh? Every reader of {where} drops its endpoints.")
         asyncio.run(withdrawal.run())
         print_line(f"Removed {what}, and published {name} as empty.")
         time.sleep(_WATCH_FOR_RETURN)
@@ -111,7 +109,7 @@ async def _find(client: Client, features: list[Feature], options: CleanupOptions
         await _say_nothing_found(features, cluster)
         return []
     if cluster and (warning := await cleanup.rewrite_warning(client, installation, cluster)):
-        _warn(warning)
+        warn(warning)
     if options.dry_run:
         print_line(f"Would remove {_totals(found)}. This was a dry run.")
     return found
@@ -134,16 +132,6 @@ async def _say_nothing_found(features: list[Feature], cluster: str | None) -> No
     others = sorted({each.cluster for each in await cleanup.find(features, None)} - {""})
     hint = f" There are slices from {some(others, 10)}." if others else ""
     print_line(f"Nothing to remove from cluster {cluster}.{hint}")
-
-
-def _warn(message: str) -> None:
-    print_aside(f"Warning: {message}.")
-
-
-def _confirm(question: str) -> None:
-    if not (sys.stdin and sys.stdin.isatty()):
-        fail("nothing was removed, since there is no terminal to ask on: pass --yes to remove it")
-    typer.confirm(question, abort=True, err=True)
 
 
 async def _remove(features: list[Feature], cluster: str | None, found: list[Leftover]) -> None:

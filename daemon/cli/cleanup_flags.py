@@ -28,8 +28,16 @@ class _ScopeFlags:
             "and nothing from Kubernetes.",
         ),
     ] = False
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before removing.")] = False
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False
+    hand_back: Annotated[
+        bool,
+        typer.Option(
+            "--hand-back",
+            help="Remove nothing: rewrite the imported slices so that Cilium's operator can take "
+            "them over without dropping an endpoint.",
+        ),
+    ] = False
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +48,13 @@ class CleanupOptions(InstallationFlags, _ScopeFlags):
     ] = 255
 
     def __post_init__(self) -> None:
+        if self.hand_back and (self.withdraw or self.etcd_config):
+            flags.fail(
+                "--hand-back is for imported slices: leave out --withdraw and --etcd-config, "
+                "which are for the exporter"
+            )
+        if self.hand_back and self.cluster:
+            flags.fail("Cilium's operator takes over every cluster's slices: leave out --cluster")
         if self.withdraw and not self.etcd_config:
             flags.fail("--withdraw needs --etcd-config and --cluster-name, as given to `export`")
         if self.etcd_config and not self.withdraw:

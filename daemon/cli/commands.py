@@ -94,12 +94,14 @@ def cleanup(options: CleanupOptions) -> None:
     """Show what the daemon wrote and, once confirmed, remove it.
 
     Without --cluster it removes everything, but not while a daemon leads or Cilium's sync
-    is on. With --withdraw it removes what the exporter wrote instead. Exits with 1 if it
+    is on. With --withdraw it removes what the exporter wrote instead. With --hand-back it
+    removes nothing, and prepares the slices for Cilium's operator. Exits with 1 if it
     refused, was not confirmed, or something remains.
     """
     from daemon.cli.cleanup_dialog import clean_up, withdraw
+    from daemon.cli.hand_back_dialog import hand_back
 
-    (withdraw if options.withdraw else clean_up)(options)
+    (hand_back if options.hand_back else withdraw if options.withdraw else clean_up)(options)
 
 
 COMMANDS = (run, export, status, services, explain, watch, diff, doctor, cleanup)

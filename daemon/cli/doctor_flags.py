@@ -35,14 +35,7 @@ class InstallationFlags(ConsulAddressFlag, flags.LeaseFlags, flags.KubeFlags):
         Path,
         typer.Option(help="Cilium's directory with a file per remote cluster.", readable=False),
     ] = Path(flags.DEFAULT_CONFIG_DIRECTORY)
-    cilium_namespace: Annotated[
-        str | None,
-        typer.Option(
-            help="Where cilium-config is. Without it: kube-system, else any namespace.",
-            parser=flags.parse_dns_label,
-            metavar="NAME",
-        ),
-    ] = None
+    cilium_namespace: flags.CiliumNamespace = None
     etcd_config: Annotated[
         Path | None,
         typer.Option(

@@ -131,6 +131,14 @@ ClusterName = Annotated[
         metavar="NAME",
     ),
 ]
+CiliumNamespace = Annotated[
+    str | None,
+    typer.Option(
+        help="Where cilium-config is. Without it: kube-system, else any namespace.",
+        parser=parse_dns_label,
+        metavar="NAME",
+    ),
+]
 DEFAULT_RESYNC_PERIOD = written("10m")
 ResyncPeriod = Annotated[
     float, duration("How often everything is checked again, changed or not; 0s is never.")

@@ -1,4 +1,8 @@
-"""Reads the local Cilium's configuration."""
+"""Reads the local Cilium's configuration, and warns while its own sync is on."""
+
+import asyncio
+
+import structlog
 
 from kube.client import Client
 from kube.errors import ApiError
@@ -12,7 +16,10 @@ TURN_OFF_CILIUM_SYNC = (
 )
 
 _NAME = "cilium-config"
+_MCS_KEY = "clustermesh-enable-mcs-api"
 _GO_TRUE = ("1", "t", "T", "true", "True", "TRUE")
+
+log = structlog.get_logger()
 
 
 class CiliumConfig(Object, frozen=True):
@@ -24,7 +31,14 @@ class CiliumConfig(Object, frozen=True):
 
     @property
     def syncs(self) -> bool:
-        return self.data.get(SYNC_KEY, "").strip() in _GO_TRUE
+        return self._is_on(SYNC_KEY)
+
+    @property
+    def runs_mcs(self) -> bool:
+        return self._is_on(_MCS_KEY)
+
+    def _is_on(self, key: str) -> bool:
+        return self.data.get(key, "").strip() in _GO_TRUE
 
 
 _CONFIG_MAPS = Resource("v1", "configmaps", CiliumConfig)
@@ -37,6 +51,31 @@ async def read_cilium_config(client: Client, namespace: str | None) -> CiliumCon
         return config
     others = await find_by_name(client, _CONFIG_MAPS, _NAME) or ()
     return max(others, key=lambda each: each.syncs, default=None)
+
+
+async def warn_of_cilium_sync(client: Client, namespace: str | None, period: float = 60) -> None:
+    """Logs each time that Cilium's own sync is found turned on, or off again.
+
+    It polls, so that `get` on one ConfigMap is the only right that it needs.
+    """
+    was_on = False
+    while True:
+        try:
+            config = await read_cilium_config(client, namespace)
+        except ApiError as error:
+            log.debug("cannot tell whether Cilium's own sync is on", error=str(error))
+        else:
+            is_on = config is not None and config.syncs
+            if config and is_on and not was_on:
+                log.warning(
+                    "Cilium's own sync is on; if both write, each undoes the other's slices",
+                    configmap=config.where,
+                    fix=TURN_OFF_CILIUM_SYNC,
+                )
+            elif was_on and not is_on:
+                log.info("Cilium's own sync is no longer on in cilium-config")
+            was_on = is_on
+        await asyncio.sleep(period)
 
 
 async def find_by_name(client: Client, resource: Resource[T], name: str) -> list[T] | None:

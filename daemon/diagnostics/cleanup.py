@@ -1,8 +1,9 @@
 """Finds what the features have written, tells whether it is still in use, and removes it."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from clustermesh.config_dir import ConfigDir
 from daemon.diagnostics.cilium import (
@@ -23,9 +24,11 @@ from kube.types import LEASES, Lease
 _WATCH_FOR_RENEWAL = 3.0
 _WORKERS = 16
 
+K = TypeVar("K")
+
 
 class InUseError(Exception):
-    """A full clean-up would take away slices that are, or may be, in use."""
+    """The slices are, or may be, in use by a writer that must stop first."""
 
 
 async def find(features: Sequence[Feature], cluster: str | None) -> list[Leftover]:
@@ -36,21 +39,28 @@ async def find(features: Sequence[Feature], cluster: str | None) -> list[Leftove
 async def remove(leftovers: Sequence[Leftover]) -> dict[Leftover, str]:
     """Removes them. Returns each one that was tried, with its error or an empty string."""
     results: dict[Leftover, str] = {}
+    for last in (False, True):
+        results |= await attempt({each: each.remove for each in leftovers if each.last == last})
+    return results
 
-    async def work(pending: Iterator[Leftover]) -> None:
-        for leftover in pending:
+
+async def attempt(writes: Mapping[K, Callable[[], Awaitable[object]]]) -> dict[K, str]:
+    """Makes the writes. Returns each one that was tried, with its error or an empty string."""
+    results: dict[K, str] = {}
+    pending = iter(writes.items())
+
+    async def work() -> None:
+        for key, write in pending:
             try:
-                await leftover.remove()
-                results[leftover] = ""
+                await write()
+                results[key] = ""
             except (ApiError, FeatureError) as error:
                 changed = error.code == 409
-                results[leftover] = "it changed after it was listed" if changed else str(error)
+                results[key] = "it changed after it was listed" if changed else str(error)
                 if not error.code:  # the rest would each wait in vain
                     return
 
-    for last in (False, True):
-        pending = iter([each for each in leftovers if each.last == last])
-        await asyncio.gather(*(work(pending) for _ in range(_WORKERS)))
+    await asyncio.gather(*(work() for _ in range(_WORKERS)))
     return results
 
 
@@ -92,6 +102,23 @@ async def check_unused(client: Client, options: Installation) -> list[Lease]:
             "has no cilium-config; correct --cilium-namespace, or leave it out"
         )
     return leases
+
+
+async def check_stopped(client: Client, options: Installation) -> None:
+    """Raises InUseError unless our Lease is known to be free."""
+    try:
+        holder = await _holder(client, await _leases(client, options))
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        raise InUseError(
+            f"cannot tell whether clustermesh-sync is running ({error}): run this as a user who "
+            "may read our Lease, or set --lease-namespace"
+        ) from error
+    if holder:
+        raise InUseError(
+            f"{holder}, which would undo this: stop clustermesh-sync, and wait for its pods to go"
+        )
 
 
 async def rewrite_warning(client: Client, options: Installation, cluster: str) -> str | None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from daemon.diagnostics.cilium import SYNC_KEY, TURN_OFF_CILIUM_SYNC, read_cilium_config
 from daemon.diagnostics.doctor.access import denied
+from daemon.diagnostics.doctor.cilium import check_cilium
 from daemon.diagnostics.doctor.steps import Fault
 from daemon.diagnostics.installation import Installation
 from daemon.runtime.feature import READ, Feature
@@ -25,7 +25,7 @@ async def check_local(
                 if feature.permissions:
                     findings.append(await _check_permissions(client, feature, options))
             if cilium:
-                findings += await _check_cilium(client, options)
+                findings += await check_cilium(client, options)
     except ApiError as error:
         if isinstance(error, CredentialsError) or error.code in (401, 403):
             cause, fix = Fault.BAD_CREDENTIALS, "check --kubeconfig and --context, or the token"
@@ -63,26 +63,3 @@ async def _check_permissions(client: Client, feature: Feature, options: Installa
         message += ", which matters if OwnerReferencesPermissionEnforcement is on"
         return warning(subject, Fault.FORBIDDEN, message, fix)
     return failure(subject, Fault.FORBIDDEN, message, fix)
-
-
-async def _check_cilium(client: Client, options: Installation) -> list[Finding]:
-    check = "cilium-config"
-    try:
-        config = await read_cilium_config(client, options.cilium_namespace)
-        why = "it was not found"
-    except ApiError as error:
-        config, why = None, str(error)
-    if config is None:
-        detail = f"cannot tell whether Cilium's own sync is on: {why}"
-        fix = "pass --cilium-namespace, as a user who may get the ConfigMap cilium-config there"
-        return [warning(check, Fault.CILIUM_UNKNOWN, detail, fix)]
-    findings = [ok(check, f"Cilium's own sync is off in {config.where}")]
-    if config.syncs:
-        detail = f"{SYNC_KEY} is on in {config.where}, so two controllers would write each slice"
-        findings = [failure(check, Fault.CILIUM_SYNC_ON, detail, TURN_OFF_CILIUM_SYNC)]
-    name = config.data.get("cluster-name")
-    if name and options.cluster_name not in ("", name):
-        detail = f"Cilium calls this cluster {name}, not {options.cluster_name}"
-        fix = "give --cluster-name Cilium's name, or this cluster's own records may be imported"
-        findings.append(warning(check, Fault.WRONG_CLUSTER_NAME, detail, fix))
-    return findings

@@ -31,6 +31,8 @@ class Fault(StrEnum):
     NOT_SERVED = "ApiNotServed"
     CILIUM_SYNC_ON = "CiliumSyncOn"
     CILIUM_UNKNOWN = "CiliumConfigUnknown"
+    OPERATOR_FORBIDDEN = "CiliumOperatorLacksPermission"
+    OPERATOR_UNKNOWN = "CiliumOperatorPermissionUnknown"
     WRONG_CLUSTER_NAME = "ClusterNameMismatch"
 
 

@@ -1,55 +1,25 @@
 """`cleanup`. Most cases call it in this process, to save its start-up."""
 
 import asyncio
-import os
-import pty
-from contextlib import asynccontextmanager
-from datetime import UTC, datetime, timedelta
 
 import pytest
-from typer.testing import CliRunner
 
-from daemon.cli import app, cleanup_dialog
+from daemon.cli import cleanup_dialog
 from daemon.diagnostics import cleanup as safety
 from daemon.features.mirror.plan import MIRRORED_SLICES
 from daemon.imports.annotations import MESH_MANAGER, SOURCE_CLUSTER_LABEL
 from kube.types import MANAGED_BY_LABEL
-from lab.daemons import PROGRAM
 from lab.ports import free_port
-from lab.process import clean_environment
 from lab.slices import SLICES
 from lab.waiting import background
-from tests.support.clients import Ran, account_with, cilium_config, status_objects, status_path
+from tests.daemon.diagnostics.cleaning import LEASES, lease, prompted
+from tests.support.clients import account_with, cilium_config, status_objects, status_path
 from tests.support.waits import eventually
 
 FOREIGN = ["kubes", "lookalike"]
 ALL = sorted(["db.eu.0", "db.eu2.0", "mirrored", *FOREIGN])
-LEASES = ("coordination.k8s.io/v1", "Lease")
 
-
-@pytest.fixture(autouse=True)
-async def no_leases(api):
-    """Also those that other tests' daemons died holding."""
-    for lease in await api.items(*LEASES):
-        if lease["metadata"]["name"] == "clustermesh-sync":
-            await api.delete(lease)
-
-
-@pytest.fixture
-def cleanup(control_plane, config_dir, monkeypatch):
-    monkeypatch.setattr(cleanup_dialog, "_WATCH_FOR_RETURN", 0)
-    monkeypatch.setattr(safety, "_WATCH_FOR_RENEWAL", 0)
-
-    async def run(*flags):
-        usual = [
-            f"--kubeconfig={control_plane.kubeconfig}",
-            f"--clustermesh-config={config_dir.path}",
-        ]
-        argv = ["cleanup", *usual, *flags]
-        result = await asyncio.to_thread(CliRunner().invoke, app, argv, catch_exceptions=False)
-        return Ran(result.exit_code, result.stdout, result.stderr)
-
-    return run
+pytestmark = pytest.mark.usefixtures("no_leases")
 
 
 @pytest.fixture
@@ -71,16 +41,6 @@ async def slices(namespace, api):
         return sorted(each["metadata"]["name"] for each in await api.items(*SLICES, namespace.name))
 
     return remaining
-
-
-def lease(namespace, age, holder="pod-1"):
-    renewed = (datetime.now(UTC) - timedelta(seconds=age)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    return {
-        "apiVersion": LEASES[0],
-        "kind": "Lease",
-        "metadata": {"namespace": namespace.name, "name": "clustermesh-sync"},
-        "spec": {"holderIdentity": holder, "leaseDurationSeconds": 60, "renewTime": renewed},
-    }
 
 
 async def test_a_full_cleanup_removes_all_of_ours_and_nothing_else(cleanup, slices, namespace, api):
@@ -169,31 +129,6 @@ async def test_bad_input_is_a_usage_error(cleanup, slices, control_plane):
     closed = f"--consul-address=127.0.0.1:{free_port()}"
     assert (await cleanup("--yes", "--cluster-name=local", closed)).status == 2
     assert await slices() == ALL
-
-
-@asynccontextmanager
-async def prompted(control_plane):
-    """Runs the real command up to its question, and gives a function that answers it."""
-    keyboard, terminal = pty.openpty()
-    pipe = asyncio.subprocess.PIPE
-    argv = [*PROGRAM, "cleanup", f"--kubeconfig={control_plane.kubeconfig}"]
-    process = await asyncio.create_subprocess_exec(
-        *argv, stdin=terminal, stdout=pipe, stderr=pipe, env=clean_environment()
-    )
-
-    async def answer(text):
-        os.write(keyboard, text)
-        out, err = await process.communicate()
-        return Ran(process.returncode, out.decode(), err.decode())
-
-    try:
-        asked = await process.stderr.readuntil(b"[y/N]")
-        assert control_plane.server in asked.decode().splitlines()[-1]
-        yield answer
-    finally:
-        os.close(keyboard)
-        os.close(terminal)
-        await process.wait()
 
 
 async def test_the_answer_counts_only_for_what_was_shown(control_plane, slices, namespace, api):

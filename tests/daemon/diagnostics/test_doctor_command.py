@@ -9,6 +9,7 @@ from daemon.cli.doctor_flags import DoctorOptions
 from lab.ports import free_port
 from tests.support.clients import account_with, cilium_config, command
 from tests.support.features import check_local
+from tests.support.paths import ROOT
 from tests.support.waits import eventually
 
 USUAL = ["sync", "lease", "guard", "status", "events"]
@@ -95,6 +96,32 @@ async def test_ciliums_own_sync_is_found_in_any_namespace(control_plane, namespa
         assert await causes(kubeconfig) == {"cilium-config": ("failed", "CiliumSyncOn")}
     finally:
         await api.delete(config)
+
+
+async def test_the_right_that_ciliums_mcs_loses_with_its_sync_is_named_with_a_working_fix(
+    control_plane, cilium, api, kubectl
+):
+    admin = control_plane.kubeconfig
+    unknown = ("warning", "CiliumOperatorPermissionUnknown")
+    mcs, sync = "clustermesh-enable-mcs-api", "clustermesh-enable-endpoint-sync"
+    await api.patch(cilium, {"data": {mcs: "true", sync: "true"}})
+    assert (await causes(admin))["cilium-operator"] == unknown
+
+    await api.patch(cilium, {"data": {sync: "false"}})
+    account, in_pod = await account_with(control_plane, USUAL)
+    await kubectl("create", "role", "reader", "-n=kube-system", "--verb=get", "--resource=cm")
+    subject = f"--serviceaccount={account.replace('/', ':')}"
+    await kubectl("create", "rolebinding", "reader", "-n=kube-system", "--role=reader", subject)
+    await eventually(lambda: causes(in_pod), {"cilium-operator": unknown})
+
+    found = await check_local(DoctorOptions(kubeconfig=str(admin), timeout=30))
+    (lacking,) = [row for row in found if row.result != "ok"]
+    assert (lacking.result, lacking.cause) == ("warning", "CiliumOperatorLacksPermission")
+    guide = (ROOT / "docs" / "cilium-sync.md").read_text().replace("\\\n", "")
+    for line in lacking.fix.splitlines()[1:]:
+        assert line.split() in map(str.split, guide.splitlines())
+        await kubectl(*line.split()[1:])
+    await eventually(lambda: causes(admin), {})
 
 
 async def test_an_unusable_apiserver_is_one_failure(control_plane, tmp_path):

@@ -1,0 +1,48 @@
+"""What the tests of `cleanup` and of its --hand-back share."""
+
+import asyncio
+import os
+import pty
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+
+from lab.daemons import PROGRAM
+from lab.process import clean_environment
+from tests.support.clients import Ran
+
+LEASES = ("coordination.k8s.io/v1", "Lease")
+
+
+def lease(namespace, age, holder="pod-1"):
+    renewed = (datetime.now(UTC) - timedelta(seconds=age)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return {
+        "apiVersion": LEASES[0],
+        "kind": "Lease",
+        "metadata": {"namespace": namespace.name, "name": "clustermesh-sync"},
+        "spec": {"holderIdentity": holder, "leaseDurationSeconds": 60, "renewTime": renewed},
+    }
+
+
+@asynccontextmanager
+async def prompted(control_plane, *flags):
+    """Runs the real command up to its question, and gives a function that answers it."""
+    keyboard, terminal = pty.openpty()
+    pipe = asyncio.subprocess.PIPE
+    argv = [*PROGRAM, "cleanup", f"--kubeconfig={control_plane.kubeconfig}", *flags]
+    process = await asyncio.create_subprocess_exec(
+        *argv, stdin=terminal, stdout=pipe, stderr=pipe, env=clean_environment()
+    )
+
+    async def answer(text):
+        os.write(keyboard, text)
+        out, err = await process.communicate()
+        return Ran(process.returncode, out.decode(), err.decode())
+
+    try:
+        asked = await process.stderr.readuntil(b"[y/N]")
+        assert control_plane.server in asked.decode().splitlines()[-1]
+        yield answer
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+        await process.wait()
