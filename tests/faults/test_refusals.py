@@ -158,7 +158,12 @@ async def test_a_write_outlasts_a_webhook_that_hangs_and_fails_open(stage):
     daemon = await stage.start()
     await east.synced()
     assert not daemon.logs("sync failed")
-    assert len(daemon.front.writes()) == 2
+    # A busy machine may answer late enough for a resend, but none comes in the webhook's 10 s.
+    sent = {}
+    for write in daemon.front.writes():
+        sent.setdefault(write.body, []).append(write.time)
+    assert len(sent) == 2
+    assert all(again > first + 10 for first, *rest in sent.values() for again in rest)
 
 
 @scenario

@@ -1,6 +1,7 @@
 """What the commands and the probes say of the replica itself."""
 
 import socket
+from functools import partial
 
 import psutil
 
@@ -72,7 +73,9 @@ async def test_an_apiserver_out_of_reach_is_named_and_nothing_is_guessed(
     answer = await until_verdict(daemon, db, "CannotWatch")
     assert "NoLocalService" not in str(answer) + str(await data(daemon, "services"))
     assert (await cli(daemon, "diff")).exit_code == 3
-    await eventually(lambda: daemon.metric("clustermesh_sync_apiserver_watch_failing"), 3)
+    for kind in ("services", "namespaces", "endpointslices"):
+        failing = partial(daemon.metric, "clustermesh_sync_apiserver_watch_failing", resource=kind)
+        await eventually(failing, 1)
     assert "\nservices: " in (await daemon.get("/readyz"))[1]
 
     await relay.heal()

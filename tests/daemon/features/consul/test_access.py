@@ -36,7 +36,7 @@ async def test_tls_and_a_rotated_token_work_and_no_token_is_logged(
     )
     assert "ACL not found" in (await daemon.wait_for_log("cannot read Consul"))["error"]
     token_file.write_text(blind)
-    assert "Permission denied" in (await daemon.wait_for_log("Consul failed"))["error"]
+    assert "Permission denied" in (await daemon.wait_for_log("consul failed"))["error"]
     token_file.write_text(agent.token)
     await eventually(lambda: agent.resolve(f"db-{namespace.name}"), ["10.0.0.1"])
     assert not any(token in daemon.output() for token in (unknown, blind, agent.token))
