@@ -6,6 +6,7 @@ from pathlib import Path
 from lab import demo, report, tools
 from lab.control import Access, ask_lab
 from lab.errors import LabError
+from lab.nodes import actions as with_nodes
 from lab.process import clean_environment
 from lab.slices import addresses_in, mesh_slices
 from lab.waiting import together, until
@@ -33,21 +34,36 @@ async def dns(directory: Path, cluster: str, name: str, kind: str) -> bool:
     return await report.print_answer(cluster, (await ask_lab(directory))[cluster], name, kind)
 
 
+async def request(directory: Path, cluster: str, service: str, count: int) -> bool:
+    return await with_nodes.request(cluster, (await ask_lab(directory))[cluster], service, count)
+
+
+async def load_image(directory: Path, archive: Path) -> None:
+    if not (await ask_lab(directory))["east"].nodes:
+        raise LabError("no Pod runs in this lab, so it takes no image: start it with --nodes")
+    await ask_lab(directory, "load", archive=str(archive.absolute()))
+    print("Every node has the image. Name it with its tag, or Kubernetes tries to pull it.")
+
+
 async def scale(directory: Path, cluster: str, service: str, replicas: int) -> None:
     if not 0 <= replicas <= demo.MAX_REPLICAS:
         raise LabError(f"a demo service can have 0 to {demo.MAX_REPLICAS} Pods, not {replicas}")
     clusters, source = await ask_lab(directory), demo.CLUSTERS[cluster]
-    async with clusters[cluster].api() as api:
-        await demo.scale(api, source, service, replicas)
+    if clusters[cluster].nodes:
+        wanted = await with_nodes.scale(clusters[cluster], cluster, service, replicas)
+    else:
+        async with clusters[cluster].api() as api:
+            await demo.scale(api, source, service, replicas)
+        wanted = demo.addresses([source], service, replicas)
     print(f"shop/{service} has {replicas} Pod{'s' * (replicas != 1)} in {cluster}.")
-    wanted = demo.addresses([source], service, replicas)
 
     async def outcome(peer: str) -> str:
         if parted := [name for name in (cluster, peer) if clusters[name].cut_off]:
             return f"{peer} cannot follow while {parted[0]} is cut off."
         if await _follows(clusters[peer], service, cluster, wanted):
             return f"{peer} has followed."
-        return f"{peer} has not followed within {_PATIENCE} s; see {directory}/{peer}/daemon.log"
+        log = "its daemon's log" if clusters[peer].nodes else f"{directory}/{peer}/daemon.log"
+        return f"{peer} has not followed within {_PATIENCE} s; see {log}"
 
     print(*await together(*(outcome(peer.name) for peer in demo.peers_of(source))), sep="\n")
 

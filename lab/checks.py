@@ -19,8 +19,7 @@ async def wait_for_demo(mesh: Mesh, timeout: float = 180) -> None:
     def ended() -> list[LabError]:
         return [
             process.failure(f"{process.name} ended with status {process.returncode}")
-            for site in mesh.sites.values()
-            for process in site.processes()
+            for process in mesh.processes()
             if not process.running
         ]
 

@@ -40,6 +40,9 @@ AnyCluster = Annotated[
 def run(
     context: typer.Context,
     once: Annotated[bool, typer.Option("--once", help="Check the result, then exit.")] = False,
+    nodes: Annotated[
+        bool, typer.Option("--nodes", help="Give each cluster a real node. It needs root.")
+    ] = False,
     directory: Annotated[
         Path | None,
         typer.Option(
@@ -55,8 +58,8 @@ def run(
 ) -> None:
     """Run three Kubernetes clusters in a mesh, as local processes, until Ctrl-C.
 
-    It needs neither Docker nor root. The commands below act on a lab that is running in
-    another terminal.
+    It needs no Docker, and root only for --nodes, with which Pods run and answer requests.
+    The commands below act on a lab that is running in another terminal.
     """
     if show_version:
         print(f"clustermesh-lab {version('clustermesh-sync')}")
@@ -71,9 +74,11 @@ def run(
     if context.invoked_subcommand is None:
         from lab.run import run_lab
 
-        asyncio.run(run_lab(context.obj, daemon_flag or (), once=once))
-    elif once or daemon_flag:
-        raise LabError("--once and --daemon-flag are for starting a lab: give them no command")
+        asyncio.run(run_lab(context.obj, daemon_flag or (), once=once, nodes=nodes))
+    elif once or nodes or daemon_flag:
+        raise LabError(
+            "--once, --nodes and --daemon-flag are for starting a lab: give them no command"
+        )
 
 
 @app.command()
@@ -121,6 +126,39 @@ def dns(
 
     if not asyncio.run(actions.dns(context.obj, cluster, name, kind)):
         raise typer.Exit(1)
+
+
+@app.command()
+def request(
+    context: typer.Context,
+    cluster: OneCluster,
+    service: Annotated[
+        str, typer.Argument(metavar="SERVICE", help="Such as web, shop/web or shop/web:80.")
+    ],
+    count: Annotated[int, typer.Option(min=1, max=10_000, help="How many to send.")] = 100,
+) -> None:
+    """Send HTTP requests from a Pod, and count each cluster's answers.
+
+    It needs a lab with --nodes. The status is 1 if a request fails.
+    """
+    from lab import actions
+
+    if not asyncio.run(actions.request(context.obj, cluster, service, count)):
+        raise typer.Exit(1)
+
+
+@app.command()
+def load(
+    context: typer.Context,
+    archive: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", exists=True, dir_okay=False, help="From `docker save`."),
+    ],
+) -> None:
+    """Give an image to every node of a lab with --nodes."""
+    from lab import actions
+
+    asyncio.run(actions.load_image(context.obj, archive))
 
 
 @app.command(context_settings={"ignore_unknown_options": True})

@@ -10,8 +10,19 @@ from lab.pki import Authority, Identity, write_key
 
 # The names in the server certificate that Cilium's chart makes.
 MESH_HOSTS = ("clustermesh-apiserver.cilium.io", "*.mesh.cilium.io", "127.0.0.1", "::1")
-SERVICE_RANGES = "10.96.0.0/16,fd00:96::/112"
+SERVICE_RANGE = "10.96.0.0/16"
+SERVICE_RANGES = f"{SERVICE_RANGE},fd00:96::/112"
+APISERVER_SERVICE = "10.96.0.1"
 SLICE_CONTROLLERS = ("endpointslice-controller",)
+# kube-apiserver's flags for a cluster in which no Pod ever runs.
+WITHOUT_NODES = (
+    f"--service-cluster-ip-range={SERVICE_RANGES}",
+    # Nothing needs the endpoints of the `kubernetes` Service.
+    "--advertise-address=127.0.0.1",
+    "--endpoint-reconciler-type=none",
+    # It would refuse every Pod until a controller has made the `default` account.
+    "--disable-admission-plugins=ServiceAccount",
+)
 
 
 def issue_mesh_certificates(authority: Authority, cluster: str, hosts: Iterable[str] = ()) -> None:
@@ -62,16 +73,13 @@ def etcd_flags(
 
 
 def apiserver_flags(
-    *, host: str, port: int, etcd_url: str, server: Identity, service_ranges: str = SERVICE_RANGES
+    *, host: str, port: int, etcd_url: str, server: Identity, extra: Sequence[str] = WITHOUT_NODES
 ) -> list[str]:
     """`server` is that of `issue_kubernetes_certificates`; the token key lies beside it."""
     token_key = server.key.with_name("service-accounts.key")
     return [
         f"--bind-address={host}",
         f"--secure-port={port}",
-        # No Pod ever runs, so nothing needs the endpoints of the `kubernetes` Service.
-        "--advertise-address=127.0.0.1",
-        "--endpoint-reconciler-type=none",
         f"--etcd-servers={etcd_url}",
         f"--etcd-cafile={server.ca}",
         f"--etcd-certfile={server.cert}",
@@ -83,10 +91,20 @@ def apiserver_flags(
         "--service-account-issuer=https://kubernetes.default.svc",
         f"--service-account-key-file={token_key}",
         f"--service-account-signing-key-file={token_key}",
-        f"--service-cluster-ip-range={service_ranges}",
-        # It would refuse every Pod until a controller has made the `default` account.
-        "--disable-admission-plugins=ServiceAccount",
         "--profiling=false",
+        *extra,
+    ]
+
+
+def flags_for_a_node(address: str, admin: Identity) -> list[str]:
+    """kube-apiserver's flags for a cluster whose one node, at `address`, also runs it."""
+    return [
+        f"--service-cluster-ip-range={SERVICE_RANGE}",
+        f"--advertise-address={address}",
+        "--kubelet-preferred-address-types=InternalIP",
+        f"--kubelet-client-certificate={admin.cert}",
+        f"--kubelet-client-key={admin.key}",
+        "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
     ]
 
 

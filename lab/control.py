@@ -4,14 +4,17 @@ import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 import msgspec
 from aiohttp import web
 
 from lab.api import Api, client_for
+from lab.control_plane import ControlPlane
 from lab.errors import LabError
 from lab.mesh import Mesh
+from lab.nodes.mesh import NodeMesh
 from lab.pki import Identity
 
 
@@ -21,10 +24,12 @@ class Access(msgspec.Struct, frozen=True):
     server: str
     admin: tuple[str, str, str]
     kubeconfig: str
-    debug_address: str
-    http_address: str
     dns_port: int
     cut_off: bool
+    # With a node the daemon is a Pod, and has no address on the machine.
+    nodes: bool = False
+    debug_address: str = ""
+    http_address: str = ""
 
     @asynccontextmanager
     async def api(self) -> AsyncIterator[Api]:
@@ -32,25 +37,38 @@ class Access(msgspec.Struct, frozen=True):
             yield Api(client)
 
 
-def describe(mesh: Mesh) -> dict[str, Access]:
+def describe(mesh: Mesh | NodeMesh) -> dict[str, Access]:
+    def access(name: str, plane: ControlPlane, dns_port: int, **rest: Any) -> Access:
+        admin = (str(plane.admin.ca), str(plane.admin.cert), str(plane.admin.key))
+        cut_off = name in mesh.cut_off
+        return Access(plane.server, admin, str(plane.kubeconfig), dns_port, cut_off, **rest)
+
+    if isinstance(mesh, NodeMesh):
+        return {
+            name: access(name, cluster.plane, cluster.dns_port, nodes=True)
+            for name, cluster in mesh.clusters.items()
+        }
     return {
-        name: Access(
-            server=site.plane.server,
-            admin=(str(site.plane.admin.ca), str(site.plane.admin.cert), str(site.plane.admin.key)),
-            kubeconfig=str(site.plane.kubeconfig),
+        name: access(
+            name,
+            site.plane,
+            site.dns_port,
             debug_address=site.daemon.debug_address,
             http_address=site.daemon.http_address,
-            dns_port=site.dns_port,
-            cut_off=name in mesh.cut_off,
         )
         for name, site in mesh.sites.items()
     }
 
 
 @asynccontextmanager
-async def serving(directory: Path, mesh: Mesh) -> AsyncIterator[None]:
+async def serving(directory: Path, mesh: Mesh | NodeMesh) -> AsyncIterator[None]:
     async def handle(request: web.Request) -> web.Response:
         action = request.match_info["action"]
+        if action == "load" and isinstance(mesh, NodeMesh):
+            try:
+                await mesh.load_image(Path(request.query["archive"]))
+            except LabError as error:
+                return web.Response(status=400, text=str(error))
         for cluster in request.query.getall("cluster", []):
             if action == "heal":
                 await mesh.heal(cluster)
@@ -59,7 +77,7 @@ async def serving(directory: Path, mesh: Mesh) -> AsyncIterator[None]:
         return web.Response(body=msgspec.json.encode(describe(mesh)))
 
     app = web.Application()
-    app.router.add_post("/{action:describe|cut|silence|heal}", handle)
+    app.router.add_post("/{action:describe|cut|silence|heal|load}", handle)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     with _socket_path(directory) as path:
@@ -71,18 +89,22 @@ async def serving(directory: Path, mesh: Mesh) -> AsyncIterator[None]:
             Path(path).unlink(missing_ok=True)
 
 
-async def ask_lab(directory: Path, action: str = "describe", *clusters: str) -> dict[str, Access]:
-    """Has the lab cut, silence or heal the clusters, and gives its state afterwards."""
+async def ask_lab(
+    directory: Path, action: str = "describe", *clusters: str, archive: str = ""
+) -> dict[str, Access]:
+    """Has the lab cut, silence or heal the clusters, or load an image. Gives its state after."""
     try:
         with _socket_path(directory) as path:
             async with (
                 aiohttp.ClientSession(connector=aiohttp.UnixConnector(path)) as session,
                 session.post(
                     f"http://lab/{action}",
-                    params=[("cluster", cluster) for cluster in clusters],
-                    timeout=aiohttp.ClientTimeout(30),
+                    params=[("archive", archive), *(("cluster", cluster) for cluster in clusters)],
+                    timeout=aiohttp.ClientTimeout(600 if archive else 30),
                 ) as response,
             ):
+                if response.status == 400:
+                    raise LabError(await response.text())
                 return msgspec.json.decode(await response.read(), type=dict[str, Access])
     except (aiohttp.ClientError, OSError) as error:
         raise LabError(

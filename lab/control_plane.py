@@ -1,4 +1,4 @@
-"""A Kubernetes control plane as local processes. It has no kubelet, so no Pod ever runs."""
+"""A Kubernetes control plane as local processes. Pods run only if `lab.nodes` adds a kubelet."""
 
 import uuid
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from lab.api import Api, client_for, path_of
 from lab.etcd import Etcd
 from lab.kubeconfig import write_kubeconfig
 from lab.pki import Authority, Identity
-from lab.ports import LOOPBACK, free_port
+from lab.ports import LOOPBACK, MACHINE, Host, free_port
 from lab.process import Process
 
 
@@ -29,12 +29,14 @@ class ControlPlane:
         controllers: Sequence[str] = (),
         flags: Sequence[str] = (),
         in_memory: bool = False,
+        host: Host = MACHINE,
     ) -> None:
         self.directory = directory
         self.port = free_port()
         self.server = f"https://{LOOPBACK}:{self.port}"
         self.authority = Authority(directory / "pki", "kubernetes")
-        commands.issue_kubernetes_certificates(self.authority, [LOOPBACK, "localhost"])
+        names = {LOOPBACK, "localhost", host.address, commands.APISERVER_SERVICE}
+        commands.issue_kubernetes_certificates(self.authority, sorted(names))
         self.admin = self.authority.identity("admin")
         self.kubeconfig = write_kubeconfig(
             directory / "kubeconfig", self.server, self.authority.ca, self.admin
@@ -42,18 +44,22 @@ class ControlPlane:
         self.client = client_for(self.server, self.admin)
         self.api = Api(self.client)
         self.etcd = Etcd(
-            directory, self.authority.identity("server"), self.admin, in_memory=in_memory
+            directory, self.authority.identity("server"), self.admin, in_memory=in_memory, host=host
         )
         self.controller_manager: Process | None = None
         self._controllers = controllers
         self._flags = flags
+        self._host = host
 
     async def __aenter__(self) -> Self:
         flags = commands.apiserver_flags(
-            host=LOOPBACK,
+            host=self._host.listen,
             port=self.port,
             etcd_url=self.etcd.endpoints[0],
             server=self.authority.identity("server"),
+            extra=commands.WITHOUT_NODES
+            if self._host is MACHINE
+            else commands.flags_for_a_node(self._host.address, self.admin),
         )
         self.apiserver = await self._process("kube-apiserver", [*flags, *self._flags])
         async with AsyncExitStack() as stack:
@@ -63,6 +69,10 @@ class ControlPlane:
             await self.start()
             if self._controllers:
                 flags = commands.controller_manager_flags(self.kubeconfig, self._controllers)
+                # For each Pod's `kube-root-ca.crt`.
+                flags.append(f"--root-ca-file={self.authority.ca}")
+                # The default is a folder that it would make in /usr.
+                flags.append(f"--flex-volume-plugin-dir={self.directory / 'volume-plugins'}")
                 self.controller_manager = await self._process("kube-controller-manager", flags)
                 await stack.enter_async_context(self.controller_manager)
             self._stack = stack.pop_all()
@@ -107,4 +117,5 @@ class ControlPlane:
         return write_kubeconfig(path, server, self.authority.ca, user or self.admin, namespace)
 
     async def _process(self, name: str, flags: Sequence[str]) -> Process:
-        return Process(name, [await tools.program(name), *flags], self.directory / f"{name}.log")
+        argv = [*self._host.enter, str(await tools.program(name)), *flags]
+        return Process(name, argv, self.directory / f"{name}.log")

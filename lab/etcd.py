@@ -1,5 +1,6 @@
 """etcd as local processes: a plain one with mutual TLS, and one set up as Cilium's mesh etcd."""
 
+import os
 import platform
 import shutil
 import uuid
@@ -9,15 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from lab import commands, tools
+from lab import commands, debian, tools
+from lab.errors import LabError
 from lab.etcd_admin import EtcdAdmin, EtcdError
 from lab.files import scratch_directory
 from lab.pki import Authority, Identity
-from lab.ports import LOOPBACK, free_port
+from lab.ports import LOOPBACK, MACHINE, Host, free_port
 from lab.process import Process
 from lab.roles import enforce_roles
 from lab.waiting import until
 
+VERSION_VARIABLE = "CLUSTERMESH_LAB_MESH_ETCD"
 # etcd 3.4 runs on Arm only when told to.
 _ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() == "aarch64" else {}
 
@@ -38,6 +41,7 @@ class Etcd:
         size: int = 1,
         in_memory: bool = False,
         flags: Sequence[str] = (),
+        host: Host = MACHINE,
     ) -> None:
         self.directory = directory
         self.ports = [free_port() for _ in range(size)]
@@ -50,10 +54,11 @@ class Etcd:
         self._client = client
         self._in_memory = in_memory
         self._flags = flags
+        self._host = host
         self._admins: list[EtcdAdmin] = []
 
     async def __aenter__(self) -> Self:
-        self._program = await tools.program("etcd")
+        self._program = await self.program()
         async with AsyncExitStack() as stack:
             self._data = stack.enter_context(scratch_directory(in_memory=self._in_memory))
             stack.push_async_callback(self._disconnect)
@@ -64,6 +69,10 @@ class Etcd:
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
+
+    @staticmethod
+    async def program() -> Path:
+        return await tools.program("etcd")
 
     @property
     def admin(self) -> EtcdAdmin:
@@ -116,12 +125,12 @@ class Etcd:
         flags = commands.etcd_flags(
             name=name,
             data=self._data / name,
-            listen=f"{LOOPBACK}:{port}",
+            listen=f"{self._host.listen}:{port}",
             server=self._server,
             members=self._peer_urls,
             token=self.token,
         )
-        argv = [str(self._program), *flags, *self._flags]
+        argv = [*self._host.enter, str(self._program), *flags, *self._flags]
         return Process("etcd", argv, self.directory / f"{name}.log", _ENVIRONMENT)
 
     async def _leader_seen_by(self, index: int) -> int:
@@ -155,12 +164,25 @@ class MeshEtcd(Etcd):
         size: int = 1,
         in_memory: bool = False,
         flags: Sequence[str] = (),
+        host: Host = MACHINE,
     ) -> None:
         self.cluster = cluster
         self.authority = authority or Authority(directory / "pki", f"{cluster} mesh")
-        commands.issue_mesh_certificates(self.authority, cluster, ["localhost"])
+        self._names = ["localhost", host.address]
+        commands.issue_mesh_certificates(self.authority, cluster, self._names)
         server, client = self.authority.identity("server"), self.identity("admin")
-        super().__init__(directory, server, client, size=size, in_memory=in_memory, flags=flags)
+        super().__init__(
+            directory, server, client, size=size, in_memory=in_memory, flags=flags, host=host
+        )
+
+    @staticmethod
+    async def program() -> Path:
+        match version := os.environ.get(VERSION_VARIABLE) or "3.4":
+            case "3.4":
+                return await tools.program("etcd")
+            case "3.5":
+                return await debian.etcd()
+        raise LabError(f"{VERSION_VARIABLE} must be 3.4 or 3.5, not {version!r}")
 
     def identity(self, role: str = "remote") -> Identity:
         """The client certificate for `remote`, `local` or `admin`."""
@@ -175,5 +197,5 @@ class MeshEtcd(Etcd):
         await self.stop()
         await self._disconnect()
         self.authority.rotate()
-        commands.issue_mesh_certificates(self.authority, self.cluster, ["localhost"])
+        commands.issue_mesh_certificates(self.authority, self.cluster, self._names)
         await self.start()

@@ -1,7 +1,9 @@
 """Writing kubeconfig files."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -30,6 +32,19 @@ def write_kubeconfig(
         "users": [{"name": "lab", "user": login}],
         "contexts": [{"name": "lab", "context": context}],
     }
+    write_atomically(path, yaml.safe_dump(document).encode())
+    return path
+
+
+def merge_kubeconfigs(path: Path, files: Mapping[str, Path]) -> Path:
+    """One file with a context for each of `files`, named by its key. The first is current."""
+    document: dict[str, Any] = {"apiVersion": "v1", "kind": "Config"}
+    for name, file in files.items():
+        source = yaml.safe_load(file.read_text())
+        source["contexts"][0]["context"].update(cluster=name, user=name)
+        document.setdefault("current-context", name)
+        for section in ("clusters", "users", "contexts"):
+            document.setdefault(section, []).append(source[section][0] | {"name": name})
     write_atomically(path, yaml.safe_dump(document).encode())
     return path
 

@@ -53,6 +53,9 @@ class Mesh:
         self.links = links
         self.cut_off: set[str] = set()
 
+    def processes(self) -> list[Process]:
+        return [process for site in self.sites.values() for process in site.processes()]
+
     async def cut(self, cluster: str, *, silently: bool = False) -> None:
         """Parts a cluster from the others, both ways. Its own servers still reach each other."""
         self.cut_off.add(cluster)

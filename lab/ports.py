@@ -7,6 +7,7 @@ restarts. So each process claims blocks below that range, and hands out each por
 import random
 import socket
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from lab.errors import LabError
@@ -16,6 +17,19 @@ _BLOCK = 32
 _USABLE = range(12000, 30000, _BLOCK)
 
 _claims: list[socket.socket] = []
+
+
+@dataclass(frozen=True)
+class Host:
+    """Where a server runs: on the machine's loopback, or in the network namespace of a node."""
+
+    address: str = LOOPBACK
+    listen: str = LOOPBACK
+    # Put before the server's command line.
+    enter: tuple[str, ...] = ()
+
+
+MACHINE = Host()
 
 
 def free_port() -> int:

@@ -1,6 +1,8 @@
-"""A child process with a log file, which cannot outlive this one."""
+"""Child processes, which cannot outlive this one."""
 
+import asyncio
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -31,6 +33,40 @@ def clean_environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith(_AMBIENT) and name.upper() not in _PROXIES
     }
+
+
+def tethered(argv: Sequence[str | Path]) -> list[str]:
+    """A command line for a child that the kernel kills when this process dies."""
+    return [sys.executable, "-I", "-S", "-c", _TETHER, str(os.getpid()), *map(str, argv)]
+
+
+async def output_of(
+    *argv: str | Path,
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> str:
+    """Runs a command to its end. If it fails, the LabError has what it printed."""
+    pipe = subprocess.PIPE
+    child = await asyncio.create_subprocess_exec(
+        *tethered(argv),
+        stdin=pipe,
+        stdout=pipe,
+        stderr=pipe,
+        env=clean_environment() | dict(env or {}),
+        cwd=cwd,
+        start_new_session=True,
+    )
+    try:
+        printed, problem = await child.communicate(stdin.encode())
+    finally:
+        with suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
+    if child.returncode:
+        said = (printed + problem).decode(errors="replace").strip()
+        raise LabError(f"{shlex.join(map(str, argv))} failed:\n{said}")
+    return printed.decode(errors="replace")
 
 
 class Process:
@@ -74,7 +110,7 @@ class Process:
         with self.log.open("ab") as log:
             self._log_start = log.tell()
             self._child = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _TETHER, str(os.getpid()), *self.argv],
+                tethered(self.argv),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -1,5 +1,6 @@
 """What the lab prints."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -10,6 +11,7 @@ from lab import demo
 from lab.api import Json
 from lab.control import Access
 from lab.home import default_directory
+from lab.nodes.images import BUSYBOX
 from lab.resolver import qualified, resolve
 from lab.slices import CLUSTER_LABEL, SERVICE_LABEL, mesh_slices
 
@@ -21,43 +23,49 @@ async def print_slices(clusters: Mapping[str, Access]) -> None:
     for name, access in clusters.items():
         async with access.api() as api:
             rows += [[name, *_slice_row(item)] for item in await mesh_slices(api)]
-    _print_table(["IN", "SERVICE", "FROM", "SLICE", "ENDPOINTS (ZONE)"], rows)
+    print_table(["IN", "SERVICE", "FROM", "SLICE", "ENDPOINTS (ZONE)"], rows)
 
 
 async def print_answer(cluster: str, access: Access, name: str, kind: str = "A") -> bool:
     """Says whether there was any record."""
     records = await resolve(access.dns_port, name, kind)
-    question = f"{kind.upper()} records of {_escaped(qualified(name))}"
+    question = f"{kind.upper()} records of {escaped(qualified(name))}"
     print(f"CoreDNS in {cluster} has {len(records) or 'no'} {question}{':' if records else '.'}")
     origins = {
-        address: "local" if owner.name == cluster else f"from {owner.name}"
+        f"10.{owner.id}.": "local" if owner.name == cluster else f"from {owner.name}"
         for owner in demo.CLUSTERS.values()
-        for service in demo.SERVICES
-        for address in demo.addresses([owner], service, demo.MAX_REPLICAS)
     }
     for record in records:
-        print(f"  {record:<12} {origins.get(record, '')}".rstrip())
+        origin = next((text for start, text in origins.items() if record.startswith(start)), "")
+        print(f"  {record:<12} {origin}".rstrip())
     return bool(records)
 
 
 def print_guide(clusters: Mapping[str, Access], directory: Path) -> None:
+    nodes, lab = clusters["east"].nodes, lab_command(directory)
     rows = [
-        [
-            name,
-            "cut off" if access.cut_off else "up",
-            access.server,
-            access.debug_address,
-            access.http_address,
-            str(access.dns_port),
-        ]
+        {
+            "CLUSTER": name,
+            "LINKS": "cut off" if access.cut_off else "up",
+            "APISERVER": access.server,
+            **({} if nodes else {"DEBUG": access.debug_address, "METRICS": access.http_address}),
+            "DNS PORT": str(access.dns_port),
+        }
         for name, access in clusters.items()
     ]
-    _print_table(["CLUSTER", "LINKS", "APISERVER", "DEBUG", "METRICS", "DNS PORT"], rows)
+    print_table(list(rows[0]), [list(row.values()) for row in rows])
     print(f"Kubeconfigs and logs: {directory}/<cluster>/")
+    if nodes:
+        print(f"For your own kubectl and helm, with a context for each: {directory}/kubeconfig")
+    steps = _steps_with_nodes(lab) if nodes else _steps(lab, clusters["east"].debug_address)
+    print("\nTo try in another terminal:")
+    for title, lines in steps.items():
+        print("", f"# {title}", *lines, sep="\n  ")
 
-    lab, sync = lab_command(directory), _command("clustermesh-sync", "daemon")
-    debug = f"--debug-address {clusters['east'].debug_address}"
-    steps = {
+
+def _steps(lab: str, debug_address: str) -> dict[str, list[str]]:
+    sync, debug = _command("clustermesh-sync", "daemon"), f"--debug-address {debug_address}"
+    return {
         "Look around": [
             f"{lab} kubectl east get endpointslices -n shop",
             f"{sync} status {debug}",
@@ -74,16 +82,38 @@ def print_guide(clusters: Mapping[str, Access], directory: Path) -> None:
             f"{lab} heal",
         ],
     }
-    print("\nTo try in another terminal:")
-    for title, lines in steps.items():
-        print("", f"# {title}", *lines, sep="\n  ")
+
+
+def _steps_with_nodes(lab: str) -> dict[str, list[str]]:
+    daemon = f"{lab} kubectl east exec -n kube-system deploy/clustermesh-sync --"
+    return {
+        "See which clusters answer a Pod in east": [
+            f"{lab} request east web",
+            f"{lab} request east db",
+        ],
+        "Look around": [
+            f"{lab} kubectl east get pods --all-namespaces",
+            f"{daemon} clustermesh-sync explain shop/web",
+        ],
+        "Take east's own Pods away, and see the others carry on": [
+            f"{lab} scale east web 0",
+            f"{lab} request east web",
+        ],
+        "Run a Pod of your own": [
+            f"{lab} kubectl east run try --image={BUSYBOX} --restart=Never -- wget -qO- web.shop",
+            f"{lab} kubectl east wait pod/try --for=jsonpath={{.status.phase}}=Succeeded",
+            f"{lab} kubectl east logs try",
+        ],
+    }
 
 
 def lab_command(directory: Path) -> str:
     """How to reach this lab from another shell."""
+    # A lab that was started with sudo has files that only root may read.
+    sudo = "sudo " if os.geteuid() == 0 and "SUDO_USER" in os.environ else ""
     usual = directory == default_directory().resolve()
     option = "" if usual else f" --directory {shlex.quote(str(directory))}"
-    return _command("clustermesh-lab", "lab") + option
+    return sudo + _command("clustermesh-lab", "lab") + option
 
 
 def _command(script: str, module: str) -> str:
@@ -113,12 +143,12 @@ def _slice_row(item: Json) -> list[str]:
     ]
 
 
-def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    table = [[_escaped(cell) for cell in row] for row in (header, *rows)]
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = [[escaped(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return text.encode("unicode_escape").decode()

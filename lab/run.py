@@ -13,13 +13,22 @@ from lab.control import describe, serving
 from lab.errors import LabError
 from lab.home import claimed
 from lab.mesh import PROGRAMS, Mesh, running_mesh
+from lab.nodes.actions import request
+from lab.nodes.machine import require_support
+from lab.nodes.mesh import NodeMesh, running_nodes
+from lab.process import Process
+from lab.waiting import together
+
+_PROXY_MODES = {"east": "iptables", "west": "nftables", "north": "iptables"}
 
 
-async def run_lab(directory: Path, daemon_flags: Sequence[str], *, once: bool) -> None:
+async def run_lab(directory: Path, daemon_flags: Sequence[str], *, once: bool, nodes: bool) -> None:
+    if nodes:
+        await require_support()
     _cancel_on_signals()
     try:
         with claimed(directory, list(demo.CLUSTERS)):
-            await _run(directory, daemon_flags, once=once)
+            await (_run_with_nodes if nodes else _run)(directory, daemon_flags, once=once)
     except asyncio.CancelledError:
         if once:
             raise LabError("stopped before the check was done") from None
@@ -45,10 +54,41 @@ async def _run(directory: Path, daemon_flags: Sequence[str], *, once: bool) -> N
         if once:
             print("OK: every cluster has the endpoints of the others, in its slices and its DNS.")
             return
-        async with serving(directory, mesh):
-            report.print_guide(clusters, directory)
-            print("\nThe lab is running. Ctrl-C stops it.")
-            await _report_deaths(mesh)
+        await _serve(directory, mesh)
+
+
+async def _run_with_nodes(directory: Path, daemon_flags: Sequence[str], *, once: bool) -> None:
+    print(f"Starting the clusters {', '.join(demo.CLUSTERS)}, each with a node, in {directory}")
+    print("This takes about a minute.")
+    start = time.monotonic()
+    # One replica of each starts sooner, and is all that one node has a use for.
+    values = {"replicas": 1, "exporter": {"replicas": 1}, "extraArgs": list(daemon_flags)}
+    async with running_nodes(directory, _PROXY_MODES, values) as mesh:
+        print("Installed the chart in each: the daemon and the exporter run as Pods")
+        everywhere = dict.fromkeys(demo.CLUSTERS, demo.REPLICAS)
+        await together(
+            *(
+                mesh.deploy(demo.NAMESPACE, service, everywhere, headless=service == "db")
+                for service in demo.SERVICES
+            )
+        )
+        print("Deployed the global services shop/db (headless) and shop/web (ClusterIP) in each")
+        await together(*(mesh.wait_for_answers(name, "web.shop") for name in mesh.clusters))
+        print(f"Up after {time.monotonic() - start:.0f} s.\n")
+        if not await request("east", describe(mesh)["east"], "web", 100):
+            raise LabError("a request failed")
+        print()
+        if once:
+            print("OK: a Pod in each cluster is answered by the Pods of all three.")
+            return
+        await _serve(directory, mesh)
+
+
+async def _serve(directory: Path, mesh: Mesh | NodeMesh) -> None:
+    async with serving(directory, mesh):
+        report.print_guide(describe(mesh), directory)
+        print("\nThe lab is running. Ctrl-C stops it.")
+        await _report_deaths(mesh.processes())
 
 
 def _cancel_on_signals() -> None:
@@ -66,9 +106,8 @@ def _cancel_on_signals() -> None:
             asyncio.get_running_loop().add_signal_handler(number, cancel)
 
 
-async def _report_deaths(mesh: Mesh) -> None:
+async def _report_deaths(alive: list[Process]) -> None:
     """The rest goes on, since ending a process is a fair experiment."""
-    alive = [process for site in mesh.sites.values() for process in site.processes()]
     while True:
         await asyncio.sleep(1)
         for process in [process for process in alive if not process.running]:

@@ -8,7 +8,9 @@ import fcntl
 import os
 import shutil
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from lab.errors import LabError
@@ -21,6 +23,9 @@ PINS = {
     "etcdctl": ("etcd", "3.4.16"),
     "kube-apiserver": ("kubernetes-server", "1.34.3"),
     "kube-controller-manager": ("kubernetes-server", "1.34.3"),
+    "kube-proxy": ("kubernetes-server", "1.34.3"),
+    "kube-scheduler": ("kubernetes-server", "1.34.3"),
+    "kubelet": ("kubernetes-server", "1.34.3"),
     "kubectl": ("kubernetes-client", "1.34.3"),
     "coredns": ("coredns", "1.8.4"),
     "consul": ("consul", "1.7.3"),
@@ -43,8 +48,16 @@ async def program(name: str) -> Path:
     if name not in PINS:
         raise LabError(f"the lab has no program {name!r}; it has {', '.join(PINS)}")
     package, version = PINS[name]
-    prefix = cache_directory() / f"{package}-{version}"
-    path, complete = prefix / "bin" / name, prefix / ".complete"
+    return await cached(f"{package}-{version}", f"bin/{name}", partial(_fetch, package, version))
+
+
+async def cached(folder: str, file: str, fetch: Callable[[Path, int], Awaitable[None]]) -> Path:
+    """The path of a file in a folder of the cache. One process at a time fills the folder.
+
+    `fetch` gets the folder's path, and the descriptor of its lock.
+    """
+    prefix = cache_directory() / folder
+    path, complete = prefix / file, prefix / ".complete"
     if complete.exists() and path.exists():
         return path
     try:
@@ -53,11 +66,12 @@ async def program(name: str) -> Path:
             while not _try_lock(lock.fileno()):
                 await asyncio.sleep(0.1)
             if not (complete.exists() and path.exists()):
-                await _fetch(package, version, prefix, lock.fileno())
+                shutil.rmtree(prefix, ignore_errors=True)
+                await fetch(prefix, lock.fileno())
                 complete.touch()
     except OSError as error:
         raise LabError(
-            f"cannot keep {package} in {prefix.parent}: {error.strerror or error}. "
+            f"cannot keep {folder} in {prefix.parent}: {error.strerror or error}. "
             f"Set {CACHE_VARIABLE} to a directory that you can write to."
         ) from error
     return path
@@ -73,7 +87,6 @@ def _try_lock(descriptor: int) -> bool:
 
 async def _fetch(package: str, version: str, prefix: Path, lock: int) -> None:
     print(f"Fetching {package} {version} from conda-forge into {prefix}", file=sys.stderr)
-    shutil.rmtree(prefix, ignore_errors=True)
     downloads = prefix.with_name(f".download-{prefix.name}")
     command = [sys.executable, "-m", "lab.download", package, version, str(prefix), str(downloads)]
     # The child shares the lock, so that nobody joins in if it outlives us.

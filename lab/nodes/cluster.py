@@ -1,0 +1,158 @@
+"""One cluster with a real node, and what a user or a test can do in it."""
+
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from pathlib import Path
+
+from lab import demo, tools
+from lab.api import Json
+from lab.control_plane import ControlPlane
+from lab.errors import LabError
+from lab.etcd import MeshEtcd
+from lab.nodes import settings, stream
+from lab.nodes.machine import CHART, require_visible
+from lab.nodes.network import node_address
+from lab.nodes.node import Node
+from lab.ports import Host, free_port
+from lab.process import Process, output_of
+from lab.waiting import together
+
+# Of the chart.
+NAMESPACE, RELEASE = "kube-system", "clustermesh-sync"
+ADMIN_SECRET = "mesh-etcd"
+
+_PATIENCE = 180
+
+
+class Cluster:
+    """`api`, `kubeconfig` and `etcd.admin` work from the machine, through its loopback.
+
+    The control plane and the mesh etcd are processes in the node's network, not Pods.
+    """
+
+    def __init__(self, identity: demo.Cluster, node: Node, *, in_memory: bool = False) -> None:
+        self.identity = identity
+        self.name = identity.name
+        self.node = node
+        self.address = node_address(identity)
+        host = Host(self.address, "0.0.0.0", ("nsenter", f"--net={node.network}"))
+        self.plane = ControlPlane(node.directory, controllers=["*"], in_memory=in_memory, host=host)
+        self.etcd = MeshEtcd(node.directory / "mesh", self.name, in_memory=in_memory, host=host)
+        # The mesh etcd, as Pods reach it.
+        self.etcd_url = f"https://{self.address}:{self.etcd.port}"
+        self.api = self.plane.api
+        self.kubeconfig = self.plane.kubeconfig
+        # On the machine's loopback, over TCP.
+        self.dns_port = free_port()
+        self._corefile = node.directory / "Corefile"
+        self._env = {"KUBECONFIG": str(self.kubeconfig), "HOME": str(node.directory)}
+        self._servers: dict[str, Process] = {}
+
+    async def start(self, stack: AsyncExitStack, proxy_mode: str) -> None:
+        """Starts its servers, which end with `stack`. Its Pods start once it has their images."""
+        node, plane = self.node, self.plane
+
+        async def run(process: Process) -> Process:
+            self._servers[process.name] = await stack.enter_async_context(process)
+            return process
+
+        ports = [*map(str, (plane.port, plane.etcd.port, self.etcd.port)), f"{self.dns_port}:53"]
+        argv = [sys.executable, "-m", "lab.nodes.gateway", node.network, *ports]
+        gateway = await run(Process("gateway", argv, node.directory / "gateway.log"))
+        containerd = await run(settings.containerd(node, self.identity))
+        await gateway.until(lambda: "listening" in gateway.output(), "it listened")
+        await together(stack.enter_async_context(self.etcd), stack.enter_async_context(plane))
+        await containerd.until(lambda: "successfully booted" in containerd.output(), "it booted")
+        kubelet = await run(
+            await settings.kubelet(node, self.identity, self.kubeconfig, plane.admin)
+        )
+        await run(await settings.scheduler(node, self.kubeconfig))
+        await run(node.process(await tools.program("coredns"), f"-conf={self._write_corefile()}"))
+        await kubelet.until(self._takes_pods, "the node was ready", _PATIENCE)
+        await run(await settings.kube_proxy(node, self.identity, self.kubeconfig, proxy_mode))
+
+    def processes(self) -> list[Process]:
+        plane = self.plane
+        control = filter(None, [*plane.etcd.members, plane.apiserver, plane.controller_manager])
+        return [self.node.holder, *control, *self.etcd.members, *self._servers.values()]
+
+    async def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
+        """What it printed. A failure raises LabError."""
+        program = await tools.program("kubectl")
+        return await output_of(program, *arguments, stdin=stdin, env=self._env)
+
+    async def helm(self, *arguments: str | Path, stdin: str = "") -> str:
+        return await output_of(await tools.program("helm"), *arguments, stdin=stdin, env=self._env)
+
+    async def install(self, *values: Json, chart: Path = CHART, wait: bool = True) -> str:
+        """Installs or upgrades the chart with the exporter, and gives Helm's notes.
+
+        `values` go on top of the lab's own, and those of earlier calls are forgotten.
+        """
+        etcd = {"endpoints": [self.etcd_url], "secretName": ADMIN_SECRET}
+        exporter = {"enabled": True, "clusterID": self.identity.id, "etcd": etcd}
+        documents = ({"clusterName": self.name, "exporter": exporter}, *values)
+        file = self.node.directory / "values.yaml"
+        file.write_text("\n---\n".join(json.dumps(document) for document in documents))
+        options = ["--install", "--reset-values", f"--namespace={NAMESPACE}", f"--values={file}"]
+        notes = await self.helm("upgrade", RELEASE, chart, *options)
+        if wait:
+            await self.rolled_out(NAMESPACE)
+        return notes
+
+    async def rolled_out(self, namespace: str, *workloads: str) -> None:
+        """Waits for workloads such as `deployment/web-east`, or for all in the namespace."""
+        await self.kubectl(
+            *("rollout", "status", f"--namespace={namespace}", f"--timeout={_PATIENCE}s"),
+            *(workloads or ["deployments,statefulsets"]),
+        )
+
+    async def scale(self, namespace: str, workload: str, replicas: int) -> None:
+        """Waits until the new Pods are ready. Those that go may still be terminating."""
+        await self.kubectl("scale", f"--namespace={namespace}", workload, f"--replicas={replicas}")
+        await self.rolled_out(namespace, workload)
+
+    async def restart(self, namespace: str, workload: str) -> None:
+        await self.kubectl("rollout", "restart", f"--namespace={namespace}", workload)
+        await self.rolled_out(namespace, workload)
+
+    async def pods(self, namespace: str, selector: str = "") -> list[Json]:
+        return await self.api.items("v1", "Pod", namespace, selector)
+
+    async def load_image(self, archive: Path) -> None:
+        """Imports what `docker save` or `images.write_image` wrote."""
+        require_visible(archive)
+        try:
+            await self.node.run("ctr", "--namespace=k8s.io", "images", "import", archive.absolute())
+        except LabError as error:
+            raise LabError(
+                f"cannot import {archive}: {str(error).splitlines()[-1]}\n"
+                "It must be an archive such as `docker save` writes."
+            ) from error
+
+    async def extend_dns(self, *blocks: str) -> None:
+        """Restarts CoreDNS with these server blocks beside its own, such as `example:53 {...}`."""
+        self._write_corefile(blocks)
+        coredns = self._servers["coredns"]
+        await coredns.restart()
+        await coredns.until(lambda: "CoreDNS-" in coredns.output(), "it served")
+
+    def requests(
+        self, host: str, port: int = 80, *, count: int = 10_000, period: float = 0.05
+    ) -> AbstractAsyncContextManager[stream.Stream]:
+        """Sends requests from a Pod to a name such as `web.shop` while the block runs."""
+        return stream.requests(self._env, host, port, count=count, period=period)
+
+    def _write_corefile(self, blocks: Sequence[str] = ()) -> Path:
+        self._corefile.write_text("\n".join([settings.corefile(self.kubeconfig), *blocks]))
+        return self._corefile
+
+    async def _takes_pods(self) -> bool:
+        nodes = await self.api.items("v1", "Node")
+        return (
+            any(not node["spec"].get("taints") for node in nodes)
+            and bool(await self.api.items("v1", "ServiceAccount", "default"))
+            and bool(await self.api.items("v1", "ConfigMap", "default"))
+        )

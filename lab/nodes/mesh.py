@@ -1,0 +1,180 @@
+"""Clusters with real nodes, joined in a mesh, with the chart installed in each. It needs root.
+
+async with running_nodes(directory, {"east": "iptables", "west": "nftables"}) as mesh:
+    east, west = mesh.clusters.values()
+    await mesh.deploy("shop", "web", {"west": 2})
+    async with east.requests("web.shop") as stream:
+        await west.restart("shop", "deployment/web-west")
+    assert stream.counts["west"] and not stream.failures
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from lab import demo, objects, tools
+from lab.api import Json
+from lab.etcd import MeshEtcd
+from lab.files import scratch_directory
+from lab.kubeconfig import merge_kubeconfigs
+from lab.nodes import images, machine, network, workloads
+from lab.nodes.cluster import ADMIN_SECRET, NAMESPACE, Cluster
+from lab.nodes.node import running_node
+from lab.peer_files import ConfigDirectory
+from lab.process import Process
+from lab.slices import SERVICE_LABEL, SLICES
+from lab.waiting import together, until
+
+_PEERS_MOUNT = Path("/var/lib/cilium/clustermesh")
+
+
+class NodeMesh:
+    """`kubeconfig` has a context for each cluster, by its name."""
+
+    def __init__(self, clusters: dict[str, Cluster], kubeconfig: Path) -> None:
+        self.clusters = clusters
+        self.kubeconfig = kubeconfig
+        # Each cluster that is cut off, and whether silently.
+        self.cut_off: dict[str, bool] = {}
+
+    def processes(self) -> list[Process]:
+        return [process for cluster in self.clusters.values() for process in cluster.processes()]
+
+    async def deploy(
+        self, namespace: str, service: str, replicas: Mapping[str, int], *, headless: bool = False
+    ) -> None:
+        """Makes a global Service in every cluster, with `workloads.backends` in those named.
+
+        It returns when every cluster's slices have them all. A headless one has a StatefulSet.
+        """
+        definition = objects.global_service(
+            namespace, service, headless=headless, selector={"app": service}
+        )
+        for name, cluster in self.clusters.items():
+            await cluster.api.apply(objects.namespace(namespace))
+            await cluster.api.apply(definition)
+            if name in replicas:
+                pods = workloads.backends(
+                    namespace, service, name, replicas[name], stateful=headless
+                )
+                await cluster.api.apply(pods)
+        await self.wait_for_endpoints(namespace, service, sum(replicas.values()))
+
+    async def wait_for_endpoints(self, namespace: str, service: str, count: int) -> None:
+        """Waits until each cluster's slices, local and imported, have `count`, all ready."""
+
+        async def arrived() -> bool:
+            for cluster in self.clusters.values():
+                slices = await cluster.api.items(*SLICES, namespace, f"{SERVICE_LABEL}={service}")
+                ready = [e["conditions"]["ready"] for s in slices for e in s["endpoints"] or ()]
+                if ready != [True] * count:
+                    return False
+            return True
+
+        what = f"{count} endpoints of {namespace}/{service} in every cluster"
+        await until(arrived, what, timeout=180, period=0.25)
+
+    async def wait_for_answers(
+        self, client: str, host: str, port: int = 80, clusters: Iterable[str] = ()
+    ) -> None:
+        """Waits until a Pod in `client` has been answered by these clusters, or else by all."""
+        wanted = set(clusters or self.clusters)
+        async with self.clusters[client].requests(host, port) as stream:
+            what = f"{', '.join(sorted(wanted))} to answer {client} at {host}"
+            await until(lambda: wanted <= stream.counts.keys(), what, timeout=120)
+
+    async def load_image(self, archive: Path) -> None:
+        await together(*(cluster.load_image(archive) for cluster in self.clusters.values()))
+
+    async def cut(self, cluster: str, *, silently: bool = False) -> None:
+        """Parts a cluster's mesh links, both ways. Requests between the Pods still flow."""
+        self.cut_off[cluster] = silently
+        await self._apply_cuts()
+
+    async def heal(self, cluster: str) -> None:
+        self.cut_off.pop(cluster, None)
+        await self._apply_cuts()
+
+    async def _apply_cuts(self) -> None:
+        for source in self.clusters.values():
+            readers = {
+                reader.identity: self.cut_off[end]
+                for reader in self.clusters.values()
+                for end in (reader.name, source.name)
+                if reader is not source and end in self.cut_off
+            }
+            await network.refuse(source.node, source.etcd.port, readers)
+
+
+@asynccontextmanager
+async def running_nodes(
+    directory: Path,
+    proxy_modes: Mapping[str, str],
+    values: Json | None = None,
+    *,
+    install: bool = True,
+    in_memory: bool = False,
+) -> AsyncIterator[NodeMesh]:
+    """`proxy_modes` names the clusters, from `demo.CLUSTERS`, each with kube-proxy's mode.
+
+    It yields once the chart's Pods are ready. `values` are the chart's.
+    """
+    await machine.require_support()
+    machine.require_visible(directory, tools.cache_directory())
+    programs = await machine.fetch_programs()
+    await MeshEtcd.program()
+    identities = [demo.CLUSTERS[name] for name in proxy_modes]
+    async with AsyncExitStack() as stack:
+        switch = await stack.enter_async_context(network.running_switch(directory, programs))
+        clusters = {}
+        for own in identities:
+            node = await stack.enter_async_context(
+                running_node(f"{own.name}-node", directory / own.name, programs)
+            )
+            await network.connect(switch, node, own, [peer for peer in identities if peer != own])
+            clusters[own.name] = Cluster(own, node, in_memory=in_memory)
+        with scratch_directory() as scratch:
+            await together(
+                asyncio.to_thread(
+                    images.busybox_image, scratch / "busybox", programs.path("busybox")
+                ),
+                asyncio.to_thread(images.daemon_image, scratch / "daemon"),
+                *(clusters[name].start(stack, mode) for name, mode in proxy_modes.items()),
+            )
+            files = {name: cluster.kubeconfig for name, cluster in clusters.items()}
+            mesh = NodeMesh(clusters, merge_kubeconfigs(directory / "kubeconfig", files))
+            await together(*map(mesh.load_image, scratch.iterdir()))
+
+        async def equip(cluster: Cluster) -> None:
+            for item in (*_secrets(cluster, clusters), workloads.client()):
+                await cluster.api.apply(item)
+            if install:
+                await cluster.install(values or {})
+            client = (f"--namespace={workloads.CLIENT_NAMESPACE}", f"pod/{workloads.CLIENT}")
+            await cluster.kubectl("wait", "--for=condition=Ready", "--timeout=180s", *client)
+
+        await together(*map(equip, clusters.values()))
+        yield mesh
+
+
+def _secrets(cluster: Cluster, clusters: Mapping[str, Cluster]) -> list[Json]:
+    """The peers' files, as Cilium's chart makes them, and the exporter's certificate."""
+    peers = ConfigDirectory(cluster.node.directory / "clustermesh", mount=_PEERS_MOUNT)
+    for peer in clusters.values():
+        if peer is not cluster:
+            peers.add(peer.name, [peer.etcd_url], peer.etcd.identity("remote"))
+    admin = cluster.etcd.identity("admin")
+    secrets = {
+        "cilium-clustermesh": {file.name: file for file in peers.path.iterdir()},
+        ADMIN_SECRET: {"ca.crt": admin.ca, "tls.crt": admin.cert, "tls.key": admin.key},
+    }
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"namespace": NAMESPACE, "name": name},
+            "stringData": {key: file.read_text() for key, file in files.items()},
+        }
+        for name, files in secrets.items()
+    ]

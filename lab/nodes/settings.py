@@ -1,0 +1,99 @@
+"""The configuration of containerd, the kubelet, kube-proxy and CoreDNS on a node."""
+
+import json
+from pathlib import Path
+
+from lab import objects, tools
+from lab.demo import Cluster
+from lab.nodes.images import BUSYBOX
+from lab.nodes.network import node_address, pod_range
+from lab.nodes.node import Node
+from lab.pki import Identity
+from lab.process import Process
+
+# In the node's own /run.
+CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
+
+
+def containerd(node: Node, cluster: Cluster) -> Process:
+    routes = [{"dst": "0.0.0.0/0"}]
+    addresses = {"type": "host-local", "subnet": pod_range(cluster), "routes": routes}
+    # Unlike a bridge, routed links show every packet to kube-proxy's rules without br_netfilter.
+    pods = {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": addresses}]}
+    networks = node.directory / "cni"
+    networks.mkdir()
+    (networks / "pods.conflist").write_text(json.dumps(pods))
+    config = node.directory / "containerd.toml"
+    config.write_text(f"""\
+version = 2
+# These write outside the node, or load kernel modules.
+disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{BUSYBOX}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+cni.bin_dir = {json.dumps(str(node.programs.root / "usr/lib/cni"), ensure_ascii=False)}
+cni.conf_dir = {json.dumps(str(networks), ensure_ascii=False)}
+""")
+    return node.process(node.programs.path("containerd"), f"--config={config}")
+
+
+async def kubelet(node: Node, cluster: Cluster, kubeconfig: Path, admin: Identity) -> Process:
+    settings = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "containerRuntimeEndpoint": f"unix://{CONTAINERD_SOCKET}",
+        "authentication": {"x509": {"clientCAFile": str(admin.ca)}},
+        "clusterDomain": "cluster.local",
+        "clusterDNS": [node_address(cluster)],
+        "resolvConf": "",
+        "cgroupDriver": "cgroupfs",
+        "failSwapOn": False,
+        # The machine is not ours to tune.
+        "protectKernelDefaults": True,
+        "oomScoreAdj": 0,
+        "volumePluginDir": "/var/lib/kubelet/volume-plugins",
+        # Nothing that is evicted or collected could be pulled again.
+        "evictionHard": {"memory.available": "1Mi"},
+        "imageGCHighThresholdPercent": 100,
+    }
+    config = node.directory / "kubelet.json"
+    config.write_text(json.dumps(settings, indent=2))
+    return node.process(
+        await tools.program("kubelet"),
+        f"--config={config}",
+        f"--kubeconfig={kubeconfig}",
+        f"--node-ip={node_address(cluster)}",
+        f"--node-labels={objects.ZONE}={cluster.name}-a",
+    )
+
+
+async def kube_proxy(node: Node, cluster: Cluster, kubeconfig: Path, mode: str) -> Process:
+    return node.process(
+        await tools.program("kube-proxy"),
+        f"--kubeconfig={kubeconfig}",
+        f"--proxy-mode={mode}",
+        f"--cluster-cidr={pod_range(cluster)}",
+        # The machine is not ours to tune.
+        "--conntrack-max-per-core=0",
+        "--oom-score-adj=0",
+    )
+
+
+async def scheduler(node: Node, kubeconfig: Path) -> Process:
+    flags = (f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0")
+    return node.process(await tools.program("kube-scheduler"), *flags)
+
+
+def corefile(kubeconfig: Path) -> str:
+    """CoreDNS for the cluster's own names. It forwards nothing, and caches nothing."""
+    return f"""\
+.:53 {{
+    errors
+    loadbalance
+    kubernetes cluster.local in-addr.arpa {{
+        kubeconfig "{kubeconfig}" lab
+    }}
+}}
+"""

@@ -1,0 +1,101 @@
+"""A bounded stream of HTTP requests from a Pod, counted by the cluster that answers."""
+
+import asyncio
+import subprocess
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from lab import tools
+from lab.errors import LabError
+from lab.nodes.workloads import CLIENT, CLIENT_NAMESPACE
+from lab.process import clean_environment, tethered
+from lab.waiting import task_group, until
+
+
+class Reply(msgspec.Struct, frozen=True):
+    """The outcome of one request. The lab's backends answer `<cluster> <Pod>`."""
+
+    time: float
+    body: str = ""
+    error: str = ""
+
+    @property
+    def cluster(self) -> str:
+        return self.body.strip().partition(" ")[0]
+
+    @property
+    def pod(self) -> str:
+        return self.body.strip().partition(" ")[2]
+
+
+class Stream:
+    """`replies` grows while the requests go on. Clear it to count afresh."""
+
+    def __init__(self, target: str) -> None:
+        self.target = target
+        self.replies: list[Reply] = []
+        self.ended = False
+
+    @property
+    def counts(self) -> Counter[str]:
+        """How many requests each cluster has answered."""
+        return Counter(reply.cluster for reply in self.replies if not reply.error)
+
+    @property
+    def pods(self) -> set[str]:
+        return {reply.pod for reply in self.replies if not reply.error}
+
+    @property
+    def failures(self) -> list[Reply]:
+        return [reply for reply in self.replies if reply.error]
+
+    async def more(self, count: int, timeout: float = 60) -> list[Reply]:
+        """Waits for the next `count` outcomes, or for the end, and gives them."""
+        start = len(self.replies)
+        what = f"{count} requests to {self.target}"
+        await until(lambda: self.ended or len(self.replies) >= start + count, what, timeout)
+        return self.replies[start : start + count]
+
+
+@asynccontextmanager
+async def requests(
+    kubectl_env: Mapping[str, str], host: str, port: int, *, count: int, period: float
+) -> AsyncIterator[Stream]:
+    """Sends up to `count` requests, `period` seconds apart, from the Pod `client`."""
+    script = Path(__file__).with_name("client.py").read_text()
+    command = ["python", "-c", script, host, str(port), str(count), str(period)]
+    target = ["exec", "--stdin", f"--namespace={CLIENT_NAMESPACE}", CLIENT]
+    child = await asyncio.create_subprocess_exec(
+        *tethered([await tools.program("kubectl"), *target, "--", *command]),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=clean_environment() | dict(kubectl_env),
+    )
+    assert child.stdin
+    stream = Stream(f"{host}:{port}")
+    try:
+        async with task_group() as group:
+            group.create_task(_collect(child, stream))
+            await until(lambda: stream.replies, f"a request to {stream.target}")
+            yield stream
+            child.stdin.close()
+    finally:
+        with suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
+
+
+async def _collect(child: asyncio.subprocess.Process, stream: Stream) -> None:
+    assert child.stdout
+    assert child.stderr
+    async for line in child.stdout:
+        stream.replies.append(msgspec.json.decode(line, type=Reply))
+    problem = (await child.stderr.read()).decode(errors="replace").strip()
+    if await child.wait():
+        raise LabError(f"the Pod {CLIENT_NAMESPACE}/{CLIENT} cannot send requests: {problem}")
+    stream.ended = True
