@@ -10,6 +10,10 @@ metadata:
 spec:
   template:
     spec:
+      # A patch would put it first, and so make it the target of `kubectl logs` and `exec`.
+      # Names that the pod lacks do no harm.
+      $setElementOrder/containers:
+        [{name: etcd}, {name: apiserver}, {name: kvstoremesh}, {name: clustermesh-sync}]
       containers:
         - name: clustermesh-sync
           image: clustermesh-sync:0.1.0

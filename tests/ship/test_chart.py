@@ -166,6 +166,8 @@ def test_the_component_adds_the_sidecar_and_takes_an_image_override(offline, tmp
     images = {c["name"]: c["image"].partition(":")[0] for c in pod_of(built)["containers"]}
     assert images.pop("clustermesh-sync") == "example/sync"
     assert set(images) == {"etcd", "apiserver", "kvstoremesh"}
+    assert pod_of(built)["containers"][-1]["name"] == "clustermesh-sync"
+    assert not [field for field in pod_of(built) if field.startswith("$")]
 
 
 def test_the_chart_and_the_patch_name_the_projects_version():

@@ -162,10 +162,8 @@ def test_the_patch_adds_a_sidecar_that_its_removal_takes_away_whole(cluster, res
     before = pod()
     patch = ["patch", "-n", restricted, "deployment", "clustermesh-apiserver", "--patch-file"]
     cluster.kubectl(*patch, SIDECAR / "patch.yaml")
-    added = [
-        container for container in pod()["containers"] if container not in before["containers"]
-    ]
-    assert [container["name"] for container in added] == ["clustermesh-sync"]
+    *others, added = pod()["containers"]
+    assert (others, added["name"]) == (before["containers"], "clustermesh-sync")
     assert "created" in admit_pod(cluster, restricted, "clustermesh-apiserver")
     assert "no change" in cluster.kubectl(*patch, SIDECAR / "patch.yaml")
 
