@@ -109,7 +109,7 @@ resources:
     memory: 1Gi
 
 podDisruptionBudget:
-  # Let a drain evict one replica at a time.
+  # Let a drain evict one replica of the daemon at a time, and one of the exporter.
   enabled: true
 
 # As in a pod's spec. Without constraints of your own, replicas prefer different nodes.

@@ -1,4 +1,7 @@
-"""The kubelet's part: runs one container of an installed Deployment, as its spec says."""
+"""Runs the Dockerfile's image in Docker as an installed Deployment's spec says.
+
+tests/nodes has a real kubelet, but only an image that the lab makes from this checkout.
+"""
 
 import io
 import re
@@ -30,7 +33,8 @@ class Pod:
 
     def probes_pass(self):
         ports = {port["name"]: port["containerPort"] for port in self.spec["ports"]}
-        probes = [self.spec[f"{kind}Probe"] for kind in ("startup", "liveness", "readiness")]
+        self.exec(*self.spec["startupProbe"]["exec"]["command"])
+        probes = [self.spec[f"{kind}Probe"] for kind in ("liveness", "readiness")]
         return all(self.get(p["httpGet"]["path"], ports[p["httpGet"]["port"]]) for p in probes)
 
     def leads(self):

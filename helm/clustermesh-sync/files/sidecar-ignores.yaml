@@ -26,7 +26,6 @@ daemon:
   resources:
     requests: {cpu: 100m, memory: 192Mi}
     limits: {memory: 1Gi}
-  podDisruptionBudget: {enabled: true}
   extraArgs: []
   extraEnv: []
   extraVolumes: []
@@ -50,4 +49,5 @@ pods:
     runAsGroup: 65532
     fsGroup: 65532
     seccompProfile: {type: RuntimeDefault}
+  podDisruptionBudget: {enabled: true}
   networkPolicy: {enabled: false, metricsFrom: [], egress: []}

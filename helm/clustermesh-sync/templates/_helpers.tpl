@@ -102,12 +102,11 @@ securityContext:
 ports:
   - {name: http, containerPort: 9891}
 startupProbe:
-  httpGet: {path: /healthz, port: http}
-  # A probe that comes before Python has started would be a Warning Event.
-  initialDelaySeconds: 5
-  periodSeconds: 2
-  timeoutSeconds: 5
-  failureThreshold: 60
+  exec:
+    command: [python, -ISc, {{ .Files.Get "files/startup_probe.py" | toJson }}]
+  periodSeconds: 1
+  timeoutSeconds: 90
+  failureThreshold: 2
 livenessProbe:
   httpGet: {path: /healthz, port: http}
   timeoutSeconds: 10
@@ -116,6 +115,26 @@ readinessProbe:
   httpGet: {path: /readyz, port: http}
   periodSeconds: 5
   timeoutSeconds: 5
+{{- end }}
+
+{{/* Takes a list of the root context, a component and a name. */}}
+{{- define "clustermesh-sync.disruptionBudget" -}}
+{{- $root := first . }}
+{{- if $root.Values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ last . }}
+  namespace: {{ quote $root.Release.Namespace }}
+  labels:
+    {{- include "clustermesh-sync.labels" $root | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "clustermesh-sync.selector" (index . 1) | nindent 6 }}
+{{- end }}
 {{- end }}
 
 {{/* Not empty if the exporter is installed. */}}

@@ -70,19 +70,5 @@ spec:
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-{{- if .Values.podDisruptionBudget.enabled }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: clustermesh-sync
-  namespace: {{ quote .Release.Namespace }}
-  labels:
-    {{- include "clustermesh-sync.labels" . | nindent 4 }}
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels:
-      {{- include "clustermesh-sync.selector" "sync" | nindent 6 }}
-{{- end }}
+{{- include "clustermesh-sync.disruptionBudget" (list . "sync" "clustermesh-sync") }}
 {{- end }}

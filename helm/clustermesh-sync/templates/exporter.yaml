@@ -98,4 +98,5 @@ spec:
             sources:
               - configMap: {name: clustermesh-sync-exporter}
               - secret: {name: {{ quote $exporter.etcd.secretName }}}
+{{- include "clustermesh-sync.disruptionBudget" (list . "exporter" "clustermesh-sync-exporter") }}
 {{- end }}
