@@ -26,7 +26,9 @@ quick: lint ## Lint, then run the tests that need no server
 test: $(READY) ## Run every test
 	@# Compiled once here, since the tests start hundreds of processes that may not cache bytecode.
 	$(BIN)/python -m compileall -q clustermesh daemon kube lab
-	$(BIN)/pytest --numprocesses 4 --dist loadgroup -rs $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup -rs $(or $(ARGS),--ignore tests/nodes)
+	@# Alone, since a request fails if a change takes longer to spread than a Pod takes to stop.
+	$(if $(ARGS),,$(BIN)/pytest -rs tests/nodes)
 
 bench: $(READY) ## Measure the daemon; ARGS="--peer PATH" adds a cilium-operator binary
 	$(BIN)/python -m bench $(ARGS)

@@ -11,6 +11,7 @@ from lab import demo, report, tools
 from lab.checks import wait_for_demo
 from lab.control import describe, serving
 from lab.errors import LabError
+from lab.etcd import MeshEtcd
 from lab.home import claimed
 from lab.mesh import PROGRAMS, Mesh, running_mesh
 from lab.nodes.actions import request
@@ -40,6 +41,7 @@ async def run_lab(directory: Path, daemon_flags: Sequence[str], *, once: bool, n
 async def _run(directory: Path, daemon_flags: Sequence[str], *, once: bool) -> None:
     for name in PROGRAMS:
         await tools.program(name)
+    await MeshEtcd.program()
     print(f"Starting the clusters {', '.join(demo.CLUSTERS)} in {directory}")
     start = time.monotonic()
     async with running_mesh(directory, daemon_flags) as mesh:

@@ -37,8 +37,10 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.nodes")
 
+from lab import debian  # noqa: E402
+from lab.etcd import VERSION_VARIABLE  # noqa: E402
 from tests.support.clients import Kubectl, install_crd  # noqa: E402
 from tests.support.scene import Namespace, Scene, live_daemons  # noqa: E402
 
@@ -53,7 +55,7 @@ settings.load_profile("seeded")
 
 
 # A test needs a server if it uses one of these fixtures, or has the mark `servers`.
-_SERVER_FIXTURES = {"control_plane", "plane_with_crds", "scene", "offline"}
+_SERVER_FIXTURES = {"control_plane", "plane_with_crds", "nodes_supported", "scene", "offline"}
 
 
 def pytest_addoption(parser):
@@ -74,6 +76,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "servers: it needs a server or a fetched program")
     if config.getoption("--quick"):  # so that a test which lacks the mark fails, and says why
         os.environ["CLUSTERMESH_LAB_CACHE"] = "/dev/null/this-test-needs-the-mark-servers"
+    # Cilium ships etcd 3.5 and later, and only Debian offers us one.
+    if debian.release():
+        os.environ.setdefault(VERSION_VARIABLE, "3.5")
     for name in list(os.environ):
         if name.startswith(("KUBECONFIG", "KUBERNETES_SERVICE_", "CLUSTERMESH_SYNC_")):
             del os.environ[name]

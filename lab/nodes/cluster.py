@@ -23,6 +23,7 @@ from lab.waiting import together
 NAMESPACE, RELEASE = "kube-system", "clustermesh-sync"
 ADMIN_SECRET = "mesh-etcd"
 
+_CTR = ("ctr", "--namespace=k8s.io")
 _PATIENCE = 180
 
 
@@ -121,11 +122,18 @@ class Cluster:
     async def pods(self, namespace: str, selector: str = "") -> list[Json]:
         return await self.api.items("v1", "Pod", namespace, selector)
 
+    async def signal(self, pod: Json, name: str, container: str = "") -> None:
+        """Sends a signal such as `SIGKILL` to a Pod's container, or else to its only one."""
+        statuses = pod["status"]["containerStatuses"]
+        (status,) = (each for each in statuses if container in ("", each["name"]))
+        task = status["containerID"].removeprefix("containerd://")
+        await self.node.run(*_CTR, "tasks", "kill", f"--signal={name}", task)
+
     async def load_image(self, archive: Path) -> None:
         """Imports what `docker save` or `images.write_image` wrote."""
         require_visible(archive)
         try:
-            await self.node.run("ctr", "--namespace=k8s.io", "images", "import", archive.absolute())
+            await self.node.run(*_CTR, "images", "import", archive.absolute())
         except LabError as error:
             raise LabError(
                 f"cannot import {archive}: {str(error).splitlines()[-1]}\n"

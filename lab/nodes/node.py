@@ -3,9 +3,11 @@
 One sleeping process holds them. When it dies, the kernel ends every Pod and drops every mount.
 """
 
+import os
 import shlex
+import signal
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +25,18 @@ _KERNEL_SETTINGS = {
     "kernel/keys/root_maxbytes": 25_000_000,
 }
 _UNSHARE = ("--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc")
+
+
+class _Forked(Process):
+    """A program behind `nsenter` or `unshare`, which fork it and wait for it."""
+
+    def send(self, number: signal.Signals) -> None:
+        # Were its parent killed first, the node could not end until the machine had reaped it.
+        if number in (signal.SIGTERM, signal.SIGKILL) and self.running:
+            with suppress(OSError, ValueError):  # It is not yet forked, or has just ended.
+                child = int(Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text())
+                return os.kill(child, number)
+        return super().send(number)
 
 
 @dataclass(frozen=True)
@@ -43,10 +57,10 @@ class Node:
         return await output_of(*self._enter(), *argv, stdin=stdin, env=self.programs.env)
 
     def process(self, program: Path, *arguments: str) -> Process:
-        """A program that runs on the node until it is killed. It gets no other signal."""
+        """A program that runs on the node until it is stopped or killed. It cannot be frozen."""
         argv = [*self._enter(), str(program), *arguments]
         log = self.directory / f"{program.name}.log"
-        return Process(program.name, argv, log, self.programs.env)
+        return _Forked(program.name, argv, log, self.programs.env)
 
     def _enter(self) -> list[str]:
         pid = self.holder.pid
@@ -74,7 +88,7 @@ async def running_node(name: str, directory: Path, programs: Programs) -> AsyncI
             *("sh", "-e", str(script)),
         ]
         log = directory / "node.log"
-        async with Process(f"the node {name}", argv, log, programs.env) as holder:
+        async with _Forked(f"the node {name}", argv, log, programs.env) as holder:
             await holder.until(lambda: "booted" in holder.output(), "it had booted")
             yield Node(name, directory, programs, holder, groups)
 

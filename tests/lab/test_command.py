@@ -78,6 +78,7 @@ async def test_the_suggested_commands_work_and_ctrl_c_ends_everything(tmp_path):
         assert addresses(run(*command, "dns", "east", "db-north-1.db.shop").stdout) == {"10.3.1.10"}
         statuses = [*command, "kubectl", "east", "get", "servicesyncstatuses", "-n", "shop"]
         await eventually(lambda: "db" in run(*statuses).stdout)
+        assert "start it with --nodes" in run(*command, "request", "east", "web").stderr
         assert "already running" in run(*command).stderr
 
         assert len(processes_of(home)) == 3 * 7
@@ -121,6 +122,14 @@ def test_a_mistake_is_named_and_costs_no_file(tmp_path, arguments, message):
     assert message in result.stderr
     assert "Traceback" not in result.stderr
     assert list(tmp_path.iterdir()) == [tmp_path / "east"]
+
+
+def test_nodes_without_root_is_refused_before_anything_is_made(tmp_path):
+    code = "import os; os.geteuid = lambda: 1000; from lab.cli import main; main()"
+    result = run(sys.executable, "-c", code, "--nodes", "--directory", str(tmp_path / "lab"))
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "needs root" in result.stderr
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_missing_extra_is_named_with_its_fix():

@@ -1,9 +1,11 @@
 import json
+import os
 
 import grpc
 import pytest
 
 from lab.errors import LabError
+from lab.etcd import VERSION_VARIABLE
 from lab.etcd_admin import EtcdAdmin, EtcdError
 
 
@@ -86,3 +88,9 @@ async def test_three_members_outlive_their_leader(start_mesh_etcd):
 async def test_a_server_that_cannot_start_shows_its_log(start_mesh_etcd):
     with pytest.raises(LabError, match=r"(?s)etcd ended with status 2.*The end of .*etcd-0.log"):
         await start_mesh_etcd(flags=["--no-such-flag"])
+
+
+async def test_it_is_of_the_version_that_the_variable_names(start_mesh_etcd):
+    etcd = await start_mesh_etcd()
+    wanted = os.environ.get(VERSION_VARIABLE, "3.4")
+    assert (await etcd.admin.status()).version.startswith(f"{wanted}.")

@@ -42,6 +42,11 @@ class Installation:
     def chart(self):
         return self.source / "helm" / "clustermesh-sync"
 
+    @property
+    def packages(self):
+        """What a release's environment has installed, for `lab.nodes.images.daemon_image`."""
+        return list(Path(self.python[0]).parents[1].glob("lib/python*/site-packages/*"))
+
     def runs(self, process):
         """Makes a `lab.daemons` Daemon or Exporter run this version, and returns it."""
         process.argv[: len(PROGRAM)] = self.program

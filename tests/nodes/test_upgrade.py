@@ -1,0 +1,46 @@
+"""The upgrade of docs/install.md, from the first release's chart and image, under load."""
+
+import asyncio
+
+import pytest
+
+from lab.nodes import images
+from lab.nodes.cluster import NAMESPACE, RELEASE
+from lab.nodes.machine import CHART
+from lab.slices import CLUSTER_LABEL
+from tests.nodes import chart
+from tests.support import release
+
+pytestmark = [pytest.mark.xdist_group("nodes"), pytest.mark.timeout(900)]
+
+
+async def images_in_use(cluster):
+    pods = [pod for part in chart.DEPLOYMENTS for pod in await chart.replicas(cluster, part)]
+    return {pod["spec"]["containers"][0]["image"] for pod in pods}
+
+
+async def test_no_request_fails_in_an_upgrade(mesh, west, traffic, reinstall, tmp_path):
+    old, tag = await release.install(release.RELEASES[0]), f"{images.REPOSITORY}:old"
+    archive = await asyncio.to_thread(images.daemon_image, tmp_path / "old.tar", tag, old.packages)
+    await west.load_image(archive)
+    archive.unlink()
+
+    # Leave nothing that today's code wrote: neither west's slices nor its records.
+    await west.helm(
+        "uninstall", f"--namespace={NAMESPACE}", RELEASE, "--cascade=foreground", "--wait"
+    )
+    await west.kubectl(
+        "delete", "endpointslices", "--all-namespaces", f"--selector={CLUSTER_LABEL}"
+    )
+    await west.etcd.replace()
+    await west.install({"image": {"tag": "old"}}, chart=old.chart)
+    assert await images_in_use(west) == {tag}
+    await traffic.follows()
+
+    async with traffic.unbroken():
+        await west.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
+        options = (f"--namespace={NAMESPACE}", "--reset-then-reuse-values", "--set=image.tag=")
+        await west.helm("upgrade", RELEASE, CHART, *options)
+        await west.rolled_out(NAMESPACE)
+        assert await images_in_use(west) == {images.DAEMON}
+        await traffic.follows()
