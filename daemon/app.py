@@ -23,7 +23,8 @@ from daemon.imports.services import LocalServices
 from daemon.runtime import builtin, manager
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature, Permission
-from daemon.runtime.supervisor import Supervisor, new_identity
+from daemon.runtime.identity import new_identity
+from daemon.runtime.supervisor import Supervisor
 from daemon.settings import ExportSettings, Settings
 from kube.client import Client
 from kube.credentials import kubeconfig_credentials

@@ -25,6 +25,21 @@ _RELEASE_TIMEOUT = 1.0
 log = structlog.get_logger()
 
 
+def is_fresh(lease: Lease) -> bool:
+    """Whether it was renewed within its duration, if its holder's clock and ours agree."""
+    if lease.spec.renew_time is None:
+        return False
+    age = datetime.now(UTC) - datetime.fromisoformat(lease.spec.renew_time)
+    return age.total_seconds() < lease.spec.lease_duration_seconds
+
+
+async def is_renewed(client: Client, lease: Lease, within: float) -> bool:
+    """Whether the Lease changes in that time. It may look expired only because clocks differ."""
+    await asyncio.sleep(within)
+    later = await client.get(LEASES, lease.metadata.namespace, lease.metadata.name)
+    return later is not None and later.spec != lease.spec
+
+
 class Elector:
     """Competes for a Lease. Its client must be `urgent`, so that nothing delays a renewal."""
 

@@ -23,6 +23,8 @@ _CONNECT_TIMEOUT = 4.0
 _TIMEOUT = 65.0
 # Just over a webhook's default timeout.
 _RESEND_AFTER = 12.0
+# A WebSocket has no deadline, so only a ping finds that its link is dead.
+_PING_PERIOD = 20.0
 
 # managedFields is all that needs the hook. Null leaves them as the apiserver has them.
 _encode = msgspec.json.Encoder(enc_hook=lambda _: None).encode
@@ -102,6 +104,36 @@ class Transport:
             with self._translating_errors():
                 yield response
 
+    @asynccontextmanager
+    async def websocket(
+        self, path: str, protocol: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """A WebSocket to a streaming subresource, such as a Pod's `portforward`."""
+        credentials = await self._source.current()
+
+        # Left to itself, aiohttp would follow a redirect, and discard the Status of a refusal.
+        async def only_upgrade(
+            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            if (response := await send(request)).status != 101:
+                raise await self._refusal(response, credentials)
+            return response
+
+        with self._translating_errors():
+            async with (
+                aiohttp.ClientSession(timeout=self._timeout, middlewares=[only_upgrade]) as session,
+                session.ws_connect(
+                    URL(credentials.server + path, encoded=True),
+                    protocols=[protocol],
+                    headers=[("User-Agent", self._user_agent), *credentials.headers],
+                    ssl=self._source.tls,
+                    server_hostname=credentials.server_name,
+                    proxy=credentials.proxy,
+                    heartbeat=_PING_PERIOD,
+                ) as socket,
+            ):
+                yield socket
+
     async def _send(
         self,
         method: str,
@@ -127,13 +159,16 @@ class Transport:
             )
             if response.status < 300:
                 return response
-            async with response:
-                error = from_status(await response.read(), response.status)
+            raise await self._refusal(response, credentials)
+
+    async def _refusal(self, response: aiohttp.ClientResponse, sent: Credentials) -> ApiError:
+        async with response:
+            error = from_status(await response.read(), response.status)
         if response.status == 401:
-            self._source.rejected(credentials)
+            self._source.rejected(sent)
         seconds = response.headers.get("Retry-After", "1" if response.status == 429 else "")
         error.retry_after = min(int(seconds), _LONGEST_RETRY_AFTER) if seconds.isdecimal() else 0
-        raise error
+        return error
 
     @asynccontextmanager
     async def _throttled(self) -> AsyncIterator[None]:

@@ -183,6 +183,25 @@ class Lease(Object, frozen=True):
     spec: LeaseSpec = LeaseSpec()
 
 
+class EnvVar(Model, frozen=True):
+    name: str
+    value: str = ""
+
+
+class Container(Model, frozen=True):
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    env: tuple[EnvVar, ...] = ()
+
+
+class PodSpec(Model, frozen=True):
+    containers: tuple[Container, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+
+
 class ServiceCidrSpec(Model, frozen=True):
     cidrs: tuple[str, ...] = ()
 
@@ -215,6 +234,7 @@ class Resource(msgspec.Struct, Generic[T], frozen=True):
 
 
 SERVICES = Resource("v1", "services", Service)
+PODS = Resource("v1", "pods", Pod)
 NAMESPACES = Resource("v1", "namespaces", Object)
 ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "endpointslices", EndpointSlice)
 LEASES = Resource("coordination.k8s.io/v1", "leases", Lease)

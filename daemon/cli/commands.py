@@ -31,11 +31,14 @@ def export(options: ExportOptions) -> None:
 def status(options: StatusOptions) -> None:
     """Show the daemon's role and each remote cluster's state.
 
+    With --kubeconfig or --context it asks that cluster's leader. With several contexts it prints
+    one table of which cluster sees which.
+
     Exit status: 0 if all is well, 1 if not, 2 if the daemon does not answer.
     """
-    from daemon.cli.ask.status import show
+    from daemon.cli.ask import overview, status
 
-    raise typer.Exit(show(options))
+    raise typer.Exit((overview if len(options.contexts) > 1 else status).show(options))
 
 
 def services(options: ServicesOptions) -> None:

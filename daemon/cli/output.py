@@ -13,8 +13,9 @@ import typer
 
 from daemon.runtime.findings import safe
 
-# Exit statuses. The other two are 0, and 2 for a bad command line or no answer.
+# Exit statuses
 WRONG = 1
+NO_ANSWER = 2  # or a bad command line
 CANNOT_TELL = 3
 
 _WIDEST = 100

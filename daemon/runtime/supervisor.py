@@ -1,8 +1,6 @@
 """Runs the process's tasks, and restarts any that fail."""
 
 import asyncio
-import os
-import socket
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
@@ -17,11 +15,6 @@ Task = Callable[[], Coroutine[Any, Any, None]]
 _RESTART_DELAY = 1.0
 
 log = structlog.get_logger()
-
-
-def new_identity() -> str:
-    """A name for this process, so that a restarted Pod does not resume its predecessor's term."""
-    return f"{socket.gethostname()}_{os.urandom(4).hex()}"
 
 
 class Supervisor:

@@ -16,7 +16,7 @@ _STATUSES = {pb.DIFF_RESULT_EQUAL: 0, pb.DIFF_RESULT_DIFFERENT: WRONG}
 def show(options: FilterOptions) -> int:
     request = pb.DiffRequest(filter=pb.Filter(**options.selected()))
     with connect(options) as stub:
-        *items, last = stub.Diff(request, timeout=options.timeout or None)
+        *items, last = stub.Diff(request, timeout=options.call_timeout)
     differences = [item.difference for item in items if item.HasField("difference")]
     differences.sort(key=lambda each: (each.namespace, each.name, each.cluster))
     unknowns = [item.unknown for item in items if item.HasField("unknown")]

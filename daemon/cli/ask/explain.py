@@ -12,14 +12,11 @@ from daemon.runtime.findings import some
 
 
 def show(options: ExplainOptions) -> int:
-    namespace, _, name = options.service.partition("/")
-    request = pb.ExplainServiceRequest(
-        namespace=namespace, name=name, cluster=options.cluster or ""
-    )
+    request = pb.ExplainServiceRequest(**options.selected())
     with connect(options) as stub:
-        answer = stub.ExplainService(request, timeout=options.timeout or None)
+        answer = stub.ExplainService(request, timeout=options.call_timeout)
     if options.output is Format.TABLE:
-        _print(options.service, answer)
+        _print(f"{request.namespace}/{request.name}", answer)
     else:
         print_data(as_data(answer), options.output)
     return WRONG if is_wrong(answer.verdict) else 0

@@ -1,6 +1,6 @@
 """The flags of the commands that ask a running daemon."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import typer
@@ -10,16 +10,33 @@ from daemon.cli import flags
 from daemon.cli.debug_flags import TlsFlags
 from daemon.cli.output import OutputFlag
 
+_LEADER_PATIENCE = 10.0
+
 
 def _parse_service(text: str) -> str:
-    namespace, _, name = text.partition("/")
-    if not (is_dns_label(namespace) and is_dns_label(name)):
+    if text.count("/") > 1 or not all(map(is_dns_label, text.split("/"))):
         raise typer.BadParameter(f"{text!r} is not a namespace and a Service, such as shop/db")
     return text
 
 
 def _service(help_text: str) -> Any:
-    return typer.Argument(help=help_text, parser=_parse_service, metavar="NAMESPACE/NAME")
+    return typer.Argument(help=help_text, parser=_parse_service, metavar="[NAMESPACE/]NAME")
+
+
+def _namespace(help_text: str) -> Any:
+    return typer.Option(
+        "--namespace", "-n", help=help_text, parser=flags.parse_dns_label, metavar="NAME"
+    )
+
+
+def _locate(service: str | None, namespace: str | None) -> tuple[str, str]:
+    """The namespace and name that `shop/db`, or `-n shop db`, stands for. Either may be empty."""
+    own, _, name = (service or "").rpartition("/")
+    if name and not (own or namespace):
+        flags.fail(f"{name} needs its namespace, such as shop/{name}; or add -n NAMESPACE")
+    if own and namespace not in (None, own):
+        flags.fail(f"{service} is not in --namespace {namespace}")
+    return own or namespace or "", name
 
 
 _Cluster = Annotated[
@@ -39,32 +56,80 @@ class _Connection:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClientFlags(TlsFlags, _Connection, OutputFlag):
+class _Leader:
+    command_line: typer.Context
+    kubeconfig: Annotated[
+        str | None,
+        typer.Option(
+            help="Ask the leader in this kubeconfig's cluster, through its apiserver. The "
+            "variables of this flag and --context are `run`'s too, so they alone do not.",
+            metavar="FILE",
+        ),
+    ] = None
+    context: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Ask the leader in this context's cluster. `status` takes several.",
+            metavar="NAME",
+        ),
+    ] = None
+    lease_name: Annotated[
+        str, typer.Option(help="The leader's Lease.", parser=flags.parse_dns_label, metavar="NAME")
+    ] = flags.LeaseFlags.lease_name
+    lease_namespace: Annotated[
+        str | None,
+        typer.Option(
+            help="That Lease's namespace. Without it, the Lease is searched for.",
+            parser=flags.parse_dns_label,
+            metavar="NAME",
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.asks_leader and self._typed("debug_address"):
+            flags.fail(
+                "--debug-address names a daemon to dial, and --kubeconfig or --context a cluster "
+                "whose leader to ask: give one or the other"
+            )
+        if not self.asks_leader and (self._typed("lease_name") or self._typed("lease_namespace")):
+            flags.fail("--lease-name and --lease-namespace need --kubeconfig or --context")
+        if "" in self.contexts or (self._typed("kubeconfig") and not self.kubeconfig):
+            flags.fail("--kubeconfig and --context cannot be empty")
+
+    @property
+    def asks_leader(self) -> bool:
+        """Variables do not count: beside a daemon they are set for `run`, which we then ask."""
+        return self._typed("kubeconfig") or self._typed("context")
+
+    @property
+    def contexts(self) -> list[str]:
+        return list(dict.fromkeys(self.context or ())) if self.asks_leader else []
+
+    def _typed(self, name: str) -> bool:
+        source = self.command_line.get_parameter_source(name)
+        return source is not None and source.name == "COMMANDLINE"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientFlags(TlsFlags, _Connection, _Leader, OutputFlag):
     debug_tls_server_name: Annotated[
         str | None,
         typer.Option(help="The name in the daemon's certificate, if not HOST.", metavar="NAME"),
     ] = None
 
+    @property
+    def call_timeout(self) -> float | None:
+        return self.timeout or None
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Filter:
     service: Annotated[str | None, _service("Only this Service.")] = None
-    namespace: Annotated[
-        str | None,
-        typer.Option(
-            "--namespace",
-            "-n",
-            help="Only this namespace.",
-            parser=flags.parse_dns_label,
-            metavar="NAME",
-        ),
-    ] = None
+    namespace: Annotated[str | None, _namespace("Only this namespace.")] = None
     cluster: _Cluster = None
 
     def selected(self) -> dict[str, str]:
-        namespace, _, name = (self.service or self.namespace or "").partition("/")
-        if self.namespace not in (None, namespace):
-            flags.fail(f"{self.service} is not in --namespace {self.namespace}")
+        namespace, name = _locate(self.service, self.namespace)
         return {"cluster": self.cluster or "", "namespace": namespace, "name": name}
 
 
@@ -82,7 +147,12 @@ class _Wait:
 
 @dataclass(frozen=True, kw_only=True)
 class StatusOptions(ClientFlags, _Wait):
-    pass
+    @property
+    def call_timeout(self) -> float | None:
+        """A leader that hangs loses the Lease, so `--wait` must soon look for the next."""
+        if self.wait and self.asks_leader:
+            return min(self.timeout or _LEADER_PATIENCE, _LEADER_PATIENCE)
+        return super().call_timeout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,9 +168,9 @@ class ServicesOptions(FilterOptions, _Rejected, _Filter):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Target:
-    service: Annotated[str, _service("The Service, such as shop/db.")]
-    cluster: _Cluster = None
+class _Target(_Filter):
+    service: Annotated[str, _service("The Service, such as shop/db.")] = field()
+    namespace: Annotated[str | None, _namespace("The Service's namespace.")] = None
 
 
 @dataclass(frozen=True, kw_only=True)

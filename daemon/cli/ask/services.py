@@ -25,7 +25,7 @@ _PAGE_SIZE = 5000
 
 
 def show(options: ServicesOptions) -> int:
-    selected, timeout = options.selected(), options.timeout or None
+    selected, timeout = options.selected(), options.call_timeout
     with connect(options) as stub:
         if options.rejected:
             keys = pb.ListRejectedRecordsRequest(filter=pb.Filter(**selected), page_size=_PAGE_SIZE)

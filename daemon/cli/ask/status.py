@@ -1,12 +1,9 @@
 """The `status` command."""
 
-import time
-
-import grpc
-
-from daemon.cli.ask.client import as_data, connect
-from daemon.cli.ask.findings import is_wrong, print_finding
+from daemon.cli.ask.client import as_data, failing_without_answer
+from daemon.cli.ask.findings import print_finding
 from daemon.cli.ask.flags import StatusOptions
+from daemon.cli.ask.health import first_problem, get_status
 from daemon.cli.output import (
     WRONG,
     Format,
@@ -18,10 +15,9 @@ from daemon.cli.output import (
     print_table,
 )
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.debug.v1.debug_pb2_grpc import DebugServiceStub
 from daemon.runtime.findings import counted, some
+from daemon.runtime.identity import host_of
 
-_POLL_PERIOD = 0.25
 _HEADERS = (
     *("CLUSTER", "STATE", "FORMAT", "SERVICES", "BACKENDS"),
     *("REJECTED", "REVISION", "CONTACT", "FAILURES"),
@@ -30,53 +26,38 @@ _COLOURS = {"ready": "green", "connecting": "yellow"}
 
 
 def show(options: StatusOptions) -> int:
-    with connect(options) as stub:
-        if options.wait:
-            status, awaited = _wait(stub, options.timeout)
-        else:
-            status = stub.ListClusters(pb.ListClustersRequest(), timeout=options.timeout or None)
-            awaited = ""
+    with failing_without_answer():
+        status, awaited = get_status(options, next(iter(options.contexts), None), print_aside)
     if options.output is Format.TABLE:
         _print(status)
     else:
         print_data(as_data(status), options.output)
+    if status.replica.role == pb.ROLE_STANDBY:
+        _warn_of_standby(status.replica)
     if awaited:
         print_aside(f"Error: gave up after {options.timeout:g}s, waiting for {awaited}")
-    return WRONG if awaited or _awaited_problem(status) else 0
+    return WRONG if awaited or first_problem(status) else 0
 
 
-def _awaited_problem(status: pb.ListClustersResponse) -> str:
-    if finding := next(filter(is_wrong, status.findings), None):
-        return f"the end of {finding.reason}"
-    return some([f"{c.name} ({c.problem.reason})" for c in status.clusters if c.state != "ready"])
+def findings_of(status: pb.ListClustersResponse) -> list[pb.Step]:
+    problems = [cluster.problem for cluster in status.clusters if cluster.HasField("problem")]
+    return [*status.findings, *problems, *_notes(status)]
 
 
-def _awaited_work(status: pb.ListClustersResponse) -> str:
-    if status.replica.role == pb.ROLE_STANDBY and not status.replica.leader:
-        return "a leader"
-    return "queued writes" if status.sync.backlog else ""
+def state_of(cluster: pb.Cluster) -> Painted:
+    state = cluster.state + (",cached" if cluster.cached else "")
+    return Painted(state, _COLOURS.get(cluster.state, "red"))
 
 
-def _wait(stub: DebugServiceStub, timeout: float) -> tuple[pb.ListClustersResponse, str]:
-    """Polls until all is ready or time is up. Returns the last status, and what it still lacked."""
-    deadline = time.monotonic() + (timeout or float("inf"))
-    status, awaited, said, was_done = None, "", "", False
-    while True:  # the daemon may start, or restart, while we wait
-        try:
-            status = stub.ListClusters(pb.ListClustersRequest(), timeout=timeout or None)
-            awaited = _awaited_problem(status) or _awaited_work(status)
-        except grpc.RpcError as error:
-            if error.code() is not grpc.StatusCode.UNAVAILABLE or time.monotonic() > deadline:
-                raise
-            status, awaited = None, "the daemon"
-        # Twice in a row, since the last writes leave the backlog before they are made.
-        if status and ((was_done and not awaited) or time.monotonic() > deadline):
-            return status, awaited
-        was_done = not awaited
-        if awaited not in ("", said):
-            print_aside(f"Waiting for {awaited}")
-            said = awaited
-        time.sleep(_POLL_PERIOD)
+def _warn_of_standby(replica: pb.Replica) -> None:
+    print_aside("")
+    print_aside(
+        "A standby cannot see the leader's failures: writes may be failing even if all looks well."
+    )
+    print_aside("To ask the leader, run this where you have a kubeconfig:")
+    print_aside("  clustermesh-sync status --context CONTEXT")
+    if replica.leader not in ("", replica.identity):
+        print_aside(f"Or run `clustermesh-sync status` in its Pod, {host_of(replica.leader)}.")
 
 
 def _print(status: pb.ListClustersResponse) -> None:
@@ -93,8 +74,7 @@ def _print(status: pb.ListClustersResponse) -> None:
     if status.clusters:
         print_line()
         print_table(_HEADERS, (_row(cluster, status.time.seconds) for cluster in status.clusters))
-    problems = [cluster.problem for cluster in status.clusters if cluster.HasField("problem")]
-    if findings := [*status.findings, *problems, *_notes(status)]:
+    if findings := findings_of(status):
         print_line()
     for finding in findings:
         print_finding(finding)
@@ -107,10 +87,9 @@ def _row(cluster: pb.Cluster, now: int) -> tuple[object, ...]:
     failures = str(cluster.failures)
     if cluster.failures and cluster.state == "ready":
         failures += f" ({age(now - cluster.last_error_time.seconds)} ago)"
-    state = cluster.state + (",cached" if cluster.cached else "")
     return (
         cluster.name,
-        Painted(state, _COLOURS.get(cluster.state, "red")),
+        state_of(cluster),
         cluster.format or "-",
         cluster.services,
         cluster.backends,

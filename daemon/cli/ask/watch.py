@@ -22,7 +22,7 @@ def show(options: FilterOptions) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with connect(options) as stub, suppress(KeyboardInterrupt):
         # A stream has no deadline, so only this call can find a daemon that hangs.
-        stub.ListClusters(pb.ListClustersRequest(), timeout=options.timeout or None)
+        stub.ListClusters(pb.ListClustersRequest(), timeout=options.call_timeout)
         try:
             _print_stream(stub.Watch(request), options.output)
         except grpc.RpcError as error:

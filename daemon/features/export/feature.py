@@ -11,7 +11,7 @@ from daemon.features.export.health import ApiserverHealth
 from daemon.imports.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import WATCH, Feature, Permission
-from daemon.runtime.supervisor import new_identity
+from daemon.runtime.identity import new_identity
 
 
 def feature(

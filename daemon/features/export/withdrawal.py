@@ -22,8 +22,8 @@ from daemon.features.export.checks import GRANT_FIX, REACH_FIX, unwritable
 from daemon.features.export.writers import living_writer
 from daemon.runtime.feature import FeatureError
 from daemon.runtime.findings import counted
+from daemon.runtime.identity import new_identity
 from daemon.runtime.leftovers import Leftover
-from daemon.runtime.supervisor import new_identity
 
 REFUSED = 409
 _LEASE_TTL = 15 * 60

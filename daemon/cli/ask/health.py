@@ -1,0 +1,76 @@
+"""Gets one daemon's status, judges it, and waits for it to be good."""
+
+import time
+from collections.abc import Callable
+
+from daemon.cli.ask.client import reach
+from daemon.cli.ask.findings import is_wrong
+from daemon.cli.ask.flags import StatusOptions
+from daemon.debug.v1 import debug_pb2 as pb
+from daemon.diagnostics.no_answer import NoAnswerError
+from daemon.runtime.findings import some
+
+_POLL_PERIOD = 0.25
+_LEADER_SEARCH_PERIOD = 1.0
+
+
+def get_status(
+    options: StatusOptions, context: str | None, say: Callable[[str], None]
+) -> tuple[pb.ListClustersResponse, str]:
+    """The status, and what --wait still lacked when time was up. Raises NoAnswerError."""
+    if options.wait:
+        return _wait(options, context, say)
+    with reach(options, context) as stub:
+        return stub.ListClusters(pb.ListClustersRequest(), timeout=options.call_timeout), ""
+
+
+def first_problem(status: pb.ListClustersResponse) -> str:
+    """What is wrong, in words that follow "waiting for". Empty if nothing is."""
+    if finding := next(filter(is_wrong, status.findings), None):
+        return f"the end of {finding.reason}"
+    return some([f"{c.name} ({c.problem.reason})" for c in status.clusters if c.state != "ready"])
+
+
+def _work_left(status: pb.ListClustersResponse) -> str:
+    if status.replica.role == pb.ROLE_STANDBY and not status.replica.leader:
+        return "a leader"
+    return "queued writes" if status.sync.backlog else ""
+
+
+def _wait(
+    options: StatusOptions, context: str | None, say: Callable[[str], None]
+) -> tuple[pb.ListClustersResponse, str]:
+    deadline = time.monotonic() + (options.timeout or float("inf"))
+    said = leader = ""
+
+    def waiting_for(awaited: str) -> None:
+        nonlocal said
+        if awaited not in ("", said):
+            say(f"Waiting for {awaited}")
+            said = awaited
+
+    while True:  # the daemon may start, restart or hand over while we wait
+        try:
+            with reach(options, context) as stub:
+                was_done = False
+                while True:
+                    request = pb.ListClustersRequest()
+                    status = stub.ListClusters(request, timeout=options.call_timeout)
+                    if options.asks_leader:
+                        if status.replica.role != pb.ROLE_LEADER:
+                            raise NoAnswerError(f"{status.replica.identity} no longer leads")
+                        if leader not in ("", status.replica.identity):
+                            say(f"The leader is now {status.replica.identity}")
+                        leader = status.replica.identity
+                    awaited = first_problem(status) or _work_left(status)
+                    # Twice in a row, since the last writes leave the backlog before they are made.
+                    if (was_done and not awaited) or time.monotonic() > deadline:
+                        return status, awaited
+                    was_done = not awaited
+                    waiting_for(awaited)
+                    time.sleep(_POLL_PERIOD)
+        except NoAnswerError as error:
+            if error.final or time.monotonic() > deadline:
+                raise
+            waiting_for(f"the leader: {error}" if options.asks_leader else "the daemon")
+            time.sleep(_LEADER_SEARCH_PERIOD if options.asks_leader else _POLL_PERIOD)
