@@ -14,6 +14,8 @@ from daemon.cli.doctor_flags import DoctorOptions
 from daemon.cli.export_flags import read_etcd_config
 from daemon.cli.flags import settings_from
 from daemon.cli.output import Format, Painted
+from daemon.diagnostics.cilium import CiliumConfig
+from daemon.diagnostics.doctor.cluster_ids import check_ids
 from daemon.diagnostics.doctor.exporter import check_etcd
 from daemon.diagnostics.doctor.local import check_local
 from daemon.diagnostics.doctor.peers import check_peers
@@ -72,13 +74,13 @@ def examine_and_print(options: DoctorOptions) -> int:
     return 0 if report.healthy else output.WRONG
 
 
-async def examine_local(options: DoctorOptions) -> list[Finding]:
+async def examine_local(options: DoctorOptions) -> tuple[list[Finding], CiliumConfig | None]:
     client, warnings = _client(options)
     async with app.features(
         settings_from(options, Settings), Caches(client), Supervisor()
     ) as built:
-        found = await check_local(client, built, settings_from(options, Installation))
-    return found + list(dict.fromkeys(warnings))
+        found, cilium = await check_local(client, built, settings_from(options, Installation))
+    return found + list(dict.fromkeys(warnings)), cilium
 
 
 def _client(options: DoctorOptions) -> tuple[Client, list[Finding]]:
@@ -97,7 +99,7 @@ async def _examine_exporter(options: DoctorOptions, etcd: EtcdConfig) -> _Report
     built = app.export_features(settings_from(options, ExportSettings), etcd, Caches(client))
     # Their checks are of etcd, and wait until that has been reached.
     unchecked = [replace(feature, checks=()) for feature in built]
-    local, remote = await asyncio.gather(
+    (local, _), remote = await asyncio.gather(
         check_local(client, unchecked, settings_from(options, Installation), cilium=False),
         check_etcd(etcd, built, options.timeout),
     )
@@ -107,10 +109,12 @@ async def _examine_exporter(options: DoctorOptions, etcd: EtcdConfig) -> _Report
 
 async def _examine(options: DoctorOptions) -> _Report:
     directory = ConfigDir(options.clustermesh_config, options.cluster_name or "")
-    local, (files, peers) = await asyncio.gather(
+    (local, cilium), (files, peers, ids) = await asyncio.gather(
         examine_local(options),
         check_peers(directory, options.timeout, options.clustermesh_heartbeat_timeout),
     )
+    for name, finding in check_ids(ids, options.cluster_id, cilium):
+        peers[name].append(finding)
     healthy = all(map(passed, (local, files, *peers.values())))
     return _Report(healthy, rows(local + files), {name: rows(f) for name, f in peers.items()})
 

@@ -37,6 +37,11 @@ class CiliumConfig(Object, frozen=True):
     def runs_mcs(self) -> bool:
         return self._is_on(_MCS_KEY)
 
+    @property
+    def cluster_id(self) -> int:
+        text = self.data.get("cluster-id", "").strip()
+        return int(text) if text.isdecimal() else 0
+
     def _is_on(self, key: str) -> bool:
         return self.data.get(key, "").strip() in _GO_TRUE
 

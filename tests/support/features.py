@@ -19,9 +19,10 @@ async def permissions(names):
 
 
 async def check_local(options):
-    return rows(await examine_local(options))
+    findings, _ = await examine_local(options)
+    return rows(findings)
 
 
 async def check_peers(*arguments):
-    files, found = await peers.check_peers(*arguments)
+    files, found, _ = await peers.check_peers(*arguments)
     return rows(files), {name: rows(findings) for name, findings in found.items()}

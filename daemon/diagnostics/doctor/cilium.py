@@ -19,7 +19,9 @@ _FINALIZERS = Permission("", "services/finalizers", ("update",))
 _WHY_NEEDED = "Cilium's MCS controllers need that if OwnerReferencesPermissionEnforcement is on"
 
 
-async def check_cilium(client: Client, options: Installation) -> list[Finding]:
+async def check_cilium(
+    client: Client, options: Installation
+) -> tuple[list[Finding], CiliumConfig | None]:
     check = "cilium-config"
     try:
         config = await read_cilium_config(client, options.cilium_namespace)
@@ -29,7 +31,7 @@ async def check_cilium(client: Client, options: Installation) -> list[Finding]:
     if config is None:
         detail = f"cannot tell whether Cilium's own sync is on: {why}"
         fix = "pass --cilium-namespace, as a user who may get the ConfigMap cilium-config there"
-        return [warning(check, Fault.CILIUM_UNKNOWN, detail, fix)]
+        return [warning(check, Fault.CILIUM_UNKNOWN, detail, fix)], None
     findings = [ok(check, f"Cilium's own sync is off in {config.where}")]
     if config.syncs:
         detail = f"{SYNC_KEY} is on in {config.where}, so two controllers would write each slice"
@@ -41,7 +43,7 @@ async def check_cilium(client: Client, options: Installation) -> list[Finding]:
         findings.append(warning(check, Fault.WRONG_CLUSTER_NAME, detail, fix))
     if config.runs_mcs:
         findings.append(await _check_operator(client, config))
-    return findings
+    return findings, config
 
 
 async def _check_operator(client: Client, config: CiliumConfig) -> Finding:

@@ -14,12 +14,13 @@ _HEARTBEAT_FIX = "run doctor again in a minute; without one, a dead writer is no
 
 
 async def check_keys(
-    connection: Connection, cluster: str, heartbeat_timeout: float
+    connection: Connection, cluster: str, heartbeat_timeout: float, ids: dict[str, int]
 ) -> list[Finding]:
+    """Also adds the cluster's ID to `ids`, if it gets as far as that."""
     findings: list[Finding] = []
     with steps(findings):
         try:
-            await _check(connection, cluster, heartbeat_timeout, findings)
+            await _check(connection, cluster, heartbeat_timeout, findings, ids)
         except EtcdError as error:
             raise etcd_unreachable(f"{connection.target}: {error}") from error
     return findings
@@ -35,7 +36,11 @@ def _step_error(check: str, problem: Problem, cluster: str) -> StepError:
 
 
 async def _check(
-    connection: Connection, cluster: str, heartbeat_timeout: float, findings: list[Finding]
+    connection: Connection,
+    cluster: str,
+    heartbeat_timeout: float,
+    findings: list[Finding],
+    ids: dict[str, int],
 ) -> None:
     configs: list[ClusterConfig] = []
     health = Health(cluster, heartbeat_timeout, configs.append)
@@ -49,6 +54,7 @@ async def _check(
         findings.append(ok("permissions", "we may read its config, markers and heartbeat"))
         raise _step_error("cluster config", problem, cluster)
     config = configs[0]
+    ids[cluster] = config.id
     prefix = data_prefix(cluster, config.format, config.cached)
     records = await _count(connection, cluster, Span.prefix(prefix))
     findings.append(ok("permissions", f"we may read {prefix} (records: {records})"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from daemon.diagnostics.cilium import CiliumConfig
 from daemon.diagnostics.doctor.access import denied
 from daemon.diagnostics.doctor.cilium import check_cilium
 from daemon.diagnostics.doctor.steps import Fault
@@ -14,9 +15,13 @@ from kube.errors import ApiError, CredentialsError
 
 async def check_local(
     client: Client, features: Sequence[Feature], options: Installation, *, cilium: bool = True
-) -> list[Finding]:
-    """Runs the local checks. It opens the client, since bad credentials are a finding too."""
+) -> tuple[list[Finding], CiliumConfig | None]:
+    """The local findings, and Cilium's config if it could be read.
+
+    It opens the client, since bad credentials are a finding too.
+    """
     findings: list[Finding] = []
+    config = None
     try:
         async with client:
             await client.request("GET", "/apis")
@@ -25,7 +30,8 @@ async def check_local(
                 if feature.permissions:
                     findings.append(await _check_permissions(client, feature, options))
             if cilium:
-                findings += await check_cilium(client, options)
+                of_cilium, config = await check_cilium(client, options)
+                findings += of_cilium
     except ApiError as error:
         if isinstance(error, CredentialsError) or error.code in (401, 403):
             cause, fix = Fault.BAD_CREDENTIALS, "check --kubeconfig and --context, or the token"
@@ -35,7 +41,7 @@ async def check_local(
     for feature in features:
         for check in feature.checks:
             findings += await check()
-    return findings
+    return findings, config
 
 
 async def _check_permissions(client: Client, feature: Feature, options: Installation) -> Finding:

@@ -19,8 +19,9 @@ from daemon.runtime.findings import Finding, Severity, failure, ok, warning
 
 async def check_peers(
     directory: ConfigDir, timeout: float, heartbeat_timeout: float
-) -> tuple[list[Finding], dict[str, list[Finding]]]:
-    """The findings about the directory, and those about each peer."""
+) -> tuple[list[Finding], dict[str, list[Finding]], dict[str, int]]:
+    """The findings about the directory, those about each peer, and the IDs that could be read."""
+    ids: dict[str, int] = {}
     scan = directory.scan()
     peers: dict[str, list[Finding]] = {}
     # Behind KVStoreMesh every file names the same etcd, which is then dialled once.
@@ -32,7 +33,7 @@ async def check_peers(
             peers[name] = sharing[config][name] = [ok("file", str(directory.path / name))]
     async with asyncio.TaskGroup() as group:
         for config, clusters in sharing.items():
-            group.create_task(_check_etcd(config, clusters, timeout, heartbeat_timeout))
+            group.create_task(_check_etcd(config, clusters, timeout, heartbeat_timeout, ids))
 
     # Each of a scan's warnings ends in its fix. That there is no peer comes last.
     notes = [text.rpartition(": ")[::2] for text in scan.warnings]
@@ -40,11 +41,16 @@ async def check_peers(
         summary = ok("directory", f"{directory.path} (peers: {len(peers)})")
     else:
         summary = failure("directory", Fault.NO_PEERS, *notes.pop())
-    return [summary, *(warning("directory", Fault.FILE_IGNORED, *note) for note in notes)], peers
+    ignored = (warning("directory", Fault.FILE_IGNORED, *note) for note in notes)
+    return [summary, *ignored], peers, ids
 
 
 async def _check_etcd(
-    config: EtcdConfig, clusters: dict[str, list[Finding]], timeout: float, heartbeat_timeout: float
+    config: EtcdConfig,
+    clusters: dict[str, list[Finding]],
+    timeout: float,
+    heartbeat_timeout: float,
+    ids: dict[str, int],
 ) -> None:
     shared: list[Finding] = []
     own: list[list[Finding]] = [[] for _ in clusters]
@@ -53,7 +59,7 @@ async def _check_etcd(
             try:
                 async with connect(config, reachable) as connection:
                     own = await asyncio.gather(
-                        *(check_keys(connection, name, heartbeat_timeout) for name in clusters)
+                        *(check_keys(connection, name, heartbeat_timeout, ids) for name in clusters)
                     )
             except EtcdError as error:
                 raise etcd_unreachable(str(error)) from error

@@ -24,6 +24,7 @@ class Fault(StrEnum):
     CLIENT_REJECTED = "ClientCertificateRejected"
     UNSUPPORTED_KEY = "UnsupportedKeyType"
     HEARTBEAT_UNKNOWN = "HeartbeatUnknown"
+    DUPLICATE_ID = "DuplicateClusterID"
     BAD_CREDENTIALS = "BadCredentials"
     KUBECONFIG = "KubeconfigProblem"
     NO_APISERVER = "ApiserverUnreachable"

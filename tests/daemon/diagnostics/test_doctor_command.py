@@ -56,6 +56,31 @@ async def test_the_command_reports_in_each_format(control_plane, cilium, start_p
     assert summary.endswith("1 warning, 1 failed")
 
 
+async def test_a_cluster_id_that_is_used_twice_fails(control_plane, cilium, start_peer, config_dir):
+    async def duplicates(*flags):
+        where = (
+            f"--kubeconfig={control_plane.kubeconfig}",
+            f"--clustermesh-config={config_dir.path}",
+        )
+        ran = await command("doctor", *where, "--timeout=30s", "-o", "json", *flags)
+        assert ran.status == 1
+        last = {name: rows[-1] for name, rows in json.loads(ran.out)["peers"].items()}
+        failed = {name: row for name, row in last.items() if row["result"] != "ok"}
+        assert {row["cause"] for row in failed.values()} == {"DuplicateClusterID"}
+        return {name: row["detail"] for name, row in failed.items()}
+
+    east = await start_peer("east", cluster_id=2)
+    for name, number in {"west": 2, "north": 3, "local": 1, "unset-a": 0, "unset-b": 0}.items():
+        await start_peer(name, etcd=east.etcd, cluster_id=number)
+    await control_plane.api.patch(cilium, {"data": {"cluster-id": "1"}})
+    twins = {"east": "its ID 2 is also that of west", "west": "its ID 2 is also that of east"}
+    assert await duplicates() == twins
+    with_ours = twins | {"north": "its ID 3 is also that of this cluster"}
+    assert await duplicates("--cluster-id=3") == with_ours
+    await control_plane.api.patch(cilium, {"data": {"cluster-id": "3"}})
+    assert await duplicates("--cluster-name=local") == with_ours
+
+
 async def test_the_listed_permissions_pass(control_plane, cilium):
     account, _ = await account_with(control_plane, USUAL)
     await eventually(lambda: causes(control_plane.kubeconfig, service_account=account), {})
