@@ -42,6 +42,10 @@ class Mesh:
         self._links: dict[EtcdConfig, tuple[Link, asyncio.Task[None]]] = {}
         self._proves_absence = False
 
+    def configs(self) -> dict[str, EtcdConfig]:
+        """The config in use for each peer, which is its last good one."""
+        return {name: config for name, (config, _) in self._tasks.items()}
+
     def is_removed(self, cluster: str) -> bool:
         """Whether the directory proves that the cluster is no peer of ours."""
         return self._proves_absence and cluster not in self.views and cluster not in self.scan.names

@@ -1,11 +1,15 @@
 """The files of one end of a TLS connection, checked before gRPC gets them."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from clustermesh.validate import escaped
+
+if TYPE_CHECKING:
+    from cryptography.x509 import Certificate
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
@@ -26,7 +30,7 @@ class TlsFiles(NamedTuple):
         except OSError as error:
             name = escaped(str(error.filename), 300)
             raise TlsError(f"cannot read {name}: {error.strerror}") from error
-        if ca is not None and not _holds_certificate(ca):
+        if ca is not None and not any(certificates_in(ca)):
             raise TlsError(f"{self.ca} holds no PEM certificate")
         if cert is not None and not _is_key_pair(cert, key or b""):
             raise TlsError(
@@ -35,15 +39,13 @@ class TlsFiles(NamedTuple):
         return ca, key, cert
 
 
-def _holds_certificate(bundle: bytes) -> bool:
-    """Whether any certificate parses. A bundle may hold some that only laxer parsers accept."""
+def certificates_in(bundle: bytes) -> Iterator["Certificate"]:
+    """Those that parse. A bundle may hold some that only laxer parsers accept."""
     from cryptography import x509  # `--help` imports this module
 
     for block in _CERTIFICATE.findall(bundle):
         with suppress(ValueError, x509.InvalidVersion):
-            x509.load_pem_x509_certificate(block)
-            return True
-    return False
+            yield x509.load_pem_x509_certificate(block)
 
 
 def _is_key_pair(cert: bytes, key: bytes) -> bool:

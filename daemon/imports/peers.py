@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from clustermesh.keyspace import Format
 from clustermesh.mesh import Mesh
 from clustermesh.records import Name
+from clustermesh.validity import Validity, validities
 from clustermesh.view import State, View
 from daemon.runtime.feature import Feature
 from daemon.runtime.metrics import Labelled, gauge
@@ -41,6 +42,20 @@ class _PeerMetrics:
                 lambda: {(view.name,): value(view) for view in views},
             )
 
+        def each_certificate(
+            name: str, help_text: str, value: Callable[[Validity], float]
+        ) -> Labelled:
+            return Labelled(
+                f"remote_cluster_certificate_{name}_timestamp_seconds",
+                help_text,
+                ("target_cluster", "certificate"),
+                lambda: {
+                    (cluster, kind): value(validity)
+                    for cluster, config in self._mesh.configs().items()
+                    for kind, validity in validities(config)
+                },
+            )
+
         return [
             gauge("remote_clusters", "Remote clusters in the config directory.", views.__len__),
             each("readiness_status", "1 while it is ready.", lambda v: v.state is State.READY),
@@ -58,6 +73,8 @@ class _PeerMetrics:
                 "Seconds since its etcd answered, or since our start if it never has.",
                 lambda v: time.monotonic() - (v.contact_at or started_at),
             ),
+            each_certificate("expiration", "When a certificate for it expires.", lambda v: v.end),
+            each_certificate("start", "When that certificate became valid.", lambda v: v.start),
             Labelled(
                 "remote_cluster_state",
                 "Always 1. The labels give its state, and the cause if it is not ready.",

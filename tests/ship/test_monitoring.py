@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import timedelta
 
 import aiohttp
 import pytest
@@ -11,7 +12,10 @@ from lab.ports import LOOPBACK, free_port
 from lab.process import Process
 from tests.ship.commands import EXPORTER
 from tests.support.exporting import Source
+from tests.support.paths import ROOT
 from tests.support.waits import eventually
+
+DAY = timedelta(days=1)
 
 
 async def ask(address, path, **params):
@@ -59,6 +63,11 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(
     east = await start_peer("east")
     await start_peer("north", etcd=east.etcd, publish=False)
     await east.put(namespace.name, "db", ["10.1.0.1", "127.0.0.1"])
+    # Both have a day left, which is overdue for a year's certificate but not for two days'.
+    for name, age in (("east", 364), ("north", 1)):
+        life = {"starts_in": -age * DAY, "expires_in": DAY}
+        user = east.etcd.authority.issue(f"admin-{east.etcd.cluster}", stem=name, **life)
+        scene.config.add(name, east.etcd.endpoints, user)
     await namespace.service("db")
     daemon = await start_daemon()
     await namespace.wait_for("db", ["10.1.0.1"])
@@ -86,9 +95,14 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(
         return {alert["annotations"]["summary"].partition(" (")[0] for alert in alerts}
 
     expected = {"The endpoints of north may be out of date.", "Backends of east are left out"}
+    expected.add("The client certificate for east needs renewal")
     await eventually(raised, expected)
+    manual = (ROOT / "docs/metrics.md").read_text()
+    (nobody_writes,) = re.findall(r"Is nobody writing\? \| `(.*)`", manual)
+    assert not (await ask(prometheus, "query", query=nobody_writes))["result"]
     await daemon.kill()
     await eventually(raised, {"No replica is writing, so remote endpoints no longer change here."})
+    await has_data(prometheus, nobody_writes)
 
 
 async def has_data(prometheus, query):

@@ -29,6 +29,22 @@ groups:
         annotations:
           summary: The endpoints of {{ $labels.target_cluster }} may be out of date.
           description: "`clustermesh-sync status` gives the cause."
+      - alert: ClusterMeshSyncCertificateExpiresSoon
+        # In the last quarter of its life, and at most 30 days ahead: a short-lived certificate is
+        # always near its end, and late only once its renewal is overdue.
+        expr: >-
+          min by (target_cluster, certificate) (
+          clustermesh_sync_remote_cluster_certificate_expiration_timestamp_seconds
+          < time() + clamp_max(
+          (clustermesh_sync_remote_cluster_certificate_expiration_timestamp_seconds
+          - clustermesh_sync_remote_cluster_certificate_start_timestamp_seconds) / 4, 30 * 86400))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The {{ $labels.certificate }} certificate for {{ $labels.target_cluster }} needs renewal
+            (it ends at {{ $value | humanizeTimestamp }}).
+          description: "`clustermesh-sync doctor` names the file. A new one needs no restart."
       - alert: ClusterMeshSyncWritesFailing
         expr: max(clustermesh_sync_failing_pairs) > 0
         for: 10m

@@ -20,7 +20,9 @@ async def mesh(control_plane, tmp_path_factory):
             "--clustermesh-endpoint-updates-batch-period=10ms", kubeconfig=control_plane.kubeconfig
         )
         assert (await cli(daemon, "status", "--wait")).exit_code == 0
-        yield SimpleNamespace(daemon=daemon, east=east, west=west, north=north, south=south)
+        yield SimpleNamespace(
+            daemon=daemon, config=scene.config, east=east, west=west, north=north, south=south
+        )
 
 
 @pytest.fixture

@@ -2,11 +2,14 @@
 
 import json
 import re
+import time
+from datetime import timedelta
 
 import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from clustermesh.config_file import read_config
 from lab.ports import LOOPBACK, free_port
 from lab.process import Process
 from lab.tools import program
@@ -120,3 +123,26 @@ async def test_mcs_exports_are_counted_by_their_derived_services(mesh, namespace
 
 async def test_an_unknown_path_names_the_known_ones(mesh):
     assert await mesh.daemon.get("/") == (404, "try /healthz, /readyz or /metrics\n")
+
+
+async def test_certificate_expiry_follows_the_files(mesh):
+    async def days_left():
+        name = PREFIX + "remote_cluster_certificate_expiration_timestamp_seconds"
+        ends = [
+            await mesh.daemon.metric(name, target_cluster="east", certificate=kind)
+            for kind in ("client", "ca")
+        ]
+        return [end and round((end - time.time()) / 86400) for end in ends]
+
+    files = read_config(mesh.config.path / "east")
+    client, ca = files.cert_file.read_bytes(), files.ca_file.read_bytes()
+    brief = mesh.east.etcd.authority.issue("brief", expires_in=timedelta(days=3)).cert.read_bytes()
+    assert await days_left() == [365, 3650]
+    try:
+        mesh.config.update({files.cert_file.name: client + brief, files.ca_file.name: brief + ca})
+        assert await days_left() == [3, 3650]
+        mesh.config.update({files.cert_file.name: b"half a file", files.ca_file.name: None})
+        assert await days_left() == [None, None]
+    finally:
+        mesh.config.update({files.cert_file.name: client, files.ca_file.name: ca})
+    assert await days_left() == [365, 3650]
