@@ -16,6 +16,9 @@ class State(StrEnum):
     EXPIRED = "expired"  # not ready for longer than the cache TTL
 
 
+UNCONFIGURED = "unconfigured"  # said in place of a state, of a cluster that is no peer
+
+
 class Cause(StrEnum):
     """Why a cluster is not ready."""
 

@@ -17,9 +17,12 @@ from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import write_problems
 from daemon.features.status.clusters import SliceProgress
 from daemon.features.status.controller import StatusController
+from daemon.features.steering import feature as steering
+from daemon.features.steering.policy_status import PolicyStatusController
 from daemon.imports import guard, peers
 from daemon.imports.decider import Imports
 from daemon.imports.services import LocalServices
+from daemon.imports.settings import ImportSettings
 from daemon.runtime import builtin, manager
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature, Permission
@@ -90,7 +93,7 @@ async def features(
         from daemon.features.mirror.controller import MirrorController
 
         built.append(MirrorController(caches, events, dry_run=settings.dry_run).feature)
-    built.append(guard.FEATURE)
+    built += [guard.FEATURE, _steering(imports, slices, events)]
     if not settings.dry_run:
         built += [_status(caches, imports, slices, events), builtin.events(events)]
     async with AsyncExitStack() as stack:
@@ -130,7 +133,10 @@ def _imports(settings: Settings, caches: Caches) -> Imports:
         heartbeat_timeout=settings.clustermesh_heartbeat_timeout,
     )
     address_guard = guard.AddressGuard(caches, settings.on_cidr_overlap)
-    return Imports(caches, mesh, local, address_guard, settings.on_stale)
+    choices = ImportSettings(
+        settings.cluster_name, settings.on_stale, settings.affinity_as_failover
+    )
+    return Imports(caches, mesh, local, address_guard, choices)
 
 
 def _status(caches: Caches, imports: Imports, slices: SliceController, events: Recorder) -> Feature:
@@ -147,6 +153,18 @@ def _status(caches: Caches, imports: Imports, slices: SliceController, events: R
         )
     )
     return status.feature
+
+
+def _steering(imports: Imports, slices: SliceController, events: Recorder) -> Feature:
+    if slices.dry_run:
+        return steering.feature(imports, None, events)
+    status = PolicyStatusController(imports)
+    slices.listeners.append(
+        lambda sync: status.slices_synced(
+            sync.pair, sync.decision if sync.finished else None, sync.error
+        )
+    )
+    return steering.feature(imports, status, events)
 
 
 async def export(settings: ExportSettings, etcd: EtcdConfig) -> None:

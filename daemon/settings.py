@@ -31,6 +31,7 @@ class Settings(_Process):
     k8s_client_qps: float = 0
     on_stale: OnStale = OnStale.WITHDRAW
     on_cidr_overlap: OnOverlap = OnOverlap.WARN
+    affinity_as_failover: bool = False
     dry_run: bool = False
     leader_election: bool = True
     lease_name: str = "clustermesh-sync"

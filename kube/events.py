@@ -1,4 +1,4 @@
-"""Records Warning Events in the background, at a limited rate."""
+"""Records Events in the background, at a limited rate."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ EVENTS = Resource("v1", "events", Object)
 
 _COMPONENT = "clustermesh-sync"
 _PAUSE = 0.25
-# Within a window, an object gets each warning once, and no more than a burst of them.
+# Within a window, an object gets each message once, and no more than a burst of them.
 _WINDOW = 300.0
 _BURST = 10
 _MOST_WAITING = 1000
@@ -29,9 +29,10 @@ log = structlog.get_logger()
 
 @dataclass(slots=True)
 class _Series:
-    """One warning about one object, which is one Event with a rising count."""
+    """One message about one object, which is one Event with a rising count."""
 
     about: ObjectReference
+    type: str
     reason: str
     message: str
     accepted_at: float = 0
@@ -51,6 +52,13 @@ class Recorder:
 
     def warn(self, obj: Object, reason: str, message: str, api_version: str = "v1") -> None:
         """Queues a Warning about the object, if `run` is running."""
+        self._queue("Warning", obj, reason, message, api_version)
+
+    def note(self, obj: Object, reason: str, message: str, api_version: str = "v1") -> None:
+        """The same, for an Event of type Normal."""
+        self._queue("Normal", obj, reason, message, api_version)
+
+    def _queue(self, type_: str, obj: Object, reason: str, message: str, api_version: str) -> None:
         if self._waiting is None or self._waiting.full():
             return
         meta, now = obj.metadata, time.monotonic()
@@ -67,7 +75,7 @@ class Recorder:
         about = ObjectReference(
             api_version, type(obj).__name__, meta.namespace, meta.name, meta.uid
         )
-        series = series or _Series(about, reason, message)
+        series = series or _Series(about, type_, reason, message)
         series.accepted_at = now
         series.times += 1
         history.append(series)
@@ -103,7 +111,7 @@ class Recorder:
         event = {
             "metadata": {"name": name},
             "involvedObject": series.about,
-            "type": "Warning",
+            "type": series.type,
             "reason": series.reason,
             "message": series.message,
             "source": {"component": _COMPONENT},

@@ -12,6 +12,7 @@ import tenacity
 
 from kube.client import Client
 from kube.errors import ApiError
+from kube.listeners import Listeners
 from kube.store import Name, Origin, Store, name_of
 from kube.types import Resource, T
 
@@ -28,7 +29,8 @@ class Informer(Store[T]):
     """Follows the objects of one kind that match `selector`: none, `key=value` or `key!=value`.
 
     With `if_unavailable`, a kind that the apiserver lacks or denies us counts as empty. That
-    function is called each time this begins, and `served` is true again when it ends.
+    function is called each time this begins, and `served` is true again when it ends. `denied`
+    tells the two apart. `state_listeners` hear of each listing, and of each denial.
     """
 
     def __init__(
@@ -44,6 +46,11 @@ class Informer(Store[T]):
         self.synced = asyncio.Event()
         self.error: ApiError | None = None
         self.served = False
+        self.denied = False  # the kind exists, but we may not read it
+        self.state_listeners: Listeners[[]] = Listeners()
+        self.wanted = asyncio.Event()  # it starts when this is set
+        self.wanted.set()
+        self.optional = if_unavailable is not None
         self._unavailable = if_unavailable
         self._client = client
         self._selector = selector
@@ -60,6 +67,7 @@ class Informer(Store[T]):
 
     async def run(self) -> None:
         """Lists and watches for ever. Any failure starts over with a listing."""
+        await self.wanted.wait()
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(ApiError), wait=self._backoff
         )
@@ -84,20 +92,35 @@ class Informer(Store[T]):
                 raise
 
     async def _pause_if_unavailable(self, error: ApiError) -> bool:
+        if not self._unavailable or error.code not in (403, 404):
+            return False
+        # A request is authorized before its kind is looked up, so a 403 does not tell.
+        self.denied = error.code == 403 and (
+            self.served or await self._client.serves(self.resource)
+        )
         # A denial that follows a listing is no reason to forget it: a starting apiserver
         # denies everything for a moment.
-        if not self._unavailable or error.code not in ((404,) if self.served else (403, 404)):
+        if self.served and self.denied:
+            self._announce(len(self._awaiting_listing))
             return False
         if self.served or not self.synced.is_set():
             self._unavailable(error)
         self.served, self.error = False, None
         self.finish_listing((), 0)
-        self.synced.set()
+        self._announce(len(self._awaiting_listing))
         await asyncio.sleep(_UNAVAILABLE_PAUSE)
         return True
 
+    def _announce(self, awaiting: int) -> None:
+        self.state_listeners.notify()
+        self.synced.set()
+        for _ in range(awaiting):
+            self._awaiting_listing.pop(0).set()
+
     async def relist(self) -> None:
         """Lists again and waits for the result, since a watch can lag unnoticed."""
+        if self.synced.is_set() and not self.served:
+            return
         self._awaiting_listing.append(listed := asyncio.Event())
         if self._interrupt and not self._interrupt.expired():
             self._interrupt.reschedule(0)
@@ -134,14 +157,12 @@ class Informer(Store[T]):
         self.begin_listing()
         awaiting = len(self._awaiting_listing)
         objects, revision = await self._client.list_all(self.resource, selector=self._selector)
-        self.served = True
+        self.served, self.denied = True, False
         self.finish_listing(objects, revision)
         if self.failing:
             log.info("watching again", resource=self.resource.plural)
         self.error = None
-        self.synced.set()
-        for _ in range(awaiting):
-            self._awaiting_listing.pop(0).set()
+        self._announce(awaiting)
         return revision
 
     async def create(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:

@@ -96,6 +96,18 @@ class ObjectReference(Model, frozen=True):
     field_path: str = ""
 
 
+class Namespace(Object, frozen=True):
+    pass
+
+
+class Condition(Model, frozen=True):
+    type: str
+    status: str
+    reason: str
+    message: str
+    last_transition_time: str
+
+
 class ServicePort(Model, frozen=True):
     port: int
     name: str = ""
@@ -235,7 +247,7 @@ class Resource(msgspec.Struct, Generic[T], frozen=True):
 
 SERVICES = Resource("v1", "services", Service)
 PODS = Resource("v1", "pods", Pod)
-NAMESPACES = Resource("v1", "namespaces", Object)
+NAMESPACES = Resource("v1", "namespaces", Namespace)
 ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "endpointslices", EndpointSlice)
 LEASES = Resource("coordination.k8s.io/v1", "leases", Lease)
 SERVICE_CIDRS = Resource("networking.k8s.io/v1", "servicecidrs", ServiceCidr)

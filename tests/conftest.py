@@ -41,7 +41,7 @@ pytest.register_assert_rewrite("tests.support", "tests.nodes")
 
 from lab import debian  # noqa: E402
 from lab.etcd import VERSION_VARIABLE  # noqa: E402
-from tests.support.clients import Kubectl, install_crd  # noqa: E402
+from tests.support.clients import CRDS, Kubectl, install_crd  # noqa: E402
 from tests.support.scene import Namespace, Scene, live_daemons  # noqa: E402
 
 settings.register_profile(
@@ -109,7 +109,7 @@ async def plane_with_crds(tmp_path_factory):
     """The `control_plane` of tests whose CRDs, ServiceCIDRs or `cleanup` reach all of it."""
     async with Scene(tmp_path_factory.mktemp("crds")) as scene:
         plane = await scene.control_plane()
-        await install_crd(plane)
+        await install_crd(plane, CRDS)
         yield plane
 
 

@@ -47,6 +47,10 @@ class _SyncFlags:
     on_cidr_overlap: Annotated[
         OnOverlap, typer.Option(help="What becomes of a backend inside a local service range.")
     ] = OnOverlap.WARN
+    affinity_as_failover: Annotated[
+        bool,
+        typer.Option(help="Take service.cilium.io/affinity as the Service's failover order."),
+    ] = False
     mirror_endpoints: Annotated[
         bool,
         typer.Option(help="Mirror the Endpoints of Services without a selector into slices."),

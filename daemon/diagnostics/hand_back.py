@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from daemon.diagnostics.cleanup import attempt
 from daemon.imports.annotations import MESH_SLICES
+from daemon.imports.steered import unsteered
 from daemon.runtime.leftovers import existing
 from kube.client import Client
 from kube.types import ENDPOINT_SLICES, EndpointSlice, ObjectReference
@@ -24,7 +25,7 @@ def in_operator_form(slice_: EndpointSlice) -> EndpointSlice:
         slice_,
         endpoints=tuple(
             replace(each, target_ref=pod(f"fake-pod-{each.addresses[0]}"))
-            for each in slice_.endpoints
+            for each in map(unsteered, slice_.endpoints)  # the operator does no steering
         ),
         ports=tuple(replace(port, app_protocol=None) for port in slice_.ports),
     )

@@ -9,7 +9,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from clustermesh.records import Drop
-from daemon.imports.decision import Action, Decision
+from daemon.imports.decision import Decision
 from daemon.imports.settings import OnOverlap
 
 
@@ -50,14 +50,7 @@ def address_guard(
         elif label := ranges.containing(address):
             found = withheld if on_overlap is OnOverlap.WITHHOLD else warnings
             found.append(Drop(address, Clash.IN_RANGE, f"it lies in ServiceCIDR {label}"))
-    if withheld:
-        out = {drop.address for drop in withheld}
-        decision = replace(
-            decision,
-            action=Action.PUBLISH,  # this is local knowledge, so it also ends a hold
-            backends=[backend for backend in decision.backends if backend.address not in out],
-            drops=(*decision.drops, *withheld),
-        )
+    decision = decision.without(withheld)
     return replace(decision, warnings=tuple(warnings)) if warnings else decision
 
 

@@ -12,15 +12,39 @@ GLOBAL = "service.cilium.io/global"
 SHARED = "service.cilium.io/shared"
 SYNC_SLICES = "service.cilium.io/global-sync-endpoint-slices"
 IP_FAMILIES = "clustermesh.cilium.io/supported-ip-families"
+AFFINITY = "service.cilium.io/affinity"
 GLOBAL_NAMESPACE = "clustermesh.cilium.io/global"
 
-_ALIASES = {GLOBAL: "io.cilium/global-service", SHARED: "io.cilium/shared-service"}
+ALIASES = {
+    GLOBAL: "io.cilium/global-service",
+    SHARED: "io.cilium/shared-service",
+    AFFINITY: "io.cilium/service-affinity",
+}
+_FAMILIES = {"ipv4": "IPv4", "ipv6": "IPv6"}
+
+
+def value_of(obj: Object, key: str) -> str | None:
+    annotations = obj.metadata.annotations
+    return annotations.get(key, annotations.get(ALIASES.get(key, key)))
+
+
+def parse_flag(text: str) -> bool:
+    if (word := text.strip().lower()) not in ("true", "false"):
+        raise ValueError('it is neither "true" nor "false"')
+    return word == "true"
+
+
+def parse_families(text: str) -> tuple[str, ...]:
+    words = dict.fromkeys(word.strip() for word in text.lower().split(","))
+    if not words.keys() <= _FAMILIES.keys():
+        raise ValueError('it is not "IPv4", "IPv6" or both with a comma')
+    return tuple(_FAMILIES[word] for word in words)
 
 
 def _flag(obj: Object, key: str, default: bool) -> bool:
-    annotations = obj.metadata.annotations
-    value = annotations.get(key, annotations.get(_ALIASES.get(key, key)))
-    return default if value is None else value.lower() == "true"
+    """Any other word than "true" counts as false, as it does for Cilium's datapath."""
+    value = value_of(obj, key)
+    return default if value is None else value.strip().lower() == "true"
 
 
 def is_global(service: Service) -> bool:
@@ -41,8 +65,7 @@ def is_global_namespace(namespace: Object | None, default: bool) -> bool:
 
 def supported_families(service: Service) -> tuple[str, ...] | None:
     """The families that replace the Service's own; None if the annotation is absent or invalid."""
-    value = service.metadata.annotations.get(IP_FAMILIES)
-    if value is None:
+    try:
+        return parse_families(service.metadata.annotations[IP_FAMILIES])
+    except (KeyError, ValueError):
         return None
-    families = tuple(dict.fromkeys(family.strip() for family in value.split(",")))
-    return families if set(families) <= {"IPv4", "IPv6"} else None

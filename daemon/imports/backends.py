@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from clustermesh.records import Backend, Port
+from daemon.imports.steered import unsteered
 from kube.reconciler import address_types
 from kube.types import MANAGED_BY_LABEL, Conditions, EndpointSlice, Service
 
@@ -44,7 +45,7 @@ def is_serving(conditions: Conditions) -> bool:
 
 
 def backends_in(slices: Iterable[EndpointSlice]) -> Iterator[Backend]:
-    """The backends that the slices hold."""
+    """The backends that the slices hold, as their source gave them."""
     for slice_ in slices:
         ports = tuple(
             sorted(
@@ -53,7 +54,7 @@ def backends_in(slices: Iterable[EndpointSlice]) -> Iterator[Backend]:
                 if port.port
             )
         )
-        for endpoint in slice_.endpoints:
+        for endpoint in map(unsteered, slice_.endpoints):
             yield Backend(
                 endpoint.addresses[0],
                 ports,
@@ -70,3 +71,18 @@ def usable(service: Service, backends: Iterable[Backend]) -> list[Backend]:
     """The backends of an IP family that the Service has."""
     families = address_types(service)
     return [each for each in backends if ("IPv6" if ":" in each.address else "IPv4") in families]
+
+
+def reaches(service: Service, ports: Iterable[tuple[str, str]]) -> bool:
+    """Whether a client of the Service can reach an endpoint with these port names and protocols."""
+    if service.spec.cluster_ip == "None":  # no proxy, which would match them, is on the way
+        return True
+    return not {(port.name, port.protocol) for port in service.spec.ports}.isdisjoint(ports)
+
+
+def working(service: Service, backends: Iterable[Backend]) -> list[Backend]:
+    """The usable backends that a client of the Service can reach."""
+    candidates = usable(service, backends)
+    port_sets = {each.ports for each in candidates}
+    good = {s for s in port_sets if reaches(service, ((port.name, port.protocol) for port in s))}
+    return candidates if good == port_sets else [b for b in candidates if b.ports in good]

@@ -1,19 +1,26 @@
 """Keeps each Service's decision current, and tells its subscribers when it may have changed."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 
 from msgspec.structs import replace
 
 from clustermesh.mesh import Mesh
 from daemon.imports import annotations
-from daemon.imports.decision import Action, Decision, Reason, ServiceDecision
-from daemon.imports.filters import proof
+from daemon.imports.decision import EXCLUSIONS, Action, Decision, Reason, ServiceDecision, Standing
+from daemon.imports.filters import kept, proof, with_health
 from daemon.imports.guard import AddressGuard
+from daemon.imports.limits import EndpointLimits
+from daemon.imports.local_endpoints import LocalEndpoints
 from daemon.imports.pairs import Pair, PairIndex, pair_of
+from daemon.imports.policies import PeerPolicies
+from daemon.imports.policy import Mode, excluded, peer_policy
+from daemon.imports.rules import rules_of
 from daemon.imports.services import LocalServices
-from daemon.imports.settings import OnStale
+from daemon.imports.settings import ImportSettings
+from daemon.imports.steered import qualified
+from daemon.imports.steering import Steering, marked_drained
 from daemon.runtime.caches import Caches
 from kube.listeners import Listeners
 from kube.store import Name, Origin
@@ -41,7 +48,7 @@ class Imports:
         mesh: Mesh,
         local: LocalServices,
         guard: AddressGuard,
-        on_stale: OnStale,
+        settings: ImportSettings,
     ) -> None:
         self.mesh = mesh
         self.local = local
@@ -49,8 +56,16 @@ class Imports:
         self.slices = self.slice_cache.index("pair", pair_of)
         self.pairs = PairIndex()
         self.listeners: Listeners[Pair, Trigger] = Listeners()
+        self.settings = settings
+        self.policies = PeerPolicies(caches)
+        self.local_endpoints = LocalEndpoints(caches)
+        self.steering = Steering(
+            self.slices, self.local_endpoints, settings.cluster_name, self._steer_now
+        )
+        self._limits = EndpointLimits(
+            self.slices, self.pairs, lambda pair: self._changed([pair], Trigger.LOCAL)
+        )
         self._guard = guard
-        self._on_stale = on_stale
         self._leading_since = 0.0
         self._decisions: dict[Name, ServiceDecision] = {}
         self._outdated: dict[Name, set[str]] = {}  # the clusters to decide again
@@ -60,22 +75,36 @@ class Imports:
         local.listeners.append(self._service_changed)
         self.slice_cache.handlers.append(self._slice_changed)
         guard.listeners.append(self._guard_changed)
+        self.policies.listeners.append(self._policy_changed)
+
+    @property
+    def leading(self) -> bool:
+        return bool(self._leading_since)
 
     def decide(self, name: Name) -> ServiceDecision:
         """The decision for a whole Service. It is valid until the next `await`."""
         decided = self._decisions.get(name)
-        outdated: Iterable[str] = self._outdated.pop(name, ())
+        outdated: Collection[str] = self._outdated.pop(name, ())
         if decided is None:
             if reason := self.local.refusal(name):
                 return ServiceDecision(reason)
-            decided = ServiceDecision(None, _with_families(self.local.services.objects[name]))
-            outdated = [pair.cluster for pair in self.pairs.of_service(name)]
+            service, pairs = self.local.services.objects[name], self.pairs.of_service(name)
+            slices = (each for pair in pairs for each in self.slices[pair])
+            rules = rules_of(service, slices, use_affinity=self.settings.affinity_as_failover)
+            decided = ServiceDecision(None, _with_families(service), rules)
+            outdated = [pair.cluster for pair in pairs]
+        elif not outdated and name not in self.steering.routings:
+            return decided
         self._decisions.pop(name, None)  # so that a filter which raises leaves no half of one
         for pair in (Pair(*name, cluster) for cluster in outdated):
             if pair in self.pairs:
-                decision = decided.clusters[pair.cluster] = self._filter(decided.service, pair)
+                decision = decided.clusters[pair.cluster] = self._filter(decided, pair)
                 self._guard.remember(pair, decision)
+        moved = self.steering.apply(name, decided, outdated)
         self._decisions[name] = decided
+        for cluster in moved:  # a cluster that comes into use must not wait behind bulk work
+            urgent = decided.clusters[cluster].standing in (Standing.IN_USE, Standing.SPARED)
+            self.listeners.notify(Pair(*name, cluster), Trigger.LOCAL if urgent else Trigger.BULK)
         return decided
 
     def decision_for(self, pair: Pair) -> Decision:
@@ -83,12 +112,14 @@ class Imports:
         decided = self.decide(pair.name)
         if decided.refusal:
             return Decision(Action.REMOVE, decided.refusal)
-        return decided.clusters.get(pair.cluster) or self._filter(decided.service, pair)
+        return decided.clusters.get(pair.cluster) or self._filter(decided, pair)
 
     def set_leading(self, leading: bool) -> None:
         """A new leader trusts no view until its peer has confirmed it."""
         self._leading_since = time.monotonic() if leading else 0
         self._decisions.clear()
+        self.steering.reset()
+        self._limits.reset()
         if leading:
             self.mesh.prove_again()
 
@@ -100,19 +131,34 @@ class Imports:
         pairs = dict.fromkeys((*self.pairs, *self.slices, *records))
         for pair in pairs:
             self._index(pair)
-        return list(filter(self._matters, pairs))
+        return list(filter(self.matters, pairs))
 
-    def _filter(self, service: Service, pair: Pair) -> Decision:
-        view = self.mesh.views.get(pair.cluster)
-        if view is None and self.mesh.is_removed(pair.cluster):
-            return Decision(Action.REMOVE, Reason.CLUSTER_REMOVED)
-        if view is None:
-            return Decision(Action.HOLD, Reason.NO_PEERS)
-        existing, since = self.slices[pair], self._leading_since
-        decision = proof(service, view, existing, leading_since=since, on_stale=self._on_stale)
-        return self._guard.screen(decision)
+    def _filter(self, decided: ServiceDecision, pair: Pair) -> Decision:
+        """Runs the filters that need only one cluster. Steering then compares the clusters."""
+        service, rules, existing = decided.service, decided.rules, self.slices[pair]
+        view, policy = self.mesh.views.get(pair.cluster), self.policies.of(pair.cluster)
+        if view:
+            since, on_stale = self._leading_since, self.settings.on_stale
+            decision = proof(service, view, existing, leading_since=since, on_stale=on_stale)
+        elif self.mesh.is_removed(pair.cluster):
+            decision = Decision(Action.REMOVE, Reason.CLUSTER_REMOVED)
+        else:
+            decision = kept(existing, Reason.NO_PEERS)
+        decision = peer_policy(decision, policy, pair.namespace)
+        if decision.reason not in EXCLUSIONS and self.steering.tier_of(rules, pair.cluster) is None:
+            decision = excluded(decision, Reason.IN_NO_TIER)
+        if decision.action is Action.REMOVE:
+            self._limits.forget(pair)
+            return decision
+        decision = self._limits.admit(self._guard.screen(decision), service, pair, policy)
+        if rules.qualify_hostnames:
+            decision = decision.with_backends(qualified(decision.backends, pair.cluster))
+        if policy.mode is Mode.DRAINED or (policy.unreadable and marked_drained(existing)):
+            decision = replace(decision, drained=True)
+        return with_health(decision, view)
 
-    def _matters(self, pair: Pair) -> bool:
+    def matters(self, pair: Pair) -> bool:
+        """Whether the pair has slices, or a Service that wants some."""
         name = pair.name
         return name in self._decisions or pair in self.slices or not self.local.refusal(name)
 
@@ -122,7 +168,11 @@ class Imports:
         exists = bool(has_record) or pair in self.slices
         self.pairs.update(pair, exists)
         if not exists:
-            self._guard.forget(pair)
+            self._forget(pair)
+
+    def _forget(self, pair: Pair) -> None:
+        self._guard.forget(pair)
+        self._limits.forget(pair)
 
     def _invalidate(self, pair: Pair) -> None:
         if decided := self._decisions.get(pair.name):
@@ -130,13 +180,22 @@ class Imports:
             self._outdated.setdefault(pair.name, set()).add(pair.cluster)
 
     def _changed(self, pairs: Iterable[Pair], trigger: Trigger) -> None:
-        for pair in filter(self._matters, pairs):
+        for pair in filter(self.matters, pairs):
             self._invalidate(pair)
             self.listeners.notify(pair, trigger)
 
     def _record_changed(self, cluster: str, name: Name, live: bool) -> None:
         self._index(pair := Pair(*name, cluster))
         self._changed([pair], Trigger.RECORD if live else Trigger.BULK)
+        if live:  # this pair's write may be batched, but a failover to another must not wait
+            self._steer_now(name)
+
+    def _steer_now(self, name: Name) -> None:
+        if self.leading and name in self.steering.routings:
+            self.decide(name)
+
+    def _policy_changed(self, cluster: str | None) -> None:
+        self._changed(self.pairs.of_cluster(cluster) if cluster else self.pairs, Trigger.BULK)
 
     def _cluster_changed(self, cluster: str) -> None:
         pairs = self.pairs.of_cluster(cluster)
@@ -155,10 +214,11 @@ class Imports:
         self._decisions.pop(name, None)
         self._outdated.pop(name, None)
         self.mesh.reconsider(name)
-        refused = self.local.refusal(name)
+        if refused := self.local.refusal(name):
+            self.steering.forget(name)
         for pair in self.pairs.of_service(name):
             if refused:
-                self._guard.forget(pair)
+                self._forget(pair)
             self.listeners.notify(pair, Trigger.BULK if origin is Origin.LIST else Trigger.LOCAL)
 
     def _slice_changed(
@@ -171,6 +231,13 @@ class Imports:
             # Any other decision may rest on what the slices hold.
             if not (decision and decision.reason is Reason.SYNCED):
                 self._invalidate(pair)
+            self._limits.recount(pair)
+            if self.leading:
+                self.steering.slices_changed(pair.name)
+            else:  # the leader decides who is in use and what is admitted, and a standby follows
+                self._decisions.pop(pair.name, None)
+                self.steering.forget(pair.name)
+                self._limits.reset()
 
 
 def _with_families(service: Service) -> Service:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from enum import Enum, StrEnum, auto
 
 import msgspec
+from msgspec.structs import replace
 
 from clustermesh.records import Backend, Drop
+from daemon.imports.rules import NO_RULES, Rules
 from kube.types import ObjectMeta, Service
 
 
@@ -22,6 +24,9 @@ class Reason(StrEnum):
     NOT_GLOBAL = "ServiceNotGlobal"
     SYNC_OFF = "SliceSyncOff"
     NAMESPACE_NOT_GLOBAL = "NamespaceNotGlobal"
+    BLOCKED = "PeerBlocked"
+    NAMESPACE_DENIED = "NamespaceNotAllowed"
+    IN_NO_TIER = "InNoTier"
     # Remove, because absence is proved.
     CLUSTER_REMOVED = "ClusterRemoved"
     NO_RECORD = "NoRecord"
@@ -36,6 +41,23 @@ class Reason(StrEnum):
     SYNCED = "Synced"
 
 
+EXCLUSIONS = (Reason.BLOCKED, Reason.NAMESPACE_DENIED, Reason.IN_NO_TIER)
+
+
+class Standing(StrEnum):
+    """Whether a cluster's ready endpoints take traffic."""
+
+    IN_USE = "InUse"
+    SPARED = "Spared"  # drained, but the Service has no others
+    LEAVING = "Leaving"  # about to become reserves
+    RESERVE = "InReserve"  # its tier is not needed
+    DRAINED = "Drained"
+
+    @property
+    def is_reserve(self) -> bool:
+        return self in (Standing.RESERVE, Standing.DRAINED)
+
+
 class Decision(msgspec.Struct, frozen=True):
     """One cluster's part. `drops` were left out of `backends`; `warnings` name some in it."""
 
@@ -45,6 +67,24 @@ class Decision(msgspec.Struct, frozen=True):
     drops: tuple[Drop, ...] = ()
     warnings: tuple[Drop, ...] = ()
     cached: bool = False
+    excluded: int = 0  # how many backends it has, if the reason is one of `EXCLUSIONS`
+    stale: bool = False  # its peer has failed
+    connecting: bool = False  # its peer has neither failed nor confirmed these backends
+    drained: bool = False
+    standing: Standing = Standing.IN_USE
+
+    def with_backends(self, backends: Sequence[Backend]) -> "Decision":
+        """The decision with backends changed on the local cluster's word, which ends a hold."""
+        if list(backends) == list(self.backends):
+            return self
+        return replace(self, action=Action.PUBLISH, backends=backends)
+
+    def without(self, drops: Sequence[Drop]) -> "Decision":
+        if not drops:
+            return self
+        out = {drop.address for drop in drops}
+        kept = self.with_backends([each for each in self.backends if each.address not in out])
+        return replace(kept, drops=(*self.drops, *drops))
 
 
 class ServiceDecision(msgspec.Struct, frozen=True):
@@ -55,4 +95,5 @@ class ServiceDecision(msgspec.Struct, frozen=True):
 
     refusal: Reason | None
     service: Service = Service(ObjectMeta())
+    rules: Rules = NO_RULES
     clusters: dict[str, Decision] = {}

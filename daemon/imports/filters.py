@@ -10,6 +10,7 @@ from daemon.imports import annotations
 from daemon.imports.backends import backends_in
 from daemon.imports.decision import Action, Decision, Reason
 from daemon.imports.settings import OnStale
+from daemon.imports.steered import is_steered
 from kube.reconciler import is_owned
 from kube.types import EndpointSlice, Service
 
@@ -41,10 +42,7 @@ def proof(
     """The backends that one cluster gives the Service. Only a proved absence removes one."""
     # A view from before our term may be older than what the last leader wrote.
     proved = view.proved_at is not None and view.proved_at >= leading_since
-    if proved:
-        cached = view.table.config.cached
-    else:
-        cached = any(CACHED_ANNOTATION in slice_.metadata.annotations for slice_ in existing)
+    cached = view.table.config.cached if proved else _marked_cached(existing)
     expired = view.expired and not cached
     if expired and on_stale is OnStale.WITHDRAW:
         return Decision(Action.REMOVE, Reason.EXPIRED)
@@ -63,9 +61,30 @@ def proof(
         # garbage collector is about to take the old one's slices.
         orphaned = not all(is_owned(slice_, service) for slice_ in existing)
         if record is None and not (existing and (expired or orphaned)):
-            return Decision(Action.HOLD, reason, tuple(backends_in(existing)), cached=cached)
+            return replace(kept(existing, reason), cached=cached)
         backends = with_gains(backends_in(existing), backends)
     if expired:
         reason = Reason.EXPIRED
         backends = tuple(replace(backend, ready=False, serving=False) for backend in backends)
     return Decision(Action.PUBLISH, reason, backends, drops, cached=cached)
+
+
+def kept(existing: Sequence[EndpointSlice], reason: Reason) -> Decision:
+    """The decision without news of the peer: the backends that the slices hold."""
+    # Steering is the local cluster's word, so what it did to them is decided anew.
+    steered = any(is_steered(endpoint) for slice_ in existing for endpoint in slice_.endpoints)
+    action = Action.PUBLISH if steered else Action.HOLD
+    return Decision(action, reason, tuple(backends_in(existing)), cached=_marked_cached(existing))
+
+
+def with_health(decision: Decision, view: View | None) -> Decision:
+    """Notes how far the backends can be relied on, for failover."""
+    if view is None or view.failing:
+        return replace(decision, stale=True)
+    if view.problem or decision.reason is Reason.UNPROVED:
+        return replace(decision, connecting=True)
+    return decision
+
+
+def _marked_cached(slices: Sequence[EndpointSlice]) -> bool:
+    return any(CACHED_ANNOTATION in slice_.metadata.annotations for slice_ in slices)

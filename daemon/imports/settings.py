@@ -1,6 +1,7 @@
 """The choices that flags give the filters."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class OnStale(StrEnum):
@@ -15,3 +16,9 @@ class OnOverlap(StrEnum):
 
     WARN = "warn"
     WITHHOLD = "withhold"
+
+
+class ImportSettings(NamedTuple):
+    cluster_name: str = ""
+    on_stale: OnStale = OnStale.WITHDRAW
+    affinity_as_failover: bool = False

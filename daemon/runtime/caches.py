@@ -26,20 +26,29 @@ class Caches:
         selector: str = "",
         *,
         required: bool = False,
+        on_demand: bool = False,
         if_unavailable: Callable[[ApiError], None] | None = None,
     ) -> Informer[T]:
         """The cache of those objects. The process is not ready until a `required` one is listed.
 
-        With `if_unavailable`, a kind that is not served, or is denied us, counts as empty.
+        With `if_unavailable`, a kind that is not served, or is denied us, counts as empty. A cache
+        that all ask for `on_demand` costs nothing until its `wanted` is set.
         """
         if (resource, selector) not in self._informers:
             informer = Informer(self.client, resource, selector, if_unavailable)
+            informer.wanted.clear()
             self._informers[resource, selector] = informer
         informer = self._informers[resource, selector]
+        if not on_demand:
+            informer.wanted.set()
         if required and informer not in self.required:
             self.required.append(informer)
         return informer
 
     def failing(self) -> list[Informer[Any]]:
         """The required caches that cannot be kept current."""
-        return [informer for informer in self.required if informer.failing]
+        return [informer for informer in self.essential() if informer.failing]
+
+    def essential(self) -> list[Informer[Any]]:
+        """The required caches of kinds that every cluster has, and that the sync cannot lack."""
+        return [informer for informer in self.required if not informer.optional]

@@ -44,11 +44,15 @@ class Permission(NamedTuple):
 
 
 class OptionalApi(NamedTuple):
-    """A kind that a cluster may lack, with what doctor then says."""
+    """A kind that a cluster may lack, with what doctor then says.
+
+    If it is `binding`, a cluster that has it cannot be synced without the right to read it.
+    """
 
     resource: Resource[Any]
     problem: str
     fix: str
+    binding: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,7 +43,9 @@ async def run(
 def _why_unready(supervisor: Supervisor, caches: Caches) -> list[str]:
     if supervisor.ready:
         return []
-    errors = (f"{cache.resource.plural}: {cache.error}" for cache in caches.failing())
+    errors = (
+        f"{cache.resource.plural}: {cache.error}" for cache in caches.required if cache.failing
+    )
     return ["not ready: the local cluster has not been listed", *errors]
 
 
@@ -59,7 +61,7 @@ def _collectors(
         "apiserver_watch_failing",
         "1 while a kind cannot be listed or watched.",
         ("resource",),
-        lambda: {(cache.resource.plural,): cache.failing for cache in caches.required},
+        lambda: {(cache.resource.plural,): cache.failing for cache in caches.essential()},
     )
     controllers = [each for feature in features for each in feature.controllers]
     yield Labelled(

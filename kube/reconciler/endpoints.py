@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import msgspec
 
-from kube.types import Conditions, Endpoint, EndpointPort, Hint, Hints, Service
+from kube.types import Conditions, Endpoint, EndpointPort, Hint, Hints, ObjectReference, Service
 
 Ports = tuple[EndpointPort, ...]
 Groups = dict[Ports, dict[str, Endpoint]]
@@ -26,6 +26,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     node_name: str = ""
     hostname: str | None = None
     for_zones: tuple[str, ...] = ()
+    reference: ObjectReference | None = None
 
 
 class Node(msgspec.Struct, frozen=True, gc=False):
@@ -82,7 +83,7 @@ def wanted_endpoints(
         elif zonal and zone and pod.conditions.ready:
             hints = _hints((zone,))
         (ipv6 if ":" in ip else ipv4)[ip] = Endpoint(
-            (ip,), pod.conditions, pod.hostname, zone, hints
+            (ip,), pod.conditions, pod.hostname, zone, hints, None, pod.reference
         )
     return {
         family: {ports: groups[at] for ports, groups in wanted.items() if groups[at]}

@@ -1,5 +1,6 @@
 """An upgrade from each release, on real servers: stored data, commands, metrics and the chart."""
 
+import copy
 import json
 from functools import partial
 
@@ -44,11 +45,30 @@ async def upgraded(servers, release):
 
 @pytest.mark.parametrize(
     "kind",
-    ["imported slices", "mirrored slices", "status objects", "etcd records", "Consul entries"],
+    ["imported slices", "mirrored slices", "etcd records", "Consul entries"],
 )
 def test_the_upgrade_rewrites_nothing(upgraded, kind):
     assert upgraded.stored_before[kind]
     assert upgraded.stored_after[kind] == upgraded.stored_before[kind]
+
+
+def test_a_status_object_gains_the_available_condition_in_one_write_and_keeps_the_rest(upgraded):
+    before, after = (
+        each["status objects"] for each in (upgraded.stored_before, upgraded.stored_after)
+    )
+    assert before.keys() == after.keys() != set()
+    for name, old in before.items():
+        new = copy.deepcopy(after[name])
+        assert new["status"]["conditions"].pop()["type"] == "Available"
+        if name == "db":  # and a clash that the release left out
+            degraded = new["status"]["conditions"][2]
+            assert (degraded["status"], degraded["reason"]) == ("True", "HostnameClash")
+            new["status"]["conditions"][2] = old["status"]["conditions"][2]
+            for cluster in new["status"]["clusters"]:
+                assert {each["reason"] for each in cluster.pop("warnings", ())} <= {"HostnameClash"}
+        assert new["status"] == old["status"]
+        assert new["metadata"]["uid"] == old["metadata"]["uid"]
+        assert new["metadata"]["generation"] == old["metadata"]["generation"] + 1
 
 
 async def test_a_later_change_updates_what_the_release_wrote_in_place(upgraded):

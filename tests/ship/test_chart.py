@@ -14,7 +14,7 @@ from tests.support.features import permissions
 
 pytestmark = pytest.mark.servers
 
-DEFAULT_FEATURES = {"sync", "lease", "guard", "status", "events"}
+DEFAULT_FEATURES = {"steering", "sync", "lease", "guard", "status", "events"}
 PATCH = yaml.safe_load((SIDECAR / "patch.yaml").read_text())
 
 

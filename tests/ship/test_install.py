@@ -132,8 +132,9 @@ def test_the_gitops_manifest_applies_to_a_bare_cluster_and_then_changes_nothing(
 
     manifest = tmp_path / render[-1]
     try:
-        crd, *objects = install()
-        assert crd["kind"] == "CustomResourceDefinition"
+        installed = install()
+        crds, objects = installed[:2], installed[2:]
+        assert {crd["kind"] for crd in crds} == {"CustomResourceDefinition"}
         assert cluster.get("kube-system", "servicesyncstatuses")["items"] == []
         wanted = yaml.safe_load(values)
         for each in objects:
@@ -141,7 +142,7 @@ def test_the_gitops_manifest_applies_to_a_bare_cluster_and_then_changes_nothing(
             assert each["metadata"].get("namespace", "kube-system") == "kube-system"
         (account,) = [each["metadata"] for each in objects if each["kind"] == "ServiceAccount"]
         assert account["annotations"] == wanted["serviceAccount"]["annotations"]
-        assert versions(install()[1:]) == versions(objects)
+        assert versions(install()[2:]) == versions(objects)
     finally:
         cluster.kubectl("delete", "--ignore-not-found", "-f", manifest)
 

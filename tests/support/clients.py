@@ -10,7 +10,8 @@ from lab.daemons import PROGRAM
 from lab.process import clean_environment
 from tests.support.features import permissions
 
-CRD = Path(__file__).parents[2] / "helm/clustermesh-sync/crds/servicesyncstatus.yaml"
+CRDS = Path(__file__).parents[2] / "helm/clustermesh-sync/crds"
+CRD = CRDS / "servicesyncstatus.yaml"
 RBAC = "rbac.authorization.k8s.io/v1"
 
 
@@ -49,9 +50,9 @@ class Kubectl:
         return ran.out
 
 
-async def install_crd(plane):
-    await Kubectl(plane)("apply", "-f", CRD)
-    await Kubectl(plane)("wait", "--for=condition=Established", "-f", CRD)
+async def install_crd(plane, path=CRD):
+    await Kubectl(plane)("apply", "-f", path)
+    await Kubectl(plane)("wait", "--for=condition=Established", "-f", path)
 
 
 def status_path(namespace, name=""):

@@ -63,6 +63,9 @@ async def _check_permissions(client: Client, feature: Feature, options: Installa
     lacks = "; ".join(f"{', '.join(rule.verbs)} {rule.resource}" for rule in missing)
     message = f"{account or 'we'} may not {lacks}{scope}"
     fix = f"grant that in a {'Role' if scope else 'ClusterRole'}, as the Helm chart does"
+    unread = any(verb in READ for rule in missing for verb in rule.verbs)
+    if unread and (api := feature.api) and api.binding and await client.serves(api.resource):
+        return failure(subject, Fault.FORBIDDEN, f"{message}, so no endpoint is added", fix)
     if feature.when_off:
         return warning(subject, Fault.FORBIDDEN, f"{message}, so {feature.when_off}", fix)
     if all(rule.resource.endswith("/finalizers") for rule in missing):

@@ -12,15 +12,17 @@ from msgspec.structs import replace
 from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import write_problems
-from daemon.imports.annotations import OTHER_SLICES
+from daemon.imports.annotations import OTHER_SLICES, is_shared
 from daemon.imports.backends import usable
 from daemon.imports.decider import Imports
-from daemon.imports.decision import Action, Reason
+from daemon.imports.decision import EXCLUSIONS, Action, Reason
 from daemon.imports.pairs import Pair
+from daemon.imports.reasons.annotations import annotation_findings
 from daemon.imports.reasons.backends import clash_findings
 from daemon.imports.reasons.pair import pair_findings
 from daemon.imports.reasons.service import service_findings
 from daemon.imports.reasons.source import NO_BACKENDS, export_fix
+from daemon.imports.steered import is_reserve
 from daemon.runtime.feature import Feature
 from daemon.runtime.findings import (
     Finding,
@@ -37,7 +39,7 @@ from daemon.runtime.findings import (
 from kube.errors import ApiError
 from kube.reconciler import Plan
 from kube.store import Name
-from kube.types import ENDPOINT_SLICES, SERVICE_NAME_LABEL
+from kube.types import ENDPOINT_SLICES, SERVICE_NAME_LABEL, Endpoint
 
 _LOOKUP_TIMEOUT = 2
 
@@ -55,8 +57,11 @@ class Explainer:
         findings = self.replica.findings()
         if not self.replica.supervisor.ready:  # every Service would seem to be missing
             return worst(findings) or findings[0], findings
-        endpoints = {self.replica.cluster_name: await self._local_endpoints(name)}
+        own = await self._local_endpoints(name)
+        endpoints = {} if imports.local.refusal(name) else {self.replica.cluster_name: own}
         findings += service_findings(imports.local, name)
+        for obj in (imports.local.services.get(*name), imports.local.namespaces.get("", name[0])):
+            findings += annotation_findings(imports, obj) if obj else ()
         clusters = {*imports.mesh.views, *(pair.cluster for pair in imports.pairs.of_service(name))}
         for cluster in [only] if only else sorted(clusters):
             pair = Pair(*name, cluster)
@@ -72,6 +77,9 @@ class Explainer:
         if service := imports.local.services.get(*name):
             findings += clash_findings(endpoints, headless=service.spec.cluster_ip == "None")
         findings += (finding for feature in self.features for finding in feature.findings(name))
+        if service and own and is_shared(service) and not imports.pairs.of_service(name):
+            findings = [_as_provider(each) for each in findings]
+            return worst(findings) or _provides(len(own)), findings
         return self._verdict(name, only, findings), findings
 
     def write_findings(self, pair: Pair, plan: Plan) -> Iterator[Finding]:
@@ -81,7 +89,8 @@ class Explainer:
         endpoints = [endpoint for slice_ in slices for endpoint in slice_.endpoints]
         ready = sum(endpoint.conditions.ready is not False for endpoint in endpoints)
         names = some(sorted(slice_.metadata.name for slice_ in slices))
-        held = f"{counted(len(endpoints), 'endpoint')}, {ready} ready, in {names}"
+        held = f"{counted(len(endpoints), 'endpoint')}, {ready} ready{_in_reserve(endpoints)}"
+        held += f", in {names}"
         view = self.imports.mesh.views.get(pair.cluster)
         unproved = self.imports.decision_for(pair).action is Action.HOLD or (view and view.problem)
         if plan:
@@ -110,7 +119,7 @@ class Explainer:
     async def _local_endpoints(self, name: Name) -> list[tuple[str, str]]:
         """The local addresses and hostnames, to find clashes. Empty if they cannot be read."""
         selector = f"{SERVICE_NAME_LABEL}={name[1]},{OTHER_SLICES}"
-        if self.imports.local.refusal(name) is None:
+        if self.imports.local.refusal(name) in (None, Reason.SYNC_OFF):
             with suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(_LOOKUP_TIMEOUT):
                     client = self.replica.caches.client
@@ -127,10 +136,15 @@ class Explainer:
         records = [finding for finding in findings if finding.subject == "record"]
         if sources := [each.cluster for each in records if each.severity is Severity.OK]:
             slices = [each for c in sources for each in self.imports.slices[Pair(*name, c)]]
-            endpoints = counted(sum(len(each.endpoints) for each in slices), "endpoint")
-            return ok(
-                "slices", f"{endpoints} from {counted(len(sources), 'cluster')}", Reason.SYNCED
+            endpoints = [endpoint for each in slices for endpoint in each.endpoints]
+            message = (
+                f"{counted(len(endpoints), 'endpoint')} from {counted(len(sources), 'cluster')}"
             )
+            return ok("slices", message + _in_reserve(endpoints), Reason.SYNCED)
+        if found := next(
+            (f for f in findings if f.reason in EXCLUSIONS and self._has(name, f)), None
+        ):
+            return replace(found, severity=Severity.WARNING)
         # One cluster without the Service is normal. Only all of them together leave it empty.
         for reason, says in {
             NO_BACKENDS: "has no ready backend",
@@ -143,6 +157,9 @@ class Explainer:
         fix = export_fix(name, f"In {only or 'the cluster that runs its Pods'}")
         return about(only, warning("record", Reason.NO_RECORD, f"sync works, but {who} it", fix))
 
+    def _has(self, name: Name, finding: Finding) -> bool:
+        return Pair(*name, finding.cluster) in self.imports.pairs
+
     def _similar_name(self, name: Name) -> Name | None:
         """The Service that someone who typed this unknown name may have meant."""
         local = self.imports.local
@@ -150,3 +167,20 @@ class Explainer:
         if close := get_close_matches(name[1], neighbours[:1000], n=1, cutoff=0.75):
             return name[0], close[0]
         return next((other for other in local.services.objects if other[1] == name[1]), None)
+
+
+def _in_reserve(endpoints: Sequence[Endpoint]) -> str:
+    reserves = sum(map(is_reserve, endpoints))
+    return f", {reserves} in reserve" if reserves else ""
+
+
+def _provides(count: int) -> Finding:
+    message = f"this cluster shares {counted(count, 'endpoint')}, and no other cluster has any"
+    return ok("service", message, "OnlyProvides")
+
+
+def _as_provider(finding: Finding) -> Finding:
+    """A Service that only provides has no need of slices."""
+    return (
+        replace(finding, severity=Severity.NOTE) if finding.reason == Reason.SYNC_OFF else finding
+    )

@@ -73,7 +73,7 @@ class ConsulController:
             workers=4,
             batch_period=batch_period,
             expected=(ConsulError, ApiError),
-            relist=[sources.own_cache],
+            relist=[sources.own_cache, imports.policies.cache],
             tasks=[lambda: self._catalog.follow(self._is_removed)],
             reset=self._reset,
         )

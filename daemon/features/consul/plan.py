@@ -17,6 +17,7 @@ from daemon.features.consul.entries import (
 )
 from daemon.features.consul.settings import ConsulSettings
 from daemon.imports.pairs import Pair
+from daemon.imports.steered import Steered
 
 # Consul takes 64 meta pairs, with values of 512 bytes.
 _MOST_PORTS = 50
@@ -131,6 +132,8 @@ def _backend_port(backend: Backend, port: Port | int | None) -> Port | None:
 
 
 def _why_unready(backend: Backend) -> str:
+    if isinstance(backend, Steered) and backend.source.ready and not backend.ready:
+        return "in reserve: drained, or in a failover tier that is not in use"
     return "" if backend.ready else "terminating" if backend.terminating else "not ready"
 
 

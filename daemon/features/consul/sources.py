@@ -10,6 +10,7 @@ from daemon.imports.backends import backends_in, current_slices, usable
 from daemon.imports.decider import Imports
 from daemon.imports.decision import Action, Reason
 from daemon.imports.pairs import Pair
+from daemon.imports.policy import Withheld
 from daemon.runtime.caches import Caches
 from kube.store import Name, service_of
 from kube.types import ENDPOINT_SLICES, Service
@@ -60,9 +61,7 @@ class Sources:
         decision = self._imports.decision_for(pair)
         if decision.action is Action.REMOVE:
             return Source()
-        if decision.action is Action.HOLD:
-            # What the slices hold is enough to refill a Consul that has come back empty.
-            return Source(tuple(backends_in(self._imports.slices[pair])), complete=False)
-        withheld = {drop.address for drop in decision.drops if isinstance(drop.reason, Clash)}
+        # Without news, the backends are those of the slices: enough to refill an empty Consul.
+        withheld = {d.address for d in decision.drops if isinstance(d.reason, Clash | Withheld)}
         complete = decision.reason in (Reason.SYNCED, Reason.EXPIRED)
         return Source(decision.backends, complete, withheld)

@@ -30,6 +30,7 @@ class Outcome:
     writes: list[Write] = field(default_factory=list)
     error: ApiError | None = None
     delay: float | None = None
+    finished: bool = False  # the slices now show `decision`
 
 
 class SliceController:
@@ -49,6 +50,7 @@ class SliceController:
             imports.reindex,
             workers=workers,
             batch_period=batch_period,
+            relist=[imports.policies.cache],
             tasks=[self._relist],
             reset=self._reset,
         )
@@ -143,9 +145,9 @@ class SliceController:
             await self._imports.local.refresh(pair.name)
         # Neither name can hold a dot, so no two pairs share a prefix.
         prefix = f"{pair.service}.{pair.cluster}."
-        finished = await self._writer.converge(pair, plan, prefix, outcome.writes.append)
+        outcome.finished = await self._writer.converge(pair, plan, prefix, outcome.writes.append)
         unproved = outcome.decision is not None and outcome.decision.reason is Reason.UNPROVED
-        return finished and (bool(outcome.writes) or not unproved)
+        return outcome.finished and (bool(outcome.writes) or not unproved)
 
     def _deletes_on_local_word(self, pair: Pair) -> bool:
         """Whether slices would go for what our copy of the Service says, which may be outdated."""

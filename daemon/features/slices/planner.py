@@ -9,6 +9,7 @@ from daemon.imports.decider import Imports
 from daemon.imports.decision import Action, Decision
 from daemon.imports.filters import CACHED_ANNOTATION
 from daemon.imports.pairs import Pair
+from daemon.imports.steering import DRAINED_ANNOTATION
 from kube.reconciler import Node, Options, Plan, Pod, reconcile, removal
 from kube.settled import SettledSlices
 
@@ -35,12 +36,17 @@ class Planner:
             standing = self._stand_ins[pair] = stand_ins(pair.cluster, backends, previous)
             return standing.pods, standing.nodes(pair.cluster)
 
-        service = self._imports.decide(pair.name).service
+        decided = self._imports.decide(pair.name)
+        service = decided.service
         options = Options(
             annotations.MESH_MANAGER,
             self._per_slice,
             {annotations.SOURCE_CLUSTER_LABEL: pair.cluster},
-            {CACHED_ANNOTATION: "true" if decision.cached else None},
+            {
+                CACHED_ANNOTATION: "true" if decision.cached else None,
+                DRAINED_ANNOTATION: "true" if decision.drained else None,
+                **decided.rules.as_annotations(),
+            },
         )
         if len(existing) <= 2:
             return reconcile(service, *to_pods(decision.backends), existing, options)

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 import msgspec
 
 from clustermesh.records import Backend, Port
+from daemon.imports.steered import Steered
 from kube.reconciler import Node, Pod
 from kube.types import Conditions, EndpointPort
 
@@ -39,6 +40,7 @@ def _pod(cluster: str, backend: Backend) -> Pod:
         _node(cluster, backend.zone).name,
         backend.hostname or None,
         backend.for_zones,
+        backend.reference if isinstance(backend, Steered) else None,
     )
 
 

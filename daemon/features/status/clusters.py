@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from clustermesh.records import Drop
-from clustermesh.view import Cause, State, View
+from clustermesh.view import UNCONFIGURED, Cause, State, View
 from daemon.features.status.model import ClusterStatus, Status, Tally
+from daemon.features.status.traffic import Traffic
 from daemon.imports.decider import Imports
-from daemon.imports.decision import Reason
+from daemon.imports.decision import Reason, Standing
 from daemon.imports.pairs import Pair
 from daemon.imports.reasons.pair import source_findings, verdict
+from daemon.imports.reasons.steering import standing_finding
 from daemon.runtime.findings import Finding, worst
 from kube.store import Name
 
@@ -28,13 +31,16 @@ class SliceProgress(NamedTuple):
     pause_left: Callable[[Pair], float]  # until repairs resume, after a second writer
 
 
-def cluster_statuses(imports: Imports, progress: SliceProgress, name: Name) -> list[ClusterStatus]:
+def cluster_statuses(
+    imports: Imports, progress: SliceProgress, name: Name, traffic: Traffic
+) -> list[ClusterStatus]:
     """Those with a record or a slice. With no endpoint at all, also any that cannot be asked."""
-    found = {p.cluster: _describe(imports, progress, p) for p in imports.pairs.of_service(name)}
+    describe = partial(_describe, imports, progress, traffic)
+    found = {pair.cluster: describe(pair) for pair in imports.pairs.of_service(name)}
     if not any(cluster.total_endpoints for cluster in found.values()):
         for cluster, view in imports.mesh.views.items():
             if cluster not in found and (view.problem or view.table.in_doubt(name)):
-                found[cluster] = _describe(imports, progress, Pair(*name, cluster))
+                found[cluster] = describe(Pair(*name, cluster))
     return [found[cluster] for cluster in sorted(found)]
 
 
@@ -50,13 +56,19 @@ def is_starting(
     )
 
 
-def _describe(imports: Imports, progress: SliceProgress, pair: Pair) -> ClusterStatus:
+def _describe(
+    imports: Imports, progress: SliceProgress, traffic: Traffic, pair: Pair
+) -> ClusterStatus:
     decision, slices = imports.decision_for(pair), imports.slices[pair]
     endpoints = [endpoint for slice_ in slices for endpoint in slice_.endpoints]
     ready = sum(endpoint.conditions.ready is not False for endpoint in endpoints)
     # Faults of single backends do not break the sync.
     broken = worst((*source_findings(imports, pair), *progress.problems(pair)))
-    why = broken or (None if ready else verdict(imports, pair, ()))
+    why = broken
+    if not broken and decision.backends and decision.standing is not Standing.LEAVING:
+        why = standing_finding(imports, pair, decision)
+    if not (why or ready):
+        why = verdict(imports, pair, ())
     reason, message = (why.reason, why.message) if why else (Reason.SYNCED, "")
     view = imports.mesh.views.get(pair.cluster)
     return ClusterStatus(
@@ -70,13 +82,13 @@ def _describe(imports: Imports, progress: SliceProgress, pair: Pair) -> ClusterS
         total_endpoints=len(endpoints),
         slices=len(slices),
         drops=_tally(decision.drops),
-        warnings=_tally(decision.warnings),
+        warnings=_tally((*decision.warnings, *traffic.warnings.get(pair.cluster, ()))),
     )
 
 
 def _state(view: View | None) -> str:
     if view is None:
-        return "unconfigured"
+        return UNCONFIGURED
     # Whether it failed before our last restart or after makes no difference to the Service.
     return str(State.STALE if view.state is State.CONNECTING and view.failing else view.state)
 

@@ -1,33 +1,33 @@
 """Sums up a Service's source clusters in totals and conditions."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
-from daemon.features.status.model import ClusterStatus, Condition, Status
+from daemon.features.status.model import ClusterStatus, Status
+from daemon.features.status.traffic import Traffic
 from daemon.runtime.findings import Finding, about, warning
+from kube.conditions import Verdict, conditions
 
 _MOST_NAMED = 3
 
-_Verdict = tuple[bool, str, str]  # the status, the reason and the message
 
-
-def summarize(clusters: Sequence[ClusterStatus], fault: Finding | None, previous: Status) -> Status:
-    """The whole status. `fault` bears on all clusters. A condition's time changes as it flips."""
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def summarize(
+    clusters: Sequence[ClusterStatus], traffic: Traffic, fault: Finding | None, previous: Status
+) -> Status:
+    """The whole status. `fault` bears on all clusters."""
     ready = sum(cluster.ready_endpoints or 0 for cluster in clusters)
     total = sum(cluster.total_endpoints or 0 for cluster in clusters)
     synced = (False, str(fault.reason), fault.message) if fault else _synced(clusters)
+    holds, reason, message = available = _available(clusters, traffic, ready, total)
     verdicts = {
-        "Ready": _ready(clusters, ready, total) if synced[0] else synced,
+        "Ready": (holds, reason, f"the sync works, {'and' if holds else 'but'} {message}")
+        if synced[0]
+        else synced,
         "Synced": synced,
         "Degraded": _degraded(clusters),
+        "Available": available,
     }
-    since = {(old.type, old.status): old.last_transition_time for old in previous.conditions}
     return Status(
-        conditions=tuple(
-            Condition(type_, str(holds), reason, message, since.get((type_, str(holds)), now))
-            for type_, (holds, reason, message) in verdicts.items()
-        ),
+        conditions=conditions(verdicts, previous.conditions),
         endpoints=f"{ready}/{total}",
         ready_endpoints=ready,
         total_endpoints=total,
@@ -59,24 +59,30 @@ def _problem(cluster: ClusterStatus, reason: str, message: str) -> Finding:
     return about(cluster.name, warning("status", reason, f"{cluster.name}: {message}"))
 
 
-def _synced(clusters: Sequence[ClusterStatus]) -> _Verdict:
+def _synced(clusters: Sequence[ClusterStatus]) -> Verdict:
     if failures := _sync_failures(clusters):
         return False, *_first_few(failures)
     return True, "Synced", "the slices hold what the remote clusters publish"
 
 
-def _ready(clusters: Sequence[ClusterStatus], ready: int, total: int) -> _Verdict:
+def _available(
+    clusters: Sequence[ClusterStatus], traffic: Traffic, ready: int, total: int
+) -> Verdict:
+    if traffic.ready:
+        return True, "EndpointsReady", "a remote endpoint is ready"
+    if traffic.reserves:
+        return True, "EndpointsInReserve", "remote endpoints stand in reserve"
     if ready:
-        return True, "EndpointsReady", "the sync works, and a remote endpoint is ready"
+        return False, "PortMismatch", "no ready remote endpoint has a port of this Service"
     if total:
-        return False, "NoReadyEndpoints", "the sync works, but no remote endpoint is ready"
+        return False, "NoReadyEndpoints", "no remote endpoint is ready"
     if not clusters:
-        return False, "NoEndpoints", "the sync works, but no remote cluster publishes this Service"
+        return False, "NoEndpoints", "no remote cluster publishes this Service"
     _, notes = _first_few([_problem(each, each.reason, each.message) for each in clusters])
-    return False, "NoEndpoints", f"the sync works, but there is no remote endpoint ({notes})"
+    return False, "NoEndpoints", f"there is no remote endpoint ({notes})"
 
 
-def _degraded(clusters: Sequence[ClusterStatus]) -> _Verdict:
+def _degraded(clusters: Sequence[ClusterStatus]) -> Verdict:
     if found := _backend_problems(clusters):
         return True, *_first_few(found)
     return False, "NothingDropped", "no backend was dropped, and none clashes with a local Service"

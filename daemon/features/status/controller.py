@@ -6,10 +6,12 @@ import time
 import structlog
 from msgspec.structs import replace
 
+from daemon.features.status.annotations import AnnotationController
 from daemon.features.status.clusters import SliceProgress, cluster_statuses, is_starting
 from daemon.features.status.conditions import problems, summarize
 from daemon.features.status.model import STATUSES, ClusterStatus, ServiceSyncStatus, Status
 from daemon.features.status.pace import Pace
+from daemon.features.status.traffic import traffic_of
 from daemon.imports.decider import Imports, Trigger
 from daemon.imports.decision import Reason
 from daemon.imports.pairs import Pair
@@ -54,10 +56,11 @@ class StatusController:
         imports.listeners.append(self._decision_changed)
         imports.mesh.listeners.cluster.append(self._cluster_changed)
         imports.local.listeners.append(lambda name, _: self._schedule(name))
+        imports.local_endpoints.listeners.append(self._local_endpoints_changed)
         self._statuses.handlers.append(self._status_changed)
         self.feature = Feature(
             name="status",
-            controllers=[self._controller],
+            controllers=[self._controller, AnnotationController(imports, events).controller],
             permissions=[Permission("clustermesh-sync.dev", STATUSES.plural, MANAGE)],
             when_off="status objects are off",
             api=OptionalApi(
@@ -96,6 +99,11 @@ class StatusController:
     def _decision_changed(self, pair: Pair, trigger: Trigger) -> None:
         if trigger is not Trigger.RECORD:  # that shows in the counts only once it is written
             self._schedule(pair.name)
+
+    def _local_endpoints_changed(self, name: Name | None) -> None:
+        service = self._imports.local.services.objects.get(name) if name else None
+        if name and service and service.spec.cluster_ip == "None":  # a hostname may now clash
+            self._schedule(name, Lane.BACKGROUND)
 
     def _cluster_changed(self, _: str) -> None:
         self._clusters_changed = True
@@ -146,8 +154,9 @@ class StatusController:
             return True
 
         previous, now = stored.status if stored else Status(), time.monotonic()
-        clusters = cluster_statuses(imports, progress, name)
-        starting = is_starting(imports, progress, name, clusters, previous)
+        traffic = traffic_of(imports, name)
+        clusters = cluster_statuses(imports, progress, name, traffic)
+        starting = is_starting(imports, progress, name, clusters, previous) or not traffic.complete
         if starting and now < self._deferred.setdefault(name, now) + _PATIENCE:
             self._schedule(name)
             return False
@@ -157,7 +166,7 @@ class StatusController:
         service = imports.local.services.objects[name]
         self._record_events(service, clusters, previous)
         fault = None if imports.mesh.views else no_peers(imports.mesh.directory.path)
-        status = summarize(clusters, fault, previous)
+        status = summarize(clusters, traffic, fault, previous)
         (self._empty.discard if status.total_endpoints else self._empty.add)(name)
         return self._statuses.served and await self._write(service.metadata, stored, status)
 

@@ -1,14 +1,6 @@
 """The ServiceSyncStatus kind. A count is None only where someone has edited it out."""
 
-from kube.types import Model, Object, Resource
-
-
-class Condition(Model, frozen=True):
-    type: str
-    status: str
-    reason: str
-    message: str
-    last_transition_time: str
+from kube.types import Condition, Model, Object, Resource
 
 
 class Tally(Model, frozen=True):

@@ -1,14 +1,16 @@
 """Which of a cluster's backends are left out, and which are written but may not work."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
 from clustermesh.records import Backend, Drop, DropReason
 from daemon.imports import annotations
 from daemon.imports.addresses import Clash
 from daemon.imports.backends import usable
 from daemon.imports.decision import Decision
+from daemon.imports.policy import Withheld
 from daemon.imports.reasons.fixes import drop_fix
+from daemon.imports.rules import QUALIFY_HOSTNAMES
 from daemon.runtime.findings import (
     Finding,
     Severity,
@@ -21,12 +23,12 @@ from kube.reconciler import address_types
 from kube.reconciler.endpoints import HintMode, hint_mode
 from kube.types import Service
 
-_WHOLE = {DropReason.INVALID_ADDRESS, DropReason.FORBIDDEN_ADDRESS, *Clash}
+_WHOLE = {DropReason.INVALID_ADDRESS, DropReason.FORBIDDEN_ADDRESS, *Clash, *Withheld}
 
 
 def withheld(decision: Decision) -> int:
     """How many backends were left out whole."""
-    return sum(drop.reason in _WHOLE for drop in decision.drops)
+    return decision.excluded + sum(drop.reason in _WHOLE for drop in decision.drops)
 
 
 def backend_findings(service: Service, cluster: str, decision: Decision) -> Iterator[Finding]:
@@ -64,7 +66,7 @@ def clash_findings(
         message = f"one address in several clusters: {shared}"
         yield warning("addresses", "AddressClash", message, fix)
     if shared := _shared(hostnames):
-        fix = "Give the StatefulSet, or the Pods' hostnames, a different name in each cluster."
+        fix = f"Annotate the Service with {QUALIFY_HOSTNAMES}=true, or rename the Pods."
         message = f"DNS gives one name the Pods of several clusters: {shared}"
         yield warning("hostnames", "HostnameClash", message, fix)
 
@@ -107,14 +109,20 @@ def _describe(drops: Sequence[Drop], fate: str) -> str:
     return f"{counted(len(drops), 'backend')} {fate}: {examples}"
 
 
+def missing_ports(service: Service, offered: Set[tuple[str, str]]) -> str:
+    """Says which of the Service's ports are not among these names and protocols; else empty."""
+    if not (lacking := {(port.name, port.protocol) for port in service.spec.ports} - offered):
+        return ""
+    wanted, had = (
+        some([f"{name or '(unnamed)'}/{protocol}" for name, protocol in sorted(ports)])
+        for ports in (lacking, offered)
+    )
+    return f"no backend has port {wanted}; they have {had or 'no ports'}"
+
+
 def _ports(service: Service, cluster: str, backends: Sequence[Backend]) -> Iterator[Finding]:
     offered = {(port.name, port.protocol) for each in backends for port in each.ports}
-    if lacking := {(port.name, port.protocol) for port in service.spec.ports} - offered:
-        wanted, had = (
-            some([f"{name or '(unnamed)'}/{protocol}" for name, protocol in sorted(ports)])
-            for ports in (lacking, offered)
-        )
-        message = f"no backend has port {wanted}; they have {had or 'no ports'}"
+    if message := missing_ports(service, offered):
         fix = f"Proxies match ports by name and protocol. Use the same ones here and in {cluster}."
         yield warning("ports", "PortMismatch", message, fix)
 

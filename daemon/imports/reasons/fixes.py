@@ -3,6 +3,7 @@
 from clustermesh.records import DropReason
 from clustermesh.view import Cause
 from daemon.imports.addresses import Clash
+from daemon.imports.policy import Withheld
 from daemon.runtime.findings import RUN_DOCTOR
 
 _WRITER_LOG = (
@@ -58,6 +59,18 @@ _DROPS: dict[str, str] = {
     Clash.IN_RANGE: (
         "Keep the pod range of {cluster} apart from the local service ranges. Until then, "
         "--on-cidr-overlap=warn writes such backends and =withhold leaves them out."
+    ),
+    Withheld.OUTSIDE_CIDRS: (
+        "If {cluster} may use those addresses, add their range to spec.allowedCIDRs:"
+        "\n  kubectl edit peerpolicy {cluster}"
+    ),
+    Withheld.OVER_LIMIT: (
+        "They are added as others of {cluster} go. To make room, raise spec.maxEndpoints:"
+        "\n  kubectl edit peerpolicy {cluster}"
+    ),
+    Withheld.POLICY_UNREADABLE: (
+        "They are added once the PeerPolicy of {cluster} can be read. Check our rights:"
+        + RUN_DOCTOR
     ),
 }
 

@@ -24,6 +24,10 @@ spec:
         - name: Synced
           type: string
           jsonPath: .status.conditions[?(@.type=="Synced")].status
+        - name: Available
+          type: string
+          priority: 1
+          jsonPath: .status.conditions[?(@.type=="Available")].status
         - name: Reason
           type: string
           jsonPath: .status.conditions[?(@.type=="Ready")].reason
@@ -63,8 +67,10 @@ spec:
                   type: array
                   description: >-
                     Synced: the slices hold what every source cluster publishes.
-                    Ready: Synced, and at least one remote endpoint is ready.
-                    Degraded: a backend was dropped or trimmed, or lies in a local service range.
+                    Available: a remote endpoint with one of the Service's ports is ready, or in
+                    reserve. Ready: Synced and Available.
+                    Degraded: a backend was dropped or trimmed, lies in a local service range, lacks
+                    a port, or shares its hostname.
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
                   items:

@@ -15,7 +15,9 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [namespaces, services], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: {{ $owns }}}
+  - {apiGroups: [clustermesh-sync.dev], resources: [peerpolicies], verbs: [list, watch]}
   {{- if $writes }}
+  - {apiGroups: [clustermesh-sync.dev], resources: [peerpolicies/status], verbs: [patch]}
   # For blockOwnerDeletion, where owner-reference admission is on.
   - {apiGroups: [""], resources: [services/finalizers], verbs: [update]}
   {{- end }}

@@ -70,8 +70,8 @@ async def test_an_outage_shows_everywhere_and_clears(namespace, db, start_peer, 
     await until_verdict(daemon, db, "Unreachable")
     assert "Cannot tell" in (await cli(daemon, "diff", db)).stdout
     await namespace.wait_for("db", [])
-    answer = await until_verdict(daemon, db, "Unreachable")
-    assert step(answer, "record")["reason"] == "CacheExpired"
+    answer = await until_verdict(daemon, db, "CacheExpired")
+    assert step(answer, "connected")["reason"] == "Unreachable"
     assert (await cli(daemon, "diff", db)).exit_code == 3
     result = await cli(daemon, "status", "--wait", "--timeout=1s")
     assert result.exit_code == 1

@@ -20,7 +20,9 @@ async def config(api, namespace):
 async def test_run_warns_if_it_may_get_that_one_config_map_and_syncs_either_way(
     control_plane, namespace, config, kubectl, start_peer, start_daemon, may_read
 ):
-    account, kubeconfig = await account_with(control_plane, ["sync", "guard", "status", "events"])
+    account, kubeconfig = await account_with(
+        control_plane, ["sync", "guard", "status", "events", "steering"]
+    )
     if may_read:
         rule = ("--verb=get", "--resource=configmaps", "--resource-name=cilium-config")
         subject = f"--serviceaccount={account.replace('/', ':')}"

@@ -12,7 +12,7 @@ from tests.support.features import check_local
 from tests.support.paths import ROOT
 from tests.support.waits import eventually
 
-USUAL = ["sync", "lease", "guard", "status", "events"]
+USUAL = ["sync", "lease", "guard", "status", "events", "steering"]
 
 
 @pytest.fixture

@@ -95,7 +95,7 @@ async def test_without_the_permissions_each_feature_is_off_with_one_line(
     east = await start_peer("east")
     await east.put(namespace.name, "db", [OUTSIDE, APISERVER])
     await namespace.service("db")
-    _, kubeconfig = await account_with(control_plane, ["sync"])
+    _, kubeconfig = await account_with(control_plane, ["sync", "steering"])
     daemon = await start_daemon(kubeconfig=kubeconfig)
     await namespace.wait_for("db", [OUTSIDE, APISERVER])
     await daemon.wait_for_log("status objects are off")
@@ -116,7 +116,11 @@ async def test_without_the_apis_each_is_off_with_one_line_until_the_crd_comes(sc
     await namespace.wait_for("db", [OUTSIDE, APISERVER])
     await eventually(lambda: events(namespace))
     findings = await check_local(DoctorOptions(kubeconfig=str(plane.kubeconfig), timeout=30))
-    assert [f.check for f in findings if f.cause == "ApiNotServed"] == ["api: guard", "api: status"]
+    assert [f.check for f in findings if f.cause == "ApiNotServed"] == [
+        "api: guard",
+        "api: steering",
+        "api: status",
+    ]
 
     await install_crd(plane)
     await wait_for_clashes(namespace, {"ForbiddenAddress": 1}, {})

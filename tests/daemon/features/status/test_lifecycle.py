@@ -3,7 +3,7 @@
 import asyncio
 
 from lab.objects import namespace as namespace_object
-from tests.support.clients import events, status_objects, status_of
+from tests.support.clients import conditions, events, status_objects, status_of
 from tests.support.waits import eventually, stays
 
 # Longer than the debounce, so a write that was going to happen has.
@@ -71,3 +71,18 @@ async def test_a_daemon_without_peers_does_not_claim_that_the_sync_works(namespa
     assert [(c["status"], c["reason"]) for c in status["conditions"][:2]] == 2 * [
         ("False", "NoPeersConfigured")
     ]
+
+
+async def test_endpoints_withdrawn_by_the_ttl_read_as_expired(namespace, start_peer, start_daemon):
+    east = await start_peer("east", relay=True)
+    await east.put(namespace.name, "db", ["10.1.0.1"])
+    await namespace.service("db")
+    await start_daemon("--clustermesh-cache-ttl=1s")
+    await namespace.wait_for("db", ["10.1.0.1"])
+    await east.relay.cut()
+
+    async def verdicts():
+        found = conditions(await status_of(namespace, "db"))
+        return found["Ready"], found["Available"]
+
+    await eventually(verdicts, (("False", "CacheExpired"), ("False", "NoEndpoints")))

@@ -15,6 +15,7 @@ from tests.support.clients import (
     status_path,
 )
 from tests.support.scene import Scene
+from tests.support.steering import event_about
 from tests.support.waits import eventually
 
 MERGE = "application/merge-patch+json"
@@ -24,7 +25,7 @@ MERGE = "application/merge-patch+json"
 async def mesh(control_plane, tmp_path_factory):
     async with Scene(tmp_path_factory.mktemp("status")) as scene:
         east, west = await scene.peer("east"), await scene.peer("west", relay=True)
-        _, kubeconfig = await account_with(control_plane, ["sync", "status", "events"])
+        _, kubeconfig = await account_with(control_plane, ["sync", "status", "events", "steering"])
         daemon = await scene.daemon("--clustermesh-endpoints-per-slice=2", kubeconfig=kubeconfig)
         yield SimpleNamespace(east=east, west=west, daemon=daemon)
         assert not daemon.logs(level="error")
@@ -186,3 +187,50 @@ async def test_a_burst_of_changes_makes_few_writes_and_one_event(mesh, namespace
     assert [(e["type"], e["reason"]) for e in await events(namespace)] == [
         ("Warning", "ForbiddenAddress")
     ]
+
+
+@pytest.mark.parametrize(
+    ("ports", "ready"),
+    [({"web": 8080}, ("False", "PortMismatch")), ({"http": 8080}, ("True", "EndpointsReady"))],
+    ids=["none matches", "one of two matches"],
+)
+async def test_ports_that_no_backend_has_are_reported(mesh, namespace, ports, ready):
+    await mesh.east.put(namespace.name, "db", ["10.1.0.1"], ports=ports)
+    own = [{"name": "http", "port": 80}, {"name": "admin", "port": 81}]
+    await namespace.service("db", headless=False, ports=own)
+    await wait_for_ready(namespace, db=ready[1])
+    found = conditions(await status_of(namespace, "db"))
+    assert (found["Ready"], found["Available"]) == (ready, ready)
+    assert found["Degraded"] == ("True", "PortMismatch")
+    assert (
+        "no backend has port admin/TCP" in (await event_about(namespace, "PortMismatch"))["message"]
+    )
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        GLOBAL,
+        "io.cilium/shared-service",
+        "service.cilium.io/global-sync-endpoint-slices",
+        "service.cilium.io/affinity",
+        "clustermesh.cilium.io/supported-ip-families",
+        "clustermesh-sync.dev/failover-min-ready",
+    ],
+)
+async def test_an_annotation_that_is_not_understood_is_quoted_in_an_event(mesh, namespace, key):
+    await namespace.service("db", annotations={key: "yes\x1b"})
+    event = await event_about(namespace, "InvalidAnnotation")
+    assert event["message"].startswith(f'{key}: "yes\\x1b" is not understood, because it is')
+
+
+async def test_so_is_one_on_a_namespace(mesh, namespace, kubectl):
+    await kubectl("annotate", "namespace", namespace.name, "clustermesh.cilium.io/global=on")
+    await eventually(lambda: _is_described(kubectl, namespace, '"on" is not understood'))
+
+
+async def _is_described(kubectl, namespace, text):
+    selector = f"involvedObject.kind=Namespace,involvedObject.name={namespace.name}"
+    return text in await kubectl(
+        "get", "events", "--all-namespaces", f"--field-selector={selector}"
+    )

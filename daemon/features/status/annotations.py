@@ -1,0 +1,44 @@
+"""Records an Event for each annotation that is not understood, also where it stops the sync."""
+
+from daemon.imports.decider import Imports
+from daemon.imports.reasons.annotations import annotation_findings
+from daemon.runtime.controller import Controller
+from daemon.runtime.findings import Finding
+from kube.events import Recorder
+from kube.store import Name, Origin, name_of
+from kube.types import Object
+
+
+class AnnotationController:
+    """Reconciles Services, and Namespaces, whose names have an empty namespace."""
+
+    def __init__(self, imports: Imports, events: Recorder) -> None:
+        self._imports = imports
+        self._events = events
+        self._reported: dict[Name, list[Finding]] = {}
+        self.controller = Controller(
+            "annotations", self._reconcile, self._faulty, reset=self._reported.clear
+        )
+        imports.local.services.handlers.append(self._changed)
+        imports.local.namespaces.handlers.append(self._changed)
+
+    def _faulty(self) -> list[Name]:
+        local = self._imports.local
+        objects = (*local.services.objects.values(), *local.namespaces.objects.values())
+        return [name_of(each) for each in objects if self._findings(each)]
+
+    def _findings(self, obj: Object | None) -> list[Finding]:
+        return list(annotation_findings(self._imports, obj)) if obj else []
+
+    def _changed(self, old: Object | None, new: Object | None, _: Origin) -> None:
+        if (obj := new or old) and (name_of(obj) in self._reported or self._findings(new)):
+            self.controller.add(name_of(obj))
+
+    async def _reconcile(self, name: Name) -> None:
+        local = self._imports.local
+        obj = local.services.get(*name) if name[0] else local.namespaces.get(*name)
+        known = self._reported.pop(name, [])
+        if obj and (found := self._findings(obj)):
+            self._reported[name] = found
+            for new in (each for each in found if each not in known):
+                self._events.warn(obj, new.reason, f"{new.message}. {new.fix}")

@@ -1,0 +1,78 @@
+"""Whether clients can use the endpoints in a Service's slices: their ports, and their DNS names."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from clustermesh.records import Drop
+from daemon.imports.backends import is_ready, reaches
+from daemon.imports.decider import Imports
+from daemon.imports.reasons.backends import missing_ports
+from daemon.imports.rules import LOCAL_WORD
+from daemon.imports.steered import is_reserve
+from daemon.runtime.findings import some
+from kube.store import Name
+from kube.types import Endpoint, EndpointSlice, Service
+
+
+class Traffic(NamedTuple):
+    """The counts are of endpoints that have one of the Service's ports."""
+
+    ready: int
+    reserves: int
+    warnings: Mapping[str, Sequence[Drop]]  # by cluster
+    complete: bool  # false until the local endpoints are listed, if they matter
+
+
+def traffic_of(imports: Imports, name: Name) -> Traffic:
+    service = imports.local.services.objects[name]
+    slices = {pair.cluster: imports.slices[pair] for pair in imports.pairs.of_service(name)}
+    reached = [
+        endpoint
+        for own in slices.values()
+        for each in own
+        if reaches(service, _ports(each))
+        for endpoint in each.endpoints
+    ]
+    ready = sum(is_ready(each.conditions) for each in reached)
+    reserves = sum(map(is_reserve, reached))
+    if service.spec.cluster_ip != "None":
+        warnings = {cluster: _port_mismatches(service, own) for cluster, own in slices.items()}
+        return Traffic(ready, reserves, warnings, complete=True)
+    named = {
+        cluster: [e for each in own for e in each.endpoints if e.hostname and not is_reserve(e)]
+        for cluster, own in slices.items()
+    }
+    local = imports.local_endpoints.of(service) if any(named.values()) else []
+    return Traffic(ready, reserves, _hostname_clashes(named, local or []), local is not None)
+
+
+def _ports(slice_: EndpointSlice) -> set[tuple[str, str]]:
+    return {(port.name or "", port.protocol or "TCP") for port in slice_.ports}
+
+
+def _port_mismatches(service: Service, slices: Sequence[EndpointSlice]) -> list[Drop]:
+    if not (detail := missing_ports(service, set().union(*map(_ports, slices)))):
+        return []
+    return [Drop(e.addresses[0], "PortMismatch", detail) for each in slices for e in each.endpoints]
+
+
+def _hostname_clashes(
+    named: Mapping[str, Sequence[Endpoint]], local: Sequence[Endpoint]
+) -> dict[str, list[Drop]]:
+    owners: defaultdict[str | None, set[str]] = defaultdict(set)
+    for cluster, endpoints in (*named.items(), (LOCAL_WORD, local)):
+        for endpoint in endpoints:
+            owners[endpoint.hostname].add(cluster)
+    return {
+        cluster: [
+            Drop(
+                each.addresses[0],
+                "HostnameClash",
+                f"DNS gives the name {each.hostname} to Pods of {some(sorted(clusters))}",
+            )
+            for each in endpoints
+            if len(clusters := owners[each.hostname]) > 1
+        ]
+        for cluster, endpoints in named.items()
+    }

@@ -1,0 +1,112 @@
+"""Keeps each PeerPolicy's status. `drain` and the other commands wait on it."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from daemon.features.steering.summary import Effect, effect_on, summarize
+from daemon.imports.decider import Imports
+from daemon.imports.decision import Decision, Standing
+from daemon.imports.pairs import Pair
+from daemon.imports.policy import Mode, PeerPolicy
+from daemon.runtime.controller import Controller
+from kube.errors import ApiError
+from kube.store import Origin
+
+_PERIOD_WHILE_APPLYING = 0.5
+_PERIOD = 3.0
+
+
+@dataclass
+class _Progress:
+    """One generation of one policy."""
+
+    pending: dict[Pair, str]  # those whose slices do not show it yet, each with any error
+    changed: set[Pair]  # since `effects` was brought up to date
+    effects: dict[Pair, Effect] = field(default_factory=dict)
+
+
+class PolicyStatusController:
+    """Reconciles the peers that have a policy."""
+
+    def __init__(self, imports: Imports) -> None:
+        self._imports = imports
+        self._cache = imports.policies.cache
+        self._progress: dict[str, _Progress] = {}
+        self.controller = Controller(
+            "policy-status",
+            self._reconcile,
+            lambda: [name for _, name in self._cache.objects],
+            reset=self._progress.clear,
+        )
+        imports.policies.listeners.append(self._policy_changed)
+        imports.mesh.listeners.cluster.append(self._schedule)
+        self._cache.handlers.append(self._object_changed)
+
+    def slices_synced(self, pair: Pair, shown: Decision | None, error: ApiError | None) -> None:
+        """Takes the end of a sync. `shown` is the decision that the slices now show, if any."""
+        if self._cache.get("", pair.cluster) is None:
+            return
+        progress = self._progress_of(pair.cluster)
+        progress.changed.add(pair)
+        delay = _PERIOD
+        if pair in progress.pending:
+            progress.pending[pair] = str(error or "")
+            if shown and self._is_final(pair, shown):
+                del progress.pending[pair]
+            delay = _PERIOD_WHILE_APPLYING if progress.pending else 0
+        self._schedule(pair.cluster, delay)
+
+    def _is_final(self, pair: Pair, shown: Decision) -> bool:
+        draining = self._imports.policies.of(pair.cluster).mode is Mode.DRAINED
+        if draining and shown.standing is Standing.LEAVING:
+            return False
+        return shown == self._imports.decision_for(pair)
+
+    def _progress_of(self, cluster: str) -> _Progress:
+        """A new policy, and a new term, has every pair of the peer synced, so all start pending."""
+        if cluster not in self._progress:
+            pairs = set(filter(self._imports.matters, self._imports.pairs.of_cluster(cluster)))
+            self._progress[cluster] = _Progress(dict.fromkeys(pairs, ""), pairs)
+        return self._progress[cluster]
+
+    def _policy_changed(self, cluster: str | None) -> None:
+        for each in [cluster] if cluster else list(self._progress):
+            self._progress.pop(each, None)
+            self._schedule(each)
+
+    def _object_changed(self, _: PeerPolicy | None, new: PeerPolicy | None, origin: Origin) -> None:
+        if new and origin is not Origin.WRITE:
+            self._schedule(new.metadata.name)
+
+    def _schedule(self, cluster: str, delay: float = _PERIOD_WHILE_APPLYING) -> None:
+        if self._cache.get("", cluster):
+            self.controller.add_after(cluster, delay)
+
+    async def _reconcile(self, cluster: str) -> None:
+        imports, policy = self._imports, self._cache.get("", cluster)
+        if policy is None:
+            return
+        progress = self._progress_of(cluster)
+        if self._is_starting(policy, progress):
+            return
+        while progress.changed:
+            pair = progress.changed.pop()
+            progress.effects.pop(pair, None)
+            if pair in imports.pairs and imports.matters(pair):
+                progress.effects[pair] = effect_on(imports, pair)
+        status = summarize(imports, policy, progress.effects, progress.pending)
+        if status != policy.status:
+            try:
+                await self._cache.patch(policy, replace(policy, status=status), "status")
+            except ApiError as error:
+                if not error.outdated:  # else the watch is about to bring the new version
+                    raise
+
+    def _is_starting(self, policy: PeerPolicy, progress: _Progress) -> bool:
+        """Whether a status would only tell that we have restarted under a policy in force."""
+        if policy.status.observed_generation != policy.metadata.generation:
+            return False
+        view = self._imports.mesh.views.get(policy.metadata.name)
+        connecting = bool(view and view.problem and not view.failing)
+        return connecting or (bool(progress.pending) and not any(progress.pending.values()))

@@ -1,0 +1,86 @@
+"""Sums up what one peer's policy does, over all its Services, as a PeerPolicy's status."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from clustermesh.view import UNCONFIGURED
+from daemon.imports.backends import is_ready
+from daemon.imports.decider import Imports
+from daemon.imports.decision import Reason, Standing
+from daemon.imports.pairs import Pair
+from daemon.imports.policy import PeerPolicy, PeerPolicyStatus, Withheld, WithheldTally
+from daemon.imports.steered import is_reserve
+from daemon.runtime.findings import counted
+from kube.conditions import Verdict, conditions
+
+_MOST_NAMED = 1000
+
+
+class Effect(NamedTuple):
+    """What the policy does to one Service."""
+
+    ready: int
+    reserves: int
+    withheld: Mapping[str, int]  # by reason
+    spared: bool
+
+
+def effect_on(imports: Imports, pair: Pair) -> Effect:
+    decision = imports.decision_for(pair)
+    endpoints = [endpoint for each in imports.slices[pair] for endpoint in each.endpoints]
+    ready = sum(is_ready(endpoint.conditions) for endpoint in endpoints)
+    withheld = Counter[str](d.reason for d in decision.drops if isinstance(d.reason, Withheld))
+    if decision.reason in (Reason.BLOCKED, Reason.NAMESPACE_DENIED) and decision.excluded:
+        withheld[decision.reason] = decision.excluded
+    spared = bool(ready) and decision.standing is Standing.SPARED
+    return Effect(ready, sum(map(is_reserve, endpoints)), withheld, spared)
+
+
+def summarize(
+    imports: Imports,
+    policy: PeerPolicy,
+    effects: Mapping[Pair, Effect],
+    pending: Mapping[Pair, str],
+) -> PeerPolicyStatus:
+    """`pending` has the pairs whose slices do not show the policy yet, each with any error."""
+    cluster = policy.metadata.name
+    view = imports.mesh.views.get(cluster)
+    totals: Counter[str] = Counter()
+    examples: dict[str, str] = {}
+    for pair in sorted(pair for pair, effect in effects.items() if effect.withheld):
+        for reason, count in effects[pair].withheld.items():
+            totals[reason] += count
+            examples.setdefault(reason, "/".join(pair.name))
+    spared = sorted("/".join(pair.name) for pair, effect in effects.items() if effect.spared)
+    in_force = _in_force(imports.policies.of(cluster).unreadable, pending)
+    exists = (True, "PeerConfigured", "the config directory has this peer")
+    if view is None:
+        exists = (False, "NoSuchPeer", f"the config directory has no peer named {cluster}")
+    before = policy.status
+    return PeerPolicyStatus(
+        observed_generation=policy.metadata.generation
+        if in_force[0]
+        else before.observed_generation,
+        peer=str(view.state) if view else UNCONFIGURED,
+        services=len(effects),
+        pending_services=len(pending),
+        ready_endpoints=sum(effect.ready for effect in effects.values()),
+        reserve_endpoints=sum(effect.reserves for effect in effects.values()),
+        withheld_endpoints=totals.total(),
+        withheld=tuple(WithheldTally(str(r), totals[r], examples[r]) for r in sorted(totals)),
+        spared_services=len(spared),
+        spared=tuple(spared[:_MOST_NAMED]),
+        conditions=conditions({"InForce": in_force, "PeerExists": exists}, before.conditions),
+    )
+
+
+def _in_force(unreadable: str, pending: Mapping[Pair, str]) -> Verdict:
+    if unreadable:
+        return False, "PolicyUnreadable", f"no endpoint is added, because {unreadable}"
+    if failed := min((pair for pair, error in pending.items() if error), default=None):
+        return False, "WriteFailed", f"{'/'.join(failed.name)}: {pending[failed]}"[:1024]
+    if pending:
+        example = "/".join(min(pending).name)
+        return False, "Applying", f"{counted(len(pending), 'Service')} to go, such as {example}"
+    return True, "Applied", "the slices show this policy"

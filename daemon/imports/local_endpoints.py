@@ -1,0 +1,53 @@
+"""This cluster's own endpoints. Their slices are watched only once someone has asked for them."""
+
+from collections import Counter
+
+from daemon.imports.annotations import OTHER_SLICES
+from daemon.imports.backends import current_slices, is_ready
+from daemon.runtime.caches import Caches
+from kube.listeners import Listeners
+from kube.store import Name, Origin, name_of, service_of
+from kube.types import ENDPOINT_SLICES, Endpoint, EndpointSlice, Service
+
+
+class LocalEndpoints:
+    """`listeners` hear whose endpoints have changed; None means that all are known at last."""
+
+    def __init__(self, caches: Caches) -> None:
+        self.listeners: Listeners[Name | None] = Listeners()
+        self._cache = caches.get(ENDPOINT_SLICES, OTHER_SLICES, on_demand=True)
+        self._slices = self._cache.index("service", service_of)
+        self._listed = False
+        self._cache.handlers.append(self._slice_changed)
+        self._cache.state_listeners.append(self._state_changed)
+
+    def of(self, service: Service) -> list[Endpoint] | None:
+        """The Service's endpoints; None while they are being listed."""
+        self._cache.wanted.set()
+        if not self._listed:
+            return None
+        slices = current_slices(service, self._slices[name_of(service)])
+        return [endpoint for each in slices for endpoint in each.endpoints]
+
+    def ready(self, service: Service) -> int | None:
+        endpoints = self.of(service)
+        if endpoints is None:
+            return None
+        return count_pods({each.addresses[0] for each in endpoints if is_ready(each.conditions)})
+
+    def _slice_changed(
+        self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin
+    ) -> None:
+        if self._listed:
+            for name in {service_of(each) for each in (old, new) if each}:
+                self.listeners.notify(name)
+
+    def _state_changed(self) -> None:
+        if self._cache.served and not self._listed:
+            self._listed = True
+            self.listeners.notify(None)
+
+
+def count_pods(addresses: set[str]) -> int:
+    """How many addresses the larger family has, so that a dual-stack Pod counts once."""
+    return max(Counter(":" in address for address in addresses).values(), default=0)

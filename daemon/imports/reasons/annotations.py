@@ -1,0 +1,69 @@
+"""Annotations of ours, or of Cilium's, whose values are not understood."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from difflib import get_close_matches
+
+from clustermesh.validate import escaped
+from daemon.imports import annotations, rules
+from daemon.imports.decider import Imports
+from daemon.runtime.findings import Finding, some, warning
+from kube.types import Object, Service
+
+_Checks = Mapping[str, tuple[Callable[[str], object], str]]  # a parser, and what a bad value does
+
+_FLAG = annotations.parse_flag, "it counts as false"
+_CILIUMS: _Checks = {
+    annotations.GLOBAL: _FLAG,
+    annotations.SHARED: _FLAG,
+    annotations.SYNC_SLICES: _FLAG,
+    annotations.IP_FAMILIES: (annotations.parse_families, "it is ignored"),
+    annotations.AFFINITY: (rules.parse_affinity, "it changes nothing"),
+}
+_ON_SERVICES: _Checks = {
+    **_CILIUMS,
+    **{alias: _CILIUMS[key] for key, alias in annotations.ALIASES.items()},
+    **{key: (parse, "it changes nothing") for key, parse in rules.PARSERS.items()},
+}
+_ON_NAMESPACES: _Checks = {annotations.GLOBAL_NAMESPACE: _FLAG}
+
+
+def annotation_findings(imports: Imports, obj: Object) -> Iterator[Finding]:
+    """The faults in the annotations of a Service or a Namespace."""
+    is_service = isinstance(obj, Service)
+    checks = _ON_SERVICES if is_service else _ON_NAMESPACES
+    for key, value in obj.metadata.annotations.items():
+        if key in checks:
+            yield from _invalid(key, value, *checks[key])
+        elif is_service and key.lower().startswith("clustermesh-sync."):
+            yield from _misspelt(key)
+        if is_service and key == rules.FAILOVER:
+            yield from _unknown_clusters(imports, value)
+
+
+def _invalid(key: str, value: str, parse: Callable[[str], object], fate: str) -> Iterator[Finding]:
+    try:
+        parse(value)
+    except ValueError as error:
+        message = f'{key}: "{escaped(value)}" is not understood, because {error}; {fate}'
+        example = ', as in "local > west, north > *"' if key == rules.FAILOVER else ""
+        yield warning("annotations", "InvalidAnnotation", message, f"Correct the value{example}.")
+
+
+def _misspelt(key: str) -> Iterator[Finding]:
+    for meant in get_close_matches(key.lower(), rules.PARSERS, n=1, cutoff=0.9):
+        message = f"{key} is not an annotation that we know, so it is ignored"
+        yield warning("annotations", "UnknownAnnotation", message, f"Did you mean {meant}?")
+
+
+def _unknown_clusters(imports: Imports, order: str) -> Iterator[Finding]:
+    known = {*imports.mesh.views, *imports.steering.local_names, rules.OTHERS}
+    with suppress(ValueError):
+        if unknown := [
+            name for tier in rules.parse_order(order) for name in tier if name not in known
+        ]:
+            message = (
+                f'{rules.FAILOVER}: "{escaped(order)}" names {some(unknown)}, which is no peer'
+            )
+            fix = "Use the names that `clustermesh-sync status` shows."
+            yield warning("annotations", "UnknownCluster", message, fix)

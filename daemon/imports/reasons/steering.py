@@ -1,0 +1,89 @@
+"""What a peer's policy and a Service's failover tiers do to its endpoints."""
+
+from collections.abc import Iterator
+
+from daemon.imports.decider import Imports
+from daemon.imports.decision import Decision, Reason, Standing
+from daemon.imports.pairs import Pair
+from daemon.imports.rules import FAILOVER, LOCAL_WORD
+from daemon.imports.steering import FAILBACK_DELAY, Routing
+from daemon.imports.tiers import LOCAL
+from daemon.runtime.findings import RUN_DOCTOR, Finding, counted, failure, note, ok, some, warning
+from kube.store import Name
+
+
+def unreadable_policies(cause: str) -> Finding:
+    message = f"{cause}, and there may be some, so no endpoint is added"
+    fix = "Upgrade the chart, or grant that in the daemon's ClusterRole:" + RUN_DOCTOR
+    return failure("policy", "PolicyUnreadable", message, fix)
+
+
+def exclusion_finding(imports: Imports, pair: Pair, decision: Decision) -> Finding:
+    """Why the cluster may give the Service nothing, for a reason in `EXCLUSIONS`."""
+    subject, cluster = "policy", pair.cluster
+    if decision.reason is Reason.BLOCKED:
+        cause = f"it is {imports.policies.of(cluster).described}"
+        fix = f"To import from it again:\n  clustermesh-sync unblock {cluster}"
+    elif decision.reason is Reason.NAMESPACE_DENIED:
+        cause = f"its PeerPolicy does not allow namespace {pair.namespace}"
+        fix = f"To import it, change spec.namespaces:\n  kubectl edit peerpolicy {cluster}"
+    else:
+        subject, cause = "tier", f'it is in no tier of "{imports.decide(pair.name).rules.text}"'
+        fix = f"To import it, add {cluster} or * to the Service's annotation {FAILOVER}."
+    left_out = f": {counted(decision.excluded, 'backend')} left out" if decision.excluded else ""
+    return note(subject, decision.reason, cause + left_out, fix)
+
+
+def standing_finding(imports: Imports, pair: Pair, decision: Decision) -> Finding | None:
+    """Why the cluster's ready endpoints take no traffic, or do despite a drain."""
+    standing, drained = decision.standing, imports.policies.of(pair.cluster).described
+    if standing is Standing.DRAINED:
+        fix = f"To use them again:\n  clustermesh-sync undrain {pair.cluster}"
+        return note("policy", standing, f"it is {drained}, so its endpoints are reserves", fix)
+    if standing is Standing.SPARED and any(backend.ready for backend in decision.backends):
+        message = f"it is {drained}, but has the Service's last ready endpoints, which stay in use"
+        return warning(
+            "policy", standing, message, "Run the Service's Pods in another cluster too."
+        )
+    if standing is Standing.RESERVE:
+        return note("tier", standing, "its tier is not needed, so its endpoints are reserves")
+    if standing is Standing.LEAVING:
+        message = (
+            "no longer needed; its endpoints become reserves once those that replace them are in "
+            f"the slices, and after a failover have been ready for {FAILBACK_DELAY:g} s"
+        )
+        return note("tier", standing, message)
+    return None
+
+
+def tier_findings(imports: Imports, name: Name) -> Iterator[Finding]:
+    """Each failover tier: who is in it, whether it is in use, and why."""
+    decided = imports.decide(name)
+    routing, rules = imports.steering.routings.get(name), decided.rules
+    if decided.refusal or routing is None or not rules.order:
+        return
+    yield ok("failover", f"{rules.text}, until {counted(rules.min_ready, 'endpoint')} ready")
+    before = 0
+    for number, (names, members) in enumerate(zip(rules.order, routing.tiers, strict=True), 1):
+        supplies = some([_supply(routing, cluster) for cluster in members], 6)
+        if LOCAL in routing.unconfirmed and before:
+            why = "the local endpoints are being listed"
+        elif before >= rules.min_ready:
+            why = f"not needed, as earlier tiers have {before} ready"
+        else:
+            why = f"needed, as earlier tiers have {before} ready" if number > 1 else "preferred"
+        state = "in use" if routing.in_use.intersection(members) else "not in use"
+        if LOCAL in members and LOCAL not in routing.in_use:
+            state = "not in use, but local endpoints always take traffic"
+        message = f"{', '.join(names)}: {state}; {why} ({supplies or 'no cluster publishes it'})"
+        yield ok(f"tier {number}", message)
+        supplied = (routing.supplies[cluster] for cluster in members)
+        before += sum(supply.counted for supply in supplied if not supply.drained)
+
+
+def _supply(routing: Routing, cluster: str) -> str:
+    supply = routing.supplies[cluster]
+    if cluster == LOCAL and LOCAL in routing.unconfirmed:
+        return f"{LOCAL_WORD} is being listed"
+    remark = " but is drained" if supply.drained else " but is stale" if supply.stale else ""
+    return f"{cluster or LOCAL_WORD} has {supply.ready} ready{remark}"

@@ -1,0 +1,123 @@
+"""The steering that a Service's annotations ask for: failover tiers and qualified hostnames."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from clustermesh.records import MAX_CLUSTERS
+from clustermesh.validate import escaped, is_cluster_name
+from daemon.imports import annotations
+from kube.types import EndpointSlice, Service
+
+FAILOVER = "clustermesh-sync.dev/failover"
+MIN_READY = "clustermesh-sync.dev/failover-min-ready"
+QUALIFY_HOSTNAMES = "clustermesh-sync.dev/qualify-hostnames"
+
+LOCAL_WORD, OTHERS = "local", "*"
+_MOST_READY = 1_000_000
+
+Order = tuple[tuple[str, ...], ...]  # the names in each tier, the preferred tier first
+
+
+class Rules(NamedTuple):
+    order: Order = ()
+    min_ready: int = 1
+    qualify_hostnames: bool = False
+
+    def tier_of(self, *names: str) -> int | None:
+        """The tier of the cluster that has one of these names; None if it is in none."""
+        tiers = _tiers(self.order)
+        return next((tiers[name] for name in (*names, OTHERS) if name in tiers), None)
+
+    @property
+    def text(self) -> str:
+        return " > ".join(", ".join(tier) for tier in self.order)
+
+    def as_annotations(self) -> dict[str, str | None]:
+        """What the slices record of the rules that they were written under."""
+        return {
+            FAILOVER: self.text or None,
+            MIN_READY: str(self.min_ready) if self.min_ready > 1 else None,
+            QUALIFY_HOSTNAMES: "true" if self.qualify_hostnames else None,
+        }
+
+
+NO_RULES = Rules()
+_AFFINITIES: dict[str, Order] = {
+    "local": ((LOCAL_WORD,), (OTHERS,)),
+    "remote": ((OTHERS,), (LOCAL_WORD,)),
+    "none": (),
+}
+
+
+@lru_cache(maxsize=256)
+def _tiers(order: Order) -> dict[str, int]:
+    return {name: tier for tier, names in enumerate(order or ((OTHERS,),)) for name in names}
+
+
+def parse_order(text: str) -> Order:
+    """Reads `local > west, north > *`. Raises ValueError with the cause."""
+    if text.count(">") + text.count(",") > MAX_CLUSTERS:
+        raise ValueError(f"it names more than the {MAX_CLUSTERS} clusters that a mesh can have")
+    order = tuple(tuple(map(str.strip, tier.split(","))) for tier in text.lower().split(">"))
+    names = [name for tier in order for name in tier]
+    for name in names:
+        if not name:
+            raise ValueError("a cluster's name is missing")
+        if name != OTHERS and not is_cluster_name(name):
+            raise ValueError(f'"{escaped(name)}" is not a cluster name')
+        if names.count(name) > 1:
+            raise ValueError(f"{name} is there twice")
+    return order
+
+
+def parse_min_ready(text: str) -> int:
+    with suppress(ValueError):
+        if 1 <= (number := int(text)) <= _MOST_READY:
+            return number
+    raise ValueError(f"it is not a whole number from 1 to {_MOST_READY:,}")
+
+
+def parse_affinity(text: str) -> Order:
+    if (order := _AFFINITIES.get(text.strip().lower() or "none")) is None:
+        raise ValueError("it is not local, remote or none")
+    return order
+
+
+# In the order of the fields of `Rules`.
+PARSERS: dict[str, Callable[[str], Any]] = {
+    FAILOVER: parse_order,
+    MIN_READY: parse_min_ready,
+    QUALIFY_HOSTNAMES: annotations.parse_flag,
+}
+
+
+def rules_of(service: Service, slices: Iterable[EndpointSlice], *, use_affinity: bool) -> Rules:
+    """The Service's rules. For a value that cannot be read, the one in its slices stays."""
+    given = service.metadata.annotations
+    parsers = PARSERS
+    if use_affinity and FAILOVER not in given:
+        affinity = annotations.value_of(service, annotations.AFFINITY) or "none"
+        given, parsers = given | {FAILOVER: affinity}, parsers | {FAILOVER: parse_affinity}
+    if given.keys().isdisjoint(PARSERS):
+        return NO_RULES
+    return _read(given, parsers, recorded_rules(slices))
+
+
+def recorded_rules(slices: Iterable[EndpointSlice]) -> Rules:
+    """The rules under which the latest of these slices was written."""
+    latest = max(slices, key=lambda each: int(each.metadata.resource_version), default=None)
+    return _read(latest.metadata.annotations, PARSERS, NO_RULES) if latest else NO_RULES
+
+
+def _read(
+    given: Mapping[str, str], parsers: Mapping[str, Callable[[str], Any]], last_good: Rules
+) -> Rules:
+    values: list[Any] = []
+    for (key, parse), default, kept in zip(parsers.items(), NO_RULES, last_good, strict=True):
+        try:
+            values.append(parse(given[key]) if key in given else default)
+        except ValueError:
+            values.append(kept)
+    return Rules(*values)

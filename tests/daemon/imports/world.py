@@ -1,0 +1,94 @@
+"""`Imports` with no server: caches and views are fed by hand, and plans are carried out here."""
+
+from itertools import count
+
+from msgspec.structs import replace
+
+from clustermesh.config_dir import ConfigDir
+from clustermesh.keyspace import ClusterConfig
+from clustermesh.mesh import Mesh
+from clustermesh.peer import Peer
+from clustermesh.steps import finish
+from daemon.features.slices.planner import Planner
+from daemon.imports.annotations import GLOBAL, OTHER_SLICES
+from daemon.imports.decider import Imports
+from daemon.imports.guard import AddressGuard
+from daemon.imports.policy import PeerPolicy, PeerPolicySpec
+from daemon.imports.services import LocalServices
+from daemon.imports.settings import ImportSettings, OnOverlap
+from daemon.runtime.caches import Caches
+from kube.reconciler import Verb
+from kube.types import (
+    ENDPOINT_SLICES,
+    SERVICE_NAME_LABEL,
+    Endpoint,
+    EndpointSlice,
+    ObjectMeta,
+    Service,
+    ServiceSpec,
+)
+from tests.support.encoded import service_value
+from tests.support.tables import Table
+
+NAME = ("shop", "foo")
+
+
+class World:
+    """One global Service, `NAME`. `told` has the pairs that a controller would have queued."""
+
+    def __init__(self, directory, clusters):
+        caches = Caches(None)
+        self.local = LocalServices(caches, True)
+        mesh = Mesh(ConfigDir(directory, "local"), lambda _: True, cache_ttl=0, heartbeat_timeout=1)
+        guard = AddressGuard(caches, OnOverlap.WARN)
+        self.imports = Imports(caches, mesh, self.local, guard, ImportSettings("here"))
+        self.peers = {name: Peer(name, mesh.listeners) for name in clusters}
+        self.told = set()
+        self.imports.listeners.append(lambda pair, _: self.told.add(pair))
+        self._own = caches.get(ENDPOINT_SLICES, OTHER_SLICES)
+        self._own.served = True
+        self._own.state_listeners.notify()
+        self._revisions = count(1)
+        for name, peer in self.peers.items():
+            mesh.views[name] = peer.view
+            peer.listed(Table(name, ClusterConfig(7)), 1)
+            self.put(name, "10.1.0.1")
+        self.annotate({GLOBAL: "true"})
+
+    def put(self, cluster, *addresses):
+        peer, value = self.peers[cluster], service_value(addresses, name="foo", cluster=cluster)
+        peer.apply([finish(peer.view.table.decode(b"shop/foo", value, None, False))], 1)
+
+    def annotate(self, annotations):
+        meta = self._meta("foo", uid="1", annotations=annotations)
+        self.local.services.observe(Service(meta, ServiceSpec(cluster_ip="None")), deleted=False)
+
+    def run_locally(self, *addresses):
+        meta = self._meta("own", labels={SERVICE_NAME_LABEL: "foo"})
+        endpoints = tuple(Endpoint((address,)) for address in addresses)
+        self._own.observe(EndpointSlice(meta, "IPv4", endpoints), deleted=False)
+
+    def set_policy(self, cluster, **spec):
+        meta = self._meta(cluster, namespace="", generation=next(self._revisions))
+        policy = PeerPolicy(meta, "", "", PeerPolicySpec(**spec))
+        self.imports.policies.cache.observe(policy, deleted=False)
+
+    def sync(self, pair):
+        """Makes the pair's writes. Yields after each."""
+        self.told.discard(pair)
+        for write in Planner(self.imports, 2).plan(pair, self.imports.decision_for(pair)):
+            revision = str(next(self._revisions))
+            name = write.slice.metadata.name or revision
+            meta = replace(write.slice.metadata, name=name, uid=name, resource_version=revision)
+            written = replace(write.slice, metadata=meta)
+            self.imports.slice_cache.observe(written, deleted=write.verb is Verb.DELETE)
+            yield
+
+    def ready(self):
+        """The addresses that DNS would give."""
+        slices = (*self._own.objects.values(), *self.imports.slice_cache.objects.values())
+        endpoints = (endpoint for each in slices for endpoint in each.endpoints)
+        return {each.addresses[0] for each in endpoints if each.conditions.ready is not False}
+
+    def _meta(self, name, namespace="shop", **fields):
+        return ObjectMeta(name, namespace, resource_version=str(next(self._revisions)), **fields)
