@@ -108,7 +108,7 @@ async def _find(client: Client, features: list[Feature], options: CleanupOptions
     if not found:
         await _say_nothing_found(features, cluster)
         return []
-    if cluster and (warning := await cleanup.rewrite_warning(client, installation, cluster)):
+    if cluster and (warning := await cleanup.check_departed(client, installation, cluster)):
         warn(warning)
     if options.dry_run:
         print_line(f"Would remove {_totals(found)}. This was a dry run.")
@@ -146,8 +146,10 @@ async def _remove(features: list[Feature], cluster: str | None, found: list[Left
 
     await asyncio.sleep(_WATCH_FOR_RETURN)
     if back := await cleanup.find(features, cluster):
-        fix = f"take {cluster} out of its config directory" if cluster else "stop it"
-        fail(f"a running sync has written {_totals(back)} again: {fix}, then run this again", WRONG)
+        fix = (
+            f"run `clustermesh-sync block {cluster}`" if cluster else "stop it, then run this again"
+        )
+        fail(f"a running sync has written {_totals(back)} again: {fix}", WRONG)
 
 
 def _title(leftover: Leftover) -> str:

@@ -9,6 +9,7 @@ from daemon.cli.export_flags import ExportOptions, read_etcd_config
 from daemon.cli.flags import settings_from
 from daemon.cli.process import exit_on_signal, run_until_signal
 from daemon.cli.run_flags import RunOptions
+from daemon.cli.steer_flags import SteerOptions
 
 
 def run(options: RunOptions) -> None:
@@ -82,6 +83,39 @@ def diff(options: FilterOptions) -> None:
     raise typer.Exit(show(options))
 
 
+def drain(options: SteerOptions) -> None:
+    """Move traffic away from a peer: its endpoints become reserves.
+
+    A Service that has no other ready endpoint is spared, and named. Cilium's own datapath is not
+    steered. Exit status: 0 once the slices show it, 1 if they do not, 2 without an answer.
+    """
+    _steer(options, "drain")
+
+
+def undrain(options: SteerOptions) -> None:
+    """Use a drained peer's endpoints again. Exit status: as for drain."""
+    _steer(options, "undrain")
+
+
+def block(options: SteerOptions) -> None:
+    """Remove all of a peer's endpoints, also a Service's last, and keep them out.
+
+    Exit status: as for drain.
+    """
+    _steer(options, "block")
+
+
+def unblock(options: SteerOptions) -> None:
+    """Import from a blocked peer again. Exit status: as for drain."""
+    _steer(options, "unblock")
+
+
+def _steer(options: SteerOptions, command: str) -> None:
+    from daemon.cli.steer_dialog import steer
+
+    raise typer.Exit(steer(options, command))
+
+
 def doctor(options: DoctorOptions) -> None:
     """Check each peer, our permissions and Cilium's config. Needs no running daemon.
 
@@ -107,4 +141,9 @@ def cleanup(options: CleanupOptions) -> None:
     (hand_back if options.hand_back else withdraw if options.withdraw else clean_up)(options)
 
 
-COMMANDS = (run, export, status, services, explain, watch, diff, doctor, cleanup)
+COMMANDS = (
+    *(run, export),
+    *(status, services, explain, watch, diff),
+    *(drain, undrain, block, unblock),
+    *(doctor, cleanup),
+)

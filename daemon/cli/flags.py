@@ -167,18 +167,21 @@ class LogFlags:
     log_format: Annotated[LogFormat, typer.Option(help="Logs go to stderr.")] = LogFormat.TEXT
 
 
+Kubeconfig = Annotated[
+    str | None,
+    typer.Option(
+        "--kubeconfig",
+        "--k8s-kubeconfig-path",
+        envvar=["CLUSTERMESH_SYNC_KUBECONFIG", "CLUSTERMESH_SYNC_K8S_KUBECONFIG_PATH"],
+        help="The local cluster's kubeconfig. Without it: KUBECONFIG, else the pod's account.",
+        metavar="FILE",
+    ),
+]
+
+
 @dataclass(frozen=True, kw_only=True)
 class KubeFlags:
-    kubeconfig: Annotated[
-        str | None,
-        typer.Option(
-            "--kubeconfig",
-            "--k8s-kubeconfig-path",
-            envvar=["CLUSTERMESH_SYNC_KUBECONFIG", "CLUSTERMESH_SYNC_K8S_KUBECONFIG_PATH"],
-            help="The local cluster's kubeconfig. Without it: KUBECONFIG, else the pod's account.",
-            metavar="FILE",
-        ),
-    ] = None
+    kubeconfig: Kubeconfig = None
     context: Annotated[
         str | None, typer.Option(help="The kubeconfig context to use.", metavar="NAME")
     ] = None

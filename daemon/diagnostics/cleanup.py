@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from clustermesh.config_dir import ConfigDir
+from clustermesh.view import UNCONFIGURED
 from daemon.diagnostics.cilium import (
     SYNC_KEY,
     TURN_OFF_CILIUM_SYNC,
@@ -14,6 +15,7 @@ from daemon.diagnostics.cilium import (
 )
 from daemon.diagnostics.doctor.access import denied
 from daemon.diagnostics.installation import Installation
+from daemon.features.status.model import STATUSES
 from daemon.runtime.feature import Feature, FeatureError, Permission
 from daemon.runtime.leftovers import Leftover, of_object
 from kube.client import Client
@@ -121,24 +123,38 @@ async def check_stopped(client: Client, options: Installation) -> None:
         )
 
 
-async def rewrite_warning(client: Client, options: Installation, cluster: str) -> str | None:
-    """Why the slices of `--cluster` may be written again."""
+async def check_departed(client: Client, options: Installation, cluster: str) -> str | None:
+    """Raises InUseError if the cluster is still a peer. Returns a warning if it may be one."""
     peers = ConfigDir(options.clustermesh_config, options.cluster_name).scan().peers
-    if cluster in peers:
-        return (
-            f"{cluster} still has a file in {options.clustermesh_config}, so its slices will be "
-            "written again whenever it can be reached: remove it from the mesh's config first"
-        )
-    if peers:
-        return None
-    try:
-        await check_unused(client, options)
-    except InUseError:
-        return (
-            f"a sync may be running: if {cluster} is still in its config directory, its slices "
-            "will be written again whenever it can be reached"
+    why = f"still has a file in {options.clustermesh_config}" if cluster in peers else ""
+    if not peers:
+        try:
+            await check_unused(client, options)
+        except InUseError:
+            if not await _has_status_from(client, cluster):
+                return (
+                    f"a sync may be running: if {cluster} is still in its config directory, its "
+                    "slices will be written again whenever it can be reached"
+                )
+            why = "is still a peer, as its Services' status objects show"
+    if why:
+        raise InUseError(
+            f"{cluster} {why}, so its slices would be written again: to remove them and keep "
+            f"them out, run `clustermesh-sync block {cluster}`"
         )
     return None
+
+
+async def _has_status_from(client: Client, cluster: str) -> bool:
+    """Outside the daemon's pod, only what the daemon reports tells who its peers are."""
+    try:
+        statuses, _ = await client.list_all(STATUSES)
+    except ApiError as error:
+        if error.code not in (403, 404):
+            raise
+        return False
+    sources = (source for each in statuses for source in each.status.clusters)
+    return any(source.name == cluster and source.state != UNCONFIGURED for source in sources)
 
 
 async def _leases(client: Client, options: Installation) -> list[Lease]:

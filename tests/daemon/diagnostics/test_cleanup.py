@@ -13,7 +13,13 @@ from lab.ports import free_port
 from lab.slices import SLICES
 from lab.waiting import background
 from tests.daemon.diagnostics.cleaning import LEASES, lease, prompted
-from tests.support.clients import account_with, cilium_config, status_objects, status_path
+from tests.support.clients import (
+    account_with,
+    cilium_config,
+    status_objects,
+    status_of,
+    status_path,
+)
 from tests.support.waits import eventually
 
 FOREIGN = ["kubes", "lookalike"]
@@ -148,8 +154,8 @@ async def test_the_answer_counts_only_for_what_was_shown(control_plane, slices, 
     assert "db.eu.0: it changed after it was listed" in ran.err
 
 
-async def test_slices_that_a_running_daemon_writes_again_are_reported(
-    cleanup, namespace, start_peer, start_daemon, config_dir, monkeypatch
+async def test_a_configured_peers_slices_are_refused_in_favour_of_block(
+    cleanup, control_plane, namespace, start_peer, start_daemon, config_dir, monkeypatch
 ):
     east = await start_peer("east")
     await east.put(namespace.name, "db", ["10.1.0.1"])
@@ -158,15 +164,29 @@ async def test_slices_that_a_running_daemon_writes_again_are_reported(
     await namespace.wait_for("db", ["10.1.0.1"])
     assert "is held by" in (await cleanup("--yes")).err
 
+    before, elsewhere = await namespace.slices(), "--clustermesh-config=/nowhere"
+    await eventually(lambda: status_objects(namespace))
+    for flags, why in [((), "east still has a file"), ((elsewhere,), "east is still a peer")]:
+        refused = await cleanup("--cluster=east", "--yes", *flags)
+        assert (refused.status, await namespace.slices()) == (1, before)
+        assert why in refused.err
+        assert "clustermesh-sync block east" in refused.err
+
+    # With neither the directory nor the status objects to go by, only trying tells.
     monkeypatch.setattr(cleanup_dialog, "_WATCH_FOR_RETURN", 1)
-    futile = await cleanup("--cluster=east", "--yes")
+    _, blind = await account_with(control_plane, ["sync"])
+    futile = await cleanup("--cluster=east", "--yes", elsewhere, f"--kubeconfig={blind}")
     assert futile.status == 1
-    assert "east still has a file" in futile.err
     assert "has written 1 EndpointSlice again" in futile.err
 
     # The daemon never removes its last peer's slices by itself.
     config_dir.remove("east")
     await daemon.wait_for_log("config file is gone")
     assert await namespace.addresses("db") == ["10.1.0.1"]
+
+    async def state():
+        return (await status_of(namespace, "db"))["clusters"][0]["state"]
+
+    await eventually(state, "unconfigured")
     assert (await cleanup("--cluster=east", "--yes")).status == 0
     assert await namespace.addresses("db") == []

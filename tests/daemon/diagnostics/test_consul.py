@@ -31,6 +31,7 @@ async def test_cleanup_takes_a_clusters_entries_out_of_consul(
         report = json.loads((await command("doctor", *flags, "-o", "json", env=env)).out)
         assert [f.get("cause") for f in report["local"] if f["check"] == "consul"] == [cause]
 
+    scene.config.remove("east")
     denied = await command("cleanup", *flags, "--yes", "--cluster=east")
     assert (denied.status, "CONSUL_HTTP_TOKEN" in denied.err) == (2, True)
     assert await namespace.addresses("db") == ["10.1.0.1", "10.2.0.1"]
