@@ -9,18 +9,22 @@ from typing import NamedTuple
 import psutil
 
 from lab.slices import CLUSTER_LABEL, SERVICE_LABEL, mesh_slices
-from tests.chaos.world import IMPORTED
+from tests.chaos.world import IMPORTED, MINIMUM, TIERED
+from tests.support.steering import states_in
 
 # Allocators keep a little of what a burst made them take.
 _SPARE_MIB = 5
 
 
 class LossWatch:
-    """Takes a SliceWatcher's events, and reports each live backend that leaves the slices."""
+    """Takes a SliceWatcher's events, and reports each live backend that leaves the slices.
 
-    def __init__(self, site, sources, report):
+    Only a block may take one. It also reports any address that the peer's policy forbids.
+    """
+
+    def __init__(self, name, site, report):
+        self._name = name
         self._site = site
-        self._sources = sources
         self._report = report
         self._present = defaultdict(frozenset)
 
@@ -28,9 +32,14 @@ class LossWatch:
         pair = event.service, event.cluster
         left = self._present[pair] - event.addresses
         self._present[pair] = event.addresses
-        if lost := sorted(left & set(self._sources[event.cluster].services.get(event.service, ()))):
+        source = self._site.sources[event.cluster]
+        if forbidden := sorted(event.addresses & source.forbidden):
+            self._report(f"{self._name} has forbidden addresses: {', '.join(forbidden)}")
+        revision = int(event.slice["metadata"]["resourceVersion"])
+        lost = sorted(left & set(source.services.get(event.service, ())))
+        if lost and revision > self._site.blocked_until[event.cluster]:
             self._report(
-                f"{self._site} lost live backends of {event.service} in {event.cluster} when "
+                f"{self._name} lost live backends of {event.service} in {event.cluster} when "
                 f"{event.slice['metadata']['name']} was {event.type.lower()}: {', '.join(lost)}"
             )
 
@@ -38,7 +47,7 @@ class LossWatch:
 async def differences(world):
     """How the local slices differ from the sources. Duplicates and orphans are differences."""
     remote = {
-        (service, source.name): source.backends(service)
+        (service, source.name): source.permitted(service)
         for source in world.sources.values()
         for service in source.services
         if service in IMPORTED
@@ -61,7 +70,20 @@ async def differences(world):
                 found.append(f"{name} has {backends} for {pair}, not {remote.get(pair)}")
             elif len(slices) > 1 and not all(item["endpoints"] for item in slices):
                 found.append(f"{name} has a spare empty slice for {pair}")
+        for service in IMPORTED:
+            found += _wrongly_steered(name, service, local)
     return found
+
+
+def _wrongly_steered(site, service, slices):
+    """No peer is drained or stale by now, so only tiers may make reserves, and not too many."""
+    states = states_in(
+        item for (name, _), items in slices.items() if name == service for item in items
+    )
+    ready = list(states.values()).count("ready")
+    if ready < (min(len(states), MINIMUM) if service in TIERED else len(states)):
+        return [f"{site} has {ready} of the {len(states)} endpoints of {service} ready"]
+    return []
 
 
 class Usage(NamedTuple):

@@ -1,6 +1,8 @@
 """The faults. Each undoes itself before it returns."""
 
 import asyncio
+import math
+import random
 import re
 import time
 
@@ -114,6 +116,25 @@ async def throttle(site, seconds):
                 await asyncio.sleep(1)
             await asyncio.sleep(1)
         site.refusals["priority level"] += await rejected() - before
+
+
+async def drain(site, seconds):
+    peer = _some_peer(site, seconds)
+    await site.set_mode(peer, "Drained")
+    await asyncio.sleep(seconds)
+    await site.set_mode(peer, "Active")
+
+
+async def block(site, seconds):
+    peer = _some_peer(site, seconds)
+    site.blocked_until[peer] = math.inf
+    await site.set_mode(peer, "Blocked")
+    await asyncio.sleep(seconds)
+    site.blocked_until[peer] = await site.set_mode(peer, "Active")
+
+
+def _some_peer(site, seed):
+    return random.Random(seed).choice(sorted(site.sources))
 
 
 async def restart_apiserver(site, seconds):

@@ -38,6 +38,8 @@ KINDS = {
         partial(faults.refuse_writes, operation="UPDATE"), "apiservers", 4, (2, 6)
     ),
     "throttle": Kind(faults.throttle, "apiservers", 6, (2, 8)),
+    "drain": Kind(faults.drain, "apiservers", 6, (0, 3)),
+    "block": Kind(faults.block, "apiservers", 3, (0, 2)),
     "restart-apiserver": Kind(faults.restart_apiserver, "apiservers", 5, (0, 2)),
     "terminate-leader": Kind(faults.terminate_leader, "leaders", 6, (0, 2)),
     "kill-leader": Kind(faults.kill_leader, "leaders", 3, (0, 2)),

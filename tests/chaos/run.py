@@ -32,9 +32,7 @@ async def run(directory, *, seed, faults, kinds=tuple(KINDS), planted_bug=False,
         planned = plan(world, seed, faults, list(kinds), mean_gap)
         watchers = [
             await scene.enter_async_context(
-                SliceWatcher(
-                    site.plane.api, on_event=LossWatch(name, world.sources, violations.put_nowait)
-                )
+                SliceWatcher(site.plane.api, on_event=LossWatch(name, site, violations.put_nowait))
             )
             for name, site in world.sites.items()
         ]

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import json
 import time
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Network
 
 import zstandard
 
@@ -43,6 +43,10 @@ class Source:
         self.writer = asyncio.Lock()
         self._rng = rng
         first = IPv4Address(f"10.{peer.cluster_id}.0.1")
+        # Its PeerPolicy forbids its first few addresses.
+        forbidden = IPv4Network(f"10.{peer.cluster_id}.0.0/29")
+        self.forbidden = set(map(str, forbidden))
+        self.allowed_cidrs = list(map(str, forbidden.supernet(13).address_exclude(forbidden)))
         self._addresses = (str(first + offset) for offset in itertools.count())
         for name in SERVICES:
             self.services[name] = self._new_backends(rng.randrange(_MOST_BACKENDS))
@@ -50,6 +54,9 @@ class Source:
     def backends(self, service):
         """Sorted pairs of address and port."""
         return sorted((address, PORTS[n]) for address, n in self.services[service].items())
+
+    def permitted(self, service):
+        return [each for each in self.backends(service) if each[0] not in self.forbidden]
 
     async def churn(self):
         while True:

@@ -17,9 +17,12 @@ from lab.waiting import together, until
 from tests.chaos.exported import ExportedSource
 from tests.chaos.source import NAMESPACE, SERVICES, Source
 from tests.faults.stage import admin_binding
+from tests.support.clients import CRDS, install_crd
+from tests.support.steering import FAILOVER, MIN_READY, POLICIES, in_force, set_policy
 
 # The last of the peers' services has no local Service, and the extra one here has no record.
 IMPORTED = [*SERVICES[:-1], "only-local"]
+TIERED, MINIMUM = SERVICES[::3], 6
 
 _ROOT = Path(__file__).parents[2]
 _LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/clustermesh-sync"
@@ -44,6 +47,18 @@ class Site:
     token: str  # the daemons', since no priority level limits an administrator
     replicas: list[Replica] = field(default_factory=list)
     refusals: Counter = field(default_factory=Counter)  # by who refused
+    sources: dict[str, Source] = field(default_factory=dict)
+    blocked_until: Counter = field(default_factory=Counter)  # a revision, by peer
+
+    async def set_mode(self, peer, mode):
+        """Returns a revision by which the slices showed it."""
+        cidrs = self.sources[peer].allowed_cidrs
+        await set_policy(self.plane.api, peer, mode=mode, allowedCIDRs=cidrs, maxEndpoints=10_000)
+        if not self.replicas:
+            return 0
+        await in_force(self.plane.api, peer, timeout=180)
+        policy = await self.plane.api.request("GET", f"{POLICIES}/{peer}")
+        return int(policy["metadata"]["resourceVersion"])
 
     async def leader(self):
         async def holder():
@@ -101,6 +116,8 @@ async def start_world(scene, seed, *, planted_bug, exporters):
     world = World({each.name: each for each in sources}, {"pair": pair, "lasting": lasting})
     for name, count in {"pair": 2, "lasting": 1}.items():
         site = world.sites[name]
+        site.sources = world.sources
+        await together(*(site.set_mode(peer, "Active") for peer in world.sources))
         for number in range(count):
             replica = await _replica(scene, f"{name}-{number}", site, world.sources, planted_bug)
             site.replicas.append(replica)
@@ -110,8 +127,14 @@ async def start_world(scene, seed, *, planted_bug, exporters):
 async def _site(scene):
     plane = await scene.control_plane()
     await plane.api.create(objects.namespace(NAMESPACE))
+    await install_crd(plane, CRDS / "peerpolicy.yaml")
     for name in IMPORTED:
-        await plane.api.create(objects.global_service(NAMESPACE, name))
+        rules = (
+            {FAILOVER: "local > east > west, north > *", MIN_READY: str(MINIMUM)}
+            if name in TIERED
+            else {}
+        )
+        await plane.api.create(objects.global_service(NAMESPACE, name, annotations=rules))
     await plane.api.create(admin_binding(NAMESPACE))
     return Site(plane, await plane.token(NAMESPACE, "sync", seconds=7 * 24 * 3600))
 
