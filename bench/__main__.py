@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 import uvloop
 
-from bench import isolation, report, scaling, standard, subjects
+from bench import isolation, report, scaling, standard, steering, subjects
 from bench.remote import Load, Remotes, remotes
 from lab.errors import LabError
 from lab.files import scratch_directory
@@ -26,6 +26,7 @@ class Scenario(StrEnum):
     TENFOLD = "tenfold"
     FLOOD = "flood"
     UNWANTED = "unwanted"
+    STEERING = "steering"
 
 
 _ALONE = {
@@ -34,6 +35,7 @@ _ALONE = {
     Scenario.TENFOLD: scaling.tenfold,
     Scenario.FLOOD: isolation.flood,
     Scenario.UNWANTED: isolation.unwanted,
+    Scenario.STEERING: steering.steering,
 }
 
 

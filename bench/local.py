@@ -20,12 +20,17 @@ from lab.waiting import background, together, until
 T = TypeVar("T")
 
 WRITERS = 16
-_CRD = Path(__file__).parent.parent / "helm/clustermesh-sync/crds/servicesyncstatus.yaml"
+_CRDS = Path(__file__).parent.parent / "helm/clustermesh-sync/crds"
 
 
 # Only what timing needs is decoded, since this process shares the cores with what it measures.
+class _Conditions(Model, frozen=True):
+    ready: bool = True
+
+
 class _Endpoint(Model, frozen=True):
     addresses: tuple[str, ...]
+    conditions: _Conditions = _Conditions()
 
 
 class _Slice(Object, frozen=True):
@@ -39,12 +44,12 @@ class Local:
     def __init__(self, plane: ControlPlane) -> None:
         self.plane = plane
         self.service_uids: dict[str, str] = {}
-        self._expected: dict[str, float] = {}
+        self._expected: dict[tuple[str, bool], float] = {}
         self._latencies: list[float] = []
 
-    def expect(self, address: str) -> None:
-        """Starts the address's clock."""
-        self._expected[address] = time.perf_counter()
+    def expect(self, address: str, *, ready: bool = True) -> None:
+        """Starts the clock that stops when a slice shows the address in that state."""
+        self._expected[address, ready] = time.perf_counter()
 
     async def latencies(self, timeout: float = 600) -> list[float]:
         """Waits for every expected address, and gives the seconds that each took, sorted."""
@@ -78,7 +83,8 @@ class Local:
             async for event in client.watch(_SLICES, revision, selector=selector):
                 now, revision = time.perf_counter(), event.revision
                 for endpoint in (event.object and event.object.endpoints) or ():
-                    if started := self._expected.pop(endpoint.addresses[0], None):
+                    seen = endpoint.addresses[0], endpoint.conditions.ready
+                    if started := self._expected.pop(seen, None):
                         self._latencies.append(now - started)
 
 
@@ -95,10 +101,11 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> N
 
 @asynccontextmanager
 async def local_cluster(directory: Path, services: Iterable[str]) -> AsyncIterator[Local]:
-    """A new cluster with the Services, and with the CRD, so that status objects are written."""
+    """A new cluster with the Services, and with the CRDs that the chart installs."""
     async with ControlPlane(directory) as plane:
         local = Local(plane)
-        await plane.api.create(yaml.safe_load(_CRD.read_text()))
+        for crd in _CRDS.iterdir():
+            await plane.api.create(yaml.safe_load(crd.read_text()))
         await plane.api.create(objects.namespace(NAMESPACE))
         await local.create_services(services)
         async with background(local.watch()):

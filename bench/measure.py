@@ -38,7 +38,7 @@ def timed_change(local: Local, then: Change | None = None) -> Change:
     return change
 
 
-async def until_all_written(local: Local, sources: list[Source], start: Awaitable[None]) -> float:
+async def until_all_written(local: Local, sources: list[Source], start: Awaitable[object]) -> float:
     """Seconds from `start` until every source has a slice."""
     for source in sources:
         local.expect(source.addresses[0])

@@ -21,6 +21,7 @@ TUNED = (
     "--operator-k8s-client-burst=5000",
 )
 _CONDITIONS = {"ready": True, "serving": True, "terminating": False}
+_RESERVE = {"ready": False, "serving": True, "terminating": True}
 
 
 def daemon(local: Local, remotes: Remotes) -> Daemon:
@@ -60,8 +61,8 @@ class Floor:
     async def write_all(self, sources: list[Source]) -> None:
         await for_each(sources, self.write)
 
-    async def write(self, source: Source) -> None:
-        body = self._slice(source)
+    async def write(self, source: Source, *, reserve: bool = False) -> None:
+        body = self._slice(source, _RESERVE if reserve else _CONDITIONS)
         method, path = "POST", collection(*SLICES, NAMESPACE)
         if source in self._revisions:
             method, path = "PUT", f"{path}/{body['metadata']['name']}"
@@ -69,7 +70,7 @@ class Floor:
         answer = await self._local.plane.client.request(method, path, body)
         self._revisions[source] = msgspec.json.decode(answer, type=Object).metadata.resource_version
 
-    def _slice(self, source: Source) -> Json:
+    def _slice(self, source: Source, conditions: Json) -> Json:
         name, cluster = source.service, source.peer.name
         owner = {"apiVersion": "v1", "kind": "Service", "name": name}
         owner["uid"] = self._local.service_uids[name]
@@ -86,5 +87,5 @@ class Floor:
             },
             "addressType": "IPv4",
             "ports": [{"name": "http", "port": 8080, "protocol": "TCP"}],
-            "endpoints": [{"addresses": [a], "conditions": _CONDITIONS} for a in source.addresses],
+            "endpoints": [{"addresses": [a], "conditions": conditions} for a in source.addresses],
         }
