@@ -188,11 +188,19 @@ class Informer(Store[T]):
             await self._client.delete(self.resource, obj)
             self.forget(obj, Origin.WRITE)
 
-    async def refresh(self, namespace: str, name: str) -> T | None:
-        """Reads one object now, without waiting for the watch. None if it is not one of ours."""
+    async def refresh(self, namespace: str, name: str, *, by_list: bool = False) -> T | None:
+        """Reads one object now, without waiting for the watch. None if it is not one of ours.
+
+        `by_list` is for an account that may list the kind, but not get it.
+        """
         cached = self.get(namespace, name)
         with self._holding_events((namespace, name)):
-            current = await self._client.get(self.resource, namespace, name)
+            if by_list:
+                fields = f"metadata.name={name}"
+                found, _ = await self._client.list_all(self.resource, namespace, fields=fields)
+                current = found[0] if found else None
+            else:
+                current = await self._client.get(self.resource, namespace, name)
             if current is not None and self._selects(current):
                 self.learn(current, Origin.WATCH)
                 return current

@@ -15,15 +15,14 @@ def current_slices(service: Service, slices: Iterable[EndpointSlice]) -> list[En
     if service.spec.type == "ExternalName":
         return []
     usable = (each for each in slices if each.address_type != "FQDN")
-    current = (each for each in usable if not _is_leftover(service, each))
+    staying = (each for each in usable if not each.metadata.deletion_timestamp)
+    current = (each for each in staying if not is_abandoned(service, each))
     return sorted(current, key=lambda each: each.metadata.name)
 
 
-def _is_leftover(service: Service, slice_: EndpointSlice) -> bool:
+def is_abandoned(service: Service, slice_: EndpointSlice) -> bool:
     """Whether its writer has stopped updating it, so that its addresses may be anyone's by now."""
     meta, has_selector = slice_.metadata, service.spec.selector is not None
-    if meta.deletion_timestamp:
-        return True
     for owner in meta.owner_references:
         if (owner.api_version, owner.name) != ("v1", service.metadata.name):
             continue

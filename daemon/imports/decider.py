@@ -7,6 +7,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from clustermesh.mesh import Mesh
+from clustermesh.records import Backend
 from daemon.imports import annotations
 from daemon.imports.decision import EXCLUSIONS, Action, Decision, Reason, ServiceDecision, Standing
 from daemon.imports.filters import kept, proof, with_health
@@ -113,6 +114,14 @@ class Imports:
         if decided.refusal:
             return Decision(Action.REMOVE, decided.refusal)
         return decided.clusters.get(pair.cluster) or self._filter(decided, pair)
+
+    def forbidden(self, pair: Pair, addresses: Collection[str]) -> set[str]:
+        """Those of the addresses that the pair may not have, whatever its peer says."""
+        offer = Decision(Action.PUBLISH, Reason.UNPROVED, [Backend(each) for each in addresses])
+        allowed = self._guard.screen(
+            peer_policy(offer, self.policies.of(pair.cluster), pair.namespace)
+        )
+        return set(addresses).difference(backend.address for backend in allowed.backends)
 
     def set_leading(self, leading: bool) -> None:
         """A new leader trusts no view until its peer has confirmed it."""

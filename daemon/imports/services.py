@@ -1,12 +1,15 @@
 """The local Services with their Namespaces, which decide whether they take part in the mesh."""
 
+from collections.abc import Iterable
+
 from daemon.imports import annotations
+from daemon.imports.backends import is_abandoned
 from daemon.imports.decision import Reason
 from daemon.imports.filters import opt_in
 from daemon.runtime.caches import Caches
 from kube.listeners import Listeners
 from kube.store import Name, Origin, name_of
-from kube.types import NAMESPACES, SERVICES, Object
+from kube.types import NAMESPACES, SERVICES, EndpointSlice, Object
 
 
 class LocalServices:
@@ -33,6 +36,12 @@ class LocalServices:
         """Reads again all that `refusal` goes by. Call it before deleting on that answer."""
         if name[1] and await self.services.refresh(*name):
             await self.namespaces.refresh("", name[0])
+
+    async def confirm_abandoned(self, name: Name, slices: Iterable[EndpointSlice]) -> None:
+        """Reads the Service again if a slice seems abandoned: it may be a newer Service's."""
+        service = self.services.objects.get(name)
+        if service and any(is_abandoned(service, each) for each in slices):
+            await self.services.refresh(*name, by_list=True)
 
     def _service_changed(self, old: Object | None, new: Object | None, origin: Origin) -> None:
         if service := new or old:

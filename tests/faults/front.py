@@ -51,6 +51,7 @@ class Front:
         self.port = free_port()
         self.exchanges = []
         self.watch_lag = 0
+        self.lagging = ""  # the resource whose watches lag; empty is all
         self.lose_next_create_answer = False
         self.age_next_watch = False
         self._plane = plane
@@ -118,7 +119,8 @@ class Front:
         async def collect():
             with suppress(aiohttp.ClientError):
                 async for chunk in answer.content.iter_any():
-                    chunks.put_nowait((time.monotonic() + self.watch_lag, chunk))
+                    lag = self.watch_lag if request.path.endswith(self.lagging) else 0
+                    chunks.put_nowait((time.monotonic() + lag, chunk))
             chunks.put_nowait((0, b""))
 
         self._watches.add(chunks)

@@ -73,7 +73,8 @@ class ConsulController:
             workers=4,
             batch_period=batch_period,
             expected=(ConsulError, ApiError),
-            relist=[sources.own_cache, imports.policies.cache],
+            # While a peer is out of reach, its backends are those of the imported slices.
+            relist=[sources.own_cache, imports.slice_cache, imports.policies.cache],
             tasks=[lambda: self._catalog.follow(self._is_removed)],
             reset=self._reset,
         )
@@ -119,6 +120,8 @@ class ConsulController:
         await catalog.current.wait()
         if catalog.pairs.of_service(name) and local.refusal(name):
             await local.refresh(name)  # our copy of the Service may be outdated
+        elif not self._sources.exclusion(name):
+            await local.confirm_abandoned(name, self._sources.own[name])
         changed, ports = self._changed.pop(name, ()), self._ports.get(name)
         if not (changed and ports):
             changed, ports = (), PortChoice()

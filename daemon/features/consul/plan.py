@@ -1,7 +1,7 @@
 """Turns backends into instances, and finds the difference from Consul's. It does no I/O."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -28,11 +28,11 @@ Instances = Mapping[InstanceId, Instance]
 
 
 class Source(NamedTuple):
-    """One cluster's backends. Unless `complete`, only those `withheld` are known to be unwanted."""
+    """One cluster's backends. Unless `complete`, only what `forbidden` picks is surely unwanted."""
 
     backends: Sequence[Backend] = ()
     complete: bool = True
-    withheld: Collection[str] = ()
+    forbidden: Callable[[Collection[str]], Collection[str]] = lambda _: ()
 
 
 class Change(NamedTuple):
@@ -113,7 +113,8 @@ def changes(existing: Instances, wanted: Instances, source: Source) -> list[Chan
     ]
     surplus = [id_ for id_ in existing if id_ not in wanted]
     if surplus and not source.complete:
-        accounted_for = {id_.address for id_ in wanted}.union(source.withheld)
+        forbidden = source.forbidden({id_.address for id_ in surplus})
+        accounted_for = {id_.address for id_ in wanted}.union(forbidden)
         surplus = [id_ for id_ in surplus if id_.address in accounted_for]
     writes.sort(key=lambda change: change.new is None or change.new.status != "passing")
     return writes + [Change(id_, existing[id_], None) for id_ in surplus]

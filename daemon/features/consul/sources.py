@@ -1,16 +1,16 @@
 """Which Services are published, and each cluster's backends for them."""
 
+from functools import partial
+
 from clustermesh.records import Record, merge
 from daemon.features.consul.namespaces import split_namespaces
 from daemon.features.consul.plan import Source
 from daemon.features.consul.settings import SYNC, opts_out
 from daemon.imports import annotations
-from daemon.imports.addresses import Clash
 from daemon.imports.backends import backends_in, current_slices, usable
 from daemon.imports.decider import Imports
 from daemon.imports.decision import Action, Reason
 from daemon.imports.pairs import Pair
-from daemon.imports.policy import Withheld
 from daemon.runtime.caches import Caches
 from kube.store import Name, service_of
 from kube.types import ENDPOINT_SLICES, Service
@@ -24,7 +24,7 @@ class Sources:
     ) -> None:
         self.cluster = cluster
         self.own_cache = caches.get(ENDPOINT_SLICES, annotations.OTHER_SLICES)
-        self._own = self.own_cache.index("service", service_of)
+        self.own = self.own_cache.index("service", service_of)
         self._imports = imports
         self._allowed, self._denied = split_namespaces(allowed), split_namespaces(denied)
 
@@ -53,7 +53,7 @@ class Sources:
         return source._replace(backends=usable(service, source.backends))
 
     def _local(self, service: Service, pair: Pair) -> Source:
-        slices = current_slices(service, self._own[pair.name])
+        slices = current_slices(service, self.own[pair.name])
         records = [Record(pair.name, tuple(backends_in([each]))) for each in slices]
         return Source(merge(records).backends if records and annotations.is_shared(service) else ())
 
@@ -62,6 +62,5 @@ class Sources:
         if decision.action is Action.REMOVE:
             return Source()
         # Without news, the backends are those of the slices: enough to refill an empty Consul.
-        withheld = {d.address for d in decision.drops if isinstance(d.reason, Clash | Withheld)}
         complete = decision.reason in (Reason.SYNCED, Reason.EXPIRED)
-        return Source(decision.backends, complete, withheld)
+        return Source(decision.backends, complete, partial(self._imports.forbidden, pair))

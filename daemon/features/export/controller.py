@@ -42,7 +42,7 @@ class ExportController:
                 group.create_task(cache.relist())
         # Not by waiting for the queue to empty, which it never does in a busy cluster.
         for name in self._names():
-            await self._reconcile(name)
+            self._update(name)
             await asyncio.sleep(0)
 
     def _names(self) -> set[Name]:
@@ -55,6 +55,11 @@ class ExportController:
             self._encoded.pop(name_of(old), None)
 
     async def _reconcile(self, name: Name) -> None:
+        if (service := self._local.services.get(*name)) and self._is_exported(service):
+            await self._local.confirm_abandoned(name, self._slices[name])
+        self._update(name)
+
+    def _update(self, name: Name) -> None:
         service = self._local.services.get(*name)
         records = self._records(service) if service and self._is_exported(service) else {}
         self._desired.replace(name, records)

@@ -64,7 +64,7 @@ def test_without_proof_an_instance_goes_only_for_a_successor_or_a_clash():
     given = backends({}, {}, {})
     existing = instances(given)
     assert removed({}, Source(complete=False)) == []
-    assert removed({}, Source(complete=False, withheld={"10.1.0.2"})) == ["10.1.0.2"]
+    assert removed({}, Source(complete=False, forbidden=lambda _: {"10.1.0.2"})) == ["10.1.0.2"]
     assert removed(instances(given[:1], "renamed"), Source(complete=False)) == ["10.1.0.1"]
     assert len(removed({}, Source())) == 3
 

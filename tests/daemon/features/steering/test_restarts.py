@@ -149,16 +149,24 @@ async def test_one_command_drains_a_peer_from_several_clusters_once_all_have_the
 
 
 async def test_consul_agrees_with_the_slices(scene, namespace, api, start_peer, start_daemon):
-    agent, east, west = await Agent.within(scene), await start_peer(), await start_peer("west")
+    agent, east = await Agent.within(scene), await start_peer()
+    west = await start_peer("west", relay=True)
     await east.put(namespace.name, "db", [EAST])
     await west.put(namespace.name, "db", [WEST, FORBIDDEN])
     await namespace.service("db")
     flags = f"--consul-address={agent.address}", f"--consul-allow-namespaces={namespace.name}"
-    await start_daemon(*flags, env={"CONSUL_HTTP_TOKEN": agent.token})
+    daemon = await start_daemon(*flags, env={"CONSUL_HTTP_TOKEN": agent.token})
     name = f"db-{namespace.name}"
     await eventually(lambda: agent.resolve(name), [EAST, WEST, FORBIDDEN])
 
+    # The slices lose the address first, and with the peer away nothing else names it.
+    await daemon.kill()
+    await west.relay.cut()
     await set_policy(api, "west", mode="Drained", allowedCIDRs=["10.2.0.0/16"])
+    daemon = await start_daemon()
+    await becomes(namespace, "db", {EAST: "ready", WEST: "reserve"})
+    await daemon.kill()
+    await start_daemon(*flags, env={"CONSUL_HTTP_TOKEN": agent.token})
     await eventually(lambda: agent.resolve(name), [EAST])
     await eventually(lambda: agent.addresses(name), [EAST, WEST])
     await set_policy(api, "west", mode="Blocked")
