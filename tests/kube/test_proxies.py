@@ -8,6 +8,8 @@ from contextlib import suppress
 import pytest
 from yarl import URL
 
+from kube.client import Client
+from kube.credentials import kubeconfig_credentials
 from kube.credentials.proxy import proxy_for
 from kube.errors import ApiError
 
@@ -95,6 +97,15 @@ async def test_loopback_is_proxied_only_by_proxy_url(configs, proxy):
     path = configs.write(configs.admin, {"proxy-url": f"http://{proxy.address}"})
     await configs.agreed(path, env={"NO_PROXY": "*"})
     assert len(proxy.requests) == 2
+
+
+async def test_a_websocket_goes_through_the_proxy_and_logs_in(configs, proxy):
+    path = configs.write(configs.admin, {"proxy-url": f"http://{proxy.address}"})
+    forward = "/api/v1/namespaces/default/pods/absent/portforward?ports=1"
+    async with Client(kubeconfig_credentials(path)) as client:
+        with pytest.raises(ApiError, match='pods "absent" not found'):
+            await client.websocket(forward, "v4.channel.k8s.io").__aenter__()
+    assert len(proxy.requests) == 1
 
 
 async def test_an_https_proxy_is_verified_with_the_clusters_ca(configs, control_plane, proxy):

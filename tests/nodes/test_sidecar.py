@@ -11,6 +11,7 @@ from lab.nodes.cluster import NAMESPACE
 from lab.nodes.workloads import is_ready
 from tests.nodes import chart
 from tests.ship.commands import SIDECAR
+from tests.support.debug_api import cli
 from tests.support.waits import eventually, stays
 
 pytestmark = [pytest.mark.xdist_group("nodes"), pytest.mark.timeout(900)]
@@ -74,6 +75,12 @@ async def test_it_syncs_and_leaves_logs_and_exec_to_the_pods_own_container(east,
     assert "etcd Version" in await east.kubectl("exec", HERE, pod, "--", "etcd", "--version")
     status = ("--container=clustermesh-sync", "--", "clustermesh-sync", "status")
     assert "1 of 1 ready" in await east.kubectl("exec", HERE, pod, *status)
+
+
+async def test_the_commands_find_it_by_its_lease(east):
+    pod = chart.name_of(await only_pod(east))
+    result = await cli(None, "status", "--wait", f"--kubeconfig={east.kubeconfig}")
+    assert (result.exit_code, f"leader ({pod}_" in result.stdout) == (0, True), result.output
 
 
 async def test_the_pod_stays_ready_while_a_peer_is_out_of_reach(mesh, east, traffic):

@@ -1,5 +1,6 @@
 """Reaches the daemon, and turns a failed call into a message that names the fix."""
 
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -124,6 +125,7 @@ def _no_answer(error: grpc.RpcError, who: str, suspect: str, options: ClientFlag
 def _describe(error: grpc.RpcError, who: str, suspect: str, options: ClientFlags) -> str:
     # gRPC starts its message with load-balancing details, which say nothing for one address.
     details = safe((error.details() or error.code().name).rpartition("last error: ")[2])
+    details = re.sub(r"unix:\S+ ", "", details)  # the tunnel's socket means nothing to the user
     match error.code():
         case grpc.StatusCode.UNAVAILABLE if "Connection refused" in details:
             return (
