@@ -8,6 +8,7 @@ from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.diff import Difference, compare, read_problems
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.imports.pairs import Pair
+from daemon.imports.policy import Mode
 from daemon.imports.reasons.source import connection_finding, hidden_services
 from daemon.runtime.findings import Finding
 
@@ -34,6 +35,8 @@ async def diff(explainer: Explainer, selection: Selection) -> AsyncIterator[pb.D
                 yield _unknown(doubt, *pair.name)
     # Last, so that a cluster which failed during the walk counts too.
     for view in views:
+        if imports.policies.of(view.name).mode is Mode.BLOCKED:
+            continue  # whatever it publishes, nothing of it belongs here
         if view.problem:
             uncertain = True
             yield _unknown(connection_finding(view))

@@ -13,6 +13,7 @@ from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices.controller import SliceController
 from daemon.imports.decider import Imports
 from daemon.imports.pairs import Pair
+from daemon.imports.policy import Mode, Policy
 from daemon.imports.reasons.pair import verdict
 from daemon.imports.reasons.source import connection_finding
 from daemon.runtime.findings import Finding
@@ -60,7 +61,7 @@ def problem(view: View) -> pb.Step | None:
     return step(connection_finding(view)) if view.problem else None
 
 
-def cluster(view: View) -> pb.Cluster:
+def cluster(view: View, policy: Policy) -> pb.Cluster:
     message = pb.Cluster(
         name=view.name,
         state=view.state,
@@ -75,7 +76,11 @@ def cluster(view: View) -> pb.Cluster:
         backends=sum(entry.summary.backends for entry in view.table.records.values()),
         rejected_records=len(view.table.rejected),
         failures=view.failures,
+        mode=policy.mode,
+        mode_reason=policy.reason,
     )
+    if view.problem and policy.mode is Mode.BLOCKED:  # no endpoint depends on it
+        message.problem.level = pb.LEVEL_NOTE
     if view.contact_at is not None:
         message.last_contact_time.CopyFrom(timestamp(view.contact_at))
     if view.last_failure:

@@ -3,7 +3,7 @@
 # ruff: noqa: N802 (the proto names the methods)
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -23,7 +23,9 @@ from daemon.debug.watch import watch
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.features.slices.findings import all_write_problems
 from daemon.imports.pairs import Pair
-from daemon.runtime.findings import Severity
+from daemon.imports.policies import PeerPolicies
+from daemon.imports.reasons.steering import unreadable_policies
+from daemon.runtime.findings import Finding, Severity, about, failure
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -34,6 +36,17 @@ async def _aborting_on_error(context: Context) -> AsyncIterator[None]:
         yield
     except RequestError as error:
         await context.abort(error.code, str(error))
+
+
+def _policy_problems(policies: PeerPolicies, clusters: list[str]) -> Iterator[Finding]:
+    if policies.unreadable:
+        yield unreadable_policies(policies.unreadable)
+        return
+    for cluster in clusters:
+        if cause := policies.of(cluster).unreadable:
+            message = f"its PeerPolicy is not understood, so no endpoint is added: {cause}"
+            fix = f"Correct it:\n  kubectl edit peerpolicy {cluster}"
+            yield about(cluster, failure("policy", "PolicyUnreadable", message, fix))
 
 
 class DebugService(DebugServiceServicer):
@@ -47,9 +60,13 @@ class DebugService(DebugServiceServicer):
     ) -> pb.ListClustersResponse:
         views, slices = Selection("", "", "").views(self._imports), self._explainer.slices
         findings = [*self._explainer.replica.findings(), *all_write_problems(slices)]
+        policies = self._imports.policies
+        findings += _policy_problems(policies, [view.name for view in views])
         return pb.ListClustersResponse(
             replica=self._replica(),
-            clusters=[messages.cluster(view) async for view in paced(views)],
+            clusters=[
+                messages.cluster(view, policies.of(view.name)) async for view in paced(views)
+            ],
             sync=messages.sync_state(self._imports, slices),
             findings=[messages.step(step) for step in findings if step.severity > Severity.OK],
             time=messages.timestamp(time.monotonic()),

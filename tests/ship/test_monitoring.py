@@ -11,8 +11,10 @@ from lab import tools
 from lab.ports import LOOPBACK, free_port
 from lab.process import Process
 from tests.ship.commands import EXPORTER
+from tests.support.clients import CRDS, account_with, install_crd
 from tests.support.exporting import Source
 from tests.support.paths import ROOT
+from tests.support.steering import FAILOVER, annotate, set_policy
 from tests.support.waits import eventually
 
 DAY = timedelta(days=1)
@@ -56,10 +58,11 @@ def monitoring(offline):
     return rendered["PrometheusRule", "clustermesh-sync"]["spec"], json.loads(text)
 
 
-async def test_alerts_and_panels_use_only_what_the_daemon_serves(
-    monitoring, scene, namespace, start_peer, start_daemon
-):
+async def test_alerts_and_panels_use_only_what_the_daemon_serves(monitoring, scene, start_peer):
     rules, dashboard = monitoring
+    plane = await scene.control_plane()
+    await install_crd(plane, CRDS)
+    namespace = await scene.namespace(plane, "shop")
     east = await start_peer("east")
     await start_peer("north", etcd=east.etcd, publish=False)
     await east.put(namespace.name, "db", ["10.1.0.1", "127.0.0.1"])
@@ -68,8 +71,11 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(
         life = {"starts_in": -age * DAY, "expires_in": DAY}
         user = east.etcd.authority.issue(f"admin-{east.etcd.cluster}", stem=name, **life)
         scene.config.add(name, east.etcd.endpoints, user)
+    await start_peer("dead", etcd=east.etcd, publish=False)
+    await set_policy(plane.api, "dead", mode="Blocked")
     await namespace.service("db")
-    daemon = await start_daemon()
+    await annotate(namespace, "db", {FAILOVER: "local > *"})
+    daemon = await scene.daemon(kubeconfig=plane.kubeconfig)
     await namespace.wait_for("db", ["10.1.0.1"])
     await east.put(namespace.name, "db", ["10.1.0.2", "127.0.0.1"])
     prometheus = await start_prometheus(scene, rules, daemon.http_address)
@@ -96,6 +102,7 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(
 
     expected = {"The endpoints of north may be out of date.", "Backends of east are left out"}
     expected.add("The client certificate for east needs renewal")
+    expected.add("shop/db has failed over to tier 2.")
     await eventually(raised, expected)
     manual = (ROOT / "docs/metrics.md").read_text()
     (nobody_writes,) = re.findall(r"Is nobody writing\? \| `(.*)`", manual)
@@ -103,6 +110,14 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(
     await daemon.kill()
     await eventually(raised, {"No replica is writing, so remote endpoints no longer change here."})
     await has_data(prometheus, nobody_writes)
+
+    _, kubeconfig = await account_with(plane, ["sync"])
+    await scene.daemon(f"--http-address={daemon.http_address}", kubeconfig=kubeconfig, ready=False)
+
+    async def unreadable():
+        return "The PeerPolicies may not be read, so no remote endpoint is added." in await raised()
+
+    await eventually(unreadable)
 
 
 async def has_data(prometheus, query):

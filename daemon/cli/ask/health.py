@@ -10,6 +10,8 @@ from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.no_answer import NoAnswerError
 from daemon.runtime.findings import some
 
+DRAINED, BLOCKED = "Drained", "Blocked"
+
 _POLL_PERIOD = 0.25
 _LEADER_SEARCH_PERIOD = 1.0
 
@@ -28,7 +30,8 @@ def first_problem(status: pb.ListClustersResponse) -> str:
     """What is wrong, in words that follow "waiting for". Empty if nothing is."""
     if finding := next(filter(is_wrong, status.findings), None):
         return f"the end of {finding.reason}"
-    return some([f"{c.name} ({c.problem.reason})" for c in status.clusters if c.state != "ready"])
+    unready = [c for c in status.clusters if c.state != "ready" and c.mode != BLOCKED]
+    return some([f"{cluster.name} ({cluster.problem.reason})" for cluster in unready])
 
 
 def _work_left(status: pb.ListClustersResponse) -> str:

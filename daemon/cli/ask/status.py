@@ -1,9 +1,12 @@
 """The `status` command."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 from daemon.cli.ask.client import as_data, failing_without_answer
 from daemon.cli.ask.findings import print_finding
 from daemon.cli.ask.flags import StatusOptions
-from daemon.cli.ask.health import first_problem, get_status
+from daemon.cli.ask.health import BLOCKED, DRAINED, first_problem, get_status
 from daemon.cli.output import (
     WRONG,
     Format,
@@ -23,6 +26,7 @@ _HEADERS = (
     *("REJECTED", "REVISION", "CONTACT", "FAILURES"),
 )
 _COLOURS = {"ready": "green", "connecting": "yellow"}
+_UNDO = {DRAINED: "undrain", BLOCKED: "unblock"}
 
 
 def show(options: StatusOptions) -> int:
@@ -41,11 +45,15 @@ def show(options: StatusOptions) -> int:
 
 def findings_of(status: pb.ListClustersResponse) -> list[pb.Step]:
     problems = [cluster.problem for cluster in status.clusters if cluster.HasField("problem")]
-    return [*status.findings, *problems, *_notes(status)]
+    return [*status.findings, *_modes(status), *problems, *_notes(status)]
 
 
 def state_of(cluster: pb.Cluster) -> Painted:
     state = cluster.state + (",cached" if cluster.cached else "")
+    if cluster.mode in _UNDO:
+        state += f",{cluster.mode.lower()}"
+        if cluster.state == "ready" or cluster.mode == BLOCKED:
+            return Painted(state, "blue")
     return Painted(state, _COLOURS.get(cluster.state, "red"))
 
 
@@ -69,7 +77,9 @@ def _print(status: pb.ListClustersResponse) -> None:
         work += [f"{sync.queue_depth} queued", f"{sync.failing_pairs} failing"]
     print_line("Cluster:  ", replica.cluster_name)
     print_line("Replica:  ", role, f" ({replica.identity})" if replica.identity else "")
-    print_line("Peers:    ", f"{ready} of {len(status.clusters)} ready")
+    modes = Counter(cluster.mode for cluster in status.clusters)
+    steered = (f", {modes[mode]} {mode.lower()}" for mode in _UNDO if modes[mode])
+    print_line("Peers:    ", f"{ready} of {len(status.clusters)} ready", *steered)
     print_line("Sync:     ", ", ".join(work))
     if status.clusters:
         print_line()
@@ -98,6 +108,16 @@ def _row(cluster: pb.Cluster, now: int) -> tuple[object, ...]:
         contact,
         failures,
     )
+
+
+def _modes(status: pb.ListClustersResponse) -> Iterator[pb.Step]:
+    for cluster in status.clusters:
+        if undo := _UNDO.get(cluster.mode):
+            why = cluster.mode_reason or "no reason was given"
+            detail = f"{why}; `clustermesh-sync {undo} {cluster.name}` ends that"
+            yield pb.Step(
+                level=pb.LEVEL_NOTE, cluster=cluster.name, reason=cluster.mode, detail=detail
+            )
 
 
 def _notes(status: pb.ListClustersResponse) -> list[pb.Step]:

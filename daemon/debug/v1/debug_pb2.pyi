@@ -210,6 +210,8 @@ class Cluster(_message.Message):
     FAILURES_FIELD_NUMBER: _builtins.int
     LAST_ERROR_FIELD_NUMBER: _builtins.int
     LAST_ERROR_TIME_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    MODE_REASON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     """"connecting", "ready", "stale" or "expired"."""
@@ -227,6 +229,10 @@ class Cluster(_message.Message):
     rejected_records: _builtins.int
     failures: _builtins.int
     last_error: _builtins.str
+    mode: _builtins.str
+    """From its PeerPolicy: "Active", "Drained" or "Blocked". Without one it is "Active"."""
+    mode_reason: _builtins.str
+    """The reason that the policy gives for the mode."""
     @_builtins.property
     def problem(self) -> Global___Step:
         """Why it is not ready."""
@@ -254,10 +260,12 @@ class Cluster(_message.Message):
         failures: _builtins.int = ...,
         last_error: _builtins.str = ...,
         last_error_time: _timestamp_pb2.Timestamp | None = ...,
+        mode: _builtins.str = ...,
+        mode_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["last_contact_time", b"last_contact_time", "last_error_time", b"last_error_time", "problem", b"problem"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backends", b"backends", "cached", b"cached", "cluster_id", b"cluster_id", "endpoint", b"endpoint", "etcd_id", b"etcd_id", "failures", b"failures", "format", b"format", "last_contact_time", b"last_contact_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "name", b"name", "problem", b"problem", "rejected_records", b"rejected_records", "revision", b"revision", "services", b"services", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backends", b"backends", "cached", b"cached", "cluster_id", b"cluster_id", "endpoint", b"endpoint", "etcd_id", b"etcd_id", "failures", b"failures", "format", b"format", "last_contact_time", b"last_contact_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "mode", b"mode", "mode_reason", b"mode_reason", "name", b"name", "problem", b"problem", "rejected_records", b"rejected_records", "revision", b"revision", "services", b"services", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -23,7 +23,9 @@ groups:
           summary: No peer was found.
           description: The Secret cilium-clustermesh is missing from the namespace, or is empty.
       - alert: ClusterMeshSyncPeerNotReady
-        expr: min by (target_cluster) (clustermesh_sync_remote_cluster_readiness_status) == 0
+        expr: >-
+          min by (target_cluster) (clustermesh_sync_remote_cluster_readiness_status) == 0
+          unless on (target_cluster) clustermesh_sync_remote_cluster_mode{mode="Blocked"}
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -45,6 +47,20 @@ groups:
             The {{ $labels.certificate }} certificate for {{ $labels.target_cluster }} needs renewal
             (it ends at {{ $value | humanizeTimestamp }}).
           description: "`clustermesh-sync doctor` names the file. A new one needs no restart."
+      - alert: ClusterMeshSyncCannotReadPolicies
+        expr: max(clustermesh_sync_peer_policies_unreadable) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The PeerPolicies may not be read, so no remote endpoint is added.
+          description: Upgrade the chart, or grant the right that `clustermesh-sync doctor` names.
+      - alert: ClusterMeshSyncStaysFailedOver
+        expr: max by (namespace, service) (clustermesh_sync_failover_tier) > 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.service }} has failed over to tier {{ $value }}."
+          description: "`clustermesh-sync explain` shows each tier, and why it is not enough."
       - alert: ClusterMeshSyncWritesFailing
         expr: max(clustermesh_sync_failing_pairs) > 0
         for: 10m
@@ -69,7 +85,9 @@ groups:
           summary: Remote changes take {{ $value | humanizeDuration }} to be written.
           description: Look for CPU throttling of the leader, and for a slow apiserver.
       - alert: ClusterMeshSyncRejectsRecords
-        expr: max by (target_cluster) (clustermesh_sync_remote_cluster_rejected_records) > 0
+        expr: >-
+          max by (target_cluster) (clustermesh_sync_remote_cluster_rejected_records) > 0
+          unless on (target_cluster) clustermesh_sync_remote_cluster_mode{mode="Blocked"}
         for: 15m
         labels: {severity: warning}
         annotations:

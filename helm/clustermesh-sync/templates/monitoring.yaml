@@ -39,7 +39,8 @@ spec:
     matchLabels:
       {{- include "clustermesh-sync.selector" $component | nindent 6 }}
   endpoints:
-    - {port: http, interval: {{ $.Values.serviceMonitor.interval }}}
+    {{- /* Or the target's `namespace` and `service` would displace those of a Service's metrics. */}}
+    - {port: http, interval: {{ $.Values.serviceMonitor.interval }}, honorLabels: true}
 {{- end }}
 {{- end }}
 {{- if .Values.alerts.enabled }}
