@@ -11,6 +11,7 @@ from lab.nodes.cluster import NAMESPACE
 from lab.process import Process
 from tests.nodes import chart
 from tests.support.debug_api import cli, table, until_exit
+from tests.support.steering import in_force, set_policy
 from tests.support.waits import eventually
 
 pytestmark = [pytest.mark.xdist_group("nodes"), pytest.mark.timeout(900)]
@@ -63,6 +64,17 @@ async def test_one_table_shows_who_sees_whom_whoever_is_missing(contexts):
     result = await cli(None, "status", *contexts("east", "west", "gone"))
     assert result.exit_code == 2
     assert table(result.stdout)[1:4] == [*rows, ["gone", "?", "no", "answer", "?", "?"]]
+
+
+async def test_the_table_shows_a_mode_and_its_reason(east, contexts):
+    policy = await set_policy(east.api, "west", mode="Drained", reason="kernel upgrade")
+    try:
+        await in_force(east.api, "west")
+        result = await until_exit(None, 0, "status", *contexts("east", "west"))
+    finally:
+        await east.api.delete(policy)
+    assert table(result.stdout)[1] == ["east", "east", "ok", "-", "ready,drained"]
+    assert "east sees west: Drained: kernel upgrade" in result.stdout
 
 
 async def test_wait_follows_the_lease_to_the_next_leader(mesh, east, contexts, start):

@@ -114,7 +114,8 @@ def _modes(status: pb.ListClustersResponse) -> Iterator[pb.Step]:
     for cluster in status.clusters:
         if undo := _UNDO.get(cluster.mode):
             why = cluster.mode_reason or "no reason was given"
-            detail = f"{why}; `clustermesh-sync {undo} {cluster.name}` ends that"
+            here = status.replica.cluster_name
+            detail = f"{why}; `clustermesh-sync {undo} {cluster.name}` in {here} ends that"
             yield pb.Step(
                 level=pb.LEVEL_NOTE, cluster=cluster.name, reason=cluster.mode, detail=detail
             )

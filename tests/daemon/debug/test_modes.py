@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.clients import account_with
+from tests.support.clients import CRDS, account_with, install_crd
 from tests.support.debug_api import cli, data, table, until_exit
 from tests.support.steering import POLICIES, in_force, set_policy
 
@@ -52,3 +52,17 @@ async def test_policies_that_may_not_be_read_fail_status(control_plane, start_pe
     result = await cli(daemon, "status")
     assert result.exit_code == 1
     assert "PolicyUnreadable: we may not list and watch peerpolicies" in result.stdout
+
+
+async def test_a_mode_from_a_newer_crd_fails_status(scene, tmp_path):
+    (crd,) = CRDS.glob("peerpolic*")
+    newer = tmp_path / "crd.yaml"
+    newer.write_text(crd.read_text().replace("[Active, ", "[Active, Paused, "))
+    plane = await scene.control_plane()
+    await install_crd(plane, newer)
+    await set_policy(plane.api, "east", mode="Paused")
+    await scene.peer("east")
+    result = await cli(await scene.daemon(kubeconfig=plane.kubeconfig), "status")
+    assert result.exit_code == 1
+    assert "east: PolicyUnreadable: its PeerPolicy is not understood" in result.stdout
+    assert "'Paused'" in result.stdout
