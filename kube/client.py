@@ -1,7 +1,7 @@
 """Typed calls to the apiserver."""
 
 from collections.abc import AsyncGenerator, Hashable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Generic, TypeVar, cast
 from urllib.parse import quote, urlencode
 
@@ -83,8 +83,35 @@ class Client(Transport):
     def _stream_timeout(self) -> aiohttp.ClientTimeout:
         return aiohttp.ClientTimeout(connect=self._timeout.connect, sock_read=_WATCH_SECONDS + 5)
 
+    @cached_property
+    def _served(self) -> dict[Resource[Any], Resource[Any]]:
+        """Each resource, at the version that `serves` last found."""
+        return {}
+
+    async def as_served(self, resource: Resource[T]) -> Resource[T]:
+        """The resource at the newest of its versions that the cluster has, as last discovered."""
+        if resource.older and resource not in self._served:
+            await self.serves(resource)
+        return self._served.get(resource, resource)
+
+    async def _path(self, resource: Resource[T], namespace: str = "", name: str = "") -> str:
+        return path_of(await self.as_served(resource), namespace, name)
+
+    async def _body(self, resource: Resource[T], obj: T) -> Any:
+        if not resource.kind:
+            return obj
+        version = (await self.as_served(resource)).group_version
+        fields = msgspec.to_builtins(obj, enc_hook=lambda _: None)
+        return {"apiVersion": version, "kind": resource.kind, **fields}
+
     async def get(self, resource: Resource[T], namespace: str, name: str) -> T | None:
-        return await self._get(path_of(resource, namespace, name), resource.model)
+        path = await self._path(resource, namespace, name)
+        found = await self._get(path, resource.model)
+        # A version that is no longer served answers 404 too, which must not pass for a deletion.
+        if found is not None or not resource.older or not await self.serves(resource):
+            return found
+        current = await self._path(resource, namespace, name)
+        return None if current == path else await self._get(current, resource.model)
 
     async def _get(self, path: str, model: type[D]) -> D | None:
         try:
@@ -95,16 +122,18 @@ class Client(Transport):
             raise
 
     async def create(self, resource: Resource[T], obj: T) -> T:
-        path = path_of(resource, obj.metadata.namespace)
-        return decode(await self.request("POST", path, obj), resource.model)
+        path = await self._path(resource, obj.metadata.namespace)
+        body = await self._body(resource, obj)
+        return decode(await self.request("POST", path, body), resource.model)
 
     async def update(self, resource: Resource[T], obj: T) -> T:
         """Replaces the object, provided that its UID and resourceVersion are still `obj`'s.
 
         Only for a kind whose every field is modelled; any other needs `patch`.
         """
-        path = path_of(resource, obj.metadata.namespace, obj.metadata.name)
-        return decode(await self.request("PUT", path, obj), resource.model)
+        path = await self._path(resource, obj.metadata.namespace, obj.metadata.name)
+        body = await self._body(resource, obj)
+        return decode(await self.request("PUT", path, body), resource.model)
 
     async def patch(self, resource: Resource[T], old: T, new: T, subresource: str = "") -> T:
         """Sends only what differs from `old`, so fields that we do not model stay as they are.
@@ -113,7 +142,7 @@ class Client(Transport):
         """
         changes = _merge_patch(*msgspec.to_builtins((old, new), enc_hook=lambda _: None))
         changes.setdefault("metadata", {})["resourceVersion"] = old.metadata.resource_version
-        path = path_of(resource, old.metadata.namespace, old.metadata.name)
+        path = await self._path(resource, old.metadata.namespace, old.metadata.name)
         path += f"/{subresource}" if subresource else ""
         body = await self.request("PATCH", path, changes, content_type=MERGE_PATCH)
         return decode(body, resource.model)
@@ -122,22 +151,30 @@ class Client(Transport):
         """Deletes the object, provided that its UID and resourceVersion are still `obj`'s."""
         meta = obj.metadata
         options = {"preconditions": {"uid": meta.uid, "resourceVersion": meta.resource_version}}
-        await self.request("DELETE", path_of(resource, meta.namespace, meta.name), options)
+        await self.request("DELETE", await self._path(resource, meta.namespace, meta.name), options)
 
     async def serves(self, resource: Resource[T]) -> bool:
-        """Whether the apiserver has this kind. It needs no permission."""
-        group = await self._get(f"/apis/{resource.group_version}", _Discovery)
-        return group is not None and _Served(resource.plural) in group.resources
+        """Whether the apiserver has this kind, at any of its versions. It needs no permission."""
+        for version in (resource.group_version, *resource.older):
+            group = await self._get(f"/apis/{version}", _Discovery)
+            if group is not None and _Served(resource.plural) in group.resources:
+                self._served[resource] = msgspec.structs.replace(resource, group_version=version)
+                return True
+        self._served.pop(resource, None)
+        return False
 
     async def list_all(
         self, resource: Resource[T], namespace: str = "", selector: str = "", fields: str = ""
     ) -> tuple[list[T], int]:
         """Every matching object, read in pages at one revision, and that revision."""
+        if resource.older:
+            self._served.pop(resource, None)  # its CRD may have changed since the last listing
+        collection = await self._path(resource, namespace)
         model: Any = resource.model
         objects: list[T] = []
         query = {"limit": str(_PAGE_SIZE), "labelSelector": selector, "fieldSelector": fields}
         while True:
-            path = f"{path_of(resource, namespace)}?{urlencode(query)}"
+            path = f"{collection}?{urlencode(query)}"
             async with self.open("GET", path, self._stream_timeout) as response:
                 page = decode(await response.read(), Page[model])
             objects += page.items or ()
@@ -156,7 +193,7 @@ class Client(Transport):
             "resourceVersion": revision,
             "labelSelector": selector,
         }
-        path = f"{path_of(resource, namespace)}?{urlencode(query)}"
+        path = f"{await self._path(resource, namespace)}?{urlencode(query)}"
         async with self.open("GET", path, self._stream_timeout) as response:
             # aiohttp's own line reader refuses long lines, and an event may take megabytes.
             buffer = bytearray()

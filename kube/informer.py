@@ -94,6 +94,8 @@ class Informer(Store[T]):
     async def _pause_if_unavailable(self, error: ApiError) -> bool:
         if not self._unavailable or error.code not in (403, 404):
             return False
+        if error.code == 404 and self.resource.older and await self._client.serves(self.resource):
+            return False  # only our version of the kind is gone, and its objects are not
         # A request is authorized before its kind is looked up, so a 403 does not tell.
         self.denied = error.code == 403 and (
             self.served or await self._client.serves(self.resource)

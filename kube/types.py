@@ -1,5 +1,6 @@
 """The Kubernetes objects that we use, cut down to the fields that we use."""
 
+import sys
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -106,6 +107,7 @@ class Condition(Model, frozen=True):
     reason: str
     message: str
     last_transition_time: str
+    observed_generation: int = 0
 
 
 class ServicePort(Model, frozen=True):
@@ -116,6 +118,14 @@ class ServicePort(Model, frozen=True):
     app_protocol: str | None = None
 
 
+class ClientIpConfig(Model, frozen=True):
+    timeout_seconds: int | None = None
+
+
+class SessionAffinityConfig(Model, frozen=True):
+    client_ip: ClientIpConfig | None = msgspec.field(default=None, name="clientIP")
+
+
 class ServiceSpec(Model, frozen=True):
     type: str = "ClusterIP"
     cluster_ip: str = msgspec.field(default="", name="clusterIP")
@@ -124,6 +134,15 @@ class ServiceSpec(Model, frozen=True):
     ports: tuple[ServicePort, ...] = ()
     selector: dict[str, str] | None = None
     traffic_distribution: str = ""
+    ip_family_policy: str = ""
+    internal_traffic_policy: str = "Cluster"
+    session_affinity: str = "None"
+    session_affinity_config: SessionAffinityConfig | None = None
+
+    def __post_init__(self) -> None:
+        # Thousands of cached Services repeat a few words, and need only one copy of each.
+        for field in ("type", "ip_family_policy", "internal_traffic_policy", "session_affinity"):
+            msgspec.structs.force_setattr(self, field, sys.intern(getattr(self, field)))
 
 
 class Service(Object, frozen=True):
@@ -238,11 +257,17 @@ class IpAddress(Object, frozen=True):
 
 
 class Resource(msgspec.Struct, Generic[T], frozen=True):
-    """Where a kind is served, and the struct that it decodes to."""
+    """Where a kind is served, and the struct that it decodes to.
+
+    `older` are group versions with the same fields, for a cluster that lacks `group_version`.
+    The struct of such a resource cannot say its version, so the client adds that and `kind`.
+    """
 
     group_version: str
     plural: str
     model: type[T]
+    kind: str = ""
+    older: tuple[str, ...] = ()
 
 
 SERVICES = Resource("v1", "services", Service)

@@ -10,11 +10,11 @@ from daemon.cli.prompts import confirm, warn
 from daemon.diagnostics import cleanup
 from daemon.diagnostics import hand_back as slices
 from daemon.diagnostics.installation import Installation
-from daemon.imports.annotations import SOURCE_CLUSTER_LABEL
 from daemon.runtime.findings import counted, safe
 from kube.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError
+from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.types import EndpointSlice
 
 # A running sync repairs an edited slice well within this.

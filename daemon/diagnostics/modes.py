@@ -3,12 +3,13 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from daemon.imports.annotations import MESH_MANAGER, SOURCE_CLUSTER_LABEL
+from daemon.imports.annotations import MESH_MANAGER
 from daemon.imports.backends import is_ready
 from daemon.imports.policy import PEER_POLICIES, Mode, PeerPolicy, PeerPolicySpec
 from daemon.imports.steered import is_reserve
 from daemon.runtime.findings import counted
 from kube.client import MERGE_PATCH, Client, decode, path_of
+from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.store import Name, service_of
 from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, Condition, EndpointSlice, ObjectMeta
 

@@ -6,7 +6,6 @@ from kube.types import MANAGED_BY_LABEL, Object, Service
 MESH_MANAGER = "endpointslice-mesh-controller.cilium.io"
 MESH_SLICES = f"{MANAGED_BY_LABEL}={MESH_MANAGER}"
 OTHER_SLICES = f"{MANAGED_BY_LABEL}!={MESH_MANAGER}"
-SOURCE_CLUSTER_LABEL = "multicluster.kubernetes.io/source-cluster"
 
 GLOBAL = "service.cilium.io/global"
 SHARED = "service.cilium.io/shared"

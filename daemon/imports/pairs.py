@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from daemon.imports.annotations import SOURCE_CLUSTER_LABEL
+from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.store import Name, service_of
 from kube.types import EndpointSlice
 

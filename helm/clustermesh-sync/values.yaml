@@ -68,6 +68,26 @@ mirrorEndpoints:
   # Mirror the Endpoints of Services without a selector into EndpointSlices.
   enabled: false
 
+mcs:
+  # Multi-Cluster Services: turn the mesh's ServiceExports into ServiceImports, and install the two
+  # CRDs where they are missing. Leave it off if Cilium's operator has its own MCS on.
+  enabled: false
+  # The name of a ServiceCIDR that is the same in every cluster. An import then has the same address
+  # everywhere. If empty, each cluster picks its own.
+  clustersetServiceCIDR: ""
+  dns:
+    # Serve clusterset.local, for the cluster's DNS to forward to. It works without mcs.enabled too.
+    enabled: false
+    # A fixed address for its Service, to write in the Corefile. Kubernetes picks one if empty.
+    clusterIP: ""
+    replicas: 2
+    resources:
+      requests:
+        cpu: 50m
+        memory: 96Mi
+      limits:
+        memory: 512Mi
+
 consul:
   # [http(s)://]HOST[:PORT] of the Consul to publish to. Off if empty.
   address: ""

@@ -3,10 +3,11 @@
 import pytest
 import yaml
 
-from daemon.imports.annotations import MESH_MANAGER, SOURCE_CLUSTER_LABEL
+from daemon.imports.annotations import MESH_MANAGER
 from kube.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError
+from kube.mcs import SOURCE_CLUSTER_LABEL
 from lab import tools
 from lab.ports import free_port
 from tests.kube.kubeconfigs import whoami

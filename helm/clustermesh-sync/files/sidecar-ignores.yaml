@@ -14,6 +14,7 @@ daemon:
   log: {level: info, format: text}
   serviceCIDRGuard: {onOverlap: warn}
   mirrorEndpoints: {enabled: false}
+  mcs: {enabled: false, clustersetServiceCIDR: ""}
   consul:
     address: ""
     allowNamespaces: ["*"]

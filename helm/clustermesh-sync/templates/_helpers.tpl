@@ -141,3 +141,8 @@ spec:
 {{- define "clustermesh-sync.exports" -}}
 {{ if or .Values.exporter.enabled (eq .Values.mode "exporter") }}true{{ end }}
 {{- end }}
+
+{{/* Not empty if Multi-Cluster Services are on. */}}
+{{- define "clustermesh-sync.mcs" -}}
+{{ if (.Values.mcs | default dict).enabled }}true{{ end }}
+{{- end }}

@@ -24,6 +24,12 @@ CLUSTERMESH_SYNC_LOG_FORMAT: {{ .Values.log.format }}
 {{- if .Values.mirrorEndpoints.enabled }}
 CLUSTERMESH_SYNC_MIRROR_ENDPOINTS: true
 {{- end }}
+{{- if include "clustermesh-sync.mcs" . }}
+CLUSTERMESH_SYNC_CLUSTERMESH_ENABLE_MCS_API: true
+{{- with .Values.mcs.clustersetServiceCIDR }}
+CLUSTERMESH_SYNC_CLUSTERSET_SERVICE_CIDR: {{ quote . }}
+{{- end }}
+{{- end }}
 {{- with .Values.consul }}
 {{- if .address }}
 CLUSTERMESH_SYNC_CONSUL_ADDRESS: {{ quote .address }}

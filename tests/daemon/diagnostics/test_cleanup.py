@@ -7,7 +7,8 @@ import pytest
 from daemon.cli import cleanup_dialog
 from daemon.diagnostics import cleanup as safety
 from daemon.features.mirror.plan import MIRRORED_SLICES
-from daemon.imports.annotations import MESH_MANAGER, SOURCE_CLUSTER_LABEL
+from daemon.imports.annotations import MESH_MANAGER
+from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.types import MANAGED_BY_LABEL
 from lab.ports import free_port
 from lab.slices import SLICES
