@@ -10,6 +10,7 @@ from daemon.imports.decision import Action, Decision
 from daemon.imports.filters import CACHED_ANNOTATION
 from daemon.imports.pairs import Pair
 from daemon.imports.steering import DRAINED_ANNOTATION
+from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.reconciler import Node, Options, Plan, Pod, reconcile, removal
 from kube.settled import SettledSlices
 
@@ -41,7 +42,7 @@ class Planner:
         options = Options(
             annotations.MESH_MANAGER,
             self._per_slice,
-            {annotations.SOURCE_CLUSTER_LABEL: pair.cluster},
+            {SOURCE_CLUSTER_LABEL: pair.cluster},
             {
                 CACHED_ANNOTATION: "true" if decision.cached else None,
                 DRAINED_ANNOTATION: "true" if decision.drained else None,
