@@ -57,7 +57,9 @@ def print_guide(clusters: Mapping[str, Access], directory: Path) -> None:
     print(f"Kubeconfigs and logs: {directory}/<cluster>/")
     if nodes:
         print(f"For your own kubectl and helm, with a context for each: {directory}/kubeconfig")
-    steps = _steps_with_nodes(lab) if nodes else _steps(lab, clusters["east"].debug_address)
+    steps = (
+        _steps_with_nodes(lab, directory) if nodes else _steps(lab, clusters["east"].debug_address)
+    )
     print("\nTo try in another terminal:")
     for title, lines in steps.items():
         print("", f"# {title}", *lines, sep="\n  ")
@@ -84,8 +86,11 @@ def _steps(lab: str, debug_address: str) -> dict[str, list[str]]:
     }
 
 
-def _steps_with_nodes(lab: str) -> dict[str, list[str]]:
+def _steps_with_nodes(lab: str, directory: Path) -> dict[str, list[str]]:
     daemon = f"{lab} kubectl east exec -n kube-system deploy/clustermesh-sync --"
+    sync = _sudo() + _command("clustermesh-sync", "daemon")
+    in_east = f"--kubeconfig {shlex.quote(str(directory / 'kubeconfig'))} --context east"
+    local_first = shlex.quote("clustermesh-sync.dev/failover=local > *")
     return {
         "See which clusters answer a Pod in east": [
             f"{lab} request east web",
@@ -95,9 +100,21 @@ def _steps_with_nodes(lab: str) -> dict[str, list[str]]:
             f"{lab} kubectl east get pods --all-namespaces",
             f"{daemon} clustermesh-sync explain shop/web",
         ],
-        "Take east's own Pods away, and see the others carry on": [
-            f"{lab} scale east web 0",
+        "Drain west, as for maintenance, and bring it back": [
+            f"{sync} drain west --reason upgrade {in_east}",
             f"{lab} request east web",
+            f"{sync} undrain west {in_east}",
+        ],
+        "Keep east's traffic in east": [
+            f"{lab} kubectl east annotate -n shop service web {local_first}",
+            f"{lab} request east web",
+        ],
+        "Stop the daemon and take east's own Pods away: kube-proxy fails over by itself": [
+            f"{lab} kubectl east scale -n kube-system deploy/clustermesh-sync --replicas 0",
+            f"{lab} kubectl east scale -n shop deploy/web-east --replicas 0",
+            f"{lab} kubectl east wait -n shop pod -l app=web --for=delete --timeout=2m",
+            f"{lab} request east web",
+            f"{lab} kubectl east scale -n kube-system deploy/clustermesh-sync --replicas 2",
         ],
         "Run a Pod of your own": [
             f"{lab} kubectl east run try --image={BUSYBOX} --restart=Never -- wget -qO- web.shop",
@@ -109,11 +126,14 @@ def _steps_with_nodes(lab: str) -> dict[str, list[str]]:
 
 def lab_command(directory: Path) -> str:
     """How to reach this lab from another shell."""
-    # A lab that was started with sudo has files that only root may read.
-    sudo = "sudo " if os.geteuid() == 0 and "SUDO_USER" in os.environ else ""
     usual = directory == default_directory().resolve()
     option = "" if usual else f" --directory {shlex.quote(str(directory))}"
-    return sudo + _command("clustermesh-lab", "lab") + option
+    return _sudo() + _command("clustermesh-lab", "lab") + option
+
+
+def _sudo() -> str:
+    """A lab that was started with sudo has files that only root may read."""
+    return "sudo " if os.geteuid() == 0 and "SUDO_USER" in os.environ else ""
 
 
 def _command(script: str, module: str) -> str:

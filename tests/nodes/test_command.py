@@ -77,18 +77,25 @@ async def test_the_suggested_commands_work_and_ctrl_c_leaves_nothing(tmp_path):
     command = [sys.executable, "-m", "lab", "--directory", str(home)]
     async with Process("the lab", [*command, "--nodes"], tmp_path / "lab.log") as lab:
         await lab.until(lambda: "Ctrl-C" in lab.output(), "it was up", timeout=600)
-        lines = re.findall(r"^  ((?:sudo )?\S*clustermesh-lab .*)", lab.output(), re.MULTILINE)
+        lines = re.findall(
+            r"^  ((?:sudo )?\S*clustermesh-(?:lab|sync) .*)", lab.output(), re.MULTILINE
+        )
         said = [await output_of(*shlex.split(line.removeprefix("sudo "))) for line in lines]
-        web, db, pods, explained, scaled, without_east, *_, own_pod = said
+        _, _, pods, explained, drained, *_, own_pod = said
+        answers = [text for line, text in zip(lines, said, strict=True) if " request " in line]
+        web, db, without_west, local_first, without_east = answers
 
         assert counts(web).keys() == counts(db).keys() == {"east", "west", "north"}
         assert sum(counts(web).values()) == 100
         assert re.search(r"clustermesh-sync-exporter\S+ +1/1 +Running", pods)
         assert "from west" in explained
-        assert "north has followed" in scaled
+        assert "west is drained" in drained
+        assert {"east", "north"} <= counts(without_west).keys()
+        assert max(counts(local_first), key=counts(local_first).get) == "east"
         assert counts(without_east).keys() == {"west", "north"}
         assert re.fullmatch(r"(west|north) web-\S+\n", own_pod)
 
+        assert "north has followed" in await output_of(*command, "scale", "west", "web", "1")
         with pytest.raises(LabError, match=r"failed: 10\.\d\.0\.\d+: .*refused"):
             await output_of(*command, "request", "west", "shop/db:81")
         with pytest.raises(LabError, match="west has no Service shop/cart"):
