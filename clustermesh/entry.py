@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from clustermesh.keyspace import ClusterConfig, Format
-from clustermesh.records import DropReason, Name, Record, merge, without_losses
+from clustermesh.export_format import decode_export
+from clustermesh.keyspace import EXPORTS, ClusterConfig, Format
+from clustermesh.records import DropReason, Name, Record, UnusedRecordError, merge, without_losses
 from clustermesh.service_format import service_steps
 from clustermesh.slice_format import slice_steps
 from clustermesh.steps import Steps
@@ -19,28 +20,41 @@ _WHOLE_BACKEND = (
 
 
 class Decoder(msgspec.Struct, frozen=True):
-    """Reads one cluster's keys and values, in the format that its config names."""
+    """Reads one cluster's keys and values, as exports or in the format that its config names."""
 
     cluster: str
     config: ClusterConfig
+    exports: bool = False
+
+    @property
+    def kind(self) -> str:
+        return EXPORTS if self.exports else self.config.format
 
     def name(self, key: bytes) -> Name | None:
         """The namespace and name in a key that is given without its prefix; None if invalid."""
         namespace, _, name = key.decode(errors="replace").partition("/")
-        is_name = is_dns_label if self.config.format is Format.SERVICES else is_dns_subdomain
+        is_name = is_dns_subdomain if self.kind is Format.ENDPOINT_SLICES else is_dns_label
         return (namespace, name) if is_dns_label(namespace) and is_name(name) else None
 
     def service(self, name: Name | None) -> Name:
         """The service that a key belongs to. A part that the key does not show is empty."""
         if name is None:
             return "", ""
-        return name if self.config.format is Format.SERVICES else (name[0], "")
+        return (name[0], "") if self.kind is Format.ENDPOINT_SLICES else name
 
     def steps(self, name: Name, value: bytes, previous: Record | None = None) -> Steps[Record]:
         """Decodes one value. Raises RecordError."""
+        if self.exports:
+            return self._export_steps(name, value)
         if self.config.format is Format.SERVICES:
             return service_steps(self.cluster, name, value, previous)
         return slice_steps(self.cluster, self.config.id, name, value, previous)
+
+    def _export_steps(self, name: Name, value: bytes) -> Steps[Record]:
+        if not self.config.has_exports:
+            raise UnusedRecordError("the cluster config lacks serviceExportsEnabled")
+        yield
+        return Record(name, export=decode_export(self.cluster, name, value))
 
 
 class Summary(msgspec.Struct, frozen=True, gc=False):

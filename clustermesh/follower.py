@@ -1,10 +1,11 @@
-"""Follows one remote cluster from one connection to the next."""
+"""Follows one remote cluster's services, or its exports, from one connection to the next."""
 
 import asyncio
 
 from clustermesh.decoding import decode_newly_wanted
 from clustermesh.etcd import Connection, DeniedError, EtcdError
 from clustermesh.health import Health
+from clustermesh.keyspace import EXPORTS, data_prefix
 from clustermesh.link import Link
 from clustermesh.peer import Peer
 from clustermesh.tail import Tail
@@ -17,7 +18,8 @@ class Follower:
     def __init__(self, peer: Peer, heartbeat_timeout: float) -> None:
         self.peer = peer
         self.tail: Tail | None = None
-        self._health = Health(peer.view.name, heartbeat_timeout, peer.read_config)
+        self._exports = peer.view.table.exports
+        self._health = Health(peer.view.name, heartbeat_timeout, peer.read_config, self._exports)
 
     async def run(self, link: Link) -> None:
         self.peer.fail(Problem(Cause.SYNCING, "connecting"))
@@ -47,8 +49,13 @@ class Follower:
     def _problem(self, error: EtcdError, connection: Connection) -> Problem:
         if not isinstance(error, DeniedError):
             return Problem(Cause.UNREACHABLE, f"{connection.target}: {error}")
+        view = self.peer.view
+        denial = f"{connection.target} denies our certificate's user"
+        if self._exports and view.config:  # it could read the config, so the name is right
+            prefix = data_prefix(view.name, EXPORTS, view.cached)
+            return Problem(Cause.DENIED, f"{denial} {prefix}: let its role read that prefix")
         return Problem(
             Cause.DENIED,
-            f"{connection.target} denies our certificate's user the keys of {self.peer.view.name}: "
+            f"{denial} the keys of {view.name}: "
             "check that the file has the cluster's real name, and the certificate that it expects",
         )

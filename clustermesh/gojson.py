@@ -17,6 +17,8 @@ _MAX_FIELDS = 100
 _CHEAP_TO_DECODE = 1024 * 1024
 _FAILURES = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _object = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
+_array = msgspec.json.Decoder(list[msgspec.Raw] | None)
+_text = msgspec.json.Decoder(str | None)
 
 
 class _AnyKey:
@@ -50,6 +52,25 @@ def scalar(struct: dict[str, msgspec.Raw], name: str, zero: T) -> T:
         return zero if raw == NULL else msgspec.json.decode(raw, type=type(zero))
     except _FAILURES as error:
         raise _record_error(name, error) from error
+
+
+def items(data: Json, what: str, limit: int) -> list[msgspec.Raw]:
+    """An array's items, still encoded. Null is an empty array. The caller bounds `data`."""
+    try:
+        found = _array.decode(data) or []
+    except _FAILURES as error:
+        raise _record_error(what, error) from error
+    if len(found) > limit:
+        raise RecordError(f"{what}: more than {limit:,} entries")
+    return found
+
+
+def text(data: Json, what: str) -> str:
+    """A string. Null is an empty one."""
+    try:
+        return _text.decode(data) or ""
+    except _FAILURES as error:
+        raise _record_error(what, error) from error
 
 
 def _count_members(data: Json, limit: int) -> None:

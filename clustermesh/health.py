@@ -8,6 +8,7 @@ import msgspec
 
 from clustermesh.etcd import Connection, KeyValue, Span
 from clustermesh.keyspace import (
+    EXPORTS,
     HEARTBEAT_KEY,
     ClusterConfig,
     config_key,
@@ -46,13 +47,17 @@ class _History:
 
 
 class Health:
-    """One peer's health checks. It outlives connections, so a redial resets no timeout."""
+    """The health checks of one peer's services, or of its `exports`.
+
+    It outlives connections, so a redial resets no timeout.
+    """
 
     def __init__(
         self,
         cluster: str,
         heartbeat_timeout: float,
         read_config: Callable[[ClusterConfig], None] = lambda _: None,
+        exports: bool = False,
     ) -> None:
         self.spans = (
             Span.key(config_key(cluster)),
@@ -60,6 +65,7 @@ class Health:
             Span.key(HEARTBEAT_KEY),
         )
         self._cluster = cluster
+        self._exports = exports
         self._read_config = read_config
         self._heartbeat_timeout = heartbeat_timeout
         self._seen = _History()
@@ -116,11 +122,14 @@ class Health:
         except RecordError as error:
             return Problem(Cause.BAD_CONFIG, f"{config_key(cluster)} is invalid: {error}")
         self._read_config(config)
-        wanted = marker_key(cluster, config.format, config.cached)
+        kind = EXPORTS if self._exports else config.format
+        # A writer that knows nothing of exports has no marker for them. Its services' marker
+        # shows that it is alive, and so that its config is right to claim none.
+        wanted = marker_key(cluster, kind if config.has_exports else config.format, config.cached)
         marker = keys.get(wanted.encode()) if config.synced_canaries else stored
         if marker is None:
             return Problem(Cause.NO_MARKER, f"its etcd has no sync marker {wanted}")
-        prefix = data_prefix(cluster, config.format, config.cached)
+        prefix = data_prefix(cluster, kind, config.cached)
         source = Source(config, prefix, (stored.create_revision, marker.create_revision))
         # KVStoreMesh writes markers for kinds that it does not carry, so one that is older than
         # the config may be from before a change of format.

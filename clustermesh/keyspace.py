@@ -8,6 +8,8 @@ from clustermesh.gojson import NULL, fields, scalar
 from clustermesh.records import MAX_CLUSTERS, RecordError
 
 HEARTBEAT_KEY = "cilium/.heartbeat"
+# The name in a key of Multi-Cluster Services' records, which lie beside those of either format.
+EXPORTS = "serviceexports"
 
 
 class Format(StrEnum):
@@ -22,6 +24,7 @@ class ClusterConfig(msgspec.Struct, frozen=True):
     synced_canaries: bool = False
     cached: bool = False
     format: Format = Format.SERVICES
+    has_exports: bool = False  # whether its export records count
 
 
 def config_key(cluster: str) -> str:
@@ -59,4 +62,6 @@ def decode_cluster_config(value: bytes) -> ClusterConfig:
         scalar(capabilities, "syncedCanaries", False),
         scalar(capabilities, "cached", False),
         Format.ENDPOINT_SLICES if has_slices else Format.SERVICES,
+        # Cilium reads them even if this is false: the writer then keeps the prefix empty.
+        capabilities.get("serviceexportsenabled", NULL) != NULL,
     )

@@ -12,7 +12,7 @@ from clustermesh.etcd import Connection, EtcdError, connect
 from clustermesh.peer import Peer
 from clustermesh.view import Cause, Problem
 
-# Replicas behind one name are separate etcds. If no peer is healthy here, try another.
+# Replicas behind one name are separate etcds. If no peer's services are healthy here, try another.
 _LONGEST_UNHEALTHY = 30.0
 # From 0.2 s to 3 s. With a dial's 5 s timeout, an etcd that is back is reached within 10 s.
 _BACKOFF = tenacity.wait_exponential(0.2, max=1) + tenacity.wait_random_exponential(0.3, max=2)
@@ -69,7 +69,7 @@ class Link:
         now, endpoint = time.monotonic(), str(connection.target)
         for peer in self.peers:
             peer.contacted(endpoint, connection.etcd_id, connection.contact_at)
-            if not peer.view.failing:
+            if not (peer.view.failing or peer.view.table.exports):
                 self._healthy_at = now
         if now > self._healthy_at + _LONGEST_UNHEALTHY:
             raise _NoHealthyPeerError

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import structlog
@@ -26,19 +27,33 @@ log = structlog.get_logger()
 
 
 class Mesh:
-    """A view of each peer. Only the services that `wanted` names are kept decoded."""
+    """A view of each peer. Only the services that `wanted` names are kept decoded.
+
+    With `exports`, each peer also has a view in `export_views`, of its Multi-Cluster Services
+    exports. It has a state and a proof of its own, and `export_listeners` hear of its changes.
+    """
 
     def __init__(
-        self, directory: ConfigDir, wanted: Wanted, *, cache_ttl: float, heartbeat_timeout: float
+        self,
+        directory: ConfigDir,
+        wanted: Wanted,
+        *,
+        cache_ttl: float,
+        heartbeat_timeout: float,
+        exports: bool = False,
     ) -> None:
         self.directory = directory
         self.listeners = Listeners()
         self.views: dict[str, View] = {}
+        self.exports = exports
+        self.export_listeners = Listeners()
+        self.export_views: dict[str, View] = {}
         self.scan = Scan()
-        self._new_peer = partial(Peer, listeners=self.listeners, wanted=wanted, cache_ttl=cache_ttl)
+        self._wanted = wanted
+        self._cache_ttl = cache_ttl
         self._heartbeat_timeout = heartbeat_timeout
-        self._followers: dict[str, Follower] = {}
-        self._tasks: dict[str, tuple[EtcdConfig, asyncio.Task[None]]] = {}
+        self._followers: dict[str, list[Follower]] = {}  # that of the services first
+        self._tasks: dict[str, tuple[EtcdConfig, list[asyncio.Task[None]]]] = {}
         self._links: dict[EtcdConfig, tuple[Link, asyncio.Task[None]]] = {}
         self._proves_absence = False
 
@@ -52,12 +67,12 @@ class Mesh:
 
     def reconsider(self, service: Name) -> None:
         """Asks `wanted` about the service again. Call it when the answer may have changed."""
-        for follower in self._followers.values():
+        for follower, *_ in self._followers.values():
             follower.peer.reconsider(service)
 
     def prove_again(self) -> None:
         """Asks each healthy peer to confirm that its view is current, which sets `proved_at`."""
-        for follower in self._followers.values():
+        for follower in chain.from_iterable(self._followers.values()):
             if follower.tail:
                 follower.tail.prove_again()
 
@@ -91,37 +106,56 @@ class Mesh:
         self._proves_absence = self.scan.proves_absence and previous.proves_absence
         for name in self._followers.keys() - self.scan.peers.keys() - previous.peers.keys():
             log.info("cluster's config file is gone", cluster=name)
-            self._stop_following(name)
-            self._followers.pop(name).peer.stop_ttl()
-            del self.views[name]
-            self.listeners.cluster_changed(name)
+            self._remove(name)
         for name in self.scan.peers.keys() - self._followers.keys():
-            self._followers[name] = Follower(self._new_peer(name), self._heartbeat_timeout)
-            self.views[name] = self._followers[name].peer.view
-            self.listeners.cluster_changed(name)
+            self._add(name)
         others_left = previous.names - previous.peers.keys() - self.scan.names
         if self._proves_absence and (others_left or not proved_before):
             self.listeners.directory_changed()
+            self.export_listeners.directory_changed()
+
+    def _add(self, name: str) -> None:
+        peers = [Peer(name, self.listeners, self._wanted, self._cache_ttl)]
+        self.views[name] = peers[0].view
+        if self.exports:
+            peers.append(Peer(name, self.export_listeners, cache_ttl=self._cache_ttl, exports=True))
+            self.export_views[name] = peers[1].view
+        self._followers[name] = [Follower(peer, self._heartbeat_timeout) for peer in peers]
+        self.listeners.cluster_changed(name)
+        self.export_listeners.cluster_changed(name)
+
+    def _remove(self, name: str) -> None:
+        self._stop_following(name)
+        for follower in self._followers.pop(name):
+            follower.peer.stop_ttl()
+        del self.views[name]
+        self.export_views.pop(name, None)
+        self.listeners.cluster_changed(name)
+        self.export_listeners.cluster_changed(name)
 
     def _follow_peers(self, group: asyncio.TaskGroup, supervise: Supervisor) -> None:
         for name, config in self.scan.peers.items():
-            current = self._tasks.get(name)
+            current, followers = self._tasks.get(name), self._followers[name]
             if isinstance(config, str):
                 if current is None:
-                    self._followers[name].peer.fail(Problem(Cause.BAD_FILE, config))
+                    for follower in followers:
+                        follower.peer.fail(Problem(Cause.BAD_FILE, config))
             elif current is None or current[0] != config:
                 self._stop_following(name)
-                self._followers[name].peer.configured(cached=config.is_local_cache)
                 if config not in self._links:
                     link = Link(config)
                     self._links[config] = link, group.create_task(supervise("link", link.run))
-                follow = partial(self._followers[name].run, self._links[config][0])
-                self._tasks[name] = config, group.create_task(supervise("peer", follow))
+                self._tasks[name] = config, []
+                for follower in followers:
+                    follower.peer.configured(cached=config.is_local_cache)
+                    follow = partial(follower.run, self._links[config][0])
+                    self._tasks[name][1].append(group.create_task(supervise("peer", follow)))
 
     def _stop_following(self, name: str) -> None:
         if name not in self._tasks:
             return
-        config, task = self._tasks.pop(name)
-        task.cancel()
+        config, tasks = self._tasks.pop(name)
+        for task in tasks:
+            task.cancel()
         if all(config != other for other, _ in self._tasks.values()):
             self._links.pop(config)[1].cancel()

@@ -16,14 +16,23 @@ log = structlog.get_logger()
 
 
 class Peer:
-    """Applies what is read from a cluster's etcd to its view, and times its cache TTL."""
+    """Applies what is read from a cluster's etcd to its view, and times its cache TTL.
+
+    A cluster's `exports` have a Peer of their own, so that they fail apart from its services.
+    """
 
     def __init__(
-        self, name: str, listeners: Listeners, wanted: Wanted = lambda _: True, cache_ttl: float = 0
+        self,
+        name: str,
+        listeners: Listeners,
+        wanted: Wanted = lambda _: True,
+        cache_ttl: float = 0,
+        exports: bool = False,
     ) -> None:
-        self.view = View(name, Table(name, ClusterConfig(), wanted))
+        self.view = View(name, Table(name, ClusterConfig(), wanted, exports))
         self.decode_needed = asyncio.Event()  # set when `table.undecoded` has a service to decode
         self._listeners = listeners
+        self._subject = "cluster's export list" if exports else "cluster"
         self._cache_ttl = cache_ttl
         self._expiry: asyncio.TimerHandle | None = None
         self._ttl_ended = False
@@ -54,7 +63,9 @@ class Peer:
         self._announce(changed | (old.doubts.keys() ^ table.doubts.keys()), live=False)
         self._listeners.cluster_changed(view.name)
         facts = {"format": table.config.format, "cached": view.cached}
-        log.info("cluster is ready", cluster=view.name, **facts, services=len(table.services))
+        log.info(
+            f"{self._subject} is ready", cluster=view.name, **facts, services=len(table.services)
+        )
 
     def apply(self, changes: Iterable[Change], revision: int) -> None:
         """Applies changes together, so that a backend which moves between keys is never missing."""
@@ -88,7 +99,7 @@ class Peer:
             self._listeners.cluster_changed(view.name)
             if view.failing:
                 facts = {"state": view.state, "cause": problem.cause, "error": problem.message}
-                log.warning("cluster is not ready", cluster=view.name, **facts)
+                log.warning(f"{self._subject} is not ready", cluster=view.name, **facts)
         if view.failing:
             view.last_failure = problem, time.monotonic()
             if self._cache_ttl and self._expiry is None:
@@ -110,7 +121,7 @@ class Peer:
         # A peer that is back gets to finish its listing, however short the TTL. KVStoreMesh has
         # its own TTL, and ours would turn one local outage into the loss of every peer.
         if self._ttl_ended and view.failing and not (view.expired or view.cached):
-            log.warning("cluster's cache TTL has ended", cluster=view.name)
+            log.warning(f"{self._subject}'s cache TTL has ended", cluster=view.name)
             view.expired = True
             view.expiries += 1
             self._listeners.cluster_changed(view.name)

@@ -1,6 +1,7 @@
 """What a remote cluster says about a service, once it is canonical and valid."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from enum import StrEnum
 
 import msgspec
@@ -11,6 +12,10 @@ MAX_RECORD_BYTES = 16 * 1024 * 1024
 MAX_BACKENDS = 50_000
 MAX_PORTS = 1000
 
+# The types of an export.
+CLUSTERSET_IP = "ClusterSetIP"
+HEADLESS = "Headless"
+
 Name = tuple[str, str]  # namespace, name
 
 
@@ -19,7 +24,7 @@ class RecordError(ValueError):
 
 
 class UnusedRecordError(RecordError):
-    """A valid record that holds no addresses, such as an FQDN slice. It is skipped."""
+    """A valid record that is of no use to us, such as an FQDN slice. It is skipped."""
 
 
 class Port(msgspec.Struct, frozen=True, gc=False, order=True):
@@ -68,14 +73,33 @@ class Original(msgspec.Struct, frozen=True, gc=False):
     backends: dict[str, Backend]
 
 
+class Export(msgspec.Struct, frozen=True):
+    """One cluster's Multi-Cluster Services export. What it does not set is empty, or zero."""
+
+    cluster: str
+    namespace: str
+    name: str
+    created: datetime  # of the ServiceExport, in UTC and whole seconds
+    type: str = CLUSTERSET_IP
+    ports: tuple[Port, ...] = ()  # in the Service's order
+    session_affinity: str = "None"
+    affinity_timeout: int = 0  # seconds; set exactly when the affinity is ClientIP
+    internal_traffic_policy: str = ""
+    traffic_distribution: str = ""
+    ip_families: tuple[str, ...] = ()  # Cilium says nothing of them before 1.19
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
+
+
 class Record(msgspec.Struct, frozen=True, gc=False):
-    """The backends that one key gives `service`, one for each address."""
+    """The backends that one key gives `service`, one for each address; or its export."""
 
     service: Name
     backends: tuple[Backend, ...] = ()
     drops: tuple[Drop, ...] = ()
     shared: bool = True
     original: Original | None = None
+    export: Export | None = None
 
 
 # By the identity of two port sets, which are kept beside their union so that it stays theirs.

@@ -8,7 +8,7 @@ import structlog
 
 from clustermesh.entry import Decoder, Entry, Summary, decoded_record, next_entry, summarize_service
 from clustermesh.keyspace import ClusterConfig
-from clustermesh.records import MAX_BACKENDS, Name, Record, RecordError, UnusedRecordError
+from clustermesh.records import MAX_BACKENDS, Export, Name, Record, RecordError, UnusedRecordError
 from clustermesh.rejections import Rejection, Rejections
 from clustermesh.steps import Steps
 from clustermesh.validate import escaped
@@ -33,24 +33,35 @@ class Table:
     """One cluster's records. Keys are given without the prefix.
 
     Every value is checked and counted when it arrives, but stays decoded only if it is wanted.
+    With `exports` it holds export records, and `services` names the exported ones.
     """
 
     def __init__(
-        self, cluster: str, config: ClusterConfig, wanted: Wanted = lambda _: True
+        self,
+        cluster: str,
+        config: ClusterConfig,
+        wanted: Wanted = lambda _: True,
+        exports: bool = False,
     ) -> None:
         self.cluster = cluster
         self.config = config
         self.wanted = wanted
+        self.exports = exports
         self.records: dict[Name, Entry] = {}
         self.services: dict[Name, tuple[Name, ...]] = {}  # to the sorted keys of their records
         self.rejected = Rejections(cluster)
         self.doubts = self.rejected.doubts
         self.undecoded: set[Name] = set()  # services that are wanted, and yet to be decoded
-        self._decoder = Decoder(cluster, config)
+        self._decoder = Decoder(cluster, config, exports)
 
     def service(self, name: Name) -> Record | None:
         """A wanted service's record. None proves its absence only if it is not `in_doubt`."""
         return decoded_record(self.entries(name))
+
+    def export(self, name: Name) -> Export | None:
+        """A service's export. None proves its absence only if it is not `in_doubt`."""
+        record = self.service(name)
+        return record.export if record else None
 
     def in_doubt(self, name: Name) -> bool:
         """Whether the service may have backends that `service` does not give."""
@@ -75,7 +86,7 @@ class Table:
         `earlier` is the table that this one will replace; its last good values carry over.
         """
         name = self._decoder.name(key)
-        source = earlier if earlier and earlier.config.format is self.config.format else self
+        source = earlier if earlier and earlier._decoder.kind == self._decoder.kind else self
         previous = source.records.get(name) if name else None
         known = source.rejected.get(key)
         if value is None:

@@ -61,7 +61,8 @@ class Tail:
     async def _list(self, source: Source) -> bool:
         started = time.monotonic()
         span = Span.prefix(source.prefix)
-        table = Table(self._view.name, source.config, self._view.table.wanted)
+        earlier = self._view.table
+        table = Table(self._view.name, source.config, earlier.wanted, earlier.exports)
         # Watched first: etcd can lose a delete for a watch that starts in the compacted past.
         await self._inbox.watch(span)
         revision = 0
@@ -69,7 +70,7 @@ class Tail:
             keys = [kv.key[len(span.start) :] for kv in page]
             self._leases.update(zip(keys, (kv.lease for kv in page), strict=True))
             values = zip(keys, (kv.value for kv in page), strict=True)
-            table.apply(await decode_batch(table, values, earlier=self._view.table))
+            table.apply(await decode_batch(table, values, earlier=earlier))
         # The peer must have been healthy from before the listing until after it.
         if await self._health.check(self._connection) != source:
             return False

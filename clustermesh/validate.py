@@ -22,8 +22,8 @@ _SUBDOMAIN = rf"(?=[^/]{{1,253}}(?:/|\Z)){_SUBDOMAIN_PART}(?:\.{_SUBDOMAIN_PART}
 is_dns_label = re.compile(_LABEL).fullmatch
 is_dns_subdomain = re.compile(_SUBDOMAIN).fullmatch
 is_cluster_name = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,30}[a-z0-9])?").fullmatch
-_is_label_value = re.compile(_VALUE).fullmatch
-_is_label_key = re.compile(rf"(?:{_SUBDOMAIN}/)?{_VALUE}").fullmatch
+is_label_value = re.compile(_VALUE).fullmatch
+is_label_key = re.compile(rf"(?:{_SUBDOMAIN}/)?{_VALUE}").fullmatch
 
 CLUSTER_NAME_RULE = "1 to 32 lower-case letters, digits and dashes, with no dash at either end"
 
@@ -67,7 +67,7 @@ def clean_ports(ports: Iterable[Port]) -> tuple[tuple[Port, ...], str]:
     first_fault = ""
     for port in ports:
         fault = _port_fault(port) or ("its name is used twice" if port.name in usable else "")
-        if not fault and port.app_protocol and not _is_label_key(port.app_protocol):
+        if not fault and port.app_protocol and not is_label_key(port.app_protocol):
             fault = f"appProtocol '{escaped(port.app_protocol)}' is invalid, so it is left out"
             usable[port.name] = replace(port, app_protocol="")
         elif not fault:
@@ -131,8 +131,8 @@ def _clean(backend: Backend, drops: list[Drop]) -> Backend | None:
 
 
 def _clean_zones(backend: Backend, drops: list[Drop]) -> Backend:
-    zone = backend.zone if _is_label_value(backend.zone) else ""
-    hints = tuple(dict.fromkeys(filter(_is_label_value, backend.for_zones)))[:_MAX_HINTS]
+    zone = backend.zone if is_label_value(backend.zone) else ""
+    hints = tuple(dict.fromkeys(filter(is_label_value, backend.for_zones)))[:_MAX_HINTS]
     if zone != backend.zone:
         detail = f"zone '{escaped(backend.zone)}' is not a label value"
     elif hints != backend.for_zones:

@@ -15,6 +15,7 @@ from lab.ports import LOOPBACK
 from lab.relay import Relay
 
 HEARTBEAT_KEY = "cilium/.heartbeat"
+EXPORTS = "serviceexports"
 
 # Port name to number, or to number and protocol.
 Ports = Mapping[str, int | tuple[int, str]]
@@ -24,6 +25,7 @@ class FakePeer:
     """Remembers its `records`, so `publish` can also refill an etcd that was replaced.
 
     With `cached` it looks like a cluster behind KVStoreMesh. Several may share one etcd.
+    With `exports` it has the capability and the marker of Multi-Cluster Services.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class FakePeer:
         *,
         cluster_id: int = 7,
         cached: bool = False,
+        exports: bool = False,
         relay: Relay | None = None,
         capabilities: Mapping[str, Any] | None = None,
     ) -> None:
@@ -45,6 +48,7 @@ class FakePeer:
             "syncedCanaries": True,
             "maxConnectedClusters": 255,
             **({"cached": True} if cached else {}),
+            **({"serviceExportsEnabled": True} if exports else {}),
             **(capabilities or {}),
         }
         self.config_key = f"cilium/cluster-config/{name}"
@@ -79,6 +83,13 @@ class FakePeer:
         await self.etcd.admin.put_many(self.records, await self._lease())
         if marker:
             await self.write_marker()
+            if "serviceExportsEnabled" in self.capabilities:
+                await self.write_marker(EXPORTS)
+
+    async def enable_exports(self) -> None:
+        """Turns Multi-Cluster Services on in a peer that is published already."""
+        self.capabilities["serviceExportsEnabled"] = True
+        await self.publish()
 
     async def write_config(self) -> None:
         config = {"id": self.cluster_id, "capabilities": self.capabilities}
@@ -136,8 +147,45 @@ class FakePeer:
         record = self.record(namespace, name, backends, **details)
         await self.put_raw(self.key(namespace, name), json.dumps(record).encode())
 
-    async def put_many(self, records: Iterable[Json]) -> None:
-        values = {self.key(r["namespace"], r["name"]): json.dumps(r).encode() for r in records}
+    def export_record(
+        self,
+        namespace: str,
+        name: str,
+        ports: Ports | None = None,
+        *,
+        created: str = "2026-01-01T00:00:00Z",
+        **fields: Any,
+    ) -> Json:
+        """An export record, by default of http on 80. `fields` have their names on the wire."""
+        return {
+            "cluster": self.name,
+            "name": name,
+            "namespace": namespace,
+            "exportCreationTimestamp": created,
+            "ports": [
+                {"name": port_name, "protocol": port["Protocol"], "port": port["Port"]}
+                for port_name, port in _port_map({"http": 80} if ports is None else ports).items()
+            ],
+            "type": "ClusterSetIP",
+            "sessionAffinity": "None",
+            "ipFamilies": ["IPv4"],
+            "internalTrafficPolicy": "Cluster",
+            **fields,
+        }
+
+    async def export(
+        self, namespace: str, name: str, ports: Ports | None = None, **details: Any
+    ) -> None:
+        """Writes an export record. Its backends are those that `put` gives the derived Service."""
+        await self.put_many([self.export_record(namespace, name, ports, **details)], EXPORTS)
+
+    async def unexport(self, namespace: str, name: str) -> None:
+        await self.delete(namespace, name, EXPORTS)
+
+    async def put_many(self, records: Iterable[Json], kind: str = "services") -> None:
+        values = {
+            self.key(r["namespace"], r["name"], kind): json.dumps(r).encode() for r in records
+        }
         self.records |= values
         await self.etcd.admin.put_many(values, await self._lease())
 
