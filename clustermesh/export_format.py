@@ -9,7 +9,7 @@ from clustermesh.gojson import NULL, fields, items, members, scalar, text
 from clustermesh.records import MAX_PORTS, Export, Name, Port, RecordError
 from clustermesh.validate import check_identity, escaped
 
-__all__ = ["Export", "decode_export", "encode_export"]
+__all__ = ["Export", "decode_export", "decode_time", "encode_export"]
 
 _MAX_BYTES = 1024 * 1024
 _DEFAULT_AFFINITY_TIMEOUT = 10_800
@@ -30,7 +30,7 @@ def decode_export(cluster: str, key: Name, value: bytes) -> Export:
     export = Export(
         cluster,
         *key,
-        created=_time(scalar(record, "exportCreationTimestamp", "")),
+        created=decode_time(scalar(record, "exportCreationTimestamp", "")),
         type=scalar(record, "type", ""),
         ports=tuple(map(_port, items(record.get("ports", NULL), "ports", MAX_PORTS))),
         session_affinity=affinity,
@@ -45,7 +45,8 @@ def decode_export(cluster: str, key: Name, value: bytes) -> Export:
     return export
 
 
-def _time(written: str) -> datetime:
+def decode_time(written: str) -> datetime:
+    """A creation time, as an Export holds it. Raises RecordError."""
     try:
         time = msgspec.convert(written, datetime)
         # The oldest export wins, and Go writes the year 1 for a time that was never set.

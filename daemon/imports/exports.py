@@ -1,0 +1,60 @@
+"""What this cluster exports for a ServiceExport, or why it exports nothing."""
+
+from typing import NamedTuple
+
+from clustermesh.export_format import decode_export, decode_time, encode_export
+from clustermesh.records import CLUSTERSET_IP, HEADLESS, Export, Port, RecordError
+from kube.mcs import ServiceExport
+from kube.store import name_of
+from kube.types import Service
+
+
+class Invalid(NamedTuple):
+    """Why a ServiceExport exports nothing. `reason` is that of its condition Valid."""
+
+    reason: str
+    message: str
+    fix: str
+
+
+def local_export(
+    cluster: str, export: ServiceExport, service: Service | None, namespace_is_global: bool = True
+) -> Export | Invalid:
+    """The export as the peers decode it from our record, so that all merge the same input."""
+    namespace, name = name_of(export)
+    if not namespace_is_global:
+        fix = (
+            f"kubectl annotate --overwrite namespace {namespace} clustermesh.cilium.io/global=true"
+        )
+        return Invalid("NamespaceNotGlobal", f"namespace {namespace} is not global", fix)
+    if service is None:
+        fix = "create the Service, or give the ServiceExport the name of one"
+        return Invalid("NoService", f"there is no Service {namespace}/{name}", fix)
+    if service.spec.type == "ExternalName":
+        message = "a Service of type ExternalName has no endpoints to export"
+        return Invalid("InvalidServiceType", message, "export a Service of another type")
+    try:
+        record = encode_export(_unchecked(cluster, export, service))
+        return decode_export(cluster, (namespace, name), record)
+    except RecordError as error:
+        fix = "correct the ServiceExport's exportedLabels or exportedAnnotations, or the Service"
+        return Invalid("InvalidExport", f"other clusters would refuse it: {error}", fix)
+
+
+def _unchecked(cluster: str, export: ServiceExport, service: Service) -> Export:
+    spec = service.spec
+    client_ip = spec.session_affinity_config and spec.session_affinity_config.client_ip
+    return Export(
+        cluster,
+        *name_of(export),
+        created=decode_time(export.metadata.creation_timestamp),
+        type=HEADLESS if spec.cluster_ip == "None" else CLUSTERSET_IP,
+        ports=tuple(Port(p.name, p.port, p.protocol, p.app_protocol or "") for p in spec.ports),
+        session_affinity=spec.session_affinity,
+        affinity_timeout=(client_ip.timeout_seconds or 0) if client_ip else 0,
+        internal_traffic_policy=spec.internal_traffic_policy,
+        traffic_distribution=spec.traffic_distribution,
+        ip_families=spec.ip_families,
+        labels=export.spec.exported_labels,
+        annotations=export.spec.exported_annotations,
+    )
