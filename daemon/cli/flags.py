@@ -1,6 +1,7 @@
 """What the commands' flags have in common. A command's flags are the fields of one dataclass."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -70,6 +71,11 @@ def settings_from(options: object, kind: type[S]) -> S:
 def fail(message: str, status: int = 2) -> NoReturn:
     typer.echo(f"Error: {message}", err=True)
     raise typer.Exit(status)
+
+
+def users_kubeconfig(given: str | None) -> str:
+    """The file that kubectl would read, for a command whose user has named a cluster."""
+    return given or os.environ.get("KUBECONFIG") or "~/.kube/config"
 
 
 def parse_duration(text: str) -> float:

@@ -6,7 +6,7 @@ import time
 from contextlib import AsyncExitStack
 from typing import NamedTuple, NoReturn
 
-from daemon.cli.flags import fail
+from daemon.cli.flags import fail, users_kubeconfig
 from daemon.cli.output import WRONG, print_aside, print_line
 from daemon.cli.prompts import warn
 from daemon.cli.steer_flags import SteerOptions
@@ -36,11 +36,13 @@ def steer(options: SteerOptions, command: str) -> int:
 
 async def _steer(options: SteerOptions, change: Change) -> int:
     contexts = list(dict.fromkeys(options.context or [""]))
+    # Without a context, the current one of a file that nobody named might be any cluster.
+    path = users_kubeconfig(options.kubeconfig) if options.context else options.kubeconfig
     async with AsyncExitStack() as stack:
         targets = []
         for context in contexts:  # all are checked before any is changed
             prefix = f"{context}: " if len(contexts) > 1 else ""
-            client = Client(kubeconfig_credentials(options.kubeconfig, context or None, warn))
+            client = Client(kubeconfig_credentials(path, context or None, warn))
             try:
                 await stack.enter_async_context(client)
                 policy = await modes.check(client, options.cluster, change)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import TypeVar
 
 from clustermesh.config_dir import ConfigDir
@@ -20,6 +19,7 @@ from daemon.runtime.feature import Feature, FeatureError, Permission
 from daemon.runtime.leftovers import Leftover, of_object
 from kube.client import Client
 from kube.errors import ApiError
+from kube.lease import is_fresh, is_renewed
 from kube.types import LEASES, Lease
 
 # Longer than a leader takes between renewals.
@@ -175,20 +175,6 @@ async def _holder(client: Client, leases: list[Lease]) -> str | None:
     for lease in leases:
         meta, holder = lease.metadata, lease.spec.holder_identity
         # A Lease that was just released is about to be taken, if there is a standby.
-        if (holder and _is_fresh(lease)) or await _is_renewed(client, lease):
+        if (holder and is_fresh(lease)) or await is_renewed(client, lease, _WATCH_FOR_RENEWAL):
             return f"the Lease {meta.namespace}/{meta.name} is held by {holder or 'a new leader'}"
     return None
-
-
-def _is_fresh(lease: Lease) -> bool:
-    if lease.spec.renew_time is None:
-        return False
-    age = datetime.now(UTC) - datetime.fromisoformat(lease.spec.renew_time)
-    return age.total_seconds() < lease.spec.lease_duration_seconds
-
-
-async def _is_renewed(client: Client, lease: Lease) -> bool:
-    """Whether the Lease changes soon. It may look expired only because clocks differ."""
-    await asyncio.sleep(_WATCH_FOR_RENEWAL)
-    later = await client.get(LEASES, lease.metadata.namespace, lease.metadata.name)
-    return later is not None and later.spec != lease.spec

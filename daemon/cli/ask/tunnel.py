@@ -1,7 +1,6 @@
 """A local socket that leads to the leader's debug port, through the apiserver's port-forward."""
 
 import asyncio
-import os
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -11,7 +10,7 @@ from typing import Any
 
 from daemon.cli.ask.flags import ClientFlags
 from daemon.cli.ask.threads import in_thread
-from daemon.cli.flags import DEFAULT_DEBUG_ADDRESS
+from daemon.cli.flags import DEFAULT_DEBUG_ADDRESS, users_kubeconfig
 from daemon.cli.output import print_aside
 from daemon.diagnostics.leader import Leader, find_leader, forbidden
 from daemon.diagnostics.no_answer import NoAnswerError
@@ -20,8 +19,6 @@ from kube.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError, CredentialsError
 from kube.portforward import forward
-
-_USERS_KUBECONFIG = "~/.kube/config"
 
 
 @dataclass
@@ -61,7 +58,7 @@ async def _serve(
     opened: Future[Tunnel],
     closed: Future[None],
 ) -> None:
-    path = options.kubeconfig or os.environ.get("KUBECONFIG") or _USERS_KUBECONFIG
+    path = users_kubeconfig(options.kubeconfig)
     credentials = kubeconfig_credentials(path, context, lambda t: print_aside(f"Warning: {t}"))
     usual_port = split_address(DEFAULT_DEBUG_ADDRESS).port
     try:

@@ -142,7 +142,9 @@ async def test_one_command_drains_a_peer_from_several_clusters_once_all_have_the
 
     await start_daemon()
     await scene.daemon(kubeconfig=other.kubeconfig)
-    drained = await command(*drain)
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / "both").rename(tmp_path / ".kube/config")
+    drained = await command(*drain[:2], *drain[3:], env={"HOME": str(tmp_path)})
     assert [await states(space, "db") for space in spaces] == [{WEST: "reserve"}] * 2
     assert (drained.status, len(drained.out.splitlines())) == (0, 2)
     assert "two: west is drained" in drained.out
