@@ -58,7 +58,7 @@ class Informer(Store[T]):
         self._requests: Counter[Name] = Counter()
         self._interrupt: asyncio.Timeout | None = None  # ends the current listing or watch early
         self._awaiting_listing: list[asyncio.Event] = []
-        self._watching_since = math.inf
+        self._watching_since = self._denied_since = math.inf
 
     @property
     def failing(self) -> bool:
@@ -96,15 +96,15 @@ class Informer(Store[T]):
             return False
         if error.code == 404 and self.resource.older and await self._client.serves(self.resource):
             return False  # only our version of the kind is gone, and its objects are not
-        # A request is authorized before its kind is looked up, so a 403 does not tell.
-        self.denied = error.code == 403 and (
-            self.served or await self._client.serves(self.resource)
-        )
-        # A denial that follows a listing is no reason to forget it: a starting apiserver
-        # denies everything for a moment.
-        if self.served and self.denied:
-            self._announce(len(self._awaiting_listing))
+        if error.code == 403 and self.served:
+            # A starting apiserver denies everything for a moment, so the listing stays in force.
+            self._denied_since = min(self._denied_since, time.monotonic())
+            if time.monotonic() > self._denied_since + _STEADY_AFTER:
+                self.denied = True
+                self._announce(len(self._awaiting_listing))
             return False
+        # A request is authorized before its kind is looked up, so a 403 does not tell.
+        self.denied = error.code == 403 and await self._client.serves(self.resource)
         if self.served or not self.synced.is_set():
             self._unavailable(error)
         self.served, self.error = False, None
@@ -159,7 +159,7 @@ class Informer(Store[T]):
         self.begin_listing()
         awaiting = len(self._awaiting_listing)
         objects, revision = await self._client.list_all(self.resource, selector=self._selector)
-        self.served, self.denied = True, False
+        self.served, self.denied, self._denied_since = True, False, math.inf
         self.finish_listing(objects, revision)
         if self.failing:
             log.info("watching again", resource=self.resource.plural)
