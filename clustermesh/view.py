@@ -68,6 +68,10 @@ class View:
             return State.EXPIRED
         return State.CONNECTING if self.proved_at is None else State.STALE
 
+    def is_proved(self, since: float) -> bool:
+        """Whether it was complete then or later. An older view may be behind the last leader's."""
+        return self.proved_at is not None and self.proved_at >= since
+
     @property
     def failing(self) -> bool:
         """Whether it has a real problem, and is not merely being listed."""

@@ -9,7 +9,7 @@ import structlog
 from clustermesh.config_dir import ConfigDir
 from clustermesh.config_file import EtcdConfig
 from clustermesh.mesh import Mesh
-from daemon.diagnostics.cilium import warn_of_cilium_sync
+from daemon.diagnostics.cilium import cilium_runs_mcs, warn_of_cilium_sync
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices import feature as slices_feature
@@ -93,6 +93,8 @@ async def features(
         from daemon.features.mirror.controller import MirrorController
 
         built.append(MirrorController(caches, events, dry_run=settings.dry_run).feature)
+    if settings.clustermesh_enable_mcs_api:
+        built.append(_mcs(settings, caches, imports))
     built += [guard.FEATURE, _steering(imports, slices, events)]
     if not settings.dry_run:
         built += [_status(caches, imports, slices, events), builtin.events(events)]
@@ -131,12 +133,26 @@ def _imports(settings: Settings, caches: Caches) -> Imports:
         lambda name: local.refusal(name) is None,
         cache_ttl=settings.clustermesh_cache_ttl,
         heartbeat_timeout=settings.clustermesh_heartbeat_timeout,
+        exports=settings.clustermesh_enable_mcs_api,
     )
     address_guard = guard.AddressGuard(caches, settings.on_cidr_overlap)
     choices = ImportSettings(
         settings.cluster_name, settings.on_stale, settings.affinity_as_failover
     )
     return Imports(caches, mesh, local, address_guard, choices)
+
+
+def _mcs(settings: Settings, caches: Caches, imports: Imports) -> Feature:
+    from daemon.features.mcs.feature import feature
+
+    return feature(
+        caches,
+        imports,
+        list(filter(None, settings.clusterset_service_cidr.split(","))),
+        partial(cilium_runs_mcs, caches.client, settings.cilium_namespace),
+        workers=settings.clustermesh_concurrent_service_endpoint_syncs,
+        dry_run=settings.dry_run,
+    )
 
 
 def _status(caches: Caches, imports: Imports, slices: SliceController, events: Recorder) -> Feature:

@@ -40,6 +40,8 @@ class Settings(_Process):
     debug_address: str = ""
     debug_tls: TlsFiles | None = None
     mirror_endpoints: bool = False
+    clustermesh_enable_mcs_api: bool = False
+    clusterset_service_cidr: str = ""
     consul_address: str = ""
     consul_allow_namespaces: str = "*"
     consul_deny_namespaces: str = ""

@@ -9,17 +9,17 @@ from kube.types import ObjectMeta, OwnerReference
 
 def with_ours(
     meta: ObjectMeta,
-    owner: OwnerReference,
+    owner: OwnerReference | None,
     labels: Mapping[str, str | None],
     annotations: Mapping[str, str | None],
 ) -> ObjectMeta:
     """`meta` with our values. It removes keys given as None, and ours that are not given."""
-    written = meta.managed_fields
+    written, owners = meta.managed_fields, meta.owner_references
     return replace(
         meta,
         labels=_merged(meta.labels, written.labels, labels),
         annotations=_merged(meta.annotations, written.annotations, annotations),
-        owner_references=with_controller(meta.owner_references, owner),
+        owner_references=with_controller(owners, owner) if owner else owners,
     )
 
 

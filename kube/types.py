@@ -11,6 +11,7 @@ MANAGED_BY_LABEL = "endpointslice.kubernetes.io/managed-by"
 HEADLESS_LABEL = "service.kubernetes.io/headless"
 # Our user agent, after which the apiserver names us in managedFields.
 FIELD_MANAGER = "clustermesh-sync"
+_CILIUM_MANAGER = "cilium-operator"  # followed by its cloud, as in cilium-operator-generic
 
 
 class Model(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
@@ -54,7 +55,9 @@ class WrittenKeys:
         for entry in managed_fields or ():
             fields = entry.get("fieldsV1", {}).get("f:metadata", {})
             own_labels = fields.get("f:labels", ())
-            if entry.get("manager") == FIELD_MANAGER or f"f:{MANAGED_BY_LABEL}" in own_labels:
+            manager = entry.get("manager", "")
+            adopted = manager.startswith(_CILIUM_MANAGER) or f"f:{MANAGED_BY_LABEL}" in own_labels
+            if manager == FIELD_MANAGER or adopted:
                 labels += own_labels
                 annotations += fields.get("f:annotations", ())
         return _written_keys(tuple(labels), tuple(annotations))

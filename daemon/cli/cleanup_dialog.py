@@ -33,7 +33,12 @@ _WATCH_FOR_RETURN = 1.0
 def clean_up(options: CleanupOptions) -> None:
     client = Client(kubeconfig_credentials(options.kubeconfig, options.context, warn))
     # Whatever is off now may have been on, and have left something.
-    settings = replace(settings_from(options, Settings), mirror_endpoints=True, dry_run=False)
+    settings = replace(
+        settings_from(options, Settings),
+        mirror_endpoints=True,
+        clustermesh_enable_mcs_api=True,
+        dry_run=False,
+    )
     # The question is asked between runs of the loop, where Ctrl-C ends it at once.
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()

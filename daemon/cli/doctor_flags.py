@@ -70,6 +70,11 @@ class DoctorOptions(InstallationFlags, OutputFlag):
     mirror_endpoints: Annotated[
         bool, typer.Option("--mirror-endpoints", help="Check the mirror's permissions too.")
     ] = False
+    clustermesh_enable_mcs_api: Annotated[
+        bool,
+        typer.Option("--clustermesh-enable-mcs-api", help="Check Multi-Cluster Services too."),
+    ] = False
+    clusterset_service_cidr: flags.ClustersetServiceCidr = ""
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check only what `run --dry-run` needs: reading.")
     ] = False

@@ -129,6 +129,25 @@ def parse_dns_label(text: str) -> str:
     return text
 
 
+def parse_service_cidrs(text: str) -> str:
+    names = list(dict.fromkeys(text.lower().replace(",", " ").split()))
+    for name in names:
+        if not all(map(is_dns_label, name.split("."))):
+            raise typer.BadParameter(
+                f"{name!r} is not a name: create a ServiceCIDR with the range, and give its name"
+            )
+    return ",".join(names)
+
+
+ClustersetServiceCidr = Annotated[
+    str,
+    typer.Option(
+        help="The ServiceCIDR from which an import gets the same address in every cluster. "
+        "Further ones, after commas, are used when it is full.",
+        parser=parse_service_cidrs,
+        metavar="NAME",
+    ),
+]
 ClusterName = Annotated[
     str,
     typer.Option(

@@ -55,6 +55,10 @@ class _SyncFlags:
         bool,
         typer.Option(help="Mirror the Endpoints of Services without a selector into slices."),
     ] = False
+    clustermesh_enable_mcs_api: Annotated[
+        bool, typer.Option(help="Turn the mesh's ServiceExports into ServiceImports.")
+    ] = False
+    clusterset_service_cidr: flags.ClustersetServiceCidr = ""
     dry_run: Annotated[bool, typer.Option(help="Log the writes instead of making them.")] = False
     leader_election: Annotated[
         bool, typer.Option(help="Write only while holding the Lease, so replicas can stand by.")
@@ -77,4 +81,6 @@ class RunOptions(
     def __post_init__(self) -> None:
         if self.clustermesh_heartbeat_timeout < 1:
             flags.fail("--clustermesh-heartbeat-timeout must be 1s or more")
+        if self.clusterset_service_cidr and not self.clustermesh_enable_mcs_api:
+            flags.fail("--clusterset-service-cidr needs --clustermesh-enable-mcs-api")
         self.check_debug_flags()

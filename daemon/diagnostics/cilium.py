@@ -58,6 +58,11 @@ async def read_cilium_config(client: Client, namespace: str | None) -> CiliumCon
     return max(others, key=lambda each: each.syncs, default=None)
 
 
+async def cilium_runs_mcs(client: Client, namespace: str | None) -> bool:
+    config = await read_cilium_config(client, namespace)
+    return config is not None and config.runs_mcs
+
+
 async def warn_of_cilium_sync(client: Client, namespace: str | None, period: float = 60) -> None:
     """Logs each time that Cilium's own sync is found turned on, or off again.
 

@@ -17,6 +17,7 @@ from daemon.imports.local_endpoints import LocalEndpoints
 from daemon.imports.pairs import Pair, PairIndex, pair_of
 from daemon.imports.policies import PeerPolicies
 from daemon.imports.policy import Mode, excluded, peer_policy
+from daemon.imports.ports import agreed_ports
 from daemon.imports.rules import rules_of
 from daemon.imports.services import LocalServices
 from daemon.imports.settings import ImportSettings
@@ -67,7 +68,7 @@ class Imports:
             self.slices, self.pairs, lambda pair: self._changed([pair], Trigger.LOCAL)
         )
         self._guard = guard
-        self._leading_since = 0.0
+        self.leading_since = 0.0
         self._decisions: dict[Name, ServiceDecision] = {}
         self._outdated: dict[Name, set[str]] = {}  # the clusters to decide again
         mesh.listeners.service.append(self._record_changed)
@@ -80,7 +81,7 @@ class Imports:
 
     @property
     def leading(self) -> bool:
-        return bool(self._leading_since)
+        return bool(self.leading_since)
 
     def decide(self, name: Name) -> ServiceDecision:
         """The decision for a whole Service. It is valid until the next `await`."""
@@ -125,7 +126,7 @@ class Imports:
 
     def set_leading(self, leading: bool) -> None:
         """A new leader trusts no view until its peer has confirmed it."""
-        self._leading_since = time.monotonic() if leading else 0
+        self.leading_since = time.monotonic() if leading else 0
         self._decisions.clear()
         self.steering.reset()
         self._limits.reset()
@@ -147,7 +148,7 @@ class Imports:
         service, rules, existing = decided.service, decided.rules, self.slices[pair]
         view, policy = self.mesh.views.get(pair.cluster), self.policies.of(pair.cluster)
         if view:
-            since, on_stale = self._leading_since, self.settings.on_stale
+            since, on_stale = self.leading_since, self.settings.on_stale
             decision = proof(service, view, existing, leading_since=since, on_stale=on_stale)
         elif self.mesh.is_removed(pair.cluster):
             decision = Decision(Action.REMOVE, Reason.CLUSTER_REMOVED)
@@ -159,6 +160,7 @@ class Imports:
         if decision.action is Action.REMOVE:
             self._limits.forget(pair)
             return decision
+        decision = agreed_ports(decision, service, pair.cluster)
         decision = self._limits.admit(self._guard.screen(decision), service, pair, policy)
         if rules.qualify_hostnames:
             decision = decision.with_backends(qualified(decision.backends, pair.cluster))

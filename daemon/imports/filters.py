@@ -40,8 +40,7 @@ def proof(
     on_stale: OnStale,
 ) -> Decision:
     """The backends that one cluster gives the Service. Only a proved absence removes one."""
-    # A view from before our term may be older than what the last leader wrote.
-    proved = view.proved_at is not None and view.proved_at >= leading_since
+    proved = view.is_proved(leading_since)
     cached = view.table.config.cached if proved else _marked_cached(existing)
     expired = view.expired and not cached
     if expired and on_stale is OnStale.WITHDRAW:

@@ -109,12 +109,18 @@ def read_policy(spec: PeerPolicySpec, last_good: Policy) -> Policy:
     return Policy(mode, spec.reason, spec.namespaces, allowed, spec.max_endpoints)
 
 
+def exclusion(policy: Policy, namespace: str) -> Reason | None:
+    """Why the policy lets the peer give this namespace nothing; None if it may."""
+    if policy.mode is Mode.BLOCKED:
+        return Reason.BLOCKED
+    permitted = policy.namespaces is None or policy.namespaces.permit(namespace)
+    return None if permitted else Reason.NAMESPACE_DENIED
+
+
 def peer_policy(decision: Decision, policy: Policy, namespace: str) -> Decision:
     """Leaves out what the policy forbids. It is the local cluster's word, so it ends a hold."""
-    if policy.mode is Mode.BLOCKED:
-        return excluded(decision, Reason.BLOCKED)
-    if policy.namespaces and not policy.namespaces.permit(namespace):
-        return excluded(decision, Reason.NAMESPACE_DENIED)
+    if reason := exclusion(policy, namespace):
+        return excluded(decision, reason)
     if policy.ranges is None:
         return decision
     addresses = (backend.address for backend in decision.backends)

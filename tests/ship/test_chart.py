@@ -97,6 +97,7 @@ def test_sidecar_mode_renders_only_roles_for_ciliums_account(offline):
         ({"serviceCIDRGuard": {"enabled": False}}, DEFAULT_FEATURES - {"guard"}),
         ({"status": {"enabled": False}}, DEFAULT_FEATURES - {"status", "events"}),
         ({"mirrorEndpoints": {"enabled": True}}, DEFAULT_FEATURES | {"mirror"}),
+        ({"mcs": {"enabled": True}}, DEFAULT_FEATURES | {"mcs"}),
         ({"consul": {"address": "consul"}}, DEFAULT_FEATURES | {"consul"}),
     ],
 )

@@ -10,7 +10,9 @@ from daemon.settings import ExportSettings, Settings
 
 async def permissions(names):
     """Each (group, resource, verb) that the features of those names ask for."""
-    settings = Settings(mirror_endpoints=True, consul_address="127.0.0.1:1")
+    settings = Settings(
+        mirror_endpoints=True, clustermesh_enable_mcs_api=True, consul_address="127.0.0.1:1"
+    )
     async with app.features(settings, Caches(None), Supervisor()) as built:
         built += app.export_features(ExportSettings(), None, Caches(None))
     by_name = {feature.name: feature.permissions for feature in built}

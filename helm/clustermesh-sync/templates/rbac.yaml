@@ -1,5 +1,6 @@
 {{- if ne .Values.mode "exporter" }}
 {{- $account := ternary .Values.sidecar.serviceAccount "clustermesh-sync" (eq .Values.mode "sidecar") }}
+{{- $mcs := include "clustermesh-sync.mcs" . }}
 {{- $writes := not .Values.sync.dryRun }}
 {{- $owns := ternary "[get, list, watch, create, update, delete]" "[get, list, watch]" $writes }}
 {{- /* `helm template` prints no notes, so the warning is a comment here too. */}}
@@ -21,7 +22,7 @@ rules:
   # For blockOwnerDeletion, where owner-reference admission is on.
   - {apiGroups: [""], resources: [services/finalizers], verbs: [update]}
   {{- end }}
-  {{- if .Values.serviceCIDRGuard.enabled }}
+  {{- if or .Values.serviceCIDRGuard.enabled (and $mcs .Values.mcs.clustersetServiceCIDR) }}
   - {apiGroups: [networking.k8s.io], resources: [ipaddresses, servicecidrs], verbs: [list, watch]}
   {{- end }}
   {{- if and $writes .Values.status.enabled }}
@@ -31,6 +32,18 @@ rules:
   - {apiGroups: [""], resources: [endpoints], verbs: [get, list, watch]}
   {{- if $writes }}
   - {apiGroups: [""], resources: [endpoints/finalizers], verbs: [update]}
+  {{- end }}
+  {{- end }}
+  {{- if $mcs }}
+  - {apiGroups: [multicluster.x-k8s.io], resources: [serviceexports], verbs: [get, list, watch]}
+  - {apiGroups: [multicluster.x-k8s.io], resources: [serviceimports], verbs: {{ $owns }}}
+  {{- if $writes }}
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [serviceexports/status, serviceimports/status]
+    verbs: [patch]
+  - {apiGroups: [multicluster.x-k8s.io], resources: [serviceimports/finalizers], verbs: [update]}
+  # The derived Services.
+  - {apiGroups: [""], resources: [services], verbs: [create, patch, delete]}
   {{- end }}
   {{- end }}
   {{- if and $writes (or .Values.status.enabled .Values.mirrorEndpoints.enabled .Values.consul.address) }}

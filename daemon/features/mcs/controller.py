@@ -1,0 +1,197 @@
+"""Keeps each name's ServiceImport, derived Service and conditions in line with its exports."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import structlog
+
+from daemon.features.mcs.allocator import Allocator
+from daemon.features.mcs.gate import Gate
+from daemon.features.mcs.local_slices import LocalSlices
+from daemon.features.mcs.memory import may_come_from
+from daemon.features.mcs.merge import Merged, merge
+from daemon.features.mcs.objects import import_of
+from daemon.features.mcs.ranges import NoAddressError
+from daemon.features.mcs.sources import Sources
+from daemon.features.mcs.status import with_export_status
+from daemon.features.mcs.writer import ImportWriter, Obstacle
+from daemon.imports.decider import Imports
+from daemon.runtime.caches import Caches
+from daemon.runtime.controller import Controller
+from kube.errors import ApiError
+from kube.mcs import derived_name
+from kube.queue import Lane
+from kube.store import Name, Origin, name_of
+from kube.types import IpAddress, Namespace, Service, ServiceCidr
+
+# For an obstacle whose end no event may announce, such as another's Service under the derived name.
+_LOOK_AGAIN = 5.0
+
+log = structlog.get_logger()
+
+
+class ImportController:
+    """Reconciles the names that are exported or imported."""
+
+    def __init__(
+        self,
+        caches: Caches,
+        imports: Imports,
+        sources: Sources,
+        allocator: Allocator,
+        gate: Gate,
+        slices: LocalSlices,
+        *,
+        workers: int,
+        dry_run: bool,
+    ) -> None:
+        self.obstacles: dict[Name, Obstacle] = {}
+        self.conflicts: dict[Name, list[str]] = {}  # the reasons
+        self._mesh, self._local = imports.mesh, imports.local
+        self._sources, self._allocator, self._gate, self._slices = sources, allocator, gate, slices
+        self._dry_run = dry_run
+        self._writer = ImportWriter(caches, allocator, sources.cluster)
+        self._derived = self._local.services.index("import", import_of)
+        self._names: dict[
+            str, set[Name]
+        ] = {}  # those that have a record or an object, by namespace
+        self.controller = Controller(
+            "mcs",
+            self._reconcile,
+            self._keys,
+            workers=workers,
+            relist=[sources.exports, sources.imported, imports.policies.cache],
+            reset=self._reset,
+        )
+        self.controller.watch(sources.exports, name_of)
+        self.controller.watch(sources.imported, name_of)
+        self._local.services.handlers.append(self._service_changed)
+        self._local.namespaces.handlers.append(self._namespace_changed)
+        self._mesh.export_listeners.service.append(self._export_changed)
+        self._mesh.export_listeners.cluster.append(self._cluster_changed)
+        self._mesh.export_listeners.directory.append(self._add_all)
+        imports.policies.listeners.append(self._cluster_changed)
+        allocator.cidrs.handlers.append(self._cidr_changed)
+        allocator.addresses.handlers.append(self._address_changed)
+        gate.listeners.append(self._add_all)
+        slices.listeners.append(self.controller.add)
+
+    def _keys(self) -> set[Name]:
+        return self._sources.names().union(filter(None, self._derived))
+
+    def _reset(self) -> None:
+        for state in (self.obstacles, self.conflicts, self._names):
+            state.clear()
+
+    async def _reconcile(self, name: Name) -> None:
+        self.obstacles.pop(name, None)
+        if not self._gate.is_open:
+            self.conflicts.pop(name, None)
+            return
+        try:
+            await self._sync(name)
+        except ApiError as error:
+            if error.outdated:  # so that the retry plans on what is there, though a watch lags
+                await self._sources.imported.refresh(*name)
+                await self._sources.exports.refresh(*name)
+                await self._local.services.refresh(name[0], derived_name(*name))
+            raise
+        finally:
+            self._index(name)
+
+    async def _sync(self, name: Name) -> None:
+        sources = self._sources
+        self._names.setdefault(name[0], set()).add(name)
+        if not (exports := sources.counted(name)) and any(self._writer.ours(name)):
+            await sources.refresh(name)
+            exports = sources.counted(name)
+        merged = merge(exports) if exports else None
+        self.conflicts.pop(name, None)
+        if merged and merged.conflicts:
+            self.conflicts[name] = [conflict.reason for conflict in merged.conflicts]
+        if self._dry_run:
+            self._say_what_would_change(name, merged)
+            return
+        own, obstacle = sources.own(name), None
+        namespace = self._local.namespaces.get("", name[0])
+        if merged is None:
+            await self._writer.remove(name)
+        elif namespace and namespace.metadata.deletion_timestamp:
+            return
+        elif obstacle := await self._writer.write(name, merged, name in self.controller.errors):
+            self.obstacles[name] = obstacle
+        if own and (export := sources.exports.get(*name)):
+            wanted = with_export_status(export, own, merged, self._export_problem(name))
+            if wanted != export:
+                await sources.exports.patch(export, wanted, "status")
+        if obstacle and isinstance(obstacle.cause, ApiError):
+            raise obstacle.cause
+        if obstacle and obstacle.cause is None:
+            self.controller.add_after(name, _LOOK_AGAIN, Lane.BACKGROUND)
+
+    def _export_problem(self, name: Name) -> str:
+        if obstacle := self.obstacles.get(name):
+            return f"the import is not ready: {obstacle.message}"
+        return self._slices.refusals.get(name, "")
+
+    def _say_what_would_change(self, name: Name, merged: Merged | None) -> None:
+        if merged is None and any(self._writer.ours(name)):
+            log.info("would remove import", service=name)
+        elif merged and not self._writer.is_current(name, merged):
+            log.info("would write import", service=name, clusters=merged.clusters)
+
+    def _index(self, name: Name) -> None:
+        sources, views = self._sources, self._mesh.export_views.values()
+        if not (
+            sources.exports.get(*name)
+            or sources.imported.get(*name)
+            or any(name in view.table.services for view in views)
+        ):
+            with suppress(KeyError):
+                self._names[name[0]].discard(name)
+                if not self._names[name[0]]:
+                    del self._names[name[0]]
+
+    def _add(self, names: Iterable[Name]) -> None:
+        if self.controller.queue is not None:
+            for name in names:
+                self.controller.add(name, Lane.BACKGROUND)
+
+    def _add_all(self) -> None:
+        self._add(self._keys())
+
+    def _export_changed(self, _cluster: str, name: Name, live: bool) -> None:
+        self.controller.add(name, Lane.LIVE if live else Lane.BACKGROUND)
+
+    def _cluster_changed(self, cluster: str | None) -> None:
+        if cluster is None:
+            self._add_all()
+            return
+        if view := self._mesh.export_views.get(cluster):
+            self._add(view.table.services)
+        imported = self._sources.imported.objects.items()
+        self._add(name for name, each in imported if may_come_from(each, cluster))
+
+    def _service_changed(self, old: Service | None, new: Service | None, origin: Origin) -> None:
+        if origin is Origin.WRITE:
+            return
+        for service in filter(None, (old, new)):
+            exported = (
+                name_of(service) if name_of(service) in self._sources.exports.objects else None
+            )
+            for name in filter(None, (import_of(service), exported)):
+                self.controller.add(name, Lane.BACKGROUND if origin is Origin.LIST else Lane.LIVE)
+
+    def _namespace_changed(self, old: Namespace | None, new: Namespace | None, _: Origin) -> None:
+        if new and old != new:
+            self._add(self._names.get(new.metadata.name, ()))
+
+    def _cidr_changed(self, old: ServiceCidr | None, new: ServiceCidr | None, _: Origin) -> None:
+        names = ("kubernetes", *self._allocator.range_names)
+        if any(each and each.metadata.name in names for each in (old, new)):
+            self._add_all()
+
+    def _address_changed(self, _old: IpAddress | None, new: IpAddress | None, _: Origin) -> None:
+        if new is None:
+            waiting = self.obstacles.items()
+            self._add(name for name, each in waiting if isinstance(each.cause, NoAddressError))

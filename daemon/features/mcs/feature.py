@@ -1,0 +1,116 @@
+"""The record of the Multi-Cluster Services feature, with its metrics and leftovers."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from daemon.features.mcs.allocator import Allocator
+from daemon.features.mcs.controller import ImportController
+from daemon.features.mcs.gate import Gate
+from daemon.features.mcs.local_slices import MANAGER, LocalSlices
+from daemon.features.mcs.marks import is_marked
+from daemon.features.mcs.sources import Sources
+from daemon.features.mcs.status import ADDRESS_CONDITION
+from daemon.imports.decider import Imports
+from daemon.runtime.caches import Caches
+from daemon.runtime.feature import MANAGE, READ, WATCH, Feature, OptionalApi, Permission
+from daemon.runtime.leftovers import Leftover, existing, of_object
+from daemon.runtime.metrics import Labelled, gauge
+from kube.client import Client
+from kube.errors import ApiError
+from kube.mcs import GROUP, IMPORT_NAME_LABEL, SERVICE_IMPORTS
+from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, SERVICES, Resource
+
+_PERMISSIONS = (
+    Permission(GROUP, "serviceexports", READ),
+    Permission(GROUP, "serviceexports/status", ("patch",)),
+    Permission(GROUP, "serviceimports", MANAGE),
+    Permission(GROUP, "serviceimports/status", ("patch",)),
+    # For blockOwnerDeletion, where OwnerReferencesPermissionEnforcement is on.
+    Permission(GROUP, "serviceimports/finalizers", ("update",)),
+    Permission("", "services", (*READ, "create", "patch", "delete")),
+)
+_FOR_RANGES = [Permission("networking.k8s.io", r, WATCH) for r in ("servicecidrs", "ipaddresses")]
+
+
+def feature(
+    caches: Caches,
+    imports: Imports,
+    range_names: Sequence[str],
+    cilium_runs_mcs: Callable[[], Awaitable[bool]],
+    *,
+    workers: int,
+    dry_run: bool,
+) -> Feature:
+    sources, allocator = Sources(caches, imports), Allocator(caches, range_names)
+    gate = Gate(sources, cilium_runs_mcs)
+    slices = LocalSlices(caches, sources, gate, workers=workers, dry_run=dry_run)
+    importer = ImportController(
+        caches, imports, sources, allocator, gate, slices, workers=workers, dry_run=dry_run
+    )
+
+    def by_condition(type_: str) -> dict[tuple[str, ...], float]:
+        ours = filter(is_marked, sources.imported.objects.values()) if imports.leading else ()
+        found = (c for each in ours for c in each.status.conditions if c.type == type_)
+        return {**Counter[tuple[str, ...]]((condition.reason,) for condition in found)}
+
+    def conflicts() -> dict[tuple[str, ...], float]:
+        return {
+            (*name, each): 1 for name, reasons in importer.conflicts.items() for each in reasons
+        }
+
+    return Feature(
+        name="mcs",
+        controllers=[importer.controller, slices.controller],
+        tasks={"mcs-gate": gate.run},
+        collectors=[
+            Labelled(
+                "mcs_imports",
+                "ServiceImports, by the reason of their Ready condition.",
+                ("reason",),
+                partial(by_condition, "Ready"),
+            ),
+            Labelled(
+                "mcs_clusterset_ips",
+                "ServiceImports, by the reason of their ClusterSetIP condition.",
+                ("reason",),
+                partial(by_condition, ADDRESS_CONDITION),
+            ),
+            Labelled("mcs_conflict", "Always 1.", ("namespace", "service", "reason"), conflicts),
+            gauge("mcs_conflicts", "Names whose exports disagree.", importer.conflicts.__len__),
+            gauge(
+                "mcs_standing_aside",
+                "1 while Cilium's own MCS is on.",
+                lambda: bool(gate.cilium_is_on),
+            ),
+        ],
+        permissions=[*_PERMISSIONS, *(_FOR_RANGES if range_names else ())],
+        when_off="nothing is imported through Multi-Cluster Services",
+        api=OptionalApi(
+            SERVICE_IMPORTS,
+            "the ServiceImport CRD is not installed",
+            "install the chart with mcs.enabled=true, or apply the CRDs:"
+            "\n  kubectl apply -f helm/clustermesh-sync/files/mcs/",
+        ),
+        leftovers=partial(_leftovers, caches.client),
+    )
+
+
+async def _leftovers(client: Client, cluster: str | None) -> list[Leftover]:
+    """ServiceExports are the users' own, and stay."""
+    kinds: list[tuple[Resource[Any], str, str]] = [
+        (ENDPOINT_SLICES, f"{MANAGED_BY_LABEL}={MANAGER}", "local backends of an import"),
+        (SERVICES, IMPORT_NAME_LABEL, "derived from an import"),
+        (SERVICE_IMPORTS, "", ""),
+    ]
+    found: list[Leftover] = []
+    for resource, selector, detail in [] if cluster else kinds:
+        try:
+            objects = await existing(client, resource, selector)
+        except ApiError as error:
+            if error.code not in (403, 404):  # an installation that never had this on
+                raise
+            continue
+        found += (of_object(client, resource, o, detail=detail) for o in objects if is_marked(o))
+    return found

@@ -1,0 +1,58 @@
+"""Decides whether we may write imports at all, or must leave them to Cilium's operator."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from daemon.features.mcs.sources import Sources
+from kube.errors import ApiError
+from kube.listeners import Listeners
+
+# It polls, so that `get` on one ConfigMap is the only right that it needs.
+_POLL_PERIOD = 5.0
+
+log = structlog.get_logger()
+
+
+class Gate:
+    """Open while the CRDs are served and Cilium's own MCS is off. `listeners` hear it open."""
+
+    def __init__(self, sources: Sources, cilium_runs_mcs: Callable[[], Awaitable[bool]]) -> None:
+        self.listeners: Listeners[[]] = Listeners()
+        self.cilium_is_on: bool | None = None
+        self._sources = sources
+        self._cilium_runs_mcs = cilium_runs_mcs
+        self._was_open = False
+        for cache in (sources.exports, sources.imported):
+            cache.state_listeners.append(self._changed)
+
+    @property
+    def is_open(self) -> bool:
+        return self.cilium_is_on is False and self._sources.served
+
+    async def run(self) -> None:
+        while True:
+            try:
+                self._note(await self._cilium_runs_mcs())
+            except ApiError as error:
+                log.debug("cannot tell whether Cilium's own MCS is on", error=str(error))
+                if error.code == 403 and self.cilium_is_on is None:
+                    self._note(False)
+            await asyncio.sleep(1 if self.cilium_is_on is None else _POLL_PERIOD)
+
+    def _note(self, is_on: bool) -> None:
+        if is_on and not self.cilium_is_on:
+            message = (
+                "Cilium's own MCS is on, so we leave imports to it and write only their slices"
+            )
+            log.warning(message, fix="`clustermesh-sync doctor` says which of the two to turn off")
+        elif self.cilium_is_on and not is_on:
+            log.info("Cilium's own MCS is no longer on, so we take over its imports")
+        self.cilium_is_on = is_on
+        self._changed()
+
+    def _changed(self) -> None:
+        was_open, self._was_open = self._was_open, self.is_open
+        if self.is_open and not was_open:
+            self.listeners.notify()

@@ -1,0 +1,167 @@
+"""Copies the slices of an exported Service to its derived Service.
+
+These are this cluster's part of the import, and what its exporter publishes to the peers.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from hashlib import sha256
+
+from msgspec.structs import replace
+
+from clustermesh.records import Export, Port
+from daemon.features.mcs.gate import Gate
+from daemon.features.mcs.marks import MARK, is_marked
+from daemon.features.mcs.merge import refused_ports
+from daemon.features.mcs.objects import import_of
+from daemon.features.mcs.sources import Sources
+from daemon.imports.annotations import OTHER_SLICES
+from daemon.imports.backends import current_slices
+from daemon.runtime.caches import Caches
+from daemon.runtime.controller import Controller
+from kube.apply import SliceWriter
+from kube.errors import ApiError
+from kube.listeners import Listeners
+from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL, derived_name
+from kube.queue import Lane
+from kube.reconciler import Options, Plan, is_owned, removal
+from kube.reconciler.plan import Change, order
+from kube.reconciler.template import Template
+from kube.store import Name, Origin, name_of, service_of
+from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, EndpointSlice, Service
+
+# Both are Cilium's, so that its copies are adopted in place.
+MANAGER = "endpointslice-local-mcsapi-controller.cilium.io"
+_ORIGINAL_LABEL = "service.cilium.io/local-endpointslice"
+_LONGEST_LABEL = 63
+
+
+class LocalSlices:
+    """Reconciles exported names. `listeners` hear of each whose entry in `refusals` has changed."""
+
+    def __init__(
+        self, caches: Caches, sources: Sources, gate: Gate, *, workers: int, dry_run: bool
+    ) -> None:
+        self.refusals: dict[Name, str] = {}
+        self.listeners: Listeners[Name] = Listeners()
+        self._sources, self._gate = sources, gate
+        self._services = sources.local.services
+        cache = caches.get(ENDPOINT_SLICES, OTHER_SLICES)
+        self._by_service = cache.index("service", service_of)
+        self.copies = cache.index("copy", _copied_for)
+        self._writer = SliceWriter(cache, self.copies, dry_run=dry_run)
+        self.controller = Controller(
+            "mcs-slices",
+            self._reconcile,
+            self._keys,
+            workers=workers,
+            relist=[cache],
+            reset=self.refusals.clear,
+        )
+        self.controller.watch(sources.exports, name_of)
+        self._services.handlers.append(self._service_changed)
+        cache.handlers.append(self._slice_changed)
+        gate.listeners.append(self._add_all)
+
+    def plan(self, name: Name) -> Plan:
+        """The writes that the copies still need."""
+        existing = self.copies[name]
+        derived, own = self._services.get(name[0], derived_name(*name)), self._sources.own(name)
+        if not (derived and is_marked(derived)):
+            return removal([each for each in existing if is_marked(each)])
+        if not isinstance(own, Export):
+            return removal(existing)
+        originals = current_slices(self._services.objects[name], self._by_service[name])
+        changes = _changes(own, derived, originals, existing)
+        return order(changes, may_create=not derived.metadata.deletion_timestamp)
+
+    def _keys(self) -> set[Name]:
+        return {*self._sources.exports.objects, *filter(None, self.copies)}
+
+    async def _reconcile(self, name: Name) -> None:
+        if not self._gate.is_open:
+            return
+        derived = name[0], derived_name(*name)
+        exported = isinstance(self._sources.own(name), Export) and self._services.get(*derived)
+        if self.copies[name] and not exported:  # they would go on the word of caches, which may lag
+            await self._sources.refresh(name)
+            await self._services.refresh(*derived)
+        try:
+            plan = partial(self.plan, name)
+            await self._writer.converge(name, plan, f"{derived[1]}-", lambda _: None)
+        except ApiError as error:
+            if error.refused:
+                self._note(name, f"an EndpointSlice of the derived Service was refused: {error}")
+            raise
+        self._note(name, "")
+
+    def _note(self, name: Name, refusal: str) -> None:
+        before = self.refusals.pop(name, "")
+        if refusal:
+            self.refusals[name] = refusal
+        if refusal != before:
+            self.listeners.notify(name)
+
+    def _add_all(self) -> None:
+        for name in self._keys():
+            self.controller.add(name, Lane.BACKGROUND)
+
+    def _add(self, name: Name | None, origin: Origin) -> None:
+        if name and (name in self._sources.exports.objects or name in self.copies):
+            self.controller.add(name, Lane.BACKGROUND if origin is Origin.LIST else Lane.LIVE)
+
+    def _service_changed(self, old: Service | None, new: Service | None, origin: Origin) -> None:
+        for service in filter(None, (old, new)):
+            self._add(import_of(service) or name_of(service), origin)
+
+    def _slice_changed(
+        self, old: EndpointSlice | None, new: EndpointSlice | None, origin: Origin
+    ) -> None:
+        if origin is not Origin.WRITE:
+            for each in filter(None, (old, new)):
+                self._add(_copied_for(each) or service_of(each), origin)
+
+
+def _copied_for(slice_: EndpointSlice) -> Name | None:
+    """The import whose copy this is; None for any other slice."""
+    meta = slice_.metadata
+    if meta.labels.get(MANAGED_BY_LABEL) == MANAGER and IMPORT_NAME_LABEL in meta.labels:
+        return meta.namespace, meta.labels[IMPORT_NAME_LABEL]
+    return None
+
+
+def _changes(
+    export: Export,
+    derived: Service,
+    originals: Sequence[EndpointSlice],
+    existing: Sequence[EndpointSlice],
+) -> Iterator[Change]:
+    """One copy for each original, with only the ports on which it agrees with the import."""
+    imported = [Port(port.name, port.port, port.protocol) for port in derived.spec.ports]
+    refused = {port.name for port in refused_ports(export.ports, imported)}
+    live = (each for each in existing if not each.metadata.deletion_timestamp)
+    spare = {each.metadata.name: each for each in sorted(live, key=name_of)}
+    reusable = {
+        (each.metadata.labels.get(_ORIGINAL_LABEL), each.address_type): each
+        for each in spare.values()
+        if is_owned(each, derived)
+    }
+    for original in originals:
+        ports = tuple(port for port in original.ports if (port.name or "") not in refused)
+        if original.ports and not ports:
+            continue
+        label = _as_label(original.metadata.name)
+        labels = {SOURCE_CLUSTER_LABEL: export.cluster, _ORIGINAL_LABEL: label}
+        template = Template.of(derived, Options(MANAGER, labels=labels, annotations={**MARK}))
+        if old := reusable.get((label, original.address_type)):
+            del spare[old.metadata.name]
+        contents = original.endpoints, ports
+        if not (old and template.matches(old.metadata) and (old.endpoints, old.ports) == contents):
+            meta = template.stamp(old.metadata if old else None)
+            yield Change(old, replace(original, metadata=meta, ports=ports))
+    yield from (Change(old, None) for old in spare.values())
+
+
+def _as_label(name: str) -> str:
+    """A slice's name may be longer than a label's value."""
+    return name if len(name) <= _LONGEST_LABEL else sha256(name.encode()).hexdigest()[:32]

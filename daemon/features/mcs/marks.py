@@ -1,0 +1,71 @@
+"""Which objects are ours, and which labels and annotations an export may set on them."""
+
+from collections.abc import Mapping
+
+from daemon.imports import annotations
+from daemon.imports.rules import PARSERS
+from kube.mcs import DERIVED_SERVICE_ANNOTATION, IMPORT_NAME_LABEL, ServiceImport
+from kube.store import Name
+from kube.types import HEADLESS_LABEL, SERVICE_NAME_LABEL, Object, Service
+
+# An annotation, since a derived Service's labels travel on to its slices and its record.
+MARK = {"clustermesh-sync.dev/managed": "true"}
+PIN = "clustermesh-sync.dev/clusterset-ip"
+
+# An export may set these, and so may the importing cluster, which then wins.
+_STEERING = frozenset((*PARSERS, annotations.AFFINITY))
+_RESERVED = (
+    # Ours, Cilium's and the standard's.
+    "clustermesh-sync.dev/",
+    "clustermesh.cilium.io/",
+    "multicluster.kubernetes.io/",
+    "service.cilium.io/local-endpointslice",
+    *(annotations.GLOBAL, annotations.ALIASES[annotations.GLOBAL]),
+    *(annotations.SHARED, annotations.ALIASES[annotations.SHARED]),
+    # These tell kube-proxy and Kubernetes' controllers whose a Service or a slice is.
+    "endpointslice.kubernetes.io/",
+    "service.kubernetes.io/service-proxy-name",
+    *(SERVICE_NAME_LABEL, HEADLESS_LABEL),
+    # A deployment tool would take the object for its own, and might prune it.
+    "app.kubernetes.io/managed-by",
+    "addonmanager.kubernetes.io/",
+    "applyset.kubernetes.io/",
+    "argocd.argoproj.io/",
+    "helm.toolkit.fluxcd.io/",
+    "kubectl.kubernetes.io/",
+    "kustomize.toolkit.fluxcd.io/",
+    "meta.helm.sh/",
+)
+
+
+def permitted(exported: Mapping[str, str]) -> dict[str, str]:
+    """An export's labels or annotations, less those that only this cluster may set."""
+    return {
+        key: value
+        for key, value in exported.items()
+        if key in _STEERING or key == PIN or not key.lower().startswith(_RESERVED)
+    }
+
+
+def local_steering(obj: Object | None) -> dict[str, str]:
+    """The failover annotations that someone in this cluster has set on the object."""
+    if obj is None:
+        return {}
+    meta = obj.metadata
+    keys = (_STEERING & meta.annotations.keys()) - meta.managed_fields.annotations
+    return {key: meta.annotations[key] for key in keys}
+
+
+def is_marked(obj: Object) -> bool:
+    return MARK.items() <= obj.metadata.annotations.items()
+
+
+def may_adopt_import(imported: ServiceImport) -> bool:
+    """Whether it is ours or Cilium's, and not that of another implementation."""
+    keys = (*MARK, DERIVED_SERVICE_ANNOTATION, annotations.IP_FAMILIES)
+    return not imported.metadata.annotations.keys().isdisjoint(keys)
+
+
+def may_adopt_service(service: Service, name: Name) -> bool:
+    """Whether a Service that has the derived name was made for that import."""
+    return is_marked(service) or service.metadata.labels.get(IMPORT_NAME_LABEL) == name[1]

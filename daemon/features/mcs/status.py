@@ -1,0 +1,88 @@
+"""The statuses of ServiceImports and ServiceExports. It does no I/O."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from clustermesh.records import Export
+from daemon.features.mcs.marks import PIN
+from daemon.features.mcs.memory import is_inferred
+from daemon.features.mcs.merge import Merged
+from daemon.imports.exports import Invalid
+from kube.conditions import Verdict, conditions
+from kube.mcs import ClusterStatus, ServiceExport, ServiceImport
+from kube.types import Condition
+
+ADDRESS_CONDITION = "ClusterSetIP"
+_OURS = ("Valid", "Ready", "Conflict", ADDRESS_CONDITION)
+_LONGEST_MESSAGE = 2048
+
+
+def with_import_status(
+    imported: ServiceImport, merged: Merged, problem: Verdict | None, address: Verdict | None
+) -> ServiceImport:
+    """`problem` is why the import cannot be used, and `address` how it came by its addresses."""
+    verdicts = {"Ready": problem or (True, "Ready", "its derived Service is in place")}
+    if address:
+        verdicts[ADDRESS_CONDITION] = address
+    status = replace(
+        imported.status,
+        clusters=tuple(map(ClusterStatus, merged.clusters)),
+        conditions=_conditions(verdicts, imported.status.conditions),
+    )
+    if status == imported.status:
+        return imported
+    # An older CRD drops this field, so it is never the only reason for a write.
+    return replace(imported, status=replace(status, endpoint_slice_objects="Present"))
+
+
+def with_export_status(
+    export: ServiceExport, own: Export | Invalid, merged: Merged | None, problem: str
+) -> ServiceExport:
+    """`problem` is what keeps a valid export's backends from the mesh."""
+    verdicts: dict[str, Verdict]
+    if isinstance(own, Invalid):
+        verdicts = {
+            "Valid": (False, own.reason, f"{own.message}: {own.fix}"),
+            "Ready": (False, "Pending", "the export is not valid"),
+        }
+    elif merged is None:
+        verdicts = {"Valid": _valid(export), "Ready": (False, "Pending", "it has no import yet")}
+    else:
+        exported = True, "Exported", "this cluster's backends are in the import"
+        verdicts = {
+            "Valid": _valid(export),
+            "Ready": (False, "Failed", problem) if problem else exported,
+            "Conflict": _conflict(merged, export.status.conditions),
+        }
+    current = _conditions(verdicts, export.status.conditions, export.metadata.generation)
+    return replace(export, status=replace(export.status, conditions=current))
+
+
+def _valid(export: ServiceExport) -> Verdict:
+    message = "the Service can be exported"
+    if PIN in export.metadata.annotations and PIN not in export.spec.exported_annotations:
+        message += f", but {PIN} counts only in spec.exportedAnnotations"
+    return True, "Valid", message
+
+
+def _conflict(merged: Merged, previous: Sequence[Condition]) -> Verdict:
+    if any(map(is_inferred, merged.exports)):  # what was last said is all that is known
+        for each in previous:
+            if each.type == "Conflict":
+                return each.status == "True", each.reason, each.message
+    if not merged.conflicts:
+        return False, "NoConflicts", "all exports of this name agree"
+    reasons, messages = zip(*merged.conflicts, strict=True)
+    return True, ",".join(reasons), "; ".join(messages)
+
+
+def _conditions(
+    verdicts: Mapping[str, Verdict], previous: Sequence[Condition], generation: int = 0
+) -> tuple[Condition, ...]:
+    """Our conditions, and then those that others have added."""
+    ours = (
+        replace(each, message=each.message[:_LONGEST_MESSAGE], observed_generation=generation)
+        for each in conditions(verdicts, previous)
+    )
+    return *ours, *(each for each in previous if each.type not in _OURS)
