@@ -28,7 +28,7 @@ from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature, Permission
 from daemon.runtime.identity import new_identity
 from daemon.runtime.supervisor import Supervisor
-from daemon.settings import ExportSettings, Settings
+from daemon.settings import DnsSettings, ExportSettings, Settings
 from kube.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.events import Recorder
@@ -210,3 +210,14 @@ def export_features(settings: ExportSettings, etcd: EtcdConfig, caches: Caches) 
     local = LocalServices(caches, settings.clustermesh_default_global_namespace)
     lease_ttl, heartbeat_period = round(settings.kvstore_lease_ttl), settings.heartbeat_period
     return [feature(caches, local, desired, etcd, lease_ttl, heartbeat_period)]
+
+
+async def dns(settings: DnsSettings) -> None:
+    """Runs the DNS server until cancelled. Raises CredentialsError, at the start only."""
+    from daemon.features.dns.feature import feature
+
+    async with Client(kubeconfig_credentials(settings.kubeconfig, settings.context)) as client:
+        caches, supervisor = Caches(client), Supervisor()
+        built = [feature(caches, supervisor, settings.listen)]
+        log.info("starting", zone="clusterset.local", apiserver=client.credentials.server)
+        await manager.run(built, supervisor, caches, settings.http_address, settings.resync_period)

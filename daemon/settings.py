@@ -64,3 +64,10 @@ class ExportSettings(_Process):
     @property
     def formats(self) -> frozenset[Format]:
         return frozenset(Format if self.format == "both" else [Format(self.format)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class DnsSettings(_Process):
+    """Those of `dns`."""
+
+    listen: str

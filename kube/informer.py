@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 
 class Informer(Store[T]):
-    """Follows the objects of one kind that match `selector`: none, `key=value` or `key!=value`.
+    """Follows the objects of one kind that match `selector`: `key`, `key=value` or `key!=value`.
 
     With `if_unavailable`, a kind that the apiserver lacks or denies us counts as empty. That
     function is called each time this begins, and `served` is true again when it ends. `denied`
@@ -228,5 +228,7 @@ class Informer(Store[T]):
     def _selects(self, obj: T) -> bool:
         if not self._selector:
             return True
-        key, _, value = self._selector.partition("=")
+        key, equals, value = self._selector.partition("=")
+        if not equals:
+            return key in obj.metadata.labels
         return (obj.metadata.labels.get(key.removesuffix("!")) == value) != key.endswith("!")

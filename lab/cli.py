@@ -66,7 +66,7 @@ def run(
         raise typer.Exit
     if sys.platform != "linux":
         raise LabError("the lab runs on Linux only; elsewhere, use compose/")
-    if not all(map(importlib.util.find_spec, ("dns", "rattler"))):
+    if not importlib.util.find_spec("rattler"):
         raise LabError(
             "the lab needs the `lab` extra: in the checkout, run pip install '.[lab]' or make lab"
         )

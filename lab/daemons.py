@@ -1,4 +1,4 @@
-"""`clustermesh-sync run` and `export` as child processes."""
+"""`clustermesh-sync run`, `export` and `dns` as child processes."""
 
 import json
 import sys
@@ -127,3 +127,21 @@ class Exporter(_Command):
             "CLUSTERMESH_SYNC_HTTP_ADDRESS": self.http_address,
         }
         super().__init__(f"the exporter of {cluster}", argv, log, env)
+
+
+class DnsServer(_Command):
+    """It answers at `port` on the loopback address."""
+
+    def __init__(self, log: Path, *, kubeconfig: Path, flags: Sequence[str] = ()) -> None:
+        self.port = free_port()
+        self.http_address = f"{LOOPBACK}:{free_port()}"
+        argv = [
+            *PROGRAM,
+            "dns",
+            f"--kubeconfig={kubeconfig}",
+            f"--listen={LOOPBACK}:{self.port}",
+            f"--http-address={self.http_address}",
+            "--log-format=json",
+            *flags,
+        ]
+        super().__init__("the clusterset.local server", argv, log)

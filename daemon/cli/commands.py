@@ -4,6 +4,7 @@ import typer
 
 from daemon.cli.ask.flags import ExplainOptions, FilterOptions, ServicesOptions, StatusOptions
 from daemon.cli.cleanup_flags import CleanupOptions
+from daemon.cli.dns_flags import DnsOptions
 from daemon.cli.doctor_flags import DoctorOptions
 from daemon.cli.export_flags import ExportOptions, read_etcd_config
 from daemon.cli.flags import settings_from
@@ -27,6 +28,17 @@ def export(options: ExportOptions) -> None:
     from daemon import app, settings
 
     run_until_signal(app.export(settings_from(options, settings.ExportSettings), etcd), options)
+
+
+def dns(options: DnsOptions) -> None:
+    """Answer DNS queries for clusterset.local until stopped.
+
+    It serves this cluster's ServiceImports, for the cluster's own DNS to forward to.
+    """
+    exit_on_signal()
+    from daemon import app, settings
+
+    run_until_signal(app.dns(settings_from(options, settings.DnsSettings)), options)
 
 
 def status(options: StatusOptions) -> None:
@@ -142,7 +154,7 @@ def cleanup(options: CleanupOptions) -> None:
 
 
 COMMANDS = (
-    *(run, export),
+    *(run, export, dns),
     *(status, services, explain, watch, diff),
     *(drain, undrain, block, unblock),
     *(doctor, cleanup),

@@ -13,7 +13,9 @@ _RETRY_PERIOD = 2.0
 log = structlog.get_logger()
 
 
-async def listen(flag: str, address: str, bind: Callable[[], Awaitable[T]]) -> T:
+async def listen(
+    flag: str, address: str, bind: Callable[[], Awaitable[T]], optional: bool = True
+) -> T:
     """Calls `bind` until it raises no OSError. A port in use is no reason to stop syncing."""
     said = ""
     while True:
@@ -22,7 +24,8 @@ async def listen(flag: str, address: str, bind: Callable[[], Awaitable[T]]) -> T
         except OSError as error:
             if str(error) != said:
                 said = str(error)
-                fix = f"free the port, or set {flag} to another one; an empty value turns it off"
+                fix = f"free the port, or set {flag} to another one"
+                fix += "; an empty value turns it off" if optional else ""
                 log.warning("cannot listen; will retry", address=address, error=said, fix=fix)
             await asyncio.sleep(_RETRY_PERIOD)
         else:

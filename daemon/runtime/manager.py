@@ -43,6 +43,8 @@ async def run(
 def _why_unready(supervisor: Supervisor, caches: Caches) -> list[str]:
     if supervisor.ready:
         return []
+    if all(cache.synced.is_set() for cache in caches.required):
+        return ["not ready: a port cannot be opened; the log says which, and why"]
     errors = (
         f"{cache.resource.plural}: {cache.error}" for cache in caches.required if cache.failing
     )

@@ -14,7 +14,7 @@ sidecar:
 commonLabels: {}
 
 serviceAccount:
-  # For each ServiceAccount that the chart makes: the daemon's and the exporter's.
+  # For each ServiceAccount that the chart makes.
   annotations: {}
 
 image:
@@ -131,7 +131,7 @@ resources:
     memory: 1Gi
 
 podDisruptionBudget:
-  # Let a drain evict one replica of the daemon at a time, and one of the exporter.
+  # Let a drain evict one replica at a time of the daemon, of the exporter and of the DNS server.
   enabled: true
 
 # As in a pod's spec. Without constraints of your own, replicas prefer different nodes.
@@ -177,9 +177,9 @@ dashboard:
     grafana_dashboard: "1"
 
 networkPolicy:
-  # Refuse all connections to the pods, except to the daemon's and the exporter's metrics port.
+  # Refuse all connections to the pods, except to their metrics port and to the DNS server's port.
   enabled: false
-  # NetworkPolicy peers that may reach that port. Anyone if empty.
+  # NetworkPolicy peers that may reach the metrics port. Anyone if empty.
   metricsFrom: []
   # NetworkPolicy egress rules, which must cover DNS, the apiserver and each etcd. Open if empty.
   egress: []

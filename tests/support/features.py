@@ -3,6 +3,7 @@
 from daemon import app
 from daemon.cli.doctor_report import examine_local, rows
 from daemon.diagnostics.doctor import peers
+from daemon.features.dns.feature import feature as dns_feature
 from daemon.runtime.caches import Caches
 from daemon.runtime.supervisor import Supervisor
 from daemon.settings import ExportSettings, Settings
@@ -15,6 +16,7 @@ async def permissions(names):
     )
     async with app.features(settings, Caches(None), Supervisor()) as built:
         built += app.export_features(ExportSettings(), None, Caches(None))
+    built.append(dns_feature(Caches(None), Supervisor(), ""))
     by_name = {feature.name: feature.permissions for feature in built}
     rules = [rule for name in names for rule in by_name[name]]
     return {(rule.group, rule.resource, verb) for rule in rules for verb in rule.verbs}

@@ -132,3 +132,13 @@ groups:
         annotations:
           summary: A record is too large for etcd, so peers have an old value or none.
           description: The log names it. Use --format=endpointslices, or raise etcd's --max-request-bytes.
+  # Leave this group out where no DNS server runs, as the chart does.
+  - name: clustermesh-sync-dns
+    rules:
+      - alert: ClusterMeshSyncNobodyServesDNS
+        expr: absent(clustermesh_sync_dns_imports and on (job, instance) clustermesh_sync_ready == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No DNS server is ready, so names in clusterset.local do not resolve.
+          description: Check that its pods run and are scraped. Their /readyz and their log give the cause.

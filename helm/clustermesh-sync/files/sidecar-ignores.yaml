@@ -33,7 +33,7 @@ daemon:
   extraVolumes: []
   extraVolumeMounts: []
 
-# These also shape the exporter's pods, so beside an exporter they are not warned of.
+# These also shape the exporter's and the DNS server's pods, so beside those they are not warned of.
 pods:
   serviceAccount: {annotations: {}}
   image: {repository: clustermesh-sync, tag: "", digest: "", pullPolicy: IfNotPresent, pullSecrets: []}

@@ -34,7 +34,7 @@ metadata:
   {{- end }}
 {{- end }}
 
-{{/* Takes a component: sync or exporter. */}}
+{{/* Takes a component: sync, exporter or dns. */}}
 {{- define "clustermesh-sync.selector" -}}
 app.kubernetes.io/name: clustermesh-sync
 app.kubernetes.io/component: {{ . }}
@@ -145,4 +145,9 @@ spec:
 {{/* Not empty if Multi-Cluster Services are on. */}}
 {{- define "clustermesh-sync.mcs" -}}
 {{ if (.Values.mcs | default dict).enabled }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if the DNS server is installed. */}}
+{{- define "clustermesh-sync.servesDNS" -}}
+{{ if dig "dns" "enabled" false (.Values.mcs | default dict) }}true{{ end }}
 {{- end }}

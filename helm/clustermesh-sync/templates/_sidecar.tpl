@@ -5,7 +5,8 @@ do the same in the patch. Empty if there is none.
 {{- define "clustermesh-sync.sidecarWarning" -}}
 {{- if eq .Values.mode "sidecar" }}
 {{- $ignores := .Files.Get "files/sidecar-ignores.yaml" | fromYaml }}
-{{- $defaults := merge $ignores.daemon (ternary (dict) $ignores.pods .Values.exporter.enabled) }}
+{{- $hasPods := or .Values.exporter.enabled (ne (include "clustermesh-sync.servesDNS" .) "") }}
+{{- $defaults := merge $ignores.daemon (ternary (dict) $ignores.pods $hasPods) }}
 {{- with include "clustermesh-sync.changedValues" (list "" $defaults .Values) -}}
 WARNING: these values do not reach the sidecar, whose container comes from its patch alone:
 {{- . }}

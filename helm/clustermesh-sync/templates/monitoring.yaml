@@ -1,8 +1,9 @@
 {{- $syncs := ne .Values.mode "exporter" }}
 {{- $exports := include "clustermesh-sync.exports" . }}
-{{- range $component, $installed := dict "sync" $syncs "exporter" $exports }}
+{{- $serves := include "clustermesh-sync.servesDNS" . }}
+{{- range $component, $installed := dict "sync" $syncs "exporter" $exports "dns" $serves }}
 {{- if and $installed $.Values.serviceMonitor.enabled }}
-{{- $name := ternary "clustermesh-sync" "clustermesh-sync-exporter" (eq $component "sync") }}
+{{- $name := ternary "clustermesh-sync" (print "clustermesh-sync-" $component) (eq $component "sync") }}
 ---
 apiVersion: v1
 kind: Service
@@ -31,7 +32,7 @@ metadata:
   labels:
     {{- merge (dict) $.Values.serviceMonitor.labels (include "clustermesh-sync.labels" $ | fromYaml) | toYaml | nindent 4 }}
 spec:
-  {{- /* The exporter's job is named after its Service, which keeps it off the daemon's dashboard. */}}
+  {{- /* The others' jobs are named after their Services, which keeps them off the daemon's dashboard. */}}
   {{- if eq $component "sync" }}
   jobLabel: app.kubernetes.io/name
   {{- end }}
@@ -56,7 +57,7 @@ spec:
   {{- /* An alert on a part's absence must not be installed without that part. */}}
   groups:
     {{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
-    {{- if or $exports (ne .name "clustermesh-sync-exporter") }}
+    {{- if dig .name true (dict "clustermesh-sync-exporter" $exports "clustermesh-sync-dns" $serves) }}
     - name: {{ .name }}
       rules:
         {{- range .rules }}

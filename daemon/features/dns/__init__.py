@@ -1,0 +1,1 @@
+"""Serves the zone clusterset.local from ServiceImports and their EndpointSlices."""

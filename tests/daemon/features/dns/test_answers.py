@@ -1,0 +1,195 @@
+"""What each query is answered, without a socket."""
+
+import itertools
+import random
+
+import dns.flags
+import dns.message
+import dns.opcode
+import pytest
+from msgspec.structs import replace
+
+from clustermesh.records import Backend
+from daemon.features.dns.responder import Responder
+from daemon.features.dns.zone import Zone
+from daemon.imports.steered import qualified
+from kube.store import Store
+from kube.types import EndpointSlice
+from tests.daemon.features.dns.objects import (
+    endpoint,
+    many_endpoints,
+    outcome,
+    service_import,
+    slice_of,
+)
+
+SHOP = "shop.svc.clusterset.local."
+
+
+class World:
+    def __init__(self, **options):
+        self.imports, self.slices, self._revisions = Store(), Store(), itertools.count(1)
+        self.responder = Responder(Zone(self.imports, self.slices), lambda: True, **options)
+
+    def put(self, *objects, deleted=False):
+        for each in objects:
+            meta = replace(each.metadata, resource_version=str(next(self._revisions)))
+            store = self.slices if isinstance(each, EndpointSlice) else self.imports
+            store.observe(replace(each, metadata=meta), deleted)
+
+    def send(self, query, tcp=False):
+        self.wire = self.responder.respond(query.to_wire(), tcp)
+        reply = dns.message.from_wire(self.wire, one_rr_per_rrset=True)
+        assert query.is_response(reply)
+        assert not reply.flags & dns.flags.RA
+        return reply
+
+    def ask(self, name, kind="A", tcp=False, **options):
+        name = name if name.endswith(".") else f"{name}.{SHOP}"
+        return self.send(dns.message.make_query(name, kind, **options), tcp)
+
+
+@pytest.fixture
+def world():
+    world = World()
+    (renamed,) = qualified([Backend("10.2.0.1", hostname="pg-0")], "west")
+    world.put(
+        service_import("cart", "10.96.0.7", "fd00::7"),
+        slice_of("cart", "east", endpoint("10.1.0.9", "cart-0")),
+        service_import("db"),
+        slice_of("db", "east", endpoint("10.1.0.1", "pg-0"), endpoint("10.1.0.2", "pg-1", False)),
+        slice_of("db", "east", endpoint("fd01::1", "pg-0"), family="IPv6"),
+        slice_of(
+            "db",
+            "west",
+            endpoint("10.2.0.1", renamed.hostname, True, target_ref=renamed.reference),
+            endpoint("10.2.0.2"),
+        ),
+        service_import("idle"),
+        service_import("odd", "nonsense", "10.96.0.8", ports=[("big", 70000, "TCP")]),
+    )
+    return world
+
+
+PODS = [f"0 100 5432 {host}.db.{SHOP}" for host in ("10-2-0-2.west", "pg-0.east", "pg-0.west")]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "records"),
+    [
+        ("cart", "A", ["10.96.0.7"]),
+        ("cart", "AAAA", ["fd00::7"]),
+        ("cart", "ANY", ["10.96.0.7"]),
+        ("CaRt.SHOP.svc.ClusterSet.LOCAL.", "A", ["10.96.0.7"]),
+        ("_http._tcp.cart", "SRV", [f"0 100 80 cart.{SHOP}"]),
+        ("_quic._udp.cart", "SRV", [f"0 100 80 cart.{SHOP}"]),
+        ("cart", "SRV", [f"0 100 80 cart.{SHOP}"]),
+        ("db", "A", ["10.1.0.1", "10.2.0.1", "10.2.0.2"]),
+        ("db", "AAAA", ["fd01::1"]),
+        ("pg-0.east.db", "A", ["10.1.0.1"]),
+        ("pg-0.west.db", "A", ["10.2.0.1"]),
+        ("10-2-0-2.west.db", "A", ["10.2.0.2"]),
+        ("_pg._tcp.db", "SRV", PODS),
+        ("db", "SRV", PODS),
+        ("odd", "A", ["10.96.0.8"]),
+        ("dns-version.clusterset.local.", "TXT", ['"1.0.0"']),
+    ],
+)
+def test_a_name_has_the_records_of_the_specification(world, name, kind, records):
+    for _ in ("rendered", "cached"):
+        reply = world.ask(name, kind)
+        assert outcome(reply) == ("NOERROR", records)
+        assert reply.flags & dns.flags.AA
+        assert reply.question[0].name.to_text().startswith(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "code"),
+    [
+        *[(name, "A", "NOERROR") for name in ("east.db", "_tcp.cart", SHOP, "clusterset.local.")],
+        ("svc.clusterset.local.", "A", "NOERROR"),
+        ("cart", "MX", "NOERROR"),
+        ("pg-0.west.db", "AAAA", "NOERROR"),
+        ("odd", "SRV", "NOERROR"),
+        *[(name, "A", "NXDOMAIN") for name in ("ghost", "idle", "east.cart", "cart-0.east.cart")],
+        *[(name, "A", "NXDOMAIN") for name in ("pg-1.east.db", "pg-0-west.west.db", "*", r"\255")],
+        ("other.svc.clusterset.local.", "A", "NXDOMAIN"),
+        ("cart.shop.pod.clusterset.local.", "A", "NXDOMAIN"),
+        ("_http._udp.cart", "SRV", "NXDOMAIN"),
+    ],
+)
+def test_only_an_unknown_name_is_nxdomain_and_each_absence_has_the_soa(world, name, kind, code):
+    reply = world.ask(name, kind)
+    assert outcome(reply) == (code, [])
+    ((soa,),) = reply.authority
+    assert (reply.authority[0].name.to_text(), soa.minimum) == ("clusterset.local.", 5)
+
+
+def test_what_is_not_a_plain_query_for_our_zone_is_turned_down(world):
+    for name in ("example.com.", "cart.shop.svc.cluster.local.", "local.", "."):
+        assert outcome(world.ask(name)) == ("REFUSED", [])
+    assert outcome(world.ask("clusterset.local.", "AXFR", tcp=True)) == ("REFUSED", [])
+    assert outcome(world.ask("cart", rdclass="CH")) == ("REFUSED", [])
+    assert outcome(world.ask("cart", use_edns=1)) == ("BADVERS", [])
+    notify = dns.message.make_query("clusterset.local.", "SOA")
+    notify.set_opcode(dns.opcode.NOTIFY)
+    assert outcome(world.send(notify)) == ("NOTIMP", [])
+    assert outcome(world.send(dns.message.QueryMessage())) == ("FORMERR", [])
+    world.ask("cart")
+    assert world.responder.respond(world.wire, False) is None
+
+
+def test_a_damaged_packet_gets_a_valid_reply_or_none(world):
+    chance, codes = random.Random(1), set()
+    whole = dns.message.make_query(f"db.{SHOP}", "SRV", use_edns=0).to_wire()
+    for _ in range(3000):
+        packet = bytearray(whole)
+        for _ in range(chance.randint(1, 3)):
+            packet[chance.randrange(len(packet))] = chance.randrange(256)
+        wire = world.responder.respond(bytes(packet[: chance.randrange(3 * len(packet))]), False)
+        codes.add(wire and dns.message.from_wire(wire).rcode().name)
+    assert codes >= {None, "FORMERR", "NOTIMP", "REFUSED", "NXDOMAIN", "NOERROR"}
+
+
+@pytest.mark.parametrize("kind", ["A", "SRV"])
+def test_a_large_answer_is_truncated_over_udp_and_whole_over_tcp(world, kind):
+    world.put(service_import("big"), slice_of("big", "east", *many_endpoints(1000)))
+    for payload, size in ((None, 512), (100, 512), (800, 800), (4096, 1232)):
+        reply = world.ask("big", kind, payload=payload)
+        assert reply.flags & dns.flags.TC
+        assert size - 80 < len(world.wire) <= size
+        assert reply.edns == (0 if payload else -1)
+    reply = world.ask("big", kind, tcp=True)
+    assert not reply.flags & dns.flags.TC
+    assert len(set(outcome(reply)[1])) == 1000
+
+
+def test_an_srv_target_is_not_compressed(world):
+    ((record,),) = world.ask("_http._tcp.cart", "SRV").answer
+    assert world.wire.endswith(record.target.to_wire())
+
+
+def test_a_cached_reply_lasts_only_until_its_names_change(world):
+    def seen():
+        names = ("new.team.svc.clusterset.local.", "team.svc.clusterset.local.")
+        return [outcome(world.ask(name)) for name in names]
+
+    absent, empty = ("NXDOMAIN", []), ("NOERROR", [])
+    assert seen() == [absent, absent]
+    world.put(headless := service_import("new", namespace="team"))
+    assert seen() == [absent, empty]
+    world.put(slice_ := slice_of("new", "east", endpoint("10.1.0.1"), namespace="team"))
+    assert seen() == [("NOERROR", ["10.1.0.1"]), empty]
+    world.put(slice_, deleted=True)
+    assert seen() == [absent, empty]
+    world.put(service_import("new", "10.96.0.9", namespace="team"))
+    assert seen() == [("NOERROR", ["10.96.0.9"]), empty]
+    world.put(headless, deleted=True)
+    assert seen() == [absent, absent]
+
+
+def test_the_cache_stays_within_its_limit():
+    world = World(limit=10_000)
+    for number in range(200):
+        world.ask(f"name-{number}")
+    assert 9_000 < world.responder.size <= 10_000
