@@ -167,7 +167,8 @@ class Health:
             return None
         self._seen.filled = None
         if time.monotonic() < since + self._heartbeat_timeout:
-            return Problem(Cause.SYNCING, "records expired: waiting for its writer's next write")
+            message = "records expired: waiting for its writer's next write"
+            return Problem(Cause.SYNCING, message, suspect=True)
         return Problem(Cause.LEASES_EXPIRING, "records expired, and nothing was written since")
 
     async def _filling_problem(

@@ -94,7 +94,10 @@ class Peer:
         """Records why the cluster is not ready, and starts its cache TTL if that is a failure."""
         view = self.view
         previous, view.problem = view.problem, problem
-        if previous is None or previous.cause is not problem.cause:
+        if previous is None or (previous.cause, previous.suspect) != (
+            problem.cause,
+            problem.suspect,
+        ):
             view.failures += view.failing
             self._listeners.cluster_changed(view.name)
             if view.failing:

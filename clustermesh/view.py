@@ -36,6 +36,7 @@ class Cause(StrEnum):
 class Problem(msgspec.Struct, frozen=True):
     cause: Cause
     message: str
+    suspect: bool = False  # it is no failure yet, but its writer may have died
 
 
 @dataclass(eq=False)

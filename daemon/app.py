@@ -177,7 +177,7 @@ def _steering(imports: Imports, slices: SliceController, events: Recorder) -> Fe
     status = PolicyStatusController(imports)
     slices.listeners.append(
         lambda sync: status.slices_synced(
-            sync.pair, sync.decision if sync.finished else None, sync.error
+            sync.pair, sync.decision if sync.finished else None, sync.policy, sync.error
         )
     )
     return steering.feature(imports, status, events)

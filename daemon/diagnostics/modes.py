@@ -7,6 +7,7 @@ from daemon.imports.annotations import MESH_MANAGER
 from daemon.imports.backends import is_ready
 from daemon.imports.policy import PEER_POLICIES, Mode, PeerPolicy, PeerPolicySpec
 from daemon.imports.steered import is_reserve
+from daemon.imports.steering import marked_drained
 from daemon.runtime.findings import counted
 from kube.client import MERGE_PATCH, Client, decode, path_of
 from kube.mcs import SOURCE_CLUSTER_LABEL
@@ -93,7 +94,7 @@ async def forecast(client: Client, cluster: str) -> tuple[str, list[str]]:
         live = sum(is_ready(e.conditions) or is_reserve(e) for e in each.endpoints)
         if live and _is_from(each, cluster):
             theirs[service_of(each)] += live
-        elif live:
+        elif live and not marked_drained([each]):
             with_others.add(service_of(each))
     gives = f"{counted(sum(theirs.values()), 'endpoint')} of {counted(len(theirs), 'Service')}"
     return gives, sorted("/".join(name) for name in theirs.keys() - with_others)

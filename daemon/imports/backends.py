@@ -72,6 +72,11 @@ def usable(service: Service, backends: Iterable[Backend]) -> list[Backend]:
     return [each for each in backends if ("IPv6" if ":" in each.address else "IPv4") in families]
 
 
+def ports_of(slice_: EndpointSlice) -> set[tuple[str, str]]:
+    """The name and protocol of each port, by which proxies match them."""
+    return {(port.name or "", port.protocol or "TCP") for port in slice_.ports}
+
+
 def reaches(service: Service, ports: Iterable[tuple[str, str]]) -> bool:
     """Whether a client of the Service can reach an endpoint with these port names and protocols."""
     if service.spec.cluster_ip == "None":  # no proxy, which would match them, is on the way

@@ -92,7 +92,11 @@ class Imports:
                 return ServiceDecision(reason)
             service, pairs = self.local.services.objects[name], self.pairs.of_service(name)
             slices = (each for pair in pairs for each in self.slices[pair])
-            rules = rules_of(service, slices, use_affinity=self.settings.affinity_as_failover)
+            rules = rules_of(
+                service,
+                lambda: self.steering.last_rules(name, slices),
+                use_affinity=self.settings.affinity_as_failover,
+            )
             decided = ServiceDecision(None, _with_families(service), rules)
             outdated = [pair.cluster for pair in pairs]
         elif not outdated and name not in self.steering.routings:
@@ -155,7 +159,7 @@ class Imports:
         else:
             decision = kept(existing, Reason.NO_PEERS)
         decision = peer_policy(decision, policy, pair.namespace)
-        if decision.reason not in EXCLUSIONS and self.steering.tier_of(rules, pair.cluster) is None:
+        if decision.reason not in EXCLUSIONS and self.steering.is_shut_out(rules, pair):
             decision = excluded(decision, Reason.IN_NO_TIER)
         if decision.action is Action.REMOVE:
             self._limits.forget(pair)

@@ -78,7 +78,7 @@ def kept(existing: Sequence[EndpointSlice], reason: Reason) -> Decision:
 
 def with_health(decision: Decision, view: View | None) -> Decision:
     """Notes how far the backends can be relied on, for failover."""
-    if view is None or view.failing:
+    if view is None or view.failing or (view.problem and view.problem.suspect):
         return replace(decision, stale=True)
     if view.problem or decision.reason is Reason.UNPROVED:
         return replace(decision, connecting=True)

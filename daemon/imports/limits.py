@@ -44,8 +44,9 @@ class EndpointLimits:
             return decision
         budget = self._budget(pair.cluster)
         budget.limit = limit
-        in_place = {e.addresses[0] for each in self._slices[pair] for e in each.endpoints}
-        in_place |= budget.admitted.get(pair, set())
+        held = {e.addresses[0] for each in self._slices[pair] for e in each.endpoints}
+        # One that is still in the slices may have given its place to another already.
+        in_place = budget.admitted.get(pair, held)
         wanted = usable(service, decision.backends)
         new = sorted((b for b in wanted if b.address not in in_place), key=liveness, reverse=True)
         taken = budget.total - budget.used.get(pair, 0) + len(wanted) - len(new)

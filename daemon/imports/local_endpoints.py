@@ -3,7 +3,7 @@
 from collections import Counter
 
 from daemon.imports.annotations import OTHER_SLICES
-from daemon.imports.backends import current_slices, is_ready
+from daemon.imports.backends import current_slices, is_ready, ports_of, reaches
 from daemon.runtime.caches import Caches
 from kube.listeners import Listeners
 from kube.store import Name, Origin, name_of, service_of
@@ -22,12 +22,12 @@ class LocalEndpoints:
         self._cache.state_listeners.append(self._state_changed)
 
     def of(self, service: Service) -> list[Endpoint] | None:
-        """The Service's endpoints; None while they are being listed."""
+        """The Service's endpoints that its clients can reach; None while they are being listed."""
         self._cache.wanted.set()
         if not self._listed:
             return None
         slices = current_slices(service, self._slices[name_of(service)])
-        return [endpoint for each in slices for endpoint in each.endpoints]
+        return [e for each in slices if reaches(service, ports_of(each)) for e in each.endpoints]
 
     def ready(self, service: Service) -> int | None:
         endpoints = self.of(service)

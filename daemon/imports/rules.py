@@ -93,8 +93,8 @@ PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def rules_of(service: Service, slices: Iterable[EndpointSlice], *, use_affinity: bool) -> Rules:
-    """The Service's rules. For a value that cannot be read, the one in its slices stays."""
+def rules_of(service: Service, last_good: Callable[[], Rules], *, use_affinity: bool) -> Rules:
+    """The Service's rules. For a value that cannot be read, the last good one stays."""
     given = service.metadata.annotations
     parsers = PARSERS
     if use_affinity and FAILOVER not in given:
@@ -102,7 +102,7 @@ def rules_of(service: Service, slices: Iterable[EndpointSlice], *, use_affinity:
         given, parsers = given | {FAILOVER: affinity}, parsers | {FAILOVER: parse_affinity}
     if given.keys().isdisjoint(PARSERS):
         return NO_RULES
-    return _read(given, parsers, recorded_rules(slices))
+    return _read(given, parsers, last_good())
 
 
 def recorded_rules(slices: Iterable[EndpointSlice]) -> Rules:

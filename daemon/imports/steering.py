@@ -11,9 +11,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from daemon.imports.backends import is_ready, working
-from daemon.imports.decision import Decision, ServiceDecision, Standing
+from daemon.imports.decision import Action, Decision, Reason, ServiceDecision, Standing
 from daemon.imports.local_endpoints import LocalEndpoints, count_pods
 from daemon.imports.pairs import Pair
+from daemon.imports.policy import excluded
 from daemon.imports.rules import LOCAL_WORD, Rules, recorded_rules
 from daemon.imports.steered import as_reserves
 from daemon.imports.tiers import LOCAL, Supply, needed
@@ -49,6 +50,7 @@ class Routing:
     tiers: list[list[str]] = field(default_factory=list)
     leaving: dict[str, float] = field(default_factory=dict)  # not needed, and free to go from then
     last_tier: int | None = None
+    inherited: bool = True  # `last_tier` is still as the slices gave it
     decided: ServiceDecision | None = None  # the one that it was made for
     outdated: bool = False
     timer: asyncio.TimerHandle | None = None
@@ -88,6 +90,14 @@ class Steering:
         if cluster == LOCAL:
             return rules.tier_of(*self.local_names)
         return rules.tier_of() if cluster == LOCAL_WORD else rules.tier_of(cluster)
+
+    def is_shut_out(self, rules: Rules, pair: Pair) -> bool:
+        """Whether the cluster is in no tier. One that still takes traffic has yet to leave."""
+        return self.tier_of(rules, pair.cluster) is None and not self._shown(pair)
+
+    def last_rules(self, name: Name, slices: Iterable[EndpointSlice]) -> Rules:
+        routing = self.routings.get(name)
+        return routing.rules if routing else recorded_rules(slices)
 
     def apply(self, name: Name, decided: ServiceDecision, fresh: Collection[str]) -> list[str]:
         """Steers `decided`, in which the `fresh` clusters come straight from the other filters.
@@ -149,7 +159,8 @@ class Steering:
                 routing.tiers[tier].append(cluster)
 
         drained = {cluster for cluster, supply in supplies.items() if supply.drained}
-        wanted = needed(routing.tiers, rules.min_ready, supplies)
+        hoped = {cluster: _hoped(routing, cluster) for cluster in supplies}
+        wanted = needed(routing.tiers, rules.min_ready, hoped, routing.in_use)
         surplus = (routing.in_use & routing.offered.keys()) - wanted
         if (rules, drained) != (routing.rules, routing.drained):  # someone asked, so do not wait
             leaving = dict.fromkeys(surplus, now)
@@ -157,7 +168,10 @@ class Steering:
             leaving = {c: routing.leaving.get(c, now + FAILBACK_DELAY) for c in surplus}
         if any(at <= now for at in leaving.values()):
             confirmed = {c: self._confirmed(Pair(*name, c), routing) for c in supplies}
-            irreplaceable = needed(routing.tiers, rules.min_ready, confirmed)
+            irreplaceable = needed(routing.tiers, rules.min_ready, confirmed, routing.in_use)
+            coming = any(hoped[cluster].ready for cluster in wanted)
+            if coming and not any(confirmed[cluster].ready for cluster in (*wanted, LOCAL)):
+                irreplaceable |= surplus  # also those that are in no tier any more
             leaving = {c: at for c, at in leaving.items() if at > now or c in irreplaceable}
 
         if rules != routing.rules:
@@ -185,7 +199,9 @@ class Steering:
         if standing is Standing.LEAVING:  # the mark can wait for the write that makes it a reserve
             drained = decision.drained and marked_drained(self._slices[pair])
             return replace(decision, standing=standing, drained=drained)
-        if standing.is_reserve:
+        if standing.is_reserve and decision.action is not Action.REMOVE:
+            if self.tier_of(routing.rules, pair.cluster) is None:
+                return excluded(decision, Reason.IN_NO_TIER)
             decision = decision.with_backends(as_reserves(decision.backends))
         return replace(decision, standing=standing)
 
@@ -197,9 +213,13 @@ class Steering:
             routing.timer = asyncio.get_running_loop().call_later(at - now, self._look_again, name)
 
     def _note_shift(self, name: Name, routing: Routing) -> None:
+        if LOCAL in routing.unconfirmed:
+            return
+        # The slices that a new routing starts from do not say whether local endpoints were in use.
+        inherited, routing.inherited = routing.inherited, False
         for tier, members in reversed(list(enumerate(routing.tiers))):
             if active := [c for c in members if c in routing.in_use and routing.supplies[c].ready]:
-                if routing.last_tier not in (None, tier):
+                if routing.last_tier not in (None, tier) and not (inherited and LOCAL in active):
                     self.listeners.notify(Shift(name, routing.last_tier or 0, tier, active))
                 routing.last_tier = tier
                 return
@@ -216,6 +236,13 @@ class Steering:
 
 def marked_drained(slices: Iterable[EndpointSlice]) -> bool:
     return any(DRAINED_ANNOTATION in each.metadata.annotations for each in slices)
+
+
+def _hoped(routing: Routing, cluster: str) -> Supply:
+    """A cluster's supply, taken on trust. But a drained peer may well be switched off."""
+    supply = routing.supplies[cluster]
+    unproved = cluster in routing.unconfirmed and cluster not in routing.in_use
+    return supply._replace(stale=True) if supply.drained and unproved else supply
 
 
 def _take(routing: Routing, decided: ServiceDecision, cluster: str) -> None:

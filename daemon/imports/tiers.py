@@ -1,6 +1,6 @@
 """Chooses which clusters take a Service's traffic, by its failover tiers and the drains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 LOCAL = ""  # this cluster, under a name that no peer can have
@@ -19,7 +19,10 @@ class Supply(NamedTuple):
 
 
 def needed(
-    tiers: Sequence[Sequence[str]], min_ready: int, supplies: Mapping[str, Supply]
+    tiers: Sequence[Sequence[str]],
+    min_ready: int,
+    supplies: Mapping[str, Supply],
+    in_use: Collection[str],
 ) -> set[str]:
     """The clusters to use. `supplies` has each cluster of `tiers`, and `LOCAL` in any case."""
     chosen: list[str] = []
@@ -30,9 +33,11 @@ def needed(
             chosen += members
             ready += sum(supplies[cluster].counted for cluster in members)
 
-    # A drain gives way rather than take the last ready endpoints: to healthy peers first.
+    # A drain gives way rather than take the last ready endpoints: to healthy peers first, and of
+    # those to the ones that take traffic now, or draining one peer would end another's drain.
     ready += supplies[LOCAL].counted
-    for tier in tiers:
+    serving = [c for tier in tiers for c in tier if c in in_use and supplies[c].ready]
+    for tier in (serving, *tiers):
         if not ready:
             members = [c for c in tier if supplies[c].drained and not supplies[c].stale]
             chosen += members

@@ -60,7 +60,7 @@ def test_a_status_object_gains_the_available_condition_in_one_write_and_keeps_th
     for name, old in before.items():
         new = copy.deepcopy(after[name])
         assert new["status"]["conditions"].pop()["type"] == "Available"
-        if name == "db":  # and a clash that the release left out
+        if name in ("db", "outside"):  # and a clash that the release left out
             degraded = new["status"]["conditions"][2]
             assert (degraded["status"], degraded["reason"]) == ("True", "HostnameClash")
             new["status"]["conditions"][2] = old["status"]["conditions"][2]

@@ -8,6 +8,7 @@ from daemon.features.slices.second_writer import SecondWriterDetector
 from daemon.imports.decider import Imports, Trigger
 from daemon.imports.decision import Decision, Reason
 from daemon.imports.pairs import Pair, pair_of
+from daemon.imports.policy import Policy
 from daemon.runtime.controller import Controller
 from kube.apply import SliceWriter
 from kube.errors import ApiError
@@ -31,6 +32,7 @@ class Outcome:
     error: ApiError | None = None
     delay: float | None = None
     finished: bool = False  # the slices now show `decision`
+    policy: Policy | None = None  # the peer's, under which that was made
 
 
 class SliceController:
@@ -139,6 +141,7 @@ class SliceController:
 
         def plan() -> Plan:
             outcome.decision = self._imports.decision_for(pair)
+            outcome.policy = self._imports.policies.of(pair.cluster)
             return self._planner.plan(pair, outcome.decision)
 
         if self._deletes_on_local_word(pair):

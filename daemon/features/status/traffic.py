@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from clustermesh.records import Drop
-from daemon.imports.backends import is_ready, reaches
+from daemon.imports.backends import is_ready, ports_of, reaches
 from daemon.imports.decider import Imports
 from daemon.imports.reasons.backends import missing_ports
 from daemon.imports.rules import LOCAL_WORD
@@ -31,7 +31,7 @@ def traffic_of(imports: Imports, name: Name) -> Traffic:
         endpoint
         for own in slices.values()
         for each in own
-        if reaches(service, _ports(each))
+        if reaches(service, ports_of(each))
         for endpoint in each.endpoints
     ]
     ready = sum(is_ready(each.conditions) for each in reached)
@@ -47,12 +47,8 @@ def traffic_of(imports: Imports, name: Name) -> Traffic:
     return Traffic(ready, reserves, _hostname_clashes(named, local or []), local is not None)
 
 
-def _ports(slice_: EndpointSlice) -> set[tuple[str, str]]:
-    return {(port.name or "", port.protocol or "TCP") for port in slice_.ports}
-
-
 def _port_mismatches(service: Service, slices: Sequence[EndpointSlice]) -> list[Drop]:
-    if not (detail := missing_ports(service, set().union(*map(_ports, slices)))):
+    if not (detail := missing_ports(service, set().union(*map(ports_of, slices)))):
         return []
     return [Drop(e.addresses[0], "PortMismatch", detail) for each in slices for e in each.endpoints]
 

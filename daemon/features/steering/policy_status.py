@@ -8,7 +8,7 @@ from daemon.features.steering.summary import Effect, effect_on, summarize
 from daemon.imports.decider import Imports
 from daemon.imports.decision import Decision, Standing
 from daemon.imports.pairs import Pair
-from daemon.imports.policy import Mode, PeerPolicy
+from daemon.imports.policy import Mode, PeerPolicy, Policy
 from daemon.runtime.controller import Controller
 from kube.errors import ApiError
 from kube.store import Origin
@@ -43,8 +43,10 @@ class PolicyStatusController:
         imports.mesh.listeners.cluster.append(self._schedule)
         self._cache.handlers.append(self._object_changed)
 
-    def slices_synced(self, pair: Pair, shown: Decision | None, error: ApiError | None) -> None:
-        """Takes the end of a sync. `shown` is the decision that the slices now show, if any."""
+    def slices_synced(
+        self, pair: Pair, shown: Decision | None, policy: Policy | None, error: ApiError | None
+    ) -> None:
+        """Takes the end of a sync. The slices now show `shown`, if any, made under `policy`."""
         if self._cache.get("", pair.cluster) is None:
             return
         progress = self._progress_of(pair.cluster)
@@ -52,16 +54,11 @@ class PolicyStatusController:
         delay = _PERIOD
         if pair in progress.pending:
             progress.pending[pair] = str(error or "")
-            if shown and self._is_final(pair, shown):
+            current = self._imports.policies.of(pair.cluster)
+            if shown and policy == current and not _still_drains(current, shown):
                 del progress.pending[pair]
             delay = _PERIOD_WHILE_APPLYING if progress.pending else 0
         self._schedule(pair.cluster, delay)
-
-    def _is_final(self, pair: Pair, shown: Decision) -> bool:
-        draining = self._imports.policies.of(pair.cluster).mode is Mode.DRAINED
-        if draining and shown.standing is Standing.LEAVING:
-            return False
-        return shown == self._imports.decision_for(pair)
 
     def _progress_of(self, cluster: str) -> _Progress:
         """A new policy, and a new term, has every pair of the peer synced, so all start pending."""
@@ -110,3 +107,7 @@ class PolicyStatusController:
         view = self._imports.mesh.views.get(policy.metadata.name)
         connecting = bool(view and view.problem and not view.failing)
         return connecting or (bool(progress.pending) and not any(progress.pending.values()))
+
+
+def _still_drains(policy: Policy, decision: Decision) -> bool:
+    return policy.mode is Mode.DRAINED and decision.standing is Standing.LEAVING

@@ -20,7 +20,7 @@ from kube.types import ObjectMeta, Service
 
 
 def rules(annotations, use_affinity=False):
-    return rules_of(Service(ObjectMeta(annotations=annotations)), [], use_affinity=use_affinity)
+    return rules_of(Service(ObjectMeta(annotations=annotations)), Rules, use_affinity=use_affinity)
 
 
 @pytest.mark.parametrize(

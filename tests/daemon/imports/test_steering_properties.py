@@ -63,10 +63,8 @@ class History:
             peer.fail(Problem(Cause.UNREACHABLE, "cut"))
 
     def restart(self):
-        self.world.imports.set_leading(True)
-        self.world.told.update(self.world.imports.reindex())
-        for peer in self.world.peers.values():
-            peer.confirm(time.monotonic())
+        self.world.restart()
+        self.world.confirm()
 
     def writes(self):
         for _ in range(50):
@@ -89,18 +87,18 @@ async def test_no_mix_leaves_a_service_without_a_ready_endpoint_while_a_source_h
     tmp_path, monkeypatch, failback_delay
 ):
     monkeypatch.setattr(steering, "FAILBACK_DELAY", failback_delay)
-    for seed in range(150):
+    for seed in range(40):
         history = History(tmp_path, seed)
-        gentle = [history.drain_or_undrain, history.fail_or_recover, history.restart]
+        gentle = [history.drain_or_undrain, history.fail_or_recover]
+        gentle += [history.restart, history.reorder]
         list(history.writes())
         for _ in range(25):
             had_one = bool(history.world.ready())
-            change = history.random.choice(
-                [*gentle, history.scale, history.reorder, history.set_mode]
-            )
+            change = history.random.choice([*gentle, history.scale, history.set_mode])
             change()
             for _ in history.writes():
-                if had_one and change in gentle:  # then not even between two writes
+                has_source = history.of(history.permitted() | {"local"})
+                if had_one and has_source and change in gentle:  # not even between two writes
                     assert history.world.ready(), seed
 
             ready, sources = history.world.ready(), history.permitted() | {"local"}

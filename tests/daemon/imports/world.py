@@ -1,5 +1,6 @@
 """`Imports` with no server: caches and views are fed by hand, and plans are carried out here."""
 
+import time
 from itertools import count
 
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ from tests.support.encoded import service_value
 from tests.support.tables import Table
 
 NAME = ("shop", "foo")
+HEADLESS = ServiceSpec(cluster_ip="None")
 
 
 class World:
@@ -59,9 +61,23 @@ class World:
         peer, value = self.peers[cluster], service_value(addresses, name="foo", cluster=cluster)
         peer.apply([finish(peer.view.table.decode(b"shop/foo", value, None, False))], 1)
 
-    def annotate(self, annotations):
+    def annotate(self, annotations, spec=HEADLESS):
         meta = self._meta("foo", uid="1", annotations=annotations)
-        self.local.services.observe(Service(meta, ServiceSpec(cluster_ip="None")), deleted=False)
+        self.local.services.observe(Service(meta, spec), deleted=False)
+
+    def restart(self):
+        """Starts a new term, in which no peer has answered yet."""
+        self.imports.set_leading(True)
+        self.told.update(self.imports.reindex())
+
+    def confirm(self):
+        for peer in self.peers.values():
+            peer.confirm(time.monotonic())
+
+    def settle(self):
+        while self.told:
+            list(self.sync(min(self.told)))
+        return self.ready()
 
     def run_locally(self, *addresses):
         meta = self._meta("own", labels={SERVICE_NAME_LABEL: "foo"})

@@ -78,6 +78,7 @@ async def test_policy_and_rules_apply_after_a_restart_with_the_peer_out_of_reach
     await set_policy(api, "west", allowedCIDRs=["10.2.0.0/16"])
     await start_daemon()
     await becomes(namespace, "db", {WEST: "ready", WEST2: "reserve"})
+    await in_force(api, "west")
     assert await hostnames() == ["pg-0-west"]
     await annotate(namespace, "db", {QUALIFY: None})
     await eventually(hostnames, ["pg-0"])
@@ -85,6 +86,7 @@ async def test_policy_and_rules_apply_after_a_restart_with_the_peer_out_of_reach
     await becomes(namespace, "db", {WEST: "reserve", WEST2: "reserve"})
     await set_policy(api, "west", mode="Blocked")
     await becomes(namespace, "db", {})
+    await in_force(api, "west", readyEndpoints=0)
 
 
 async def test_policies_that_may_not_be_read_add_nothing_and_end_no_drain(
