@@ -56,6 +56,9 @@ async def _storm_between_calms(world, faults):
     started = time.monotonic()
     numbered, half = list(enumerate(faults, start=1)), len(faults) // 2
     await _storm(world, numbered[:half])
+    # Floods take the most memory, and a seed may leave them all to the second half.
+    if any(fault.kind == "flood" for fault in faults[half:]):
+        await together(*(source.flood(5) for source in victims(world)["peers"].values()))
     await _until_none(lambda: differences(world))
     # The heap fills up over the first hundred faults and then stays level, where a leak goes on.
     after = halfway = await usage(lasting)
