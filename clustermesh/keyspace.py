@@ -24,7 +24,12 @@ class ClusterConfig(msgspec.Struct, frozen=True):
     synced_canaries: bool = False
     cached: bool = False
     format: Format = Format.SERVICES
-    has_exports: bool = False  # whether its export records count
+    exports_enabled: bool | None = None  # None from a writer that knows nothing of exports
+
+    @property
+    def has_exports(self) -> bool:
+        """Whether its export records count. For Cilium they do even while they are not enabled."""
+        return self.exports_enabled is not None
 
 
 def config_key(cluster: str) -> str:
@@ -57,11 +62,11 @@ def decode_cluster_config(value: bytes) -> ClusterConfig:
         raise RecordError(f"id is not between 1 and {MAX_CLUSTERS}")
     # Slices carry conditions, so they are preferred. Like Cilium, take any mode as having them.
     has_slices = scalar(capabilities, "endpointSlicesExportMode", "")
+    knows_exports = capabilities.get("serviceexportsenabled", NULL) != NULL
     return ClusterConfig(
         cluster_id,
         scalar(capabilities, "syncedCanaries", False),
         scalar(capabilities, "cached", False),
         Format.ENDPOINT_SLICES if has_slices else Format.SERVICES,
-        # Cilium reads them even if this is false: the writer then keeps the prefix empty.
-        capabilities.get("serviceexportsenabled", NULL) != NULL,
+        scalar(capabilities, "serviceExportsEnabled", False) if knows_exports else None,
     )

@@ -65,6 +65,11 @@ class Mesh:
         """Whether the directory proves that the cluster is no peer of ours."""
         return self._proves_absence and cluster not in self.views and cluster not in self.scan.names
 
+    def rejected(self, cluster: str) -> int:
+        """How many of a peer's keys are refused, its exports' included."""
+        views = self.views[cluster], self.export_views.get(cluster)
+        return sum(len(view.table.rejected) for view in views if view)
+
     def reconsider(self, service: Name) -> None:
         """Asks `wanted` about the service again. Call it when the answer may have changed."""
         for follower, *_ in self._followers.values():

@@ -101,7 +101,9 @@ class Table:
             service = previous.service if previous else self._decoder.service(name)
             # Between two listings there may have been a better value, which a leader has written.
             doubt = known.casts_doubt if known else previous is None or earlier is not None
-            rejection = Rejection(escaped(key, 320), str(error), service, bool(previous), doubt)
+            # An export has the same key as the record of the Service that it exports.
+            shown = escaped(key, 320) + (" (export)" if self.exports else "")
+            rejection = Rejection(shown, str(error), service, bool(previous), doubt)
             return Change(key, name, previous, rejection, known)
         drops = entry.record.drops if entry.record else ()
         if drops and entry.drops_hash != (previous and previous.drops_hash):

@@ -199,17 +199,18 @@ async def export(settings: ExportSettings, etcd: EtcdConfig) -> None:
 
 def export_features(settings: ExportSettings, etcd: EtcdConfig, caches: Caches) -> list[Feature]:
     from clustermesh.publish.desired_keys import DesiredKeys
-    from daemon.features.export.feature import feature
+    from daemon.features.export.feature import features as exporter_features
 
     desired = DesiredKeys(
         settings.cluster_name,
         settings.cluster_id,
         settings.formats,
         settings.max_connected_clusters,
+        settings.clustermesh_enable_mcs_api,
     )
     local = LocalServices(caches, settings.clustermesh_default_global_namespace)
     lease_ttl, heartbeat_period = round(settings.kvstore_lease_ttl), settings.heartbeat_period
-    return [feature(caches, local, desired, etcd, lease_ttl, heartbeat_period)]
+    return exporter_features(caches, local, desired, etcd, lease_ttl, heartbeat_period)
 
 
 async def dns(settings: DnsSettings) -> None:

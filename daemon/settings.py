@@ -14,6 +14,7 @@ class _Process:
     kubeconfig: str | None = None
     context: str | None = None
     clustermesh_default_global_namespace: bool = True
+    clustermesh_enable_mcs_api: bool = False
     http_address: str = ""
     resync_period: float = 0
 
@@ -40,7 +41,6 @@ class Settings(_Process):
     debug_address: str = ""
     debug_tls: TlsFiles | None = None
     mirror_endpoints: bool = False
-    clustermesh_enable_mcs_api: bool = False
     clusterset_service_cidr: str = ""
     consul_address: str = ""
     consul_allow_namespaces: str = "*"

@@ -1,29 +1,39 @@
 """What a cluster wants an etcd to hold: its records, its cluster config and its sync markers."""
 
 from collections.abc import Callable, Collection, Mapping
+from itertools import product
 
 import msgspec
 
-from clustermesh.keyspace import Format, data_prefix, decode_cluster_config, marker_key
+from clustermesh.keyspace import EXPORTS, Format, data_prefix, decode_cluster_config, marker_key
 from clustermesh.records import Name, RecordError
 
 # A peer's KVStoreMesh waits for the markers of all these, though we leave most of them empty.
-_ALWAYS_MARKED = ("identities", "ip", "nodes", "serviceexports", "services")
+_ALWAYS_MARKED = ("identities", "ip", "nodes", EXPORTS, "services")
 
 
 class DesiredKeys:
     """The keys and values that an etcd should hold for one cluster.
 
-    `listeners` are told each key whose record changes.
+    `listeners` are told each key whose record changes, and `exports_marker` when `exports_known`
+    does. While that is false, the export records are not to be taken for all that there are.
     """
 
     def __init__(
-        self, cluster: str, cluster_id: int, formats: frozenset[Format], max_clusters: int
+        self,
+        cluster: str,
+        cluster_id: int,
+        formats: frozenset[Format],
+        max_clusters: int,
+        exports: bool = False,
     ) -> None:
         self.cluster = cluster
         self.cluster_id = cluster_id
         self.formats = formats
-        self.config = _cluster_config(cluster_id, formats, max_clusters)
+        self.exports = exports
+        self.exports_known = not exports
+        self.exports_marker = marker_key(cluster, EXPORTS).encode()
+        self.config = _cluster_config(cluster_id, formats, max_clusters, exports)
         self.markers = [
             marker_key(cluster, kind).encode() for kind in sorted({*_ALWAYS_MARKED, *formats})
         ]
@@ -37,7 +47,7 @@ class DesiredKeys:
         """Those that have a record."""
         return self._keys.keys()
 
-    def key(self, kind: Format, name: Name) -> bytes:
+    def key(self, kind: str, name: Name) -> bytes:
         return (data_prefix(self.cluster, kind) + "/".join(name)).encode()
 
     def replace(self, service: Name, records: Mapping[bytes, bytes]) -> None:
@@ -45,15 +55,27 @@ class DesiredKeys:
         for key in self._keys.pop(service, ()):
             # A relabelled slice keeps its key, which its new service may have claimed already.
             if key not in records and self._owners.get(key) == service:
-                del self.records[key], self._owners[key]
-                self._announce(key)
+                del self._owners[key]
+                self.set(key, None)
         for key, value in records.items():
             self._owners[key] = service
-            if self.records.get(key) != value:
-                self.records[key] = value
-                self._announce(key)
+            self.set(key, value)
         if records:
             self._keys[service] = tuple(records)
+
+    def set(self, key: bytes, value: bytes | None) -> None:
+        """Sets one record, or removes it."""
+        if self.records.get(key) != value:
+            if value is None:
+                del self.records[key]
+            else:
+                self.records[key] = value
+            self._announce(key)
+
+    def set_exports_known(self, known: bool) -> None:
+        if known != self.exports_known:
+            self.exports_known = known
+            self._announce(self.exports_marker)
 
     def _announce(self, key: bytes) -> None:
         for listener in self.listeners:
@@ -67,14 +89,17 @@ def is_exporters_config(value: bytes) -> bool:
     except RecordError:
         return False
     choices = frozenset(Format), *(frozenset([kind]) for kind in Format)
-    return any(value == _cluster_config(cluster_id, f, n) for f in choices for n in (255, 511))
+    options = product(choices, (255, 511), (False, True))
+    return any(value == _cluster_config(cluster_id, *each) for each in options)
 
 
-def _cluster_config(cluster_id: int, formats: frozenset[Format], max_clusters: int) -> bytes:
+def _cluster_config(
+    cluster_id: int, formats: frozenset[Format], max_clusters: int, exports: bool
+) -> bytes:
     capabilities: dict[str, object] = {
         "syncedCanaries": True,
         "maxConnectedClusters": max_clusters,
-        "serviceExportsEnabled": False,
+        "serviceExportsEnabled": exports,
     }
     if Format.ENDPOINT_SLICES in formats:
         capabilities["endpointSlicesExportMode"] = (

@@ -9,12 +9,12 @@ import structlog
 
 from clustermesh.etcd import Event, Inbox, Span
 from clustermesh.etcd.errors import TooLargeError
-from clustermesh.keyspace import Format, config_key, data_prefix, marker_key
+from clustermesh.keyspace import EXPORTS, Format, config_key, data_prefix, marker_key
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.heartbeat import heartbeat, timestamp
 from clustermesh.publish.stats import Stats
 from clustermesh.publish.transactions import batches, rank
-from clustermesh.publish.writer import Change, Writer
+from clustermesh.publish.writer import Change, Writer, may_write
 from clustermesh.validate import escaped
 
 log = structlog.get_logger()
@@ -40,13 +40,17 @@ class KeyspaceSync:
         self._fallbacks = fallbacks
         self._stats = stats
         self._config_key = config_key(desired.cluster).encode()
+        self._exports = Span.prefix(data_prefix(desired.cluster, EXPORTS))
+        # An etcd role from before the exports lacks their prefix, and must serve all the rest.
+        self._exports_denied = False
+        self._needs_pass = False
         self._stored: dict[bytes, bytes] = {}
         self._off_lease: set[bytes] = set()
         self._changed: set[bytes] = set()
         self._echoes: dict[bytes, int] = {}  # our writes that the watch has yet to report
 
     async def run(self, heartbeat_period: float) -> None:
-        """Returns when something else has changed our keys, so that they need another pass."""
+        """Returns when the keys need another pass, as when something else has changed them."""
         self._desired.listeners.append(self._note_change)
         try:
             await self._catch_up()
@@ -56,7 +60,7 @@ class KeyspaceSync:
 
     async def _keep_up(self, heartbeat_period: float) -> None:
         beat_at = time.monotonic() + heartbeat_period
-        while True:
+        while not self._needs_pass:
             self._stats.services, self._stats.keys = len(self._desired.services), len(self._stored)
             events = await self._inbox.take(max(beat_at - time.monotonic(), 0.01))
             if foreign := [event.kv.key for event in events if not self._is_echo(event)]:
@@ -68,6 +72,8 @@ class KeyspaceSync:
             if time.monotonic() >= beat_at:
                 await self._beat()
                 beat_at = time.monotonic() + heartbeat_period
+                if self._desired.exports and self._exports_denied:
+                    self._needs_pass |= await may_write(self._writer.connection, self._exports)
 
     async def _catch_up(self) -> None:
         """Readers go by the config and the markers, so those follow the data they vouch for."""
@@ -80,6 +86,7 @@ class KeyspaceSync:
         for kind in Format:
             keys = await self._list_and_watch(Span.prefix(data_prefix(desired.cluster, kind)))
             (stored if kind in desired.formats else retired).extend(keys)
+        stored += await self._list_exports()
 
         self._stats.too_large.intersection_update(desired.records)
         written = await self._write_records({*stored, *desired.records, *self._take_changed()})
@@ -93,6 +100,21 @@ class KeyspaceSync:
             services=len(desired.services),
             keys_changed=written + len(retired),
         )
+
+    async def _list_exports(self) -> list[bytes]:
+        if await may_write(self._writer.connection, self._exports):
+            return await self._list_and_watch(self._exports)
+        self._exports_denied = True
+        if self._desired.exports:
+            fix = "grant that prefix to our etcd user's role, as docs/export.md shows"
+            log.error(
+                "etcd denies us the export records", key=self._exports.start.decode(), fix=fix
+            )
+        return []
+
+    def _holds_exports(self) -> bool:
+        """Whether the stored export records must stay as they are, with no marker to vouch."""
+        return self._desired.exports and (self._exports_denied or not self._desired.exports_known)
 
     async def _list_and_watch(self, span: Span) -> list[bytes]:
         keys, revision = [], 0
@@ -110,10 +132,15 @@ class KeyspaceSync:
     async def _announce(self) -> None:
         new_config = self._differs(self._config_key, self._desired.config)
         changes: list[Change] = [(self._config_key, self._desired.config)] if new_config else []
+        markers = list(self._desired.markers)
+        if self._needs_pass or self._holds_exports():
+            markers.remove(marker := self._desired.exports_marker)
+            if marker in self._stored:
+                changes.insert(0, (marker, None))
         # A marker older than the config may be one that says nothing of the config's format.
         changes += [
             (key, timestamp())
-            for key in self._desired.markers
+            for key in markers
             if new_config or key not in self._stored or key in self._off_lease
         ]
         await self._write(changes)
@@ -128,7 +155,10 @@ class KeyspaceSync:
         self._stats.too_large.discard(key)
 
     def _note_change(self, key: bytes) -> None:
-        self._changed.add(key)
+        if key == self._desired.exports_marker:
+            self._needs_pass = True
+        else:
+            self._changed.add(key)
         self._inbox.wake()
 
     def _take_changed(self) -> set[bytes]:
@@ -138,7 +168,10 @@ class KeyspaceSync:
     async def _write_records(self, keys: Iterable[bytes]) -> int:
         changes = []
         for key in sorted(keys):
-            if self._differs(key, value := self._desired.records.get(key)):
+            # A record that is held is written only to move it to our lease.
+            held = key.startswith(self._exports.start) and self._holds_exports()
+            value = (self._stored if held else self._desired.records).get(key)
+            if self._differs(key, value):
                 changes.append((key, value))
             else:
                 self._fits(key)

@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 from aetcd import rpc
 
-from clustermesh.etcd import Connection, EtcdError, Span
+from clustermesh.etcd import Connection, DeniedError, EtcdError, Span
 from clustermesh.etcd.messages import KeyValue
 from clustermesh.keyspace import HEARTBEAT_KEY, config_key
 from clustermesh.publish.heartbeat import heartbeat, needs_continuing
@@ -29,6 +29,24 @@ def lock_key(cluster: str) -> str:
 
 async def read_key(connection: Connection, key: str) -> KeyValue | None:
     return (await connection.read(Span.key(key))).get(key.encode())
+
+
+async def may_write(connection: Connection, span: Span) -> bool:
+    """Whether our user may read and write the span. It changes nothing."""
+    start, end = span
+    # etcd authorizes a transaction's operations even if its condition fails, as this must.
+    never = rpc.Compare(key=start, target="VERSION", result="LESS", version=0)
+    operations = [
+        rpc.RequestOp(request_range=rpc.RangeRequest(key=start, range_end=end)),
+        rpc.RequestOp(request_delete_range=rpc.DeleteRangeRequest(key=start, range_end=end)),
+    ]
+    try:
+        await connection.call(
+            connection.kv.Txn, rpc.TxnRequest(compare=[never], success=operations)
+        )
+    except DeniedError:
+        return False
+    return True
 
 
 class Writer:

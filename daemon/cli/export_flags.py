@@ -70,6 +70,12 @@ class _ExportFlags:
     ] = ""
     resync_period: flags.ResyncPeriod = flags.DEFAULT_RESYNC_PERIOD
     clustermesh_default_global_namespace: flags.DefaultGlobalNamespace = True
+    clustermesh_enable_mcs_api: Annotated[
+        bool,
+        typer.Option(
+            "--clustermesh-enable-mcs-api", help="Publish this cluster's ServiceExports too."
+        ),
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,7 +61,7 @@ def problem(view: View) -> pb.Step | None:
     return step(connection_finding(view)) if view.problem else None
 
 
-def cluster(view: View, policy: Policy) -> pb.Cluster:
+def cluster(mesh: Mesh, view: View, policy: Policy) -> pb.Cluster:
     message = pb.Cluster(
         name=view.name,
         state=view.state,
@@ -74,7 +74,7 @@ def cluster(view: View, policy: Policy) -> pb.Cluster:
         revision=view.revision,
         services=len(view.table.services),
         backends=sum(entry.summary.backends for entry in view.table.records.values()),
-        rejected_records=len(view.table.rejected),
+        rejected_records=mesh.rejected(view.name),
         failures=view.failures,
         mode=policy.mode,
         mode_reason=policy.reason,

@@ -65,7 +65,8 @@ class DebugService(DebugServiceServicer):
         return pb.ListClustersResponse(
             replica=self._replica(),
             clusters=[
-                messages.cluster(view, policies.of(view.name)) async for view in paced(views)
+                messages.cluster(self._imports.mesh, view, policies.of(view.name))
+                async for view in paced(views)
             ],
             sync=messages.sync_state(self._imports, slices),
             findings=[messages.step(step) for step in findings if step.severity > Severity.OK],
@@ -115,7 +116,8 @@ class DebugService(DebugServiceServicer):
         found: dict[tuple[str, str], Rejection] = {}
 
         async def keys(selection: Selection) -> AsyncIterator[tuple[str, str]]:
-            for view in selection.views(self._imports):
+            views, of_exports = selection.views(self._imports), self._imports.mesh.export_views
+            for view in (*views, *(of_exports[v.name] for v in views if v.name in of_exports)):
                 async for rejection in paced(list(view.table.rejected.values())):
                     # A key that hides its service may be the one that is asked for.
                     namespace, name = rejection.service

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from prometheus_client.registry import Collector
@@ -28,8 +28,9 @@ class _PeerMetrics:
     def __init__(self, mesh: Mesh) -> None:
         self._mesh = mesh
         self._exports: defaultdict[str, set[Name]] = defaultdict(set)
-        mesh.listeners.service.append(self._record_changed)
-        mesh.listeners.cluster.append(self._cluster_changed)
+        if not mesh.exports:
+            mesh.listeners.service.append(self._record_changed)
+            mesh.listeners.cluster.append(self._cluster_changed)
 
     def collectors(self) -> list[Collector]:
         views, started_at = self._mesh.views.values(), time.monotonic()
@@ -63,10 +64,10 @@ class _PeerMetrics:
             each("last_failure_ts", "Unix time of its last failure, or 0.", _last_failure),
             each("cache_revocations", "Times that its cache TTL ended.", lambda v: v.expiries),
             each("services", "Services that it publishes.", lambda v: len(v.table.services)),
-            each("service_exports", "Its MCS exports.", lambda v: len(self._exports[v.name])),
+            each("service_exports", "Its MCS exports.", self._count_exports),
             each("endpoint_slices", "Slices that it publishes.", _slices),
             each("decoded_backends", "Its backends that a local Service wants.", _decoded),
-            each("rejected_records", "Its refused keys.", lambda v: len(v.table.rejected)),
+            each("rejected_records", "Its refused keys.", lambda v: self._mesh.rejected(v.name)),
             each("cached", "1 if it is read through KVStoreMesh.", lambda v: v.cached),
             each(
                 "seconds_since_contact",
@@ -79,9 +80,20 @@ class _PeerMetrics:
                 "remote_cluster_state",
                 "Always 1. The labels give its state, and the cause if it is not ready.",
                 ("target_cluster", "state", "cause"),
-                lambda: {(v.name, v.state, v.problem.cause if v.problem else ""): 1 for v in views},
+                lambda: _states(views),
+            ),
+            Labelled(
+                "remote_cluster_exports_state",
+                "Always 1. The same for its MCS exports, if they are read.",
+                ("target_cluster", "state", "cause"),
+                lambda: _states(self._mesh.export_views.values()),
             ),
         ]
+
+    def _count_exports(self, view: View) -> int:
+        """Unless the export records are read, the derived Services' records stand in for them."""
+        exports = self._mesh.export_views.get(view.name)
+        return len(exports.table.services if exports else self._exports[view.name])
 
     def _record_changed(self, cluster: str, name: Name, _live: bool) -> None:
         if name[1].startswith(_MCS_PREFIX):
@@ -94,6 +106,10 @@ class _PeerMetrics:
     def _cluster_changed(self, cluster: str) -> None:
         if cluster not in self._mesh.views:
             self._exports.pop(cluster, None)
+
+
+def _states(views: Iterable[View]) -> dict[tuple[str, ...], float]:
+    return {(v.name, v.state, v.problem.cause if v.problem else ""): 1 for v in views}
 
 
 def _last_failure(view: View) -> float:

@@ -111,6 +111,14 @@ async def test_the_exporter_gets_its_own_rights_and_a_dry_run_can_only_read(offl
     assert {verb for _, _, verb in granted(rendered)} == {"get", "list", "watch"}
 
 
+async def test_the_exporter_gets_the_flag_and_the_rights_of_mcs_only_with_its_switch(offline):
+    for enabled, features in ((False, {"export"}), (True, {"export", "export-mcs"})):
+        rendered = offline.render(exporter=EXPORTER, mcs={"enabled": enabled})
+        assert granted(rendered, "clustermesh-sync-exporter") == await permissions(features)
+        deployment = rendered["Deployment", "clustermesh-sync-exporter"]
+        assert ("CLUSTERMESH_SYNC_CLUSTERMESH_ENABLE_MCS_API" in str(deployment)) == enabled
+
+
 def test_every_variable_sets_a_flag(offline):
     """The daemon would ignore a misspelt one."""
     commands = typer.main.get_command(app).commands

@@ -14,6 +14,7 @@ HEARTBEAT = "cilium/.heartbeat"
 MARKERS = "cilium/synced/east/"
 SERVICES = "cilium/state/services/v1/east/"
 SLICES = "cilium/state/endpointslices/v1/east/"
+EXPORTS = "cilium/state/serviceexports/v1/east/"
 TAKES_PART = "clustermesh.cilium.io/global"
 
 _numbers = itertools.count()

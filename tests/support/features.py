@@ -15,7 +15,9 @@ async def permissions(names):
         mirror_endpoints=True, clustermesh_enable_mcs_api=True, consul_address="127.0.0.1:1"
     )
     async with app.features(settings, Caches(None), Supervisor()) as built:
-        built += app.export_features(ExportSettings(), None, Caches(None))
+        built += app.export_features(
+            ExportSettings(clustermesh_enable_mcs_api=True), None, Caches(None)
+        )
     built.append(dns_feature(Caches(None), Supervisor(), ""))
     by_name = {feature.name: feature.permissions for feature in built}
     rules = [rule for name in names for rule in by_name[name]]

@@ -1,10 +1,9 @@
 """doctor's checks of the etcd that the exporter writes. They change nothing."""
 
-from aetcd import rpc
-
 from clustermesh.config_file import EtcdConfig
-from clustermesh.etcd import Connection, DeniedError, EtcdError, Span, connect
+from clustermesh.etcd import Connection, EtcdError, Span, connect
 from clustermesh.keyspace import (
+    EXPORTS,
     HEARTBEAT_KEY,
     Format,
     config_key,
@@ -12,7 +11,7 @@ from clustermesh.keyspace import (
     decode_cluster_config,
     markers_prefix,
 )
-from clustermesh.publish.writer import lock_key, read_key
+from clustermesh.publish.writer import lock_key, may_write, read_key
 from clustermesh.records import RecordError
 from clustermesh.validate import escaped
 from clustermesh.view import Cause
@@ -22,10 +21,12 @@ GRANT_FIX = "use the certificate of an etcd user with the role in docs/export.md
 REACH_FIX = "check the endpoints in --etcd-config, and that etcd is up and has a leader"
 
 
-async def check(etcd: EtcdConfig, cluster: str, cluster_id: int) -> list[Finding]:
+async def check(
+    etcd: EtcdConfig, cluster: str, cluster_id: int, exports: bool = False
+) -> list[Finding]:
     try:
         async with connect(etcd) as connection:
-            if denied := await unwritable(connection, cluster):
+            if denied := await unwritable(connection, cluster, exports):
                 message = f"our certificate's user may not read and write {', '.join(denied)}"
                 return [failure("permissions", Cause.DENIED, message, GRANT_FIX)]
             return [
@@ -37,24 +38,13 @@ async def check(etcd: EtcdConfig, cluster: str, cluster_id: int) -> list[Finding
         return [failure("etcd", Cause.UNREACHABLE, str(error), REACH_FIX)]
 
 
-async def unwritable(connection: Connection, cluster: str) -> list[str]:
+async def unwritable(connection: Connection, cluster: str, exports: bool) -> list[str]:
     """The keys and prefixes that an exporter needs, and that our user may not read and write."""
     keys = config_key(cluster), HEARTBEAT_KEY, lock_key(cluster)
-    prefixes = *(data_prefix(cluster, kind) for kind in Format), markers_prefix(cluster)
-    denied = []
-    for start, end in (*map(Span.prefix, prefixes), *map(Span.key, keys)):
-        # etcd authorizes a transaction's operations even if its condition fails, as this must.
-        never = rpc.Compare(key=start, target="VERSION", result="LESS", version=0)
-        operations = [
-            rpc.RequestOp(request_range=rpc.RangeRequest(key=start, range_end=end)),
-            rpc.RequestOp(request_delete_range=rpc.DeleteRangeRequest(key=start, range_end=end)),
-        ]
-        try:
-            request = rpc.TxnRequest(compare=[never], success=operations)
-            await connection.call(connection.kv.Txn, request)
-        except DeniedError:
-            denied.append(start.decode())
-    return denied
+    kinds = [*Format, EXPORTS] if exports else [*Format]
+    prefixes = *(data_prefix(cluster, kind) for kind in kinds), markers_prefix(cluster)
+    spans = *map(Span.prefix, prefixes), *map(Span.key, keys)
+    return [span.start.decode() for span in spans if not await may_write(connection, span)]
 
 
 async def _check_lock(connection: Connection, cluster: str) -> Finding:

@@ -1,5 +1,6 @@
-"""The record of the export feature."""
+"""The records of the export feature."""
 
+import asyncio
 from functools import partial
 
 from clustermesh.config_file import EtcdConfig
@@ -8,39 +9,49 @@ from clustermesh.publish.publisher import Publisher, Source
 from daemon.features.export import checks, metrics
 from daemon.features.export.controller import ExportController
 from daemon.features.export.health import ApiserverHealth
+from daemon.features.export.service_exports import ServiceExportController
 from daemon.imports.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import WATCH, Feature, Permission
 from daemon.runtime.identity import new_identity
 
 
-def feature(
+def features(
     caches: Caches,
     local: LocalServices,
     desired: DesiredKeys,
     etcd: EtcdConfig,
     lease_ttl: int,
     heartbeat_period: float,
-) -> Feature:
+) -> list[Feature]:
     export = ExportController(caches, local, desired)
+    mcs = ServiceExportController(caches, local, desired) if desired.exports else None
+
+    async def rebuild() -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(export.rebuild())
+            if mcs:
+                group.create_task(mcs.relist())
+
     health = ApiserverHealth(caches)
     publisher = Publisher(
         etcd,
         desired,
-        Source(health.problem, health.wait_for_outage, export.rebuild),
+        Source(health.problem, health.wait_for_outage, rebuild),
         identity=new_identity(),
         lease_ttl=lease_ttl,
         heartbeat_period=heartbeat_period,
     )
-    return Feature(
+    feature = Feature(
         name="export",
         controllers=[export.controller],
         tasks={"publisher": publisher.run},
         collectors=metrics.collectors(publisher.stats),
-        checks=[partial(checks.check, etcd, desired.cluster, desired.cluster_id)],
+        checks=[partial(checks.check, etcd, desired.cluster, desired.cluster_id, desired.exports)],
         permissions=[
             Permission("", "services", WATCH),
             Permission("", "namespaces", WATCH),
             Permission("discovery.k8s.io", "endpointslices", WATCH),
         ],
     )
+    return [feature, mcs.feature] if mcs else [feature]

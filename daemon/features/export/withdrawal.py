@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from clustermesh.config_file import EtcdConfig
 from clustermesh.etcd import Connection, DeniedError, EtcdError, Span, connect
 from clustermesh.etcd.errors import task_group
-from clustermesh.keyspace import Format, config_key, data_prefix, decode_cluster_config
+from clustermesh.keyspace import EXPORTS, Format, config_key, data_prefix, decode_cluster_config
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.heartbeat import heartbeat, timestamp
 from clustermesh.publish.transactions import batches
-from clustermesh.publish.writer import Writer, read_key
+from clustermesh.publish.writer import Writer, may_write, read_key
 from clustermesh.records import RecordError
 from clustermesh.validate import escaped
 from daemon.features.export.checks import GRANT_FIX, REACH_FIX, unwritable
@@ -27,7 +27,11 @@ from daemon.runtime.leftovers import Leftover
 
 REFUSED = 409
 _LEASE_TTL = 15 * 60
-_KINDS = {Format.SERVICES: "ServiceRecord", Format.ENDPOINT_SLICES: "EndpointSliceRecord"}
+_KINDS = {
+    EXPORTS: "ExportRecord",
+    Format.SERVICES: "ServiceRecord",
+    Format.ENDPOINT_SLICES: "EndpointSliceRecord",
+}
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ class Withdrawal:
 
     async def _prepare(self, connection: Connection) -> DesiredKeys:
         """Checks that we may withdraw, and gives the config and markers to leave behind."""
-        if denied := await unwritable(connection, self.cluster):
+        if denied := await unwritable(connection, self.cluster, await self._exports(connection)):
             raise DeniedError(f"we may not write {', '.join(denied)}")
         if writer := await living_writer(connection, self.cluster):
             raise FeatureError(writer, REFUSED)
@@ -100,11 +104,21 @@ class Withdrawal:
         desired.config = config or desired.config
         return desired
 
-    async def _records(self, connection: Connection) -> dict[bytes, tuple[Format, int]]:
-        """Each record's format and size, by its key."""
+    async def _exports(self, connection: Connection) -> bool:
+        """Whether there may be export records. A role that never wrote any need not reach them."""
+        if await may_write(connection, Span.prefix(data_prefix(self.cluster, EXPORTS))):
+            return True
+        stored = await read_key(connection, config_key(self.cluster))
+        with suppress(RecordError):
+            return bool(stored and decode_cluster_config(stored.value).exports_enabled)
+        return False
+
+    async def _records(self, connection: Connection) -> dict[bytes, tuple[str, int]]:
+        """Each record's kind and size, by its key."""
+        kinds = [*Format, EXPORTS] if await self._exports(connection) else [*Format]
         return {
             kv.key: (kind, len(kv.value))
-            for kind in Format
+            for kind in kinds
             async for _, page in connection.pages(Span.prefix(data_prefix(self.cluster, kind)))
             for kv in page
         }

@@ -20,6 +20,9 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [namespaces, services], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  {{- if include "clustermesh-sync.mcs" . }}
+  - {apiGroups: [multicluster.x-k8s.io], resources: [serviceexports], verbs: [list, watch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -86,6 +89,9 @@ spec:
             - {name: CLUSTERMESH_SYNC_CLUSTER_NAME, value: {{ include "clustermesh-sync.clusterName" . | quote }}}
             - {name: CLUSTERMESH_SYNC_CLUSTER_ID, value: {{ quote $exporter.clusterID }}}
             - {name: CLUSTERMESH_SYNC_ETCD_CONFIG, value: /var/lib/exporter/etcd.yaml}
+            {{- if include "clustermesh-sync.mcs" . }}
+            - {name: CLUSTERMESH_SYNC_CLUSTERMESH_ENABLE_MCS_API, value: "true"}
+            {{- end }}
           {{- include "clustermesh-sync.probes" . | nindent 10 }}
           resources:
             {{- toYaml $exporter.resources | nindent 12 }}

@@ -1,0 +1,107 @@
+"""Keeps the desired export records equal to the cluster's valid ServiceExports."""
+
+import asyncio
+from contextlib import suppress
+
+import structlog
+
+from clustermesh.export_format import encode_export
+from clustermesh.keyspace import EXPORTS
+from clustermesh.publish.desired_keys import DesiredKeys
+from daemon.imports.exports import Invalid, local_export
+from daemon.imports.services import LocalServices
+from daemon.runtime.caches import Caches
+from daemon.runtime.controller import Controller
+from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
+from kube.errors import ApiError
+from kube.mcs import GROUP, SERVICE_EXPORTS
+from kube.store import Name, Origin, name_of
+from kube.types import Object
+
+# How long the ordinary records wait for a listing of the ServiceExports.
+_LISTING_PATIENCE = 10.0
+
+log = structlog.get_logger()
+
+
+class ServiceExportController:
+    """Turns ServiceExports into desired keys, and says whether those are all that there are.
+
+    Its cache is not a required one: Services are exported even while it cannot be listed.
+    """
+
+    def __init__(self, caches: Caches, local: LocalServices, desired: DesiredKeys) -> None:
+        self._cache = caches.get(SERVICE_EXPORTS, if_unavailable=self._say_unavailable)
+        self._client = caches.client
+        self._local = local
+        self._desired = desired
+        self._names: set[Name] = set()  # of those that have a record
+        # Changes do not go through the queue: a listing must have its records once it is known.
+        self._cache.handlers.append(self._export_changed)
+        self._cache.state_listeners.append(self._note_listing)
+        local.listeners.append(lambda name, _: self._update(name))
+        resync = Controller("export-mcs", self._reconcile, self._all_names)
+        self.feature = Feature(
+            name="export-mcs",
+            controllers=[resync],
+            permissions=[Permission(GROUP, SERVICE_EXPORTS.plural, WATCH)],
+            when_off="no ServiceExport is published",
+            api=OptionalApi(
+                SERVICE_EXPORTS,
+                "the ServiceExport CRD is not installed",
+                "install the chart with mcs.enabled=true; the exporter needs no restart",
+            ),
+        )
+
+    async def relist(self) -> None:
+        """Distrusts the cache until it is listed again, and waits a while for that."""
+        self._desired.set_exports_known(False)
+        with suppress(TimeoutError, ApiError):
+            async with asyncio.timeout(_LISTING_PATIENCE):
+                await self._cache.relist()
+                # A missing CRD is looked for only now and then. It may have come since, and the
+                # lock's last holder may have published its objects.
+                if not (self._cache.served or await self._client.serves(SERVICE_EXPORTS)):
+                    self._desired.set_exports_known(True)
+
+    def _note_listing(self) -> None:
+        """A cluster without the CRD has no exports. One that denies them to us may have any."""
+        self._desired.set_exports_known(not self._cache.denied)
+
+    def _all_names(self) -> set[Name]:
+        return {*self._cache.objects, *self._names}
+
+    def _export_changed(self, old: Object | None, new: Object | None, _: Origin) -> None:
+        if export := new or old:
+            self._update(name_of(export))
+
+    async def _reconcile(self, name: Name) -> None:
+        self._update(name)
+
+    def _update(self, name: Name) -> None:
+        if record := self._record(name):
+            self._names.add(name)
+        elif name in self._names:
+            self._names.remove(name)
+        else:
+            return
+        self._desired.set(self._desired.key(EXPORTS, name), record)
+
+    def _record(self, name: Name) -> bytes | None:
+        local, export = self._local, self._cache.get(*name)
+        # A Namespace that its watch has yet to report may be one that opts out.
+        if export is None or local.namespaces.get("", name[0]) is None:
+            return None
+        is_global = local.is_global_namespace(name[0])
+        found = local_export(self._desired.cluster, export, local.services.get(*name), is_global)
+        if isinstance(found, Invalid):
+            log.debug("not exporting", service="/".join(name), error=found.message)
+            return None
+        return encode_export(found)
+
+    def _say_unavailable(self, error: ApiError) -> None:
+        if self._cache.denied:
+            fix = "let the exporter list and watch serviceexports, as the chart's mcs.enabled does"
+            log.error("cannot read ServiceExports", error=str(error), fix=fix)
+        else:
+            log.info("waiting for the ServiceExport CRD")
