@@ -62,7 +62,7 @@ class Peer:
         }
         self._announce(changed | (old.doubts.keys() ^ table.doubts.keys()), live=False)
         self._listeners.cluster_changed(view.name)
-        facts = {"format": table.config.format, "cached": view.cached}
+        facts = {"format": table.kind, "cached": view.cached}
         log.info(
             f"{self._subject} is ready", cluster=view.name, **facts, services=len(table.services)
         )

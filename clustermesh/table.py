@@ -53,6 +53,7 @@ class Table:
         self.doubts = self.rejected.doubts
         self.undecoded: set[Name] = set()  # services that are wanted, and yet to be decoded
         self._decoder = Decoder(cluster, config, exports)
+        self.kind = self._decoder.kind
 
     def service(self, name: Name) -> Record | None:
         """A wanted service's record. None proves its absence only if it is not `in_doubt`."""
@@ -86,7 +87,7 @@ class Table:
         `earlier` is the table that this one will replace; its last good values carry over.
         """
         name = self._decoder.name(key)
-        source = earlier if earlier and earlier._decoder.kind == self._decoder.kind else self
+        source = earlier if earlier and earlier.kind == self.kind else self
         previous = source.records.get(name) if name else None
         known = source.rejected.get(key)
         if value is None:

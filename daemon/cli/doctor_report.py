@@ -111,7 +111,12 @@ async def _examine(options: DoctorOptions) -> _Report:
     directory = ConfigDir(options.clustermesh_config, options.cluster_name or "")
     (local, cilium), (files, peers, ids) = await asyncio.gather(
         examine_local(options),
-        check_peers(directory, options.timeout, options.clustermesh_heartbeat_timeout),
+        check_peers(
+            directory,
+            options.timeout,
+            options.clustermesh_heartbeat_timeout,
+            options.clustermesh_enable_mcs_api,
+        ),
     )
     for name, finding in check_ids(ids, options.cluster_id, cilium):
         peers[name].append(finding)

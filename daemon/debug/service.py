@@ -22,8 +22,11 @@ from daemon.debug.v1.debug_pb2_grpc import DebugServiceServicer
 from daemon.debug.watch import watch
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.features.slices.findings import all_write_problems
+from daemon.imports.decider import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.policies import PeerPolicies
+from daemon.imports.policy import Mode
+from daemon.imports.reasons.exports import exports_problem
 from daemon.imports.reasons.steering import unreadable_policies
 from daemon.runtime.findings import Finding, Severity, about, failure
 
@@ -49,6 +52,14 @@ def _policy_problems(policies: PeerPolicies, clusters: list[str]) -> Iterator[Fi
             yield about(cluster, failure("policy", "PolicyUnreadable", message, fix))
 
 
+def _export_problems(imports: Imports) -> Iterator[Finding]:
+    """Those of peers whose services are ready. Any other peer's own problem says enough."""
+    for cluster, view in sorted(imports.mesh.export_views.items()):
+        blocked = imports.policies.of(cluster).mode is Mode.BLOCKED
+        if view.problem and view.failing and not (blocked or imports.mesh.views[cluster].problem):
+            yield about(cluster, exports_problem(cluster, view.problem))
+
+
 class DebugService(DebugServiceServicer):
     def __init__(self, explainer: Explainer) -> None:
         self._explainer = explainer
@@ -62,6 +73,7 @@ class DebugService(DebugServiceServicer):
         findings = [*self._explainer.replica.findings(), *all_write_problems(slices)]
         policies = self._imports.policies
         findings += _policy_problems(policies, [view.name for view in views])
+        findings += _export_problems(self._imports)
         return pb.ListClustersResponse(
             replica=self._replica(),
             clusters=[

@@ -4,9 +4,10 @@ from datetime import UTC, datetime
 
 from clustermesh.etcd import Connection, DeniedError, EtcdError, Span
 from clustermesh.health import Health, Source
-from clustermesh.keyspace import HEARTBEAT_KEY, ClusterConfig, data_prefix
+from clustermesh.keyspace import EXPORTS, HEARTBEAT_KEY, ClusterConfig, data_prefix
 from clustermesh.view import Cause, Problem
 from daemon.diagnostics.doctor.steps import Fault, StepError, steps
+from daemon.imports.reasons.exports import exports_problem
 from daemon.imports.reasons.fixes import cause_fix
 from daemon.runtime.findings import Finding, ok, warning
 
@@ -14,13 +15,19 @@ _HEARTBEAT_FIX = "run doctor again in a minute; without one, a dead writer is no
 
 
 async def check_keys(
-    connection: Connection, cluster: str, heartbeat_timeout: float, ids: dict[str, int]
+    connection: Connection,
+    cluster: str,
+    heartbeat_timeout: float,
+    ids: dict[str, int],
+    exports: bool,
 ) -> list[Finding]:
     """Also adds the cluster's ID to `ids`, if it gets as far as that."""
     findings: list[Finding] = []
     with steps(findings):
         try:
             await _check(connection, cluster, heartbeat_timeout, findings, ids)
+            if exports:
+                findings.append(await _check_exports(connection, cluster, heartbeat_timeout))
         except EtcdError as error:
             raise etcd_unreachable(f"{connection.target}: {error}") from error
     return findings
@@ -66,6 +73,24 @@ async def _check(
     if problem:
         raise _step_error("heartbeat", problem, cluster)
     findings.append(await _check_heartbeat(connection, cluster, heartbeat_timeout))
+
+
+async def _check_exports(connection: Connection, cluster: str, heartbeat_timeout: float) -> Finding:
+    configs: list[ClusterConfig] = []
+    try:
+        health = Health(cluster, heartbeat_timeout, configs.append, exports=True)
+        verdict = await health.check(connection)
+        if isinstance(verdict, Problem) and verdict.cause is not Cause.SYNCING:
+            return exports_problem(cluster, verdict)
+        span = Span.prefix(data_prefix(cluster, EXPORTS, configs[0].cached))
+        records = await connection.count(span)
+    except DeniedError:
+        prefix = data_prefix(cluster, EXPORTS, any(config.cached for config in configs))
+        detail = f"{connection.target} denies our certificate's user {prefix}"
+        return exports_problem(cluster, Problem(Cause.DENIED, detail))
+    if not configs[0].exports_enabled:
+        return ok("exports", "none: its writer has Multi-Cluster Services off")
+    return ok("exports", f"we may read {span.start.decode()} (records: {records})")
 
 
 async def _count(connection: Connection, cluster: str, span: Span) -> int:

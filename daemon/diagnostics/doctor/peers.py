@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from msgspec.structs import replace
 
 from clustermesh.config_dir import ConfigDir
 from clustermesh.config_file import EtcdConfig, Target
-from clustermesh.etcd import EtcdError, connect
+from clustermesh.etcd import Connection, EtcdError, connect
 from clustermesh.view import Cause
 from daemon.diagnostics.doctor.certificates import check_files
 from daemon.diagnostics.doctor.keys import check_keys, etcd_unreachable
@@ -18,7 +20,7 @@ from daemon.runtime.findings import Finding, Severity, failure, ok, warning
 
 
 async def check_peers(
-    directory: ConfigDir, timeout: float, heartbeat_timeout: float
+    directory: ConfigDir, timeout: float, heartbeat_timeout: float, exports: bool = False
 ) -> tuple[list[Finding], dict[str, list[Finding]], dict[str, int]]:
     """The findings about the directory, those about each peer, and the IDs that could be read."""
     ids: dict[str, int] = {}
@@ -31,9 +33,10 @@ async def check_peers(
             peers[name] = [failure("file", Cause.BAD_FILE, config, cause_fix(Cause.BAD_FILE, name))]
         else:
             peers[name] = sharing[config][name] = [ok("file", str(directory.path / name))]
+    check = partial(check_keys, heartbeat_timeout=heartbeat_timeout, ids=ids, exports=exports)
     async with asyncio.TaskGroup() as group:
         for config, clusters in sharing.items():
-            group.create_task(_check_etcd(config, clusters, timeout, heartbeat_timeout, ids))
+            group.create_task(_check_etcd(config, clusters, timeout, check))
 
     # Each of a scan's warnings ends in its fix. That there is no peer comes last.
     notes = [text.rpartition(": ")[::2] for text in scan.warnings]
@@ -49,8 +52,7 @@ async def _check_etcd(
     config: EtcdConfig,
     clusters: dict[str, list[Finding]],
     timeout: float,
-    heartbeat_timeout: float,
-    ids: dict[str, int],
+    check: Callable[[Connection, str], Awaitable[list[Finding]]],
 ) -> None:
     shared: list[Finding] = []
     own: list[list[Finding]] = [[] for _ in clusters]
@@ -58,9 +60,7 @@ async def _check_etcd(
         if reachable := await check_endpoints(config, timeout, shared):
             try:
                 async with connect(config, reachable) as connection:
-                    own = await asyncio.gather(
-                        *(check_keys(connection, name, heartbeat_timeout, ids) for name in clusters)
-                    )
+                    own = await asyncio.gather(*(check(connection, name) for name in clusters))
             except EtcdError as error:
                 raise etcd_unreachable(str(error)) from error
     for findings, keys in zip(clusters.values(), own, strict=True):

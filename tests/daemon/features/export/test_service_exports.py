@@ -3,16 +3,20 @@
 import json
 
 import pytest
+import yaml
 from aetcd import rpc
 
+from clustermesh.export_format import decode_time
 from lab.etcd_admin import prefix_end
 from tests.daemon.features.export.test_commands import apply_documented_roles, etcd_file
 from tests.support.clients import account_with, command
-from tests.support.exporting import CONFIG, EXPORTS, MARKERS, Source
+from tests.support.exporting import CONFIG, EXPORTS, MARKERS, SERVICES, Source
 from tests.support.mcs_crds import install_mcs_crds
+from tests.support.paths import FIXTURES
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 
+CILIUM = json.loads((FIXTURES / "mcs-keyspace.json").read_text())["east"]
 MCS = "--clustermesh-enable-mcs-api"
 MARKER = f"{MARKERS}cilium/state/serviceexports/v1"
 
@@ -143,3 +147,43 @@ async def test_an_etcd_role_without_the_prefix_holds_back_only_the_exports(sourc
     print(done.out, done.err)
     assert (done.status, "1 ExportRecord" in done.out) == (0, True)
     assert await exported(source) == ([], True)
+
+
+def comparable(keyspace):
+    """The keys, less what differs between two runs: times, and which cluster IPs were given."""
+    found = {}
+    for key, value in keyspace.items():
+        if key.startswith((SERVICES, EXPORTS, CONFIG)):
+            found[key] = record = json.loads(value)
+            if key.startswith(EXPORTS):
+                assert decode_time(record.pop("exportCreationTimestamp"))
+            elif key.startswith(SERVICES):
+                record["frontends"] = list(record["frontends"].values())[:1]
+        elif key.startswith(MARKERS):
+            found[key] = "marker"
+    return found
+
+
+async def test_our_keys_equal_ciliums_for_the_captured_inputs(scene, plane):
+    await install_mcs_crds(plane)
+    etcd = await scene.mesh_etcd(heartbeat=False)
+    source = Source(scene, plane, await scene.namespace(plane, "shop"), etcd)
+    await source.take_part("true")
+    for document in (FIXTURES / "mcs-inputs.yaml").read_text().split("---\n"):
+        if document.startswith("# cluster: east"):
+            await plane.api.create(yaml.safe_load(document))
+    await scene.daemon(
+        MCS,
+        "--clustermesh-default-global-namespace=false",
+        cluster="east",
+        kubeconfig=plane.kubeconfig,
+        ready=False,
+    )
+    await source.exporter(MCS, "--format=services")
+
+    async def ours():
+        return comparable(await etcd.admin.get_prefix("cilium/"))
+
+    assert len(comparable(CILIUM)) == 14
+    await eventually(ours, comparable(CILIUM))
+    await source.take_part(None)

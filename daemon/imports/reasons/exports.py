@@ -1,0 +1,19 @@
+"""Explains why a peer's exports cannot be read, when its services can."""
+
+from clustermesh.view import Cause, Problem
+from daemon.imports.reasons.fixes import cause_fix
+from daemon.runtime.findings import Finding, failure
+
+_FIXES = {
+    Cause.DENIED: "In {cluster}, let our etcd user's role read that prefix, as Cilium's roles do.",
+    Cause.NO_MARKER: (
+        "Its writer has not listed its ServiceExports. In {cluster}, run `clustermesh-sync doctor` "
+        "in the exporter's pod, or read the log of clustermesh-apiserver."
+    ),
+}
+
+
+def exports_problem(cluster: str, problem: Problem) -> Finding:
+    message = f"its exports may be out of date, and none is removed: {problem.message}"
+    fix = _FIXES.get(problem.cause, "").format(cluster=cluster) or cause_fix(problem.cause, cluster)
+    return failure("exports", problem.cause, message, fix)
