@@ -133,7 +133,7 @@ def _print(report: _Report) -> None:
         for row in section:
             result = Painted(row.result.ljust(_RESULT_WIDTH), _COLOURS[row.result])
             text = f"{row.cause}: {row.detail}" if row.cause else row.detail
-            output.print_wrapped(["  ", result, row.check.ljust(_CHECK_WIDTH)], text)
+            output.print_wrapped(["  ", result, f"{row.check} ".ljust(_CHECK_WIDTH)], text)
             output.print_fix(row.fix, 2 + _RESULT_WIDTH + _CHECK_WIDTH)
         output.print_line()
     counts = Counter(row.result for section in sections.values() for row in section)

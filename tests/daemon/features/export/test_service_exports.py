@@ -131,7 +131,7 @@ async def test_an_etcd_role_without_the_prefix_holds_back_only_the_exports(sourc
         "doctor", *flags, MCS, "--cluster-id=7", f"--kubeconfig={source.plane.kubeconfig}"
     )
     print(doctor.out)
-    assert (doctor.status, EXPORTS in doctor.out, "rbac: export-mcs" in doctor.out) == (
+    assert (doctor.status, EXPORTS in doctor.out, "export-mcs serviceexports" in doctor.out) == (
         1,
         True,
         True,
