@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 import uvloop
 
-from bench import isolation, report, scaling, standard, steering, subjects
+from bench import isolation, mcs, report, scaling, standard, steering, subjects
 from bench.remote import Load, Remotes, remotes
 from lab.errors import LabError
 from lab.files import scratch_directory
@@ -27,6 +27,8 @@ class Scenario(StrEnum):
     FLOOD = "flood"
     UNWANTED = "unwanted"
     STEERING = "steering"
+    IMPORTS = "imports"
+    EXPORT_TO_DNS = "export-to-dns"
 
 
 _ALONE = {
@@ -36,6 +38,8 @@ _ALONE = {
     Scenario.FLOOD: isolation.flood,
     Scenario.UNWANTED: isolation.unwanted,
     Scenario.STEERING: steering.steering,
+    Scenario.IMPORTS: mcs.imports,
+    Scenario.EXPORT_TO_DNS: mcs.export_to_dns,
 }
 
 

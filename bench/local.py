@@ -64,7 +64,7 @@ class Local:
 
         await for_each(names, create)
 
-    async def slice_writes(self) -> int:
+    async def writes(self, *resources: str) -> int:
         """By the apiserver's count, which unlike a watch includes writes that change nothing."""
         text = (await self.plane.client.request("GET", "/metrics")).decode()
         lines = [line for line in text.splitlines() if line.startswith("apiserver_request_total")]
@@ -72,7 +72,7 @@ class Local:
             int(sample.value)
             for family in text_string_to_metric_families("\n".join(lines))
             for sample in family.samples
-            if sample.labels["resource"] == "endpointslices"
+            if sample.labels["resource"] in resources
             and sample.labels["verb"] not in ("GET", "LIST", "WATCH")
         )
 

@@ -107,13 +107,13 @@ async def busy(directory: Path) -> Rows:
 
 async def _restart(local: Local, daemon: Daemon, sources: Iterator[Source]) -> Rows:
     await daemon.stop()
-    writes = await local.slice_writes()
+    writes = await local.writes("endpointslices")
     daemon.start()
     await daemon.wait_for_log("leading")
     # These land while it is still checking the 5,000 slices.
     changes = await churn(local, daemon, sources, timed_change(local), 20, 1)
     await until_quiet(daemon, longest=30)
-    extra = await local.slice_writes() - writes - len(changes.latencies)
+    extra = await local.writes("endpointslices") - writes - len(changes.latencies)
     return {
         "Restart over 5,000 correct slices: writes": str(extra),
         "Restart: slowest of 20 live changes in its first second as leader": (

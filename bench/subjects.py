@@ -24,10 +24,13 @@ _CONDITIONS = {"ready": True, "serving": True, "terminating": False}
 _RESERVE = {"ready": False, "serving": True, "terminating": True}
 
 
-def daemon(local: Local, remotes: Remotes) -> Daemon:
+def daemon(local: Local, remotes: Remotes, *flags: str) -> Daemon:
     plane = local.plane
     return Daemon(
-        plane.directory / "daemon.log", config=remotes.config, kubeconfig=plane.kubeconfig
+        plane.directory / "daemon.log",
+        config=remotes.config,
+        kubeconfig=plane.kubeconfig,
+        flags=flags,
     )
 
 
