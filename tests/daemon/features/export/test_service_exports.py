@@ -7,7 +7,15 @@ import yaml
 from aetcd import rpc
 
 from clustermesh.export_format import decode_time
+from clustermesh.publish.desired_keys import DesiredKeys
+from daemon.features.export.service_exports import ServiceExportController
+from daemon.imports.services import LocalServices
+from daemon.runtime.caches import Caches
+from kube.client import Client
+from kube.credentials import kubeconfig_credentials
+from kube.mcs import SERVICE_EXPORTS
 from lab.etcd_admin import prefix_end
+from lab.waiting import background
 from tests.daemon.features.export.test_commands import apply_documented_roles, etcd_file
 from tests.support.clients import account_with, command
 from tests.support.exporting import CONFIG, EXPORTS, MARKERS, SERVICES, Source
@@ -57,7 +65,16 @@ async def test_records_follow_a_late_crd_of_the_older_version_and_the_service(so
     service = await source.service("cart", ["10.1.0.1"])
     await source.exporter(MCS)
     assert (await exported(source), await enabled(source)) == (([], True), True)
-    await install_mcs_crds(source.plane, only="v1alpha1")
+    async with Client(kubeconfig_credentials(source.plane.kubeconfig, None)) as client:
+        caches, desired = Caches(client), DesiredKeys("east", 7, frozenset(), 255, exports=True)
+        standby = ServiceExportController(caches, LocalServices(caches, True), desired)
+        cache = caches.get(SERVICE_EXPORTS)
+        async with background(cache.run()):
+            await eventually(lambda: desired.exports_known)
+            await install_mcs_crds(source.plane, only="v1alpha1")
+            # One that takes over now must not go by the missing CRD that it last saw.
+            await standby.relist()
+            assert desired.exports_known == cache.served
     await export(source, "cart")
     await export(source, "ghost")
     await eventually(lambda: exported(source), (["cart"], True))
