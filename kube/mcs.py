@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 
 from kube.types import Condition, Model, Object, ObjectMeta, Resource, SessionAffinityConfig
 
@@ -23,6 +24,17 @@ def derived_name(namespace: str, name: str) -> str:
     """The name of the Service that carries an import's traffic, the same as Cilium gives it."""
     digest = hashlib.sha256(f"{namespace}/{name}".encode()).digest()
     return f"derived-{base64.b32hexencode(digest)[:10].decode().lower()}"
+
+
+def is_derived_name(name: str) -> bool:
+    return re.fullmatch("derived-[0-9a-v]{10}", name) is not None
+
+
+def import_of(service: Object) -> tuple[str, str] | None:
+    """The namespace and name of a derived Service's import; None for any other Service."""
+    meta = service.metadata
+    name = meta.namespace, meta.labels.get(IMPORT_NAME_LABEL, "")
+    return name if name[1] and meta.name == derived_name(*name) else None
 
 
 class DatedMeta(ObjectMeta, frozen=True):

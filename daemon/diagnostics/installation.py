@@ -15,3 +15,5 @@ class Installation:
     cilium_namespace: str | None = None
     service_account: str | None = None
     dry_run: bool = False
+    clustermesh_enable_mcs_api: bool = False
+    clusterset_service_cidr: str = ""

@@ -14,6 +14,10 @@ IP_FAMILIES = "clustermesh.cilium.io/supported-ip-families"
 AFFINITY = "service.cilium.io/affinity"
 GLOBAL_NAMESPACE = "clustermesh.cilium.io/global"
 
+# On the objects that we write for an import. No label, since a Service's labels travel on to its
+# slices and its record.
+MANAGED = "clustermesh-sync.dev/managed"
+
 ALIASES = {
     GLOBAL: "io.cilium/global-service",
     SHARED: "io.cilium/shared-service",

@@ -53,6 +53,9 @@ def proof(
     if proved and not view.table.in_doubt(name):
         if record is None or not record.shared:
             return Decision(Action.REMOVE, Reason.NOT_SHARED if record else Reason.NO_RECORD)
+        # Each cluster that only imports has an empty record, which is not worth a slice.
+        if not (backends or drops) and annotations.MANAGED in service.metadata.annotations:
+            return Decision(Action.REMOVE, Reason.NO_RECORD)
         reason = Reason.SYNCED
     else:
         reason = Reason.UNREADABLE if proved else Reason.UNPROVED

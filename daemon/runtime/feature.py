@@ -66,6 +66,8 @@ class Feature:
     collectors: Sequence[Collector] = ()
     # For explain: what it has to say of one Service.
     findings: Callable[[Name], Iterable[Finding]] = lambda _: ()
+    # And of the steps that lead to a derived Service, given its name or that of its import.
+    import_findings: Callable[[Name], Iterable[Finding]] = lambda _: ()
     # For doctor. If the daemon runs without those permissions, `when_off` says what it then lacks.
     permissions: Sequence[Permission] = ()
     when_off: str = ""

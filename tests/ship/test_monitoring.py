@@ -13,6 +13,7 @@ from lab.process import Process
 from tests.ship.commands import EXPORTER
 from tests.support.clients import CRDS, account_with, install_crd
 from tests.support.exporting import Source
+from tests.support.mcs_crds import install_mcs_crds
 from tests.support.paths import ROOT
 from tests.support.steering import FAILOVER, annotate, set_policy
 from tests.support.waits import eventually
@@ -62,8 +63,10 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(monitoring, sce
     rules, dashboard = monitoring
     plane = await scene.control_plane()
     await install_crd(plane, CRDS)
+    await install_mcs_crds(plane)
     namespace = await scene.namespace(plane, "shop")
-    east = await start_peer("east")
+    east = await start_peer("east", exports=True)
+    await east.export(namespace.name, "cart")
     await start_peer("north", etcd=east.etcd, publish=False)
     await east.put(namespace.name, "db", ["10.1.0.1", "127.0.0.1"])
     # Both have a day left, which is overdue for a year's certificate but not for two days'.
@@ -75,7 +78,7 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(monitoring, sce
     await set_policy(plane.api, "dead", mode="Blocked")
     await namespace.service("db")
     await annotate(namespace, "db", {FAILOVER: "local > *"})
-    daemon = await scene.daemon(kubeconfig=plane.kubeconfig)
+    daemon = await scene.daemon("--clustermesh-enable-mcs-api", kubeconfig=plane.kubeconfig)
     await namespace.wait_for("db", ["10.1.0.1"])
     await east.put(namespace.name, "db", ["10.1.0.2", "127.0.0.1"])
     prometheus = await start_prometheus(scene, rules, daemon.http_address)

@@ -41,9 +41,27 @@ async def check_cilium(
         detail = f"Cilium calls this cluster {name}, not {options.cluster_name}"
         fix = "give --cluster-name Cilium's name, or this cluster's own records may be imported"
         findings.append(warning(check, Fault.WRONG_CLUSTER_NAME, detail, fix))
+    if config.runs_mcs and options.clustermesh_enable_mcs_api:
+        findings.append(_both_run_mcs(config, options))
     if config.runs_mcs:
         findings.append(await _check_operator(client, config))
     return findings, config
+
+
+def _both_run_mcs(config: CiliumConfig, options: Installation) -> Finding:
+    detail = f"Cilium's own MCS is on in {config.where}, so ours stands aside and writes no import"
+    fix = (
+        "turn ours off: set mcs.enabled=false in our chart, or drop --clustermesh-enable-mcs-api; "
+        "Cilium's derived Services still get their slices"
+    )
+    if options.clusterset_service_cidr:
+        fix = (
+            "turn Cilium's off, since it has no ClusterSet IPs: in its chart, set "
+            "clustermesh.mcsapi.enabled=false, but let clustermesh-apiserver keep "
+            "--clustermesh-enable-mcs-api and its right to watch serviceexports; "
+            "then restart cilium-operator"
+        )
+    return failure("cilium-mcs", Fault.CILIUM_MCS_ON, detail, fix)
 
 
 async def _check_operator(client: Client, config: CiliumConfig) -> Finding:

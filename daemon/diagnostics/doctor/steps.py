@@ -31,6 +31,7 @@ class Fault(StrEnum):
     FORBIDDEN = "MissingPermission"
     NOT_SERVED = "ApiNotServed"
     CILIUM_SYNC_ON = "CiliumSyncOn"
+    CILIUM_MCS_ON = "CiliumMcsOn"
     CILIUM_UNKNOWN = "CiliumConfigUnknown"
     OPERATOR_FORBIDDEN = "CiliumOperatorLacksPermission"
     OPERATOR_UNKNOWN = "CiliumOperatorPermissionUnknown"

@@ -37,6 +37,7 @@ from daemon.runtime.findings import (
     worst,
 )
 from kube.errors import ApiError
+from kube.mcs import derived_name, is_derived_name
 from kube.reconciler import Plan
 from kube.store import Name
 from kube.types import ENDPOINT_SLICES, SERVICE_NAME_LABEL, Endpoint
@@ -53,10 +54,27 @@ class Explainer:
 
     async def explain(self, name: Name, only: str = "") -> tuple[Finding, list[Finding]]:
         """The verdict, and each finding on the way. `only` narrows it to one cluster."""
-        imports = self.imports
-        findings = self.replica.findings()
+        findings, local = self.replica.findings(), self.imports.local
         if not self.replica.supervisor.ready:  # every Service would seem to be missing
             return worst(findings) or findings[0], findings
+        steps = [each for feature in self.features for each in feature.import_findings(name)]
+        steps = [each for each in steps if not only or each.cluster in ("", only)]
+        derived = name if is_derived_name(name[1]) else (name[0], derived_name(*name))
+        has_derived = local.services.get(*derived) is not None
+        if derived != name and (steps or has_derived) and not local.refusal(name):
+            fix = f"To follow that:\n  clustermesh-sync explain {'/'.join(derived)}"
+            findings.append(note("import", "AlsoImported", "the name is also exported", fix))
+        elif has_derived:
+            return await self._follow(derived, only, findings + steps)
+        elif verdict := worst(steps):
+            return verdict, findings + steps
+        return await self._follow(name, only, findings)
+
+    async def _follow(
+        self, name: Name, only: str, findings: list[Finding]
+    ) -> tuple[Finding, list[Finding]]:
+        """Adds the steps from each cluster's record to this Service's slices."""
+        imports, derived = self.imports, is_derived_name(name[1])
         own = await self._local_endpoints(name)
         endpoints = {} if imports.local.refusal(name) else {self.replica.cluster_name: own}
         findings += service_findings(imports.local, name)
@@ -75,9 +93,13 @@ class Explainer:
                 endpoints[cluster] = [(backend.address, backend.hostname) for backend in backends]
             await asyncio.sleep(0)
         if service := imports.local.services.get(*name):
-            findings += clash_findings(endpoints, headless=service.spec.cluster_ip == "None")
+            # An import's names in DNS hold the cluster, so equal hostnames do not clash.
+            by_hostname = service.spec.cluster_ip == "None" and not derived
+            findings += clash_findings(endpoints, headless=by_hostname)
         findings += (finding for feature in self.features for finding in feature.findings(name))
-        if service and own and is_shared(service) and not imports.pairs.of_service(name):
+        # A cluster that only imports still has a derived Service's record, without backends.
+        others = any(map(_gives_backends, findings)) if derived else imports.pairs.of_service(name)
+        if service and own and is_shared(service) and not others:
             findings = [_as_provider(each) for each in findings]
             return worst(findings) or _provides(len(own)), findings
         return self._verdict(name, only, findings), findings
@@ -134,7 +156,7 @@ class Explainer:
                 return replace(wrong, message=f"{wrong.message}; did you mean {'/'.join(meant)}?")
             return wrong
         records = [finding for finding in findings if finding.subject == "record"]
-        if sources := [each.cluster for each in records if each.severity is Severity.OK]:
+        if sources := [each.cluster for each in filter(_gives_backends, findings)]:
             slices = [each for c in sources for each in self.imports.slices[Pair(*name, c)]]
             endpoints = [endpoint for each in slices for endpoint in each.endpoints]
             message = (
@@ -145,6 +167,8 @@ class Explainer:
             (f for f in findings if f.reason in EXCLUSIONS and self._has(name, f)), None
         ):
             return replace(found, severity=Severity.WARNING)
+        exporters = {each.cluster for each in findings if each.subject == "export"}
+        records.sort(key=lambda each: each.cluster not in exporters)
         # One cluster without the Service is normal. Only all of them together leave it empty.
         for reason, says in {
             NO_BACKENDS: "has no ready backend",
@@ -167,6 +191,10 @@ class Explainer:
         if close := get_close_matches(name[1], neighbours[:1000], n=1, cutoff=0.75):
             return name[0], close[0]
         return next((other for other in local.services.objects if other[1] == name[1]), None)
+
+
+def _gives_backends(finding: Finding) -> bool:
+    return finding.subject == "record" and finding.severity is Severity.OK
 
 
 def _in_reserve(endpoints: Sequence[Endpoint]) -> str:

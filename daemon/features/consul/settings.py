@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from clustermesh.validate import escaped, is_dns_label
 from daemon.features.consul.entries import IDENTIFYING_META, MOST_META_PAIRS
+from daemon.imports.annotations import MANAGED
 from daemon.runtime.findings import Finding, warning
+from kube.mcs import IMPORT_NAME_LABEL
 from kube.types import ObjectMeta, Service
 
 SYNC = "consul.hashicorp.com/service-sync"
@@ -69,7 +71,9 @@ def _name(service: ObjectMeta, problems: list[Finding]) -> str:
         name = ""
     elif name != text:
         problems.append(_read_as(NAME, text, name))
-    name = name or f"{service.name}-{service.namespace}"
+    # A derived Service's own name is a hash. Cilium's keep it, as they are published under it.
+    imported = service.labels.get(IMPORT_NAME_LABEL) if MANAGED in service.annotations else None
+    name = name or f"{imported or service.name}-{service.namespace}"
     if not is_dns_label(name):
         detail = f"the name {name} is too long for Consul's DNS"
         problems.append(

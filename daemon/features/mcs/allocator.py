@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from clustermesh.validate import canonical_address
 from daemon.features.mcs.objects import family_of, is_headless
 from daemon.features.mcs.ranges import Ranges, can_allocate, networks_of
 from daemon.runtime.caches import Caches
@@ -52,7 +53,10 @@ class Allocator:
         """
         if is_headless(service):
             return await self._services.create(service)
-        name, kept = name_of(imported), imported.spec.ips
+        name, kept = (
+            name_of(imported),
+            tuple(filter(None, map(canonical_address, imported.spec.ips))),
+        )
         while True:
             ips = self._choose(name, needed, kept, pin)
             spec = replace(service.spec, cluster_ip=ips[0] if ips else "", cluster_ips=ips)

@@ -6,11 +6,11 @@ from contextlib import suppress
 import structlog
 
 from daemon.features.mcs.allocator import Allocator
-from daemon.features.mcs.gate import Gate
+from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
 from daemon.features.mcs.local_slices import LocalSlices
+from daemon.features.mcs.marks import is_marked
 from daemon.features.mcs.memory import may_come_from
 from daemon.features.mcs.merge import Merged, merge
-from daemon.features.mcs.objects import import_of
 from daemon.features.mcs.ranges import NoAddressError
 from daemon.features.mcs.sources import Sources
 from daemon.features.mcs.status import with_export_status
@@ -18,11 +18,12 @@ from daemon.features.mcs.writer import ImportWriter, Obstacle
 from daemon.imports.decider import Imports
 from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
+from daemon.runtime.second_writer import PAUSE, SecondWriterDetector
 from kube.errors import ApiError
-from kube.mcs import derived_name
+from kube.mcs import derived_name, import_of
 from kube.queue import Lane
 from kube.store import Name, Origin, name_of
-from kube.types import IpAddress, Namespace, Service, ServiceCidr
+from kube.types import IpAddress, Namespace, Object, Service, ServiceCidr
 
 # For an obstacle whose end no event may announce, such as another's Service under the derived name.
 _LOOK_AGAIN = 5.0
@@ -47,6 +48,7 @@ class ImportController:
     ) -> None:
         self.obstacles: dict[Name, Obstacle] = {}
         self.conflicts: dict[Name, list[str]] = {}  # the reasons
+        self.second_writers = SecondWriterDetector[Name]()
         self._mesh, self._local = imports.mesh, imports.local
         self._sources, self._allocator, self._gate, self._slices = sources, allocator, gate, slices
         self._dry_run = dry_run
@@ -65,6 +67,8 @@ class ImportController:
         )
         self.controller.watch(sources.exports, name_of)
         self.controller.watch(sources.imported, name_of)
+        sources.imported.handlers.append(self._note_takeover)
+        self._local.services.handlers.append(self._note_takeover)
         self._local.services.handlers.append(self._service_changed)
         self._local.namespaces.handlers.append(self._namespace_changed)
         self._mesh.export_listeners.service.append(self._export_changed)
@@ -87,6 +91,9 @@ class ImportController:
         self.obstacles.pop(name, None)
         if not self._gate.is_open:
             self.conflicts.pop(name, None)
+            return
+        if pause := self.second_writers.pause_left(name):
+            self.controller.add_after(name, pause, Lane.BACKGROUND)
             return
         try:
             await self._sync(name)
@@ -171,6 +178,14 @@ class ImportController:
             self._add(view.table.services)
         imported = self._sources.imported.objects.items()
         self._add(name for name, each in imported if may_come_from(each, cluster))
+
+    def _note_takeover(self, old: Object | None, new: Object | None, _: Origin) -> None:
+        """Cilium's operator replaces all annotations, so it takes our mark off with each write."""
+        if old and new and is_marked(old) and not is_marked(new) and self._gate.is_open:
+            name = import_of(old) or name_of(old)
+            if self.second_writers.repaired(name):
+                message = "something else keeps taking our import over; backing off"
+                log.warning(message, service=name, seconds=PAUSE, fix=SECOND_WRITER_FIX)
 
     def _service_changed(self, old: Service | None, new: Service | None, origin: Origin) -> None:
         if origin is Origin.WRITE:

@@ -7,6 +7,7 @@ from typing import Any
 
 from daemon.features.mcs.allocator import Allocator
 from daemon.features.mcs.controller import ImportController
+from daemon.features.mcs.findings import ImportFindings
 from daemon.features.mcs.gate import Gate
 from daemon.features.mcs.local_slices import MANAGER, LocalSlices
 from daemon.features.mcs.marks import is_marked
@@ -85,6 +86,7 @@ def feature(
                 lambda: bool(gate.cilium_is_on),
             ),
         ],
+        import_findings=ImportFindings(sources, gate, importer, slices).of,
         permissions=[*_PERMISSIONS, *(_FOR_RANGES if range_names else ())],
         when_off="nothing is imported through Multi-Cluster Services",
         api=OptionalApi(
@@ -93,12 +95,14 @@ def feature(
             "install the chart with mcs.enabled=true, or apply the CRDs:"
             "\n  kubectl apply -f helm/clustermesh-sync/files/mcs/",
         ),
-        leftovers=partial(_leftovers, caches.client),
+        leftovers=partial(_leftovers, caches.client, cilium_runs_mcs),
     )
 
 
-async def _leftovers(client: Client, cluster: str | None) -> list[Leftover]:
-    """ServiceExports are the users' own, and stay."""
+async def _leftovers(
+    client: Client, cilium_runs_mcs: Callable[[], Awaitable[bool]], cluster: str | None
+) -> list[Leftover]:
+    """ServiceExports are the users' own, and stay. So does all that Cilium is to take over."""
     kinds: list[tuple[Resource[Any], str, str]] = [
         (ENDPOINT_SLICES, f"{MANAGED_BY_LABEL}={MANAGER}", "local backends of an import"),
         (SERVICES, IMPORT_NAME_LABEL, "derived from an import"),
@@ -113,4 +117,4 @@ async def _leftovers(client: Client, cluster: str | None) -> list[Leftover]:
                 raise
             continue
         found += (of_object(client, resource, o, detail=detail) for o in objects if is_marked(o))
-    return found
+    return [] if found and await cilium_runs_mcs() else found

@@ -10,7 +10,12 @@ from kube.errors import ApiError
 from kube.listeners import Listeners
 
 # It polls, so that `get` on one ConfigMap is the only right that it needs.
-_POLL_PERIOD = 5.0
+_POLL_PERIOD = 10.0
+
+SECOND_WRITER_FIX = (
+    "turn off either the MCS of Cilium's operator, which its own flags can turn on, "
+    "or our --clustermesh-enable-mcs-api"
+)
 
 log = structlog.get_logger()
 

@@ -13,7 +13,6 @@ from clustermesh.records import Export, Port
 from daemon.features.mcs.gate import Gate
 from daemon.features.mcs.marks import MARK, is_marked
 from daemon.features.mcs.merge import refused_ports
-from daemon.features.mcs.objects import import_of
 from daemon.features.mcs.sources import Sources
 from daemon.imports.annotations import OTHER_SLICES
 from daemon.imports.backends import current_slices
@@ -22,7 +21,7 @@ from daemon.runtime.controller import Controller
 from kube.apply import SliceWriter
 from kube.errors import ApiError
 from kube.listeners import Listeners
-from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL, derived_name
+from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL, derived_name, import_of
 from kube.queue import Lane
 from kube.reconciler import Options, Plan, is_owned, removal
 from kube.reconciler.plan import Change, order
@@ -67,8 +66,10 @@ class LocalSlices:
         """The writes that the copies still need."""
         existing = self.copies[name]
         derived, own = self._services.get(name[0], derived_name(*name)), self._sources.own(name)
-        if not (derived and is_marked(derived)):
+        if derived is None:
             return removal([each for each in existing if is_marked(each)])
+        if not is_marked(derived):
+            return []
         if not isinstance(own, Export):
             return removal(existing)
         originals = current_slices(self._services.objects[name], self._by_service[name])

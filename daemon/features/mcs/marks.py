@@ -8,8 +8,7 @@ from kube.mcs import DERIVED_SERVICE_ANNOTATION, IMPORT_NAME_LABEL, ServiceImpor
 from kube.store import Name
 from kube.types import HEADLESS_LABEL, SERVICE_NAME_LABEL, Object, Service
 
-# An annotation, since a derived Service's labels travel on to its slices and its record.
-MARK = {"clustermesh-sync.dev/managed": "true"}
+MARK = {annotations.MANAGED: "true"}
 PIN = "clustermesh-sync.dev/clusterset-ip"
 
 # An export may set these, and so may the importing cluster, which then wins.

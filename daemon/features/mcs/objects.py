@@ -20,7 +20,6 @@ from kube.mcs import (
     derived_name,
 )
 from kube.ownership import with_ours
-from kube.store import Name
 from kube.types import (
     ClientIpConfig,
     ObjectMeta,
@@ -34,13 +33,6 @@ from kube.types import (
 
 def family_of(address: str) -> str:
     return "IPv6" if ":" in address else "IPv4"
-
-
-def import_of(service: Service) -> Name | None:
-    """The import that a derived Service belongs to; None for any other Service."""
-    meta = service.metadata
-    name = meta.namespace, meta.labels.get(IMPORT_NAME_LABEL, "")
-    return name if name[1] and meta.name == derived_name(*name) else None
 
 
 def is_headless(service: Service) -> bool:

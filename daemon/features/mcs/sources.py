@@ -32,7 +32,7 @@ class Sources:
 
     def __init__(self, caches: Caches, imports: Imports) -> None:
         self.cluster = imports.settings.cluster_name
-        self.local = imports.local
+        self.local, self.mesh = imports.local, imports.mesh
         # Neither is required: a cluster that lacks the CRDs still syncs its global Services.
         self.exports = caches.get(SERVICE_EXPORTS, if_unavailable=_say_off)
         self.imported = caches.get(SERVICE_IMPORTS, if_unavailable=_say_off)
@@ -44,7 +44,7 @@ class Sources:
 
     def names(self) -> set[Name]:
         """Every name that is exported anywhere, or imported here."""
-        tables = (view.table.services for view in self._imports.mesh.export_views.values())
+        tables = (view.table.services for view in self.mesh.export_views.values())
         return {*self.exports.objects, *self.imported.objects}.union(*tables)
 
     def counted(self, name: Name) -> list[Export]:
@@ -62,7 +62,7 @@ class Sources:
         return local_export(self.cluster, export, service, is_global) if export else None
 
     def of_peers(self, name: Name) -> Iterator[PeerExport]:
-        mesh, imported = self._imports.mesh, self.imported.get(*name)
+        mesh, imported = self.mesh, self.imported.get(*name)
         last = remembered(imported) if imported and may_adopt_import(imported) else {}
         for cluster in sorted({*mesh.export_views, *last} - {self.cluster}):
             view, before = mesh.export_views.get(cluster), last.get(cluster)

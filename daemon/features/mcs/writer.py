@@ -115,7 +115,7 @@ class ImportWriter:
             if service is None and (families := self._families(merged, None)):
                 new = wanted_service(None, merged, families, imported, version)
                 service = await self._allocator.create(new, imported, families, _pin(merged), retry)
-            elif service:
+            if service:  # a new one too, since only now are its families certain
                 families = self._families(merged, service)
                 if (new := wanted_service(service, merged, families, imported, version)) != service:
                     service = await self._services.patch(service, new)

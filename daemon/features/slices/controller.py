@@ -3,13 +3,15 @@
 import time
 from dataclasses import dataclass, field
 
+import structlog
+
 from daemon.features.slices.planner import Planner
-from daemon.features.slices.second_writer import SecondWriterDetector
 from daemon.imports.decider import Imports, Trigger
 from daemon.imports.decision import Decision, Reason
 from daemon.imports.pairs import Pair, pair_of
 from daemon.imports.policy import Policy
 from daemon.runtime.controller import Controller
+from daemon.runtime.second_writer import PAUSE, SecondWriterDetector
 from kube.apply import SliceWriter
 from kube.errors import ApiError
 from kube.listeners import Listeners
@@ -20,6 +22,14 @@ from kube.types import EndpointSlice
 
 # A slice whose labels were edited waits this long, so that its old pair can replace it first.
 _RELABEL_DELAY = 1.0
+
+ADVICE = (
+    "turn off Cilium's own sync (Helm value clustermesh.enableEndpointSliceSynchronization, "
+    "or clustermesh-enable-endpoint-sync in cilium-config), and give all replicas of "
+    "clustermesh-sync the same Lease"
+)
+
+log = structlog.get_logger()
 
 
 @dataclass(slots=True)
@@ -45,7 +55,7 @@ class SliceController:
         self.dry_run = dry_run
         self.listeners: Listeners[Outcome] = Listeners()
         self.stop_listeners: Listeners[[]] = Listeners()
-        self.second_writers = SecondWriterDetector()
+        self.second_writers = SecondWriterDetector[Pair]()  # remote changes are still written
         self.controller = Controller(
             "sync",
             self._reconcile,
@@ -131,8 +141,10 @@ class SliceController:
             # After a failure, what looks like an edit may be a write of ours that lost its answer.
             if pair in self.controller.errors:
                 self._edited_by_others.discard(pair)
-            elif edited and outcome.writes:
-                self.second_writers.repaired(pair)
+            elif edited and outcome.writes and self.second_writers.repaired(pair):
+                message = "something else keeps rewriting our slices; backing off"
+                facts = {"cluster": pair.cluster, "service": pair.name, "seconds": PAUSE}
+                log.warning(message, **facts, fix=ADVICE)
             self.listeners.notify(outcome)
 
     async def _sync(self, outcome: Outcome) -> bool:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from daemon.features.slices.controller import SliceController
-from daemon.features.slices.second_writer import ADVICE
+from daemon.features.slices.controller import ADVICE, SliceController
 from daemon.imports.pairs import Pair
 from daemon.runtime.findings import RUN_DOCTOR, Finding, counted, failure
 from kube.errors import ApiError

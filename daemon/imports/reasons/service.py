@@ -1,5 +1,6 @@
 """Whether the local Service exists and asks for remote slices."""
 
+import json
 from collections.abc import Iterator
 
 from daemon.imports import annotations
@@ -10,6 +11,7 @@ from daemon.runtime.findings import (
     failure,
     ok,
 )
+from kube.mcs import import_of, is_derived_name
 from kube.reconciler import address_types
 from kube.store import Name
 
@@ -43,17 +45,18 @@ def refusal_finding(local: LocalServices, name: Name, reason: Reason) -> Finding
             f"  kubectl -n {namespace} create service clusterip {service_name} --clusterip=None\n"
             + _annotate(name, [annotations.GLOBAL])
         )
+        if is_derived_name(service_name):
+            fix = (
+                "Such a Service is made for a ServiceImport, never by hand. Ask by the name that "
+                f"is exported, which this lists:\n  kubectl -n {namespace} get serviceimports"
+            )
         return failure("service", reason, message, fix)
     if reason is Reason.EXTERNAL_NAME:
         message = "it is of type ExternalName, which has no endpoints"
         fix = "Replace it with a ClusterIP or headless Service."
         return failure("service", reason, message, fix)
     if reason is Reason.NAMESPACE_NOT_GLOBAL:
-        fix = (
-            f"Mark the Namespace as global:\n  kubectl annotate namespace {namespace} "
-            f"{annotations.GLOBAL_NAMESPACE}=true --overwrite"
-        )
-        return failure("opt-in", reason, f"namespace {namespace} is not global", fix)
+        return namespace_finding(namespace)
     # One command for all that the Service lacks, so that the fix does not lead to the next error.
     keys = [] if annotations.is_global(service) else [annotations.GLOBAL]
     keys += [] if annotations.wants_slices(service) else [annotations.SYNC_SLICES]
@@ -64,7 +67,29 @@ def refusal_finding(local: LocalServices, name: Name, reason: Reason) -> Finding
     else:
         message = "the Service is global, but only a headless one gets slices without asking"
     fix = f"Annotate the Service:\n{_annotate(name, keys)}"
+    if reason is Reason.SYNC_OFF and (imported := import_of(service)):
+        fix = _ask_in_export(imported)
     return failure("opt-in", reason, message, fix)
+
+
+def namespace_finding(namespace: str) -> Finding:
+    fix = (
+        f"Mark the Namespace as global:\n  kubectl annotate namespace {namespace} "
+        f"{annotations.GLOBAL_NAMESPACE}=true --overwrite"
+    )
+    return failure(
+        "opt-in", Reason.NAMESPACE_NOT_GLOBAL, f"namespace {namespace} is not global", fix
+    )
+
+
+def _ask_in_export(name: Name) -> str:
+    """Cilium's operator would undo an annotation that was put on the derived Service."""
+    patch = {"spec": {"exportedAnnotations": {annotations.SYNC_SLICES: "true"}}}
+    return (
+        "It is derived from an import. In each cluster that exports it, ask for slices:\n"
+        f"  kubectl -n {name[0]} patch serviceexport {name[1]} --type=merge "
+        f"-p '{json.dumps(patch, separators=(',', ':'))}'"
+    )
 
 
 def _annotate(name: Name, keys: list[str]) -> str:

@@ -19,6 +19,7 @@ from daemon.runtime.findings import (
     ok,
     warning,
 )
+from kube.mcs import is_derived_name
 
 NO_BACKENDS = "NoBackends"
 
@@ -58,7 +59,7 @@ def record_finding(view: View, name: Name, decision: Decision) -> Finding | None
             message = "the Service has just asked for this record, which is being decoded"
         return warning("record", reason, message, cause_fix(Cause.SYNCING, view.name))
     if rejection := rejection_of(view.table, name):
-        return _rejected(view.name, rejection)
+        return record_rejected(view.name, rejection)
     return _published(view, name)
 
 
@@ -85,7 +86,7 @@ def hidden_services(view: View) -> Iterator[tuple[str, Finding]]:
             yield namespace, about(view.name, failure("record", Reason.UNREADABLE, message, fix))
 
 
-def _rejected(cluster: str, rejection: Rejection) -> Finding:
+def record_rejected(cluster: str, rejection: Rejection, subject: str = "record") -> Finding:
     fix = (
         f"Find what writes that key in {cluster}: it may be a Cilium newer than we can read. "
         "It clears when the key is corrected or deleted. All refused keys:\n"
@@ -94,10 +95,10 @@ def _rejected(cluster: str, rejection: Rejection) -> Finding:
     refused = f"key {rejection.key} is refused ({rejection.reason})"
     if rejection.has_last_good:
         message = f"{refused}; its last good value stays in force"
-        return failure("record", "RecordRejected", message, fix)
+        return failure(subject, "RecordRejected", message, fix)
     hidden = "" if rejection.service[1] else " and may belong to this Service"
     message = f"{refused}{hidden}; nothing is removed meanwhile"
-    return failure("record", Reason.UNREADABLE, message, fix)
+    return failure(subject, Reason.UNREADABLE, message, fix)
 
 
 def _published(view: View, name: Name) -> Finding:
@@ -116,6 +117,12 @@ def _published(view: View, name: Name) -> Finding:
     message = f"{counted(summary.backends, 'backend')}, {summary.ready} ready{when}"
     if summary.ready:
         return ok("record", message)
+    if is_derived_name(name[1]):  # a cluster that only imports has such a record too
+        fix = (
+            f"If {view.name} exports it, check there the ServiceExport's conditions and the "
+            f"readiness of its Service's Pods:\n{kubectl} describe serviceexports"
+        )
+        return note("record", NO_BACKENDS, message, fix)
     fix = (
         f"{there}, check the Service's selector and its Pods' readiness:\n"
         f"{kubectl} get endpointslices -l kubernetes.io/service-name={name[1]}"
@@ -124,6 +131,12 @@ def _published(view: View, name: Name) -> Finding:
 
 
 def export_fix(name: Name, there: str) -> str:
+    if is_derived_name(name[1]):
+        return (
+            f"{there}, the original Service needs a ServiceExport that is ready, and the mesh's "
+            "writer needs --clustermesh-enable-mcs-api:\n"
+            f"  kubectl -n {name[0]} describe serviceexports"
+        )
     return (
         f"{there}, the Service must exist, in a global Namespace, and be global and shared:\n"
         f"  kubectl -n {name[0]} annotate service {name[1]} "

@@ -49,3 +49,14 @@ def test_annotations_and_ports_together_stay_within_consuls_meta_limit():
     [instance] = instances_for("west", pair, settings, ports[0], source).values()
     assert len(instance.registration.meta) == 64
     assert len(settings.problems) == 3
+
+
+def test_our_derived_service_has_its_imports_name_and_ciliums_keeps_its_own():
+    labels = {"multicluster.kubernetes.io/service-name": "cart"}
+
+    def name(annotations):
+        meta = ObjectMeta("derived-bsqa4s8pq5", "shop", labels=labels, annotations=annotations)
+        return settings_of(Service(meta)).name
+
+    assert name({"clustermesh-sync.dev/managed": "true"}) == "cart-shop"
+    assert name({}) == "derived-bsqa4s8pq5-shop"

@@ -1,0 +1,148 @@
+"""What explain says of an import: each step from its exports to its derived Service."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from clustermesh.records import Export
+from daemon.features.mcs.controller import ImportController
+from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
+from daemon.features.mcs.local_slices import LocalSlices
+from daemon.features.mcs.marks import PIN
+from daemon.features.mcs.merge import Merged, merge
+from daemon.features.mcs.sources import Sources
+from daemon.features.mcs.status import ADDRESS_CONDITION
+from daemon.imports.exports import Invalid
+from daemon.imports.reasons.fixes import cause_fix
+from daemon.imports.reasons.service import namespace_finding
+from daemon.imports.reasons.source import record_rejected, rejection_of
+from daemon.runtime.findings import (
+    RUN_DOCTOR,
+    Finding,
+    about,
+    counted,
+    failure,
+    note,
+    ok,
+    some,
+    warning,
+)
+from kube.mcs import derived_name, is_derived_name
+from kube.store import Name
+
+_CHECK_SETUP = f"This says what to change:{RUN_DOCTOR} --clustermesh-enable-mcs-api"
+_ADDRESS_FIXES = {
+    "RangeMissing": "Create that ServiceCIDR, with the same range in every cluster.",
+    "RangeTerminating": "Create it again, or name another in --clusterset-service-cidr.",
+    "RangeFull": "Create another ServiceCIDR, and add its name to --clusterset-service-cidr.",
+    "RangeLacksFamily": "Add a range of that family to the ServiceCIDR's spec.cidrs.",
+    "InvalidPin": f"Correct {PIN} in the oldest export's spec.exportedAnnotations.",
+    "NotFirstChoice": (
+        "It works at either address. To move it, free that address or pin another, and delete the "
+        "import, which is made again at once:\n  kubectl -n {0} delete serviceimport {1}"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class ImportFindings:
+    sources: Sources
+    gate: Gate
+    importer: ImportController
+    slices: LocalSlices
+
+    def of(self, name: Name) -> list[Finding]:
+        """For an import's own name or its derived Service's. Empty for any other."""
+        if is_derived_name(name[1]):
+            names = (each for each in self.sources.names() if each[0] == name[0])
+            name = next((each for each in names if derived_name(*each) == name[1]), name)
+        if not (exports := [*self._own(name), *self._of_peers(name)]):
+            return []
+        return [*exports, *self._import(name)]
+
+    def _own(self, name: Name) -> Iterator[Finding]:
+        own = self.sources.own(name)
+        if isinstance(own, Invalid):
+            message = f"this cluster's ServiceExport is not valid: {own.message}"
+            yield failure("export", own.reason, message, f"To export it, {own.fix}")
+        elif own:
+            yield ok("export", f"by this cluster: {_described(own)}")
+
+    def _of_peers(self, name: Name) -> Iterator[Finding]:
+        views = self.sources.mesh.export_views
+        for export, proved, left_out in self.sources.of_peers(name):
+            cluster, view = export.cluster, views.get(export.cluster)
+            if left_out:
+                fix = f"See the policy:\n  kubectl get peerpolicy {cluster} -o yaml"
+                found = note("export", "LeftOutByPolicy", f"it does not count: {left_out}", fix)
+            elif view and view.problem:
+                message = f"it stays as last known: {view.problem.message}"
+                cause = view.problem.cause
+                found = warning("export", cause, message, cause_fix(cause, cluster))
+            else:
+                found = ok("export", _described(export) + ("" if proved else ", as last known"))
+            yield about(cluster, found)
+        for cluster, view in views.items():
+            if rejection := rejection_of(view.table, name):
+                yield about(cluster, record_rejected(cluster, rejection, "export"))
+
+    def _import(self, name: Name) -> Iterator[Finding]:
+        local = self.sources.local
+        if self.gate.cilium_is_on:
+            message = "Cilium's own MCS is on, so its operator writes the import"
+            yield note("import", "CiliumMcsOn", message, _CHECK_SETUP)
+        elif not self.sources.served:
+            message = "ServiceImports and ServiceExports are not served, or we may not list them"
+            yield failure("import", "ApiNotServed", message, _CHECK_SETUP)
+        elif local.namespaces.get("", name[0]) is None:
+            fix = f"Namespaces are never created for you:\n  kubectl create namespace {name[0]}"
+            yield failure("import", "NoNamespace", f"there is no namespace {name[0]} here", fix)
+        elif not local.is_global_namespace(name[0]):
+            yield namespace_finding(name[0])
+        elif exports := self.sources.counted(name):
+            yield from self._progress(name, merge(exports))
+        else:
+            yield warning("import", "NoExport", "there is none, since none of its exports counts")
+
+    def _progress(self, name: Name, merged: Merged) -> Iterator[Finding]:
+        for reason, message in merged.conflicts:
+            fix = "Make the Services and their ServiceExports agree in all clusters."
+            yield warning("import", reason, message, fix)
+        imported = self.sources.imported.get(*name)
+        conditions = {c.type: c for c in imported.status.conditions} if imported else {}
+        ready, address = conditions.get("Ready"), conditions.get(ADDRESS_CONDITION)
+        advice = _ADDRESS_FIXES.get(address.reason, "").format(*name) if address else ""
+        if self.importer.second_writers.pause_left(name):
+            message = "something else keeps taking this import over, so we leave it for a minute"
+            yield failure("import", "SecondWriter", message, f"To stop it, {SECOND_WRITER_FIX}.")
+        elif obstacle := self.importer.obstacles.get(name):
+            yield failure("import", obstacle.reason, obstacle.message, advice)
+        elif ready and ready.status != "True":  # as the leader has found
+            yield failure("import", ready.reason, ready.message, advice)
+        elif not (imported and ready):
+            why = (
+                self.importer.controller.errors.get(name) or "only a leader writes, and no dry run"
+            )
+            yield warning("import", "WritesPending", f"it is yet to be written: {why}")
+        else:
+            at = f" at {' and '.join(imported.spec.ips)}" if imported.spec.ips else ""
+            through = f"through Service {derived_name(*name)}"
+            yield ok("import", f"{imported.spec.type}{at}, {through}")
+            if address and address.status == "True":
+                yield ok("address", address.message)
+            elif address:
+                yield warning("address", address.reason, address.message, advice)
+            yield from self._local_slices(name)
+
+    def _local_slices(self, name: Name) -> Iterator[Finding]:
+        if refusal := self.slices.refusals.get(name):
+            yield failure("local", "WriteFailed", refusal)
+        elif self.slices.plan(name):
+            yield warning("local", "WritesPending", "this cluster's slices are yet to be copied")
+        elif copies := self.slices.copies[name]:
+            endpoints = counted(sum(len(each.endpoints) for each in copies), "endpoint")
+            yield ok("local", f"{endpoints}, in {some(sorted(c.metadata.name for c in copies))}")
+
+
+def _described(export: Export) -> str:
+    ports = [f"{port.name} {port.number}/{port.protocol}".strip() for port in export.ports]
+    return f"{export.type}, {some(ports) or 'no port'}"
