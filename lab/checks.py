@@ -1,6 +1,7 @@
 """Whether the demo has arrived everywhere."""
 
-from lab import demo
+from kube.mcs import derived_name
+from lab import demo, multicluster
 from lab.errors import LabError
 from lab.mesh import Mesh, Site
 from lab.resolver import resolve
@@ -43,6 +44,8 @@ async def _problems(site: Site) -> list[str]:
             if got != wanted:
                 found.append(f"{service} from {peer.name} has {got}, not {wanted}")
     try:
+        if multicluster.DEFINITIONS:
+            found += await _import_problems(site)
         got = await resolve(site.dns_port, f"db.{demo.NAMESPACE}")
     except LabError as error:
         found.append(str(error))
@@ -50,3 +53,13 @@ async def _problems(site: Site) -> list[str]:
         if got != (wanted := demo.addresses(demo.CLUSTERS.values(), "db")):
             found.append(f"DNS answers {got} for db, not {wanted}")
     return [f"in {site.cluster.name}, {problem}" for problem in found]
+
+
+async def _import_problems(site: Site) -> list[str]:
+    if not await resolve(site.dns_port, multicluster.NAME):
+        return [f"DNS has no address for {multicluster.NAME}"]
+    peers = [peer for peer in demo.peers_of(site.cluster) if peer.name in multicluster.EXPORTERS]
+    derived = derived_name(demo.NAMESPACE, demo.EXPORTED)
+    got = addresses_in(await mesh_slices(site.plane.api, demo.NAMESPACE, derived))
+    wanted = demo.addresses(peers, demo.EXPORTED)
+    return [] if got == wanted else [f"the import {demo.EXPORTED} has {got}, not {wanted}"]

@@ -133,7 +133,10 @@ def request(
     context: typer.Context,
     cluster: OneCluster,
     service: Annotated[
-        str, typer.Argument(metavar="SERVICE", help="Such as web, shop/web or shop/web:80.")
+        str,
+        typer.Argument(
+            metavar="SERVICE", help="Such as web, shop/web:80 or cart.shop.svc.clusterset.local."
+        ),
     ],
     count: Annotated[int, typer.Option(min=1, max=10_000, help="How many to send.")] = 100,
 ) -> None:

@@ -9,6 +9,8 @@ from lab.api import Api, Json
 NAMESPACE = "shop"
 # `db` is headless, so DNS answers with its endpoints. `web` has a cluster IP.
 SERVICES = ("db", "web")
+# Not global: some clusters have it, with a ServiceExport.
+EXPORTED = "cart"
 REPLICAS = 2
 MAX_REPLICAS = 200
 # The last two make `kubectl delete` behave as on any cluster.
@@ -88,4 +90,4 @@ def _node(cluster: Cluster, n: int) -> str:
 
 def _address(cluster: Cluster, service: str, n: int) -> str:
     place, node = divmod(n, len(_ZONES))
-    return f"10.{cluster.id}.{node}.{10 + 100 * SERVICES.index(service) + place}"
+    return f"10.{cluster.id}.{node}.{10 + 100 * (*SERVICES, EXPORTED).index(service) + place}"

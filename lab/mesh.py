@@ -7,15 +7,16 @@ from pathlib import Path
 
 import yaml
 
-from lab import commands, demo, tools
+from kube.mcs import SERVICE_EXPORTS
+from lab import commands, demo, multicluster, tools
 from lab.control_plane import ControlPlane
-from lab.daemons import Daemon, Exporter
+from lab.daemons import Daemon, DnsServer, Exporter
 from lab.etcd import MeshEtcd
 from lab.peer_files import ConfigDirectory, peer_file
 from lab.ports import LOOPBACK, free_port
 from lab.process import Process
 from lab.relay import Relay
-from lab.waiting import together
+from lab.waiting import together, until
 
 PROGRAMS = ("etcd", "kube-apiserver", "kubectl", "coredns")
 # Only a checkout has the chart. Without the definition, the daemon writes no status objects.
@@ -31,19 +32,19 @@ class Site:
     etcd: MeshEtcd
     exporter: Exporter
     daemon: Daemon
+    clusterset_dns: DnsServer
     coredns: Process
     dns_port: int
 
     def processes(self) -> list[Process]:
         plane = self.plane
         servers = [*plane.etcd.members, plane.apiserver, plane.controller_manager]
-        return [
-            *filter(None, servers),
-            *self.etcd.members,
-            self.exporter,
-            self.daemon,
-            self.coredns,
-        ]
+        return [*filter(None, servers), *self.etcd.members, *self.clients()]
+
+    def clients(self) -> list[Process]:
+        """The processes that need the cluster's servers."""
+        ours = [self.clusterset_dns] if multicluster.DEFINITIONS else []
+        return [self.exporter, self.daemon, *ours, self.coredns]
 
 
 class Mesh:
@@ -94,35 +95,52 @@ async def _prepare(directory: Path, cluster: demo.Cluster, daemon_flags: Sequenc
     etcd = MeshEtcd(directory / "mesh", cluster.name)
     etcd_config = directory / "mesh" / "admin.yaml"
     etcd_config.write_text(peer_file(etcd.endpoints, etcd.identity("admin")))
+    mcs = ["--clustermesh-enable-mcs-api"] if multicluster.DEFINITIONS else []
+    cidr = [f"--clusterset-service-cidr={multicluster.RANGE_NAME}"] if mcs else []
     exporter = Exporter(
         directory / "exporter.log",
         cluster=cluster.name,
         cluster_id=cluster.id,
         kubeconfig=plane.kubeconfig,
         etcd_config=etcd_config,
-        flags=["--log-format=text"],
+        flags=["--log-format=text", *mcs],
     )
     daemon = Daemon(
         directory / "daemon.log",
         cluster=cluster.name,
         config=directory / "clustermesh",
         kubeconfig=plane.kubeconfig,
-        flags=["--log-format=text", *daemon_flags],
+        flags=["--log-format=text", *mcs, *cidr, *daemon_flags],
+    )
+    ours = DnsServer(
+        directory / "dns.log", kubeconfig=plane.kubeconfig, flags=["--log-format=text"]
     )
     dns_port, corefile = free_port(), directory / "Corefile"
     corefile.write_text(
         commands.corefile(host=LOOPBACK, port=dns_port, kubeconfig=plane.kubeconfig)
+        + multicluster.forwarding_block(f"{LOOPBACK}:{ours.port}", host=LOOPBACK, port=dns_port)
     )
     argv = [str(await tools.program("coredns")), f"-conf={corefile}"]
     coredns = Process("CoreDNS", argv, directory / "coredns.log")
-    return Site(cluster, plane, etcd, exporter, daemon, coredns, dns_port)
+    return Site(cluster, plane, etcd, exporter, daemon, ours, coredns, dns_port)
 
 
 async def _start(site: Site, stack: AsyncExitStack) -> None:
     await stack.enter_async_context(site.etcd)
     await stack.enter_async_context(site.plane)
-    for file in _DEFINITIONS.glob("*.yaml"):
+    for file in (*_DEFINITIONS.glob("*.yaml"), *multicluster.DEFINITIONS):
         await site.plane.api.apply(yaml.safe_load(file.read_text()))
     await demo.deploy(site.plane.api, site.cluster)
-    for process in (site.exporter, site.daemon, site.coredns):
+    if multicluster.DEFINITIONS:
+        await _deploy_export(site)
+    for process in site.clients():
         await stack.enter_async_context(process)
+
+
+async def _deploy_export(site: Site) -> None:
+    api = site.plane.api
+    await api.apply(multicluster.RANGE)
+    await until(lambda: api.client.serves(SERVICE_EXPORTS), "the ServiceExport CRD")
+    if site.cluster.name in multicluster.EXPORTERS:
+        await demo.scale(api, site.cluster, demo.EXPORTED, demo.REPLICAS)
+        await multicluster.export(api, demo.NAMESPACE, demo.EXPORTED)

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from lab import demo
+from kube.mcs import IMPORT_NAME_LABEL
+from lab import demo, multicluster
 from lab.api import Json
 from lab.control import Access
 from lab.home import default_directory
@@ -67,7 +68,14 @@ def print_guide(clusters: Mapping[str, Access], directory: Path) -> None:
 
 def _steps(lab: str, debug_address: str) -> dict[str, list[str]]:
     sync, debug = _command("clustermesh-sync", "daemon"), f"--debug-address {debug_address}"
-    return {
+    exported = {
+        "Find an exported service by one name, at one address, in any cluster": [
+            f"{lab} kubectl east get serviceimports -n shop",
+            f"{lab} dns east {multicluster.NAME}",
+            f"{lab} dns north {multicluster.NAME}",
+        ]
+    }
+    return (exported if multicluster.DEFINITIONS else {}) | {
         "Look around": [
             f"{lab} kubectl east get endpointslices -n shop",
             f"{sync} status {debug}",
@@ -92,6 +100,10 @@ def _steps_with_nodes(lab: str, directory: Path) -> dict[str, list[str]]:
     in_east = f"--kubeconfig {shlex.quote(str(directory / 'kubeconfig'))} --context east"
     local_first = shlex.quote("clustermesh-sync.dev/failover=local > *")
     return {
+        "Reach a service that only other clusters have, by its ServiceExport": [
+            f"{lab} kubectl east get serviceimports -n shop",
+            f"{lab} request east {multicluster.NAME}",
+        ],
         "See which clusters answer a Pod in east": [
             f"{lab} request east web",
             f"{lab} request east db",
@@ -154,8 +166,10 @@ def _slice_row(item: Json) -> list[str]:
         for endpoint in item.get("endpoints") or ()
     )
     hidden = len(endpoints) - _ENDPOINTS_SHOWN
+    imported = metadata["labels"].get(IMPORT_NAME_LABEL)
+    service = f"{imported} (import)" if imported else metadata["labels"].get(SERVICE_LABEL, "")
     return [
-        f"{metadata['namespace']}/{metadata['labels'].get(SERVICE_LABEL, '')}",
+        f"{metadata['namespace']}/{service}",
         metadata["labels"].get(CLUSTER_LABEL, ""),
         metadata["name"],
         (", ".join(endpoints[:_ENDPOINTS_SHOWN]) or "none")

@@ -6,6 +6,7 @@ import dns.message
 import dns.rcode
 
 from lab.errors import LabError
+from lab.multicluster import ZONE
 from lab.ports import LOOPBACK
 
 DOMAIN = "cluster.local"
@@ -14,7 +15,11 @@ DOMAIN = "cluster.local"
 def qualified(name: str) -> str:
     """Completes `db.shop` and `db.shop.svc` as a Pod's search path would."""
     name = name.removesuffix(".")
-    return name if name.endswith(DOMAIN) else f"{name.removesuffix('.svc')}.svc.{DOMAIN}"
+    return (
+        name
+        if name.lower().endswith((DOMAIN, ZONE))
+        else f"{name.removesuffix('.svc')}.svc.{DOMAIN}"
+    )
 
 
 async def resolve(port: int, name: str, kind: str = "A") -> list[str]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from lab import demo, report, tools
+from lab import demo, multicluster, report, tools
 from lab.checks import wait_for_demo
 from lab.control import describe, serving
 from lab.errors import LabError
@@ -21,6 +21,7 @@ from lab.process import Process
 from lab.waiting import together
 
 _PROXY_MODES = {"east": "iptables", "west": "nftables", "north": "iptables"}
+_EXPORTED = "west and north export shop/cart with a ServiceExport; east has no such Service"
 
 
 async def run_lab(directory: Path, daemon_flags: Sequence[str], *, once: bool, nodes: bool) -> None:
@@ -53,6 +54,10 @@ async def _run(directory: Path, daemon_flags: Sequence[str], *, once: bool) -> N
         print()
         await report.print_answer("east", clusters["east"], f"db.{demo.NAMESPACE}")
         print()
+        if multicluster.DEFINITIONS:
+            print(_EXPORTED)
+            await report.print_answer("east", clusters["east"], multicluster.NAME)
+            print()
         if once:
             print("OK: every cluster has the endpoints of the others, in its slices and its DNS.")
             return
@@ -65,21 +70,31 @@ async def _run_with_nodes(directory: Path, daemon_flags: Sequence[str], *, once:
     start = time.monotonic()
     # One replica of each starts sooner, and is all that one node has a use for.
     values = {"replicas": 1, "exporter": {"replicas": 1}, "extraArgs": list(daemon_flags)}
+    mcs = multicluster.VALUES["mcs"]
+    values["mcs"] = mcs | {"dns": mcs["dns"] | {"replicas": 1}}
     async with running_nodes(directory, _PROXY_MODES, values) as mesh:
-        print("Installed the chart in each: the daemon and the exporter run as Pods")
+        print(
+            "Installed the chart in each: the daemon, the exporter and the DNS server run as Pods"
+        )
         everywhere = dict.fromkeys(demo.CLUSTERS, demo.REPLICAS)
         await together(
             *(
                 mesh.deploy(demo.NAMESPACE, service, everywhere, headless=service == "db")
                 for service in demo.SERVICES
-            )
+            ),
+            mesh.export(demo.NAMESPACE, demo.EXPORTED, dict.fromkeys(multicluster.EXPORTERS, 1)),
         )
         print("Deployed the global services shop/db (headless) and shop/web (ClusterIP) in each")
-        await together(*(mesh.wait_for_answers(name, "web.shop") for name in mesh.clusters))
+        print(_EXPORTED)
+        await together(
+            *(mesh.wait_for_answers(name, "web.shop") for name in mesh.clusters),
+            mesh.wait_for_answers("east", multicluster.NAME, clusters=multicluster.EXPORTERS),
+        )
         print(f"Up after {time.monotonic() - start:.0f} s.\n")
-        if not await request("east", describe(mesh)["east"], "web", 100):
-            raise LabError("a request failed")
-        print()
+        for target in (multicluster.NAME, "web"):
+            if not await request("east", describe(mesh)["east"], target, 100):
+                raise LabError("a request failed")
+            print()
         if once:
             print("OK: a Pod in each cluster is answered by the Pods of all three.")
             return

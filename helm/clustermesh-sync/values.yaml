@@ -73,7 +73,7 @@ mcs:
   # CRDs where they are missing. Leave it off if Cilium's operator has its own MCS on.
   enabled: false
   # The name of a ServiceCIDR that is the same in every cluster. An import then has the same address
-  # everywhere. If empty, each cluster picks its own.
+  # everywhere. If empty, each cluster picks its own. Further ones may follow, after commas.
   clustersetServiceCIDR: ""
   dns:
     # Serve clusterset.local, for the cluster's DNS to forward to. It works without mcs.enabled too.

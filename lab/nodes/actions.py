@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from kube.errors import ApiError
-from lab import demo
+from lab import demo, multicluster
 from lab.api import Api, Json, collection
 from lab.control import Access
 from lab.errors import LabError
@@ -15,7 +15,9 @@ from lab.waiting import until
 
 MAX_REPLICAS = 20
 _LABEL = "[a-z0-9-]{1,63}"
-_TARGET = re.compile(rf"(?:({_LABEL})/)?({_LABEL})(?:\.({_LABEL})(?:\.svc\S*)?)?(?::(\d{{1,5}}))?")
+_TARGET = re.compile(
+    rf"(?:({_LABEL})/)?({_LABEL})(?:\.({_LABEL})(?:\.svc[.a-z]*)?)?(?::(\d{{1,5}}))?"
+)
 # Each may take seconds to time out, and the next would only say the same.
 _FAILURES_ALONE = 3
 
@@ -27,13 +29,15 @@ async def request(cluster: str, access: Access, target: str, count: int) -> bool
     if not (match := _TARGET.fullmatch(target.strip().lower())):
         raise LabError(f"{target!r} is not a Service: write web, shop/web or shop/web:80")
     namespace, name = match[1] or match[3] or demo.NAMESPACE, match[2]
+    imported = f".svc.{multicluster.ZONE}" in match[0]
+    host = f"{name}.{namespace}" + (f".svc.{multicluster.ZONE}" if imported else "")
     async with access.api() as api:
-        service = await _service(api, cluster, namespace, name)
-    port = int(match[4]) if match[4] else _port_of(service)
+        service = await (_import if imported else _service)(api, cluster, namespace, name)
+    port = int(match[4]) if match[4] else _port_of(service, host)
     if not 0 < port < 65536:
         raise LabError(f"a port is from 1 to 65535, not {port}")
     env = {"KUBECONFIG": access.kubeconfig, "HOME": str(Path(access.kubeconfig).parent)}
-    async with stream.requests(env, f"{name}.{namespace}", port, count=count, period=0) as sent:
+    async with stream.requests(env, host, port, count=count, period=0) as sent:
         await until(
             lambda: sent.ended or (not sent.counts and len(sent.failures) >= _FAILURES_ALONE),
             "the requests to end",
@@ -72,16 +76,28 @@ async def _service(api: Api, cluster: str, namespace: str, name: str) -> Json:
             raise
         raise LabError(
             f"{cluster} has no Service {namespace}/{name}. "
-            "A cluster needs the Service itself, even if all of its Pods are elsewhere."
+            "A cluster needs a global Service itself, even if all of its Pods are elsewhere. "
+            f"An exported one is {name}.{namespace}.svc.{multicluster.ZONE}."
         ) from error
 
 
-def _port_of(service: Json) -> int:
+async def _import(api: Api, cluster: str, namespace: str, name: str) -> Json:
+    for found in await api.items(multicluster.API_VERSION, "ServiceImport", namespace):
+        if found["metadata"]["name"] == name:
+            return found
+    raise LabError(
+        f"{cluster} has no ServiceImport {namespace}/{name}. "
+        f"It needs a ServiceExport in some cluster, and the namespace in {cluster}."
+    )
+
+
+def _port_of(service: Json, host: str) -> int:
     first: Json = next(iter(service["spec"].get("ports", ())), {})
     # Nothing translates the port of a headless Service.
-    port = first.get("targetPort" if service["spec"].get("clusterIP") == "None" else "port")
+    headless = service["spec"].get("clusterIP") == "None" or service["spec"]["type"] == "Headless"
+    port = first.get("targetPort" if headless else "port")
     if not isinstance(port, int):
-        raise LabError(f"give the port too, as in {service['metadata']['name']}:8080")
+        raise LabError(f"give the port too, as in {host}:8080")
     return port
 
 

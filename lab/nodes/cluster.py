@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 
@@ -47,7 +46,6 @@ class Cluster:
         self.kubeconfig = self.plane.kubeconfig
         # On the machine's loopback, over TCP.
         self.dns_port = free_port()
-        self._corefile = node.directory / "Corefile"
         self._env = {"KUBECONFIG": str(self.kubeconfig), "HOME": str(node.directory)}
         self._servers: dict[str, Process] = {}
 
@@ -70,7 +68,9 @@ class Cluster:
             await settings.kubelet(node, self.identity, self.kubeconfig, plane.admin)
         )
         await run(await settings.scheduler(node, self.kubeconfig))
-        await run(node.process(await tools.program("coredns"), f"-conf={self._write_corefile()}"))
+        corefile = node.directory / "Corefile"
+        corefile.write_text(settings.corefile(self.kubeconfig))
+        await run(node.process(await tools.program("coredns"), f"-conf={corefile}"))
         await kubelet.until(self._takes_pods, "the node was ready", _PATIENCE)
         await run(await settings.kube_proxy(node, self.identity, self.kubeconfig, proxy_mode))
 
@@ -140,22 +140,11 @@ class Cluster:
                 "It must be an archive such as `docker save` writes."
             ) from error
 
-    async def extend_dns(self, *blocks: str) -> None:
-        """Restarts CoreDNS with these server blocks beside its own, such as `example:53 {...}`."""
-        self._write_corefile(blocks)
-        coredns = self._servers["coredns"]
-        await coredns.restart()
-        await coredns.until(lambda: "CoreDNS-" in coredns.output(), "it served")
-
     def requests(
         self, host: str, port: int = 80, *, count: int = 10_000, period: float = 0.05
     ) -> AbstractAsyncContextManager[stream.Stream]:
         """Sends requests from a Pod to a name such as `web.shop` while the block runs."""
         return stream.requests(self._env, host, port, count=count, period=period)
-
-    def _write_corefile(self, blocks: Sequence[str] = ()) -> Path:
-        self._corefile.write_text("\n".join([settings.corefile(self.kubeconfig), *blocks]))
-        return self._corefile
 
     async def _takes_pods(self) -> bool:
         nodes = await self.api.items("v1", "Node")

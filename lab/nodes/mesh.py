@@ -13,7 +13,8 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from lab import demo, objects, tools
+from kube.mcs import derived_name
+from lab import demo, multicluster, objects, tools
 from lab.api import Json
 from lab.etcd import MeshEtcd
 from lab.files import scratch_directory
@@ -60,6 +61,23 @@ class NodeMesh:
                 )
                 await cluster.api.apply(pods)
         await self.wait_for_endpoints(namespace, service, sum(replicas.values()))
+
+    async def export(
+        self, namespace: str, service: str, replicas: Mapping[str, int], *, headless: bool = False
+    ) -> None:
+        """Runs and exports a Service in the named clusters. The others get only its namespace.
+
+        The chart must have `multicluster.VALUES`.
+        """
+        for name, cluster in self.clusters.items():
+            await cluster.api.apply(objects.namespace(namespace))
+            if name in replicas:
+                await cluster.api.apply(
+                    workloads.backends(namespace, service, name, replicas[name], stateful=headless)
+                )
+                await multicluster.export(cluster.api, namespace, service, headless=headless)
+        derived = derived_name(namespace, service)
+        await self.wait_for_endpoints(namespace, derived, sum(replicas.values()))
 
     async def wait_for_endpoints(self, namespace: str, service: str, count: int) -> None:
         """Waits until each cluster's slices, local and imported, have `count`, all ready."""
@@ -147,7 +165,7 @@ async def running_nodes(
             await together(*map(mesh.load_image, scratch.iterdir()))
 
         async def equip(cluster: Cluster) -> None:
-            for item in (*_secrets(cluster, clusters), workloads.client()):
+            for item in (*_secrets(cluster, clusters), multicluster.RANGE, workloads.client()):
                 await cluster.api.apply(item)
             if install:
                 await cluster.install(values or {})

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from lab import objects, tools
+from lab import multicluster, objects, tools
 from lab.demo import Cluster
 from lab.nodes.images import BUSYBOX
 from lab.nodes.network import node_address, pod_range
@@ -87,7 +87,7 @@ async def scheduler(node: Node, kubeconfig: Path) -> Process:
 
 
 def corefile(kubeconfig: Path) -> str:
-    """CoreDNS for the cluster's own names. It forwards nothing, and caches nothing."""
+    """CoreDNS for the cluster's own names. It forwards clusterset.local, and caches nothing."""
     return f"""\
 .:53 {{
     errors
@@ -96,4 +96,4 @@ def corefile(kubeconfig: Path) -> str:
         kubeconfig "{kubeconfig}" lab
     }}
 }}
-"""
+{multicluster.forwarding_block(multicluster.DNS_ADDRESS)}"""

@@ -66,6 +66,10 @@ async def test_the_suggested_commands_work_and_ctrl_c_ends_everything(tmp_path):
             assert result.returncode == 0, f"{line}\n{result.stdout}{result.stderr}"
             said[line.rpartition("'")[2].strip()] = result.stdout
 
+        (address,) = addresses(said["kubectl east get serviceimports -n shop"])
+        assert address.startswith("10.112.")
+        for cluster in ("east", "north"):
+            assert addresses(said[f"dns {cluster} cart.shop.svc.clusterset.local"]) == {address}
         assert "10.3.0.110" in said["kubectl east get endpointslices -n shop"]
         assert "east has followed" in said["scale west db 4"]
         four = {"10.2.0.10", "10.2.1.10", "10.2.0.11", "10.2.1.11"}
@@ -81,7 +85,7 @@ async def test_the_suggested_commands_work_and_ctrl_c_ends_everything(tmp_path):
         assert "start it with --nodes" in run(*command, "request", "east", "web").stderr
         assert "already running" in run(*command).stderr
 
-        assert len(processes_of(home)) == 3 * 7
+        assert len(processes_of(home)) == 3 * 8
         lab.send(signal.SIGINT)
         assert await lab.wait() == 0
     assert not processes_of(home)

@@ -81,10 +81,12 @@ async def test_the_suggested_commands_work_and_ctrl_c_leaves_nothing(tmp_path):
             r"^  ((?:sudo )?\S*clustermesh-(?:lab|sync) .*)", lab.output(), re.MULTILINE
         )
         said = [await output_of(*shlex.split(line.removeprefix("sudo "))) for line in lines]
-        _, _, pods, explained, drained, *_, own_pod = said
+        imports, _, _, _, pods, explained, drained, *_, own_pod = said
         answers = [text for line, text in zip(lines, said, strict=True) if " request " in line]
-        web, db, without_west, local_first, without_east = answers
+        cart, web, db, without_west, local_first, without_east = answers
 
+        assert re.search(r"cart +ClusterSetIP +\W+10\.112\.", imports)
+        assert counts(cart).keys() == {"west", "north"}
         assert counts(web).keys() == counts(db).keys() == {"east", "west", "north"}
         assert sum(counts(web).values()) == 100
         assert re.search(r"clustermesh-sync-exporter\S+ +1/1 +Running", pods)
