@@ -1,27 +1,23 @@
-"""The record of the Multi-Cluster Services feature, with its metrics and leftovers."""
+"""The record of the Multi-Cluster Services feature, with its metrics."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any
 
 from daemon.features.mcs.allocator import Allocator
 from daemon.features.mcs.controller import ImportController
 from daemon.features.mcs.findings import ImportFindings
 from daemon.features.mcs.gate import Gate
-from daemon.features.mcs.local_slices import MANAGER, LocalSlices
+from daemon.features.mcs.leftovers import leftovers
+from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import is_marked
 from daemon.features.mcs.sources import Sources
 from daemon.features.mcs.status import ADDRESS_CONDITION
 from daemon.imports.decider import Imports
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import MANAGE, READ, WATCH, Feature, OptionalApi, Permission
-from daemon.runtime.leftovers import Leftover, existing, of_object
 from daemon.runtime.metrics import Labelled, gauge
-from kube.client import Client
-from kube.errors import ApiError
-from kube.mcs import GROUP, IMPORT_NAME_LABEL, SERVICE_IMPORTS
-from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, SERVICES, Resource
+from kube.mcs import GROUP, SERVICE_IMPORTS
 
 _PERMISSIONS = (
     Permission(GROUP, "serviceexports", READ),
@@ -95,26 +91,5 @@ def feature(
             "install the chart with mcs.enabled=true, or apply the CRDs:"
             "\n  kubectl apply -f helm/clustermesh-sync/files/mcs/",
         ),
-        leftovers=partial(_leftovers, caches.client, cilium_runs_mcs),
+        leftovers=partial(leftovers, caches.client, cilium_runs_mcs),
     )
-
-
-async def _leftovers(
-    client: Client, cilium_runs_mcs: Callable[[], Awaitable[bool]], cluster: str | None
-) -> list[Leftover]:
-    """ServiceExports are the users' own, and stay. So does all that Cilium is to take over."""
-    kinds: list[tuple[Resource[Any], str, str]] = [
-        (ENDPOINT_SLICES, f"{MANAGED_BY_LABEL}={MANAGER}", "local backends of an import"),
-        (SERVICES, IMPORT_NAME_LABEL, "derived from an import"),
-        (SERVICE_IMPORTS, "", ""),
-    ]
-    found: list[Leftover] = []
-    for resource, selector, detail in [] if cluster else kinds:
-        try:
-            objects = await existing(client, resource, selector)
-        except ApiError as error:
-            if error.code not in (403, 404):  # an installation that never had this on
-                raise
-            continue
-        found += (of_object(client, resource, o, detail=detail) for o in objects if is_marked(o))
-    return [] if found and await cilium_runs_mcs() else found

@@ -34,3 +34,10 @@ def test_a_pin_that_is_no_address_of_the_range_is_ignored_and_reported(pin):
     first = next(RANGES.choices(CART, "IPv4", ""))
     assert next(RANGES.choices(CART, "IPv4", pin)) == first
     assert RANGES.verdict(CART, [first], pin)[:2] == (False, "InvalidPin")
+
+
+def test_a_family_that_the_range_lacks_is_reported():
+    ranges = RANGES._replace(networks=RANGES.networks[:1])
+    ips = [next(ranges.choices(CART, "IPv4", "")), "fd00:96::5"]
+    message = "ServiceCIDR set has no IPv6, so fd00:96::5 is this cluster's own choice"
+    assert ranges.verdict(CART, ips, "") == (False, "RangeLacksFamily", message)

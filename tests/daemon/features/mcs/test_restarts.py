@@ -153,8 +153,16 @@ async def test_cleanup_removes_what_carries_our_mark_and_no_export(mesh, shop, c
     export = await shop.export("pay")
     await shop.ready("pay")
     await shop.has_backends([LOCAL], "pay")
+    await shop.offer(mesh.east, [EAST], name="far")
+    await shop.ready("far")
     await mesh.daemon.kill()
-    ran = await command("cleanup", f"--kubeconfig={control_plane.kubeconfig}", "--yes")
+    cleanup = "cleanup", f"--kubeconfig={control_plane.kubeconfig}", "--yes"
+    ran = await command(*cleanup, "--cluster=east")
+    assert ran.status == 0, ran
+    await shop.gone("far")
+    assert await shop.derived("pay")
+
+    ran = await command(*cleanup)
     assert ran.status == 0, ran
     await shop.gone("pay")
     imports = await shop.api.items(VERSION, "ServiceImport", shop.name)

@@ -1,0 +1,44 @@
+"""What cleanup removes of the imports. ServiceExports are the users' own, and stay."""
+
+from collections.abc import Awaitable, Callable
+
+from daemon.features.mcs.local_slices import MANAGER
+from daemon.features.mcs.marks import is_marked
+from daemon.runtime.leftovers import Leftover, existing, of_object
+from kube.client import Client
+from kube.errors import ApiError
+from kube.mcs import IMPORT_NAME_LABEL, SERVICE_IMPORTS, ClusterStatus, import_of
+from kube.store import name_of
+from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, SERVICES, Resource, T
+
+
+async def leftovers(
+    client: Client, cilium_runs_mcs: Callable[[], Awaitable[bool]], cluster: str | None
+) -> list[Leftover]:
+    """All that carries our mark, or else the imports that only `cluster` exports."""
+    imports = await _marked(client, SERVICE_IMPORTS)
+    services = await _marked(client, SERVICES, IMPORT_NAME_LABEL)
+    slices = await _marked(client, ENDPOINT_SLICES, f"{MANAGED_BY_LABEL}={MANAGER}")
+    if cluster:
+        imports = [each for each in imports if each.status.clusters == (ClusterStatus(cluster),)]
+        names = set(map(name_of, imports))
+        services, slices = [each for each in services if import_of(each) in names], []
+    found = [
+        *(of_object(client, SERVICE_IMPORTS, each, cluster or "") for each in imports),
+        # A running daemon would make a derived Service again for as long as its import exists.
+        *(
+            of_object(client, SERVICES, each, cluster or "", "derived")._replace(last=True)
+            for each in services
+        ),
+        *(of_object(client, ENDPOINT_SLICES, each, detail="local backends") for each in slices),
+    ]
+    return [] if found and await cilium_runs_mcs() else found  # which is about to adopt them
+
+
+async def _marked(client: Client, resource: Resource[T], selector: str = "") -> list[T]:
+    try:
+        return list(filter(is_marked, await existing(client, resource, selector)))
+    except ApiError as error:
+        if error.code not in (403, 404):  # as in an installation that never had this on
+            raise
+        return []
