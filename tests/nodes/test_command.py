@@ -100,8 +100,10 @@ async def test_the_suggested_commands_work_and_ctrl_c_leaves_nothing(tmp_path):
         assert "north has followed" in await output_of(*command, "scale", "west", "web", "1")
         with pytest.raises(LabError, match=r"failed: 10\.\d\.0\.\d+: .*refused"):
             await output_of(*command, "request", "west", "shop/db:81")
-        with pytest.raises(LabError, match="west has no Service shop/cart"):
-            await output_of(*command, "request", "west", "cart")
+        with pytest.raises(LabError, match="east has no Service shop/cart"):
+            await output_of(*command, "request", "east", "cart")
+        with pytest.raises(LabError, match="east has no ServiceImport shop/web"):
+            await output_of(*command, "request", "east", "web.shop.svc.clusterset.local")
 
         shell = images.busybox_files((await fetch_programs()).path("busybox"))
         await output_of(*command, "load", images.write_image(tmp_path / "own.tar", "own:1", shell))
