@@ -30,8 +30,8 @@ def check_export(export: Export) -> None:
     if export.session_affinity == "ClientIP" and not 0 < timeout <= _MAX_AFFINITY_TIMEOUT:
         raise RecordError(f"timeoutSeconds is not between 1 and {_MAX_AFFINITY_TIMEOUT}")
     _check_ports(export)
-    _check_labels(export.labels)
-    _check_annotations(export.annotations)
+    check_labels(export.labels)
+    check_annotations(export.annotations)
 
 
 def _check_choice(field: str, value: str, choices: Collection[str]) -> None:
@@ -58,7 +58,7 @@ def _check_ports(export: Export) -> None:
         raise RecordError("ports: two have the same protocol and number")
 
 
-def _check_labels(labels: Mapping[str, str]) -> None:
+def check_labels(labels: Mapping[str, str]) -> None:
     if len(labels) > MAX_LABELS:
         raise RecordError(f"labels: more than {MAX_LABELS} entries")
     for key, value in labels.items():
@@ -68,7 +68,7 @@ def _check_labels(labels: Mapping[str, str]) -> None:
             raise RecordError(f"label {key}: '{escaped(value)}' is not a valid label value")
 
 
-def _check_annotations(annotations: Mapping[str, str]) -> None:
+def check_annotations(annotations: Mapping[str, str]) -> None:
     if len(annotations) > MAX_ANNOTATIONS:
         raise RecordError(f"annotations: more than {MAX_ANNOTATIONS} entries")
     for key in annotations:

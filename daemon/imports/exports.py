@@ -1,12 +1,16 @@
 """What this cluster exports for a ServiceExport, or why it exports nothing."""
 
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from clustermesh.export_format import decode_export, decode_time, encode_export
+from clustermesh.export_rules import check_annotations, check_labels
 from clustermesh.records import CLUSTERSET_IP, HEADLESS, Export, Port, RecordError
 from kube.mcs import ServiceExport
 from kube.store import name_of
 from kube.types import Service
+
+_Check = Callable[[Mapping[str, str]], None]
 
 
 class Invalid(NamedTuple):
@@ -37,8 +41,31 @@ def local_export(
         record = encode_export(_unchecked(cluster, export, service))
         return decode_export(cluster, (namespace, name), record)
     except RecordError as error:
-        fix = "correct the ServiceExport's exportedLabels or exportedAnnotations, or the Service"
+        fix = "correct that in the Service or its ServiceExport"
         return Invalid("InvalidExport", f"other clusters would refuse it: {error}", fix)
+
+
+def metadata_fault(export: ServiceExport) -> str:
+    """Why some of its labels or annotations are left out of the export; empty if none is."""
+    labels, annotations = export.spec.exported_labels, export.spec.exported_annotations
+    fault = _fault(labels, check_labels) or _fault(annotations, check_annotations)
+    return fault and f"what other clusters would refuse is left out ({fault})"
+
+
+def _accepted(entries: Mapping[str, str], check: _Check) -> Mapping[str, str]:
+    """The entries that peers accept. The CRD takes any, and a typo must not end every import."""
+    if not _fault(entries, check):
+        return entries
+    valid = {key: value for key, value in entries.items() if not _fault({key: value}, check)}
+    return {} if _fault(valid, check) else valid
+
+
+def _fault(entries: Mapping[str, str], check: _Check) -> str:
+    try:
+        check(entries)
+    except RecordError as error:
+        return str(error)
+    return ""
 
 
 def _unchecked(cluster: str, export: ServiceExport, service: Service) -> Export:
@@ -55,6 +82,6 @@ def _unchecked(cluster: str, export: ServiceExport, service: Service) -> Export:
         internal_traffic_policy=spec.internal_traffic_policy,
         traffic_distribution=spec.traffic_distribution,
         ip_families=spec.ip_families,
-        labels=export.spec.exported_labels,
-        annotations=export.spec.exported_annotations,
+        labels=_accepted(export.spec.exported_labels, check_labels),
+        annotations=_accepted(export.spec.exported_annotations, check_annotations),
     )

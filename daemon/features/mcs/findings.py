@@ -11,7 +11,7 @@ from daemon.features.mcs.marks import PIN
 from daemon.features.mcs.merge import Merged, merge
 from daemon.features.mcs.sources import Sources
 from daemon.features.mcs.status import ADDRESS_CONDITION
-from daemon.imports.exports import Invalid
+from daemon.imports.exports import Invalid, metadata_fault
 from daemon.imports.reasons.fixes import cause_fix
 from daemon.imports.reasons.service import namespace_finding
 from daemon.imports.reasons.source import record_rejected, rejection_of
@@ -66,6 +66,9 @@ class ImportFindings:
             yield failure("export", own.reason, message, f"To export it, {own.fix}")
         elif own:
             yield ok("export", f"by this cluster: {_described(own)}")
+            if fault := metadata_fault(self.sources.exports.objects[name]):
+                fix = "Correct the ServiceExport's exportedLabels or exportedAnnotations."
+                yield warning("export", "InvalidMetadata", fault, fix)
 
     def _of_peers(self, name: Name) -> Iterator[Finding]:
         views = self.sources.mesh.export_views

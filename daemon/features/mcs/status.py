@@ -8,7 +8,7 @@ from clustermesh.records import Export
 from daemon.features.mcs.marks import PIN
 from daemon.features.mcs.memory import is_inferred
 from daemon.features.mcs.merge import Merged
-from daemon.imports.exports import Invalid
+from daemon.imports.exports import Invalid, metadata_fault
 from kube.conditions import Verdict, conditions
 from kube.mcs import ClusterStatus, ServiceExport, ServiceImport
 from kube.types import Condition
@@ -63,6 +63,8 @@ def _valid(export: ServiceExport) -> Verdict:
     message = "the Service can be exported"
     if PIN in export.metadata.annotations and PIN not in export.spec.exported_annotations:
         message += f", but {PIN} counts only in spec.exportedAnnotations"
+    if fault := metadata_fault(export):
+        message += f"; {fault}"
     return True, "Valid", message
 
 

@@ -86,9 +86,15 @@ async def test_records_follow_a_late_crd_of_the_older_version_and_the_service(so
 
     await source.api.patch(service, {"spec": {"ports": [{"name": "http", "port": 81}]}})
     await eventually(port, 81)
-    await source.service("ghost", [])
+    ghost = await source.service("ghost", [])
     await eventually(lambda: exported(source), (["cart", "ghost"], True))
-    await export(source, "ghost", exportedLabels={"not a key": ""})
+    await export(source, "ghost", exportedLabels={"not a key": "", "tier": "gold"})
+
+    async def labels():
+        return json.loads(await source.etcd.admin.get(source.key("ghost", EXPORTS))).get("labels")
+
+    await eventually(labels, {"tier": "gold"})
+    await source.api.delete(ghost)
     await eventually(lambda: exported(source), (["cart"], True))
     await source.take_part("false")
     await eventually(lambda: exported(source), ([], True))

@@ -173,3 +173,19 @@ async def test_an_import_has_the_families_that_reach_the_backends(mesh, shop):
     await shop.offer(mesh.west, ["fd00:2::1"], created=NEW, ipFamilies=["IPv6"])
     export = await shop.shows("ServiceExport", Conflict=("True", "IPFamilyConflict"))
     assert message(export, "Conflict") == "IPv6 cannot reach the backends in local"
+
+
+async def test_a_typo_in_an_exported_label_costs_only_that_label(mesh, shop):
+    await shop.run([LOCAL])
+    await shop.export(exportedLabels={"tier": "gold"})
+    before = await shop.ready()
+    await shop.export(exportedLabels={"tier": "silver", "team": "pay ments"})
+
+    async def names_the_typo():
+        export = await shop.shows("ServiceExport", Valid=VALID)
+        return "left out (label team: 'pay ments' is not" in message(export, "Valid")
+
+    await eventually(names_the_typo)
+    after = await shop.ready(spec={"ips": before["spec"]["ips"]})
+    assert after["metadata"]["uid"] == before["metadata"]["uid"]
+    assert after["metadata"]["labels"] == {"tier": "silver"}
