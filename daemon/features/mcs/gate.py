@@ -29,6 +29,7 @@ class Gate:
         self._sources = sources
         self._cilium_runs_mcs = cilium_runs_mcs
         self._was_open = False
+        self._listed = asyncio.Event()
         for cache in (sources.exports, sources.imported):
             cache.state_listeners.append(self._changed)
 
@@ -38,11 +39,15 @@ class Gate:
 
     async def run(self) -> None:
         while True:
+            listed = self._listed.is_set()
             try:
                 self._note(await self._cilium_runs_mcs())
             except ApiError as error:
                 log.debug("cannot tell whether Cilium's own MCS is on", error=str(error))
                 if error.code == 403 and self.cilium_is_on is None:
+                    if not listed:  # a starting apiserver denies everything for a moment
+                        await self._listed.wait()
+                        continue
                     self._note(False)
             await asyncio.sleep(1 if self.cilium_is_on is None else _POLL_PERIOD)
 
@@ -58,6 +63,8 @@ class Gate:
         self._changed()
 
     def _changed(self) -> None:
+        if self._sources.served:
+            self._listed.set()
         was_open, self._was_open = self._was_open, self.is_open
         if self.is_open and not was_open:
             self.listeners.notify()
