@@ -27,10 +27,15 @@ _RESERVED = (
     *(SERVICE_NAME_LABEL, HEADLESS_LABEL),
     # A deployment tool would take the object for its own, and might prune it.
     "app.kubernetes.io/managed-by",
+    "app.kubernetes.io/instance",  # Argo CD's mark before 3.0
     "addonmanager.kubernetes.io/",
     "applyset.kubernetes.io/",
     "argocd.argoproj.io/",
+    "config.k8s.io/",
+    "configmanagement.gke.io/",
+    "configsync.gke.io/",
     "helm.toolkit.fluxcd.io/",
+    "kapp.k14s.io/",
     "kubectl.kubernetes.io/",
     "kustomize.toolkit.fluxcd.io/",
     "meta.helm.sh/",

@@ -2,8 +2,10 @@
 
 import pytest
 
+from kube.errors import ApiError
+from kube.mcs import GROUP
 from tests.support.clients import command
-from tests.support.importing import OLD, message
+from tests.support.importing import OLD, VERSION, message
 from tests.support.steering import FAILOVER, POLICIES, annotate, becomes, set_policy
 from tests.support.waits import eventually
 
@@ -66,6 +68,8 @@ async def test_an_export_cannot_change_a_mark_and_what_others_add_stays(mesh, sh
         "multicluster.kubernetes.io/source-cluster": "evil",
         "service.kubernetes.io/service-proxy-name": "evil",
         "app.kubernetes.io/managed-by": "evil",
+        "app.kubernetes.io/instance": "evil",
+        "kapp.k14s.io/app": "evil",
     }
     keys = ("managed", "exports", "withheld-ports")
     annotations = {f"clustermesh-sync.dev/{key}": "evil" for key in keys}
@@ -115,6 +119,46 @@ async def test_a_refused_import_says_why_and_holds_up_no_other(mesh, shop):
     await shop.api.delete(quota)
     await shop.ready("s39")
     await mesh.west.unexport("default", "cart")
+
+
+async def test_an_admission_policy_that_refuses_one_import_holds_up_no_other(mesh, shop):
+    rule = {"apiGroups": [GROUP], "apiVersions": ["*"], "resources": ["serviceimports"]}
+    match = {
+        "resourceRules": [rule | {"operations": ["CREATE"]}],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": shop.name}},
+    }
+    checks = [{"expression": "object.metadata.name != 'cart'", "message": "no carts"}]
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": shop.name}}
+    root = f"/apis/{head['apiVersion']}/validatingadmission"
+    policy = {"matchConstraints": match, "validations": checks}
+    binding = {"policyName": shop.name, "validationActions": ["Deny"]}
+    for plural, kind, spec in (
+        ("policies", "ValidatingAdmissionPolicy", policy),
+        ("policybindings", "ValidatingAdmissionPolicyBinding", binding),
+    ):
+        await shop.api.request("POST", root + plural, head | {"kind": kind, "spec": spec})
+
+    async def refuses():
+        probe = shop.named("ServiceImport", spec={"type": "Headless", "ports": []})
+        path = f"/apis/{VERSION}/namespaces/{shop.name}/serviceimports?dryRun=All"
+        try:
+            await shop.api.request("POST", path, probe)
+        except ApiError as error:
+            return "no carts" in str(error)
+        return False
+
+    await eventually(refuses, period=0.2, timeout=20)
+    await shop.run([LOCAL])
+    await shop.export()
+    refused = await shop.shows("ServiceExport", Ready=("False", "Failed"))
+    assert "no carts" in message(refused, "Ready")
+    await shop.offer(mesh.east, [EAST], name="pay")
+    await shop.ready("pay")
+    await shop.has_backends([EAST], "pay")
+    assert await shop.imported() is None
+
+    await shop.api.request("DELETE", f"{root}policybindings/{shop.name}")
+    await shop.ready()
 
 
 async def test_objects_of_others_are_left_alone(mesh, shop):
