@@ -9,7 +9,7 @@ from daemon.features.mcs.allocator import Allocator
 from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
 from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import is_marked
-from daemon.features.mcs.memory import may_come_from
+from daemon.features.mcs.memory import is_inferred, may_come_from
 from daemon.features.mcs.merge import Merged, merge
 from daemon.features.mcs.ranges import NoAddressError
 from daemon.features.mcs.sources import Sources
@@ -25,7 +25,8 @@ from kube.queue import Lane
 from kube.store import Name, Origin, name_of
 from kube.types import IpAddress, Namespace, Object, Service, ServiceCidr
 
-# For an obstacle whose end no event may announce, such as another's Service under the derived name.
+# For an obstacle whose end may go unannounced: another's Service under the derived name, or a full
+# range in which an address came free while we wrote the status.
 _LOOK_AGAIN = 5.0
 
 log = structlog.get_logger()
@@ -112,6 +113,9 @@ class ImportController:
         if not (exports := sources.counted(name)) and any(self._writer.ours(name)):
             await sources.refresh(name)
             exports = sources.counted(name)
+        imported = sources.imported.get(*name)
+        if exports and all(map(is_inferred, exports)) and imported and not is_marked(imported):
+            return  # only its own status speaks for it, and our mark would let us delete it
         merged = merge(exports) if exports else None
         self.conflicts.pop(name, None)
         if merged and merged.conflicts:
@@ -133,7 +137,7 @@ class ImportController:
                 await sources.exports.patch(export, wanted, "status")
         if obstacle and isinstance(obstacle.cause, ApiError):
             raise obstacle.cause
-        if obstacle and obstacle.cause is None:
+        if obstacle:
             self.controller.add_after(name, _LOOK_AGAIN, Lane.BACKGROUND)
 
     def _export_problem(self, name: Name) -> str:

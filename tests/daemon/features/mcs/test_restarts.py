@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.clients import account_with, cilium_config, command
+from tests.support.consul_agent import Agent
 from tests.support.importing import MCS, NEW, OLD, VERSION, Shop, start_mesh
 from tests.support.mcs_crds import install_mcs_crds
 from tests.support.waits import eventually, stays
@@ -144,6 +145,42 @@ async def test_ciliums_objects_are_its_own_until_its_mcs_is_off_and_then_adopted
     await eventually(gives_way)
     await eventually(gives_way)
     await stays(shop.versions, await shop.versions())
+    await daemon.kill()
+
+
+async def test_an_import_that_no_export_is_read_for_is_neither_adopted_nor_removed(mesh, shop):
+    await mesh.daemon.kill()
+    await ciliums_objects(shop, ["west", "stranger"])
+    before = await shop.versions()
+    await mesh.west.relay.cut()
+    mesh.daemon.start()
+
+    async def unchanged():
+        return before.items() <= (await shop.versions()).items()
+
+    for peer in (mesh.east, mesh.west):
+        await shop.offer(peer, [], name=peer.name)
+        await shop.ready(peer.name)
+        await stays(unchanged, seconds=0.3)
+        await mesh.west.relay.heal()
+
+
+async def test_consul_publishes_an_import_under_its_own_name(scene, control_plane, shop):
+    agent, east = await Agent.within(scene), await scene.peer("east", exports=True)
+    daemon = await scene.daemon(
+        MCS,
+        f"--consul-address={agent.address}",
+        f"--consul-allow-namespaces={shop.name}",
+        kubeconfig=control_plane.kubeconfig,
+        env={"CONSUL_HTTP_TOKEN": agent.token},
+    )
+    await shop.run([LOCAL])
+    export = await shop.export()
+    await shop.offer(east, [EAST])
+    await eventually(lambda: agent.resolve(f"cart-{shop.name}"), [EAST, LOCAL], timeout=20)
+    await shop.api.delete(export)
+    await east.unexport(shop.name, "cart")
+    await eventually(lambda: agent.instances(f"cart-{shop.name}"), [], timeout=20)
     await daemon.kill()
 
 
