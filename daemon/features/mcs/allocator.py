@@ -4,6 +4,7 @@ It asks for an address as the cluster IP, so the apiserver's IPAddress is the lo
 with the Service. We make no IPAddress, and so can leak none.
 """
 
+import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -18,6 +19,8 @@ from kube.store import Name, name_of
 from kube.types import IP_ADDRESSES, SERVICE_CIDRS, SERVICES, ParentReference, Service
 
 _BOTH = ("IPv4", "IPv6")
+# How long an import waits for its address where we cannot see who holds it.
+_PATIENCE = 10.0
 
 
 class Allocator:
@@ -27,6 +30,7 @@ class Allocator:
         self.range_names = range_names
         self.cidrs, self.addresses = caches.get(SERVICE_CIDRS), caches.get(IP_ADDRESSES)
         self._services = caches.get(SERVICES)
+        self._refused_since: dict[str, float] = {}  # by the import's UID
 
     @property
     def ranges(self) -> Ranges:
@@ -40,17 +44,9 @@ class Allocator:
         return [family_of(text) for text in default.spec.cidrs] if default else _BOTH
 
     async def create(
-        self,
-        service: Service,
-        imported: ServiceImport,
-        needed: Sequence[str],
-        pin: str,
-        retry: bool,
+        self, service: Service, imported: ServiceImport, needed: Sequence[str], pin: str
     ) -> Service:
-        """Creates the Service, at the import's addresses if it has some. Raises NoAddressError.
-
-        `retry` says that an earlier call has failed.
-        """
+        """Creates the Service, at the import's addresses if it has some. Raises NoAddressError."""
         if is_headless(service):
             return await self._services.create(service)
         name, kept = (
@@ -61,19 +57,26 @@ class Allocator:
             ips = self._choose(name, needed, kept, pin)
             spec = replace(service.spec, cluster_ip=ips[0] if ips else "", cluster_ips=ips)
             try:
-                return await self._services.create(replace(service, spec=spec))
+                created = await self._services.create(replace(service, spec=spec))
             except ApiError as error:
                 if not (ips and error.code == 422 and "failed to allocate" in str(error)):
                     raise
                 if self.addresses.served:
                     for ip in ips:
                         await self.addresses.refresh("", ip, by_list=True)
-                elif retry:
+                elif self._has_waited(imported):
                     kept = ()
                 # The apiserver releases a deleted Service's address a moment later, and takes a
                 # moment to see a new range. Neither is a reason to settle for another address.
                 if self._choose(name, needed, kept, pin) == ips:
                     raise
+            else:
+                self._refused_since.pop(imported.metadata.uid, None)
+                return created
+
+    def _has_waited(self, imported: ServiceImport) -> bool:
+        now = time.monotonic()
+        return now > self._refused_since.setdefault(imported.metadata.uid, now) + _PATIENCE
 
     def holder(self, address: str) -> ParentReference | None:
         found = self.addresses.get("", address)

@@ -129,7 +129,7 @@ class ImportController:
             await self._writer.remove(name)
         elif namespace and namespace.metadata.deletion_timestamp:
             return
-        elif obstacle := await self._writer.write(name, merged, name in self.controller.errors):
+        elif obstacle := await self._writer.write(name, merged):
             self.obstacles[name] = obstacle
         if own and (export := sources.exports.get(*name)):
             wanted = with_export_status(export, own, merged, self._export_problem(name))

@@ -61,8 +61,8 @@ class ImportWriter:
             await self._imports.delete(imported)
             log.info("removed an import", service=name)
 
-    async def write(self, name: Name, merged: Merged, retry: bool) -> Obstacle | None:
-        """Brings the objects in line. `retry` says that the last call for this name failed."""
+    async def write(self, name: Name, merged: Merged) -> Obstacle | None:
+        """Brings the objects in line."""
         imported = self._imports.get(*name)
         if imported and not may_adopt_import(imported):
             return Obstacle("a ServiceImport of this name belongs to another controller")
@@ -74,7 +74,7 @@ class ImportWriter:
                 log.info("added an import", service=name, clusters=merged.clusters)
         except ApiError as error:
             return _refusal("ServiceImport", error)
-        obstacle = await self._write_service(imported, merged, retry)
+        obstacle = await self._write_service(imported, merged)
         try:
             if (wanted := self._wanted(imported, name, merged)) != imported:
                 imported = await self._imports.update(wanted)
@@ -98,9 +98,7 @@ class ImportWriter:
     def _families(self, merged: Merged, service: Service | None) -> tuple[str, ...]:
         return merged.families_for(self._allocator.families(service))
 
-    async def _write_service(
-        self, imported: ServiceImport, merged: Merged, retry: bool
-    ) -> Obstacle | None:
+    async def _write_service(self, imported: ServiceImport, merged: Merged) -> Obstacle | None:
         name = name_of(imported)
         service = self.derived(name)
         if service and not may_adopt_service(service, name):
@@ -114,7 +112,7 @@ class ImportWriter:
                 service = None
             if service is None and (families := self._families(merged, None)):
                 new = wanted_service(None, merged, families, imported, version)
-                service = await self._allocator.create(new, imported, families, _pin(merged), retry)
+                service = await self._allocator.create(new, imported, families, _pin(merged))
             if service:  # a new one too, since only now are its families certain
                 families = self._families(merged, service)
                 if (new := wanted_service(service, merged, families, imported, version)) != service:

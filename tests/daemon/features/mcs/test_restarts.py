@@ -228,3 +228,22 @@ async def test_an_ipv4_cluster_imports_only_what_it_can_serve(scene):
     await shop.offer(mesh.west, [WEST, "fd00:2::1"], ipFamilies=["IPv6", "IPv4"])
     await shop.ready(clusters=["east", "west"], spec={"ipFamilies": ["IPv4"]})
     await shop.has_backends([WEST])
+
+
+async def test_an_address_is_waited_for_though_we_may_not_see_who_holds_it(
+    mesh, shop, scene, control_plane
+):
+    await shop.offer(mesh.east, [EAST])
+    ips = (await shop.ready())["spec"]["ips"]
+    await mesh.daemon.kill()
+    await shop.api.delete(await shop.derived())
+    spec = {"clusterIP": ips[0], "ports": [{"port": 1}]}
+    holder = await shop.api.create(shop.named("Service", "holder", spec=spec))
+    blind = [("list", "ipaddresses")]
+    _, kubeconfig = await account_with(control_plane, ["sync", "guard", "steering", "mcs"], blind)
+    daemon = await scene.daemon(MCS, kubeconfig=kubeconfig)
+    await shop.shows("ServiceImport", Ready=("False", "Pending"))
+    await stays(shop.derived, None)
+    await shop.api.delete(holder)
+    await shop.ready(spec={"ips": ips})
+    await daemon.kill()
