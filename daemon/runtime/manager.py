@@ -8,7 +8,7 @@ from prometheus_client import REGISTRY
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
-from daemon.runtime import http
+from daemon.runtime import garbage, http
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature
 from daemon.runtime.metrics import Labelled, gauge
@@ -25,6 +25,7 @@ async def run(
     """Runs until cancelled."""
     for cache in caches:
         supervisor.tasks[cache.name] = cache.run
+    supervisor.tasks["garbage"] = garbage.collect_periodically
     supervisor.prerequisites += [cache.synced for cache in caches.required]
     for feature in features:
         supervisor.tasks |= feature.tasks
