@@ -13,7 +13,20 @@ from typing import Annotated
 import typer
 import uvloop
 
-from bench import isolation, mcs, report, scaling, standard, steering, subjects
+from bench import (
+    capacity,
+    export,
+    isolation,
+    large,
+    mcs,
+    report,
+    scaling,
+    standard,
+    steering,
+    subjects,
+)
+from bench.measure import Rows
+from bench.progress import announce, say
 from bench.remote import Load, Remotes, remotes
 from lab.errors import LabError
 from lab.files import scratch_directory
@@ -24,6 +37,9 @@ class Scenario(StrEnum):
     BUSY = "busy"
     MANY_PEERS = "many-peers"
     TENFOLD = "tenfold"
+    TWENTYFOLD = "twentyfold"
+    CAPACITY = "capacity"
+    EXPORT = "export"
     FLOOD = "flood"
     UNWANTED = "unwanted"
     STEERING = "steering"
@@ -34,7 +50,10 @@ class Scenario(StrEnum):
 _ALONE = {
     Scenario.BUSY: scaling.busy,
     Scenario.MANY_PEERS: scaling.many_peers,
-    Scenario.TENFOLD: scaling.tenfold,
+    Scenario.TENFOLD: large.tenfold,
+    Scenario.TWENTYFOLD: large.twentyfold,
+    Scenario.CAPACITY: capacity.capacity,
+    Scenario.EXPORT: export.export,
     Scenario.FLOOD: isolation.flood,
     Scenario.UNWANTED: isolation.unwanted,
     Scenario.STEERING: steering.steering,
@@ -56,8 +75,9 @@ async def _compare(directory: Path, peer: Path | None, rounds: int) -> report.Re
     results: report.Results = {name: [] for name in measurements}
     async with remotes(directory, Load()) as mesh:
         for number, name in enumerate([*measurements] * rounds):
-            print(f"measuring: {name}", file=sys.stderr)
+            announce(f"round {number // len(measurements) + 1} of {rounds}: {name}")
             results[name].append(await measurements[name](directory / f"local-{number}", mesh))
+            say(str(results[name][-1]))
             gc.collect()
     return results
 
@@ -65,8 +85,9 @@ async def _compare(directory: Path, peer: Path | None, rounds: int) -> report.Re
 async def _run(
     scenarios: list[Scenario], peer: Path | None, rounds: int, chart: Path | None
 ) -> None:
-    rows: scaling.Rows = {}
-    for scenario in scenarios:
+    rows: Rows = {}
+    for number, scenario in enumerate(scenarios, 1):
+        announce(f"scenario {number} of {len(scenarios)}: {scenario}")
         with scratch_directory(in_memory=False) as directory:
             if scenario is Scenario.STANDARD:
                 results = await _compare(directory, peer, rounds)
@@ -74,8 +95,9 @@ async def _run(
                 if chart:
                     chart.write_text(report.chart(results))
             else:
-                print(f"measuring: {scenario}", file=sys.stderr)
-                rows |= await _ALONE[scenario](directory)
+                for title, result in (await _ALONE[scenario](directory)).items():
+                    say(f"{title}: {result}")
+                    rows[title] = result
         gc.collect()
     if rows:
         print(report.scenarios(rows))

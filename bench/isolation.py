@@ -6,10 +6,9 @@ from pathlib import Path
 
 import zstandard
 
-from bench.measure import churn, resident_mib, timed_change, until_quiet
+from bench.measure import SECONDS, Rows, churn, resident_mib, timed_change, until_quiet
 from bench.remote import NAMESPACE, Load, rotation
-from bench.scaling import Rows, synced
-from bench.standard import SECONDS
+from bench.subjects import synced
 from clustermesh.keyspace import Format
 from clustermesh.records import MAX_BACKENDS
 from clustermesh.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
@@ -44,12 +43,14 @@ async def flood(directory: Path) -> Rows:
         for kind in ("unwanted", "wanted"):
             await _put(noisy, "flooded", versions[0])
             if kind == "wanted":
-                local.expect(message.endpoints[0].addresses[0])
+                local.imported.expect(message.endpoints[0].addresses[0])
                 await local.create_services(["flooded"])
-                await local.latencies()
+                await local.imported.latencies()
             await until_quiet(daemon)
             async with background(rewrite()):
-                result = await churn(local, daemon, sources, timed_change(local), 20, SECONDS)
+                result = await churn(
+                    local.imported, daemon, sources, timed_change(local), 20, SECONDS
+                )
                 memory = resident_mib(daemon)
             title = f"A peer floods one {kind} key of 50,000 endpoints: another's latency, p99"
             rows[title] = f"{result.percentile_ms(0.99):.0f} ms, at {memory:.0f} MiB resident"

@@ -1,8 +1,7 @@
-"""The local cluster, and a watch that times each address until it shows in a slice."""
+"""The local cluster, and the writers that fill it."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -11,11 +10,11 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from bench.remote import NAMESPACE
-from kube.types import Model, Object, Resource
+from bench.stopwatch import Stopwatch, watch_slices
 from lab import objects
 from lab.control_plane import ControlPlane
 from lab.slices import MANAGER, MANAGER_LABEL
-from lab.waiting import background, together, until
+from lab.waiting import background, together
 
 T = TypeVar("T")
 
@@ -23,39 +22,13 @@ WRITERS = 16
 _CRDS = Path(__file__).parent.parent / "helm/clustermesh-sync/crds"
 
 
-# Only what timing needs is decoded, since this process shares the cores with what it measures.
-class _Conditions(Model, frozen=True):
-    ready: bool = True
-
-
-class _Endpoint(Model, frozen=True):
-    addresses: tuple[str, ...]
-    conditions: _Conditions = _Conditions()
-
-
-class _Slice(Object, frozen=True):
-    endpoints: tuple[_Endpoint, ...] | None = None
-
-
-_SLICES = Resource("discovery.k8s.io/v1", "endpointslices", _Slice)
-
-
 class Local:
+    """`imported` times the addresses that are to reach the imported slices."""
+
     def __init__(self, plane: ControlPlane) -> None:
         self.plane = plane
         self.service_uids: dict[str, str] = {}
-        self._expected: dict[tuple[str, bool], float] = {}
-        self._latencies: list[float] = []
-
-    def expect(self, address: str, *, ready: bool = True) -> None:
-        """Starts the clock that stops when a slice shows the address in that state."""
-        self._expected[address, ready] = time.perf_counter()
-
-    async def latencies(self, timeout: float = 600) -> list[float]:
-        """Waits for every expected address, and gives the seconds that each took, sorted."""
-        await until(lambda: not self._expected, "every change to reach a slice", timeout)
-        seen, self._latencies = self._latencies, []
-        return sorted(seen)
+        self.imported = Stopwatch()
 
     async def create_services(self, names: Iterable[str]) -> None:
         async def create(name: str) -> None:
@@ -76,17 +49,6 @@ class Local:
             and sample.labels["verb"] not in ("GET", "LIST", "WATCH")
         )
 
-    async def watch(self) -> None:
-        client, selector = self.plane.client, f"{MANAGER_LABEL}={MANAGER}"
-        _, revision = await client.list_all(_SLICES, selector=selector)
-        while True:
-            async for event in client.watch(_SLICES, revision, selector=selector):
-                now, revision = time.perf_counter(), event.revision
-                for endpoint in (event.object and event.object.endpoints) or ():
-                    seen = endpoint.addresses[0], endpoint.conditions.ready
-                    if started := self._expected.pop(seen, None):
-                        self._latencies.append(now - started)
-
 
 async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> None:
     """With as many writers as the daemon has workers."""
@@ -100,14 +62,18 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> N
 
 
 @asynccontextmanager
-async def local_cluster(directory: Path, services: Iterable[str]) -> AsyncIterator[Local]:
+async def local_cluster(
+    directory: Path, services: Iterable[str], controllers: Sequence[str] = ()
+) -> AsyncIterator[Local]:
     """A new cluster with the Services, and with the CRDs that the chart installs."""
-    async with ControlPlane(directory) as plane:
+    async with ControlPlane(directory, controllers=controllers) as plane:
         local = Local(plane)
         for crd in _CRDS.iterdir():
             await plane.api.create(yaml.safe_load(crd.read_text()))
         await plane.api.create(objects.namespace(NAMESPACE))
         await local.create_services(services)
-        async with background(local.watch()):
+        async with background(
+            watch_slices(local.imported, plane.client, f"{MANAGER_LABEL}={MANAGER}")
+        ):
             await asyncio.sleep(2)  # the apiserver is still busy with its own start
             yield local

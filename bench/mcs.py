@@ -10,17 +10,17 @@ import yaml
 
 from bench import subjects
 from bench.dns import queries_a_second, until_answered
+from bench.export import ExportingCluster
 from bench.local import Local, for_each, local_cluster
-from bench.measure import launch, until_all_written, until_quiet
+from bench.measure import Rows, launch, until_all_written, until_quiet
+from bench.progress import announce
 from bench.remote import NAMESPACE, Load, Remotes, Source, publish, remotes
-from bench.scaling import Rows
 from kube.mcs import SERVICE_IMPORTS, derived_name
 from lab import objects
 from lab.api import Json, path_of
-from lab.daemons import Daemon, DnsServer, Exporter
+from lab.daemons import Daemon, DnsServer
 from lab.etcd import MeshEtcd
 from lab.peer import EXPORTS
-from lab.peer_files import ConfigDirectory, peer_file
 from lab.waiting import background, together
 
 _MCS = "--clustermesh-enable-mcs-api"
@@ -37,6 +37,7 @@ async def imports(directory: Path) -> Rows:
     async with remotes(directory, Load(peers=_PEERS, services=0)) as mesh:
         sources = await _export_all(mesh)
         for number in range(_ROUNDS):
+            announce(f"round {number + 1} of {_ROUNDS}")
             async with local_cluster(directory / f"daemon-{number}", ()) as local:
                 await _install_crds(local)
                 daemon = subjects.daemon(local, mesh, _MCS)
@@ -57,7 +58,6 @@ async def imports(directory: Path) -> Rows:
 
 async def export_to_dns(directory: Path) -> Rows:
     names = [f"svc-{number}" for number in range(_TIMED_EXPORTS)]
-    config, etcd_config = ConfigDirectory(directory / "clustermesh"), directory / "etcd.yaml"
     async with (
         MeshEtcd(directory / "mesh", "east", in_memory=True) as etcd,
         local_cluster(directory / "east", ()) as east,
@@ -67,19 +67,10 @@ async def export_to_dns(directory: Path) -> Rows:
         for name in names:
             service = objects.global_service(NAMESPACE, name, headless=False)
             await east.plane.api.create(service | {"metadata": _named(name)})
-        etcd_config.write_text(peer_file(etcd.endpoints, etcd.identity("admin")))
-        config.add("east", etcd.endpoints, etcd.identity("remote"))
-        exporter = Exporter(
-            directory / "exporter.log",
-            cluster="east",
-            cluster_id=2,
-            kubeconfig=east.plane.kubeconfig,
-            etcd_config=etcd_config,
-            flags=[_MCS],
-        )
+        cluster = ExportingCluster(directory, east, etcd, _MCS)
         server = DnsServer(directory / "dns.log", kubeconfig=west.plane.kubeconfig)
-        daemon = subjects.daemon(west, Remotes(Load(), config.path, [], []), _MCS)
-        async with exporter, daemon, server:
+        daemon = subjects.daemon(west, cluster.as_peer, _MCS)
+        async with cluster.exporter, daemon, server:
             await together(daemon.wait_for_log("cluster is ready"), server.wait_until_ready())
             await until_quiet(daemon, longest=15)
             seconds = []

@@ -5,20 +5,33 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import psutil
 
 from bench.local import Local
+from bench.progress import say
 from bench.remote import Source
+from bench.stopwatch import Stopwatch
 from lab.process import Process
 from lab.waiting import task_group
 
+SECONDS = 20  # of each timed run
+
 Change = Callable[[Source], Awaitable[None]]
+Rows = dict[str, str]  # of the report: what was measured, and the result
 
 
 def cpu_seconds(pid: int) -> float:
     times = psutil.Process(pid).cpu_times()
     return times.user + times.system
+
+
+async def cores_used(process: Process, seconds: float) -> float:
+    say(f"no changes for {seconds:g} s")
+    before = cpu_seconds(process.pid)
+    await asyncio.sleep(seconds)
+    return (cpu_seconds(process.pid) - before) / seconds
 
 
 def resident_mib(process: Process) -> float:
@@ -30,7 +43,7 @@ def timed_change(local: Local, then: Change | None = None) -> Change:
 
     async def change(source: Source) -> None:
         address, record = source.replace_backend()
-        local.expect(address)
+        local.imported.expect(address)
         await source.put(record)
         if then:
             await then(source)
@@ -38,16 +51,29 @@ def timed_change(local: Local, then: Change | None = None) -> Change:
     return change
 
 
-async def until_all_written(local: Local, sources: list[Source], start: Awaitable[object]) -> float:
-    """Seconds from `start` until every source has a slice."""
+class Start(NamedTuple):
+    """Seconds until the first slice was written, and the last."""
+
+    first: float
+    last: float
+
+
+async def until_all_written(local: Local, sources: list[Source], start: Awaitable[object]) -> Start:
+    """Waits, from `start` on, until every source has a slice."""
+    say(f"writing {len(sources):,} slices")
     for source in sources:
-        local.expect(source.addresses[0])
+        local.imported.expect(source.addresses[0])
     await start
-    return (await local.latencies())[-1]
+    latencies = await local.imported.latencies()
+    return Start(latencies[0], latencies[-1])
 
 
 async def launch(process: Process) -> None:
     process.start()
+
+
+def percentile_ms(ascending: list[float], share: float) -> float:
+    return 1000 * ascending[int(share * (len(ascending) - 1))]
 
 
 @dataclass(frozen=True)
@@ -57,11 +83,11 @@ class Churn:
     rate: float  # at which the changes were really made
 
     def percentile_ms(self, share: float) -> float:
-        return 1000 * self.latencies[int(share * (len(self.latencies) - 1))]
+        return percentile_ms(self.latencies, share)
 
 
 async def churn(
-    local: Local,
+    stopwatch: Stopwatch,
     subject: Process | None,
     sources: Iterator[Source],
     change: Change,
@@ -73,6 +99,7 @@ async def churn(
     async def make(source: Source) -> None:
         await change(source)
 
+    say(f"{rate:g} changes/s for {seconds:g} s")
     total = round(rate * seconds)
     cpu = cpu_seconds(subject.pid) if subject else 0
     started = time.perf_counter()
@@ -81,13 +108,14 @@ async def churn(
             group.create_task(make(source))
             await asyncio.sleep(started + number / rate - time.perf_counter())
     elapsed = time.perf_counter() - started
-    latencies = await local.latencies()
+    latencies = await stopwatch.latencies()
     cpu = cpu_seconds(subject.pid) - cpu if subject else 0
     return Churn(latencies, 1000 * cpu / total, total / elapsed)
 
 
 async def until_quiet(process: Process, longest: float = 180) -> None:
     """Waits out the work that follows a start, so that it is not charged to the next figure."""
+    say(f"waiting up to {longest:g} s for {process.name} to rest")
     deadline = time.monotonic() + longest
     while time.monotonic() < deadline:
         before = cpu_seconds(process.pid)

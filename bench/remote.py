@@ -1,21 +1,24 @@
 """The remote clusters, and the changes that the benchmark makes to them."""
 
+import math
 import random
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
-from itertools import count, cycle
+from itertools import count, cycle, islice
 from pathlib import Path
 
 import msgspec
 
+from bench.progress import say
 from lab.etcd import MeshEtcd
 from lab.peer import FakePeer, keep_beating
 from lab.peer_files import ConfigDirectory
 from lab.waiting import background
 
 NAMESPACE = "bench"
+_PER_SLICE = 100
 
 # The peers stand for other machines, so they should take little of this one: they tick at etcd's
 # default pace rather than the lab's, seldom commit, and keep off the apiserver's disk.
@@ -25,11 +28,26 @@ _QUIET = ("--heartbeat-interval=100", "--election-timeout=1000", "--backend-batc
 _addresses = (str(IPv4Address("10.128.0.1") + n) for n in count())
 
 
+def new_addresses(number: int) -> list[str]:
+    return list(islice(_addresses, number))
+
+
 @dataclass(frozen=True)
 class Load:
     peers: int = 10
     services: int = 500
     backends: int = 10
+
+    def __str__(self) -> str:
+        return f"{self.peers:,} peers, {self.slices:,} slices, {self.endpoints:,} endpoints"
+
+    @property
+    def slices(self) -> int:
+        return self.peers * self.services * math.ceil(self.backends / _PER_SLICE)
+
+    @property
+    def endpoints(self) -> int:
+        return self.peers * self.services * self.backends
 
     @property
     def names(self) -> list[str]:
@@ -56,7 +74,7 @@ class Source:
 
 
 async def publish(peer: FakePeer, services: list[str], backends: int) -> list[Source]:
-    sources = [Source(peer, name, [next(_addresses) for _ in range(backends)]) for name in services]
+    sources = [Source(peer, name, new_addresses(backends)) for name in services]
     await peer.put_many(peer.record(NAMESPACE, each.service, each.addresses) for each in sources)
     return sources
 
@@ -77,7 +95,9 @@ class Remotes:
 @asynccontextmanager
 async def remotes(directory: Path, load: Load, *, cached: bool = False) -> AsyncIterator[Remotes]:
     """An etcd for each peer, or with `cached` one KVStoreMesh etcd for them all."""
+    say(f"publishing {load}")
     config = ConfigDirectory(directory / "clustermesh")
+    limit = {"maxConnectedClusters": 255 if load.peers < 255 else 511}
     peers: list[FakePeer] = []
     sources: list[Source] = []
     async with AsyncExitStack() as stack:
@@ -88,7 +108,7 @@ async def remotes(directory: Path, load: Load, *, cached: bool = False) -> Async
                 etcd = MeshEtcd(directory / name, owner, in_memory=True, flags=_QUIET)
                 await stack.enter_async_context(etcd)
                 await stack.enter_async_context(background(keep_beating(etcd)))
-            peer = FakePeer(name, etcd, cluster_id=number + 2, cached=cached)
+            peer = FakePeer(name, etcd, cluster_id=number + 2, cached=cached, capabilities=limit)
             await peer.publish(marker=False)
             sources += await publish(peer, load.names, load.backends)
             await peer.write_marker()

@@ -1,5 +1,6 @@
 """The figures as Markdown tables and as a chart."""
 
+import math
 from statistics import median
 from typing import NamedTuple
 
@@ -17,17 +18,19 @@ class Row(NamedTuple):
     title: str
     field: str
     unit: str
-    base: str = ""  # the target is at most `ratio` times this subject's figure
-    ratio: float = 0
+    limit: float  # the target is at most this, or this many times the figure of `base`
+    base: str = ""
+    every_round: bool = False  # whether the worst round counts, and not the medians
 
 
 ROWS = (
-    Row("Latency at 20 changes/s, p50", "slow_p50_ms", "ms", FLOOR, 1.5),
-    Row("Latency at 150 changes/s, p99", "fast_p99_ms", "ms", FLOOR, 2),
-    Row("CPU a change at 150/s", "cpu_ms", "ms", TUNED, 0.1),
-    Row("Process start to 5,000 slices written", "start_s", "s", FLOOR, 1.3),
-    Row("One change among 5,000 backends, CPU", "large_cpu_ms", "ms", OPERATOR, 0.1),
-    Row("Resident memory", "memory_mib", "MiB", TUNED, 0.6),
+    Row("Latency at 20 changes/s, p50", "slow_p50_ms", "ms", 1.25, FLOOR),
+    Row("Latency at 150 changes/s, p99", "fast_p99_ms", "ms", 2, FLOOR),
+    Row("Process start to the first write", "first_write_s", "s", 0.7),
+    Row("Process start to 5,000 slices written", "start_s", "s", 1.2, FLOOR, every_round=True),
+    Row("CPU a change at 150/s", "cpu_ms", "ms", 0.07, TUNED),
+    Row("One change among 5,000 backends, CPU", "large_cpu_ms", "ms", 0.07, TUNED),
+    Row("Resident memory", "memory_mib", "MiB", 0.5, TUNED),
 )
 
 
@@ -55,16 +58,30 @@ def _markdown(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def _target(row: Row) -> str:
+    if not row.base:
+        return f"{row.limit:g} {row.unit}"
+    return f"{row.limit:g} x {row.base.lower()}" + (", in every round" if row.every_round else "")
+
+
+def _verdict(row: Row, results: Results) -> str:
+    rounds, values = _rounds(row, results), _values(row, results)
+    if not row.base:
+        return "met" if values[OURS] <= row.limit else "**missed**"
+    if row.base not in values:
+        return "not measured"
+    each = [ours / base for ours, base in zip(rounds[OURS], rounds[row.base], strict=True)]
+    ratio = max(each) if row.every_round else values[OURS] / values[row.base]
+    spread = f"{_factor(min(each))} to {_factor(max(each))}"
+    return f"{_factor(ratio)} x ({spread}), {'met' if ratio <= row.limit else '**missed**'}"
+
+
 def comparison(results: Results) -> str:
     lines = []
     for row in ROWS:
         values = _values(row, results)
         cells = [_show(values[name], row.unit) if name in values else "" for name in results]
-        verdict = "not measured"
-        if OURS in values and row.base in values:
-            ratio = values[OURS] / values[row.base]
-            verdict = f"{_factor(ratio)} x, {'met' if ratio <= row.ratio else '**missed**'}"
-        lines.append([row.title, *cells, f"{row.ratio:g} x {row.base.lower()}", verdict])
+        lines.append([row.title, *cells, _target(row), _verdict(row, results)])
     return _markdown(["", *results, "Target", "Result"], lines)
 
 
@@ -75,6 +92,7 @@ def scenarios(rows: dict[str, str]) -> str:
 def chart(results: Results) -> str:
     """SVG: a panel of bars for each row, on a linear scale of its own."""
     height = 45 + _BAR * len(results)
+    total = height * math.ceil(len(ROWS) / 2)
     parts = []
     for index, row in enumerate(ROWS):
         left, top = 10 + _WIDTH * (index % 2), 22 + height * (index // 2)
@@ -93,7 +111,7 @@ def chart(results: Results) -> str:
             ]
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{2 * _WIDTH}" height="{3 * height}" '
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{2 * _WIDTH}" height="{total}" '
             'font-family="sans-serif" font-size="13">',
             '<rect width="100%" height="100%" fill="white"/>',
             *parts,

@@ -1,95 +1,41 @@
 """The daemon alone, away from the standard load. Each scenario gives rows for the report."""
 
-import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
 from bench import subjects
-from bench.local import Local, local_cluster
+from bench.local import Local
 from bench.measure import (
+    Rows,
     churn,
+    cores_used,
     cpu_seconds,
-    launch,
     resident_mib,
     timed_change,
-    until_all_written,
     until_quiet,
 )
-from bench.remote import Load, Remotes, Source, publish, remotes, rotation
-from bench.standard import SECONDS
+from bench.remote import Load, Remotes, Source, publish, rotation
+from bench.subjects import synced
 from lab.daemons import Daemon
-from lab.waiting import background
-
-Rows = dict[str, str]
 
 _RATES = (200, 250, 300, 350, 400, 450, 500, 600, 800, 1000, 1500, 2000)
 _SUSTAINED_P99_MS = 1000
-
-
-@asynccontextmanager
-async def synced(
-    directory: Path, load: Load, *, cached: bool = False
-) -> AsyncIterator[tuple[Local, Remotes, Daemon, float]]:
-    """Also gives the seconds that the first sync took."""
-    async with (
-        remotes(directory, load, cached=cached) as mesh,
-        local_cluster(directory / "local", load.names) as local,
-    ):
-        daemon = subjects.daemon(local, mesh)
-        try:
-            yield local, mesh, daemon, await until_all_written(local, mesh.sources, launch(daemon))
-        finally:
-            await daemon.kill()
-
-
-async def tenfold(directory: Path) -> Rows:
-    async with synced(directory, Load(services=5000)) as (local, mesh, daemon, start):
-        await until_quiet(daemon, longest=15)
-        fast = await churn(local, daemon, rotation(mesh.sources), timed_change(local), 150, SECONDS)
-        memory = resident_mib(daemon)
-        lost = len(daemon.logs("lost the Lease"))
-        # A restart has the most to list and check, and so the best chance to stall.
-        answers: list[float] = []
-        await daemon.restart()
-        async with background(_time_probes(daemon, answers)):
-            await daemon.wait_for_log("leading", timeout=300)
-            await until_quiet(daemon, longest=30)
-        lost += len(daemon.logs("lost the Lease"))
-    return {
-        "50,000 slices: start to all written": f"{start:.0f} s",
-        "50,000 slices: CPU a change at 150/s": f"{fast.cpu_ms:.2f} ms",
-        "50,000 slices: latency at 150/s, p99": f"{fast.percentile_ms(0.99):.0f} ms",
-        "50,000 slices: resident memory": f"{memory:.0f} MiB",
-        "50,000 slices: slowest `/healthz` answer in a restart": f"{max(answers):.2f} s",
-        "50,000 slices: times the Lease was lost": str(lost),
-    }
-
-
-async def _time_probes(daemon: Daemon, answers: list[float]) -> None:
-    while True:
-        started = time.perf_counter()
-        if (await daemon.get("/healthz"))[0] or answers:
-            answers.append(time.perf_counter() - started)
-        await asyncio.sleep(0.05)
 
 
 async def many_peers(directory: Path) -> Rows:
     load = Load(peers=250, services=2)
     async with synced(directory, load, cached=True) as (_, mesh, daemon, start):
         await until_quiet(daemon, longest=15)
-        before = cpu_seconds(daemon.pid)
-        await asyncio.sleep(60)  # one heartbeat falls in it
-        share = (cpu_seconds(daemon.pid) - before) / 60
+        share = await cores_used(daemon, 60)  # one heartbeat falls in it
         port = mesh.peers[0].etcd.port
         sockets = psutil.Process(daemon.pid).net_connections()
         connections = sum(1 for each in sockets if each.raddr and each.raddr.port == port)
     return {
-        "250 cached peers: start to all written": f"{start:.1f} s",
+        "250 cached peers: start to all written": f"{start.last:.1f} s",
         "250 cached peers: connections to etcd": str(connections),
         "250 cached peers: CPU at rest": f"{share:.1%} of a core",
     }
@@ -111,7 +57,7 @@ async def _restart(local: Local, daemon: Daemon, sources: Iterator[Source]) -> R
     daemon.start()
     await daemon.wait_for_log("leading")
     # These land while it is still checking the 5,000 slices.
-    changes = await churn(local, daemon, sources, timed_change(local), 20, 1)
+    changes = await churn(local.imported, daemon, sources, timed_change(local), 20, 1)
     await until_quiet(daemon, longest=30)
     extra = await local.writes("endpointslices") - writes - len(changes.latencies)
     return {
@@ -140,7 +86,7 @@ async def _highest_rate(
     rows = {"Highest rate sustained": f"below {_RATES[0]} changes/s"}
     for rate in _RATES:
         before, started = cpu(), time.perf_counter()
-        result = await churn(local, daemon, sources, timed_change(local), rate, 10)
+        result = await churn(local.imported, daemon, sources, timed_change(local), rate, 10)
         elapsed = time.perf_counter() - started
         if result.rate < 0.95 * rate or result.percentile_ms(0.99) > _SUSTAINED_P99_MS:
             break
@@ -164,13 +110,13 @@ async def _bystanders(local: Local, mesh: Remotes, daemon: Daemon) -> Rows:
     start = resident_mib(daemon)
     other_manager = subjects.Floor(local, manager="endpointslice-controller.k8s.io")
     await other_manager.write_all(mesh.sources)
-    foreign = await churn(local, daemon, rotation(mesh.sources), put_foreign, 150, 10)
+    foreign = await churn(local.imported, daemon, rotation(mesh.sources), put_foreign, 150, 10)
     with_foreign = resident_mib(daemon)
 
     names = [f"unwanted-{n}" for n in range(mesh.load.services)]
     unwanted = [each for peer in mesh.peers for each in await publish(peer, names, 10)]
     await until_quiet(daemon, longest=15)
-    changes = await churn(local, daemon, rotation(unwanted), put_unwanted, 150, 10)
+    changes = await churn(local.imported, daemon, rotation(unwanted), put_unwanted, 150, 10)
     return {
         "5,000 slices of another manager": (
             f"{with_foreign - start:+.0f} MiB, {foreign.cpu_ms:.2f} ms CPU a change"

@@ -7,25 +7,37 @@ from pathlib import Path
 import msgspec
 
 from bench.local import Local, local_cluster
-from bench.measure import churn, launch, resident_mib, timed_change, until_all_written, until_quiet
+from bench.measure import (
+    SECONDS,
+    Start,
+    churn,
+    launch,
+    resident_mib,
+    timed_change,
+    until_all_written,
+    until_quiet,
+)
 from bench.remote import NAMESPACE, Remotes, publish, rotation
 from bench.subjects import Floor
 from lab.process import Process
 
 LARGE_SERVICE = 5000
-SECONDS = 20
 
 
 class Figures(msgspec.Struct):
-    """The floor has no process, and so no CPU or memory."""
+    """The floor has no process, and so no start-up, CPU or memory."""
 
+    first_write_s: float | None
     start_s: float
     slow_p50_ms: float
-    fast_p50_ms: float
     fast_p99_ms: float
     cpu_ms: float | None = None
     memory_mib: float | None = None
     large_cpu_ms: float | None = None
+
+    def __str__(self) -> str:
+        known = msgspec.structs.asdict(self).items()
+        return ", ".join(f"{name} {value:.2f}" for name, value in known if value is not None)
 
 
 async def measure_floor(directory: Path, remotes: Remotes) -> Figures:
@@ -53,25 +65,27 @@ async def measure(
 
 
 async def _latencies(
-    local: Local, remotes: Remotes, process: Process | None, floor: Floor | None, start: float
+    local: Local, remotes: Remotes, process: Process | None, floor: Floor | None, start: Start
 ) -> Figures:
     sources = rotation(remotes.sources)
     change = timed_change(local, floor.write if floor else None)
-    slow = await churn(local, process, sources, change, 20, SECONDS)
-    fast = await churn(local, process, sources, change, 150, SECONDS)
-    percentiles = slow.percentile_ms(0.5), fast.percentile_ms(0.5), fast.percentile_ms(0.99)
-    return Figures(start, *percentiles, fast.cpu_ms if process else None)
+    slow = await churn(local.imported, process, sources, change, 20, SECONDS)
+    fast = await churn(local.imported, process, sources, change, 150, SECONDS)
+    percentiles = slow.percentile_ms(0.5), fast.percentile_ms(0.99)
+    if process is None:
+        return Figures(None, start.last, *percentiles)
+    return Figures(*start, *percentiles, fast.cpu_ms)
 
 
 async def _large_service(local: Local, remotes: Remotes, process: Process) -> float:
     peer = remotes.peers[0]
     (source,) = await publish(peer, ["large"], LARGE_SERVICE)
     for address in source.addresses:
-        local.expect(address)
+        local.imported.expect(address)
     await local.create_services(["large"])
-    await local.latencies()
+    await local.imported.latencies()
     await until_quiet(process, longest=60)
     # Slower than the batch period, so that no two changes are joined.
-    result = await churn(local, process, repeat(source), timed_change(local), 1.5, SECONDS)
+    result = await churn(local.imported, process, repeat(source), timed_change(local), 1.5, SECONDS)
     await peer.delete(NAMESPACE, "large")
     return result.cpu_ms

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from bench import subjects
 from bench.local import Local, for_each, local_cluster
-from bench.measure import Change, churn, launch, until_all_written, until_quiet
+from bench.measure import SECONDS, Change, Rows, churn, launch, until_all_written, until_quiet
+from bench.progress import announce
 from bench.remote import NAMESPACE, Load, Remotes, Source, remotes, rotation
-from bench.scaling import Rows
-from bench.standard import SECONDS
 from lab import objects
 from lab.api import collection
 from lab.slices import SERVICE_LABEL, SLICES
@@ -32,6 +31,7 @@ async def steering(directory: Path) -> Rows:
     floors, ours = [], []
     async with remotes(directory, _LOAD) as mesh:
         for number in range(_ROUNDS):
+            announce(f"round {number + 1} of {_ROUNDS}")
             floors.append(await _measure(directory / f"floor-{number}", mesh, _floor))
             ours.append(await _measure(directory / f"daemon-{number}", mesh, _daemon))
     floor, own = (_Figures(*map(median, zip(*each, strict=True))) for each in (floors, ours))
@@ -90,18 +90,18 @@ async def _daemon(local: Local, mesh: Remotes) -> _Figures:
 
 async def _until_reserves(local: Local, mesh: Remotes, start: Awaitable[object]) -> float:
     for source in mesh.sources:
-        local.expect(source.addresses[0], ready=False)
+        local.imported.expect(source.addresses[0], ready=False)
     await start
-    return (await local.latencies())[-1]
+    return (await local.imported.latencies())[-1]
 
 
 async def _fail_over(local: Local, mesh: Remotes, then: Change) -> float:
     async def change(source: Source) -> None:
-        local.expect(source.addresses[0])
+        local.imported.expect(source.addresses[0])
         await _write_own(local, source.service, "PUT", [])
         await then(source)
 
-    result = await churn(local, None, rotation(mesh.sources), change, 20, SECONDS)
+    result = await churn(local.imported, None, rotation(mesh.sources), change, 20, SECONDS)
     return result.percentile_ms(0.5)
 
 

@@ -1,12 +1,14 @@
 """What turns records into slices: the daemon, Cilium's operator, or the benchmark itself."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import msgspec
 
-from bench.local import Local, for_each
-from bench.remote import NAMESPACE, Remotes, Source
+from bench.local import Local, for_each, local_cluster
+from bench.measure import Start, launch, until_all_written
+from bench.remote import NAMESPACE, Load, Remotes, Source, remotes
 from kube.types import Object
 from lab.api import Json, collection
 from lab.daemons import Daemon
@@ -24,24 +26,45 @@ _CONDITIONS = {"ready": True, "serving": True, "terminating": False}
 _RESERVE = {"ready": False, "serving": True, "terminating": True}
 
 
-def daemon(local: Local, remotes: Remotes, *flags: str) -> Daemon:
+def daemon(local: Local, mesh: Remotes, *flags: str) -> Daemon:
     plane = local.plane
     return Daemon(
         plane.directory / "daemon.log",
-        config=remotes.config,
+        config=mesh.config,
         kubeconfig=plane.kubeconfig,
         flags=flags,
     )
 
 
-def operator(local: Local, remotes: Remotes, program: Path, flags: Sequence[str]) -> Process:
+@asynccontextmanager
+async def synced(
+    directory: Path, load: Load, *, cached: bool = False
+) -> AsyncIterator[tuple[Local, Remotes, Daemon, Start]]:
+    """New clusters, and a daemon that has just written all of their slices."""
+    async with (
+        remotes(directory, load, cached=cached) as mesh,
+        local_cluster(directory / "local", load.names) as local,
+    ):
+        process = daemon(local, mesh)
+        try:
+            yield (
+                local,
+                mesh,
+                process,
+                await until_all_written(local, mesh.sources, launch(process)),
+            )
+        finally:
+            await process.kill()
+
+
+def operator(local: Local, mesh: Remotes, program: Path, flags: Sequence[str]) -> Process:
     argv = [
         str(program),
         "--ipam=kubernetes",
         "--cluster-id=1",
         "--cluster-name=local",
         "--clustermesh-enable-endpoint-sync",
-        f"--clustermesh-config={remotes.config}",
+        f"--clustermesh-config={mesh.config}",
         f"--k8s-kubeconfig-path={local.plane.kubeconfig}",
         "--k8s-namespace=default",
         "--identity-allocation-mode=crd",

@@ -1,0 +1,113 @@
+"""Fits formulas for the daemon's memory and CPU to four sizes, and checks them at two others."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from bench.measure import (
+    Rows,
+    churn,
+    cores_used,
+    resident_mib,
+    timed_change,
+    until_quiet,
+)
+from bench.progress import announce
+from bench.remote import Load, rotation
+from bench.subjects import synced
+
+# Each of the others differs from the first in one thing.
+_BASE = Load(peers=10, services=50, backends=10)
+_MORE_PEERS = Load(peers=500, services=1, backends=10)
+_MORE_ENDPOINTS = Load(peers=10, services=50, backends=100)
+_MORE_SLICES = Load(peers=10, services=500, backends=1)
+_CHECKS = (Load(peers=510, services=20, backends=5), Load(peers=20, services=400, backends=40))
+
+_RATE, _SECONDS = 100, 15
+
+
+class _Cost(NamedTuple):
+    memory_mib: float
+    rest_millicores: float
+    busy_millicores: float  # at `_RATE` changes a second
+
+    @property
+    def change_ms(self) -> float:
+        return (self.busy_millicores - self.rest_millicores) / _RATE
+
+
+class _Line(NamedTuple):
+    """A straight line through two points."""
+
+    at_zero: float
+    slope: float
+
+    @classmethod
+    def through(cls, one: tuple[float, float], other: tuple[float, float]) -> Self:
+        slope = (other[1] - one[1]) / (other[0] - one[0])
+        return cls(one[1] - slope * one[0], slope)
+
+    def at(self, x: float) -> float:
+        return self.at_zero + self.slope * x
+
+
+class _Model:
+    def __init__(self, costs: dict[Load, _Cost]) -> None:
+        def line(size: str, cost: str, other: Load) -> _Line:
+            points = ((getattr(load, size), getattr(costs[load], cost)) for load in (_BASE, other))
+            return _Line.through(*points)
+
+        self._base = costs[_BASE].memory_mib
+        self._peer = line("peers", "memory_mib", _MORE_PEERS).slope
+        self._slice = line("slices", "memory_mib", _MORE_SLICES).slope
+        self._endpoint = line("endpoints", "memory_mib", _MORE_ENDPOINTS).slope
+        self._base -= self._growth(_BASE)
+        self._rest = line("peers", "rest_millicores", _MORE_PEERS)
+        self._change = line("backends", "change_ms", _MORE_ENDPOINTS)
+
+    def predict(self, load: Load) -> _Cost:
+        rest = self._rest.at(load.peers)
+        busy = rest + _RATE * self._change.at(load.backends)
+        return _Cost(self._base + self._growth(load), rest, busy)
+
+    def formulas(self) -> Rows:
+        rest, change = self._rest, self._change
+        return {
+            "Memory, in MiB": (
+                f"{self._base:.0f} + {self._peer:.3f} x peers + {1000 * self._slice:.1f} x "
+                f"slices / 1,000 + {1000 * self._endpoint:.2f} x endpoints / 1,000"
+            ),
+            "CPU, in millicores": (
+                f"{rest.at_zero:.0f} + {rest.slope:.3f} x peers + changes a second x "
+                f"({change.at_zero:.2f} + {change.slope:.3f} x endpoints a record)"
+            ),
+        }
+
+    def _growth(self, load: Load) -> float:
+        return self._peer * load.peers + self._slice * load.slices + self._endpoint * load.endpoints
+
+
+async def capacity(directory: Path) -> Rows:
+    """The peers are behind KVStoreMesh, as those of a large mesh are."""
+    loads = (_BASE, _MORE_PEERS, _MORE_ENDPOINTS, _MORE_SLICES, *_CHECKS)
+    costs: dict[Load, _Cost] = {}
+    for number, load in enumerate(loads, 1):
+        announce(f"size {number} of {len(loads)}")
+        costs[load] = await _measure(directory / str(number), load)
+    model = _Model(costs)
+    rows = model.formulas()
+    for load in _CHECKS:
+        real, predicted = costs[load], model.predict(load)
+        rows[f"{load}, {_RATE} changes/s"] = (
+            f"{real.memory_mib:.0f} MiB and {real.busy_millicores:.0f}m; the formulas give "
+            f"{predicted.memory_mib:.0f} MiB and {predicted.busy_millicores:.0f}m"
+        )
+    return rows
+
+
+async def _measure(directory: Path, load: Load) -> _Cost:
+    async with synced(directory, load, cached=True) as (local, mesh, daemon, _):
+        await until_quiet(daemon, longest=30)
+        rest = 1000 * await cores_used(daemon, 6)
+        changes = rotation(mesh.sources)
+        busy = await churn(local.imported, daemon, changes, timed_change(local), _RATE, _SECONDS)
+        return _Cost(resident_mib(daemon), rest, busy.cpu_ms * _RATE)
