@@ -8,14 +8,14 @@ from daemon.cli.dns_flags import DnsOptions
 from daemon.cli.doctor_flags import DoctorOptions
 from daemon.cli.export_flags import ExportOptions, read_etcd_config
 from daemon.cli.flags import settings_from
-from daemon.cli.process import exit_on_signal, run_until_signal
+from daemon.cli.process import prepare_to_import, run_until_signal
 from daemon.cli.run_flags import RunOptions
 from daemon.cli.steer_flags import SteerOptions
 
 
 def run(options: RunOptions) -> None:
     """Sync remote backends to local EndpointSlices until stopped."""
-    exit_on_signal()
+    prepare_to_import()
     from daemon import app, settings
 
     run_until_signal(app.run(settings_from(options, settings.Settings)), options)
@@ -23,7 +23,7 @@ def run(options: RunOptions) -> None:
 
 def export(options: ExportOptions) -> None:
     """Publish this cluster's global Services to an etcd until stopped."""
-    exit_on_signal()
+    prepare_to_import()
     etcd = read_etcd_config(options.etcd_config)
     from daemon import app, settings
 
@@ -35,7 +35,7 @@ def dns(options: DnsOptions) -> None:
 
     It serves this cluster's ServiceImports, for the cluster's own DNS to forward to.
     """
-    exit_on_signal()
+    prepare_to_import()
     from daemon import app, settings
 
     run_until_signal(app.dns(settings_from(options, settings.DnsSettings)), options)

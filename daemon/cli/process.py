@@ -13,10 +13,13 @@ from daemon.cli.flags import LogFlags, fail
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-def exit_on_signal() -> None:
-    """Exits on a signal that comes before the loop runs, which is mostly during imports."""
-    for number in _SIGNALS:
+def prepare_to_import() -> None:
+    """Readies the process for its imports, which take most of the time to its first write."""
+    for number in _SIGNALS:  # until the loop takes them over
         signal.signal(number, lambda *_: sys.exit(0))
+    gc.disable()  # imports leave next to no garbage
+    # Where rich is installed, structlog imports it for a renderer that we do not use.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
 
 
 def _reserve_standard_descriptors() -> None:
@@ -50,6 +53,7 @@ def run_until_signal(main: Coroutine[Any, Any, None], log_flags: LogFlags) -> No
     # Imports leave many objects that live for ever; the collector need not walk them each time.
     gc.freeze()
     gc.set_threshold(10_000, 20, 50)
+    gc.enable()
     try:
         uvloop.run(until_signal())
     except CredentialsError as error:
