@@ -17,20 +17,33 @@ async def with_resend(
     Cancelling the first instead would starve a write that waits for a slow admission webhook.
     At most one of the two takes effect, since our writes carry a name or a resourceVersion.
     """
-    tries = [asyncio.create_task(send())]
+    second: asyncio.Task[T] | None = None
+    waiting = True
+
+    def resend() -> None:
+        nonlocal second
+        reconnect()
+        second = asyncio.create_task(send())
+        second.add_done_callback(answered)
+
+    def answered(task: asyncio.Task[T]) -> None:
+        if not task.cancelled():
+            error = task.exception()
+            # A 429 may only mean that the first try holds the last seat.
+            if waiting and not (isinstance(error, ApiError) and error.code == 429):
+                first.reschedule(0)
+
+    # The first try needs no task, and nearly every request ends with it.
+    timer = asyncio.get_running_loop().call_later(resend_after, resend)
     try:
-        done, _ = await asyncio.wait(tries, timeout=resend_after)
-        if not done:
-            reconnect()
-            tries.append(asyncio.create_task(send()))
-            done, _ = await asyncio.wait(tries, return_when=asyncio.FIRST_COMPLETED)
-        first, latest = tries[0], tries[-1]
-        error = None if first in done else latest.exception()
-        # A 429 may only mean that the first try holds the last seat.
-        if first in done or (isinstance(error, ApiError) and error.code == 429):
-            return await first
-        return await latest
+        async with asyncio.timeout(None) as first:
+            return await send()
+    except TimeoutError:
+        if second is None or not first.expired():
+            raise
+        return second.result()
     finally:
-        for each in tries:
-            if not each.cancel() and not each.cancelled():
-                each.exception()  # or asyncio would log it as overlooked
+        waiting = False
+        timer.cancel()
+        if second:
+            second.cancel()

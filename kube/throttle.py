@@ -4,11 +4,13 @@ import asyncio
 import heapq
 import math
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from itertools import count
+from typing import TypeVar
 
 from kube.lanes import Lane
+
+T = TypeVar("T")
 
 # After a 429 the limit stays down this long, which covers the next two tries at the Lease.
 _HOLD = 3.0
@@ -32,19 +34,16 @@ class Throttle:
     def limit(self) -> float:
         return self._limit + max(0, time.monotonic() - self._grows_from) * _GROWTH_PER_SECOND
 
-    @asynccontextmanager
-    async def turn(self, lane: Lane) -> AsyncIterator[None]:
-        """Waits until a request may leave, and counts it as in flight."""
-        admitted = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._waiting, (lane, next(self._arrivals), admitted))
-        self._admit()
+    async def run(self, lane: Lane, request: Callable[[], Awaitable[T]]) -> T:
+        """Makes the request once it may leave, and counts it as in flight until it ends."""
+        if self._interval or self._limit < math.inf:
+            await self._wait_for_turn(lane)
+        else:
+            self.in_flight += 1
         try:
-            await admitted
-            yield
+            return await request()
         finally:
-            if not admitted.cancelled():
-                self.in_flight -= 1
-                self._admit()
+            self._release()
 
     def overloaded(self, retry_after: float) -> None:
         """Lowers the limit after a 429, for a request that is no longer in flight.
@@ -56,6 +55,21 @@ class Throttle:
             self._opens_at = max(self._opens_at, now + retry_after)
         self._limit = max(1, min(self.limit, self.in_flight - 1))
         self._grows_from = now + _HOLD
+
+    async def _wait_for_turn(self, lane: Lane) -> None:
+        admitted = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (lane, next(self._arrivals), admitted))
+        self._admit()
+        try:
+            await admitted
+        except asyncio.CancelledError:
+            if not admitted.cancelled():
+                self._release()
+            raise
+
+    def _release(self) -> None:
+        self.in_flight -= 1
+        self._admit()
 
     def _admit(self) -> None:
         while self._waiting:

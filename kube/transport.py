@@ -1,9 +1,10 @@
 """HTTP to the apiserver: credentials that rotate, pacing, and errors turned into ApiError."""
 
 import math
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext
-from typing import Any, Self
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import aiohttp
 import msgspec
@@ -16,6 +17,9 @@ from kube.resend import with_resend
 from kube.throttle import Throttle
 from kube.types import FIELD_MANAGER
 
+T = TypeVar("T")
+
+_NETWORK_ERRORS = (aiohttp.ClientError, OSError, UnicodeError)
 _LONGEST_RETRY_AFTER = 60.0
 # Covers the TLS handshake too, so that a dial into a silent link is soon tried again.
 _CONNECT_TIMEOUT = 4.0
@@ -86,23 +90,25 @@ class Transport:
         data = None if body is None else _encode(body)
 
         async def send() -> bytes:
-            async with await self._send(method, path, self._timeout, data, content_type) as answer:
-                with self._translating_errors():
-                    return await answer.read()
+            try:
+                answer = await self._send(method, path, self._timeout, data, content_type)
+                return await answer.read()  # which also gives up the connection
+            except _NETWORK_ERRORS as error:
+                raise self._unreachable(error) from error
 
-        async with self._throttled():
-            return await with_resend(send, self._resend_after, self._source.connection_failed)
+        reconnect = self._source.connection_failed
+        return await self._throttled(partial(with_resend, send, self._resend_after, reconnect))
 
     @asynccontextmanager
     async def open(
         self, method: str, path: str, timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """An answer to read as it arrives. It counts as in flight only until it begins."""
-        async with self._throttled():
-            response = await self._send(method, path, timeout)
-        async with response:
-            with self._translating_errors():
-                yield response
+        try:
+            async with await self._throttled(partial(self._send, method, path, timeout)) as answer:
+                yield answer
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(error) from error
 
     @asynccontextmanager
     async def websocket(
@@ -119,7 +125,7 @@ class Transport:
                 raise await self._refusal(response, credentials)
             return response
 
-        with self._translating_errors():
+        try:
             async with (
                 aiohttp.ClientSession(timeout=self._timeout, middlewares=[only_upgrade]) as session,
                 session.ws_connect(
@@ -133,6 +139,8 @@ class Transport:
                 ) as socket,
             ):
                 yield socket
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(error) from error
 
     async def _send(
         self,
@@ -145,21 +153,20 @@ class Transport:
         credentials = await self._source.current()
         if method != "GET" and not self._may_write():
             raise WriteRefusedError("not sent: this process is not the leader")
-        with self._translating_errors():
-            response = await self._session.request(
-                method,
-                URL(credentials.server + path, encoded=True),
-                data=data,
-                headers=[("Content-Type", content_type), *credentials.headers],
-                ssl=self._source.tls,
-                server_hostname=credentials.server_name,
-                proxy=credentials.proxy,
-                timeout=timeout,
-                allow_redirects=False,
-            )
-            if response.status < 300:
-                return response
-            raise await self._refusal(response, credentials)
+        response = await self._session.request(
+            method,
+            URL(credentials.server + path, encoded=True),
+            data=data,
+            headers=[("Content-Type", content_type), *credentials.headers],
+            ssl=self._source.tls,
+            server_hostname=credentials.server_name,
+            proxy=credentials.proxy,
+            timeout=timeout,
+            allow_redirects=False,
+        )
+        if response.status < 300:
+            return response
+        raise await self._refusal(response, credentials)
 
     async def _refusal(self, response: aiohttp.ClientResponse, sent: Credentials) -> ApiError:
         async with response:
@@ -170,23 +177,17 @@ class Transport:
         error.retry_after = min(int(seconds), _LONGEST_RETRY_AFTER) if seconds.isdecimal() else 0
         return error
 
-    @asynccontextmanager
-    async def _throttled(self) -> AsyncIterator[None]:
+    async def _throttled(self, request: Callable[[], Awaitable[T]]) -> T:
         try:
-            async with nullcontext() if self._urgent else self._throttle.turn(current_lane()):
-                yield
+            return await (
+                request() if self._urgent else self._throttle.run(current_lane(), request)
+            )
         except ApiError as error:
             if error.code == 429:
                 self._throttle.overloaded(error.retry_after)
             raise
 
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (aiohttp.ClientError, OSError, UnicodeError) as error:
-            self._source.connection_failed()
-            cause = cause_of(error)
-            raise ApiError(
-                f"cannot reach the apiserver at {self.credentials.server}: {cause}"
-            ) from error
+    def _unreachable(self, error: Exception) -> ApiError:
+        self._source.connection_failed()
+        server = self.credentials.server
+        return ApiError(f"cannot reach the apiserver at {server}: {cause_of(error)}")

@@ -1,5 +1,11 @@
+import asyncio
+import selectors
+from types import SimpleNamespace
+
 import pytest
 
+from kube import queue as queue_module
+from kube import throttle as throttle_module
 from tests.kube.kubeconfigs import Kubeconfigs
 
 
@@ -9,3 +15,24 @@ def configs(control_plane, tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
     return Kubeconfigs(control_plane, tmp_path, monkeypatch)
+
+
+class _JumpingSelector(selectors.DefaultSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None, "every task waits for another"
+        self.now += timeout
+        return []
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """Runs a coroutine on a loop whose clock jumps to the next timer."""
+    selector = _JumpingSelector()
+    loop = asyncio.SelectorEventLoop(selector)
+    loop.time = lambda: selector.now
+    for module in (queue_module, throttle_module):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=loop.time))
+    yield loop.run_until_complete
+    loop.close()

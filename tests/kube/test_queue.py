@@ -1,42 +1,18 @@
 """The work queue and the throttle, on a loop whose clock jumps to the next timer."""
 
 import asyncio
-import selectors
 import weakref
 from collections import Counter
 from contextlib import asynccontextmanager
 from itertools import pairwise
-from types import SimpleNamespace
 
 import pytest
 from structlog.testing import capture_logs
 
-from kube import queue as queue_module
-from kube import throttle as throttle_module
 from kube.lanes import between_writes
 from kube.queue import Lane, WorkQueue
 from kube.throttle import Throttle
 from lab.waiting import background
-
-
-class _JumpingSelector(selectors.DefaultSelector):
-    now = 0.0
-
-    def select(self, timeout=None):
-        assert timeout is not None, "every task waits for another"
-        self.now += timeout
-        return []
-
-
-@pytest.fixture
-def run(monkeypatch):
-    selector = _JumpingSelector()
-    loop = asyncio.SelectorEventLoop(selector)
-    loop.time = lambda: selector.now
-    for module in (queue_module, throttle_module):
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=loop.time))
-    yield loop.run_until_complete
-    loop.close()
 
 
 class Handler:
@@ -293,12 +269,11 @@ async def requests(throttle, count, seconds, lane=Lane.BACKGROUND):
     """When each was let through."""
 
     async def request():
-        async with throttle.turn(lane):
-            sent_at = round(asyncio.get_running_loop().time(), 6)
-            await asyncio.sleep(seconds)
+        sent_at = round(asyncio.get_running_loop().time(), 6)
+        await asyncio.sleep(seconds)
         return sent_at
 
-    return await asyncio.gather(*(request() for _ in range(count)))
+    return await asyncio.gather(*(throttle.run(lane, request) for _ in range(count)))
 
 
 def test_after_a_429_concurrency_leaves_one_seat_free_and_then_rises(run):
