@@ -19,6 +19,8 @@ __all__ = ["Lane", "WorkQueue"]
 _BACKOFF = tenacity.wait_exponential(0.08, max=4) + tenacity.wait_random_exponential(0.02, max=1)
 # Bounds the rate of failing retries, however many keys are failing.
 _PAUSE_AFTER_FAILED_RETRY = 0.2
+# Waking the process costs about as much as checking a key, so many keys share one pause.
+_SHORTEST_RESYNC_PAUSE = 0.03
 
 # Once in sixteen turns each of these goes first, so that a busy lane cannot starve it.
 _FIRST_LANE = {5: Lane.RESUMED, 10: Lane.BACKGROUND, 15: Lane.RETRY}
@@ -58,8 +60,9 @@ class WorkQueue(Generic[K]):
         self._waiting: dict[K, Lane] = {}  # in a lane, or to join it once its handler is done
         self._active: set[K] = set()
         self._timers: dict[K, _DelayedAdd] = {}
-        self._batches: dict[K, asyncio.TimerHandle] = {}
-        self._batched: set[K] = set()  # changed again within their batch period
+        self._batch_ends: dict[K, float] = {}
+        self._sweep: asyncio.TimerHandle | None = None
+        self._batched: dict[K, asyncio.TimerHandle] = {}  # changed again within their batch period
         self._interrupted: set[K] = set()
         self._failures: dict[K, tenacity.RetryCallState] = {}
         self._turns = 0
@@ -96,6 +99,8 @@ class WorkQueue(Generic[K]):
 
         Two such calls join: the earlier time and the more urgent lane count.
         """
+        if key in self._waiting and self._waiting[key] <= lane:
+            return
         now = time.monotonic()
         due = now + delay
         if other := self._timers.get(key):
@@ -108,13 +113,17 @@ class WorkQueue(Generic[K]):
 
     def add_batched(self, key: K) -> None:
         """Adds the key at once, unless that was done within the batch period: then at its end."""
-        if key in self._batches:
-            self._batched.add(key)
+        if key in self._batched:
+            return
+        # Most keys change once in a period, so only a second change gets a timer of its own.
+        now, loop = time.monotonic(), asyncio.get_running_loop()
+        if (left := self._batch_ends.get(key, now) - now) > 0:
+            self._batched[key] = loop.call_later(left, self._end_batch, key)
             return
         self.add(key)
         if self._batch_period:
-            loop = asyncio.get_running_loop()
-            self._batches[key] = loop.call_later(self._batch_period, self._end_batch, key)
+            self._batch_ends[key] = now + self._batch_period
+            self._sweep = self._sweep or loop.call_later(self._batch_period, self._forget_batches)
 
     async def run(self) -> None:
         """Hands keys to handlers until cancelled."""
@@ -126,10 +135,10 @@ class WorkQueue(Generic[K]):
                     self._wakeup.clear()
                     await self._wakeup.wait()
         finally:
-            for timer in (*self._batches.values(), *(each.timer for each in self._timers.values())):
+            for timer in (*self._batched.values(), *(each.timer for each in self._timers.values())):
                 timer.cancel()
             self._timers.clear()
-            self._batches.clear()
+            self._batch_ends.clear()
             self._batched.clear()
 
     async def resync(self, keys: Callable[[], Iterable[K]], period: float) -> None:
@@ -137,19 +146,28 @@ class WorkQueue(Generic[K]):
         while period:
             await asyncio.sleep(period / 2)
             every = list(keys())
+            pause = 0.0
             for key in every:
                 if key not in self:  # or this would cut a backoff short
                     self.add(key, Lane.RESYNC)
-                await asyncio.sleep(period / 2 / len(every))
+                if (pause := pause + period / 2 / len(every)) >= _SHORTEST_RESYNC_PAUSE:
+                    await asyncio.sleep(pause)
+                    pause = 0
 
     def _due(self, key: K) -> None:
         self.add(key, self._timers.pop(key).lane)
 
     def _end_batch(self, key: K) -> None:
-        del self._batches[key]
-        if key in self._batched:
-            self._batched.remove(key)
-            self.add_batched(key)
+        del self._batched[key]
+        self._batch_ends.pop(key, None)
+        self.add_batched(key)
+
+    def _forget_batches(self) -> None:
+        now, loop = time.monotonic(), asyncio.get_running_loop()
+        self._batch_ends = {key: end for key, end in self._batch_ends.items() if end > now}
+        self._sweep = None
+        if self._batch_ends:
+            self._sweep = loop.call_later(self._batch_period, self._forget_batches)
 
     def _next_lane(self) -> Lane | None:
         for lane in _ORDERS[self._turns % len(_ORDERS)]:
@@ -178,12 +196,14 @@ class WorkQueue(Generic[K]):
         finally:
             self._retry_slots += lane is Lane.RETRY
             self._free_workers += 1
-            self._wakeup.set()
+            if self._waiting or self._lanes[Lane.RESUMED]:
+                self._wakeup.set()
 
     async def _process(self, key: K) -> None:
         # The handler reads the current state, which covers every change until now.
         self._waiting.pop(key, None)
-        self._batched.discard(key)
+        if batch := self._batched.pop(key, None):
+            batch.cancel()
         if delayed := self._timers.pop(key, None):
             delayed.timer.cancel()
         try:
