@@ -157,11 +157,14 @@ def _as_sent(sent: EndpointSlice, stored: EndpointSlice) -> EndpointSlice:
 
     The webhook would add them again after each write that tried to take them out.
     """
-    if (stored.endpoints, stored.ports) == (sent.endpoints, sent.ports):
+    equal = (stored.endpoints, stored.ports) == (sent.endpoints, sent.ports)
+    if not equal and _routing_fields(stored) != _routing_fields(sent):
         return stored
-    if _routing_fields(stored) != _routing_fields(sent):
-        return stored
-    return replace(stored, endpoints=sent.endpoints, ports=sent.ports)
+    # What we sent shares its parts with other objects in memory, so equal ones are worth taking.
+    meta, ours = stored.metadata, sent.metadata
+    if (meta.labels, meta.owner_references) == (ours.labels, ours.owner_references):
+        meta = replace(meta, labels=ours.labels, owner_references=ours.owner_references)
+    return EndpointSlice(meta, stored.address_type, sent.endpoints, sent.ports)
 
 
 def _routing_fields(slice_: EndpointSlice) -> object:

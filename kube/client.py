@@ -1,6 +1,6 @@
 """Typed calls to the apiserver."""
 
-from collections.abc import AsyncGenerator, Hashable
+from collections.abc import AsyncGenerator, AsyncIterator, Hashable
 from functools import cache, cached_property
 from typing import Any, Generic, TypeVar, cast
 from urllib.parse import quote, urlencode
@@ -166,20 +166,28 @@ class Client(Transport):
     async def list_all(
         self, resource: Resource[T], namespace: str = "", selector: str = "", fields: str = ""
     ) -> tuple[list[T], int]:
-        """Every matching object, read in pages at one revision, and that revision."""
+        """Every matching object, and the revision at which they were read."""
+        objects: list[T] = []
+        async for page, revision in self.pages(resource, namespace, selector, fields):  # noqa: B007
+            objects += page
+        return objects, revision
+
+    async def pages(
+        self, resource: Resource[T], namespace: str = "", selector: str = "", fields: str = ""
+    ) -> AsyncIterator[tuple[list[T], int]]:
+        """The matching objects in at least one page, each with the one revision of them all."""
         if resource.older:
             self._served.pop(resource, None)  # its CRD may have changed since the last listing
         collection = await self._path(resource, namespace)
         model: Any = resource.model
-        objects: list[T] = []
         query = {"limit": str(_PAGE_SIZE), "labelSelector": selector, "fieldSelector": fields}
         while True:
             path = f"{collection}?{urlencode(query)}"
             async with self.open("GET", path, self._stream_timeout) as response:
                 page = decode(await response.read(), Page[model])
-            objects += page.items or ()
+            yield page.items or [], int(page.metadata.resource_version)
             if not page.metadata.next:
-                return objects, int(page.metadata.resource_version)
+                return
             query["continue"] = page.metadata.next
 
     async def watch(

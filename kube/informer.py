@@ -158,7 +158,9 @@ class Informer(Store[T]):
     async def _list(self) -> int:
         self.begin_listing()
         awaiting = len(self._awaiting_listing)
-        objects, revision = await self._client.list_all(self.resource, selector=self._selector)
+        objects: list[T] = []
+        async for page, revision in self._client.pages(self.resource, selector=self._selector):  # noqa: B007
+            objects += self.take_page(page, at_once=not self.synced.is_set())
         self.served, self.denied, self._denied_since = True, False, math.inf
         self.finish_listing(objects, revision)
         if self.failing:

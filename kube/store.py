@@ -4,10 +4,11 @@ It is fed by listings, by a watch, and by the responses to our own requests. The
 behind those responses; planning on its older versions would duplicate or drop endpoints.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar, cast
 
+from kube.compact import compacted
 from kube.listeners import Listeners
 from kube.types import SERVICE_NAME_LABEL, Object, T
 
@@ -86,6 +87,20 @@ class Store(Generic[T]):
         self._gone.clear()
         self._from_requests = set()
 
+    def take_page(self, page: Iterable[T], *, at_once: bool) -> list[T]:
+        """A page's objects, to keep for `finish_listing`. Those that we have are not held twice.
+
+        With `at_once` new ones are stored now, which spreads the work of a first listing. That is
+        only for a store that nobody trusts yet: a later listing must show all together.
+        """
+        kept = []
+        for obj in page:
+            cached = self.objects.get(name := name_of(obj))
+            kept.append(cached if cached is not None and cached == obj else compacted(obj))
+            if at_once and cached is None and obj.metadata.uid not in self._gone:
+                self._set(name, kept[-1], Origin.LIST)
+        return kept
+
     def finish_listing(self, objects: Sequence[T], revision: int) -> None:
         # Only these may be newer than the listing. Others that look newer are from before a
         # restore of the apiserver's storage.
@@ -97,13 +112,14 @@ class Store(Generic[T]):
         self._from_requests = None
         self._listed_at = revision
         # The watch starts here, so it will never report a deletion that the listing reflects.
-        uids = {obj.metadata.uid for obj in objects}
+        uids = {obj.metadata.uid for obj in objects} if self._gone else ()
         self._gone = {
             uid: obj for uid, obj in self._gone.items() if uid in uids or _revision(obj) > revision
         }
         listed = {name_of(obj): obj for obj in objects if obj.metadata.uid not in self._gone}
         for name, obj in listed.items():
-            if name not in newer and obj != self.objects.get(name):
+            cached = self.objects.get(name)
+            if obj is not cached and obj != cached and name not in newer:
                 self._set(name, obj, Origin.LIST)
         for name in self.objects.keys() - listed.keys() - newer:
             self._set(name, None, Origin.LIST)

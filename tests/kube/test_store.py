@@ -1,9 +1,12 @@
 """The cache never moves backwards, in whatever order listings, events and answers arrive."""
 
+import json
+
 import pytest
 
+from kube.client import decode
 from kube.store import Origin, Store
-from kube.types import Object, ObjectMeta
+from kube.types import EndpointSlice, Object, ObjectMeta
 
 
 def obj(revision, name="a", uid="", group="g"):
@@ -118,3 +121,53 @@ def test_an_object_moves_between_groups_and_leaves_no_empty_one(store):
     assert {key: store.groups[key] for key in store.groups} == {"h": (obj(11, group="h"),)}
     store.observe(obj(12, group="h"), deleted=True)
     assert list(store.groups) == []
+
+
+def test_a_first_page_is_announced_once_and_a_failed_listing_leaves_nothing(told):
+    store = Store()
+    store.handlers.append(lambda *change: told.append(change))
+    store.begin_listing()
+    store.take_page([obj(3), obj(4, "deleted since")], at_once=True)
+    store.begin_listing()
+    store.take_page([obj(3)], at_once=True)
+    store.finish_listing([obj(3)], 10)
+    assert told == [
+        (None, obj(3), Origin.LIST),
+        (None, obj(4, "deleted since"), Origin.LIST),
+        (obj(4, "deleted since"), None, Origin.LIST),
+    ]
+
+
+def test_a_first_page_undoes_no_answer_to_a_request():
+    store = Store()
+    store.begin_listing()
+    store.learn(obj(11), Origin.WRITE)
+    store.learn(obj(12, "gone"), Origin.WRITE)
+    store.forget(obj(12, "gone"), Origin.WRITE)
+    store.take_page([obj(3), obj(4, "gone")], at_once=True)
+    assert list(store.objects.values()) == [obj(11)]
+
+
+def test_a_later_page_changes_nothing_yet_and_holds_no_second_copy(store, told):
+    kept = store.take_page([obj(9), obj(11, "new")], at_once=False)
+    assert kept == [obj(9), obj(11, "new")]
+    assert kept[0] is store.get("shop", "a")
+    assert told == []
+
+
+def test_listed_slices_stay_equal_and_share_what_they_repeat():
+    def decoded(name):
+        endpoint = {"addresses": ["10.0.0.1"], "conditions": {"ready": True}, "hostname": name}
+        text = {
+            "metadata": {"name": name, "labels": {"app": "cart"}},
+            "addressType": "IPv4",
+            "endpoints": [endpoint],
+            "ports": [{"port": 80}],
+        }
+        return decode(json.dumps(text).encode(), EndpointSlice)
+
+    one, other = Store().take_page([decoded("a"), decoded("b")], at_once=False)
+    assert (one, other) == (decoded("a"), decoded("b"))
+    assert one.ports is other.ports
+    assert one.endpoints[0].conditions is other.endpoints[0].conditions
+    assert one.metadata.labels["app"] is other.metadata.labels["app"]

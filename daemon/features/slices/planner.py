@@ -15,6 +15,8 @@ from kube.reconciler import Node, Options, Plan, Pod, reconcile, removal
 from kube.settled import SettledSlices
 
 _NO_STAND_INS = StandIns()
+# Fewer stand-ins are so quickly made again that they are not worth their memory.
+_WORTH_KEEPING = 50
 
 
 class Planner:
@@ -34,7 +36,9 @@ class Planner:
             return removal(existing) if decision.action is Action.REMOVE else []
 
         def to_pods(backends: Sequence[Backend]) -> tuple[Sequence[Pod], dict[str, Node]]:
-            standing = self._stand_ins[pair] = stand_ins(pair.cluster, backends, previous)
+            standing = stand_ins(pair.cluster, backends, previous)
+            if len(backends) >= _WORTH_KEEPING:
+                self._stand_ins[pair] = standing
             return standing.pods, standing.nodes(pair.cluster)
 
         decided = self._imports.decide(pair.name)
