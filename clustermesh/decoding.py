@@ -1,10 +1,8 @@
 """Decodes records without blocking the event loop: on arrival, once wanted, or on demand."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 import structlog
 
@@ -14,8 +12,8 @@ from clustermesh.peer import Peer
 from clustermesh.records import MAX_BACKENDS, Name, Record, RecordError, merge
 from clustermesh.table import Change, Table
 
-# Makes up for any call of `reconsider` that was missed.
 _RECONSIDER_PERIOD = 60.0
+_RECONSIDERED_AT_ONCE = 100
 
 log = structlog.get_logger()
 
@@ -44,22 +42,28 @@ async def decode_batch(
 
 async def decode_newly_wanted(peer: Peer) -> None:
     """Decodes each service that becomes wanted, whether its peer is reachable or not."""
-    view, woken = peer.view, peer.decode_needed
+    view = peer.view
     while True:
+        peer.decode_needed.clear()
         pace = Pace()
-        for service in list(view.table.services):
-            peer.reconsider(service)
-            await pace.pause_if_due()
-        due = time.monotonic() + _RECONSIDER_PERIOD
-        while (left := due - time.monotonic()) > 0:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(left):
-                    await woken.wait()
-            woken.clear()
-            pace = Pace()
-            for service in list(view.table.undecoded):
-                if service in view.table.undecoded:
-                    await _decode_service(peer, service, pace)
+        for service in list(view.table.undecoded):
+            if service in view.table.undecoded:
+                await _decode_service(peer, service, pace)
+        await peer.decode_needed.wait()
+
+
+async def reconsider_periodically(peer: Peer) -> None:
+    """Makes up for any call of `reconsider` that was missed.
+
+    A pass is spread over its period. In one go, that of a large mesh would delay live changes.
+    """
+    while True:
+        services = list(peer.view.table.services)
+        starts = range(0, len(services) or 1, _RECONSIDERED_AT_ONCE)
+        for start in starts:
+            for service in services[start : start + _RECONSIDERED_AT_ONCE]:
+                peer.reconsider(service)
+            await asyncio.sleep(_RECONSIDER_PERIOD / len(starts))
 
 
 async def _decode_service(peer: Peer, service: Name, pace: Pace) -> None:

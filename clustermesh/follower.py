@@ -2,7 +2,7 @@
 
 import asyncio
 
-from clustermesh.decoding import decode_newly_wanted
+from clustermesh.decoding import decode_newly_wanted, reconsider_periodically
 from clustermesh.etcd import Connection, DeniedError, EtcdError
 from clustermesh.health import Health
 from clustermesh.keyspace import EXPORTS, data_prefix
@@ -27,6 +27,7 @@ class Follower:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(decode_newly_wanted(self.peer))
+                group.create_task(reconsider_periodically(self.peer))
                 while True:
                     await self._tail_once(link, await link.connection())
         finally:

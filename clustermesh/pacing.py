@@ -15,6 +15,9 @@ _PAUSE = 0.001
 # A computation that goes on for this many time slices holds megabytes, so few may run at once.
 _LONG = 20
 _LONG_AT_ONCE = 2
+# Announcing a service takes some 25 us, so the loop is free for a sixth of the time.
+_PAUSE_A_SERVICE = 5e-6
+_FEW_SERVICES = 512
 
 
 class Pace:
@@ -52,6 +55,17 @@ class Pace:
         next(steps)
         while time.monotonic() < self._pause_at:
             next(steps)
+
+
+async def wait_to_announce(services: int) -> None:
+    """Waits for a turn to announce a whole cluster, which must be done without a pause.
+
+    Large peers that start together would otherwise hold up the loop for the sum of their times.
+    """
+    if services > _FEW_SERVICES:
+        turn, _ = _shared(asyncio.get_running_loop())
+        async with turn:
+            await asyncio.sleep(services * _PAUSE_A_SERVICE)
 
 
 @lru_cache(maxsize=1)

@@ -8,6 +8,7 @@ from clustermesh.decoding import decode_batch
 from clustermesh.etcd import Connection, Event, FellBehindError, Inbox, KeyValue, Span
 from clustermesh.health import Health, Source
 from clustermesh.keyspace import HEARTBEAT_KEY
+from clustermesh.pacing import wait_to_announce
 from clustermesh.peer import Peer
 from clustermesh.table import Table
 from clustermesh.view import Cause, Problem
@@ -74,6 +75,8 @@ class Tail:
         # The peer must have been healthy from before the listing until after it.
         if await self._health.check(self._connection) != source:
             return False
+        await wait_to_announce(len(table.services))
+        self._inbox.raise_if_failed()  # or we would undo the report of a link that just broke
         self._peer.listed(table, started, revision)
         return True
 
@@ -131,6 +134,7 @@ class Tail:
             asked_at = time.monotonic()
             self._proof = asked_at, await self._connection.last_put(Span.prefix(source.prefix))
         if self._proof and self._view.revision >= self._proof[1]:
+            await wait_to_announce(len(self._view.table.services))
             self._peer.confirm(self._proof[0])
             self._proof = None
 

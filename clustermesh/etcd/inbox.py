@@ -59,10 +59,13 @@ class Inbox:
             finally:
                 if timer:
                     timer.cancel()
-        if self._error:
-            raise self._error
+        self.raise_if_failed()
         self._woken.clear()
         return self._drain()
+
+    def raise_if_failed(self) -> None:
+        if self._error:
+            raise self._error
 
     def wake(self) -> None:
         self._woken.set()

@@ -141,11 +141,16 @@ class Imports:
         """Every pair that may need a write, from the caches themselves: a bug may have hid one."""
         self._decisions.clear()
         views = self.mesh.views.items()
-        records = (Pair(*name, cluster) for cluster, view in views for name in view.table.services)
-        pairs = dict.fromkeys((*self.pairs, *self.slices, *records))
-        for pair in pairs:
-            self._index(pair)
-        return list(filter(self.matters, pairs))
+        # Plain tuples and set operations, since 100,000 pairs must not hold up the loop.
+        existing = {(*name, cluster) for cluster, view in views for name in view.table.services}
+        existing.update(self.slices)
+        for pair in existing.symmetric_difference(self.pairs):
+            self._index(Pair(*pair))
+        pairs: list[Pair] = []
+        for name in self.pairs.services():
+            own = self.pairs.of_service(name)
+            pairs += filter(self.matters, own) if self.local.refusal(name) else own
+        return pairs
 
     def _filter(self, decided: ServiceDecision, pair: Pair) -> Decision:
         """Runs the filters that need only one cluster. Steering then compares the clusters."""

@@ -1,6 +1,6 @@
 """The unit of work, a Service and a source cluster, and an index of those that exist."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kube.mcs import SOURCE_CLUSTER_LABEL
@@ -35,6 +35,9 @@ class PairIndex:
 
     def __contains__(self, pair: Pair) -> bool:
         return pair in self._by_cluster.get(pair.cluster, ())
+
+    def services(self) -> Iterable[Name]:
+        return self._by_service.keys()
 
     def of_service(self, name: Name) -> tuple[Pair, ...]:
         return self._by_service.get(name, ())

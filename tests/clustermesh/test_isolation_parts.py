@@ -11,7 +11,7 @@ from clustermesh.etcd import Event, FellBehindError, Inbox
 from clustermesh.etcd.inbox import MAX_BYTES
 from clustermesh.keyspace import ClusterConfig
 from clustermesh.listeners import Listeners
-from clustermesh.pacing import Pace
+from clustermesh.pacing import Pace, wait_to_announce
 from clustermesh.peer import Peer
 from clustermesh.records import MAX_BACKENDS, Backend, with_gains
 from clustermesh.service_format import service_steps
@@ -66,6 +66,18 @@ async def test_short_work_goes_ahead_of_any_amount_of_long_work():
     done.append(await Pace().run(service_steps("east", CART, service_value(), None)))
     assert not any(task.done() for task in long)
     await asyncio.gather(*long)
+
+
+async def test_the_loop_runs_between_the_announcements_of_two_large_peers():
+    order = []
+
+    async def announce():
+        await wait_to_announce(1000)
+        order.append("peer")
+        asyncio.get_running_loop().call_soon(order.append, "other work")
+
+    await asyncio.gather(announce(), announce())
+    assert order[:3] == ["peer", "other work", "peer"]
 
 
 async def test_a_service_is_in_doubt_from_when_it_is_wanted_until_it_is_decoded():
