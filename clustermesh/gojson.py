@@ -1,7 +1,8 @@
 """Reads JSON as leniently as Go does, a level at a time, so that memory stays bounded."""
 
+from collections.abc import Callable
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -19,6 +20,9 @@ _FAILURES = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _object = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
 _array = msgspec.json.Decoder(list[msgspec.Raw] | None)
 _text = msgspec.json.Decoder(str | None)
+_scalars: dict[type, Callable[[Json], object]] = {
+    kind: msgspec.json.Decoder(kind).decode for kind in (str, int, bool)
+}
 
 
 class _AnyKey:
@@ -49,7 +53,7 @@ def scalar(struct: dict[str, msgspec.Raw], name: str, zero: T) -> T:
     """A field of `zero`'s type; `zero` if it is absent or null."""
     raw = struct.get(name.lower(), NULL)
     try:
-        return zero if raw == NULL else msgspec.json.decode(raw, type=type(zero))
+        return zero if raw == NULL else cast(T, _scalars[type(zero)](raw))
     except _FAILURES as error:
         raise _record_error(name, error) from error
 

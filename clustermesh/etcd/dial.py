@@ -69,6 +69,7 @@ def _channel(target: Target, credentials: grpc.ChannelCredentials | None) -> grp
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
+        ("grpc.enable_channelz", 0),  # nothing reads its statistics
         ("grpc.service_config_disable_resolution", 1),
     ]
     if credentials is None or not target.tls:

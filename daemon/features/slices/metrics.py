@@ -1,12 +1,13 @@
 """Metrics of the slices and their writes. Totals move with each sync, so a scrape walks nothing."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
 from prometheus_client.core import UnknownMetricFamily
 from prometheus_client.registry import Collector
 
+from clustermesh.records import Drop
 from daemon.features.slices.controller import Outcome, SliceController
 from daemon.imports.decider import Imports
 from daemon.imports.decision import Action, Decision
@@ -64,18 +65,21 @@ class SliceMetrics:
         pair, decision, error = outcome.pair, outcome.decision, outcome.error
         if error or decision:
             self._syncs["success" if not error else "stale" if error.outdated else "error",] += 1
+        added = removed = 0
         for write in outcome.writes:
             self._changes[write.verb,] += 1
-        self._added.observe(sum(len(write.added) for write in outcome.writes))
-        self._removed.observe(sum(len(write.removed) for write in outcome.writes))
+            added += len(write.added)
+            removed += len(write.removed)
+        self._added.observe(added)
+        self._removed.observe(removed)
         service = self._imports.local.services.objects.get(pair.name)
         auto = service is not None and hint_mode(service) is HintMode.AUTO
         self._written[auto].observe(len(outcome.writes))
         if outcome.delay is not None:
             self._delay.observe(outcome.delay)
         if decision:
-            self._drops.set(pair, _tally((pair.cluster, d.reason) for d in decision.drops))
-            self._warnings.set(pair, _tally((pair.cluster, d.reason) for d in decision.warnings))
+            self._drops.set(pair, _tally(pair.cluster, decision.drops))
+            self._warnings.set(pair, _tally(pair.cluster, decision.warnings))
             self._sizes.set(pair, self._desired(outcome, decision))
 
     def _desired(self, outcome: Outcome, decision: Decision) -> _Counts:
@@ -84,7 +88,7 @@ class SliceMetrics:
         if outcome.error or self._slices.dry_run:
             return _size((len(decision.backends),), self._slices.per_slice)
         # Slices that were just brought in line hold what is desired, and are few to count.
-        groups: Counter[Hashable] = Counter()
+        groups: defaultdict[Hashable, int] = defaultdict(int)
         for each in self._imports.slices[outcome.pair]:
             groups[each.address_type, each.ports] += len(each.endpoints)
         return _size(tuple(groups.values()), self._slices.per_slice)
@@ -101,9 +105,8 @@ def _size(groups: tuple[int, ...], per_slice: int) -> _Counts:
     return (("endpoints",), sum(groups)), (("slices",), slices)
 
 
-def _tally(labels: Iterable[tuple[str, ...]]) -> _Counts:
-    found = list(labels)
-    return tuple(Counter(found).items()) if found else ()
+def _tally(cluster: str, drops: Sequence[Drop]) -> _Counts:
+    return tuple(Counter((cluster, drop.reason) for drop in drops).items()) if drops else ()
 
 
 class _Sum:
