@@ -9,7 +9,7 @@ import msgspec
 from bench.local import Local, for_each, local_cluster
 from bench.measure import Start, launch, until_all_written
 from bench.remote import NAMESPACE, Load, Remotes, Source, remotes
-from kube.types import Object
+from kube.types import Model
 from lab.api import Json, collection
 from lab.daemons import Daemon
 from lab.ports import LOOPBACK, free_port
@@ -24,6 +24,14 @@ TUNED = (
 )
 _CONDITIONS = {"ready": True, "serving": True, "terminating": False}
 _RESERVE = {"ready": False, "serving": True, "terminating": True}
+
+
+class _Revision(Model, frozen=True):
+    resource_version: str
+
+
+class _Written(Model, frozen=True):
+    metadata: _Revision
 
 
 def daemon(local: Local, mesh: Remotes, *flags: str) -> Daemon:
@@ -94,7 +102,7 @@ class Floor:
             method, path = "PUT", f"{path}/{body['metadata']['name']}"
             body["metadata"]["resourceVersion"] = self._revisions[source]
         answer = await self._local.plane.client.request(method, path, body)
-        self._revisions[source] = msgspec.json.decode(answer, type=Object).metadata.resource_version
+        self._revisions[source] = msgspec.json.decode(answer, type=_Written).metadata.resource_version
 
     def _slice(self, source: Source, conditions: Json) -> Json:
         name, cluster = source.service, source.peer.name
