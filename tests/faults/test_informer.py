@@ -15,7 +15,7 @@ class HeldAnswers:
     """The real client, but the answer to each read waits for its gate in `gates`."""
 
     def __init__(self, client):
-        self.list_all, self.watch, self._get = client.list_all, client.watch, client.get
+        self.pages, self.watch, self._get = client.pages, client.watch, client.get
         self.gates = []
 
     async def get(self, *what):
