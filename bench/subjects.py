@@ -102,7 +102,9 @@ class Floor:
             method, path = "PUT", f"{path}/{body['metadata']['name']}"
             body["metadata"]["resourceVersion"] = self._revisions[source]
         answer = await self._local.plane.client.request(method, path, body)
-        self._revisions[source] = msgspec.json.decode(answer, type=_Written).metadata.resource_version
+        self._revisions[source] = msgspec.json.decode(
+            answer, type=_Written
+        ).metadata.resource_version
 
     def _slice(self, source: Source, conditions: Json) -> Json:
         name, cluster = source.service, source.peer.name

@@ -21,6 +21,8 @@ _WINDOW = 30.0
 _MOST_WINDOWS = 4096
 _EXIT_TIMEOUT = 1.0
 _LEVELS = (logging.CRITICAL, logging.ERROR, logging.WARNING, logging.INFO)
+# uvloop's error if a TLS handshake ends just as its connection times out. The request reports that.
+_CLOSED_IN_HANDSHAKE = "; the handler is closed"
 
 _logfmt = LogfmtRenderer(key_order=("time", "level", "event"), bool_as_flag=False)
 
@@ -70,6 +72,8 @@ class _Forwarder(logging.Handler):
         except (TypeError, ValueError, KeyError):  # Its arguments do not fit its format.
             text = str(record.msg)
         level = next((each for each in _LEVELS if each <= record.levelno), logging.DEBUG)
+        if record.exc_info and str(record.exc_info[1]).endswith(_CLOSED_IN_HANDSHAKE):
+            level = logging.DEBUG
         log.log(level, "library message", library=record.name, text=text, exc_info=record.exc_info)
 
 

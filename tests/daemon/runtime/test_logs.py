@@ -44,6 +44,16 @@ def test_json_keeps_the_text_and_escapes_it():
     assert json.loads(line).items() >= {"level": "warning", "value": HOSTILE}.items()
 
 
+def test_a_handshake_that_ends_on_a_closed_connection_is_no_error():
+    code = """
+closed = "unable to perform operation on <TCPTransport closed=True>; the handler is closed"
+for cause in (closed, "a bug"):
+    logging.getLogger("asyncio").error("Fatal error on SSL protocol", exc_info=RuntimeError(cause))
+"""
+    (line,) = logged("json", code)
+    assert json.loads(line)["exception"] == "RuntimeError: a bug"
+
+
 def test_a_flood_from_one_cluster_is_cut_and_counted_and_silences_no_other():
     code = """
 for _ in range(100): log.warning("bad", cluster="east")
