@@ -1,6 +1,7 @@
 """One pass over a peer on one connection: wait until it is healthy, list it, then watch it."""
 
 import time
+from contextlib import suppress
 
 import structlog
 
@@ -76,7 +77,10 @@ class Tail:
         if await self._health.check(self._connection) != source:
             return False
         await wait_to_announce(len(table.services))
-        self._inbox.raise_if_failed()  # or we would undo the report of a link that just broke
+        # A link that broke meanwhile has been reported, which must not be undone. An overflow
+        # is another matter: a noisy peer might otherwise never be listed.
+        with suppress(FellBehindError):
+            self._inbox.raise_if_failed()
         self._peer.listed(table, started, revision)
         return True
 
