@@ -3,7 +3,7 @@
 import asyncio
 import time
 from functools import lru_cache
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from clustermesh.steps import Steps
 
@@ -36,8 +36,7 @@ class Pace:
             for _ in range(_LONG):
                 self._run_time_slice(steps)
                 await self.pause_if_due()
-            _, long_running = _shared(asyncio.get_running_loop())
-            async with long_running:
+            async with _shared(asyncio.get_running_loop()).long_running:
                 while True:
                     await self.pause_if_due()
                     self._run_time_slice(steps)
@@ -46,8 +45,7 @@ class Pace:
 
     async def pause_if_due(self) -> None:
         if time.monotonic() >= self._pause_at:
-            turn, _ = _shared(asyncio.get_running_loop())
-            async with turn:
+            async with _shared(asyncio.get_running_loop()).time_slice:
                 await asyncio.sleep(_PAUSE)
             self._pause_at = time.monotonic() + _TIME_SLICE
 
@@ -63,12 +61,18 @@ async def wait_to_announce(services: int) -> None:
     Large peers that start together would otherwise hold up the loop for the sum of their times.
     """
     if services > _FEW_SERVICES:
-        turn, _ = _shared(asyncio.get_running_loop())
-        async with turn:
+        async with _shared(asyncio.get_running_loop()).announcement:
             await asyncio.sleep(services * _PAUSE_A_SERVICE)
 
 
+class _Turns(NamedTuple):
+    """What the paced work of one loop waits for."""
+
+    time_slice: asyncio.Lock
+    announcement: asyncio.Lock
+    long_running: asyncio.Semaphore
+
+
 @lru_cache(maxsize=1)
-def _shared(_: asyncio.AbstractEventLoop) -> tuple[asyncio.Lock, asyncio.Semaphore]:
-    """The lock that orders time slices, and the limit on long computations, for one loop."""
-    return asyncio.Lock(), asyncio.Semaphore(_LONG_AT_ONCE)
+def _shared(_: asyncio.AbstractEventLoop) -> _Turns:
+    return _Turns(asyncio.Lock(), asyncio.Lock(), asyncio.Semaphore(_LONG_AT_ONCE))
