@@ -27,12 +27,8 @@ _RATE, _SECONDS = 100, 15
 
 class _Cost(NamedTuple):
     memory_mib: float
-    rest_millicores: float
+    rest_millicores: float | None
     busy_millicores: float  # at `_RATE` changes a second
-
-    @property
-    def change_ms(self) -> float:
-        return (self.busy_millicores - self.rest_millicores) / _RATE
 
 
 class _Line(NamedTuple):
@@ -62,7 +58,9 @@ class _Model:
         self._endpoint = line("endpoints", "memory_mib", _MORE_ENDPOINTS).slope
         self._base -= self._growth(_BASE)
         self._rest = line("peers", "rest_millicores", _MORE_PEERS)
-        self._change = line("backends", "change_ms", _MORE_ENDPOINTS)
+        busy = line("backends", "busy_millicores", _MORE_ENDPOINTS)
+        per_change = (busy.at_zero - self._rest.at(_BASE.peers)) / _RATE
+        self._change = _Line(per_change, busy.slope / _RATE)
 
     def predict(self, load: Load) -> _Cost:
         rest = self._rest.at(load.peers)
@@ -107,7 +105,8 @@ async def capacity(directory: Path) -> Rows:
 async def _measure(directory: Path, load: Load) -> _Cost:
     async with synced(directory, load, cached=True) as (local, mesh, daemon, _):
         await until_quiet(daemon, longest=30)
-        rest = 1000 * await cores_used(daemon, 6)
+        # Only the peers bear on it. One heartbeat falls in a minute.
+        rest = 1000 * await cores_used(daemon, 60) if load in (_BASE, _MORE_PEERS) else None
         changes = rotation(mesh.sources)
         busy = await churn(local.imported, daemon, changes, timed_change(local), _RATE, _SECONDS)
         return _Cost(resident_mib(daemon), rest, busy.cpu_ms * _RATE)

@@ -1,6 +1,7 @@
 """Ten and twenty times the standard load. Each scenario gives rows for the report."""
 
 import asyncio
+import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,8 +103,9 @@ class _Worst:
         await daemon.until(listens, "it answered a probe")
         while True:
             started = time.perf_counter()
-            await listens()
-            self.probe_s = max(self.probe_s, time.perf_counter() - started)
+            answered = await listens()
+            took = time.perf_counter() - started if answered else math.inf
+            self.probe_s = max(self.probe_s, took)
             self.memory_mib = max(self.memory_mib, resident_mib(daemon))
             await asyncio.sleep(_PROBE_PERIOD)
 
@@ -126,11 +128,17 @@ def _median_p99(runs: list[Churn]) -> float:
 
 async def _until_all_checked(daemon: Daemon, load: Load) -> float:
     async def all_checked() -> bool:
+        if len(daemon.logs("cluster is ready")) < load.peers:
+            return False
         if await daemon.metric("clustermesh_sync_endpoints_desired") != load.endpoints:
             return False
         return await daemon.metric("clustermesh_sync_queue_depth") == 0
 
     say("checking every slice after a restart")
     started = time.perf_counter()
-    await until(all_checked, "the daemon to check every slice", timeout=900, period=1)
-    return time.perf_counter() - started
+    while True:
+        await until(all_checked, "the daemon to check every slice", timeout=900, period=1)
+        took = time.perf_counter() - started
+        await asyncio.sleep(3)  # a peer that confirms its listing late has its slices checked again
+        if await all_checked():
+            return took
