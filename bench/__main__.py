@@ -26,7 +26,7 @@ from bench import (
     subjects,
 )
 from bench.measure import Rows
-from bench.progress import announce, say
+from bench.progress import announce, noting_stolen_time, say
 from bench.remote import Load, Remotes, remotes
 from lab.errors import LabError
 from lab.files import scratch_directory
@@ -88,7 +88,7 @@ async def _run(
     rows: Rows = {}
     for number, scenario in enumerate(scenarios, 1):
         announce(f"scenario {number} of {len(scenarios)}: {scenario}")
-        with scratch_directory(in_memory=False) as directory:
+        with scratch_directory(in_memory=False) as directory, noting_stolen_time():
             if scenario is Scenario.STANDARD:
                 results = await _compare(directory, peer, rounds)
                 print(report.comparison(results), end="\n\n", flush=True)

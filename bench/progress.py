@@ -2,8 +2,13 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
 
 _STARTED = time.monotonic()
+_MOST_STOLEN = 0.02
 
 
 def announce(part: str) -> None:
@@ -14,3 +19,18 @@ def announce(part: str) -> None:
 
 def say(step: str) -> None:
     announce(f"  {step}")
+
+
+@contextmanager
+def noting_stolen_time() -> Iterator[None]:
+    """Says how much CPU time the host of a virtual machine took from it, which spoils timings."""
+    before, started = _stolen_seconds(), time.monotonic()
+    yield
+    available = (time.monotonic() - started) * (psutil.cpu_count() or 1)
+    share = (_stolen_seconds() - before) / available
+    advice = ": run this again when it is quieter" if share > _MOST_STOLEN else ""
+    say(f"the host took {share:.1%} of this machine's CPU time{advice}")
+
+
+def _stolen_seconds() -> float:
+    return getattr(psutil.cpu_times(), "steal", 0.0)  # only Linux counts them
