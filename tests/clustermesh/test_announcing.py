@@ -1,0 +1,46 @@
+"""What happens while a listed peer waits for its turn to be announced, on a real etcd."""
+
+import asyncio
+from itertools import count
+
+from clustermesh import tail
+from clustermesh.config_dir import ConfigDir
+from clustermesh.etcd import inbox
+from clustermesh.mesh import Mesh
+from clustermesh.view import Cause
+from lab.waiting import background
+from tests.support.waits import eventually, stays
+
+
+def mesh_of(scene):
+    directory = ConfigDir(scene.config.path, "local")
+    return Mesh(directory, lambda _: True, cache_ttl=0, heartbeat_timeout=120)
+
+
+async def test_a_listing_counts_though_changes_overflow_during_each_one(scene, monkeypatch):
+    east, mesh, numbers = await scene.peer("east"), mesh_of(scene), count()
+    await east.put("shop", "cart", ["10.1.0.1"])
+
+    async def overflow(_):
+        await east.put("shop", f"noise-{next(numbers)}", ["10.1.0.2"])
+        await eventually(lambda: mesh._followers["east"][0].tail._inbox._error is not None)
+
+    monkeypatch.setattr(inbox, "MAX_JOINED_EVENTS", 0)
+    monkeypatch.setattr(tail, "wait_to_announce", overflow)
+    async with background(mesh.run(lambda _, part: part())):
+        await eventually(lambda: "east" in mesh.views)
+        await eventually(lambda: ("shop", "cart") in mesh.views["east"].table.services)
+
+
+async def test_a_listing_does_not_hide_that_the_link_has_broken_since(scene, monkeypatch):
+    east, mesh, broken = await scene.peer("east", relay=True), mesh_of(scene), asyncio.Event()
+
+    async def break_link(_):
+        await east.relay.cut()
+        await eventually(lambda: mesh.views["east"].problem.cause, Cause.UNREACHABLE)
+        broken.set()
+
+    monkeypatch.setattr(tail, "wait_to_announce", break_link)
+    async with background(mesh.run(lambda _, part: part())):
+        await broken.wait()
+        await stays(lambda: mesh.views["east"].proved_at is None, True)
