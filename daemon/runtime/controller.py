@@ -15,6 +15,9 @@ from kube.types import T
 
 K = TypeVar("K", bound=Hashable)
 
+# Queued in one turn of the loop, so that probes are answered while 100,000 are.
+_KEYS_AT_ONCE = 1000
+
 
 class Controller(Generic[K]):
     """Calls `reconcile` for each key that is added, and again, with backoff, while it raises.
@@ -100,8 +103,10 @@ class Controller(Generic[K]):
         queue = self.queue = self._new_queue()
         try:
             async with asyncio.TaskGroup() as group:
-                for key in self._keys():
+                for number, key in enumerate(list(self._keys()), 1):
                     queue.add(key, Lane.BACKGROUND)
+                    if not number % _KEYS_AT_ONCE:
+                        await asyncio.sleep(0)
                 for task in self._tasks:
                     group.create_task(task())
                 group.create_task(queue.resync(self._keys, resync_period))
