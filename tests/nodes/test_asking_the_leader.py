@@ -81,6 +81,7 @@ async def test_wait_follows_the_lease_to_the_next_leader(mesh, east, contexts, s
     old = await chart.leader(east, "sync")
     await mesh.cut("west")
     try:
+        await until_exit(None, 1, "status", *contexts("east"))  # west may notice the cut first
         result = await until_exit(None, 1, "status", *contexts("east", "west"))
         assert "east sees west: Unreachable" in result.stdout
         wait = await start("status", "--wait", "--timeout=3m", *contexts("east"))
