@@ -122,7 +122,7 @@ hostAliases: []
 # One replica writes; the others stand by with full caches.
 replicas: 2
 
-# From the benchmark: the request fits 5,000 slices, and the limit 50,000 with room to spare.
+# The request fits 10,000 slices, and the limit 100,000. docs/performance.md has the formulas.
 resources:
   requests:
     cpu: 100m
