@@ -103,6 +103,11 @@ class Informer(Store[T]):
                 self.denied = True
                 self._announce(len(self._awaiting_listing))
             return False
+        if error.code == 403 and not self.synced.is_set() and self._denied_since == math.inf:
+            # It denies discovery too until it has started, so only a denial after that counts.
+            await self._client.serves(self.resource)
+            self._denied_since = time.monotonic()
+            return True
         # A request is authorized before its kind is looked up, so a 403 does not tell.
         self.denied = error.code == 403 and await self._client.serves(self.resource)
         if self.served or not self.synced.is_set():

@@ -2,7 +2,10 @@
 
 import asyncio
 import sys
+from itertools import chain, repeat
 
+from kube.client import Client
+from kube.credentials import kubeconfig_credentials
 from kube.informer import Informer
 from kube.store import name_of
 from kube.types import SERVICES
@@ -53,6 +56,28 @@ async def test_a_listener_that_raises_keeps_no_update_from_the_others(control_pl
         await eventually(lambda: (namespace.name, "db") in heard, timeout=20)
         await namespace.service("later")
         await eventually(lambda: (namespace.name, "later") in heard)
+
+
+class StartingApiserver:
+    """The real apiserver, but the first listing is denied, as before it has read its roles."""
+
+    def __init__(self, allowed, denied):
+        self.serves, self.watch = allowed.serves, allowed.watch
+        self._listers = chain([denied], repeat(allowed))
+
+    def pages(self, *what, **how):
+        return next(self._listers).pages(*what, **how)
+
+
+async def test_a_starting_apiservers_denial_turns_no_optional_kind_off(control_plane):
+    kubeconfig = control_plane.kubeconfig_for(await control_plane.token("default", "no-rights"))
+    turned_off = []
+    async with Client(kubeconfig_credentials(kubeconfig, None)) as denied:
+        client = StartingApiserver(control_plane.client, denied)
+        services = Informer(client, SERVICES, if_unavailable=turned_off.append)
+        async with background(services.run()):
+            await services.synced.wait()
+    assert (services.served, services.denied, turned_off) == (True, False, [])
 
 
 async def test_a_resync_repairs_what_a_failing_listener_missed(
