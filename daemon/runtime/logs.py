@@ -21,8 +21,6 @@ _WINDOW = 30.0
 _MOST_WINDOWS = 4096
 _EXIT_TIMEOUT = 1.0
 _LEVELS = (logging.CRITICAL, logging.ERROR, logging.WARNING, logging.INFO)
-# uvloop's error if a TLS handshake ends just as its connection times out. The request reports that.
-_CLOSED_IN_HANDSHAKE = "; the handler is closed"
 
 _logfmt = LogfmtRenderer(key_order=("time", "level", "event"), bool_as_flag=False)
 
@@ -72,9 +70,14 @@ class _Forwarder(logging.Handler):
         except (TypeError, ValueError, KeyError):  # Its arguments do not fit its format.
             text = str(record.msg)
         level = next((each for each in _LEVELS if each <= record.levelno), logging.DEBUG)
-        if record.exc_info and str(record.exc_info[1]).endswith(_CLOSED_IN_HANDSHAKE):
+        if record.name == "asyncio" and record.exc_info and _is_lost_link(record.exc_info[1]):
             level = logging.DEBUG
         log.log(level, "library message", library=record.name, text=text, exc_info=record.exc_info)
+
+
+def _is_lost_link(error: BaseException | None) -> bool:
+    """Whether it is uvloop's word on a TLS handshake that outlived its request's own failure."""
+    return isinstance(error, ConnectionError) or str(error).endswith("; the handler is closed")
 
 
 @dataclass

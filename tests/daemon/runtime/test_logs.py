@@ -47,8 +47,8 @@ def test_json_keeps_the_text_and_escapes_it():
 def test_a_handshake_that_ends_on_a_closed_connection_is_no_error():
     code = """
 closed = "unable to perform operation on <TCPTransport closed=True>; the handler is closed"
-for cause in (closed, "a bug"):
-    logging.getLogger("asyncio").error("Fatal error on SSL protocol", exc_info=RuntimeError(cause))
+for error in (RuntimeError(closed), ConnectionResetError(), RuntimeError("a bug")):
+    logging.getLogger("asyncio").error("Fatal error on SSL protocol", exc_info=error)
 """
     (line,) = logged("json", code)
     assert json.loads(line)["exception"] == "RuntimeError: a bug"
