@@ -37,7 +37,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("tests.support", "tests.nodes")
+pytest.register_assert_rewrite("tests.support", "tests.nodes", "tests.faults.stage")
 
 from lab import debian  # noqa: E402
 from lab.etcd import VERSION_VARIABLE  # noqa: E402

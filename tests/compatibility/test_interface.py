@@ -13,7 +13,7 @@ from tests.compatibility.facts import assert_kept
 from tests.support.clients import run
 from tests.support.release import TODAY, ReleaseError, install
 
-pytestmark = pytest.mark.xdist_group("compatibility")
+pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("compatibility")]
 
 # The format `services` cannot say that an endpoint is terminating, and `both` includes it.
 CHANGED_ON_PURPOSE = {

@@ -3,9 +3,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-pytest.register_assert_rewrite("tests.faults.stage")
-
-from tests.faults.stage import Stage  # noqa: E402
+from tests.faults.stage import Stage
 
 
 @pytest.fixture(scope="module")
