@@ -15,11 +15,12 @@ from bench.progress import announce
 from bench.remote import Load, rotation
 from bench.subjects import synced
 
-# Each of the others differs from the first in one thing.
-_BASE = Load(peers=10, services=50, backends=10)
-_MORE_PEERS = Load(peers=500, services=1, backends=10)
-_MORE_ENDPOINTS = Load(peers=10, services=50, backends=100)
-_MORE_SLICES = Load(peers=10, services=500, backends=1)
+# Each of the others differs from the first in one thing. At smaller sizes the buffers, which stop
+# growing, would be taken for a cost of each endpoint.
+_BASE = Load(peers=10, services=200, backends=10)
+_MORE_PEERS = Load(peers=500, services=4, backends=10)
+_MORE_ENDPOINTS = Load(peers=10, services=200, backends=100)
+_MORE_SLICES = Load(peers=10, services=1000, backends=2)
 _CHECKS = (Load(peers=510, services=20, backends=5), Load(peers=20, services=400, backends=40))
 
 _RATE, _SECONDS = 100, 15

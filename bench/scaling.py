@@ -22,7 +22,7 @@ from bench.remote import Load, Remotes, Source, publish, rotation
 from bench.subjects import synced
 from lab.daemons import Daemon
 
-_RATES = (200, 250, 300, 350, 400, 450, 500, 600, 800, 1000, 1500, 2000)
+_RATES = (100, 150, 175, 200, 250, 300, 350, 400, 450, 500, 600, 800, 1000, 1500, 2000)
 _SUSTAINED_P99_MS = 1000
 
 

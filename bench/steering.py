@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from bench import subjects
 from bench.local import Local, for_each, local_cluster
 from bench.measure import SECONDS, Change, Rows, churn, launch, until_all_written, until_quiet
-from bench.progress import announce
+from bench.progress import announce, say
 from bench.remote import NAMESPACE, Load, Remotes, Source, remotes, rotation
 from lab import objects
 from lab.api import collection
@@ -17,8 +18,11 @@ from lab.slices import SERVICE_LABEL, SLICES
 
 _LOAD = Load(peers=1, services=500)
 _ROUNDS = 3
+_DRAINS = 5  # in each round, since one takes only a second
 _POLICIES = "/apis/clustermesh-sync.dev/v1alpha1/peerpolicies"
 _LOCAL_FIRST = {"clustermesh-sync.dev/failover": "local > *"}
+
+_Action = Callable[[], Awaitable[object]]
 
 
 class _Figures(NamedTuple):
@@ -56,9 +60,14 @@ async def _measure(
 async def _floor(local: Local, mesh: Remotes) -> _Figures:
     floor = subjects.Floor(local)
     await until_all_written(local, mesh.sources, floor.write_all(mesh.sources))
-    await until_quiet(local.plane.apiserver, longest=6)
-    draining = for_each(mesh.sources, lambda source: floor.write(source, reserve=True))
-    drain = await _until_reserves(local, mesh, draining)
+    make_reserve = partial(floor.write, reserve=True)
+    drain = await _median_drain(
+        local,
+        mesh,
+        drain=partial(for_each, mesh.sources, make_reserve),
+        undrain=partial(floor.write_all, mesh.sources),
+    )
+    await _until_reserves(local, mesh, for_each(mesh.sources, make_reserve))
     await until_quiet(local.plane.apiserver, longest=6)
     return _Figures(drain, await _fail_over(local, mesh, floor.write))
 
@@ -79,13 +88,27 @@ async def _daemon(local: Local, mesh: Remotes) -> _Figures:
     try:
         await until_all_written(local, mesh.sources, launch(daemon))
         await until_quiet(daemon, longest=30)
-        drain = await _until_reserves(local, mesh, api.request("POST", _POLICIES, policy))
-        await until_all_written(local, mesh.sources, api.request("DELETE", _POLICIES))
+        drain = await _median_drain(
+            local,
+            mesh,
+            drain=partial(api.request, "POST", _POLICIES, policy),
+            undrain=partial(api.request, "DELETE", _POLICIES),
+        )
         await _until_reserves(local, mesh, for_each(mesh.load.names, prefer_local))
         await until_quiet(daemon, longest=30)
         return _Figures(drain, await _fail_over(local, mesh, lambda _: asyncio.sleep(0)))
     finally:
         await daemon.kill()
+
+
+async def _median_drain(local: Local, mesh: Remotes, *, drain: _Action, undrain: _Action) -> float:
+    seconds = []
+    for _ in range(_DRAINS):
+        await until_quiet(local.plane.apiserver, longest=3)
+        seconds.append(await _until_reserves(local, mesh, drain()))
+        await until_all_written(local, mesh.sources, undrain())
+    say("drains: " + ", ".join(f"{each:.2f} s" for each in seconds))
+    return median(seconds)
 
 
 async def _until_reserves(local: Local, mesh: Remotes, start: Awaitable[object]) -> float:
