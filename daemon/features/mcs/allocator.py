@@ -1,7 +1,7 @@
 """Creates derived Services at the addresses that their imports should have.
 
 It asks for an address as the cluster IP, so the apiserver's IPAddress is the lock and is released
-with the Service. We make no IPAddress, and so can leak none.
+with the Service.
 """
 
 import time
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from clustermesh.validate import canonical_address
 from daemon.features.mcs.objects import family_of, is_headless
-from daemon.features.mcs.ranges import Ranges, can_allocate, networks_of
+from daemon.features.mcs.ranges import NoAddressError, Ranges, can_allocate, networks_of
 from daemon.runtime.caches import Caches
 from kube.errors import ApiError
 from kube.mcs import ServiceImport, derived_name
@@ -53,18 +53,19 @@ class Allocator:
             name_of(imported),
             tuple(filter(None, map(canonical_address, imported.spec.ips))),
         )
+        # A deleted Service's addresses are released a moment later, and one at a time.
+        await self._refresh(kept)
         while True:
             ips = self._choose(name, needed, kept, pin)
+            self._require_released(ips)
             spec = replace(service.spec, cluster_ip=ips[0] if ips else "", cluster_ips=ips)
             try:
                 created = await self._services.create(replace(service, spec=spec))
             except ApiError as error:
                 if not (ips and error.code == 422 and "failed to allocate" in str(error)):
                     raise
-                if self.addresses.served:
-                    for ip in ips:
-                        await self.addresses.refresh("", ip, by_list=True)
-                elif self._has_waited(imported):
+                await self._refresh(ips)
+                if not self.addresses.served and self._has_waited(imported):
                     kept = ()
                 # The apiserver releases a deleted Service's address a moment later, and takes a
                 # moment to see a new range. Neither is a reason to settle for another address.
@@ -73,6 +74,21 @@ class Allocator:
             else:
                 self._refused_since.pop(imported.metadata.uid, None)
                 return created
+
+    async def _refresh(self, ips: Sequence[str]) -> None:
+        if self.addresses.served:
+            for ip in ips:
+                await self.addresses.refresh("", ip, by_list=True)
+
+    def _require_released(self, ips: Sequence[str]) -> None:
+        """Raises NoAddressError while an address is still held for our former Service.
+
+        When the apiserver refuses one of a Service's two addresses, it may hold on to the other
+        for a minute. To ask and retry would leave one or the other held, perhaps for ever.
+        """
+        if held := [ip for ip in ips if self.holder(ip)]:
+            message = f"the apiserver has yet to release {' and '.join(held)}"
+            raise NoAddressError("AwaitingRelease", message)
 
     def _has_waited(self, imported: ServiceImport) -> bool:
         now = time.monotonic()

@@ -25,8 +25,7 @@ from kube.queue import Lane
 from kube.store import Name, Origin, name_of
 from kube.types import IpAddress, Namespace, Object, Service, ServiceCidr
 
-# For an obstacle whose end may go unannounced: another's Service under the derived name, or a full
-# range in which an address came free while we wrote the status.
+# For an obstacle whose end may go unannounced: another's Service under the derived name.
 _LOOK_AGAIN = 5.0
 
 log = structlog.get_logger()
@@ -53,6 +52,7 @@ class ImportController:
         self._mesh, self._local = imports.mesh, imports.local
         self._sources, self._allocator, self._gate, self._slices = sources, allocator, gate, slices
         self._dry_run = dry_run
+        self._releases = 0  # how many addresses have come free
         self._writer = ImportWriter(caches, allocator, sources.cluster)
         self._derived = self._local.services.index("import", import_of)
         self._names: dict[
@@ -123,7 +123,7 @@ class ImportController:
         if self._dry_run:
             self._say_what_would_change(name, merged)
             return
-        own, obstacle = sources.own(name), None
+        own, obstacle, releases = sources.own(name), None, self._releases
         namespace = self._local.namespaces.get("", name[0])
         if merged is None:
             await self._writer.remove(name)
@@ -135,9 +135,15 @@ class ImportController:
             wanted = with_export_status(export, own, merged, self._export_problem(name))
             if wanted != export:
                 await sources.exports.patch(export, wanted, "status")
-        if obstacle and isinstance(obstacle.cause, ApiError):
-            raise obstacle.cause
         if obstacle:
+            self._try_again(name, obstacle, released_meanwhile=releases != self._releases)
+
+    def _try_again(self, name: Name, obstacle: Obstacle, *, released_meanwhile: bool) -> None:
+        if isinstance(obstacle.cause, ApiError):
+            raise obstacle.cause
+        if released_meanwhile and isinstance(obstacle.cause, NoAddressError):
+            self.controller.add(name, Lane.LIVE)  # the event came before we were known to wait
+        else:
             self.controller.add_after(name, _LOOK_AGAIN, Lane.BACKGROUND)
 
     def _export_problem(self, name: Name) -> str:
@@ -212,5 +218,6 @@ class ImportController:
 
     def _address_changed(self, _old: IpAddress | None, new: IpAddress | None, _: Origin) -> None:
         if new is None:
+            self._releases += 1
             waiting = self.obstacles.items()
             self._add(name for name, each in waiting if isinstance(each.cause, NoAddressError))

@@ -35,6 +35,7 @@ _ADDRESS_FIXES = {
     "RangeTerminating": "Create it again, or name another in --clusterset-service-cidr.",
     "RangeFull": "Create another ServiceCIDR, and add its name to --clusterset-service-cidr.",
     "RangeLacksFamily": "Add a range of that family to the ServiceCIDR's spec.cidrs.",
+    "AwaitingRelease": "Wait: the apiserver frees an address within a minute of its Service's end.",
     "InvalidPin": f"Correct {PIN} in the oldest export's spec.exportedAnnotations.",
     "NotFirstChoice": (
         "It works at either address. To move it, free that address or pin another, and delete the "

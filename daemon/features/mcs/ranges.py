@@ -16,7 +16,7 @@ Network = IPv4Network | IPv6Network
 
 
 class NoAddressError(Exception):
-    """The ranges have no address for an import. `reason` is that of its condition."""
+    """There is no address for an import now. `reason` is that of its condition."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)

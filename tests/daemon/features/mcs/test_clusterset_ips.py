@@ -7,7 +7,7 @@ import pytest
 from daemon.features.mcs.ranges import probe_order
 from tests.support.clients import command
 from tests.support.importing import READY, message
-from tests.support.waits import eventually
+from tests.support.waits import eventually, stays
 
 FLAGS = ["--clusterset-service-cidr=set,more", "--on-cidr-overlap=withhold"]
 FOUR, SIX, MORE = "10.200.0.0/29", "fd00:200::/120", "10.201.0.0/24"
@@ -71,8 +71,9 @@ async def test_an_import_waits_for_its_range_and_then_keeps_its_first_choices(me
     await shop.ready(spec={"ips": ips}, ClusterSetIP=FIRST)
     await shop.has_backends(["10.1.0.1"])
 
-    await shop.api.delete(await shop.derived())
-    assert (await eventually(shop.derived))["spec"]["clusterIPs"] == ips
+    for _ in range(10):  # each is a race with the apiserver's release of the two addresses
+        await shop.api.delete(await shop.derived())
+        assert (await eventually(shop.derived))["spec"]["clusterIPs"] == ips
     await shop.offer(mesh.east, ["10.1.0.1"], type="Headless", **dual)
     await shop.ready(spec={"ips": None}, ClusterSetIP=None)
     await eventually(lambda: held_by_imports(shop), set())
@@ -81,6 +82,28 @@ async def test_an_import_waits_for_its_range_and_then_keeps_its_first_choices(me
     await mesh.east.unexport(shop.name, "cart")
     await eventually(lambda: held_by_imports(shop), set())
     assert not mesh.daemon.logs("backends clash with local Service addresses")
+
+
+async def test_neither_address_is_asked_for_until_both_are_released(mesh, shop):
+    """The apiserver would refuse the Service, and yet hold the free address for a minute."""
+    await shop.api.create(cidr("set", FOUR, SIX))
+    await shop.api.create(cidr("more", MORE))
+    ips = [choices(shop, FOUR)[0], choices(shop, SIX)[0]]
+    parent = {"resource": "services", "namespace": shop.name, "name": shop.derived_name()}
+    head = {"apiVersion": NETWORKING, "kind": "IPAddress", "metadata": {"name": ips[1]}}
+    unreleased = await shop.api.create(head | {"spec": {"parentRef": parent}})
+
+    await shop.offer(mesh.east, ["10.1.0.1"], ipFamilies=["IPv4", "IPv6"])
+    waiting = await shop.shows("ServiceImport", Ready=WAITING)
+    await stays(lambda: held_by_imports(shop), {ips[1]})
+    assert f"has yet to release {ips[1]}" in message(waiting, "Ready")
+    ran = await command(
+        "explain", f"{shop.name}/cart", f"--debug-address={mesh.daemon.debug_address}"
+    )
+    assert (ran.status, "Wait: the apiserver frees" in ran.out) == (1, True), ran
+
+    await shop.api.delete(unreleased)
+    await shop.ready(spec={"ips": ips}, ClusterSetIP=FIRST)
 
 
 async def test_a_taken_address_is_probed_past_until_the_import_is_made_again(mesh, shop):
