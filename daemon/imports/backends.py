@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from clustermesh.records import Backend, Port
-from daemon.imports.steered import unsteered
+from daemon.imports.steered import source_endpoints
 from kube.reconciler import address_types
 from kube.types import MANAGED_BY_LABEL, Conditions, EndpointSlice, Service
 
@@ -53,7 +53,7 @@ def backends_in(slices: Iterable[EndpointSlice]) -> Iterator[Backend]:
                 if port.port
             )
         )
-        for endpoint in map(unsteered, slice_.endpoints):
+        for endpoint in source_endpoints(slice_):
             yield Backend(
                 endpoint.addresses[0],
                 ports,

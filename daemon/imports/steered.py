@@ -10,7 +10,7 @@ from hashlib import sha256
 from msgspec.structs import asdict, replace
 
 from clustermesh.records import Backend
-from kube.types import Conditions, Endpoint, ObjectReference
+from kube.types import Conditions, Endpoint, EndpointSlice, ObjectReference
 
 _API_VERSION, _KIND = "clustermesh-sync.dev/v1alpha1", "RemoteEndpoint"
 _CONDITIONS = ("ready", "serving", "terminating")
@@ -43,6 +43,11 @@ def unsteered(endpoint: Endpoint) -> Endpoint:
         return endpoint
     said = Conditions(*(each in reference.field_path.split(",") for each in _CONDITIONS))
     return replace(endpoint, conditions=said, hostname=reference.name or None, target_ref=None)
+
+
+def source_endpoints(slice_: EndpointSlice) -> list[Endpoint]:
+    """The slice's endpoints, in order, with the conditions and hostnames that their source gave."""
+    return list(map(unsteered, slice_.endpoints))
 
 
 def as_reserves(backends: Iterable[Backend]) -> list[Backend]:
