@@ -32,6 +32,7 @@ from clustermesh.validate import (
 from clustermesh.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice, Endpoint
 
 _SERVICE_LABEL = "kubernetes.io/service-name"
+WEIGHT_ANNOTATION = "service.cilium.io/weight"
 _ENDPOINTS = ClusterEndpointSlice.ENDPOINTS_FIELD_NUMBER
 _MAX_OTHER_FIELDS = 5000
 _MAX_ENDPOINT_BYTES = 16 * 1024
@@ -68,6 +69,11 @@ def slice_steps(
     except (DecodeError, UnicodeDecodeError) as error:
         raise RecordError("not a ClusterEndpointSlice message") from error
     return Record((key[0], service), backends, tuple(drops))
+
+
+def is_zero_weight(weight: str) -> bool:
+    """Whether a slice with this value of WEIGHT_ANNOTATION is in maintenance."""
+    return set(weight.strip()) == {"0"}
 
 
 def _decompress(value: bytes) -> Steps[bytearray]:
@@ -184,6 +190,7 @@ def _unchecked_backends(
     if known and known[0].ports == ports:
         ports = known[0].ports  # so that comparing each backend with its old self skips them
     ipv6 = head.address_type == "IPv6"
+    in_use = not is_zero_weight(_text(head.annotations.get(WEIGHT_ANNOTATION, "")))
     for raw in endpoints:
         if len(raw) > _MAX_ENDPOINT_BYTES:
             raise RecordError(f"an endpoint is larger than {_MAX_ENDPOINT_BYTES:,} bytes")
@@ -198,13 +205,15 @@ def _unchecked_backends(
         if port_fault:
             drops.append(Drop(escaped(address), DropReason.INVALID_PORT, port_fault))
         conditions = endpoint.conditions
+        # A mirrored slice sets only `ready`, and a Pod that is not ready must not count as serving.
+        serving = conditions.serving if conditions.HasField("serving") else conditions.ready
         yield Backend(
             address,
             ports,
             _text(endpoint.hostname),
             _text(endpoint.zone),
             tuple(_text(hint.name) for hint in endpoint.hints.for_zones[:MAX_HINTS_READ]),
-            conditions.ready,
-            conditions.serving,
+            in_use and conditions.ready,
+            in_use and serving,
             conditions.terminating,
         )

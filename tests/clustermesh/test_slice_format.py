@@ -37,6 +37,32 @@ def test_absent_conditions_and_protocol_mean_ready_and_tcp():
     assert decode(slice_value(ONE, port(protocol=None))).backends == (GOOD,)
 
 
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ({"ready": False}, (False, False)),
+        ({"ready": False, "terminating": True}, (False, False)),
+        ({"ready": False, "serving": True}, (False, True)),
+        ({"ready": True}, (True, True)),
+        ({"serving": False}, (True, False)),
+    ],
+)
+def test_an_absent_serving_follows_ready(written, read):
+    (backend,) = decode(slice_value(endpoint("10.0.0.1", **written))).backends
+    assert (backend.ready, backend.serving) == read
+
+
+@pytest.mark.parametrize(
+    ("weight", "in_use"),
+    [("0", False), (" 00\n", False), ("10", True), ("", True), ("none", True), (b"\xff", True)],
+)
+def test_weight_0_makes_the_endpoints_neither_ready_nor_serving(weight, in_use):
+    annotation = field(6, field(1, "service.cilium.io/weight") + field(2, weight))
+    value = slice_value(annotation, endpoint("10.0.0.1", ready=True, serving=True))
+    (backend,) = decode(value).backends
+    assert (backend.ready, backend.serving) == (in_use, in_use)
+
+
 def test_a_frame_with_a_content_size_is_read():
     assert decode(zstandard.compress(slice_message(port(), ONE))).backends == (GOOD,)
 
