@@ -11,6 +11,8 @@ import structlog
 
 from kube.client import MERGE_PATCH, Client, path_of
 from kube.errors import ApiError, WriteRefusedError
+from kube.lanes import current_peer
+from kube.round_robin import RoundRobin
 from kube.types import Object, ObjectReference, Resource
 
 EVENTS = Resource("v1", "events", Object)
@@ -20,14 +22,14 @@ _PAUSE = 0.25
 # Within a window, an object gets each message once, and no more than a burst of them.
 _WINDOW = 300.0
 _BURST = 10
-_MOST_WAITING = 1000
+_MOST_WAITING = 1000  # for each peer
 _MOST_OBJECTS = 4096
 _LONGEST_MESSAGE = 1024
 
 log = structlog.get_logger()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Series:
     """One message about one object, which is one Event with a rising count."""
 
@@ -41,25 +43,36 @@ class _Series:
 
 
 class Recorder:
-    """Writes Events at a low rate. One that is over a limit, or cannot be written, is dropped."""
+    """Writes Events at a low rate. One that is over a limit, or cannot be written, is dropped.
+
+    Peers take turns. An Event counts for its `peer`, or else for the one whose work records it.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._history: OrderedDict[str, list[_Series]] = OrderedDict()  # by UID, the stalest first
-        self._waiting: asyncio.Queue[tuple[_Series, str]] | None = None
+        self._waiting: RoundRobin[tuple[_Series, str]] | None = None
+        self._wakeup = asyncio.Event()
         self._serials = count(time.time_ns())
         self._failure: int | None = None
 
-    def warn(self, obj: Object, reason: str, message: str, api_version: str = "v1") -> None:
+    def warn(
+        self, obj: Object, reason: str, message: str, api_version: str = "v1", peer: str = ""
+    ) -> None:
         """Queues a Warning about the object, if `run` is running."""
-        self._queue("Warning", obj, reason, message, api_version)
+        self._queue("Warning", obj, reason, message, api_version, peer)
 
-    def note(self, obj: Object, reason: str, message: str, api_version: str = "v1") -> None:
+    def note(
+        self, obj: Object, reason: str, message: str, api_version: str = "v1", peer: str = ""
+    ) -> None:
         """The same, for an Event of type Normal."""
-        self._queue("Normal", obj, reason, message, api_version)
+        self._queue("Normal", obj, reason, message, api_version, peer)
 
-    def _queue(self, type_: str, obj: Object, reason: str, message: str, api_version: str) -> None:
-        if self._waiting is None or self._waiting.full():
+    def _queue(
+        self, type_: str, obj: Object, reason: str, message: str, api_version: str, peer: str
+    ) -> None:
+        peer = peer or current_peer()
+        if self._waiting is None or self._waiting.count(peer) >= _MOST_WAITING:
             return
         meta, now = obj.metadata, time.monotonic()
         message = message[:_LONGEST_MESSAGE]
@@ -79,14 +92,18 @@ class Recorder:
         series.accepted_at = now
         series.times += 1
         history.append(series)
-        self._waiting.put_nowait((series, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")))
+        self._waiting.put((series, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")), (peer,))
+        self._wakeup.set()
 
     async def run(self) -> None:
         """Writes until cancelled. What still waits then is dropped."""
-        waiting = self._waiting = asyncio.Queue(_MOST_WAITING)
+        waiting = self._waiting = RoundRobin[tuple[_Series, str]]()
         try:
             while True:
-                series, at = await waiting.get()
+                while not waiting:
+                    self._wakeup.clear()
+                    await self._wakeup.wait()
+                (series, at), _ = waiting.pop()
                 try:
                     await self._write(series, at)
                 except ApiError as error:

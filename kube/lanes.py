@@ -1,4 +1,4 @@
-"""The priority of a piece of work. A work queue sets it, and that work's requests inherit it."""
+"""The priority of a piece of work, and its peer. A work queue sets both for all that it causes."""
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -18,9 +18,10 @@ class Lane(IntEnum):
 
 @dataclass(slots=True)
 class Turn:
-    """One run of a queue's handler: its priority, and how it yields its worker."""
+    """One run of a queue's handler: its priority, its peer, and how it yields its worker."""
 
     lane: Lane
+    peer: str
     yield_worker: Callable[[], Awaitable[bool]]
 
 
@@ -30,6 +31,12 @@ current_turn: ContextVar[Turn | None] = ContextVar("turn", default=None)
 def current_lane() -> Lane:
     turn = current_turn.get()
     return turn.lane if turn else Lane.LIVE
+
+
+def current_peer() -> str:
+    """The peer whose work is being done; empty for this cluster's own."""
+    turn = current_turn.get()
+    return turn.peer if turn else ""
 
 
 async def between_writes() -> bool:

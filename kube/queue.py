@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 import structlog
 import tenacity
 
-from kube.lanes import Lane, Turn, current_turn
+from kube.lanes import Lane, Turn, current_peer, current_turn
+from kube.round_robin import RoundRobin
 
 K = TypeVar("K", bound=Hashable)
 
@@ -40,6 +40,10 @@ class WorkQueue(Generic[K]):
 
     Errors of the `expected` kinds are logged as one line, and any other with its traceback.
     An error's `retry_after`, if it has one, is the least that its key waits.
+
+    Within each lane, peers take turns. A key is queued for the `peer` that its caller names, else
+    for `peer_of(key)`, else for the peer whose work is adding it, else for this cluster. A key
+    that several peers ask for runs at the first turn of any, and its retries keep those peers.
     """
 
     def __init__(
@@ -50,13 +54,16 @@ class WorkQueue(Generic[K]):
         expected: tuple[type[Exception], ...],
         workers: int,
         batch_period: float = 0,
+        peer_of: Callable[[K], str] = lambda _: "",
     ) -> None:
         self._name = name
         self._handle = handle
         self._expected = expected
         self._batch_period = batch_period
-        # The future is that of a handler which has paused, and goes on when it is set.
-        self._lanes = [OrderedDict[K, asyncio.Future[None] | None]() for _ in Lane]
+        self._peer_of = peer_of
+        self._lanes = [RoundRobin[K]() for _ in Lane]
+        self._peers: dict[K, tuple[str, ...]] = {}  # those that asked for the key's next run
+        self._paused: dict[K, asyncio.Future[None]] = {}  # handlers that have lent their worker
         self._waiting: dict[K, Lane] = {}  # in a lane, or to join it once its handler is done
         self._active: set[K] = set()
         self._timers: dict[K, _DelayedAdd] = {}
@@ -83,22 +90,42 @@ class WorkQueue(Generic[K]):
         """How many keys wait for nothing but a free worker, retries and resyncs aside."""
         return sum(map(len, self._lanes[: Lane.RETRY]))
 
-    def add(self, key: K, lane: Lane = Lane.LIVE) -> None:
+    def add(self, key: K, lane: Lane = Lane.LIVE, peer: str = "") -> None:
+        self._note_peer(key, peer)
+        self._enqueue(key, lane)
+
+    def add_after(self, key: K, delay: float, lane: Lane = Lane.LIVE, peer: str = "") -> None:
+        """Adds the key later, unless it is handled before then.
+
+        Two such calls join: the earlier time and the more urgent lane count.
+        """
+        self._note_peer(key, peer)
+        self._enqueue_after(key, delay, lane)
+
+    def add_batched(self, key: K, peer: str = "") -> None:
+        """Adds the key at once, unless that was done within the batch period: then at its end."""
+        self._note_peer(key, peer)
+        self._enqueue_batched(key)
+
+    def _note_peer(self, key: K, peer: str) -> None:
+        peer = peer or self._peer_of(key) or current_peer()
+        if peer not in (peers := self._peers.get(key, ())):
+            self._peers[key] = (*peers, peer)
+            if key in self._waiting and key not in self._active:
+                self._lanes[self._waiting[key]].put(key, (peer,))
+
+    def _enqueue(self, key: K, lane: Lane) -> None:
         current = self._waiting.get(key)
         if current is not None and current <= lane:
             return
         self._waiting[key] = lane
         if key not in self._active:
             if current is not None:
-                del self._lanes[current][key]
-            self._lanes[lane][key] = None
+                self._lanes[current].remove(key)
+            self._lanes[lane].put(key, self._peers[key])
             self._wakeup.set()
 
-    def add_after(self, key: K, delay: float, lane: Lane = Lane.LIVE) -> None:
-        """Adds the key later, unless it is handled before then.
-
-        Two such calls join: the earlier time and the more urgent lane count.
-        """
+    def _enqueue_after(self, key: K, delay: float, lane: Lane) -> None:
         if key in self._waiting and self._waiting[key] <= lane:
             return
         now = time.monotonic()
@@ -111,8 +138,7 @@ class WorkQueue(Generic[K]):
         timer = asyncio.get_running_loop().call_later(max(0, due - now), self._due, key)
         self._timers[key] = _DelayedAdd(due, lane, timer)
 
-    def add_batched(self, key: K) -> None:
-        """Adds the key at once, unless that was done within the batch period: then at its end."""
+    def _enqueue_batched(self, key: K) -> None:
         if key in self._batched:
             return
         # Most keys change once in a period, so only a second change gets a timer of its own.
@@ -120,7 +146,7 @@ class WorkQueue(Generic[K]):
         if (left := self._batch_ends.get(key, now) - now) > 0:
             self._batched[key] = loop.call_later(left, self._end_batch, key)
             return
-        self.add(key)
+        self._enqueue(key, Lane.LIVE)
         if self._batch_period:
             self._batch_ends[key] = now + self._batch_period
             self._sweep = self._sweep or loop.call_later(self._batch_period, self._forget_batches)
@@ -155,12 +181,12 @@ class WorkQueue(Generic[K]):
                     pause = 0
 
     def _due(self, key: K) -> None:
-        self.add(key, self._timers.pop(key).lane)
+        self._enqueue(key, self._timers.pop(key).lane)
 
     def _end_batch(self, key: K) -> None:
         del self._batched[key]
         self._batch_ends.pop(key, None)
-        self.add_batched(key)
+        self._enqueue_batched(key)
 
     def _forget_batches(self) -> None:
         now, loop = time.monotonic(), asyncio.get_running_loop()
@@ -177,18 +203,18 @@ class WorkQueue(Generic[K]):
         return None
 
     def _start(self, group: asyncio.TaskGroup, lane: Lane) -> None:
-        key, paused = self._lanes[lane].popitem(last=False)
+        key, peer = self._lanes[lane].pop()
         self._free_workers -= 1
-        if paused:
+        if paused := self._paused.pop(key, None):
             paused.set_result(None)
             return
         del self._waiting[key]
         self._active.add(key)
         self._retry_slots -= lane is Lane.RETRY
-        group.create_task(self._work(key, lane))
+        group.create_task(self._work(key, lane, peer))
 
-    async def _work(self, key: K, lane: Lane) -> None:
-        current_turn.set(Turn(lane, lambda: self._yield_worker(key)))
+    async def _work(self, key: K, lane: Lane, peer: str) -> None:
+        current_turn.set(Turn(lane, peer, lambda: self._yield_worker(key, lane, peer)))
         try:
             await self._process(key)
             if lane is Lane.RETRY and key in self._failures:
@@ -196,12 +222,13 @@ class WorkQueue(Generic[K]):
         finally:
             self._retry_slots += lane is Lane.RETRY
             self._free_workers += 1
-            if self._waiting or self._lanes[Lane.RESUMED]:
+            if self._waiting or self._paused:
                 self._wakeup.set()
 
     async def _process(self, key: K) -> None:
         # The handler reads the current state, which covers every change until now.
         self._waiting.pop(key, None)
+        peers = self._peers.pop(key)
         if batch := self._batched.pop(key, None):
             batch.cancel()
         if delayed := self._timers.pop(key, None):
@@ -210,24 +237,27 @@ class WorkQueue(Generic[K]):
             await self._handle(key)
         except self._expected as error:
             log.warning(f"{self._name} failed; will retry", key=key, error=str(error))
-            self._back_off(key, getattr(error, "retry_after", 0))
+            self._back_off(key, peers, getattr(error, "retry_after", 0))
         except Exception:
             log.exception(f"{self._name} hit a bug; will retry", key=key)
-            self._back_off(key, 0)
+            self._back_off(key, peers, 0)
         else:
             self._failures.pop(key, None)
         finally:
             self._active.remove(key)
             if key in self._waiting:
-                self._lanes[self._waiting[key]][key] = None
+                self._lanes[self._waiting[key]].put(key, self._peers[key])
                 self._wakeup.set()
             else:
                 self._interrupted.discard(key)
 
-    async def _yield_worker(self, key: K) -> bool:
+    async def _yield_worker(self, key: K, lane: Lane, peer: str) -> bool:
         """Lends the key's worker to any live key that waits. False if the key itself changed."""
         if self._lanes[Lane.LIVE] and not self._free_workers:
-            resumed = self._lanes[Lane.RESUMED][key] = asyncio.get_running_loop().create_future()
+            # Live work gives way to all of its own peer's, but only takes turns with other peers'.
+            stays_live = lane is Lane.LIVE and not self._lanes[Lane.LIVE].count(peer)
+            self._lanes[Lane.LIVE if stays_live else Lane.RESUMED].put(key, (peer,))
+            resumed = self._paused[key] = asyncio.get_running_loop().create_future()
             self._free_workers += 1
             self._wakeup.set()
             await resumed
@@ -237,9 +267,11 @@ class WorkQueue(Generic[K]):
             return False
         return True
 
-    def _back_off(self, key: K, at_least: float) -> None:
+    def _back_off(self, key: K, peers: Iterable[str], at_least: float) -> None:
         if state := self._failures.get(key):
             state.prepare_for_next_attempt()
         else:
             state = self._failures[key] = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
-        self.add_after(key, max(_BACKOFF(state), at_least), Lane.RETRY)
+        delay = max(_BACKOFF(state), at_least)
+        for peer in peers:
+            self.add_after(key, delay, Lane.RETRY, peer)

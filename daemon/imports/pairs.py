@@ -42,6 +42,11 @@ class PairIndex:
     def of_service(self, name: Name) -> tuple[Pair, ...]:
         return self._by_service.get(name, ())
 
+    def only_source(self, name: Name) -> str:
+        """The cluster of the Service's one pair; empty if it has none, or several."""
+        pairs = self.of_service(name)
+        return pairs[0].cluster if len(pairs) == 1 else ""
+
     def of_cluster(self, cluster: str) -> list[Pair]:
         return list(self._by_cluster.get(cluster, ()))
 

@@ -26,6 +26,8 @@ class Controller(Generic[K]):
     listing the `relist` caches again, since a standby's watch may be behind. Then it takes all
     `keys`, as each resync does. `tasks` run beside it, and `reset` is called when it ends.
     Between runs, adding a key does nothing.
+
+    Peers take turns. Name the `peer` whose change adds a key; `peer_of` gives it for other adds.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Controller(Generic[K]):
         *,
         workers: int = 1,
         batch_period: float = 0,
+        peer_of: Callable[[K], str] = lambda _: "",
         expected: tuple[type[Exception], ...] = (ApiError,),
         leader_only: bool = True,
         relist: Sequence[Informer[Any]] = (),
@@ -59,6 +62,7 @@ class Controller(Generic[K]):
             expected=expected,
             workers=workers,
             batch_period=batch_period,
+            peer_of=peer_of,
         )
 
     @property
@@ -84,17 +88,17 @@ class Controller(Generic[K]):
 
         cache.handlers.append(changed)
 
-    def add(self, key: K, lane: Lane = Lane.LIVE) -> None:
+    def add(self, key: K, lane: Lane = Lane.LIVE, peer: str = "") -> None:
         if self.queue is not None:
-            self.queue.add(key, lane)
+            self.queue.add(key, lane, peer)
 
-    def add_after(self, key: K, delay: float, lane: Lane = Lane.LIVE) -> None:
+    def add_after(self, key: K, delay: float, lane: Lane = Lane.LIVE, peer: str = "") -> None:
         if self.queue is not None:
-            self.queue.add_after(key, delay, lane)
+            self.queue.add_after(key, delay, lane, peer)
 
-    def add_batched(self, key: K) -> None:
+    def add_batched(self, key: K, peer: str = "") -> None:
         if self.queue is not None:
-            self.queue.add_batched(key)
+            self.queue.add_batched(key, peer)
 
     async def run(self, resync_period: float) -> None:
         """Reconciles until cancelled."""

@@ -53,6 +53,21 @@ async def test_a_later_repeat_is_counted_on_its_event(recorder, service, namespa
     await eventually(lambda: counts(namespace), {"again": 3})
 
 
+async def test_one_peers_flood_neither_delays_nor_displaces_another_peers_event(
+    recorder, service, namespace
+):
+    for number in range(1500):
+        flooded = Object(ObjectMeta("other", namespace.name, f"uid-{number}"))
+        recorder.warn(flooded, "Noisy", "noise", peer="west")
+    recorder.warn(service, "Quiet", "east's", peer="east")
+
+    async def first_reasons():
+        found = sorted(await events(namespace), key=lambda e: int(e["metadata"]["resourceVersion"]))
+        return [each["reason"] for each in found[:2]]
+
+    await eventually(first_reasons, ["Noisy", "Quiet"])
+
+
 async def test_a_refused_event_does_not_stop_the_next(recorder, service, namespace):
     recorder.warn(Object(ObjectMeta("db", "no-such-namespace", "uid")), "Lost", "lost")
     recorder.warn(service, "Long", "x" * 5000)

@@ -222,6 +222,37 @@ def test_a_long_plan_starts_over_for_a_change_of_its_own_key_but_only_once(run):
     assert len(handler.calls) == 3 + 10 + 10
 
 
+def test_peers_take_turns_however_their_keys_are_added(run):
+    handler = Handler(seconds=1)
+    script = [(0, "add", key, Lane.LIVE, "busy") for key in range(50)]
+    script += [(0.1, "add", "a", Lane.LIVE, "east"), (0.2, "add_batched", "b", "west")]
+    script += [(0.3, "add_after", "c", 0.1, Lane.LIVE, "north"), (0.5, "add", "own")]
+    play(run, handler, script)
+    assert handler.keys()[:7] == [0, 1, "a", "b", "c", "own", 2]
+
+
+def test_a_key_that_two_peers_ask_for_runs_once_at_the_earlier_turn(run):
+    handler = Handler(seconds=1)
+    script = [(0, "add", key, Lane.LIVE, "busy") for key in range(50)]
+    play(run, handler, [*script, (0.5, "add", 49, Lane.BACKGROUND, "east")])
+    assert handler.keys() == [0, 1, 49, *range(2, 49)]
+
+
+def test_a_peer_whose_keys_all_fail_does_not_delay_the_retry_of_another(run):
+    handler = Handler(failing=dict.fromkeys([*range(200), "east's"], OSError()))
+    script = [(0, "add", key, Lane.LIVE, "busy") for key in range(200)]
+    with capture_logs():
+        play(run, handler, [*script, (1, "add", "east's", Lane.LIVE, "east")], seconds=1)
+    assert len(handler.times("east's")) > 1
+
+
+def test_a_long_plan_takes_turns_with_the_backlog_of_another_peer(run):
+    handler = Writer(seconds=1)
+    script = [(0, "add", str(key), Lane.LIVE, "busy") for key in range(50)]
+    play(run, handler, [(0, "add", "big", Lane.LIVE, "east"), *script])
+    assert handler.times("big") == list(range(0, 20, 2))
+
+
 def test_a_retry_waits_as_long_as_its_error_asks(run):
     error = OSError()
     error.retry_after = 8

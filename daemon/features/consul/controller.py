@@ -72,6 +72,7 @@ class ConsulController:
             lambda: list(self._names),
             workers=4,
             batch_period=batch_period,
+            peer_of=imports.pairs.only_source,
             expected=(ConsulError, ApiError),
             # While a peer is out of reach, its backends are those of the imported slices.
             relist=[sources.own_cache, imports.slice_cache, imports.policies.cache],
@@ -228,7 +229,7 @@ class ConsulController:
     def _backends_changed(self, pair: Pair) -> None:
         if self._controller.queue is not None and not self._sources.exclusion(pair.name):
             self._changed.setdefault(pair.name, set()).add(pair)
-            self._controller.add_batched(pair.name)
+            self._controller.add_batched(pair.name, pair.cluster)
 
     def _own_slice_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin

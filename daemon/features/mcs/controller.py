@@ -63,6 +63,7 @@ class ImportController:
             self._reconcile,
             self._keys,
             workers=workers,
+            peer_of=self._only_exporter,
             relist=[sources.exports, sources.imported, imports.policies.cache],
             reset=self._reset,
         )
@@ -83,6 +84,12 @@ class ImportController:
 
     def _keys(self) -> set[Name]:
         return self._sources.names().union(filter(None, self._derived))
+
+    def _only_exporter(self, name: Name) -> str:
+        """The peer that alone exports the name; empty if there is no such peer."""
+        views = self._mesh.export_views.items()
+        peers = [cluster for cluster, view in views if name in view.table.services]
+        return peers[0] if len(peers) == 1 and not self._sources.exports.get(*name) else ""
 
     def _reset(self) -> None:
         for state in (self.obstacles, self.conflicts, self._names):
@@ -169,25 +176,25 @@ class ImportController:
                 if not self._names[name[0]]:
                     del self._names[name[0]]
 
-    def _add(self, names: Iterable[Name]) -> None:
+    def _add(self, names: Iterable[Name], peer: str = "") -> None:
         if self.controller.queue is not None:
             for name in names:
-                self.controller.add(name, Lane.BACKGROUND)
+                self.controller.add(name, Lane.BACKGROUND, peer)
 
     def _add_all(self) -> None:
         self._add(self._keys())
 
-    def _export_changed(self, _cluster: str, name: Name, live: bool) -> None:
-        self.controller.add(name, Lane.LIVE if live else Lane.BACKGROUND)
+    def _export_changed(self, cluster: str, name: Name, live: bool) -> None:
+        self.controller.add(name, Lane.LIVE if live else Lane.BACKGROUND, cluster)
 
     def _cluster_changed(self, cluster: str | None) -> None:
         if cluster is None:
             self._add_all()
             return
         if view := self._mesh.export_views.get(cluster):
-            self._add(view.table.services)
+            self._add(view.table.services, cluster)
         imported = self._sources.imported.objects.items()
-        self._add(name for name, each in imported if may_come_from(each, cluster))
+        self._add((name for name, each in imported if may_come_from(each, cluster)), cluster)
 
     def _note_takeover(self, old: Object | None, new: Object | None, _: Origin) -> None:
         """Cilium's operator replaces all annotations, so it takes our mark off with each write."""

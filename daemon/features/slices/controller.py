@@ -62,6 +62,7 @@ class SliceController:
             imports.reindex,
             workers=workers,
             batch_period=batch_period,
+            peer_of=lambda pair: pair.cluster,
             relist=[imports.policies.cache],
             tasks=[self._relist],
             reset=self._reset,

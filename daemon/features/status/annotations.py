@@ -17,7 +17,11 @@ class AnnotationController:
         self._events = events
         self._reported: dict[Name, list[Finding]] = {}
         self.controller = Controller(
-            "annotations", self._reconcile, self._faulty, reset=self._reported.clear
+            "annotations",
+            self._reconcile,
+            self._faulty,
+            peer_of=imports.pairs.only_source,
+            reset=self._reported.clear,
         )
         imports.local.services.handlers.append(self._changed)
         imports.local.namespaces.handlers.append(self._changed)

@@ -51,7 +51,12 @@ class StatusController:
         self._empty: set[Name] = set()  # without endpoints, so any cluster's health bears on them
         self._clusters_changed = False
         self._controller = Controller(
-            "status", self._reconcile, self._names, tasks=[self._poll], reset=self._reset
+            "status",
+            self._reconcile,
+            self._names,
+            peer_of=imports.pairs.only_source,
+            tasks=[self._poll],
+            reset=self._reset,
         )
         imports.listeners.append(self._decision_changed)
         imports.mesh.listeners.cluster.append(self._cluster_changed)
@@ -79,9 +84,9 @@ class StatusController:
         healthy = decision.reason is Reason.SYNCED and decision.backends and not failed
         was_healthy = name not in self._reported and name not in self._empty
         if not (healthy and was_healthy) or decision.drops or decision.warnings:
-            self._schedule(name)
+            self._schedule(name, peer=pair.cluster)
         elif self._statuses.served:
-            self._schedule(name, Lane.BACKGROUND)
+            self._schedule(name, Lane.BACKGROUND, peer=pair.cluster)
 
     def _names(self) -> set[Name]:
         local = self._imports.local
@@ -90,15 +95,17 @@ class StatusController:
             *(n for n in local.services.objects if not local.refusal(n)),
         }
 
-    def _schedule(self, name: Name, lane: Lane = Lane.LIVE, delay: float = _DEBOUNCE) -> None:
+    def _schedule(
+        self, name: Name, lane: Lane = Lane.LIVE, delay: float = _DEBOUNCE, peer: str = ""
+    ) -> None:
         if name in self._statuses.objects or not self._imports.local.refusal(name):
-            self._controller.add_after(name, delay, lane)
+            self._controller.add_after(name, delay, lane, peer)
         else:
             self._forget(name)
 
     def _decision_changed(self, pair: Pair, trigger: Trigger) -> None:
         if trigger is not Trigger.RECORD:  # that shows in the counts only once it is written
-            self._schedule(pair.name)
+            self._schedule(pair.name, peer=pair.cluster)
 
     def _local_endpoints_changed(self, name: Name | None) -> None:
         service = self._imports.local.services.objects.get(name) if name else None
@@ -178,7 +185,7 @@ class StatusController:
         }
         for finding in found:
             if (finding.cluster, finding.reason) not in known:
-                self._events.warn(service, finding.reason, finding.message)
+                self._events.warn(service, finding.reason, finding.message, peer=finding.cluster)
         if found:
             self._reported[name] = {(finding.cluster, finding.reason) for finding in found}
 

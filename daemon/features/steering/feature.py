@@ -73,11 +73,13 @@ def feature(imports: Imports, status: PolicyStatusController | None, events: Rec
 
 def _record(imports: Imports, events: Recorder, shift: Shift) -> None:
     service = imports.local.services.objects[shift.name]
+    peer = imports.pairs.only_source(shift.name)
     tier = f"tier {shift.new_tier + 1} ({some([each or LOCAL_WORD for each in shift.clusters])})"
     if shift.new_tier > shift.old_tier:
         log.warning("failed over", service=shift.name, to=tier)
         message = f"earlier tiers have too few ready endpoints, so {tier} takes traffic"
-        events.warn(service, "FailedOver", message)
+        events.warn(service, "FailedOver", message, peer=peer)
     else:
         log.info("failed back", service=shift.name, to=tier)
-        events.note(service, "FailedBack", f"{tier} is enough again, so later tiers are reserves")
+        message = f"{tier} is enough again, so later tiers are reserves"
+        events.note(service, "FailedBack", message, peer=peer)
