@@ -1,16 +1,23 @@
 """The chart's CRDs for Multi-Cluster Services, and its DNS server."""
 
+import json
+
 import pytest
+import yaml
 
 from tests.ship.commands import Commands
 from tests.ship.test_chart import alerts_of, granted
 from tests.support.features import permissions
 from tests.support.mcs_crds import MCS_CRDS
+from tests.support.release import RELEASES, install
 
 pytestmark = pytest.mark.servers
 
 DNS = "clustermesh-sync-dns"
 EXPORTS, IMPORTS = (f"service{kind}s.multicluster.x-k8s.io" for kind in ("export", "import"))
+RELEASE_LABEL = "multicluster.x-k8s.io/release-version"
+# Cilium's operator replaces a CRD that lacks either label, or has lower values than its own.
+STANDARD = {RELEASE_LABEL: "v0.5.0", "multicluster.x-k8s.io/crd-schema-revision": "0"}
 
 
 async def test_the_dns_server_has_least_rights_an_address_a_policy_and_monitoring(offline):
@@ -58,3 +65,41 @@ async def test_the_crds_come_with_the_switch_stay_for_good_and_replace_nobodys(s
     for enabled in (True, False):
         cluster.install("default", clusterName="west", mcs={"enabled": enabled})
         assert crds() == both
+
+
+def another_implementations(name, labels):
+    crd = yaml.safe_load((MCS_CRDS / f"{name.partition('s.')[0]}.yaml").read_text())
+    crd["metadata"]["labels"] = labels
+    for version in crd["spec"]["versions"]:
+        version["schema"]["openAPIV3Schema"]["description"] = "As in the standard's repository."
+    return crd
+
+
+async def test_an_upgrade_labels_our_crds_and_leaves_those_that_replaced_them(scene):
+    plane = await scene.control_plane()
+    cluster = await Commands.create(scene.directory, plane.kubeconfig)
+    values = {"clusterName": "west", "mcs": {"enabled": True}}
+
+    def crds():
+        return cluster.get("default", "crds", EXPORTS, IMPORTS)["items"]
+
+    unlabelled = await install(RELEASES[1])
+    cluster.helm("install", "-n", "default", "clustermesh-sync", unlabelled.chart, values=values)
+    before = crds()
+    # Also with our switch off, as for a move to Cilium's Multi-Cluster Services.
+    for enabled in (False, True, True):
+        cluster.install("default", clusterName="west", mcs={"enabled": enabled})
+        for old, new in zip(before, crds(), strict=True):
+            assert STANDARD.items() <= new["metadata"]["labels"].items()
+            assert new["metadata"]["uid"] == old["metadata"]["uid"]
+
+    # An apply of the same release leaves all our labels. Cilium's operator leaves our annotations.
+    applied = json.dumps(another_implementations(EXPORTS, STANDARD))
+    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f-", stdin=applied)
+    newer = another_implementations(IMPORTS, STANDARD | {RELEASE_LABEL: "v0.5.2"})
+    newer["metadata"]["annotations"] = before[1]["metadata"]["annotations"]
+    cluster.kubectl("replace", "-f-", stdin=json.dumps(newer))
+    theirs = crds()
+    for _ in range(2):
+        cluster.install("default", **values)
+        assert crds() == theirs

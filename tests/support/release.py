@@ -17,7 +17,10 @@ from lab import tools
 from lab.daemons import PROGRAM
 
 # The commit of each release, oldest first.
-RELEASES = ("5ef486204c79014dbd41711d190bee215561c154",)
+RELEASES = (
+    "5ef486204c79014dbd41711d190bee215561c154",
+    "122bc5ab5070ce089ea17da39649a09fef62f2da",
+)
 
 _ROOT = Path(__file__).parents[2]
 
@@ -32,6 +35,7 @@ class Installation:
 
     source: Path
     python: tuple[str, ...]
+    commit: str = ""  # of a release
 
     @property
     def program(self):
@@ -62,7 +66,7 @@ async def install(commit):
     source, python = prefix / "source", prefix / "venv" / "bin" / "python"
     await asyncio.to_thread(_install_once, commit, prefix, source, python)
     # Without -I, the working directory would put today's packages ahead of the release's.
-    return Installation(source, (str(python), "-I"))
+    return Installation(source, (str(python), "-I"), commit)
 
 
 def _install_once(commit, prefix, source, python):

@@ -1,20 +1,23 @@
 {{- /*
 These are not in crds/, which Helm installs whatever the values say. A CRD that someone else
-installed is left alone. Ours outlive the release, since deleting one deletes every ServiceExport.
+installed is left alone. Ours outlive the switch and the release, since deleting one deletes every
+ServiceExport, and are upgraded for as long as they are ours.
 */}}
-{{- if include "clustermesh-sync.mcs" . }}
 {{- range $path, $_ := .Files.Glob "files/mcs/*.yaml" }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- $found := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
+{{- $wanted := include "clustermesh-sync.mcs" $ }}
+{{- if $found }}
 {{- $owner := dig "metadata" "annotations" dict $found }}
-{{- $ours := and (eq (get $owner "meta.helm.sh/release-name") $.Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") $.Release.Namespace) }}
-{{- /* Another installer that replaces ours may leave Helm's marks, but adds the standard's label. */}}
-{{- $replaced := dig "metadata" "labels" "multicluster.x-k8s.io/release-version" "" $found }}
-{{- if or (not $found) (and $ours (not $replaced)) }}
-{{- $_ := set $crd.metadata "labels" (include "clustermesh-sync.labels" $ | fromYaml) }}
+{{- $installed := and (eq (get $owner "meta.helm.sh/release-name") $.Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") $.Release.Namespace) }}
+{{- /* Another installer that replaces ours may leave all its labels and annotations, but not its schema. */}}
+{{- $description := dig "schema" "openAPIV3Schema" "description" "" (first $found.spec.versions) }}
+{{- $wanted = and $installed (eq $description (first $crd.spec.versions).schema.openAPIV3Schema.description) }}
+{{- end }}
+{{- if $wanted }}
+{{- $_ := merge $crd.metadata.labels (include "clustermesh-sync.labels" $ | fromYaml) }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
 ---
 {{ toYaml $crd }}
-{{- end }}
 {{- end }}
 {{- end }}

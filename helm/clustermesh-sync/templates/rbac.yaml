@@ -83,19 +83,4 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: clusterm
 subjects:
   - {kind: ServiceAccount, name: {{ quote $account }}, namespace: {{ quote $.Release.Namespace }}}
 {{- end }}
-{{- if .Values.status.enabled }}
----
-# Whoever may view a namespace may read its status objects.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: clustermesh-sync-view
-  labels:
-    {{- include "clustermesh-sync.labels" . | nindent 4 }}
-    rbac.authorization.k8s.io/aggregate-to-view: "true"
-    rbac.authorization.k8s.io/aggregate-to-edit: "true"
-    rbac.authorization.k8s.io/aggregate-to-admin: "true"
-rules:
-  - {apiGroups: [clustermesh-sync.dev], resources: [servicesyncstatuses], verbs: [get, list, watch]}
-{{- end }}
 {{- end }}

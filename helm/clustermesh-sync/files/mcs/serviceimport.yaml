@@ -2,6 +2,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: serviceimports.multicluster.x-k8s.io
+  # The release of the standard that this follows. Cilium's operator replaces a CRD without them.
+  labels:
+    multicluster.x-k8s.io/release-version: v0.5.0
+    multicluster.x-k8s.io/crd-schema-revision: "0"
 spec:
   group: multicluster.x-k8s.io
   scope: Namespaced
@@ -22,6 +26,7 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema: &schema
         openAPIV3Schema:
+          # Never change this text: templates/mcs-crds.yaml recognises our CRD by it.
           description: A service that one or more clusters export. A controller writes it.
           type: object
           properties:
