@@ -10,7 +10,7 @@ help: ## List the targets
 
 setup: $(READY) ## Install the project and its locked dependencies into .venv
 
-$(READY): pyproject.toml requirements-dev.lock
+$(READY): pyproject.toml requirements-dev.lock helm/clustermesh-sync/Chart.yaml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements-dev.lock uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \

@@ -16,7 +16,7 @@ spec:
         [{name: etcd}, {name: apiserver}, {name: kvstoremesh}, {name: clustermesh-sync}]
       containers:
         - name: clustermesh-sync
-          image: clustermesh-sync:0.1.0
+          image: clustermesh-sync:0.2.0
           args: [run]
           env:
             - name: POD_IP

@@ -1,7 +1,8 @@
 """What the chart renders."""
 
 import json
-import tomllib
+import shutil
+from importlib.metadata import version
 
 import pytest
 import typer
@@ -9,7 +10,7 @@ import yaml
 
 from daemon.cli import app
 from tests.ship import cilium
-from tests.ship.commands import CHART, EVERY_OPTION, EXPORTER, ROOT, SIDECAR, CommandError
+from tests.ship.commands import CHART, EVERY_OPTION, EXPORTER, SIDECAR, CommandError
 from tests.support.features import permissions
 
 pytestmark = pytest.mark.servers
@@ -60,6 +61,29 @@ def test_it_passes_strict_lint(offline, mode, options):
 def test_a_bad_value_is_refused_by_name(offline, values, message):
     with pytest.raises(CommandError, match=message):
         offline.render(**values)
+
+
+def test_it_renders_as_a_dependency_and_still_refuses_a_misspelt_value(offline, tmp_path):
+    parent = tmp_path / "platform"
+    shutil.copytree(CHART, parent / "charts" / CHART.name)
+    dependency = {"name": CHART.name, "version": "*", "alias": "mesh", "condition": "mesh.enabled"}
+    chart = {"apiVersion": "v2", "name": "platform", "version": "1.0.0"}
+    (parent / "Chart.yaml").write_text(json.dumps(chart | {"dependencies": [dependency]}))
+
+    def render(**values):
+        given = {"global": {"region": "eu"}, "mesh": {"clusterName": "west", **values}}
+        return [
+            each
+            for each in yaml.safe_load_all(offline.helm("template", parent, values=given))
+            if each
+        ]
+
+    for values in (EVERY_OPTION | {"mcs": {"enabled": True}}, {"mode": "sidecar"}):
+        found = {(o["kind"], o["metadata"]["name"]): o for o in render(enabled=True, **values)}
+        assert found == offline.render(**values)
+    assert render(enabled=False) == []
+    with pytest.raises(CommandError, match="enabeld"):
+        render(enabeld=True)
 
 
 def test_the_default_is_two_replicas_with_a_budget_and_nothing_optional(offline):
@@ -179,10 +203,12 @@ def test_the_component_adds_the_sidecar_and_takes_an_image_override(offline, tmp
     assert not [field for field in pod_of(built) if field.startswith("$")]
 
 
-def test_the_chart_and_the_patch_name_the_projects_version():
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
-    assert pod_of(PATCH)["containers"][0]["image"] == f"clustermesh-sync:{version}"
+def test_the_package_the_image_and_the_sidecars_patch_have_the_charts_version(offline):
+    """The patch is a plain file, so it holds the only copy of the version."""
+    chart = yaml.safe_load(offline.helm("show", "chart", CHART))
+    assert chart["version"] == chart["appVersion"] == version("clustermesh-sync")
+    for source in (offline.render()["Deployment", "clustermesh-sync"], PATCH):
+        assert pod_of(source)["containers"][0]["image"] == f"clustermesh-sync:{chart['version']}"
 
 
 def alerts_of(rendered):
