@@ -1,8 +1,9 @@
-"""The upgrade of docs/install.md, from the first release's chart and image, under load."""
+"""The upgrade of docs/install.md, from each release's chart and image, under load."""
 
 import asyncio
 
 import pytest
+import yaml
 
 from lab.nodes import images
 from lab.nodes.cluster import NAMESPACE, RELEASE
@@ -19,27 +20,31 @@ async def images_in_use(cluster):
     return {pod["spec"]["containers"][0]["image"] for pod in pods}
 
 
-async def test_no_request_fails_in_an_upgrade(mesh, west, traffic, reinstall, tmp_path):
-    old, tag = await release.install(release.RELEASES[0]), f"{images.REPOSITORY}:old"
+@pytest.mark.parametrize("commit", release.RELEASES, ids=lambda commit: commit[:7])
+async def test_no_request_fails_in_an_upgrade(commit, mesh, west, traffic, reinstall, tmp_path):
+    old = await release.install(commit)
+    # The chart's default image, so that it is the upgrade alone that changes it.
+    version = yaml.safe_load((old.chart / "Chart.yaml").read_text())["appVersion"]
+    tag = f"{images.REPOSITORY}:{version}"
     archive = await asyncio.to_thread(images.daemon_image, tmp_path / "old.tar", tag, old.packages)
     await west.load_image(archive)
     archive.unlink()
 
     # Leave nothing that today's code wrote: neither west's slices nor its records.
-    await west.helm(
-        "uninstall", f"--namespace={NAMESPACE}", RELEASE, "--cascade=foreground", "--wait"
-    )
+    await west.helm("uninstall", f"--namespace={NAMESPACE}", RELEASE)
+    ours = (f"--namespace={NAMESPACE}", "--selector=app.kubernetes.io/name=clustermesh-sync")
+    await west.kubectl("wait", "--for=delete", "pods", *ours, "--timeout=5m")
     await west.kubectl(
         "delete", "endpointslices", "--all-namespaces", f"--selector={CLUSTER_LABEL}"
     )
     await west.etcd.replace()
-    await west.install({"image": {"tag": "old"}}, chart=old.chart)
+    await west.install(chart=old.chart)
     assert await images_in_use(west) == {tag}
     await traffic.follows()
 
     async with traffic.unbroken():
         await west.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
-        options = (f"--namespace={NAMESPACE}", "--reset-then-reuse-values", "--set=image.tag=")
+        options = (f"--namespace={NAMESPACE}", "--reset-then-reuse-values")
         await west.helm("upgrade", RELEASE, CHART, *options)
         await west.rolled_out(NAMESPACE)
         assert await images_in_use(west) == {images.DAEMON}
