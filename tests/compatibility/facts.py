@@ -63,3 +63,14 @@ def of_metrics(text):
                 if family.name.startswith("clustermesh_sync_") and label != "part":
                     facts.add(f"{sample.name} has {label}={value}")
     return facts
+
+
+def endpoints_by_uid(slices):
+    """What readers use of each slice. A `targetRef` of ours only records the steering."""
+    return {
+        each["metadata"]["uid"]: (
+            each["ports"],
+            [{**endpoint, "targetRef": None} for endpoint in each.get("endpoints") or ()],
+        )
+        for each in slices
+    }

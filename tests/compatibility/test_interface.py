@@ -111,7 +111,8 @@ def served_versions(installation):
     """Each served version of each of the chart's CRDs, with the CRD's spec."""
     return {
         f"{crd['metadata']['name']}/{version['name']}": (crd["spec"], version)
-        for path in (installation.chart / "crds").iterdir()
+        for pattern in ("crds/*.yaml", "files/mcs/*.yaml")
+        for path in installation.chart.glob(pattern)
         for crd in yaml.safe_load_all(path.read_text())
         for version in crd["spec"]["versions"]
         if version["served"]

@@ -15,7 +15,7 @@ from tests.compatibility.mesh import MIRROR, NAMESPACE, endpoints
 from tests.compatibility.upgrade import QUERIES, json_lines, upgrade
 from tests.ship.commands import EVERY_OPTION, Commands
 from tests.support.clients import run
-from tests.support.release import TODAY
+from tests.support.release import RELEASES, TODAY
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 
@@ -50,22 +50,31 @@ async def upgraded(servers, release):
 
 @pytest.mark.parametrize(
     "kind",
-    ["imported slices", "mirrored slices", "etcd records", "Consul entries"],
+    ["mirrored slices", "etcd records", "Consul entries"],
 )
 def test_the_upgrade_rewrites_nothing(upgraded, kind):
     assert upgraded.stored_before[kind]
     assert upgraded.stored_after[kind] == upgraded.stored_before[kind]
 
 
-def test_a_status_object_gains_the_available_condition_in_one_write_and_keeps_the_rest(upgraded):
+def test_imported_slices_keep_their_uids_and_endpoints(upgraded):
+    before, after = (
+        facts.endpoints_by_uid(each["imported slices"].values())
+        for each in (upgraded.stored_before, upgraded.stored_after)
+    )
+    assert after == before != {}
+
+
+def test_a_status_object_keeps_what_it_had_and_takes_at_most_one_write(upgraded, release):
     before, after = (
         each["status objects"] for each in (upgraded.stored_before, upgraded.stored_after)
     )
     assert before.keys() == after.keys() != set()
     for name, old in before.items():
         new = copy.deepcopy(after[name])
-        assert new["status"]["conditions"].pop()["type"] == "Available"
-        if name in ("db", "outside"):  # and a clash that the release left out
+        if release.commit == RELEASES[0]:
+            assert new["status"]["conditions"].pop()["type"] == "Available"
+        if release.commit == RELEASES[0] and name in ("db", "outside"):  # It missed this clash.
             degraded = new["status"]["conditions"][2]
             assert (degraded["status"], degraded["reason"]) == ("True", "HostnameClash")
             new["status"]["conditions"][2] = old["status"]["conditions"][2]
@@ -73,7 +82,7 @@ def test_a_status_object_gains_the_available_condition_in_one_write_and_keeps_th
                 assert {each["reason"] for each in cluster.pop("warnings", ())} <= {"HostnameClash"}
         assert new["status"] == old["status"]
         assert new["metadata"]["uid"] == old["metadata"]["uid"]
-        assert new["metadata"]["generation"] == old["metadata"]["generation"] + 1
+        assert new["metadata"]["generation"] <= old["metadata"]["generation"] + 1
 
 
 async def test_a_later_change_updates_what_the_release_wrote_in_place(upgraded):
@@ -216,3 +225,12 @@ def test_helm_upgrades_with_reused_values(helm, release, mode, everything):
     )
     assert_kept(settings_of(installed), settings_of(reused))
     assert reused == complete
+
+
+def test_helm_upgrade_changes_the_image(helm, release):
+    def image(printed):
+        deployment = objects_in(json.loads(printed)["manifest"])["Deployment/clustermesh-sync"]
+        return deployment["spec"]["template"]["spec"]["containers"][0]["image"]
+
+    old = helm("install", release.chart, "--skip-crds", "-o=json", values={"clusterName": "west"})
+    assert image(helm("upgrade", TODAY.chart, "--reuse-values", "-o=json")) != image(old)

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from tests.ship.commands import Commands
+from tests.ship.commands import CommandError, Commands
 from tests.ship.test_chart import alerts_of, granted
 from tests.support.features import permissions
 from tests.support.mcs_crds import MCS_CRDS
@@ -15,6 +15,7 @@ pytestmark = pytest.mark.servers
 
 DNS = "clustermesh-sync-dns"
 EXPORTS, IMPORTS = (f"service{kind}s.multicluster.x-k8s.io" for kind in ("export", "import"))
+KEEP = "helm.sh/resource-policy=keep"
 RELEASE_LABEL = "multicluster.x-k8s.io/release-version"
 # Cilium's operator replaces a CRD that lacks either label, or has lower values than its own.
 STANDARD = {RELEASE_LABEL: "v0.5.0", "multicluster.x-k8s.io/crd-schema-revision": "0"}
@@ -93,12 +94,14 @@ async def test_an_upgrade_labels_our_crds_and_leaves_those_that_replaced_them(sc
             assert STANDARD.items() <= new["metadata"]["labels"].items()
             assert new["metadata"]["uid"] == old["metadata"]["uid"]
 
-    # An apply of the same release leaves all our labels. Cilium's operator leaves our annotations.
+    # An apply of the same release leaves all our labels. A replace leaves no annotation.
     applied = json.dumps(another_implementations(EXPORTS, STANDARD))
     cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f-", stdin=applied)
     newer = another_implementations(IMPORTS, STANDARD | {RELEASE_LABEL: "v0.5.2"})
-    newer["metadata"]["annotations"] = before[1]["metadata"]["annotations"]
     cluster.kubectl("replace", "-f-", stdin=json.dumps(newer))
+    with pytest.raises(CommandError, match=f"kubectl annotate crd {IMPORTS} {KEEP}"):
+        cluster.install("default", **values)
+    cluster.kubectl("annotate", "crd", IMPORTS, KEEP)
     theirs = crds()
     for _ in range(2):
         cluster.install("default", **values)

@@ -1,0 +1,219 @@
+"""An upgrade of what Multi-Cluster Services and steering have stored.
+
+The peer `west` is out of reach from the upgrade on, so today's daemon knows it only from the
+objects that the release wrote.
+"""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from lab import multicluster
+from lab.daemons import Daemon, Exporter
+from lab.peer_files import peer_file
+from lab.slices import SLICES
+from tests.compatibility import facts
+from tests.support.clients import CRDS, Kubectl, conditions, install_crd
+from tests.support.exporting import HEARTBEAT, endpoint_slice
+from tests.support.importing import MCS, OLD, Shop, ports_of
+from tests.support.release import RELEASES, TODAY, install
+from tests.support.scene import Scene
+from tests.support.steering import FAILOVER, QUALIFY, in_force, set_policy, states_in
+from tests.support.waits import eventually
+
+pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("compatibility")]
+
+IMPORTS = ("cart", "pg", "search")
+STATES = {
+    # cart: exported by all three, with tiers from the oldest export.
+    "10.9.0.1": "ready",
+    "10.1.0.1": "reserve",
+    "10.2.0.1": "reserve",
+    # pg: headless.
+    "10.1.1.1": "ready",
+    "10.2.1.1": "reserve",
+    # search: only west has it, so the drain spares it.
+    "10.2.2.1": "ready",
+    # db: a global Service with qualified hostnames. East's policy forbids its other address.
+    "10.1.3.1": "ready",
+    "10.2.3.1": "reserve",
+}
+
+
+class Cluster:
+    """The cluster `local`, with its peers, and the daemon and exporter of one version."""
+
+    @classmethod
+    async def create(cls, scene, release):
+        self = cls()
+        self.scene, self.plane = scene, await scene.control_plane()
+        self.api = self.plane.api
+        for directory in ("crds", "files/mcs"):
+            await install_crd(self.plane, release.chart / directory)
+        await self.api.create(multicluster.RANGE)
+        self.shop = Shop(await scene.namespace(self.plane, "shop"))
+        self.etcd = await scene.mesh_etcd("local", heartbeat=False)
+        self.east = await scene.peer("east", exports=True)
+        self.west = await scene.peer("west", exports=True, relay=True)
+        await self._add_services()
+        await set_policy(self.api, "east", allowedCIDRs=["10.1.0.0/16"], maxEndpoints=100)
+        await set_policy(self.api, "west", mode="Drained", reason="kernel upgrade")
+        return self
+
+    async def _add_services(self):
+        shop, east, west = self.shop, self.east, self.west
+        await shop.run([])
+        local = endpoint_slice("shop", "cart", "cart-a", ["10.9.0.1"])
+        local["endpoints"][0]["conditions"] = {"ready": True, "serving": True, "terminating": False}
+        await self.api.apply(local)
+        await shop.export()
+        exported = {"annotations": {FAILOVER: "local > *"}, "labels": {"team": "shop"}}
+        await shop.offer(east, ["10.1.0.1"], created=OLD, **exported)
+        await shop.offer(west, ["10.2.0.1"], {"http": 80, "admin": 81})
+        await shop.offer(east, ["10.1.1.1"], name="pg", type="Headless")
+        await shop.offer(west, ["10.2.1.1"], name="pg", type="Headless")
+        await shop.offer(west, ["10.2.2.1"], name="search")
+        await shop.namespace.service("db", annotations={QUALIFY: "true"})
+        await east.put("shop", "db", ["10.1.3.1", "192.0.2.1"], hostnames={"10.1.3.1": "db-0"})
+        await west.put("shop", "db", ["10.2.3.1"], hostnames={"10.2.3.1": "db-0"})
+
+    async def start(self, installation, name):
+        directory, kubeconfig = self.scene.directory / name, self.plane.kubeconfig
+        config = self.scene.directory / "etcd.yaml"
+        config.write_text(peer_file(self.etcd.endpoints, self.etcd.identity("admin")))
+        flags = [MCS, "--no-leader-election", "--clusterset-service-cidr=clusterset"]
+        self.processes = [
+            Daemon(
+                directory / "daemon.log",
+                config=self.scene.config.path,
+                kubeconfig=kubeconfig,
+                flags=flags,
+            ),
+            Exporter(
+                directory / "exporter.log",
+                cluster="local",
+                cluster_id=1,
+                kubeconfig=kubeconfig,
+                etcd_config=config,
+                flags=[MCS],
+            ),
+        ]
+        for process in self.processes:
+            await self.scene.follow(installation.runs(process))
+        await self.processes[0].wait_until_ready()
+        await self.processes[1].wait_for_log("published")
+
+    async def slices(self):
+        """All but the exported Service's own."""
+        found = await self.api.items(*SLICES, "shop")
+        return [each for each in found if each["metadata"]["name"] != "cart-a"]
+
+    async def states(self):
+        return states_in(await self.slices())
+
+    async def records(self):
+        entries = {kv.key.decode(): kv for kv in await self.etcd.admin.entries("cilium/")}
+        return {key: (kv.mod_revision, kv.value) for key, kv in entries.items() if key != HEARTBEAT}
+
+    async def published(self):
+        key = f"cilium/state/services/v1/local/shop/{self.shop.derived_name()}"
+        return [*json.loads(await self.etcd.admin.get(key) or "{}").get("backends", ())]
+
+    async def stored(self):
+        return SimpleNamespace(
+            imports={name: await self.shop.ready(name) for name in IMPORTS},
+            services={name: await self.shop.derived(name) for name in IMPORTS},
+            export=await self.shop.shows("ServiceExport", Ready=("True", "Exported")),
+            policies=await self.api.items("clustermesh-sync.dev/v1alpha1", "PeerPolicy"),
+            slices=await self.slices(),
+            records=await self.records(),
+        )
+
+    async def pass_a_change_through(self):
+        """An import that comes and goes shows that the daemon is past the stored objects."""
+        await self.shop.offer(self.east, ["10.1.9.1"], name="brief")
+        await self.shop.has_backends(["10.1.9.1"], "brief")
+        await self.east.unexport("shop", "brief")
+        await self.shop.gone("brief")
+
+
+# The first release had neither feature.
+@pytest.fixture(scope="module", params=RELEASES[1:], ids=lambda commit: commit[:7])
+async def upgraded(request, tmp_path_factory):
+    release = await install(request.param)
+    async with Scene(tmp_path_factory.mktemp("imports")) as scene:
+        cluster = await Cluster.create(scene, release)
+        await cluster.start(release, "release")
+        await eventually(cluster.states, STATES)
+        await eventually(cluster.published, ["10.9.0.1"])
+        await in_force(cluster.api, "east", withheldEndpoints=1)
+        await in_force(cluster.api, "west", sparedServices=1)
+        for process in cluster.processes:
+            await process.stop(grace=60)
+        before = await cluster.stored()
+
+        await cluster.west.relay.cut()
+        watcher = await scene.watcher(cluster.shop.namespace)
+        await Kubectl(cluster.plane)("apply", "--server-side", "--force-conflicts", "-f", CRDS)
+        await cluster.start(TODAY, "today")
+        await cluster.pass_a_change_through()
+        await watcher.catch_up()
+        after, events = await cluster.stored(), [*watcher.events]
+        yield SimpleNamespace(cluster=cluster, before=before, after=after, events=events)
+
+
+def uid(obj):
+    return obj["metadata"]["uid"]
+
+
+@pytest.mark.parametrize("name", IMPORTS)
+def test_an_import_keeps_its_objects_addresses_ports_and_clusters(upgraded, name):
+    def described(stored):
+        imported, service = stored.imports[name], stored.services[name]
+        clusters, ips = imported["status"]["clusters"], service["spec"]["clusterIPs"]
+        return uid(imported), imported["spec"], clusters, uid(service), ips, ports_of(service)
+
+    assert bool(upgraded.before.imports[name]["spec"].get("ips")) == (name != "pg")
+    assert described(upgraded.after) == described(upgraded.before)
+
+
+def test_an_export_keeps_its_conditions(upgraded):
+    before, after = (conditions(s.export["status"]) for s in (upgraded.before, upgraded.after))
+    assert before["Conflict"][0] == "True"
+    assert before.items() <= after.items()
+
+
+def test_a_policy_keeps_its_spec(upgraded):
+    for old, new in zip(upgraded.before.policies, upgraded.after.policies, strict=True):
+        assert uid(new) == uid(old)
+        assert old["spec"].items() <= new["spec"].items()
+
+
+def test_steered_slices_keep_their_endpoints_at_every_write(upgraded):
+    kept = facts.endpoints_by_uid(upgraded.before.slices)
+    assert facts.endpoints_by_uid(upgraded.after.slices) == kept
+    for event in upgraded.events:
+        if uid(event.slice) in kept:
+            assert facts.endpoints_by_uid([event.slice]).items() <= kept.items()
+
+
+def test_the_exporter_rewrites_no_record(upgraded):
+    assert "cilium/state/serviceexports/v1/local/shop/cart" in upgraded.before.records
+    assert upgraded.after.records == upgraded.before.records
+
+
+async def test_the_releases_steering_can_be_undone_while_the_peer_is_away(upgraded):
+    cluster = upgraded.cluster
+    await set_policy(cluster.api, "west", mode="Active")
+    undrained = {"10.2.1.1": "ready", "10.2.3.1": "ready"}
+    await eventually(cluster.states, STATES | undrained)
+
+    async def hostnames():
+        slices = await cluster.shop.namespace.slices("db")
+        return [endpoint["hostname"] for each in slices for endpoint in each["endpoints"]]
+
+    assert await hostnames() == ["db-0-east", "db-0-west"]
+    unqualified = {"metadata": {"annotations": {QUALIFY: None}}}
+    await cluster.api.patch(cluster.shop.named("Service", "db"), unqualified)
+    await eventually(hostnames, ["db-0", "db-0"])
