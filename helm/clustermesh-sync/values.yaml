@@ -191,7 +191,8 @@ exporter:
   clusterID: 0
   # 255 or 511, as in the rest of the mesh.
   maxConnectedClusters: 255
-  # both, services or endpointslices. Cilium up to 1.20 reads services, which has no conditions.
+  # both, services or endpointslices. Cilium up to 1.20 reads services, which has no conditions;
+  # 1.21 is to read only endpointslices.
   format: both
   etcd:
     # The URLs of the etcd to write to. Required when enabled.
