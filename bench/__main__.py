@@ -15,6 +15,7 @@ import uvloop
 
 from bench import (
     capacity,
+    dns,
     export,
     isolation,
     large,
@@ -45,6 +46,7 @@ class Scenario(StrEnum):
     STEERING = "steering"
     IMPORTS = "imports"
     EXPORT_TO_DNS = "export-to-dns"
+    LARGE_DNS = "large-dns"
 
 
 _ALONE = {
@@ -59,6 +61,7 @@ _ALONE = {
     Scenario.STEERING: steering.steering,
     Scenario.IMPORTS: mcs.imports,
     Scenario.EXPORT_TO_DNS: mcs.export_to_dns,
+    Scenario.LARGE_DNS: dns.large_service,
 }
 
 

@@ -6,10 +6,8 @@ from collections.abc import Awaitable
 from pathlib import Path
 from statistics import median
 
-import yaml
-
 from bench import subjects
-from bench.dns import queries_a_second, until_answered
+from bench.dns import install_crds, queries_a_second, until_answered
 from bench.export import ExportingCluster
 from bench.local import Local, for_each, local_cluster
 from bench.measure import Rows, launch, until_all_written, until_quiet
@@ -25,7 +23,6 @@ from lab.waiting import background, together
 
 _MCS = "--clustermesh-enable-mcs-api"
 _VERSION = "multicluster.x-k8s.io/v1beta1"
-_CRDS = Path(__file__).parent.parent / "helm/clustermesh-sync/files/mcs"
 _PEERS, _EXPORTS_EACH, _ROUNDS, _TIMED_EXPORTS = 10, 100, 3, 50
 _WRITTEN = ("endpointslices", "services", "serviceimports")
 
@@ -39,7 +36,7 @@ async def imports(directory: Path) -> Rows:
         for number in range(_ROUNDS):
             announce(f"round {number + 1} of {_ROUNDS}")
             async with local_cluster(directory / f"daemon-{number}", ()) as local:
-                await _install_crds(local)
+                await install_crds(local)
                 daemon = subjects.daemon(local, mesh, _MCS)
                 try:
                     ours.append(await _until_imported(local, sources, launch(daemon)))
@@ -48,7 +45,7 @@ async def imports(directory: Path) -> Rows:
                 finally:
                     await daemon.kill()
             async with local_cluster(directory / f"floor-{number}", ()) as local:
-                await _install_crds(local)
+                await install_crds(local)
                 floors.append(
                     await _until_imported(local, sources, _replay(local, written, sources))
                 )
@@ -63,7 +60,7 @@ async def export_to_dns(directory: Path) -> Rows:
         local_cluster(directory / "east", ()) as east,
         local_cluster(directory / "west", ()) as west,
     ):
-        await together(_install_crds(east), _install_crds(west))
+        await together(install_crds(east), install_crds(west))
         for name in names:
             service = objects.global_service(NAMESPACE, name, headless=False)
             await east.plane.api.create(service | {"metadata": _named(name)})
@@ -160,12 +157,6 @@ async def _replay(local: Local, written: dict[str, Json], sources: dict[str, Sou
         await floor.write(source)
 
     await for_each(sources, write)
-
-
-async def _install_crds(local: Local) -> None:
-    for crd in _CRDS.iterdir():
-        await local.plane.api.create(yaml.safe_load(crd.read_text()))
-    await asyncio.sleep(6)  # the apiserver delays each create for five seconds after that
 
 
 def _named(name: str) -> Json:

@@ -2,6 +2,7 @@
 
 from prometheus_client.core import CounterMetricFamily
 
+from daemon.features.dns.answers import records_rendered
 from daemon.features.dns.responder import Responder
 from daemon.features.dns.server import Server
 from daemon.features.dns.zone import Zone
@@ -17,9 +18,8 @@ def feature(caches: Caches, supervisor: Supervisor, address: str) -> Feature:
     # A missing CRD or right is no proof that a name is gone, so neither counts as an empty zone.
     imports = caches.get(mcs.SERVICE_IMPORTS, required=True)
     slices = caches.get(ENDPOINT_SLICES, mcs.IMPORT_NAME_LABEL, required=True)
-    responder = Responder(
-        Zone(imports, slices), lambda: imports.synced.is_set() and slices.synced.is_set()
-    )
+    zone = Zone(imports, slices)
+    responder = Responder(zone, lambda: imports.synced.is_set() and slices.synced.is_set())
     server = Server(address, responder.respond)
     supervisor.prerequisites.append(server.listening)
 
@@ -38,8 +38,15 @@ def feature(caches: Caches, supervisor: Supervisor, address: str) -> Feature:
                 queries,
                 CounterMetricFamily,
             ),
+            Labelled(
+                "dns_work",
+                "Names indexed after a change, and records rendered for an answer.",
+                ("step",),
+                lambda: {("index",): zone.names_indexed, ("render",): records_rendered()},
+                CounterMetricFamily,
+            ),
             gauge("dns_imports", "ServiceImports in the zone.", lambda: len(imports.objects)),
-            gauge("dns_cache_bytes", "The size of the cached replies.", lambda: responder.size),
+            gauge("dns_cache_bytes", "The size of the cached answers.", lambda: responder.size),
             gauge("dns_tcp_connections", "Open connections.", lambda: len(server.connections)),
         ],
         permissions=[

@@ -1,147 +1,141 @@
-"""Turns a DNS query into its reply."""
+"""Reads a DNS query, and puts an answer in the reply to it."""
 
-import random
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from bisect import bisect_right
+from functools import cache
 from typing import NamedTuple
 
 import dns.exception
-import dns.message
-import dns.name
 import dns.opcode
 import dns.rcode
-import dns.rdata
-import dns.rdataset
-from dns.flags import Flag
-from dns.message import Message, MessageSection
+from dns.flags import EDNSFlag, Flag
 from dns.rcode import Rcode
 from dns.rdataclass import RdataClass
 from dns.rdatatype import RdataType
-from dns.rdtypes.IN.SRV import SRV
 from dns.renderer import Renderer
+from dns.wire import Parser
 
-from daemon.features.dns.records import ZONE, Records, Target
-from daemon.features.dns.zone import Zone, scope_of
-from kube.store import Name
+from daemon.features.dns.answers import AUTHORITY, Answer
+from daemon.features.dns.records import ZONE, Labels
 
-_TTL = 5  # as CoreDNS gives cluster.local
-_HEADER_SIZE, _OPT_SIZE = 12, 11
 # The most that goes over UDP without EDNS, over UDP unfragmented, and over TCP.
 _PLAIN_SIZE, _EDNS_SIZE, _TCP_SIZE = 512, 1232, 65535
-_ORIGIN = dns.name.Name((*ZONE, b""))
+_HEADER_SIZE = 12
+_LONGEST_QUERY = 4096
+_MOST_RECORDS = 4  # beside the question, as CoreDNS allows
+
+# As plain numbers, since arithmetic on an enum would double the cost of a reply.
+_QR, _AA, _TC, _DO = Flag.QR.value, Flag.AA.value, Flag.TC.value, EDNSFlag.DO.value
+_OPCODE = dns.opcode.to_flags(dns.opcode.Opcode.make(15))
+_COPIED = _OPCODE | Flag.RD.value | Flag.CD.value
 
 
-class Reply(NamedTuple):
-    """A reply, which stays right until the zone changes in `scope`."""
-
-    wire: bytes
-    code: str
-    scope: Name = ("", "")
+class Edns(NamedTuple):
+    payload: int
+    version: int
+    flags: int
 
 
-def reply_to(packet: bytes, zone: Zone | None, *, tcp: bool) -> Reply | None:
-    """None if the packet is no query at all. `zone` is None until it has been listed."""
-    query, well_formed = _parse(packet)
-    if query is None or query.flags & Flag.QR:  # answering an answer could start a loop
-        return None
-    if code := _refusal(query, well_formed):
-        return _render(query, code, _PLAIN_SIZE)
-    if zone is None:
-        return _render(query, Rcode.SERVFAIL, _PLAIN_SIZE)
+class Query(NamedTuple):
+    """What a reply depends on. A packet that we cannot read as a query has only ID and flags."""
 
-    name = tuple(label.lower() for label in query.question[0].name.labels[:-1])
-    size = _TCP_SIZE if tcp else min(max(query.payload, _PLAIN_SIZE), _EDNS_SIZE)
-    return _answer(query, zone, zone.find(name), size)._replace(scope=scope_of(name))
+    id: int
+    flags: int
+    question: bytes = b""  # as it was spelt
+    name: Labels = ()
+    rdtype: int = 0
+    rdclass: int = 0
+    edns: Edns | None = None
 
 
-def _parse(packet: bytes) -> tuple[Message | None, bool]:
-    """The message and True, or else its header, if it has one, and False."""
+def parse(packet: bytes) -> Query | None:
+    """The query, or None if the packet is not one and must get no reply."""
     if len(packet) < _HEADER_SIZE:
-        return None, False
-    if len(packet) <= _EDNS_SIZE:  # no query is longer, and parsing takes time
-        try:
-            return dns.message.from_wire(packet), True
-        except dns.exception.DNSException:
-            pass
-    return dns.message.from_wire(packet[:_HEADER_SIZE], continue_on_error=True), False
+        return None
+    parser = Parser(packet)
+    id_, flags, questions, *records = parser.get_struct("!6H")
+    if flags & _QR:  # answering an answer could start a loop
+        return None
+    too_long = sum(records) > _MOST_RECORDS or len(packet) > _LONGEST_QUERY
+    if flags & _OPCODE or questions != 1 or too_long:
+        return Query(id_, flags)
+    try:
+        name = tuple(map(bytes.lower, parser.get_name(decompress=False).labels[:-1]))
+        rdtype, rdclass = parser.get_struct("!HH")
+        question = packet[_HEADER_SIZE : parser.current]
+        return Query(id_, flags, question, name, rdtype, rdclass, _edns(parser, sum(records)))
+    except dns.exception.DNSException:
+        return Query(id_, flags)
 
 
-def _refusal(query: Message, well_formed: bool) -> Rcode | None:
-    if query.opcode() != dns.opcode.QUERY:
+def _edns(parser: Parser, records: int) -> Edns | None:
+    """Finds the OPT record among those after the question.
+
+    dns.message would also decode each of its options, which we do not use, and a query can have
+    hundreds.
+    """
+    edns = None
+    for _ in range(records):
+        parser.get_name(decompress=True)
+        rdtype, payload, _, version, flags = parser.get_struct("!HHBBH")
+        parser.get_counted_bytes(2)
+        if rdtype == RdataType.OPT:
+            if edns:
+                raise dns.exception.FormError
+            edns = Edns(payload, version, flags)
+    if parser.remaining():
+        raise dns.exception.FormError
+    return edns
+
+
+def refusal(query: Query) -> Rcode | None:
+    """The error for anything but a plain question about our zone."""
+    if query.flags & _OPCODE:
         return Rcode.NOTIMP
-    if not well_formed or len(query.question) != 1:
+    if not query.question:
         return Rcode.FORMERR
-    if query.edns > 0:
+    if query.edns and query.edns.version:
         return Rcode.BADVERS
-    (question,) = query.question
-    transfer = question.rdtype in (RdataType.AXFR, RdataType.IXFR)
-    if transfer or question.rdclass != RdataClass.IN or not question.name.is_subdomain(_ORIGIN):
+    transfer = query.rdtype in (RdataType.AXFR, RdataType.IXFR)
+    if transfer or query.rdclass != RdataClass.IN or query.name[-len(ZONE) :] != ZONE:
         return Rcode.REFUSED
     return None
 
 
-def _answer(query: Message, zone: Zone, records: Records | None, size: int) -> Reply:
-    kind = query.question[0].rdtype
-    if records and kind == RdataType.ANY:
-        kind = min(records)  # RFC 8482: one type is enough
-    if not records or kind not in records:
-        # The SOA tells a cache how long to remember the absence.
-        soa = _rdatas(RdataType.SOA, (zone.find(ZONE) or {})[RdataType.SOA])
-        return _render(query, Rcode.NXDOMAIN if records is None else Rcode.NOERROR, size, soa=soa)
-    # In a random order, so that a truncated answer does not favour the same Pods everywhere.
-    data = random.sample(list(records[kind]), len(records[kind]))
-    if kind != RdataType.SRV:
-        return _render(query, Rcode.NOERROR, size, _rdatas(kind, data))
-    # Some resolvers refuse a compressed SRV target, as RFC 2782 lets them. So we compress only
-    # what could not be sent whole otherwise.
-    targets = [each.name for each in data if isinstance(each, Target)]
-    plain_size = sum(len(b".".join(name)) + 20 for name in targets) + _PLAIN_SIZE
-    rdatas = _rdatas(kind, data)
-    if plain_size <= _TCP_SIZE:
-        rdatas = (rdata.to_generic() for rdata in rdatas)
-    return _render(query, Rcode.NOERROR, size, rdatas)
+def largest_reply(tcp: bool) -> int:
+    return _TCP_SIZE if tcp else _EDNS_SIZE
 
 
-def _rdatas(kind: RdataType, data: Iterable[str | Target]) -> Iterator[dns.rdata.Rdata]:
-    for each in data:
-        if isinstance(each, Target):
-            yield SRV(RdataClass.IN, kind, 0, 100, each.port, dns.name.Name((*each.name, b"")))
-        else:
-            yield _from_text(kind, each)
-
-
-@lru_cache(maxsize=4096)
-def _from_text(kind: RdataType, text: str) -> dns.rdata.Rdata:
-    return dns.rdata.from_text(RdataClass.IN, kind, text)
-
-
-def _render(
-    query: Message,
-    code: Rcode,
-    size: int,
-    answers: Iterable[dns.rdata.Rdata] = (),
-    soa: Iterable[dns.rdata.Rdata] = (),
-) -> Reply:
-    """As many records as fit in `size` bytes, with the truncation flag if that is not all."""
-    code_flags, edns_flags = dns.rcode.to_flags(code)
-    flags = Flag.QR | query.flags & (Flag.RD | Flag.CD) | dns.opcode.to_flags(query.opcode())
-    if code in (Rcode.NOERROR, Rcode.NXDOMAIN):
-        flags |= Flag.AA
-    renderer = Renderer(query.id, flags | code_flags, size)
-    renderer.reserve(_OPT_SIZE if query.edns >= 0 else 0)
-    for question in query.question[:1]:
-        renderer.add_question(question.name, question.rdtype, question.rdclass)
-    try:
-        for rdata in answers:
-            one = dns.rdataset.from_rdata(_TTL, rdata)
-            renderer.add_rdataset(MessageSection.ANSWER, query.question[0].name, one)
-        for rdata in soa:
-            one = dns.rdataset.from_rdata(_TTL, rdata)
-            renderer.add_rdataset(MessageSection.AUTHORITY, _ORIGIN, one)
-    except dns.exception.TooBig:
-        renderer.flags |= Flag.TC
-    renderer.release_reserved()
-    if query.edns >= 0:
-        renderer.add_edns(0, edns_flags, _EDNS_SIZE)
+def reply_to(query: Query, code: Rcode, answer: Answer | None, tcp: bool) -> bytes:
+    """The reply, with as much of the answer as the client can take. An error has no answer."""
+    code_flags, edns_flags = _code_flags(code)
+    opt = _opt(edns_flags | query.edns.flags & _DO) if query.edns else b""
+    renderer = Renderer(query.id, _QR | query.flags & _COPIED | code_flags)
+    records = authority = additional = b""
+    count = additional_count = 0
+    if answer is not None:
+        payload = max(query.edns.payload if query.edns else 0, _PLAIN_SIZE)
+        size = _TCP_SIZE if tcp else min(payload, _EDNS_SIZE)
+        room = size - _HEADER_SIZE - len(query.question) - len(opt)
+        count = bisect_right(answer.ends, room)
+        records = answer.records[: answer.ends[count - 1]] if count else b""
+        renderer.flags |= _AA
+        if count < len(answer.ends) or not answer.complete:
+            renderer.flags |= _TC
+        elif not count:
+            authority = AUTHORITY
+        elif len(records) + len(answer.additional) <= room:
+            additional, additional_count = answer.additional, answer.additional_count
+    renderer.output.writelines((query.question, records, authority, additional, opt))
+    renderer.counts = [bool(query.question), count, bool(authority), additional_count + bool(opt)]
     renderer.write_header()
-    return Reply(renderer.get_wire(), code.name)
+    return renderer.output.getvalue()
+
+
+_code_flags = cache(dns.rcode.to_flags)
+
+
+@cache
+def _opt(flags: int) -> bytes:
+    renderer = Renderer(0)
+    renderer.add_edns(0, flags, _EDNS_SIZE)
+    return renderer.output.getvalue()[_HEADER_SIZE:]

@@ -1,97 +1,184 @@
-"""The DNS records of one ServiceImport, by the Multi-Cluster Services DNS specification."""
+"""The DNS names that one ServiceImport, or one of its slices, adds to the zone.
+
+They follow the Multi-Cluster Services DNS specification, and CoreDNS's cluster.local where that is
+silent.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
-from ipaddress import ip_address
+import socket
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dns.rdatatype import RdataType
+import msgspec
 
-from daemon.imports.steered import unsteered
+from daemon.imports.steered import source_endpoints
 from kube.mcs import HEADLESS, SOURCE_CLUSTER_LABEL, ImportPort, ServiceImport
-from kube.types import EndpointPort, EndpointSlice
+from kube.types import Conditions, EndpointPort, EndpointSlice
 
-# A name's labels in lower case, leftmost first.
+# A name's labels in lower case, leftmost first, without the root.
 Labels = tuple[bytes, ...]
 
 ZONE: Labels = (b"clusterset", b"local")
 SERVICES: Labels = (b"svc", *ZONE)
 
+_FAMILIES = {"ipv4": socket.AF_INET, "ipv6": socket.AF_INET6}
 _LONGEST_NAME = 253
 _LABEL = re.compile(rb"[-\w]{1,63}")
 
 
-class Target(NamedTuple):
-    """The data of an SRV record."""
+class Host(NamedTuple):
+    """The target of an SRV record, with its packed addresses."""
 
-    port: int
     name: Labels
+    addresses: tuple[bytes, ...]
 
 
-# What one name has. Equal records are one, and a name that only has names below it has none.
-Records = dict[RdataType, set[str | Target]]
-_Record = tuple[Labels, RdataType, str | Target]
+class Records(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """What one object gives one name. A name that only has names below it gets an empty one.
+
+    There is an SRV record for each port at each host. That product can run to millions, so only its
+    factors are stored. Addresses are sorted by their hash, and hosts by the hash of their name.
+    """
+
+    ipv4: tuple[bytes, ...] = ()
+    ipv6: tuple[bytes, ...] = ()
+    ports: tuple[int, ...] = ()
+    hosts: tuple[Host, ...] = ()
 
 
-def records_of(imported: ServiceImport, slices: Iterable[EndpointSlice]) -> dict[Labels, Records]:
-    """Every name of the import. A headless one without a ready endpoint has none."""
-    service = (*_labels(imported.metadata.name, imported.metadata.namespace), *SERVICES)
-    names: dict[Labels, Records] = {}
-    if imported.spec.type == HEADLESS:
-        found = [record for each in slices for record in _endpoint_records(service, each)]
-    else:
-        names[service] = {}
-        found = [record for ip in imported.spec.ips for record in _address_records(ip, service)]
-        found += _port_records(service, service, imported.spec.ports)
-    for name, kind, data in found:
-        names.setdefault(name, {}).setdefault(kind, set()).add(data)
-        for start in range(1, len(name) - len(service) + 1):
-            names.setdefault(name[start:], {})
+Names = dict[Labels, Records]
+
+
+def service_name(namespace: str, name: str) -> Labels:
+    return (_label(name), _label(namespace), *SERVICES)
+
+
+def slice_families(imported: ServiceImport | None) -> frozenset[str]:
+    """The IP families whose slices give the import names. Only a headless import has any."""
+    return _families(imported) if imported and _is_headless(imported) else frozenset()
+
+
+def import_names(imported: ServiceImport) -> Names:
+    """The name of the import's namespace and, unless it is headless, its own names."""
+    service = service_name(imported.metadata.namespace, imported.metadata.name)
+    names = {service[1:]: Records()}
+    if _is_headless(imported) or not _is_valid(service):
+        return names
+    addresses = tuple(
+        address for family in _families(imported) for address in _packed(imported.spec.ips, family)
+    )
+    if not addresses:
+        return names | {service: Records()}
+    return names | _service_names(
+        service, addresses, imported.spec.ports, [Host(service, addresses)]
+    )
+
+
+def slice_names(service: Labels, slice_: EndpointSlice, families: frozenset[str]) -> Names:
+    """The names of a headless import's slice, if it is of one of those families.
+
+    A Pod has a name of its own while its source calls it ready. It is among the service's records
+    only while it is ready here too, which a reserve is not.
+    """
+    if (family := slice_.address_type.lower()) not in families:
+        return {}
+    cluster = slice_.metadata.labels.get(SOURCE_CLUSTER_LABEL)
+    parent = (*map(_label, cluster.split(".")), *service) if cluster else service
+    named: dict[Labels, list[bytes]] = defaultdict(list)
+    ready: dict[Labels, list[bytes]] = defaultdict(list)
+    for endpoint, source in zip(slice_.endpoints, source_endpoints(slice_), strict=True):
+        if not _is_ready(source.conditions):
+            continue
+        for text in source.addresses:
+            for address in _packed([text], family):
+                # The name has the cluster in it already, which a qualified hostname would repeat.
+                name = (_label(source.hostname or _hostname_for(text)), *parent)
+                named[name].append(address)
+                if _is_ready(endpoint.conditions):
+                    ready[name].append(address)
+
+    # Nothing translates ports on the way to a Pod, so these are the Pod's own.
+    ports = _numbers(slice_.ports)
+    names = {
+        name: _records(addresses, ports, [Host(name, tuple(addresses))])
+        for name, addresses in named.items()
+        if _is_valid(name)
+    }
+    if names:
+        names |= {parent[start:]: Records() for start in range(len(parent) - len(service) + 1)}
+    if ready:
+        hosts = [Host(name, tuple(addresses)) for name, addresses in ready.items() if name in names]
+        addresses = [address for addresses in ready.values() for address in addresses]
+        names |= _service_names(service, addresses, slice_.ports, hosts)
     return names
 
 
-def _endpoint_records(service: Labels, slice_: EndpointSlice) -> Iterator[_Record]:
-    if slice_.address_type == "FQDN":
-        return
-    cluster = slice_.metadata.labels.get(SOURCE_CLUSTER_LABEL, "")
-    for endpoint in slice_.endpoints:
-        if endpoint.conditions.ready is False:
-            continue
-        for address in endpoint.addresses:
-            # The name has the cluster in it already, so a qualified hostname would say it twice.
-            hostname = unsteered(endpoint).hostname or re.sub("[.:]", "-", address)
-            host = (*_labels(hostname, cluster), *service)
-            if not _is_valid(host):
-                yield from _address_records(address, service)
-                continue
-            yield from _address_records(address, service, host)
-            # Nothing translates ports on the way to a Pod, so these are the Pod's own.
-            yield from _port_records(service, host, slice_.ports)
-
-
-def _address_records(text: str, *names: Labels) -> list[_Record]:
-    try:
-        address = ip_address(text)
-    except ValueError:  # the CRD takes any text
-        return []
-    kind = RdataType.A if address.version == 4 else RdataType.AAAA
-    return [(name, kind, str(ip_address(address.packed))) for name in names]
-
-
-def _port_records(
-    service: Labels, host: Labels, ports: Iterable[ImportPort | EndpointPort]
-) -> Iterator[_Record]:
+def _service_names(
+    service: Labels,
+    addresses: Iterable[bytes],
+    ports: Sequence[ImportPort | EndpointPort],
+    hosts: Iterable[Host],
+) -> Names:
+    """The service's own name, which has all its ports, and a name for each named port."""
+    whole = _records(addresses, _numbers(ports), hosts)
+    names = {service: whole}
     for port in ports:
-        if port.name and port.port and 0 < port.port < 65536:
-            target = Target(port.port, host)
-            name = (*_labels(f"_{port.name}", f"_{port.protocol or 'TCP'}"), *service)
-            yield name, RdataType.SRV, target
-            # Not in the specification, but its conformance suite and CoreDNS's users ask here.
-            yield service, RdataType.SRV, target
+        if port.name and (number := _numbers([port])):
+            protocol = (_label(f"_{port.protocol or 'TCP'}"), *service)
+            names[protocol] = Records()
+            names[_label(f"_{port.name}"), *protocol] = msgspec.structs.replace(whole, ports=number)
+    return names
 
 
-def _labels(*parts: str) -> Labels:
-    return tuple(".".join(parts).encode().lower().split(b"."))
+def _records(addresses: Iterable[bytes], ports: tuple[int, ...], hosts: Iterable[Host]) -> Records:
+    ordered = sorted(addresses, key=hash)
+    return Records(
+        ipv4=tuple(each for each in ordered if len(each) == 4),
+        ipv6=tuple(each for each in ordered if len(each) == 16),
+        ports=ports,
+        hosts=tuple(sorted(hosts, key=lambda host: hash(host.name))),
+    )
+
+
+def _is_headless(imported: ServiceImport) -> bool:
+    return imported.spec.type.strip().lower() == HEADLESS.lower()
+
+
+def _families(imported: ServiceImport) -> frozenset[str]:
+    """Those that the import lists. If it lists none that we know, it has both."""
+    listed = {each.strip().lower() for each in imported.spec.ip_families}
+    return frozenset(listed & _FAMILIES.keys() or _FAMILIES)
+
+
+def _is_ready(conditions: Conditions) -> bool:
+    # With publishNotReadyAddresses a terminating Pod is ready, and cluster.local keeps its name.
+    return not conditions.terminating if conditions.ready is None else conditions.ready
+
+
+def _packed(texts: Iterable[str], family: str) -> list[bytes]:
+    """Those of the texts that are addresses of the family. The CRD takes any text."""
+    addresses = []
+    for text in texts:
+        try:
+            addresses.append(socket.inet_pton(_FAMILIES[family], text.strip()))
+        except (OSError, ValueError):
+            continue
+    return addresses
+
+
+def _numbers(ports: Iterable[ImportPort | EndpointPort]) -> tuple[int, ...]:
+    return tuple({each.port: None for each in ports if each.port and 0 < each.port < 65536})
+
+
+def _hostname_for(address: str) -> str:
+    """What CoreDNS calls an endpoint without a hostname. A hostname cannot end in a hyphen."""
+    dashed = address.replace(".", "-").replace(":", "-")
+    return f"{dashed}0" if dashed.endswith("-") else dashed
+
+
+def _label(text: str) -> bytes:
+    return text.encode().lower()
 
 
 def _is_valid(name: Labels) -> bool:

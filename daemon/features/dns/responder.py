@@ -1,24 +1,26 @@
-"""Answers packets, from a cache of rendered replies where it can."""
+"""Answers packets, from a cache of rendered answers where it can."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 
-from daemon.features.dns.messages import Reply, reply_to
+from dns.rcode import Rcode
+from dns.rdatatype import RdataType
+
+from daemon.features.dns.answers import TYPES, Answer, answer_for
+from daemon.features.dns.messages import Query, largest_reply, parse, refusal, reply_to
+from daemon.features.dns.records import Labels
 from daemon.features.dns.zone import Zone
-from kube.store import Name
 
-_ID_SIZE = 2
-_ENTRY_OVERHEAD = 600  # about what Python needs to keep one, in bytes
-
-# A query without its ID, and whether it came over TCP.
-_Key = tuple[bytes, bool]
+_ENTRY_OVERHEAD = 1000  # about what Python needs to keep one, in bytes
+_NO_RECORDS = Answer()
+_ANSWERED = frozenset((*TYPES, RdataType.ANY))
 
 
 class Responder:
-    """Parsing and rendering take far longer than the rest, and most queries differ only by ID.
+    """Keeps one answer for each name, type and transport, which serves every form of the question.
 
-    A reply is kept until its part of the zone changes, or until it is the least recently used and
-    the cache has more than `limit` bytes.
+    A name's answers are kept until it changes, or until it is the least recently used and the cache
+    has more than `limit` bytes. Names and types that the zone lacks take no room.
     """
 
     def __init__(self, zone: Zone, listed: Callable[[], bool], limit: int = 16 << 20) -> None:
@@ -27,39 +29,39 @@ class Responder:
         self._zone = zone
         self._listed = listed
         self._limit = limit
-        self._replies: OrderedDict[_Key, Reply] = OrderedDict()
-        self._keys: dict[Name, set[_Key]] = {}
-        zone.listeners.append(self._invalidate)
+        self._answers: OrderedDict[Labels, dict[tuple[int, bool], Answer]] = OrderedDict()
+        zone.listeners.append(self._drop)
 
     def respond(self, packet: bytes, tcp: bool) -> bytes | None:
-        key = packet[_ID_SIZE:], tcp
-        if reply := self._replies.get(key):
-            self._replies.move_to_end(key)
-        else:
-            reply = reply_to(packet, self._zone if self._listed() else None, tcp=tcp)
-            if reply and reply.code in ("NOERROR", "NXDOMAIN"):
-                self._keep(key, reply)
-        self.counts[tcp, reply.code if reply else "dropped"] += 1
-        return packet[:_ID_SIZE] + reply.wire[_ID_SIZE:] if reply else None
+        if (query := parse(packet)) is None:
+            self.counts[tcp, "dropped"] += 1
+            return None
+        code, answer = self._resolve(query, tcp)
+        self.counts[tcp, code.name] += 1
+        return reply_to(query, code, answer, tcp)
 
-    def _keep(self, key: _Key, reply: Reply) -> None:
-        self._replies[key] = reply
-        self._keys.setdefault(reply.scope, set()).add(key)
-        self.size += _cost(key, reply)
-        while self.size > self._limit:
-            self._drop(next(iter(self._replies)))
+    def _resolve(self, query: Query, tcp: bool) -> tuple[Rcode, Answer | None]:
+        if code := refusal(query):
+            return code, None
+        if not self._listed():
+            return Rcode.SERVFAIL, None
+        if not (found := self._zone.find(query.name)):
+            return Rcode.NXDOMAIN, _NO_RECORDS
+        if query.rdtype not in _ANSWERED:
+            return Rcode.NOERROR, _NO_RECORDS
+        answers = self._answers.setdefault(query.name, {})
+        self._answers.move_to_end(query.name)
+        if (answer := answers.get((query.rdtype, tcp))) is None:
+            answer = answer_for(query.name, query.rdtype, found, largest_reply(tcp))
+            answers[query.rdtype, tcp] = answer
+            self.size += _cost(answer)
+            while self.size > self._limit:
+                self._drop(next(iter(self._answers)))
+        return Rcode.NOERROR, answer
 
-    def _invalidate(self, scope: Name) -> None:
-        for key in tuple(self._keys.get(scope, ())):
-            self._drop(key)
-
-    def _drop(self, key: _Key) -> None:
-        reply = self._replies.pop(key)
-        self.size -= _cost(key, reply)
-        self._keys[reply.scope].remove(key)
-        if not self._keys[reply.scope]:
-            del self._keys[reply.scope]
+    def _drop(self, name: Labels) -> None:
+        self.size -= sum(map(_cost, self._answers.pop(name, {}).values()))
 
 
-def _cost(key: _Key, reply: Reply) -> int:
-    return len(key[0]) + len(reply.wire) + _ENTRY_OVERHEAD
+def _cost(answer: Answer) -> int:
+    return len(answer.records) + 2 * len(answer.ends) + len(answer.additional) + _ENTRY_OVERHEAD

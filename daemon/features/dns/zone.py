@@ -1,26 +1,24 @@
 """The names under clusterset.local, kept equal to the cached ServiceImports and slices."""
 
-from dns.rdatatype import RdataType
+from collections.abc import Sequence
 
-from daemon.features.dns.records import SERVICES, ZONE, Labels, Records, records_of
+from daemon.features.dns.records import (
+    SERVICES,
+    ZONE,
+    Labels,
+    Names,
+    Records,
+    import_names,
+    service_name,
+    slice_families,
+    slice_names,
+)
 from kube.listeners import Listeners
 from kube.mcs import IMPORT_NAME_LABEL, ServiceImport
 from kube.store import Name, Origin, Store, name_of
 from kube.types import EndpointSlice
 
-# The server's own records: the SOA, and the version of the specification that it follows.
-_FIXED: dict[Labels, Records] = {
-    ZONE: {RdataType.SOA: {"clusterset.local. hostmaster.clusterset.local. 1 7200 1800 86400 5"}},
-    (b"dns-version", *ZONE): {RdataType.TXT: {"1.0.0"}},
-    SERVICES: {},
-}
-
-
-def scope_of(name: Labels) -> Name:
-    """The namespace and import that a name belongs to. Either is empty for a name above them."""
-    above = name[: -len(SERVICES)] if name[-len(SERVICES) :] == SERVICES else ()
-    service, namespace = (b"", b"", *above)[-2:]
-    return namespace.decode("latin-1"), service.decode("latin-1")
+VERSION_NAME: Labels = (b"dns-version", *ZONE)
 
 
 def _import_of(slice_: EndpointSlice) -> Name:
@@ -28,48 +26,59 @@ def _import_of(slice_: EndpointSlice) -> Name:
 
 
 class Zone:
-    """Looks up names. An import's records are made when it is first asked for after a change.
+    """For each name, the records that each object gives it.
 
-    `listeners` hear each scope whose names may have changed.
+    An object's change replaces only its own records. `listeners` hear each name that it touches.
     """
 
     def __init__(self, imports: Store[ServiceImport], slices: Store[EndpointSlice]) -> None:
-        self.listeners: Listeners[Name] = Listeners()
+        self.listeners: Listeners[Labels] = Listeners()
+        self.names_indexed = 0
         self._imports = imports
-        self._namespaces = imports.index("namespace", lambda each: each.metadata.namespace)
         self._slices = slices.index("import", _import_of)
-        self._names: dict[Name, dict[Labels, Records]] = {}
+        self._records = {name: [Records()] for name in (ZONE, SERVICES, VERSION_NAME)}
+        self._from_imports: dict[Name, Names] = {}
+        self._from_slices: dict[Name, Names] = {}
         imports.handlers.append(self._import_changed)
         slices.handlers.append(self._slice_changed)
 
-    def find(self, name: Labels) -> Records | None:
-        """The name's records, or None if there is no such name."""
-        namespace, service = scope = scope_of(name)
-        if not namespace:
-            return _FIXED.get(name)
-        if not service:
-            return {} if namespace in self._namespaces else None
-        if scope not in self._names:
-            if (imported := self._imports.get(*scope)) is None:
-                return None
-            self._names[scope] = records_of(imported, self._slices[scope])
-        return self._names[scope].get(name)
+    def find(self, name: Labels) -> Sequence[Records]:
+        """The name's records, which are empty only if there is no such name."""
+        return self._records.get(name, ())
 
     def _import_changed(
         self, old: ServiceImport | None, new: ServiceImport | None, _: Origin
     ) -> None:
-        if old and new and old.spec == new.spec:
+        if not (imported := new or old) or (old and new and old.spec == new.spec):
             return
-        for namespace, name in map(name_of, filter(None, (old, new))):
-            self._forget((namespace, name))
-            self._forget((namespace, ""))
+        self._replace(self._from_imports, name_of(imported), import_names(new) if new else {})
+        if slice_families(old) != slice_families(new):
+            for slice_ in self._slices[name_of(imported)]:
+                self._index(slice_)
 
     def _slice_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin
     ) -> None:
-        for slice_ in filter(None, (old, new)):
-            self._forget(_import_of(slice_))
+        if new:
+            self._index(new)
+        elif old:
+            self._replace(self._from_slices, name_of(old), {})
 
-    def _forget(self, scope: Name) -> None:
-        self._names.pop(scope, None)
-        self.listeners.notify(scope)
+    def _index(self, slice_: EndpointSlice) -> None:
+        key = _import_of(slice_)
+        names = slice_names(service_name(*key), slice_, slice_families(self._imports.get(*key)))
+        self._replace(self._from_slices, name_of(slice_), names)
+
+    def _replace(self, by_object: dict[Name, Names], key: Name, new: Names) -> None:
+        old = by_object.pop(key, {})
+        if new:
+            by_object[key] = new
+        for name, records in new.items():
+            self._records.setdefault(name, []).append(records)
+        for name, records in old.items():
+            self._records[name].remove(records)
+            if not self._records[name]:
+                del self._records[name]
+        self.names_indexed += len(new)
+        for name in old.keys() | new.keys():
+            self.listeners.notify(name)

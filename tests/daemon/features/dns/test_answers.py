@@ -5,19 +5,19 @@ import random
 
 import dns.flags
 import dns.message
+import dns.name
 import dns.opcode
 import pytest
 from msgspec.structs import replace
 
-from clustermesh.records import Backend
 from daemon.features.dns.responder import Responder
 from daemon.features.dns.zone import Zone
-from daemon.imports.steered import qualified
 from kube.store import Store
 from kube.types import EndpointSlice
 from tests.daemon.features.dns.objects import (
     endpoint,
     many_endpoints,
+    many_ports,
     outcome,
     service_import,
     slice_of,
@@ -52,19 +52,13 @@ class World:
 @pytest.fixture
 def world():
     world = World()
-    (renamed,) = qualified([Backend("10.2.0.1", hostname="pg-0")], "west")
     world.put(
         service_import("cart", "10.96.0.7", "fd00::7"),
         slice_of("cart", "east", endpoint("10.1.0.9", "cart-0")),
         service_import("db"),
         slice_of("db", "east", endpoint("10.1.0.1", "pg-0"), endpoint("10.1.0.2", "pg-1", False)),
         slice_of("db", "east", endpoint("fd01::1", "pg-0"), family="IPv6"),
-        slice_of(
-            "db",
-            "west",
-            endpoint("10.2.0.1", renamed.hostname, True, target_ref=renamed.reference),
-            endpoint("10.2.0.2"),
-        ),
+        slice_of("db", "west", endpoint("10.2.0.1", "pg-0", True), endpoint("10.2.0.2")),
         service_import("idle"),
         service_import("odd", "nonsense", "10.96.0.8", ports=[("big", 70000, "TCP")]),
     )
@@ -83,7 +77,9 @@ PODS = [f"0 100 5432 {host}.db.{SHOP}" for host in ("10-2-0-2.west", "pg-0.east"
         ("CaRt.SHOP.svc.ClusterSet.LOCAL.", "A", ["10.96.0.7"]),
         ("_http._tcp.cart", "SRV", [f"0 100 80 cart.{SHOP}"]),
         ("_quic._udp.cart", "SRV", [f"0 100 80 cart.{SHOP}"]),
-        ("cart", "SRV", [f"0 100 80 cart.{SHOP}"]),
+        ("cart", "SRV", [f"0 100 80 cart.{SHOP}", f"0 100 81 cart.{SHOP}"]),
+        ("_http._tcp.cart", "A", ["10.96.0.7"]),
+        ("pg-0.east.db", "SRV", [f"0 100 5432 pg-0.east.db.{SHOP}"]),
         ("db", "A", ["10.1.0.1", "10.2.0.1", "10.2.0.2"]),
         ("db", "AAAA", ["fd01::1"]),
         ("pg-0.east.db", "A", ["10.1.0.1"]),
@@ -166,7 +162,7 @@ def test_a_large_answer_is_truncated_over_udp_and_whole_over_tcp(world, kind):
 
 def test_an_srv_target_is_not_compressed(world):
     ((record,),) = world.ask("_http._tcp.cart", "SRV").answer
-    assert world.wire.endswith(record.target.to_wire())
+    assert record.to_wire() in world.wire
 
 
 def test_a_cached_reply_lasts_only_until_its_names_change(world):
@@ -190,6 +186,52 @@ def test_a_cached_reply_lasts_only_until_its_names_change(world):
 
 def test_the_cache_stays_within_its_limit():
     world = World(limit=10_000)
+    world.put(service_import("big"), slice_of("big", "east", *many_endpoints(1000)))
     for number in range(200):
-        world.ask(f"name-{number}")
-    assert 9_000 < world.responder.size <= 10_000
+        world.ask(f"pod-{number}.east.big")
+    assert 8_000 < world.responder.size <= 10_000
+    assert len(world.ask("big", tcp=True).answer) == 1000
+    assert world.responder.size <= 10_000
+
+
+def test_an_endpoint_in_two_slices_is_answered_once_and_outlives_either(world):
+    twin = slice_of("db", "west", endpoint("10.2.0.1", "pg-0"), number=1)
+    for deleted in (False, True):
+        world.put(twin, deleted=deleted)
+        assert outcome(world.ask("pg-0.west.db")) == ("NOERROR", ["10.2.0.1"])
+        assert outcome(world.ask("db", "SRV")) == ("NOERROR", PODS)
+
+
+def test_after_any_changes_it_answers_as_a_new_server_would():
+    chance, world, objects = random.Random(1), World(), {}
+    hosts = [f"pod-{number}.{cluster}.db" for number in range(3) for cluster in ("east", "west")]
+    names = ["db", "east.db", "_tcp.db", "_p0._tcp.db", "_p1._tcp.db", SHOP, *hosts]
+
+    def any_object():
+        if chance.random() < 0.25:
+            families = chance.choice([(), ("IPv4",), ("IPv6",)])
+            return service_import("db", *chance.choice([[], [], ["10.96.0.1"]]), families=families)
+        family, prefix = chance.choice([("IPv4", "10.1.0."), ("IPv6", "fd01::")])
+        pods = [
+            endpoint(f"{prefix}{chance.randint(1, 4)}", f"pod-{number}", chance.random() < 0.7)
+            for number in chance.sample(range(3), chance.randint(0, 3))
+        ]
+        cluster, ports = chance.choice(["east", "west"]), many_ports(chance.randint(0, 2))
+        return slice_of("db", cluster, *pods, family=family, ports=ports)
+
+    def replies(world):
+        queries = itertools.product(wires, (False, True))
+        return [world.responder.respond(*each) for each in queries]
+
+    wires = [
+        dns.message.make_query(dns.name.from_text(name, dns.name.from_text(SHOP)), kind).to_wire()
+        for name in names
+        for kind in ("A", "AAAA", "SRV")
+    ]
+    for _ in range(100):
+        changed, deleted = any_object(), chance.random() < 0.2
+        world.put(changed, deleted=deleted)
+        objects[changed.metadata.name] = None if deleted else changed
+        fresh = World()
+        fresh.put(*filter(None, objects.values()))
+        assert replies(world) == replies(fresh)

@@ -1,0 +1,79 @@
+"""How much work an answer or a change takes, counted in function calls."""
+
+import cProfile
+import pstats
+
+import dns.edns
+import dns.message
+import pytest
+
+from tests.daemon.features.dns.objects import (
+    endpoint,
+    many_endpoints,
+    many_ports,
+    service_import,
+    slice_of,
+    slices_of,
+)
+from tests.daemon.features.dns.test_answers import SHOP, World
+
+
+def calls(function, *arguments):
+    with cProfile.Profile() as profile:
+        function(*arguments)
+    return pstats.Stats(profile).total_calls
+
+
+def world_of(endpoints, **options):
+    world = World()
+    world.put(service_import("big"), *slices_of("big", many_endpoints(endpoints), **options))
+    return world
+
+
+def packet(name, kind="A", **options):
+    return dns.message.make_query(f"{name}.{SHOP}", kind, **options).to_wire()
+
+
+@pytest.mark.parametrize("tcp", [False, True])
+@pytest.mark.parametrize("kind", ["A", "SRV"])
+def test_a_change_and_the_next_answer_cost_no_more_in_a_larger_service(kind, tcp):
+    def cost(endpoints):
+        world, query = world_of(endpoints), packet("big", kind)
+        world.responder.respond(query, tcp)
+        changed = slice_of("big", "east", endpoint("10.2.0.1", "new"), *many_endpoints(100)[1:])
+        return calls(world.put, changed) + calls(world.responder.respond, query, tcp)
+
+    assert cost(15_000) < 1.5 * cost(5_000)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("big", "A"), ("big", "ANY"), ("_p0._tcp.big", "SRV")])
+def test_ports_that_are_not_asked_for_cost_an_answer_nothing(name, kind):
+    def cost(ports):
+        return calls(world_of(200, ports=many_ports(ports)).responder.respond, query, True)
+
+    query = packet(name, kind)
+    cost(1)  # renders the records
+    assert cost(200) < 1.1 * cost(1)
+
+
+def test_a_change_leaves_the_answers_of_other_slices_cached():
+    world, query = world_of(200), packet("pod-150.east.big")
+    world.responder.respond(query, False)
+    cached = calls(world.responder.respond, query, False)
+    world.put(slice_of("big", "east"))
+    assert calls(world.responder.respond, query, False) == cached
+
+
+def test_no_spelling_or_option_makes_an_answer_cost_more():
+    respond = world_of(1000).responder.respond
+    plain = packet("big", use_edns=0)
+    respond(plain, True)
+    options = [dns.edns.GenericOption(65001, b"")] * 200
+    for variant in (
+        packet("bIG", use_edns=0),
+        packet("big", payload=1400, flags=0),
+        packet("big", options=[dns.edns.CookieOption(b"12345678", b"")]),
+        packet("big", options=options),
+        packet("big", payload=4096, pad=1500),
+    ):
+        assert calls(respond, variant, True) == calls(respond, plain, True)
