@@ -1,6 +1,7 @@
 """Carries out a plan on the apiserver."""
 
 from collections.abc import Awaitable, Callable, Iterator
+from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 from typing import Generic
@@ -13,6 +14,7 @@ from kube.informer import Informer
 from kube.lanes import between_writes
 from kube.reconciler import Plan, Verb, Write
 from kube.reconciler.plan import gains, loses_any, reduced
+from kube.reconciler.template import TRIGGER_TIME_ANNOTATION
 from kube.store import Index, K, Name, name_of
 from kube.types import EndpointSlice
 
@@ -30,9 +32,10 @@ class SliceWriter(Generic[K]):
         self._cache = cache
         self._index = index
         self._dry_run = dry_run
-        self._unknown_state: dict[
-            K, set[Name]
-        ] = {}  # slices that a failed write left in an unknown state
+        # The slices that a failed write left in an unknown state.
+        self._unknown_state: dict[K, set[Name]] = {}
+        # Each write's slice and the addresses that it lost, until `_rewrites` has none to make.
+        self._history: dict[K, list[tuple[str, frozenset[str]]]] = {}
 
     async def converge(
         self, key: K, plan: Callable[[], Plan], prefix: str, wrote: Callable[[Write], None]
@@ -65,10 +68,43 @@ class SliceWriter(Generic[K]):
                 log.info(f"would {write.verb} slice", **_describe(write, name))
             else:
                 name = await self._send(key, write, names)
+                self._history.setdefault(key, []).append((name, write.removed))
                 log.debug(f"{write.verb}d slice", **_describe(write, name))
                 wrote(write)
 
-        return await carry_out(plan(), send)
+        async def rewrite() -> None:
+            for write in self._rewrites(key):
+                await send(write)
+            self._history.pop(key, None)
+
+        try:
+            finished = await carry_out(plan(), send)
+        except ApiError as error:
+            if error.refused:
+                await rewrite()
+            raise
+        await rewrite()
+        return finished
+
+    def _rewrites(self, key: K) -> Plan:
+        """A write for each slice with an address that another slice has lost since its last one.
+
+        Cilium drops an address when any slice loses it, until a slice that has it is written.
+        """
+        history = list(enumerate(self._history.get(key, ())))
+        written_at = {name: at for at, (name, _) in history}
+        lost_at = {address: at for at, (_, removed) in history for address in removed}
+        plan = []
+        for slice_ in self._index[key] if lost_at else ():
+            meta = slice_.metadata
+            lost = lost_at.keys() & [each.addresses[0] for each in slice_.endpoints]
+            last_loss = max((lost_at[address] for address in lost), default=-1)
+            if last_loss > written_at.get(meta.name, -1) and not meta.deletion_timestamp:
+                # The apiserver does not store an update that changes nothing.
+                stamp = {TRIGGER_TIME_ANNOTATION: f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}
+                new = replace(slice_, metadata=replace(meta, annotations=meta.annotations | stamp))
+                plan.append(Write(Verb.UPDATE, new, frozenset(), frozenset(), slice_))
+        return plan
 
     async def _send(self, key: K, write: Write, names: Iterator[str]) -> str:
         """Sends one write, and returns the slice's name."""
@@ -87,6 +123,8 @@ class SliceWriter(Generic[K]):
             # Any other 4xx is a refusal, which changed nothing and tells us nothing.
             if error.outdated or not 400 <= error.code < 500:
                 self._unknown_state.setdefault(key, set()).add(name_of(new))
+                if write.removed:  # the write may have been stored
+                    self._history.setdefault(key, []).append(("", write.removed))
             raise
         return new.metadata.name
 

@@ -1,6 +1,6 @@
 """Skips the full slices of a large Service that were right last time and have not changed."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from kube.reconciler import Node, Options, Plan, Pod, reconcile
@@ -31,7 +31,7 @@ class SettledSlices(Generic[S]):
         self,
         service: Service,
         rest: dict[str, S],
-        to_pods: Callable[[Sequence[S]], tuple[Iterable[Pod], Mapping[str, Node]]],
+        to_pods: Callable[[Sequence[S]], tuple[Sequence[Pod], Mapping[str, Node]]],
         existing: Sequence[EndpointSlice],
         options: Options,
     ) -> Plan:

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from daemon.diagnostics.cleanup import attempt
 from daemon.imports.annotations import MESH_SLICES
-from daemon.imports.steered import unsteered
+from daemon.imports.steered import source_endpoints
 from daemon.runtime.leftovers import existing
 from kube.client import Client
+from kube.reconciler.hostnames import recording
 from kube.types import ENDPOINT_SLICES, EndpointSlice, ObjectReference
 
 
@@ -23,9 +24,10 @@ def in_operator_form(slice_: EndpointSlice) -> EndpointSlice:
     pod = partial(ObjectReference, "cilium.io", "store.ClusterService", slice_.metadata.namespace)
     return replace(
         slice_,
+        metadata=recording(slice_.metadata, (), {}),
         endpoints=tuple(
             replace(each, target_ref=pod(f"fake-pod-{each.addresses[0]}"))
-            for each in map(unsteered, slice_.endpoints)  # the operator does no steering
+            for each in source_endpoints(slice_)  # the operator does no steering
         ),
         ports=tuple(replace(port, app_protocol=None) for port in slice_.ports),
     )

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from clustermesh.records import Backend, Port
+from clustermesh.slice_format import WEIGHT_ANNOTATION, is_zero_weight
 from daemon.imports.steered import source_endpoints
 from kube.reconciler import address_types
 from kube.types import MANAGED_BY_LABEL, Conditions, EndpointSlice, Service
@@ -11,13 +14,28 @@ _POD_CONTROLLER = "endpointslice-controller.k8s.io"
 
 
 def current_slices(service: Service, slices: Iterable[EndpointSlice]) -> list[EndpointSlice]:
-    """Of the slices with the Service's label, those that give its backends, sorted by name."""
+    """Of the slices with the Service's label, those that give its backends, sorted by name.
+
+    An endpoint that is to take no traffic says so in both `ready` and `serving`.
+    """
     if service.spec.type == "ExternalName":
         return []
     usable = (each for each in slices if each.address_type != "FQDN")
     staying = (each for each in usable if not each.metadata.deletion_timestamp)
     current = (each for each in staying if not is_abandoned(service, each))
-    return sorted(current, key=lambda each: each.metadata.name)
+    return sorted(map(_with_explicit_conditions, current), key=lambda each: each.metadata.name)
+
+
+def _with_explicit_conditions(slice_: EndpointSlice) -> EndpointSlice:
+    """Weight 0 is Cilium's mark for maintenance. Cilium also reads an absent `serving` as true."""
+    in_maintenance = is_zero_weight(slice_.metadata.annotations.get(WEIGHT_ANNOTATION, ""))
+    endpoints = tuple(
+        replace(each, conditions=replace(each.conditions, ready=False, serving=False))
+        if in_maintenance or (each.conditions.ready is False and each.conditions.serving is None)
+        else each
+        for each in slice_.endpoints
+    )
+    return slice_ if endpoints == slice_.endpoints else replace(slice_, endpoints=endpoints)
 
 
 def is_abandoned(service: Service, slice_: EndpointSlice) -> bool:

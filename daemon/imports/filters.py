@@ -73,9 +73,8 @@ def proof(
 
 def kept(existing: Sequence[EndpointSlice], reason: Reason) -> Decision:
     """The decision without news of the peer: the backends that the slices hold."""
-    # Steering is the local cluster's word, so what it did to them is decided anew.
-    steered = any(is_steered(endpoint) for slice_ in existing for endpoint in slice_.endpoints)
-    action = Action.PUBLISH if steered else Action.HOLD
+    # Steering needs no news of the peer, so steered slices are planned again.
+    action = Action.PUBLISH if any(map(is_steered, existing)) else Action.HOLD
     return Decision(action, reason, tuple(backends_in(existing)), cached=_marked_cached(existing))
 
 

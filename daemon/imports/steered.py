@@ -1,7 +1,9 @@
-"""Backends that are written otherwise than their source gave them: reserves and qualified names.
+"""Backends that are written differently from how their source published them.
 
-Such an endpoint's `targetRef` records what the source said. A restarted daemon can so undo the
-change, or make another, without hearing from the peer.
+These are reserves, and endpoints with qualified hostnames. The slice records what the source
+published, so that a restarted daemon can undo the change while the peer is unreachable. A reserve
+has that record in its `targetRef`. Other endpoints get none, and their hostnames go in an
+annotation.
 """
 
 from collections.abc import Iterable
@@ -10,10 +12,12 @@ from hashlib import sha256
 from msgspec.structs import asdict, replace
 
 from clustermesh.records import Backend
-from kube.types import Conditions, Endpoint, EndpointSlice, ObjectReference
+from kube.reconciler import hostnames
+from kube.types import Conditions, Endpoint, EndpointSlice, Hint, Hints, ObjectReference
 
 _API_VERSION, _KIND = "clustermesh-sync.dev/v1alpha1", "RemoteEndpoint"
 _CONDITIONS = ("ready", "serving", "terminating")
+_ZONE_HINT = "forZone="
 _LONGEST_HOSTNAME = 63
 
 
@@ -21,33 +25,55 @@ class Steered(Backend, frozen=True, gc=False):
     source: Backend = Backend("")
 
     @property
-    def reference(self) -> ObjectReference:
-        """The source's hostname, and those of its conditions that are true."""
-        said = ",".join(each for each in _CONDITIONS if getattr(self.source, each))
-        return ObjectReference(_API_VERSION, _KIND, name=self.source.hostname, field_path=said)
+    def reference(self) -> ObjectReference | None:
+        """For a reserve: the source's hostname, its conditions that are true, and its hints."""
+        if self.ready == self.source.ready:
+            return None
+        facts = [each for each in _CONDITIONS if getattr(self.source, each)]
+        facts += [_ZONE_HINT + zone for zone in self.source.for_zones]
+        return ObjectReference(
+            _API_VERSION, _KIND, name=self.source.hostname, field_path=",".join(facts)
+        )
+
+    @property
+    def original_hostname(self) -> str:
+        """The source's hostname, if this backend has another."""
+        return "" if self.hostname == self.source.hostname else self.source.hostname
 
 
-def is_steered(endpoint: Endpoint) -> bool:
-    return endpoint.target_ref is not None and endpoint.target_ref.kind == _KIND
+def is_steered(slice_: EndpointSlice) -> bool:
+    """Whether any endpoint differs from what its source published."""
+    renamed = hostnames.ANNOTATION in slice_.metadata.annotations
+    return renamed or any(_unsteered(each) is not each for each in slice_.endpoints)
 
 
 def is_reserve(endpoint: Endpoint) -> bool:
     """Whether its source calls it ready, and we do not."""
-    return endpoint.conditions.ready is False and bool(unsteered(endpoint).conditions.ready)
-
-
-def unsteered(endpoint: Endpoint) -> Endpoint:
-    """The endpoint as its source gave it."""
-    reference = endpoint.target_ref
-    if reference is None or reference.kind != _KIND:
-        return endpoint
-    said = Conditions(*(each in reference.field_path.split(",") for each in _CONDITIONS))
-    return replace(endpoint, conditions=said, hostname=reference.name or None, target_ref=None)
+    return endpoint.conditions.ready is False and bool(_unsteered(endpoint).conditions.ready)
 
 
 def source_endpoints(slice_: EndpointSlice) -> list[Endpoint]:
     """The slice's endpoints, in order, with the conditions and hostnames that their source gave."""
-    return list(map(unsteered, slice_.endpoints))
+    endpoints = list(map(_unsteered, slice_.endpoints))
+    if names := hostnames.original_hostnames(slice_.metadata):
+        return [replace(e, hostname=names.get(e.addresses[0], e.hostname)) for e in endpoints]
+    return endpoints
+
+
+def _unsteered(endpoint: Endpoint) -> Endpoint:
+    """The endpoint as its `targetRef` records it."""
+    reference = endpoint.target_ref
+    if reference is None or reference.kind != _KIND:
+        return endpoint
+    facts = reference.field_path.split(",")
+    zones = tuple(Hint(f.removeprefix(_ZONE_HINT)) for f in facts if f.startswith(_ZONE_HINT))
+    return replace(
+        endpoint,
+        conditions=Conditions(*(each in facts for each in _CONDITIONS)),
+        hostname=reference.name or None,
+        hints=Hints(zones) if zones else endpoint.hints,
+        target_ref=None,
+    )
 
 
 def as_reserves(backends: Iterable[Backend]) -> list[Backend]:

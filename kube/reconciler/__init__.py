@@ -1,6 +1,6 @@
 """Decides which EndpointSlices a Service needs. It does no I/O and knows nothing of clusters."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from kube.reconciler.endpoints import Node, Pod, address_types, wanted_endpoints
 from kube.reconciler.packing import pack
@@ -24,12 +24,13 @@ __all__ = [
 
 def reconcile(
     service: Service,
-    pods: Iterable[Pod],
+    pods: Collection[Pod],
     nodes: Mapping[str, Node],
     existing: Sequence[EndpointSlice],
     options: Options,
 ) -> Plan:
     """The writes, in a safe order, that make `existing` hold exactly the pods' endpoints."""
+    hostnames = {pod.ip: pod.original_hostname for pod in pods if pod.original_hostname}
     template = Template.of(service, options)
     wanted = wanted_endpoints(service, pods, nodes)
     reusable: dict[str, list[EndpointSlice]] = {family: [] for family in address_types(service)}
@@ -42,7 +43,7 @@ def reconcile(
         else:
             changes.append(Change(old, None))
     for family, slices in reusable.items():
-        changes += pack(family, wanted[family], slices, template, options.max_endpoints)
+        changes += pack(family, wanted[family], slices, template, hostnames, options.max_endpoints)
     return order(changes, may_create=not service.metadata.deletion_timestamp)
 
 

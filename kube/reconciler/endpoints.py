@@ -14,7 +14,8 @@ Groups = dict[Ports, dict[str, Endpoint]]
 
 _HINTS_ANNOTATION = "service.kubernetes.io/topology-aware-hints"
 _MODE_ANNOTATION = "service.kubernetes.io/topology-mode"
-_ZONAL_DISTRIBUTIONS = ("PreferClose", "PreferSameZone", "PreferSameNode")
+# A hint for a node or a zone that no cluster has.
+_ELSEWHERE = "elsewhere.clustermesh-sync.dev"
 
 
 class Pod(msgspec.Struct, frozen=True, gc=False):
@@ -27,6 +28,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     hostname: str | None = None
     for_zones: tuple[str, ...] = ()
     reference: ObjectReference | None = None
+    original_hostname: str = ""  # if `hostname` replaces it
 
 
 class Node(msgspec.Struct, frozen=True, gc=False):
@@ -38,14 +40,21 @@ class HintMode(Enum):
     NONE = auto()
     AUTO = auto()  # the pods' own hints
     ZONAL = auto()  # each ready endpoint's zone
+    SAME_NODE = auto()  # that, and a node
+
+
+_DISTRIBUTIONS = {
+    "PreferClose": HintMode.ZONAL,
+    "PreferSameZone": HintMode.ZONAL,
+    "PreferSameNode": HintMode.SAME_NODE,
+}
 
 
 def hint_mode(service: Service) -> HintMode:
     annotations = service.metadata.annotations
     if annotations.get(_HINTS_ANNOTATION, annotations.get(_MODE_ANNOTATION)) in ("Auto", "auto"):
         return HintMode.AUTO
-    zonal = service.spec.traffic_distribution in _ZONAL_DISTRIBUTIONS
-    return HintMode.ZONAL if zonal else HintMode.NONE
+    return _DISTRIBUTIONS.get(service.spec.traffic_distribution, HintMode.NONE)
 
 
 def address_types(service: Service) -> tuple[str, ...]:
@@ -67,7 +76,7 @@ def wanted_endpoints(
 ) -> dict[str, Groups]:
     """The endpoints by family and port set. Of several pods with one address, the last wins."""
     mode = hint_mode(service)
-    copied, zonal = mode is HintMode.AUTO, mode is HintMode.ZONAL
+    hinted = mode is not HintMode.NONE
 
     zones = {name: node.zone for name, node in nodes.items()}
     wanted: dict[Ports, tuple[dict[str, Endpoint], ...]] = defaultdict(lambda: ({}, {}))
@@ -77,11 +86,8 @@ def wanted_endpoints(
             ports = pod.ports
             ipv4, ipv6 = wanted[port_set(ports)]
         zone = zones.get(pod.node_name)
-        hints = None
-        if copied and pod.for_zones:
-            hints = _hints(pod.for_zones)
-        elif zonal and zone and pod.conditions.ready:
-            hints = _hints((zone,))
+        # Cilium sends a zone's traffic to an endpoint with its hint, even one that is not ready.
+        hints = _hints(mode, zone, pod.for_zones) if hinted and pod.conditions.ready else None
         (ipv6 if ":" in ip else ipv4)[ip] = Endpoint(
             (ip,), pod.conditions, pod.hostname, zone, hints, None, pod.reference
         )
@@ -92,5 +98,10 @@ def wanted_endpoints(
 
 
 @lru_cache(maxsize=256)
-def _hints(zones: tuple[str, ...]) -> Hints:
-    return Hints(for_zones=tuple(map(Hint, zones)))
+def _hints(mode: HintMode, zone: str | None, for_zones: tuple[str, ...]) -> Hints | None:
+    if mode is HintMode.SAME_NODE:
+        # kube-proxy ignores all node hints if one ready endpoint has none, and likewise the zone
+        # hints that it falls back to.
+        return Hints(for_zones=(Hint(zone or _ELSEWHERE),), for_nodes=(Hint(_ELSEWHERE),))
+    zones = for_zones if mode is HintMode.AUTO else (zone,) if zone else ()
+    return Hints(for_zones=tuple(map(Hint, zones))) if zones else None

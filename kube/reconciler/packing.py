@@ -1,11 +1,12 @@
 """Places one family's endpoints in slices, touching as few slices as it can."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 
 from kube.reconciler.endpoints import Groups, Ports, port_set
+from kube.reconciler.hostnames import recording
 from kube.reconciler.plan import Change
 from kube.reconciler.template import Template
 from kube.types import Endpoint, EndpointSlice
@@ -21,14 +22,30 @@ class _Draft:
 
 
 def pack(
-    family: str, wanted: Groups, slices: Sequence[EndpointSlice], template: Template, limit: int
+    family: str,
+    wanted: Groups,
+    slices: Sequence[EndpointSlice],
+    template: Template,
+    hostnames: Mapping[str, str],
+    limit: int,
 ) -> Iterator[Change]:
     """The changes that put the `wanted` endpoints into slices. It empties `wanted`."""
+
+    def is_current(draft: _Draft) -> bool:
+        old = draft.old
+        return (
+            old is not None
+            and old.endpoints == tuple(draft.endpoints)
+            and port_set(old.ports) == draft.ports
+            and template.matches(old.metadata)
+            and recording(old.metadata, old.endpoints, hostnames) == old.metadata
+        )
+
     by_ports: dict[Ports, list[EndpointSlice]] = defaultdict(list)
     for old in slices:
         by_ports[port_set(old.ports)].append(old)
 
-    pruned = {ports: _prune(by_ports[ports], ports, wanted[ports], template) for ports in wanted}
+    pruned = {ports: _prune(by_ports[ports], ports, wanted[ports], is_current) for ports in wanted}
     spare = [old for ports, group in by_ports.items() if ports not in wanted for old in group]
     spare += [old for _, _, emptied in pruned.values() for old in emptied]
     # Keeping neighbours together lets a change of port rewrite each slice in place.
@@ -47,23 +64,19 @@ def pack(
     _recycle(spare, [draft for draft in drafts if draft.old is None])
 
     for draft in drafts:
-        if draft.old is None or not _is_current(draft.old, draft, template):
+        if not is_current(draft):
             meta = template.stamp(draft.old.metadata if draft.old else None)
+            meta = recording(meta, draft.endpoints, hostnames)
             yield Change(draft.old, EndpointSlice(meta, family, (*draft.endpoints,), draft.ports))
     for old in spare:
         yield Change(old, None)
 
 
-def _is_current(old: EndpointSlice, draft: _Draft, template: Template) -> bool:
-    return (
-        old.endpoints == tuple(draft.endpoints)
-        and port_set(old.ports) == draft.ports
-        and template.matches(old.metadata)
-    )
-
-
 def _prune(
-    slices: Sequence[EndpointSlice], ports: Ports, pending: dict[str, Endpoint], template: Template
+    slices: Sequence[EndpointSlice],
+    ports: Ports,
+    pending: dict[str, Endpoint],
+    is_current: Callable[[_Draft], bool],
 ) -> tuple[list[_Draft], list[_Draft], list[EndpointSlice]]:
     """Leaves each wanted endpoint in the first slice that has it, and takes it out of `pending`."""
     changed: list[_Draft] = []
@@ -72,7 +85,7 @@ def _prune(
     for old in slices:
         kept = [new for had in old.endpoints if (new := pending.pop(had.addresses[0], None))]
         draft = _Draft(old, ports, kept)
-        if _is_current(old, draft, template):
+        if is_current(draft):
             untouched.append(draft)
         elif old.endpoints and not kept:
             emptied.append(old)

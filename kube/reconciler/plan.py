@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from kube.reconciler.hostnames import original_hostnames, recording
 from kube.types import EndpointSlice, ObjectMeta
 
 
@@ -82,12 +83,17 @@ def reduced(write: Write, unmoved: Set[str], *, with_gains: bool) -> Write | Non
         return None
     staying = _after(write) | unmoved
     endpoints = {e.addresses[0]: e for e in old.endpoints if e.addresses[0] in staying}
+    hostnames = original_hostnames(old.metadata)
     if write.verb is Verb.UPDATE and set(old.ports) == set(write.slice.ports):
+        updated = _after(write)
+        hostnames = {ip: name for ip, name in hostnames.items() if ip not in updated}
+        hostnames |= original_hostnames(write.slice.metadata)
         for new in write.slice.endpoints:
             has_room = with_gains and len(endpoints) < len(write.slice.endpoints)
             if has_room or new.addresses[0] in endpoints:
                 endpoints[new.addresses[0]] = new
-    smaller = replace(old, endpoints=tuple(endpoints.values()))
+    meta = recording(old.metadata, endpoints.values(), hostnames)
+    smaller = replace(old, metadata=meta, endpoints=tuple(endpoints.values()))
     return None if smaller == old else _write(Change(old, smaller))
 
 

@@ -110,7 +110,7 @@ def _endpoint(address: Address, ready: bool) -> Endpoint | None:
         return None
     return Endpoint(
         (ip,),
-        Conditions(ready),
+        Conditions(ready, None if ready else False),  # Cilium reads an absent `serving` as true
         address.hostname or None,
         node_name=address.node_name,
         target_ref=address.target_ref,

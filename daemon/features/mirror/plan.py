@@ -16,6 +16,7 @@ from kube.reconciler.template import TRIGGER_TIME_ANNOTATION
 from kube.types import (
     MANAGED_BY_LABEL,
     SERVICE_NAME_LABEL,
+    Conditions,
     Endpoint,
     EndpointPort,
     EndpointSlice,
@@ -104,7 +105,12 @@ def mirror(endpoints: Endpoints, contents: Contents, existing: Sequence[Endpoint
         old = kept.get(group) or _take_spare(spare, group.family)
         meta = _metadata(old.metadata if old else ObjectMeta(), endpoints.metadata)
         ports = port_set(group.ports)
-        if not (old and old.metadata == meta and _holds(old, group, members)):
+        if not (
+            old
+            and _untimed(old.metadata) == _untimed(meta)
+            and _holds(old, group, members)
+            and {e.conditions for e in old.endpoints} == {e.conditions for e in members}
+        ):
             changes.append(Change(old, EndpointSlice(meta, group.family, members, ports)))
     changes += [Change(old, None) for old in spare]
     return order(changes, may_create=not endpoints.metadata.deletion_timestamp)
@@ -116,6 +122,11 @@ def are_current(slices: Sequence[EndpointSlice], contents: Contents) -> bool:
     return by_group.keys() == contents.groups.keys() and all(
         _holds(by_group[group], group, members) for group, members in contents.groups.items()
     )
+
+
+def _untimed(meta: ObjectMeta) -> ObjectMeta:
+    """`meta` without the time that a rewrite leaves on a slice, which needs no further write."""
+    return replace(meta, annotations=meta.annotations | {TRIGGER_TIME_ANNOTATION: ""})
 
 
 def _not_deleting(slices: Iterable[EndpointSlice]) -> list[EndpointSlice]:
@@ -140,9 +151,13 @@ def _holds(slice_: EndpointSlice, group: Group, members: Iterable[Endpoint]) -> 
 
 
 def _comparable(endpoints: Iterable[Endpoint]) -> Counter[Endpoint]:
-    """The endpoints without their order or resourceVersions, neither of which needs a write."""
+    """The endpoints without order, resourceVersions or `serving`, which Kubernetes leaves out."""
     return Counter(
-        replace(each, target_ref=each.target_ref and replace(each.target_ref, resource_version=""))
+        replace(
+            each,
+            conditions=Conditions(each.conditions.ready),
+            target_ref=each.target_ref and replace(each.target_ref, resource_version=""),
+        )
         for each in endpoints
     )
 

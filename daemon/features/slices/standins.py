@@ -41,6 +41,7 @@ def _pod(cluster: str, backend: Backend) -> Pod:
         backend.hostname or None,
         backend.for_zones,
         backend.reference if isinstance(backend, Steered) else None,
+        backend.original_hostname if isinstance(backend, Steered) else "",
     )
 
 

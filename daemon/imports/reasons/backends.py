@@ -129,7 +129,7 @@ def _ports(service: Service, cluster: str, backends: Sequence[Backend]) -> Itera
 
 def _hints(service: Service, cluster: str, backends: Sequence[Backend]) -> Iterator[Finding]:
     mode = hint_mode(service)
-    if mode is HintMode.NONE:
+    if mode in (HintMode.NONE, HintMode.SAME_NODE):
         return
     auto = mode is HintMode.AUTO
     bare = [b.address for b in backends if b.ready and not (b.for_zones if auto else b.zone)]

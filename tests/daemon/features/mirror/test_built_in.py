@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from kube.reconciler.template import TRIGGER_TIME_ANNOTATION
 from lab.api import path_of
 from lab.slices import MANAGER_LABEL, SERVICE_LABEL
 from lab.waiting import together
@@ -84,9 +85,14 @@ async def comparable(namespace, manager):
     found = {}
     for each in await mirrored(namespace, manager=manager):
         meta = each["metadata"]
+        if manager == BUILT_IN:  # we also say that an address which is not ready does not serve
+            for endpoint in each["endpoints"] or ():
+                if not endpoint["conditions"]["ready"]:
+                    endpoint["conditions"]["serving"] = False
+        (meta.get("annotations") or {}).pop(TRIGGER_TIME_ANNOTATION, None)  # left by a rewrite
         essence = {
             "labels": meta["labels"] | {MANAGER_LABEL: ""},
-            "annotations": meta.get("annotations"),
+            "annotations": meta.get("annotations") or None,
             "owners": [owner | {"uid": ""} for owner in meta["ownerReferences"]],
             "addressType": each["addressType"],
             "ports": sorted(map(text, each["ports"] or ())),
