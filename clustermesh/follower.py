@@ -2,9 +2,11 @@
 
 import asyncio
 
+from clustermesh.cache.check import CacheCheck
 from clustermesh.decoding import decode_newly_wanted, reconsider_periodically
 from clustermesh.etcd import Connection, DeniedError, EtcdError
 from clustermesh.health import Health
+from clustermesh.imported import Imported
 from clustermesh.keyspace import EXPORTS, data_prefix
 from clustermesh.link import Link
 from clustermesh.peer import Peer
@@ -15,9 +17,10 @@ _RETRY_PERIOD = 2.0
 
 
 class Follower:
-    def __init__(self, peer: Peer, heartbeat_timeout: float) -> None:
+    def __init__(self, peer: Peer, imported: Imported, heartbeat_timeout: float) -> None:
         self.peer = peer
         self.tail: Tail | None = None
+        self.cache_check = CacheCheck(peer, imported, heartbeat_timeout)
         self._exports = peer.view.table.exports
         self._health = Health(peer.view.name, heartbeat_timeout, peer.read_config, self._exports)
 
@@ -37,7 +40,7 @@ class Follower:
         self.peer.contacted(str(connection.target), connection.etcd_id, connection.contact_at)
         try:
             with connection.inbox(join=True) as inbox:
-                self.tail = Tail(self.peer, self._health, connection, inbox)
+                self.tail = Tail(self.peer, self._health, self.cache_check, connection, inbox)
                 try:
                     await self.tail.run()
                 finally:

@@ -64,7 +64,7 @@ class Health:
             Span.prefix(markers_prefix(cluster)),
             Span.key(HEARTBEAT_KEY),
         )
-        self._cluster = cluster
+        self.cluster = cluster
         self._exports = exports
         self._read_config = read_config
         self._heartbeat_timeout = heartbeat_timeout
@@ -113,7 +113,7 @@ class Health:
     async def _check_keys(
         self, connection: Connection, keys: dict[bytes, KeyValue]
     ) -> Source | Problem:
-        cluster = self._cluster
+        cluster = self.cluster
         stored = keys.get(config_key(cluster).encode())
         if stored is None:
             return Problem(Cause.NO_CONFIG, f"its etcd has no key {config_key(cluster)}")
@@ -180,6 +180,6 @@ class Health:
             if seen.filling is None or seen.filling[0] != source or seen.filling[1] < count:
                 seen.filling = source, count, now
             if now < seen.filling[2] + (_QUIET_PERIOD if count else _QUIET_PERIOD_IF_EMPTY):
-                return Problem(Cause.SYNCING, "no marker vouches for its records: waiting for all")
+                return Problem(Cause.SYNCING, "it has not marked its data as complete: waiting")
         seen.filling, seen.filled = None, source
         return None

@@ -10,6 +10,7 @@ from clustermesh.records import MAX_CLUSTERS, RecordError
 HEARTBEAT_KEY = "cilium/.heartbeat"
 # The name in a key of Multi-Cluster Services' records, which lie beside those of either format.
 EXPORTS = "serviceexports"
+NODES = "nodes"
 
 
 class Format(StrEnum):

@@ -8,9 +8,11 @@ from typing import Any
 
 import structlog
 
+from clustermesh.cache.sources import source_configs
 from clustermesh.config_dir import ConfigDir, Scan
 from clustermesh.config_file import EtcdConfig
 from clustermesh.follower import Follower
+from clustermesh.imported import Imported
 from clustermesh.link import Link
 from clustermesh.listeners import Listeners
 from clustermesh.peer import Peer
@@ -31,6 +33,7 @@ class Mesh:
 
     With `exports`, each peer also has a view in `export_views`, of its Multi-Cluster Services
     exports. It has a state and a proof of its own, and `export_listeners` hear of its changes.
+    `sources` names the own etcds of the peers that are read through KVStoreMesh.
     """
 
     def __init__(
@@ -41,6 +44,7 @@ class Mesh:
         cache_ttl: float,
         heartbeat_timeout: float,
         exports: bool = False,
+        sources: ConfigDir | None = None,
     ) -> None:
         self.directory = directory
         self.listeners = Listeners()
@@ -49,6 +53,8 @@ class Mesh:
         self.export_listeners = Listeners()
         self.export_views: dict[str, View] = {}
         self.scan = Scan()
+        self.imported = Imported()
+        self._sources = sources
         self._wanted = wanted
         self._cache_ttl = cache_ttl
         self._heartbeat_timeout = heartbeat_timeout
@@ -89,6 +95,7 @@ class Mesh:
                     self.scan = self.directory.scan()
                     self._log_new_problems(previous)
                     self._update_peers(previous)
+                    self._update_sources()
                     self._follow_peers(group, supervise)
                     previous = self.scan
                     await asyncio.sleep(_POLL_PERIOD)
@@ -119,13 +126,21 @@ class Mesh:
             self.listeners.directory_changed()
             self.export_listeners.directory_changed()
 
+    def _update_sources(self) -> None:
+        configs = source_configs(self._sources) if self._sources else {}
+        for name, followers in self._followers.items():
+            for follower in followers:
+                follower.cache_check.source_config = configs.get(name)
+
     def _add(self, name: str) -> None:
         peers = [Peer(name, self.listeners, self._wanted, self._cache_ttl)]
         self.views[name] = peers[0].view
         if self.exports:
             peers.append(Peer(name, self.export_listeners, cache_ttl=self._cache_ttl, exports=True))
             self.export_views[name] = peers[1].view
-        self._followers[name] = [Follower(peer, self._heartbeat_timeout) for peer in peers]
+        self._followers[name] = [
+            Follower(peer, self.imported, self._heartbeat_timeout) for peer in peers
+        ]
         self.listeners.cluster_changed(name)
         self.export_listeners.cluster_changed(name)
 

@@ -10,7 +10,7 @@ from clustermesh.keyspace import ClusterConfig
 from clustermesh.listeners import Listeners
 from clustermesh.records import Name
 from clustermesh.table import Change, Table, Wanted
-from clustermesh.view import Problem, View
+from clustermesh.view import Cause, Problem, View
 
 log = structlog.get_logger()
 
@@ -46,11 +46,21 @@ class Peer:
     def read_config(self, config: ClusterConfig) -> None:
         self.view.config = config
 
+    def saw_nodes(self, had_nodes: bool) -> None:
+        """Records whether the cache has had node records, which the slices remember for us."""
+        before, self.view.had_nodes = self.view.had_nodes, had_nodes
+        if before != had_nodes and self.view.proved_at is not None:
+            self._listeners.cluster_changed(self.view.name)
+
+    def asked_source(self, error: str) -> None:
+        self.view.source_error = error
+
     def listed(self, table: Table, at: float, revision: int = 0) -> None:
         """Replaces the table with a healthy peer's complete listing, which began `at`."""
         view = self.view
         old, view.table = view.table, table
         view.problem, view.expired, view.proved_at, view.revision = None, False, at, revision
+        view.source_failed = False
         self.stop_ttl()
         for service in table.services:  # what is wanted may have changed during the listing
             self.reconsider(service)
@@ -94,6 +104,7 @@ class Peer:
         """Records why the cluster is not ready, and starts its cache TTL if that is a failure."""
         view = self.view
         previous, view.problem = view.problem, problem
+        view.source_failed |= problem.cause is Cause.SOURCE_EXPIRED
         if previous is None or (previous.cause, previous.suspect) != (
             problem.cause,
             problem.suspect,
@@ -121,9 +132,10 @@ class Peer:
 
     def _expire_if_due(self) -> None:
         view = self.view
-        # A peer that is back gets to finish its listing, however short the TTL. KVStoreMesh has
-        # its own TTL, and ours would turn one local outage into the loss of every peer.
-        if self._ttl_ended and view.failing and not (view.expired or view.cached):
+        # A peer that is back gets to finish its listing, however short the TTL. A failure of the
+        # cache itself does not count, or one local outage would be the loss of every peer.
+        exempt = view.cached and not view.source_failed
+        if self._ttl_ended and view.failing and not (view.expired or exempt):
             log.warning(f"{self._subject}'s cache TTL has ended", cluster=view.name)
             view.expired = True
             view.expiries += 1

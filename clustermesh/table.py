@@ -79,6 +79,10 @@ class Table:
         """A service's entries, decoded or not. Empty if it has too many backends."""
         return [] if name in self.rejected else self._entries(name)
 
+    def entry(self, key: bytes) -> Entry | None:
+        name = self._decoder.name(key)
+        return self.records.get(name) if name else None
+
     def decode(
         self, key: bytes, value: bytes | None, earlier: "Table | None", gains_only: bool
     ) -> Steps[Change]:

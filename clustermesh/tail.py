@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import structlog
 
+from clustermesh.cache.check import CacheCheck
+from clustermesh.cache.held_deletes import HeldDeletes
 from clustermesh.decoding import decode_batch
 from clustermesh.etcd import Connection, Event, FellBehindError, Inbox, KeyValue, Span
 from clustermesh.health import Health, Source
@@ -24,10 +26,15 @@ log = structlog.get_logger()
 class Tail:
     """Reads one peer on one connection, and hands what it reads to that peer."""
 
-    def __init__(self, peer: Peer, health: Health, connection: Connection, inbox: Inbox) -> None:
+    def __init__(
+        self, peer: Peer, health: Health, cache: CacheCheck, connection: Connection, inbox: Inbox
+    ) -> None:
         self._peer = peer
         self._view = peer.view
         self._health = health
+        self._cache = cache
+        self._held = HeldDeletes()
+        self._recheck_at = 0.0
         self._connection = connection
         self._inbox = inbox
         self._leases: dict[bytes, int] = {}
@@ -53,12 +60,24 @@ class Tail:
     async def _follow(self) -> None:
         for span in self._health.spans:
             await self._inbox.watch(span)
-        while isinstance(source := await self._health.check(self._connection), Problem):
+        while isinstance(source := await self._check(), Problem):
             self._peer.fail(source)
             await self._inbox.take(_POLL_PERIOD)
         self._peer.fail(Problem(Cause.SYNCING, "listing its records"))
         if await self._list(source):
             await self._watch(source)
+
+    async def _check(self) -> Source | Problem:
+        """What to list, or why a listing would prove nothing now."""
+        verdict = await self._health.check(self._connection)
+        if isinstance(verdict, Problem) or not verdict.config.cached:
+            return verdict
+        # Each batch of events leads here while the peer is not ready, and this check may dial.
+        if self._view.problem and time.monotonic() < self._recheck_at:
+            return self._view.problem
+        if problem := await self._cache.of_listing(self._connection, verdict):
+            self._recheck_at = time.monotonic() + _POLL_PERIOD / 2
+        return problem or verdict
 
     async def _list(self, source: Source) -> bool:
         started = time.monotonic()
@@ -67,6 +86,8 @@ class Tail:
         table = Table(self._view.name, source.config, earlier.wanted, earlier.exports)
         # Watched first: etcd can lose a delete for a watch that starts in the compacted past.
         await self._inbox.watch(span)
+        if source.config.cached:  # of the puts we need only to know that there has been one
+            await self._inbox.watch(self._cache.nodes, puts=not self._view.had_nodes)
         revision = 0
         async for revision, page in self._connection.pages(span):  # noqa: B007
             keys = [kv.key[len(span.start) :] for kv in page]
@@ -74,7 +95,7 @@ class Tail:
             values = zip(keys, (kv.value for kv in page), strict=True)
             table.apply(await decode_batch(table, values, earlier=earlier))
         # The peer must have been healthy from before the listing until after it.
-        if await self._health.check(self._connection) != source:
+        if await self._check() != source:
             return False
         await wait_to_announce(len(table.services))
         # A link that broke meanwhile has been reported, which must not be undone. An overflow
@@ -82,22 +103,62 @@ class Tail:
         with suppress(FellBehindError):
             self._inbox.raise_if_failed()
         self._peer.listed(table, started, revision)
+        self._cache.listed()
         return True
 
     async def _watch(self, source: Source) -> None:
         prefix, listed = source.prefix.encode(), self._view.revision
         while True:
-            left = _POLL_PERIOD if self._view.problem else self._health.heartbeat_left()
-            events = await self._inbox.take(None if left is None else max(left, 0.01))
+            events = await self._inbox.take(self._longest_wait())
             events = [event for event in events if _is_after_listing(event.kv, prefix, listed)]
-            if await self._needs_health_check(events, prefix):
-                verdict = await self._health.check(self._connection)
-                if isinstance(verdict, Problem):
-                    self._peer.fail(verdict)
-                elif verdict != source or self._view.problem:
-                    return
-            await self._apply([each for each in events if each.kv.key.startswith(prefix)], prefix)
+            if await self._needs_health_check(events, prefix) and await self._must_list(source):
+                return
+            values = {
+                kv.key[len(prefix) :]: None if deleted else kv.value
+                for kv, deleted in events
+                if kv.key.startswith(prefix)
+            }
+            if source.config.cached:
+                nodes_changed = any(kv.key.startswith(self._cache.nodes.start) for kv, _ in events)
+                await self._hold_deletes(source, values, nodes_changed)
+            revisions = [kv.mod_revision for kv, _ in events if kv.key.startswith(prefix)]
+            await self._apply(values, max(revisions, default=self._view.revision))
             await self._confirm_current(source)
+
+    def _longest_wait(self) -> float | None:
+        left = _POLL_PERIOD if self._view.problem else self._health.heartbeat_left()
+        waits = [max(each, 0.01) for each in (left, self._held.check_in()) if each is not None]
+        return min(waits, default=None)
+
+    async def _must_list(self, source: Source) -> bool:
+        """Checks the peer's health. A peer that has changed or recovered is listed again."""
+        recovering = self._view.problem is not None
+        verdict = await (self._check() if recovering else self._health.check(self._connection))
+        if isinstance(verdict, Problem):
+            self._peer.fail(verdict)
+            return False
+        return recovering or verdict != source
+
+    async def _hold_deletes(
+        self, source: Source, values: dict[bytes, bytes | None], nodes_changed: bool
+    ) -> None:
+        """Takes a cache's deletes out of `values`, and puts back those that have proved real."""
+        held, problem = self._held, None
+        for key, value in list(values.items()):
+            if value is not None:
+                held.keys.pop(key, None)
+            elif entry := self._view.table.entry(key):
+                held.add(key, entry.service)
+                del values[key]
+        if nodes_changed and not self._view.problem:
+            problem = await self._cache.of_nodes(self._connection, source)
+        if held.check_in() == 0 and not (problem or self._view.problem):
+            problem = await self._cache.of_deletes(self._connection, source, held)
+        if problem:
+            self._peer.fail(problem)
+        if self._view.problem:  # the listing that follows its recovery finds the real ones
+            held.keys.clear()
+        values.update(dict.fromkeys(held.take_released()))
 
     async def _needs_health_check(self, events: list[Event], prefix: bytes) -> bool:
         """Whether to check health first. Expired records may go before their marker does."""
@@ -119,19 +180,15 @@ class Tail:
         left = self._health.heartbeat_left()
         return needed or bool(leases) or (left is not None and left <= 0)
 
-    async def _apply(self, events: list[Event], prefix: bytes) -> None:
-        """Applies each key's last event. A stale peer may add backends, but not remove any."""
-        if not events:
-            return
+    async def _apply(self, latest: dict[bytes, bytes | None], revision: int) -> None:
+        """Applies each key's last value. A stale peer may add backends, but not remove any."""
         view, stale = self._view, self._view.problem is not None
-        latest = {kv.key[len(prefix) :]: None if deleted else kv.value for kv, deleted in events}
         values = [(key, value) for key, value in latest.items() if value is not None or not stale]
-        changes = await decode_batch(view.table, values, gains_only=stale)
-        self._peer.apply(changes, events[-1].kv.mod_revision)
+        self._peer.apply(await decode_batch(view.table, values, gains_only=stale), revision)
 
     async def _confirm_current(self, source: Source) -> None:
         """Confirms the view once it has caught up with all that was put before it was asked."""
-        if self._view.problem:
+        if self._view.problem or self._held.keys:
             return
         if self._proof_wanted:
             self._proof_wanted = False

@@ -31,6 +31,9 @@ class Cause(StrEnum):
     NO_MARKER = "NoSyncMarker"
     NO_HEARTBEAT = "HeartbeatStopped"
     LEASES_EXPIRING = "LeasesExpiring"
+    # Behind KVStoreMesh, while the cache itself is healthy:
+    SOURCE_EXPIRED = "SourceExpired"
+    SOURCE_UNCONFIRMED = "SourceUnconfirmed"
 
 
 class Problem(msgspec.Struct, frozen=True):
@@ -51,6 +54,9 @@ class View:
     config: ClusterConfig | None = None  # the latest read; `table` has the one it used
     problem: Problem | None = Problem(Cause.SYNCING, "connecting")  # noqa: RUF009 (it is frozen)
     presumed_cached: bool = False  # by its file, for as long as `config` is unknown
+    had_nodes: bool | None = None  # whether its cache has had node records, once that is known
+    source_error: str = ""  # why its own etcd, behind the cache, could not be asked
+    source_failed: bool = False  # whether that source has failed since the last listing
     expired: bool = False
     proved_at: float | None = None  # when the table was last known to be complete
     contact_at: float | None = None
@@ -67,7 +73,7 @@ class View:
             return State.READY
         if self.expired:
             return State.EXPIRED
-        return State.CONNECTING if self.proved_at is None else State.STALE
+        return State.STALE if self.proved_at is not None or self.source_failed else State.CONNECTING
 
     def is_proved(self, since: float) -> bool:
         """Whether it was complete then or later. An older view may be behind the last leader's."""
@@ -80,5 +86,5 @@ class View:
 
     @property
     def cached(self) -> bool:
-        """Whether we see it through KVStoreMesh, which hides how fresh its source is."""
+        """Whether we see it through KVStoreMesh."""
         return self.config.cached if self.config else self.presumed_cached

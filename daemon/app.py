@@ -134,12 +134,15 @@ def _imports(settings: Settings, caches: Caches) -> Imports:
         cache_ttl=settings.clustermesh_cache_ttl,
         heartbeat_timeout=settings.clustermesh_heartbeat_timeout,
         exports=settings.clustermesh_enable_mcs_api,
+        sources=ConfigDir(settings.kvstoremesh_config, settings.cluster_name),
     )
     address_guard = guard.AddressGuard(caches, settings.on_cidr_overlap)
     choices = ImportSettings(
         settings.cluster_name, settings.on_stale, settings.affinity_as_failover
     )
-    return Imports(caches, mesh, local, address_guard, choices)
+    imports = Imports(caches, mesh, local, address_guard, choices)
+    mesh.imported = peers.LocalImports(imports, caches)
+    return imports
 
 
 def _mcs(settings: Settings, caches: Caches, imports: Imports) -> Feature:

@@ -24,6 +24,7 @@ class Settings(_Process):
     """Those of `run`. The defaults here are for doctor and cleanup, which run nothing."""
 
     clustermesh_config: Path = Path()
+    kvstoremesh_config: Path = Path()
     clustermesh_endpoints_per_slice: int = 100
     clustermesh_endpoint_updates_batch_period: float = 0
     clustermesh_concurrent_service_endpoint_syncs: int = 1

@@ -16,6 +16,7 @@ from lab.relay import Relay
 
 HEARTBEAT_KEY = "cilium/.heartbeat"
 EXPORTS = "serviceexports"
+NODES = "nodes"
 
 # Port name to number, or to number and protocol.
 Ports = Mapping[str, int | tuple[int, str]]
@@ -182,6 +183,22 @@ class FakePeer:
     async def unexport(self, namespace: str, name: str) -> None:
         await self.delete(namespace, name, EXPORTS)
 
+    async def put_node(self, name: str) -> None:
+        """Writes a node record, which Cilium does for each of its cluster's Nodes."""
+        record = {"Name": name, "Cluster": self.name, "ClusterID": self.cluster_id}
+        await self.put_raw(f"{self._root(NODES)}/{self.name}/{name}", json.dumps(record).encode())
+
+    async def delete_all(self, kind: str) -> None:
+        """Deletes the records of a kind one by one, as KVStoreMesh does when they have expired.
+
+        They stay in `records`, so `restore` can write them again.
+        """
+        for key in self._records_of(kind):
+            await self.etcd.admin.delete(key)
+
+    async def restore(self, kind: str) -> None:
+        await self.etcd.admin.put_many(self._records_of(kind), await self._lease())
+
     async def put_many(self, records: Iterable[Json], kind: str = "services") -> None:
         values = {
             self.key(r["namespace"], r["name"], kind): json.dumps(r).encode() for r in records
@@ -201,6 +218,9 @@ class FakePeer:
     async def expire(self) -> None:
         """Ends the lease of its config, records and markers, as when Cilium's writer has died."""
         await self.etcd.admin.revoke(self._leases.pop(self.etcd.token))
+
+    def _records_of(self, kind: str) -> dict[str, bytes]:
+        return {k: v for k, v in self.records.items() if k.startswith(self._root(kind))}
 
     def _root(self, kind: str) -> str:
         return f"cilium/{'cache' if self.cached else 'state'}/{kind}/v1"

@@ -73,11 +73,13 @@ class Connection:
         response = await self.call(self.kv.Range, request)
         return int(response.kvs[0].mod_revision) if response.kvs else 0
 
-    async def pages(self, span: Span) -> AsyncIterator[tuple[int, Sequence[KeyValue]]]:
+    async def pages(
+        self, span: Span, *, keys_only: bool = False
+    ) -> AsyncIterator[tuple[int, Sequence[KeyValue]]]:
         """The span in at least one page, each with the one revision that all are read at."""
         revision, size = 0, _FIRST_PAGE_SIZE
         while True:
-            request = _range(span, limit=size, revision=revision)
+            request = _range(span, limit=size, revision=revision, keys_only=keys_only)
             try:
                 page = await self.call(self.kv.Range, request, _PAGE_TIMEOUT)
             except TooLargeError:

@@ -17,7 +17,7 @@ _EVENT_BYTES = 256
 class _Stream(Protocol):
     inboxes: dict["Inbox", list[int]]
 
-    async def create(self, inbox: "Inbox", span: Span, from_revision: int) -> None: ...
+    async def create(self, inbox: "Inbox", span: Span, from_revision: int, puts: bool) -> None: ...
 
     def close(self, inbox: "Inbox") -> None: ...
 
@@ -46,9 +46,9 @@ class Inbox:
     def __exit__(self, *_: object) -> None:
         self._stream.close(self)
 
-    async def watch(self, span: Span, from_revision: int = 0) -> None:
-        """Returns once etcd has accepted the watch."""
-        await self._stream.create(self, span, from_revision)
+    async def watch(self, span: Span, from_revision: int = 0, *, puts: bool = True) -> None:
+        """Returns once etcd has accepted the watch. Without `puts` it reports only deletes."""
+        await self._stream.create(self, span, from_revision, puts)
 
     async def take(self, timeout: float | None) -> list[Event]:
         """All waiting events; none after `timeout` or `wake`. FellBehindError if some were lost."""

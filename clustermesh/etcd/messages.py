@@ -1,5 +1,6 @@
 """Types for the parts of etcd's untyped messages that leave this package."""
 
+from collections.abc import Collection
 from typing import NamedTuple, Self
 
 import msgspec
@@ -39,3 +40,11 @@ class Span(NamedTuple):
     def prefix(cls, prefix: str) -> Self:
         start = prefix.encode()
         return cls(start, start[:-1] + bytes([start[-1] + 1]))
+
+    @classmethod
+    def around(cls, keys: Collection[bytes]) -> Self:
+        """The smallest range that holds all the keys."""
+        return cls(min(keys), max(keys) + b"\0")
+
+    def under(self, prefix: bytes) -> "Span":
+        return Span(prefix + self.start, prefix + self.end)

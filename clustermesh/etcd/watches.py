@@ -32,7 +32,7 @@ class WatchStream:
         # Left to choose, older etcds deny a watch under ID 0, and so silence the one that has it.
         self._ids = count(1)
 
-    async def create(self, inbox: Inbox, span: Span, from_revision: int) -> None:
+    async def create(self, inbox: Inbox, span: Span, from_revision: int, puts: bool) -> None:
         if self._error:
             raise self._error
         if len(self._creating) >= _MAX_UNANSWERED:
@@ -45,6 +45,7 @@ class WatchStream:
             start_revision=from_revision,
             watch_id=next(self._ids),
             fragment=True,
+            filters=[] if puts else [rpc.WatchCreateRequest.NOPUT],
         )
         self._requests.put_nowait(rpc.WatchRequest(create_request=request))
         try:

@@ -20,6 +20,13 @@ class _SyncFlags:
         Path,
         typer.Option(help="Cilium's directory with a file per remote cluster.", readable=False),
     ] = Path(flags.DEFAULT_CONFIG_DIRECTORY)
+    kvstoremesh_config: Annotated[
+        Path,
+        typer.Option(
+            help="KVStoreMesh's directory, if any, which names the etcds behind its cache.",
+            readable=False,
+        ),
+    ] = Path("/var/lib/cilium/kvstoremesh")
     cilium_namespace: flags.CiliumNamespace = None
     clustermesh_endpoints_per_slice: Annotated[
         int, typer.Option(min=1, max=1000, help="The most endpoints to put in one slice.")

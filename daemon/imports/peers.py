@@ -7,14 +7,21 @@ from functools import partial
 
 from prometheus_client.registry import Collector
 
+from clustermesh.imported import Imported
 from clustermesh.keyspace import Format
 from clustermesh.mesh import Mesh
 from clustermesh.records import Name
 from clustermesh.validity import Validity, validities
 from clustermesh.view import State, View
+from daemon.imports.decider import Imports
+from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature
 from daemon.runtime.metrics import Labelled, gauge
 from daemon.runtime.supervisor import Supervisor
+from kube.types import EndpointSlice
+
+# Lets a restarted daemon know that a cached peer without node records has expired.
+NODES_ANNOTATION = "clustermesh-sync.dev/source-has-nodes"
 
 _MCS_PREFIX = "derived-"
 
@@ -22,6 +29,30 @@ _MCS_PREFIX = "derived-"
 def feature(mesh: Mesh, supervisor: Supervisor) -> Feature:
     tasks = {"mesh": partial(mesh.run, supervisor.supervise)}
     return Feature(name="mesh", tasks=tasks, collectors=_PeerMetrics(mesh).collectors())
+
+
+def has_nodes(view: View | None, slices: Iterable[EndpointSlice]) -> bool:
+    """Whether a pair's slices are to carry NODES_ANNOTATION."""
+    if view and view.had_nodes is not None:
+        return view.cached and view.had_nodes
+    return any(NODES_ANNOTATION in each.metadata.annotations for each in slices)
+
+
+class LocalImports(Imported):
+    """Tells the mesh what the local caches hold of each peer, once they are listed."""
+
+    def __init__(self, imports: Imports, caches: Caches) -> None:
+        self._imports = imports
+        self._caches = caches
+
+    async def had_nodes(self, cluster: str) -> bool:
+        await self._listed()
+        pairs = self._imports.pairs.of_cluster(cluster)
+        return has_nodes(None, (each for pair in pairs for each in self._imports.slices[pair]))
+
+    async def _listed(self) -> None:
+        for cache in self._caches.required:
+            await cache.synced.wait()
 
 
 class _PeerMetrics:

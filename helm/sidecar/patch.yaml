@@ -50,7 +50,10 @@ spec:
               type: RuntimeDefault
           volumeMounts:
             - {name: clustermesh-sync-peers, mountPath: /var/lib/cilium/clustermesh, readOnly: true}
+            - {name: clustermesh-sync-sources, mountPath: /var/lib/cilium/kvstoremesh, readOnly: true}
       volumes:
+        - name: clustermesh-sync-sources
+          secret: {secretName: cilium-kvstoremesh, optional: true, defaultMode: 0444}
         - name: clustermesh-sync-peers
           projected:
             # Only this container mounts it, and not every Cilium gives the pod an fsGroup.

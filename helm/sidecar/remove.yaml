@@ -6,3 +6,4 @@ spec:
         - {name: clustermesh-sync, $patch: delete}
       volumes:
         - {name: clustermesh-sync-peers, $patch: delete}
+        - {name: clustermesh-sync-sources, $patch: delete}

@@ -173,15 +173,20 @@ def test_a_ca_bundle_takes_the_place_of_both_cas(offline, kind):
 
 
 def test_the_sidecar_cannot_make_its_pod_unready_by_a_probe_a_port_or_a_mount(offline):
-    (container,), (volume,) = pod_of(PATCH)["containers"], pod_of(PATCH)["volumes"]
+    (container,), (behind_cache, volume) = pod_of(PATCH)["containers"], pod_of(PATCH)["volumes"]
     assert not [field for field in container if field.endswith("Probe")]
     theirs = pod_of(cilium.apiserver_objects()[1])["containers"]
     taken = {port["containerPort"] for other in theirs for port in other["ports"]}
     assert taken.isdisjoint(port["containerPort"] for port in container["ports"])
     sources = volume["projected"]["sources"]
     assert all(source["secret"]["optional"] for source in sources)
-    charts = pod_of(offline.render()["Deployment", "clustermesh-sync"])["volumes"][0]
-    assert sources == charts["projected"]["sources"]
+    charts = pod_of(offline.render()["Deployment", "clustermesh-sync"])
+    assert sources == charts["volumes"][0]["projected"]["sources"]
+    for pod, mounted in ((pod_of(PATCH), behind_cache), (charts, charts["volumes"][1])):
+        secret = mounted["secret"]
+        assert (secret["secretName"], secret["optional"]) == ("cilium-kvstoremesh", True)
+        paths = {m["name"]: m["mountPath"] for m in pod["containers"][0]["volumeMounts"]}
+        assert paths[mounted["name"]] == "/var/lib/cilium/kvstoremesh"
 
 
 def test_the_component_adds_the_sidecar_and_takes_an_image_override(offline, tmp_path):

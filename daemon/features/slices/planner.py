@@ -9,6 +9,7 @@ from daemon.imports.decider import Imports
 from daemon.imports.decision import Action, Decision
 from daemon.imports.filters import CACHED_ANNOTATION
 from daemon.imports.pairs import Pair
+from daemon.imports.peers import NODES_ANNOTATION, has_nodes
 from daemon.imports.steering import DRAINED_ANNOTATION
 from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.reconciler import Node, Options, Plan, Pod, reconcile, removal
@@ -43,12 +44,14 @@ class Planner:
 
         decided = self._imports.decide(pair.name)
         service = decided.service
+        view = self._imports.mesh.views.get(pair.cluster)
         options = Options(
             annotations.MESH_MANAGER,
             self._per_slice,
             {SOURCE_CLUSTER_LABEL: pair.cluster},
             {
                 CACHED_ANNOTATION: "true" if decision.cached else None,
+                NODES_ANNOTATION: "true" if has_nodes(view, existing) else None,
                 DRAINED_ANNOTATION: "true" if decision.drained else None,
                 **decided.rules.as_annotations(),
             },

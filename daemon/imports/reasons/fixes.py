@@ -38,6 +38,14 @@ _CAUSES = {
     + _WRITER_LOG,
     Cause.LEASES_EXPIRING: "Its writer has died or lost its etcd. See why in {cluster}:"
     + _WRITER_LOG,
+    Cause.SOURCE_EXPIRED: (
+        "KVStoreMesh is healthy, but the writer in {cluster} is not, so the cache's deletes are "
+        "not applied. See why there:" + _WRITER_LOG
+    ),
+    Cause.SOURCE_UNCONFIRMED: (
+        "Check that KVStoreMesh, and this Pod too, can reach the etcd that the Secret "
+        "cilium-kvstoremesh names for {cluster}. KVStoreMesh logs here:" + _WRITER_LOG
+    ),
 }
 
 _DROPS: dict[str, str] = {

@@ -40,6 +40,8 @@ def connection_finding(view: View) -> Finding:
         return about(view.name, failure("connected", problem.cause, problem.message, fix))
     if view.cached:
         message = "through KVStoreMesh's cache; how fresh its source is cannot be seen from here"
+        if view.source_error:
+            message += f", and its own etcd could not be asked ({view.source_error})"
         return note("connected", "Cached", message)
     return ok("connected", f"to {view.endpoint}")
 

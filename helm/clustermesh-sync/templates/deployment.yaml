@@ -43,6 +43,7 @@ spec:
             {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
             - {name: peers, mountPath: /var/lib/cilium/clustermesh, readOnly: true}
+            - {name: sources, mountPath: /var/lib/cilium/kvstoremesh, readOnly: true}
             {{- if .Values.cilium.externalKVStore }}
             - {name: kvstore, mountPath: /var/lib/etcd-secrets, readOnly: true}
             {{- end }}
@@ -58,6 +59,9 @@ spec:
             defaultMode: 0440
             sources:
               {{- include "clustermesh-sync.peerSources" . | nindent 14 }}
+        # The etcds behind KVStoreMesh. Their certificates are in this Secret, or else in `peers`.
+        - name: sources
+          secret: {secretName: cilium-kvstoremesh, optional: true, defaultMode: 0440}
         {{- if .Values.cilium.externalKVStore }}
         - name: kvstore
           secret: {secretName: cilium-etcd-secrets, optional: true, defaultMode: 0440}

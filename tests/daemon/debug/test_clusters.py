@@ -6,7 +6,8 @@ import time
 import pytest
 
 from clustermesh.view import Cause
-from lab.peer import HEARTBEAT_KEY, keep_beating
+from lab.peer import HEARTBEAT_KEY, NODES, keep_beating
+from lab.peer_files import ConfigDirectory
 from lab.waiting import background
 from tests.support.debug_api import cli, data, step, table, until_exit, until_verdict
 from tests.support.waits import eventually
@@ -31,8 +32,17 @@ async def test_explain_status_diff_and_metrics_name_each_cause(
     lease = await dying.etcd.admin.grant(3600)
     record = json.dumps(dying.record(namespace.name, "db", ["10.1.0.1"]))
     await dying.etcd.admin.put(dying.key(namespace.name, "db"), record, lease)
+    expired = await start_peer("expired", etcd=etcd, cached=True)
+    await expired.put_node("node-1")
+    await start_peer("behind", etcd=etcd, cached=True)
+    source = await start_peer("behind", configure=False)
+    await source.etcd.admin.delete(HEARTBEAT_KEY)
+    await source.put(namespace.name, "db")
+    source.configure(sources := ConfigDirectory(scene.directory / "kvstoremesh"))
     await scene.enter_async_context(background(keep_beating(etcd, 0.3)))
-    daemon = await start_daemon("--clustermesh-heartbeat-timeout=3s")
+    daemon = await start_daemon(
+        "--clustermesh-heartbeat-timeout=3s", f"--kvstoremesh-config={sources.path}"
+    )
     await namespace.wait_for("db", ["10.1.0.1"])
     await dying.etcd.admin.revoke(lease)
     seen = set()
@@ -55,6 +65,10 @@ async def test_explain_status_diff_and_metrics_name_each_cause(
     await check("no-marker", Cause.NO_MARKER)
     await check("dying", Cause.LEASES_EXPIRING)
     await check("silent", Cause.NO_HEARTBEAT)
+    await daemon.wait_for_log("cluster is ready", cluster="expired")
+    await expired.delete_all(NODES)
+    await check("expired", Cause.SOURCE_EXPIRED)
+    await check("behind", Cause.SOURCE_UNCONFIRMED)
     assert seen == set(Cause)
     assert await daemon.is_ready()
 
