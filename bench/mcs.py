@@ -13,7 +13,7 @@ from bench.local import Local, for_each, local_cluster
 from bench.measure import Rows, launch, until_all_written, until_quiet
 from bench.progress import announce
 from bench.remote import NAMESPACE, Load, Remotes, Source, publish, remotes
-from kube.mcs import SERVICE_IMPORTS, derived_name
+from kube.mcs import SERVICE_IMPORTS, ServiceImport, derived_name
 from lab import objects
 from lab.api import Json, path_of
 from lab.daemons import Daemon, DnsServer
@@ -124,7 +124,7 @@ async def _until_imported(
         while True:
             async for event in client.watch(SERVICE_IMPORTS, revision):
                 revision = event.revision
-                if event.object and event.object.status.conditions:
+                if isinstance(event.object, ServiceImport) and event.object.status.conditions:
                     waiting.discard(event.object.metadata.name)
                 if not waiting:
                     all_ready.set()

@@ -61,5 +61,7 @@ async def watch_slices(stopwatch: Stopwatch, client: Client, selector: str) -> N
     while True:
         async for event in client.watch(_SLICES, revision, selector=selector):
             revision = event.revision
-            for endpoint in (event.object and event.object.endpoints) or ():
+            for endpoint in (
+                event.object.endpoints or () if isinstance(event.object, _Slice) else ()
+            ):
                 stopwatch.saw(endpoint.addresses[0], ready=endpoint.conditions.ready)

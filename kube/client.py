@@ -1,16 +1,18 @@
 """Typed calls to the apiserver."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Hashable
-from functools import cache, cached_property
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import AsyncGenerator, AsyncIterator
+from functools import cached_property
+from typing import Any, Generic
 from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
 
+from kube.conditions import made_valid
+from kube.decoding import Unreadable, decode, decode_item, decode_object, decode_page
 from kube.errors import ApiError, from_status
 from kube.transport import Transport
-from kube.types import Model, Object, Resource, T, WrittenKeys
+from kube.types import Condition, Object, Resource, T
 
 MERGE_PATCH = "application/merge-patch+json"
 
@@ -18,24 +20,12 @@ _PAGE_SIZE = 500
 # The server ends each watch after this long, so a longer silence means a dead link.
 _WATCH_SECONDS = 30
 
-D = TypeVar("D")
-
-
-class ListMeta(Model, frozen=True):
-    resource_version: str = ""
-    next: str = msgspec.field(default="", name="continue")
-
-
-class Page(Model, Generic[T], frozen=True):
-    metadata: ListMeta
-    items: list[T] | None = None
-
 
 class WatchEvent(msgspec.Struct, Generic[T], frozen=True):
     """One event of a watch. `object` is None for a bookmark, which only advances the revision."""
 
     revision: int
-    object: T | None = None
+    object: T | Unreadable | None = None
     deleted: bool = False
 
 
@@ -57,23 +47,6 @@ def path_of(resource: Resource[T], namespace: str = "", name: str = "") -> str:
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
     leaf = f"/{quote(name, safe=':')}" if name else ""
     return f"{root}{resource.group_version}{scope}/{resource.plural}{leaf}"
-
-
-@cache
-def _decoder(model: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(model, dec_hook=_convert)
-
-
-def _convert(wanted: type, value: Any) -> Any:
-    return WrittenKeys.of(value) if wanted is WrittenKeys else value
-
-
-def decode(body: bytes | bytearray | msgspec.Raw, model: type[D]) -> D:
-    try:
-        decoded: D = _decoder(cast("Hashable", model)).decode(body)
-    except msgspec.DecodeError as error:
-        raise ApiError(f"the apiserver's answer is not what was asked for: {error}") from error
-    return decoded
 
 
 class Client(Transport):
@@ -106,16 +79,16 @@ class Client(Transport):
 
     async def get(self, resource: Resource[T], namespace: str, name: str) -> T | None:
         path = await self._path(resource, namespace, name)
-        found = await self._get(path, resource.model)
+        body = await self._get(path)
         # A version that is no longer served answers 404 too, which must not pass for a deletion.
-        if found is not None or not resource.older or not await self.serves(resource):
-            return found
-        current = await self._path(resource, namespace, name)
-        return None if current == path else await self._get(current, resource.model)
+        if body is None and resource.older and await self.serves(resource):
+            current = await self._path(resource, namespace, name)
+            body = None if current == path else await self._get(current)
+        return None if body is None else decode_object(body, resource.model)
 
-    async def _get(self, path: str, model: type[D]) -> D | None:
+    async def _get(self, path: str) -> bytes | None:
         try:
-            return decode(await self.request("GET", path), model)
+            return await self.request("GET", path)
         except ApiError as error:
             if error.code == 404:
                 return None
@@ -124,7 +97,7 @@ class Client(Transport):
     async def create(self, resource: Resource[T], obj: T) -> T:
         path = await self._path(resource, obj.metadata.namespace)
         body = await self._body(resource, obj)
-        return decode(await self.request("POST", path, body), resource.model)
+        return decode_object(await self.request("POST", path, body), resource.model)
 
     async def update(self, resource: Resource[T], obj: T) -> T:
         """Replaces the object, provided that its UID and resourceVersion are still `obj`'s.
@@ -133,7 +106,7 @@ class Client(Transport):
         """
         path = await self._path(resource, obj.metadata.namespace, obj.metadata.name)
         body = await self._body(resource, obj)
-        return decode(await self.request("PUT", path, body), resource.model)
+        return decode_object(await self.request("PUT", path, body), resource.model)
 
     async def patch(self, resource: Resource[T], old: T, new: T, subresource: str = "") -> T:
         """Sends only what differs from `old`, so fields that we do not model stay as they are.
@@ -144,8 +117,18 @@ class Client(Transport):
         changes.setdefault("metadata", {})["resourceVersion"] = old.metadata.resource_version
         path = await self._path(resource, old.metadata.namespace, old.metadata.name)
         path += f"/{subresource}" if subresource else ""
-        body = await self.request("PATCH", path, changes, content_type=MERGE_PATCH)
-        return decode(body, resource.model)
+        try:
+            body = await self.request("PATCH", path, changes, content_type=MERGE_PATCH)
+        except ApiError as error:
+            # A list is written whole, and others' conditions in it may predate a stricter CRD.
+            status = changes.get("status", {})
+            listed = list(status.get("conditions") or ())
+            valid = msgspec.to_builtins(made_valid(msgspec.convert(listed, list[Condition])))
+            if error.code != 422 or valid == listed:
+                raise
+            status["conditions"] = valid
+            body = await self.request("PATCH", path, changes, content_type=MERGE_PATCH)
+        return decode_object(body, resource.model)
 
     async def delete(self, resource: Resource[T], obj: T) -> None:
         """Deletes the object, provided that its UID and resourceVersion are still `obj`'s."""
@@ -156,8 +139,8 @@ class Client(Transport):
     async def serves(self, resource: Resource[T]) -> bool:
         """Whether the apiserver has this kind, at any of its versions. It needs no permission."""
         for version in (resource.group_version, *resource.older):
-            group = await self._get(f"/apis/{version}", _Discovery)
-            if group is not None and _Served(resource.plural) in group.resources:
+            group = await self._get(f"/apis/{version}")
+            if group and _Served(resource.plural) in decode(group, _Discovery).resources:
                 self._served[resource] = msgspec.structs.replace(resource, group_version=version)
                 return True
         self._served.pop(resource, None)
@@ -166,29 +149,34 @@ class Client(Transport):
     async def list_all(
         self, resource: Resource[T], namespace: str = "", selector: str = "", fields: str = ""
     ) -> tuple[list[T], int]:
-        """Every matching object, and the revision at which they were read."""
+        """Every matching object, and the revision at which they were read.
+
+        One that is unreadable has only its metadata, so that it does not pass for absent.
+        """
         objects: list[T] = []
         async for page, revision in self.pages(resource, namespace, selector, fields):  # noqa: B007
-            objects += page
+            objects += (
+                each.metadata_only(resource.model) if isinstance(each, Unreadable) else each
+                for each in page
+            )
         return objects, revision
 
     async def pages(
         self, resource: Resource[T], namespace: str = "", selector: str = "", fields: str = ""
-    ) -> AsyncIterator[tuple[list[T], int]]:
+    ) -> AsyncIterator[tuple[list[T | Unreadable], int]]:
         """The matching objects in at least one page, each with the one revision of them all."""
         if resource.older:
             self._served.pop(resource, None)  # its CRD may have changed since the last listing
         collection = await self._path(resource, namespace)
-        model: Any = resource.model
         query = {"limit": str(_PAGE_SIZE), "labelSelector": selector, "fieldSelector": fields}
         while True:
             path = f"{collection}?{urlencode(query)}"
             async with self.open("GET", path, self._stream_timeout) as response:
-                page = decode(await response.read(), Page[model])
-            yield page.items or [], int(page.metadata.resource_version)
-            if not page.metadata.next:
+                items, metadata = decode_page(await response.read(), resource.model)
+            yield items, int(metadata.resource_version)
+            if not metadata.next:
                 return
-            query["continue"] = page.metadata.next
+            query["continue"] = metadata.next
 
     async def watch(
         self, resource: Resource[T], revision: int, namespace: str = "", selector: str = ""
@@ -227,5 +215,5 @@ def _event(frame: _Frame, model: type[T]) -> WatchEvent[T]:
         raise from_status(bytes(frame.object))
     if frame.type == "BOOKMARK":
         return WatchEvent(int(decode(frame.object, Object).metadata.resource_version))
-    obj = decode(frame.object, model)
+    obj = decode_item(frame.object, model)
     return WatchEvent(int(obj.metadata.resource_version), obj, frame.type == "DELETED")

@@ -11,6 +11,7 @@ import structlog
 import tenacity
 
 from kube.client import Client
+from kube.decoding import Unreadable, UnreadableError
 from kube.errors import ApiError
 from kube.listeners import Listeners
 from kube.store import Name, Origin, Store, name_of
@@ -54,11 +55,12 @@ class Informer(Store[T]):
         self._unavailable = if_unavailable
         self._client = client
         self._selector = selector
-        self._held_back: dict[Name, list[tuple[T, bool]]] = {}
+        self._held_back: dict[Name, list[tuple[T | Unreadable, bool]]] = {}
         self._requests: Counter[Name] = Counter()
         self._interrupt: asyncio.Timeout | None = None  # ends the current listing or watch early
         self._awaiting_listing: list[asyncio.Event] = []
         self._watching_since = self._denied_since = math.inf
+        self.unreadable_listeners.append(self._log_unreadable)
 
     @property
     def failing(self) -> bool:
@@ -73,6 +75,16 @@ class Informer(Store[T]):
         )
         while True:
             await retrying(self._list_and_watch_once)
+
+    def _log_unreadable(self, name: Name) -> None:
+        if obj := self.unreadable.get(name):
+            log.warning(
+                "cannot read an object; keeping what was made from it",
+                resource=self.resource.plural,
+                object="/".join(filter(None, name)),
+                error=obj.cause,
+                fix="correct that field with `kubectl edit`, or delete the object",
+            )
 
     def _backoff(self, state: tenacity.RetryCallState) -> float:
         return max(_BACKOFF(state), self.error.retry_after if self.error else 0)
@@ -163,7 +175,7 @@ class Informer(Store[T]):
     async def _list(self) -> int:
         self.begin_listing()
         awaiting = len(self._awaiting_listing)
-        objects: list[T] = []
+        objects: list[T | Unreadable] = []
         async for page, revision in self._client.pages(self.resource, selector=self._selector):  # noqa: B007
             objects += self.take_page(page, at_once=not self.synced.is_set())
         self.served, self.denied, self._denied_since = True, False, math.inf
@@ -200,22 +212,30 @@ class Informer(Store[T]):
     async def refresh(self, namespace: str, name: str, *, by_list: bool = False) -> T | None:
         """Reads one object now, without waiting for the watch. None if it is not one of ours.
 
-        `by_list` is for an account that may list the kind, but not get it.
+        `by_list` is for an account that may list the kind, but not get it. Raises UnreadableError.
         """
-        cached = self.get(namespace, name)
+        cached = self._latest((namespace, name))
         with self._holding_events((namespace, name)):
-            if by_list:
-                fields = f"metadata.name={name}"
-                found, _ = await self._client.list_all(self.resource, namespace, fields=fields)
-                current = found[0] if found else None
-            else:
-                current = await self._client.get(self.resource, namespace, name)
+            try:
+                current = await self._read(namespace, name, by_list)
+            except UnreadableError as error:
+                self.learn(error.object, Origin.WATCH)
+                raise
             if current is not None and self._selects(current):
                 self.learn(current, Origin.WATCH)
                 return current
             if cached is not None:
                 self.forget(cached, Origin.WATCH)
         return None
+
+    async def _read(self, namespace: str, name: str, by_list: bool) -> T | None:
+        if not by_list:
+            return await self._client.get(self.resource, namespace, name)
+        pages = self._client.pages(self.resource, namespace, fields=f"metadata.name={name}")
+        found = next(iter([each async for page, _ in pages for each in page]), None)
+        if isinstance(found, Unreadable):
+            raise UnreadableError(self.resource.model, found)
+        return found
 
     @contextmanager
     def _holding_events(self, name: Name) -> Iterator[None]:

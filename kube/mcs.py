@@ -4,6 +4,8 @@ import base64
 import hashlib
 import re
 
+import msgspec
+
 from kube.types import Condition, Model, Object, ObjectMeta, Resource, SessionAffinityConfig
 
 GROUP = "multicluster.x-k8s.io"
@@ -67,7 +69,8 @@ class ImportPort(Model, frozen=True):
 
 class ServiceImportSpec(Model, frozen=True):
     type: str
-    ports: tuple[ImportPort, ...]
+    # The CRD requires it, and a factory's default is written even when it is empty.
+    ports: tuple[ImportPort, ...] = msgspec.field(default_factory=lambda: ())
     ips: tuple[str, ...] = ()
     ip_families: tuple[str, ...] = ()
     session_affinity: str = ""

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from typing import Any, Generic, TypeVar, cast
 
 from kube.compact import compacted
+from kube.decoding import Unreadable
 from kube.listeners import Listeners
 from kube.types import SERVICE_NAME_LABEL, Object, T
 
@@ -62,14 +63,23 @@ class Index(Generic[K, T]):
 
 
 class Store(Generic[T]):
-    """Objects by name, with any number of indexes. Handlers get the old and the new object."""
+    """Objects by name, with any number of indexes. Handlers get the old and the new object.
+
+    An object that cannot be decoded is in `unreadable`, and its last readable version, if this
+    process saw one, stays in `objects`. So check `unreadable` before taking a name for absent.
+    `unreadable_listeners` hear of each name that enters or leaves it, or whose cause changes.
+    """
 
     def __init__(self) -> None:
         self.objects: dict[Name, T] = {}
         self.handlers: Listeners[T | None, T | None, Origin] = Listeners()
+        self.unreadable: dict[Name, Unreadable] = {}
+        self.unreadable_listeners: Listeners[Name] = Listeners()
         self._indexes: dict[str, Index[Any, T]] = {}
         self._listed_at = 0
-        self._gone: dict[str, T] = {}  # by UID, those whose deletion the watch has yet to report
+        self._gone: dict[
+            str, Object
+        ] = {}  # by UID, those whose deletion the watch has yet to report
         self._from_requests: set[Name] | None = None  # what answers told us during a listing
 
     def get(self, namespace: str, name: str) -> T | None:
@@ -87,13 +97,13 @@ class Store(Generic[T]):
         self._gone.clear()
         self._from_requests = set()
 
-    def take_page(self, page: Iterable[T], *, at_once: bool) -> list[T]:
+    def take_page(self, page: Iterable[T | Unreadable], *, at_once: bool) -> list[T | Unreadable]:
         """A page's objects, to keep for `finish_listing`. Those that we have are not held twice.
 
         With `at_once` new ones are stored now, which spreads the work of a first listing. That is
         only for a store that nobody trusts yet: a later listing must show all together.
         """
-        kept = []
+        kept: list[T | Unreadable] = []
         for obj in page:
             cached = self.objects.get(name := name_of(obj))
             kept.append(cached if cached is not None and cached == obj else compacted(obj))
@@ -101,13 +111,13 @@ class Store(Generic[T]):
                 self._set(name, kept[-1], Origin.LIST)
         return kept
 
-    def finish_listing(self, objects: Sequence[T], revision: int) -> None:
+    def finish_listing(self, objects: Sequence[T | Unreadable], revision: int) -> None:
         # Only these may be newer than the listing. Others that look newer are from before a
         # restore of the apiserver's storage.
         newer = {
             name
             for name in self._from_requests or ()
-            if name in self.objects and _revision(self.objects[name]) > revision
+            if (latest := self._latest(name)) and _revision(latest) > revision
         }
         self._from_requests = None
         self._listed_at = revision
@@ -118,13 +128,13 @@ class Store(Generic[T]):
         }
         listed = {name_of(obj): obj for obj in objects if obj.metadata.uid not in self._gone}
         for name, obj in listed.items():
-            cached = self.objects.get(name)
+            cached = self._latest(name)
             if obj is not cached and obj != cached and name not in newer:
                 self._set(name, obj, Origin.LIST)
-        for name in self.objects.keys() - listed.keys() - newer:
+        for name in (self.objects.keys() | self.unreadable.keys()) - listed.keys() - newer:
             self._set(name, None, Origin.LIST)
 
-    def observe(self, obj: T, deleted: bool) -> None:
+    def observe(self, obj: T | Unreadable, deleted: bool) -> None:
         """Applies a watch event."""
         if obj.metadata.uid in self._gone:
             if deleted:
@@ -132,7 +142,7 @@ class Store(Generic[T]):
         elif self._is_newer(obj):
             self._set(name_of(obj), None if deleted else obj, Origin.WATCH)
 
-    def learn(self, obj: T, origin: Origin) -> None:
+    def learn(self, obj: T | Unreadable, origin: Origin) -> None:
         """Stores an object that a request returned, unless a newer version is cached."""
         if self._is_newer(obj):
             self._gone.pop(obj.metadata.uid, None)
@@ -140,18 +150,32 @@ class Store(Generic[T]):
             if self._from_requests is not None:
                 self._from_requests.add(name_of(obj))
 
-    def forget(self, obj: T, origin: Origin) -> None:
+    def forget(self, obj: Object, origin: Origin) -> None:
         """Removes an object that a request deleted, or found to be gone."""
-        cached = self.objects.get(name_of(obj))
+        cached = self._latest(name_of(obj))
         if cached is not None and cached.metadata.uid == obj.metadata.uid:
             self._gone[obj.metadata.uid] = cached
             self._set(name_of(obj), None, origin)
 
-    def _is_newer(self, obj: T) -> bool:
-        cached = self.objects.get(name_of(obj))
+    def _latest(self, name: Name) -> Object | None:
+        return self.unreadable.get(name) or self.objects.get(name)
+
+    def _is_newer(self, obj: Object) -> bool:
+        cached = self._latest(name_of(obj))
         return _revision(obj) > max(self._listed_at, _revision(cached) if cached else 0)
 
-    def _set(self, name: Name, new: T | None, origin: Origin) -> None:
+    def _set(self, name: Name, new: T | Unreadable | None, origin: Origin) -> None:
+        before = self.unreadable.pop(name, None)
+        if isinstance(new, Unreadable):
+            self.unreadable[name] = new
+            if before is None or before.cause != new.cause:
+                self.unreadable_listeners.notify(name)
+            return
+        self._replace(name, new, origin)
+        if before:
+            self.unreadable_listeners.notify(name)
+
+    def _replace(self, name: Name, new: T | None, origin: Origin) -> None:
         old = self.objects.get(name)
         if old is None and new is None:
             return

@@ -104,12 +104,21 @@ class Namespace(Object, frozen=True):
     pass
 
 
+class _Absent(str):
+    """An empty text that is not written, whereas an ordinary "" is."""
+
+
+_ABSENT: str = _Absent()
+
+
 class Condition(Model, frozen=True):
+    """One condition. Current CRDs require its texts, even if empty, and older ones do not."""
+
     type: str
-    status: str
-    reason: str
-    message: str
-    last_transition_time: str
+    status: str = _ABSENT
+    reason: str = _ABSENT
+    message: str = _ABSENT
+    last_transition_time: str = _ABSENT
     observed_generation: int = 0
 
 

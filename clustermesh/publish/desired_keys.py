@@ -38,6 +38,8 @@ class DesiredKeys:
             marker_key(cluster, kind).encode() for kind in sorted({*_ALWAYS_MARKED, *formats})
         ]
         self.records: dict[bytes, bytes] = {}
+        # Keys whose source cannot be read. A value that etcd already has is better than ours.
+        self.keep_stored: set[bytes] = set()
         self.listeners: list[Callable[[bytes], None]] = []
         self._keys: dict[Name, tuple[bytes, ...]] = {}
         self._owners: dict[bytes, Name] = {}
@@ -70,6 +72,11 @@ class DesiredKeys:
                 del self.records[key]
             else:
                 self.records[key] = value
+            self._announce(key)
+
+    def set_keep_stored(self, key: bytes, keep: bool) -> None:
+        if keep != (key in self.keep_stored):
+            (self.keep_stored.add if keep else self.keep_stored.remove)(key)
             self._announce(key)
 
     def set_exports_known(self, known: bool) -> None:

@@ -170,6 +170,7 @@ class KeyspaceSync:
         for key in sorted(keys):
             # A record that is held is written only to move it to our lease.
             held = key.startswith(self._exports.start) and self._holds_exports()
+            held |= key in self._desired.keep_stored and key in self._stored
             value = (self._stored if held else self._desired.records).get(key)
             if self._differs(key, value):
                 changes.append((key, value))

@@ -9,7 +9,8 @@ from daemon.imports.policy import PEER_POLICIES, Mode, PeerPolicy, PeerPolicySpe
 from daemon.imports.steered import is_reserve
 from daemon.imports.steering import marked_drained
 from daemon.runtime.findings import counted
-from kube.client import MERGE_PATCH, Client, decode, path_of
+from kube.client import MERGE_PATCH, Client, path_of
+from kube.decoding import decode_object
 from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.store import Name, service_of
 from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, Condition, EndpointSlice, ObjectMeta
@@ -65,7 +66,9 @@ async def set_mode(
     # With no resourceVersion, since the daemon may write the status at any time.
     patch = {"spec": {"mode": mode, "reason": reason or None}}
     path = path_of(PEER_POLICIES, "", cluster)
-    return decode(await client.request("PATCH", path, patch, content_type=MERGE_PATCH), PeerPolicy)
+    return decode_object(
+        await client.request("PATCH", path, patch, content_type=MERGE_PATCH), PeerPolicy
+    )
 
 
 async def follow(client: Client, written: PeerPolicy) -> tuple[PeerPolicy, str]:

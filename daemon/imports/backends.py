@@ -6,21 +6,31 @@ from msgspec.structs import replace
 
 from clustermesh.records import Backend, Port
 from clustermesh.slice_format import WEIGHT_ANNOTATION, is_zero_weight
+from daemon.imports.annotations import MESH_MANAGER
 from daemon.imports.steered import source_endpoints
+from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.reconciler import address_types
 from kube.types import MANAGED_BY_LABEL, Conditions, EndpointSlice, Service
 
 _POD_CONTROLLER = "endpointslice-controller.k8s.io"
+_IMPORT_MANAGERS = (MESH_MANAGER, "endpointslice-import.clustermesh-sync.dev")
+# Their slices hold this cluster's own endpoints, whatever labels they take over from a Service.
+_LOCAL_MANAGERS = (
+    _POD_CONTROLLER,
+    "endpointslicemirroring-controller.k8s.io",
+    "endpointslice-mirror.clustermesh-sync.dev",
+    "endpointslice-local-mcsapi-controller.cilium.io",
+)
 
 
 def current_slices(service: Service, slices: Iterable[EndpointSlice]) -> list[EndpointSlice]:
-    """Of the slices with the Service's label, those that give its backends, sorted by name.
+    """Of the slices with the Service's label, those that give its own backends, sorted by name.
 
     An endpoint that is to take no traffic says so in both `ready` and `serving`.
     """
     if service.spec.type == "ExternalName":
         return []
-    usable = (each for each in slices if each.address_type != "FQDN")
+    usable = (each for each in slices if each.address_type != "FQDN" and not _is_imported(each))
     staying = (each for each in usable if not each.metadata.deletion_timestamp)
     current = (each for each in staying if not is_abandoned(service, each))
     return sorted(map(_with_explicit_conditions, current), key=lambda each: each.metadata.name)
@@ -36,6 +46,14 @@ def _with_explicit_conditions(slice_: EndpointSlice) -> EndpointSlice:
         for each in slice_.endpoints
     )
     return slice_ if endpoints == slice_.endpoints else replace(slice_, endpoints=endpoints)
+
+
+def _is_imported(slice_: EndpointSlice) -> bool:
+    """Whether it holds another cluster's endpoints, written by us or by another importer."""
+    labels = slice_.metadata.labels
+    manager = labels.get(MANAGED_BY_LABEL)
+    has_source = SOURCE_CLUSTER_LABEL in labels and manager not in _LOCAL_MANAGERS
+    return has_source or manager in _IMPORT_MANAGERS
 
 
 def is_abandoned(service: Service, slice_: EndpointSlice) -> bool:
@@ -61,6 +79,11 @@ def is_serving(conditions: Conditions) -> bool:
     return is_ready(conditions) if conditions.serving is None else conditions.serving
 
 
+def is_port_number(number: int | None) -> bool:
+    """The apiserver accepts any number in a slice, or none."""
+    return number is not None and 0 < number < 65536
+
+
 def backends_in(slices: Iterable[EndpointSlice]) -> Iterator[Backend]:
     """The backends that the slices hold, as their source gave them."""
     for slice_ in slices:
@@ -68,7 +91,7 @@ def backends_in(slices: Iterable[EndpointSlice]) -> Iterator[Backend]:
             sorted(
                 Port(port.name or "", port.port, port.protocol or "TCP", port.app_protocol or "")
                 for port in slice_.ports
-                if port.port
+                if port.port and is_port_number(port.port)
             )
         )
         for endpoint in source_endpoints(slice_):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from clustermesh.export_format import decode_export, decode_time, encode_export
 from clustermesh.export_rules import check_annotations, check_labels
 from clustermesh.records import CLUSTERSET_IP, HEADLESS, Export, Port, RecordError
-from kube.mcs import ServiceExport
+from daemon.imports.annotations import MANAGED
+from kube.mcs import IMPORT_NAME_LABEL, ServiceExport, is_derived_name
 from kube.store import name_of
 from kube.types import Service
 
@@ -26,6 +27,9 @@ def local_export(
 ) -> Export | Invalid:
     """The export as the peers decode it from our record, so that all merge the same input."""
     namespace, name = name_of(export)
+    if export.metadata.deletion_timestamp:
+        fix = "let the controller that owns its finalizer finish, or remove the finalizer"
+        return Invalid("Terminating", "the ServiceExport is being deleted", fix)
     if not namespace_is_global:
         fix = (
             f"kubectl annotate --overwrite namespace {namespace} clustermesh.cilium.io/global=true"
@@ -37,6 +41,10 @@ def local_export(
     if service.spec.type == "ExternalName":
         message = "a Service of type ExternalName has no endpoints to export"
         return Invalid("InvalidServiceType", message, "export a Service of another type")
+    if _is_derived(service):
+        message = "the Service belongs to a ServiceImport, and an import is never exported again"
+        fix = "delete this ServiceExport, and export the original Service where its Pods run"
+        return Invalid("InvalidServiceType", message, fix)
     try:
         record = encode_export(_unchecked(cluster, export, service))
         return decode_export(cluster, (namespace, name), record)
@@ -50,6 +58,16 @@ def metadata_fault(export: ServiceExport) -> str:
     labels, annotations = export.spec.exported_labels, export.spec.exported_annotations
     fault = _fault(labels, check_labels) or _fault(annotations, check_annotations)
     return fault and f"what other clusters would refuse is left out ({fault})"
+
+
+def _is_derived(service: Service) -> bool:
+    """Whether some implementation of Multi-Cluster Services made it for an import."""
+    meta = service.metadata
+    if MANAGED in meta.annotations or any(o.kind == "ServiceImport" for o in meta.owner_references):
+        return True
+    # A restore from a backup may have dropped the owner.
+    looks_derived = IMPORT_NAME_LABEL in meta.labels or is_derived_name(meta.name)
+    return looks_derived and not service.spec.selector
 
 
 def _accepted(entries: Mapping[str, str], check: _Check) -> Mapping[str, str]:

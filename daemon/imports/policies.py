@@ -20,10 +20,13 @@ class PeerPolicies:
         self.unreadable = ""  # why we cannot know the policies, though there may be some
         self._policies: dict[str, Policy] = {}
         self.cache.handlers.append(self._policy_changed)
+        self.cache.unreadable_listeners.append(lambda name: self.listeners.notify(name[1]))
         self.cache.state_listeners.append(self._access_changed)
 
     def of(self, cluster: str) -> Policy:
         policy = self._policies.get(cluster, NO_POLICY)
+        if malformed := self.cache.unreadable.get(("", cluster)):
+            return policy._replace(unreadable=f"its PeerPolicy is malformed: {malformed.cause}")
         return policy._replace(unreadable=self.unreadable) if self.unreadable else policy
 
     def _policy_changed(self, old: PeerPolicy | None, new: PeerPolicy | None, _: Origin) -> None:

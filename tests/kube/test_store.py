@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kube.client import decode
+from kube.decoding import decode
 from kube.store import Origin, Store
 from kube.types import EndpointSlice, Object, ObjectMeta
 

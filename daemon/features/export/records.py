@@ -6,7 +6,7 @@ import msgspec
 import zstandard
 
 from clustermesh.wire.v1 import endpoint_slice_pb2 as wire
-from daemon.imports.backends import is_ready, is_serving
+from daemon.imports.backends import is_port_number, is_ready, is_serving
 from kube.types import Conditions, Endpoint, EndpointPort, EndpointSlice, Service, ServicePort
 
 _Ports = dict[str, dict[str, object]]
@@ -24,13 +24,13 @@ def service_record(
     for endpoint_slice in slices:
         ports = _ports(endpoint_slice.ports)
         for endpoint in filter(_takes_traffic, endpoint_slice.endpoints):
-            for address in endpoint.addresses:
-                backends[address] = backends[address] | ports if address in backends else ports
-                if endpoint.hostname:
-                    hostnames[address] = endpoint.hostname
-                if endpoint.zone:
-                    hints = endpoint.hints.for_zones if endpoint.hints else ()
-                    zones[address] = {"zone": endpoint.zone, "forZones": hints}
+            address = endpoint.addresses[0]  # kube-proxy ignores any others
+            backends[address] = backends[address] | ports if address in backends else ports
+            if endpoint.hostname:
+                hostnames[address] = endpoint.hostname
+            if endpoint.zone:
+                hints = endpoint.hints.for_zones if endpoint.hints else ()
+                zones[address] = {"zone": endpoint.zone, "forZones": hints}
     spec = service.spec
     record = {
         "cluster": cluster,
@@ -57,7 +57,7 @@ def _ports(ports: Iterable[EndpointPort | ServicePort]) -> _Ports:
     return {
         port.name or "": {"Protocol": port.protocol or "TCP", "Port": port.port}
         for port in ports
-        if port.port is not None
+        if is_port_number(port.port)
     }
 
 
@@ -71,7 +71,11 @@ def slice_record(cluster: str, cluster_id: int, source: EndpointSlice) -> bytes:
         annotations=source.metadata.annotations,
         address_type=source.address_type,
         endpoints=map(_endpoint, source.endpoints),
-        ports=(wire.EndpointPort(**msgspec.structs.asdict(port)) for port in source.ports),
+        ports=(
+            wire.EndpointPort(**msgspec.structs.asdict(port))
+            for port in source.ports
+            if port.port is None or is_port_number(port.port)
+        ),
     )
     return _zstd.compress(message.SerializeToString(deterministic=True))
 
@@ -88,7 +92,7 @@ def _endpoint(endpoint: Endpoint) -> wire.Endpoint:
     zones = endpoint.hints.for_zones if endpoint.hints else ()
     hints = [wire.ForZone(name=zone.name) for zone in zones]
     return wire.Endpoint(
-        addresses=endpoint.addresses,
+        addresses=endpoint.addresses[:1],
         conditions=_conditions(endpoint.conditions),
         hostname=endpoint.hostname,
         node_name=endpoint.node_name,

@@ -14,7 +14,7 @@ from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
 from kube.errors import ApiError
-from kube.mcs import GROUP, SERVICE_EXPORTS
+from kube.mcs import GROUP, SERVICE_EXPORTS, ServiceExport
 from kube.store import Name, Origin, name_of
 from kube.types import Object
 
@@ -38,6 +38,7 @@ class ServiceExportController:
         self._names: set[Name] = set()  # of those that have a record
         # Changes do not go through the queue: a listing must have its records once it is known.
         self._cache.handlers.append(self._export_changed)
+        self._cache.unreadable_listeners.append(self._update)
         self._cache.state_listeners.append(self._note_listing)
         local.listeners.append(lambda name, _: self._update(name))
         resync = Controller("export-mcs", self._reconcile, self._all_names)
@@ -69,7 +70,7 @@ class ServiceExportController:
         self._desired.set_exports_known(not self._cache.denied)
 
     def _all_names(self) -> set[Name]:
-        return {*self._cache.objects, *self._names}
+        return {*self._cache.objects, *self._cache.unreadable, *self._names}
 
     def _export_changed(self, old: Object | None, new: Object | None, _: Origin) -> None:
         if export := new or old:
@@ -85,10 +86,14 @@ class ServiceExportController:
             self._names.remove(name)
         else:
             return
-        self._desired.set(self._desired.key(EXPORTS, name), record)
+        key = self._desired.key(EXPORTS, name)
+        self._desired.set_keep_stored(key, bool(record) and self._cache.get(*name) is None)
+        self._desired.set(key, record)
 
     def _record(self, name: Name) -> bytes | None:
         local, export = self._local, self._cache.get(*name)
+        if export is None and (unreadable := self._cache.unreadable.get(name)):
+            export = unreadable.metadata_only(ServiceExport)
         # A Namespace that its watch has yet to report may be one that opts out.
         if export is None or local.namespaces.get("", name[0]) is None:
             return None

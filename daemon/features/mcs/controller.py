@@ -69,6 +69,8 @@ class ImportController:
         )
         self.controller.watch(sources.exports, name_of)
         self.controller.watch(sources.imported, name_of)
+        sources.exports.unreadable_listeners.append(self.controller.add)
+        sources.imported.unreadable_listeners.append(self.controller.add)
         sources.imported.handlers.append(self._note_takeover)
         self._local.services.handlers.append(self._note_takeover)
         self._local.services.handlers.append(self._service_changed)
@@ -97,7 +99,7 @@ class ImportController:
 
     async def _reconcile(self, name: Name) -> None:
         self.obstacles.pop(name, None)
-        if not self._gate.is_open:
+        if not self._gate.is_open or name in self._sources.imported.unreadable:
             self.conflicts.pop(name, None)
             return
         if pause := self.second_writers.pause_left(name):
@@ -108,7 +110,7 @@ class ImportController:
         except ApiError as error:
             if error.outdated:  # so that the retry plans on what is there, though a watch lags
                 await self._sources.imported.refresh(*name)
-                await self._sources.exports.refresh(*name)
+                await self._sources.refresh(name)
                 await self._local.services.refresh(name[0], derived_name(*name))
             raise
         finally:
@@ -138,7 +140,11 @@ class ImportController:
             return
         elif obstacle := await self._writer.write(name, merged):
             self.obstacles[name] = obstacle
-        if own and (export := sources.exports.get(*name)):
+        if (
+            own
+            and name not in sources.exports.unreadable
+            and (export := sources.exports.get(*name))
+        ):
             wanted = with_export_status(export, own, merged, self._export_problem(name))
             if wanted != export:
                 await sources.exports.patch(export, wanted, "status")
@@ -167,7 +173,7 @@ class ImportController:
     def _index(self, name: Name) -> None:
         sources, views = self._sources, self._mesh.export_views.values()
         if not (
-            sources.exports.get(*name)
+            sources.service_export(name)
             or sources.imported.get(*name)
             or any(name in view.table.services for view in views)
         ):
@@ -208,9 +214,7 @@ class ImportController:
         if origin is Origin.WRITE:
             return
         for service in filter(None, (old, new)):
-            exported = (
-                name_of(service) if name_of(service) in self._sources.exports.objects else None
-            )
+            exported = name_of(service) if self._sources.service_export(name_of(service)) else None
             for name in filter(None, (import_of(service), exported)):
                 self.controller.add(name, Lane.BACKGROUND if origin is Origin.LIST else Lane.LIVE)
 

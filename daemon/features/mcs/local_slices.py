@@ -58,6 +58,7 @@ class LocalSlices:
             reset=self.refusals.clear,
         )
         self.controller.watch(sources.exports, name_of)
+        sources.exports.unreadable_listeners.append(self.controller.add)
         self._services.handlers.append(self._service_changed)
         cache.handlers.append(self._slice_changed)
         gate.listeners.append(self._add_all)
@@ -77,7 +78,8 @@ class LocalSlices:
         return order(changes, may_create=not derived.metadata.deletion_timestamp)
 
     def _keys(self) -> set[Name]:
-        return {*self._sources.exports.objects, *filter(None, self.copies)}
+        exports = self._sources.exports
+        return {*exports.objects, *exports.unreadable, *filter(None, self.copies)}
 
     async def _reconcile(self, name: Name) -> None:
         if not self._gate.is_open:
@@ -108,7 +110,7 @@ class LocalSlices:
             self.controller.add(name, Lane.BACKGROUND)
 
     def _add(self, name: Name | None, origin: Origin) -> None:
-        if name and (name in self._sources.exports.objects or name in self.copies):
+        if name and (self._sources.service_export(name) or name in self.copies):
             self.controller.add(name, Lane.BACKGROUND if origin is Origin.LIST else Lane.LIVE)
 
     def _service_changed(self, old: Service | None, new: Service | None, origin: Origin) -> None:

@@ -1,19 +1,22 @@
 """Which exports count for an import: this cluster's, and each peer's as far as it is proved."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import structlog
+from msgspec.structs import replace
 
 from clustermesh.records import Export
-from daemon.features.mcs.marks import may_adopt_import
+from daemon.features.mcs.marks import may_adopt_import, permitted
 from daemon.features.mcs.memory import remembered
 from daemon.imports.decider import Imports
 from daemon.imports.exports import Invalid, local_export
 from daemon.imports.policy import exclusion
 from daemon.runtime.caches import Caches
+from kube.decoding import UnreadableError
 from kube.errors import ApiError
-from kube.mcs import SERVICE_EXPORTS, SERVICE_IMPORTS
+from kube.mcs import SERVICE_EXPORTS, SERVICE_IMPORTS, ServiceExport, ServiceExportSpec
 from kube.store import Name
 
 log = structlog.get_logger()
@@ -45,7 +48,9 @@ class Sources:
     def names(self) -> set[Name]:
         """Every name that is exported anywhere, or imported here."""
         tables = (view.table.services for view in self.mesh.export_views.values())
-        return {*self.exports.objects, *self.imported.objects}.union(*tables)
+        return {*self.exports.objects, *self.exports.unreadable, *self.imported.objects}.union(
+            *tables
+        )
 
     def counted(self, name: Name) -> list[Export]:
         """The exports to merge. There are none in a namespace that is missing, or not global."""
@@ -57,9 +62,22 @@ class Sources:
 
     def own(self, name: Name) -> Export | Invalid | None:
         """This cluster's export, or why its ServiceExport is not valid. None without one."""
-        export, service = self.exports.get(*name), self.local.services.get(*name)
+        export, service = self.service_export(name), self.local.services.get(*name)
         is_global = self.local.is_global_namespace(name[0])
         return local_export(self.cluster, export, service, is_global) if export else None
+
+    def service_export(self, name: Name) -> ServiceExport | None:
+        """The ServiceExport. An unreadable one keeps the labels and annotations of its import."""
+        export, unreadable = self.exports.get(*name), self.exports.unreadable.get(name)
+        if export or not unreadable:
+            return export
+        export = unreadable.metadata_only(ServiceExport)
+        if (imported := self.imported.get(*name)) is None:
+            return export
+        meta, written = imported.metadata, imported.metadata.managed_fields
+        labels = {k: v for k, v in meta.labels.items() if k in written.labels}
+        annotations = {k: v for k, v in meta.annotations.items() if k in written.annotations}
+        return replace(export, spec=ServiceExportSpec(permitted(labels), permitted(annotations)))
 
     def of_peers(self, name: Name) -> Iterator[PeerExport]:
         mesh, imported = self.mesh, self.imported.get(*name)
@@ -82,7 +100,9 @@ class Sources:
 
     async def refresh(self, name: Name) -> None:
         """Reads again what this cluster says of the name. Call it before deleting on that word."""
-        if await self.exports.refresh(*name):
+        with suppress(UnreadableError):
+            await self.exports.refresh(*name)
+        if self.service_export(name):
             await self.local.services.refresh(*name)
         await self.local.namespaces.refresh("", name[0])
 

@@ -82,9 +82,6 @@ def _conflict(merged: Merged, previous: Sequence[Condition]) -> Verdict:
 def _conditions(
     verdicts: Mapping[str, Verdict], previous: Sequence[Condition], generation: int = 0
 ) -> tuple[Condition, ...]:
-    """Our conditions, and then those that others have added."""
-    ours = (
-        replace(each, message=each.message[:_LONGEST_MESSAGE], observed_generation=generation)
-        for each in conditions(verdicts, previous)
-    )
-    return *ours, *(each for each in previous if each.type not in _OURS)
+    """Our conditions, beside those that others have added."""
+    cut = {type_: (*each[:2], each[2][:_LONGEST_MESSAGE]) for type_, each in verdicts.items()}
+    return conditions(cut, previous, owned=_OURS, generation=generation)

@@ -63,6 +63,7 @@ class StatusController:
         imports.local.listeners.append(lambda name, _: self._schedule(name))
         imports.local_endpoints.listeners.append(self._local_endpoints_changed)
         self._statuses.handlers.append(self._status_changed)
+        self._statuses.unreadable_listeners.append(self._schedule)
         self.feature = Feature(
             name="status",
             controllers=[self._controller, AnnotationController(imports, events).controller],
@@ -92,13 +93,19 @@ class StatusController:
         local = self._imports.local
         return {
             *self._statuses.objects,
+            *self._statuses.unreadable,
             *(n for n in local.services.objects if not local.refusal(n)),
         }
+
+    def _stored(self, name: Name) -> ServiceSyncStatus | None:
+        """The status object. One that is unreadable counts as empty, and so is overwritten."""
+        unreadable = self._statuses.unreadable.get(name)
+        return unreadable.metadata_only(STATUSES.model) if unreadable else self._statuses.get(*name)
 
     def _schedule(
         self, name: Name, lane: Lane = Lane.LIVE, delay: float = _DEBOUNCE, peer: str = ""
     ) -> None:
-        if name in self._statuses.objects or not self._imports.local.refusal(name):
+        if self._stored(name) or not self._imports.local.refusal(name):
             self._controller.add_after(name, delay, lane, peer)
         else:
             self._forget(name)
@@ -152,7 +159,7 @@ class StatusController:
 
     async def _sync(self, name: Name) -> bool:
         """Returns whether it wrote."""
-        imports, progress, stored = self._imports, self._progress, self._statuses.get(*name)
+        imports, progress, stored = self._imports, self._progress, self._stored(name)
         if imports.local.refusal(name):
             self._forget(name)
             if stored is None or stored.metadata.deletion_timestamp:
@@ -171,7 +178,10 @@ class StatusController:
         if pause := max(map(progress.pause_left, imports.pairs.of_service(name)), default=0):
             self._schedule(name, Lane.BACKGROUND, pause)  # no event marks its end
         service = imports.local.services.objects[name]
-        self._record_events(service, clusters, previous)
+        # After a restore from a backup, the stored problems had their Events on another Service.
+        owners = stored.metadata.owner_references if stored else ()
+        is_current = any(each.uid == service.metadata.uid for each in owners)
+        self._record_events(service, clusters, previous if is_current else Status())
         fault = None if imports.mesh.views else no_peers(imports.mesh.directory.path)
         status = summarize(clusters, traffic, fault, previous)
         (self._empty.discard if status.total_endpoints else self._empty.add)(name)
@@ -190,11 +200,13 @@ class StatusController:
             self._reported[name] = {(finding.cluster, finding.reason) for finding in found}
 
     async def _write(self, meta: ObjectMeta, old: ServiceSyncStatus | None, status: Status) -> bool:
-        if meta.deletion_timestamp:  # whoever deletes the Service deals with its dependents
+        # Whoever deletes the Service deals with its dependents, so none is added or adopted.
+        if meta.deletion_timestamp and old is None:
             return False
         owner = OwnerReference("v1", "Service", meta.name, meta.uid, controller=True)
         own = old.metadata if old else ObjectMeta(name=meta.name, namespace=meta.namespace)
-        own = replace(own, owner_references=with_controller(own.owner_references, owner))
+        if not meta.deletion_timestamp:
+            own = replace(own, owner_references=with_controller(own.owner_references, owner))
         new = ServiceSyncStatus(own, STATUSES.group_version, "ServiceSyncStatus", status)
         if new != old:
             await (self._statuses.update if old else self._statuses.create)(new)

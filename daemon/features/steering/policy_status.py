@@ -82,7 +82,7 @@ class PolicyStatusController:
 
     async def _reconcile(self, cluster: str) -> None:
         imports, policy = self._imports, self._cache.get("", cluster)
-        if policy is None:
+        if policy is None or ("", cluster) in self._cache.unreadable:
             return
         progress = self._progress_of(cluster)
         if self._is_starting(policy, progress):

@@ -1,10 +1,14 @@
 """One exporter, following its cluster and repairing its etcd."""
 
-import pytest
+import json
 
+import pytest
+import zstandard
+
+from clustermesh.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
 from lab import objects
 from lab.slices import MANAGER
-from tests.support.exporting import CONFIG, HEARTBEAT, MARKERS, SLICES, Source
+from tests.support.exporting import CONFIG, HEARTBEAT, MARKERS, SLICES, Source, endpoint_slice
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 
@@ -75,6 +79,75 @@ async def test_an_imported_slice_is_never_exported(source):
     await source.slice("echo", "echo-a", ["10.1.4.1"], manager=MANAGER)
     await source.wait_for("echo", [])
     assert not [key for key in await source.entries() if key.startswith(source.key("echo", SLICES))]
+
+
+async def hand_written(source, service, name, metadata=(), **fields):
+    slice_ = endpoint_slice(source.namespace.name, service, name, []) | fields
+    for key, entries in dict(metadata).items():
+        slice_["metadata"][key] = slice_["metadata"].get(key, {}) | entries
+    await source.api.apply(slice_)
+
+
+async def slice_record(source, name):
+    value = await source.etcd.admin.get(source.key(name, SLICES))
+    return value and ClusterEndpointSlice.FromString(zstandard.decompress(value))
+
+
+async def test_another_clusters_endpoints_are_not_exported_whoever_imported_them(source):
+    manager = "endpointslice-import.clustermesh-sync.dev"
+    await source.slice("relay", "relay-ours", ["10.2.0.1"], manager=manager)
+    theirs = {"labels": {"multicluster.kubernetes.io/source-cluster": "west"}}
+    endpoints = [{"addresses": ["10.2.0.2"]}]
+    await hand_written(source, "relay", "relay-theirs", theirs, endpoints=endpoints)
+    await source.service("relay", ["10.1.4.2"])
+    await source.wait_for("relay", ["10.1.4.2"])
+    assert [await slice_record(source, name) for name in ("relay-ours", "relay-theirs")] == [
+        None
+    ] * 2
+
+
+async def test_neither_weight_0_nor_an_absent_serving_makes_an_endpoint_serve(source):
+    resting = {"annotations": {"service.cilium.io/weight": "0"}}
+    ready = [{"addresses": ["10.1.8.2"], "conditions": {"ready": True, "serving": True}}]
+    await hand_written(source, "rest", "rest-b", resting, endpoints=ready)
+    unready = [{"addresses": ["10.1.8.3"], "conditions": {"ready": False}}]
+    await hand_written(source, "rest", "rest-c", endpoints=unready)
+    await source.service("rest", ["10.1.8.1"])
+    await source.wait_for("rest", ["10.1.8.1"])
+    for name in ("rest-b", "rest-c"):
+        (endpoint,) = (await slice_record(source, name)).endpoints
+        stated = {field.name: value for field, value in endpoint.conditions.ListFields()}
+        assert stated == {"ready": False, "serving": False}
+
+    await hand_written(
+        source,
+        "rest",
+        "rest-b",
+        {"annotations": {"service.cilium.io/weight": "5"}},
+        endpoints=ready,
+    )
+    await source.wait_for("rest", ["10.1.8.1", "10.1.8.2"])
+
+
+async def test_hand_written_slices_are_exported_as_kube_proxy_reads_them(source):
+    def at(*addresses):
+        return [{"addresses": addresses}]
+
+    await hand_written(source, "odd", "odd-b", endpoints=at("10.1.9.2"), ports=None)
+    ports = [{"name": "all"}, {"name": "big", "port": 70000}, {"name": "http", "port": 80}]
+    await hand_written(source, "odd", "odd-c", endpoints=at("10.1.9.3", "10.1.9.4"), ports=ports)
+    await hand_written(source, "odd", "odd-d", endpoints=at("db.example.org"), addressType="FQDN")
+    await hand_written(source, "odd", "odd-e", endpoints=None)
+    await source.service("odd", [])
+    await source.wait_for("odd", ["10.1.9.2", "10.1.9.3"])
+    record = json.loads(await source.etcd.admin.get(source.key("odd")))
+    assert record["backends"] == {
+        "10.1.9.2": {},
+        "10.1.9.3": {"http": {"Protocol": "TCP", "Port": 80}},
+    }
+    several = await slice_record(source, "odd-c")
+    assert [port.name for port in several.ports] == ["all", "http"]
+    assert several.endpoints[0].addresses == ["10.1.9.3"]
 
 
 async def test_a_slice_that_moves_to_another_service_keeps_its_key(source):

@@ -6,7 +6,7 @@ from random import Random
 
 import msgspec
 
-from kube.client import decode
+from kube.decoding import decode
 from kube.reconciler import Options, reconcile
 from kube.types import Service
 from lab import objects
