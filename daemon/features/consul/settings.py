@@ -8,7 +8,7 @@ from clustermesh.validate import escaped, is_dns_label
 from daemon.features.consul.entries import IDENTIFYING_META, MOST_META_PAIRS
 from daemon.imports.annotations import MANAGED
 from daemon.runtime.findings import Finding, warning
-from kube.mcs import IMPORT_NAME_LABEL
+from kube.mcs import IMPORT_NAME_LABEL, import_of
 from kube.types import ObjectMeta, Service
 
 SYNC = "consul.hashicorp.com/service-sync"
@@ -51,8 +51,10 @@ def sync_problems(service: Service) -> tuple[Finding, ...]:
 
 def settings_of(service: Service) -> ConsulSettings:
     annotations = service.metadata.annotations
+    if import_of(service) and MANAGED not in annotations:
+        annotations = {}  # Cilium copies all of them from an export, which may be any peer's
     problems = list(sync_problems(service))
-    name = _name(service.metadata, problems)
+    name = _name(service.metadata, annotations.get(NAME, "").strip(), problems)
     port = _port(annotations.get(PORT, ""), problems)
     weight = _weight(annotations.get(WEIGHT, ""), problems)
     meta = _meta(annotations, problems)
@@ -61,8 +63,7 @@ def settings_of(service: Service) -> ConsulSettings:
     return ConsulSettings(name, port, tuple(tags), tuple(problems), weight, meta)
 
 
-def _name(service: ObjectMeta, problems: list[Finding]) -> str:
-    text = service.annotations.get(NAME, "").strip()
+def _name(service: ObjectMeta, text: str, problems: list[Finding]) -> str:
     # Consul's names ignore case, and `consul` is that of its servers.
     name = text.lower()
     if name and (not is_dns_label(name) or name == "consul"):

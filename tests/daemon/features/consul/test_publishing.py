@@ -5,6 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from kube.mcs import IMPORT_NAME_LABEL, derived_name
+from lab import objects
 from tests.support.clients import command
 from tests.support.consul_agent import Agent
 from tests.support.exporting import endpoint_slice
@@ -225,3 +227,16 @@ async def test_an_opt_out_that_consul_k8s_would_ignore_is_reported(agent, namesp
     await namespace.service("db", annotations={"consul.hashicorp.com/service-sync": "false "})
     [event] = await eventually(lambda: events(namespace, "AmbiguousConsulAnnotation"), timeout=20)
     assert "is read as 'false'" in event["message"]
+
+
+async def test_a_peer_cannot_name_a_consul_service_through_ciliums_derived_service(
+    agent, east, api, namespace
+):
+    name = derived_name(namespace.name, "cart")
+    service = objects.global_service(namespace.name, name)
+    service["metadata"]["labels"] = {IMPORT_NAME_LABEL: "cart"}
+    service["metadata"]["annotations"] |= {NAME: "vault", PORT: "22"}
+    await api.create(service)
+    await east.put(namespace.name, name, ["10.1.0.1"])
+    (instance,) = await eventually(lambda: agent.instances(f"{name}-{namespace.name}"), timeout=20)
+    assert (instance["Service"]["Port"], await agent.instances("vault")) == (8080, [])
