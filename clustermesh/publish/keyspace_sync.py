@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import structlog
 
@@ -12,6 +13,7 @@ from clustermesh.etcd.errors import TooLargeError
 from clustermesh.keyspace import EXPORTS, Format, config_key, data_prefix, marker_key
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.heartbeat import heartbeat, timestamp
+from clustermesh.publish.oversize import smaller_records
 from clustermesh.publish.stats import Stats
 from clustermesh.publish.transactions import batches, rank
 from clustermesh.publish.writer import Change, Writer, may_write
@@ -203,7 +205,7 @@ class KeyspaceSync:
                     self._fits(key)
 
     async def _fall_back(self, key: bytes, refused: bytes | None) -> None:
-        """Some of the backends of an older record are better than none."""
+        """Writes part of a service record, or else keeps the key's last value that fitted."""
         self._stats.too_large.add(key)
         last_good = self._stored.get(key) or self._fallbacks.get(key)
         log.error(
@@ -213,11 +215,14 @@ class KeyspaceSync:
             size=len(refused or b""),
             last_good_kept=last_good is not None,
         )
-        if last_good is not None:
-            self._fallbacks[key] = last_good
-            if self._differs(key, last_good):
-                with suppress(TooLargeError):
-                    await self._commit([(key, last_good)])
+        services = data_prefix(self._desired.cluster, Format.SERVICES).encode()
+        parts = smaller_records(refused, last_good) if refused and key.startswith(services) else ()
+        for value in chain(parts, [last_good] if last_good else []):
+            with suppress(TooLargeError):
+                if self._differs(key, value):
+                    await self._commit([(key, value)])
+                self._fallbacks[key] = value
+                return
 
     async def _commit(self, changes: Sequence[Change]) -> None:
         revision = await self._writer.commit(changes)

@@ -177,6 +177,21 @@ async def test_a_record_too_large_keeps_its_last_value_and_blocks_no_other(sourc
     await source.wait_for("huge", ["10.1.6.1", "10.1.6.3"])
 
 
+async def test_a_record_too_large_has_part_of_the_current_backends_and_no_dead_one(source):
+    old, new = ([f"10.{net}.{n // 250}.{n % 250 + 1}" for n in range(1000)] for net in (4, 5))
+
+    async def has_only_some_of(addresses):
+        found = await source.backends("vast")
+        return found and set(found) < set(addresses)
+
+    await source.service("vast", old)
+    await eventually(lambda: has_only_some_of(old), timeout=20)
+    await source.slice("vast", "vast-a", new)
+    await eventually(lambda: has_only_some_of(new), timeout=20)
+    await source.slice("vast", "vast-a", [])
+    await source.wait_for("vast", [])
+
+
 @pytest.mark.parametrize("key", [CONFIG, MARKERS + "cilium/state/nodes/v1"])
 async def test_a_deleted_key_is_restored_and_no_record_rewritten(source, key):
     before = await source.revisions()
