@@ -7,7 +7,7 @@ import zstandard
 
 from clustermesh.wire.v1 import endpoint_slice_pb2 as wire
 from daemon.imports.backends import is_port_number, is_ready, is_serving
-from kube.types import Conditions, Endpoint, EndpointPort, EndpointSlice, Service, ServicePort
+from kube.types import Endpoint, EndpointPort, EndpointSlice, Service, ServicePort
 
 _Ports = dict[str, dict[str, object]]
 
@@ -80,20 +80,12 @@ def slice_record(cluster: str, cluster_id: int, source: EndpointSlice) -> bytes:
     return _zstd.compress(message.SerializeToString(deterministic=True))
 
 
-def _conditions(conditions: Conditions) -> wire.EndpointConditions:
-    # Cilium reads an absent `serving` as true, whatever `ready` says.
-    serving = conditions.serving if is_serving(conditions) else False
-    return wire.EndpointConditions(
-        ready=conditions.ready, serving=serving, terminating=conditions.terminating
-    )
-
-
 def _endpoint(endpoint: Endpoint) -> wire.Endpoint:
     zones = endpoint.hints.for_zones if endpoint.hints else ()
     hints = [wire.ForZone(name=zone.name) for zone in zones]
     return wire.Endpoint(
         addresses=endpoint.addresses[:1],
-        conditions=_conditions(endpoint.conditions),
+        conditions=wire.EndpointConditions(**msgspec.structs.asdict(endpoint.conditions)),
         hostname=endpoint.hostname,
         node_name=endpoint.node_name,
         zone=endpoint.zone,
