@@ -4,10 +4,14 @@ import itertools
 import json
 from types import SimpleNamespace
 
+import dns.asyncquery
+import dns.message
 import pytest
 import yaml
 
 from kube.errors import ApiError
+from lab.daemons import DnsServer
+from lab.ports import LOOPBACK
 from tests.support.clients import (
     CRDS,
     command,
@@ -148,6 +152,22 @@ async def test_an_unreadable_import_and_policy_keep_what_was_made_from_them(worl
         return (await shop.imported())["spec"].get("ports") and ports_of(await shop.imported())
 
     await eventually(ports, {"http": 80})
+
+
+async def test_dns_does_not_deny_the_name_of_an_unreadable_import(world, shop, scene):
+    for name, ports in (("good", None), ("bad", "many")):
+        spec = {"type": "ClusterSetIP", "ips": ["10.96.0.7"], "ports": ports}
+        await shop.api.create(shop.named("ServiceImport", name, spec=spec))
+    server = DnsServer(scene.directory / "dns.log", kubeconfig=world.plane.kubeconfig)
+    await scene.follow(server)
+    await server.wait_until_ready()
+
+    async def code(name):
+        query = dns.message.make_query(f"{name}.{shop.name}.svc.clusterset.local", "A")
+        return (await dns.asyncquery.tcp(query, LOOPBACK, 10, server.port)).rcode().name
+
+    codes = [await code(name) for name in ("good", "bad", "none")]
+    assert codes == ["NOERROR", "SERVFAIL", "NXDOMAIN"]
 
 
 async def test_the_exporter_keeps_the_record_of_an_unreadable_export(world, scene):

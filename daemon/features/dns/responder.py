@@ -46,6 +46,8 @@ class Responder:
         if not self._listed():
             return Rcode.SERVFAIL, None
         if not (found := self._zone.find(query.name)):
+            if self._zone.is_unreadable(query.name):
+                return Rcode.SERVFAIL, None
             return Rcode.NXDOMAIN, _NO_RECORDS
         if query.rdtype not in _ANSWERED:
             return Rcode.NOERROR, _NO_RECORDS

@@ -46,6 +46,11 @@ class Zone:
         """The name's records, which are empty only if there is no such name."""
         return self._records.get(name, ())
 
+    def is_unreadable(self, name: Labels) -> bool:
+        """Whether the name is, or is below, that of an import which cannot be decoded."""
+        service, namespace = (b"", b"", *name[: -len(SERVICES)])[-2:]
+        return (namespace.decode("latin-1"), service.decode("latin-1")) in self._imports.unreadable
+
     def _import_changed(
         self, old: ServiceImport | None, new: ServiceImport | None, _: Origin
     ) -> None:
