@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from functools import partial
 from pathlib import Path
 
 import dns.asyncquery
@@ -25,7 +26,7 @@ from tests.daemon.features.dns.objects import (
     slices_of,
 )
 from tests.support.clients import CRDS, install_crd
-from tests.support.importing import Shop, start_mesh
+from tests.support.importing import VERSION, Shop, start_mesh
 from tests.support.mcs_crds import install_mcs_crds
 from tests.support.scene import Scene
 from tests.support.steering import FAILOVER, QUALIFY, set_policy
@@ -88,6 +89,11 @@ async def cluster(tmp_path_factory):
         await server.wait_until_ready()
         yield Cluster(scene, plane, server)
         assert not server.logs(level="error")
+
+
+def raw_import(name, **fields):
+    metadata = {"namespace": "shop", "name": name}
+    return {"apiVersion": VERSION, "kind": "ServiceImport", "metadata": metadata, **fields}
 
 
 def additional(reply):
@@ -282,10 +288,37 @@ async def test_an_import_that_is_being_deleted_resolves_until_it_is_gone(cluster
     api, held = cluster.plane.api, service_import("held", "10.96.0.2")
     held = replace(held, metadata=replace(held.metadata, finalizers=("example.com/hold",)))
     await cluster.create(held)
-    named = {"apiVersion": f"{GROUP}/v1beta1", "kind": "ServiceImport"}
-    named["metadata"] = {"namespace": "shop", "name": "held"}
+    named = raw_import("held")
     await api.delete(await api.get(named))
     await cluster.create()
     assert await cluster.records("held") == ("NOERROR", ["10.96.0.2"])
     await api.patch(named, {"metadata": {"finalizers": None}})
     await eventually(lambda: cluster.records("held"), NO_NAME)
+
+
+async def test_imports_that_a_laxer_crd_allows_spoil_nothing_else(cluster):
+    api = cluster.plane.api
+    crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    crd = await api.get(crd | {"metadata": {"name": f"serviceimports.{GROUP}"}})
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [each | {"schema": schema} for each in crd["spec"]["versions"]]
+    await api.patch(crd, {"spec": {"versions": versions}})
+    specs = {
+        "unreadable": {"type": "ClusterSetIP", "ips": "10.96.0.3", "ports": [{"port": "http"}]},
+        "portless": {"type": "ClusterSetIP", "ips": ["None", " 10.96.0.4"], "ipFamilies": ["IP"]},
+        "lower": {"type": "headless", "ports": []},
+    }
+    for name, spec in specs.items():
+        await eventually(partial(api.create, raw_import(name, spec=spec)))
+    await api.create(raw_import("bare"))
+    await cluster.create(slice_of("lower", "east", endpoint("10.3.0.5")))
+
+    async def check():
+        assert await cluster.records("portless") == ("NOERROR", ["10.96.0.4"])
+        assert await cluster.records("lower") == ("NOERROR", ["10.3.0.5"])
+        assert await cluster.records("bare") == NO_DATA
+
+    await check()
+    await cluster.server.restart()
+    await cluster.server.wait_until_ready()
+    await check()
