@@ -11,15 +11,20 @@ from daemon.cli.output import WRONG, print_aside, print_line
 from daemon.cli.prompts import warn
 from daemon.cli.steer_flags import SteerOptions
 from daemon.diagnostics import modes
+from daemon.diagnostics.forecast import forecast
 from daemon.diagnostics.modes import Change, ModeError
 from daemon.imports.policy import Mode, PeerPolicy
-from daemon.runtime.findings import counted, safe
+from daemon.runtime.findings import counted, safe, some
 from kube.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError
 
 _POLL_PERIOD = 0.1
 _NO_ANSWER = 2
+_RIGHTS = (
+    "get, create and patch peerpolicies; delete them in the peer's own cluster; and for a dry run, "
+    "list services and endpointslices"
+)
 
 
 class _Target(NamedTuple):
@@ -45,11 +50,16 @@ async def _steer(options: SteerOptions, change: Change) -> int:
             client = Client(kubeconfig_credentials(path, context or None, warn))
             try:
                 await stack.enter_async_context(client)
+                # The cluster that is being drained or blocked may well be down.
+                if context == options.cluster and not await modes.may_import_from(client, context):
+                    _show_skipped(prefix, context)
+                    continue
                 policy = await modes.check(client, options.cluster, change)
             except (ApiError, ModeError) as error:
                 _give_up(prefix, error)
             targets.append(_Target(prefix, client, policy))
-        return max(await asyncio.gather(*(_change(each, options, change) for each in targets)))
+        statuses = await asyncio.gather(*(_change(each, options, change) for each in targets))
+        return max(statuses, default=0)
 
 
 def _give_up(prefix: str, error: ApiError | ModeError) -> NoReturn:
@@ -60,7 +70,7 @@ def _give_up(prefix: str, error: ApiError | ModeError) -> NoReturn:
 def _describe(error: ApiError | ModeError) -> tuple[str, int]:
     if isinstance(error, ModeError):
         return str(error), WRONG
-    fix = "; run this as a user who may get, create and patch peerpolicies" * (error.code == 403)
+    fix = f"; run this as a user who may {_RIGHTS}" * (error.code == 403)
     return f"{error}{fix}", _NO_ANSWER
 
 
@@ -73,10 +83,13 @@ async def _change(target: _Target, options: SteerOptions, change: Change) -> int
         elif options.dry_run:
             await _show_forecast(target, options.cluster, change.mode)
         else:
-            policy = await modes.set_mode(
-                client, options.cluster, policy, change.mode, options.reason
-            )
-            _show_result(prefix, await _wait(prefix, client, policy, options.timeout))
+            new = await modes.set_mode(client, options.cluster, policy, change.mode, options.reason)
+            new = await _wait(prefix, client, new, options.timeout)
+            if modes.names_own_cluster(new):
+                await modes.take_back(client, policy, new)
+                _show_skipped(prefix, options.cluster)
+            else:
+                _show_result(prefix, new)
     except (ApiError, ModeError) as error:
         message, status = _describe(error)
         print_aside(f"Error: {prefix}{message}")
@@ -100,12 +113,16 @@ async def _wait(prefix: str, client: Client, policy: PeerPolicy, timeout: float)
             print_aside(f"{prefix}Waiting: {(said := awaited)}")
         await asyncio.sleep(_POLL_PERIOD)
     exists = modes.condition(policy, "PeerExists")
-    if exists and exists.status == "False" and modes.mode_of(policy) != Mode.ACTIVE:
+    if exists and exists.reason == "NoSuchPeer" and modes.mode_of(policy) != Mode.ACTIVE:
         raise ModeError(
             f"no peer is named {name} here. Its policy waits for one; if the name is wrong, run "
             f"`kubectl delete peerpolicy {name}`"
         )
     return policy
+
+
+def _show_skipped(prefix: str, cluster: str) -> None:
+    print_line(f"{prefix}Skipped: this is {cluster} itself, which needs no policy.")
 
 
 def _show_result(prefix: str, policy: PeerPolicy) -> None:
@@ -121,15 +138,25 @@ def _show_result(prefix: str, policy: PeerPolicy) -> None:
 
 async def _show_forecast(target: _Target, cluster: str, mode: Mode) -> None:
     prefix, before = target.prefix, modes.mode_of(target.policy).lower()
-    gives, alone = await modes.forecast(target.client, cluster)
+    found = await forecast(target.client, cluster, mode)
+    gives = f"{counted(found.endpoints, 'endpoint')} of {counted(found.services, 'Service')}"
     print_line(
         f"{prefix}{cluster} is {before} and would be {mode.lower()}. It has {gives} here. "
         "This was a dry run."
     )
-    if alone and mode is not Mode.ACTIVE:
-        fate = "would be spared" if mode is Mode.DRAINED else "would have no endpoint"
-        print_line(f"{prefix}{counted(len(alone), 'Service')} {fate}:")
-        _show_names(alone, len(alone))
+    for fate, names in {
+        "would be spared": found.spared,
+        "would have no endpoint": found.emptied,
+        "would have no endpoint for a port or an IP family": found.narrowed,
+    }.items():
+        if names:
+            print_line(f"{prefix}{counted(len(names), 'Service')} {fate}:")
+            _show_names(names, len(names))
+    if found.presumed_healthy and mode is Mode.DRAINED:
+        warn(
+            f"{prefix}no ServiceSyncStatus that you may list reports on "
+            f"{some(found.presumed_healthy)}, so this assumes that none of them is stale"
+        )
 
 
 def _show_names(names: list[str], count: int) -> None:

@@ -1,19 +1,20 @@
 """Changes a peer's mode in its PeerPolicy, and follows the change to the slices."""
 
-from collections import defaultdict
+import asyncio
 from typing import NamedTuple
 
-from daemon.imports.annotations import MESH_MANAGER
-from daemon.imports.backends import is_ready
+from msgspec.structs import replace
+
+from daemon.imports.annotations import MESH_SLICES
+from daemon.imports.policies import OWN_CLUSTER
 from daemon.imports.policy import PEER_POLICIES, Mode, PeerPolicy, PeerPolicySpec
-from daemon.imports.steered import is_reserve
-from daemon.imports.steering import marked_drained
-from daemon.runtime.findings import counted
 from kube.client import MERGE_PATCH, Client, path_of
 from kube.decoding import decode_object
+from kube.errors import ApiError
 from kube.mcs import SOURCE_CLUSTER_LABEL
-from kube.store import Name, service_of
-from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, Condition, EndpointSlice, ObjectMeta
+from kube.types import ENDPOINT_SLICES, Condition, ObjectMeta
+
+_PATIENCE = 5.0
 
 
 class ModeError(Exception):
@@ -47,6 +48,8 @@ async def check(client: Client, cluster: str, change: Change) -> PeerPolicy | No
             "run `kubectl apply -f helm/clustermesh-sync/crds/`"
         )
     policy = await client.get(PEER_POLICIES, "", cluster)
+    if policy and names_own_cluster(policy):  # its mode has no effect, so it protects nothing
+        return policy
     if (mode := mode_of(policy)) not in (change.mode, *change.only_from):
         undo = f"clustermesh-sync {'unblock' if mode == Mode.BLOCKED else 'undrain'} {cluster}"
         raise ModeError(f"{cluster} is {mode.lower()}: if that is to end, run `{undo}`")
@@ -88,22 +91,27 @@ def condition(policy: PeerPolicy, type_: str) -> Condition | None:
     return next((each for each in policy.status.conditions if each.type == type_), None)
 
 
-async def forecast(client: Client, cluster: str) -> tuple[str, list[str]]:
-    """From the slices: what the peer gives this cluster, and the Services that have no other."""
-    slices, _ = await client.list_all(ENDPOINT_SLICES)
-    theirs: defaultdict[Name, int] = defaultdict(int)
-    with_others: set[Name] = set()
-    for each in slices:
-        live = sum(is_ready(e.conditions) or is_reserve(e) for e in each.endpoints)
-        if live and _is_from(each, cluster):
-            theirs[service_of(each)] += live
-        elif live and not marked_drained([each]):
-            with_others.add(service_of(each))
-    gives = f"{counted(sum(theirs.values()), 'endpoint')} of {counted(len(theirs), 'Service')}"
-    return gives, sorted("/".join(name) for name in theirs.keys() - with_others)
+def names_own_cluster(policy: PeerPolicy) -> bool:
+    """Whether the daemon has reported that the policy is named after the cluster it runs in."""
+    exists = condition(policy, "PeerExists")
+    return exists is not None and exists.reason == OWN_CLUSTER
 
 
-def _is_from(slice_: EndpointSlice, cluster: str) -> bool:
-    labels = slice_.metadata.labels
-    imported = labels.get(MANAGED_BY_LABEL) == MESH_MANAGER
-    return imported and labels.get(SOURCE_CLUSTER_LABEL) == cluster
+async def take_back(client: Client, old: PeerPolicy | None, written: PeerPolicy) -> None:
+    """Undoes `set_mode`. A policy that sets nothing but a mode and a reason is deleted."""
+    if old is None or replace(old.spec, mode="", reason="") == PeerPolicySpec():
+        await client.request("DELETE", path_of(PEER_POLICIES, "", written.metadata.name))
+    else:
+        await set_mode(client, old.metadata.name, written, Mode(mode_of(old)), old.spec.reason)
+
+
+async def may_import_from(client: Client, cluster: str) -> bool:
+    """False if the client's cluster has no slice from that peer, or does not answer."""
+    selector = f"{MESH_SLICES},{SOURCE_CLUSTER_LABEL}={cluster}"
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            return bool((await client.list_all(ENDPOINT_SLICES, selector=selector))[0])
+    except TimeoutError:
+        return False
+    except ApiError as error:
+        return error.code in (401, 403)

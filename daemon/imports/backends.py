@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from clustermesh.records import Backend, Port
 from clustermesh.slice_format import WEIGHT_ANNOTATION, is_zero_weight
-from daemon.imports.annotations import MESH_MANAGER
+from daemon.imports.annotations import MESH_MANAGER, supported_families
 from daemon.imports.steered import source_endpoints
 from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.reconciler import address_types
@@ -125,9 +125,8 @@ def reaches(service: Service, ports: Iterable[tuple[str, str]]) -> bool:
     return not {(port.name, port.protocol) for port in service.spec.ports}.isdisjoint(ports)
 
 
-def working(service: Service, backends: Iterable[Backend]) -> list[Backend]:
-    """The usable backends that a client of the Service can reach."""
-    candidates = usable(service, backends)
-    port_sets = {each.ports for each in candidates}
-    good = {s for s in port_sets if reaches(service, ((port.name, port.protocol) for port in s))}
-    return candidates if good == port_sets else [b for b in candidates if b.ports in good]
+def with_families(service: Service) -> Service:
+    """The Service, with the IP families that its imported endpoints are to have."""
+    if families := supported_families(service):
+        return replace(service, spec=replace(service.spec, ip_families=families))
+    return service

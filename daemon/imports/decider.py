@@ -4,11 +4,10 @@ import time
 from collections.abc import Collection, Iterable
 from enum import Enum, auto
 
-from msgspec.structs import replace
-
 from clustermesh.mesh import Mesh
 from clustermesh.records import Backend
 from daemon.imports import annotations
+from daemon.imports.backends import with_families
 from daemon.imports.decision import EXCLUSIONS, Action, Decision, Reason, ServiceDecision, Standing
 from daemon.imports.filters import kept, proof, with_health
 from daemon.imports.guard import AddressGuard
@@ -16,17 +15,21 @@ from daemon.imports.limits import EndpointLimits
 from daemon.imports.local_endpoints import LocalEndpoints
 from daemon.imports.pairs import Pair, PairIndex, pair_of
 from daemon.imports.policies import PeerPolicies
-from daemon.imports.policy import Mode, excluded, peer_policy
+from daemon.imports.policy import excluded, peer_policy
 from daemon.imports.ports import agreed_ports
+from daemon.imports.routing import with_drain
 from daemon.imports.rules import rules_of
 from daemon.imports.services import LocalServices
 from daemon.imports.settings import ImportSettings
 from daemon.imports.steered import qualified
-from daemon.imports.steering import Steering, marked_drained
+from daemon.imports.steering import Steering
 from daemon.runtime.caches import Caches
 from kube.listeners import Listeners
 from kube.store import Name, Origin
-from kube.types import ENDPOINT_SLICES, EndpointSlice, Service
+from kube.types import ENDPOINT_SLICES, EndpointSlice
+
+# A rollout in the peer can cause these, so the pair's share of maxEndpoints is kept for a while.
+_MAY_RETURN = (Reason.NO_RECORD, Reason.NOT_SHARED, Reason.EXPIRED)
 
 
 class Trigger(Enum):
@@ -97,7 +100,7 @@ class Imports:
                 lambda: self.steering.last_rules(name, slices),
                 use_affinity=self.settings.affinity_as_failover,
             )
-            decided = ServiceDecision(None, _with_families(service), rules)
+            decided = ServiceDecision(None, with_families(service), rules)
             outdated = [pair.cluster for pair in pairs]
         elif not outdated and name not in self.steering.routings:
             return decided
@@ -105,7 +108,7 @@ class Imports:
         for pair in (Pair(*name, cluster) for cluster in outdated):
             if pair in self.pairs:
                 decision = decided.clusters[pair.cluster] = self._filter(decided, pair)
-                self._guard.remember(pair, decision)
+                self._commit(decided, pair, decision)
         moved = self.steering.apply(name, decided, outdated)
         self._decisions[name] = decided
         for cluster in moved:  # a cluster that comes into use must not wait behind bulk work
@@ -117,7 +120,8 @@ class Imports:
         """One cluster's part of the decision, also if it has neither a record nor a slice."""
         decided = self.decide(pair.name)
         if decided.refusal:
-            return Decision(Action.REMOVE, decided.refusal)
+            undecided = decided.refusal is Reason.NAMESPACE_UNKNOWN
+            return Decision(Action.HOLD if undecided else Action.REMOVE, decided.refusal)
         return decided.clusters.get(pair.cluster) or self._filter(decided, pair)
 
     def forbidden(self, pair: Pair, addresses: Collection[str]) -> set[str]:
@@ -153,7 +157,7 @@ class Imports:
         return pairs
 
     def _filter(self, decided: ServiceDecision, pair: Pair) -> Decision:
-        """Runs the filters that need only one cluster. Steering then compares the clusters."""
+        """Runs the filters that need only one cluster. It changes nothing."""
         service, rules, existing = decided.service, decided.rules, self.slices[pair]
         view, policy = self.mesh.views.get(pair.cluster), self.policies.of(pair.cluster)
         if view:
@@ -167,15 +171,22 @@ class Imports:
         if decision.reason not in EXCLUSIONS and self.steering.is_shut_out(rules, pair):
             decision = excluded(decision, Reason.IN_NO_TIER)
         if decision.action is Action.REMOVE:
-            self._limits.forget(pair)
             return decision
         decision = agreed_ports(decision, service, pair.cluster)
-        decision = self._limits.admit(self._guard.screen(decision), service, pair, policy)
+        decision = self._limits.screen(self._guard.screen(decision), service, pair, policy)
         if rules.qualify_hostnames:
             decision = decision.with_backends(qualified(decision.backends, pair.cluster))
-        if policy.mode is Mode.DRAINED or (policy.unreadable and marked_drained(existing)):
-            decision = replace(decision, drained=True)
-        return with_health(decision, view)
+        return with_health(with_drain(decision, policy, existing), view)
+
+    def _commit(self, decided: ServiceDecision, pair: Pair, decision: Decision) -> None:
+        """Records what a decision of `_filter` takes of the peer's budget, and its clashes."""
+        self._guard.remember(pair, decision)
+        if decision.action is not Action.REMOVE:
+            self._limits.commit(decision, decided.service, pair, self.policies.of(pair.cluster))
+        elif decision.reason in _MAY_RETURN:
+            self._limits.vacate(pair)
+        else:
+            self._limits.release(pair)
 
     def matters(self, pair: Pair) -> bool:
         """Whether the pair has slices, or a Service that wants some."""
@@ -188,11 +199,8 @@ class Imports:
         exists = bool(has_record) or pair in self.slices
         self.pairs.update(pair, exists)
         if not exists:
-            self._forget(pair)
-
-    def _forget(self, pair: Pair) -> None:
-        self._guard.forget(pair)
-        self._limits.forget(pair)
+            self._guard.forget(pair)
+            self._limits.vacate(pair)
 
     def _invalidate(self, pair: Pair) -> None:
         if decided := self._decisions.get(pair.name):
@@ -236,9 +244,10 @@ class Imports:
         self.mesh.reconsider(name)
         if refused := self.local.refusal(name):
             self.steering.forget(name)
+            self._limits.release_service(name)
         for pair in self.pairs.of_service(name):
             if refused:
-                self._forget(pair)
+                self._guard.forget(pair)
             self.listeners.notify(pair, Trigger.BULK if origin is Origin.LIST else Trigger.LOCAL)
 
     def _slice_changed(
@@ -258,9 +267,3 @@ class Imports:
                 self._decisions.pop(pair.name, None)
                 self.steering.forget(pair.name)
                 self._limits.reset()
-
-
-def _with_families(service: Service) -> Service:
-    if families := annotations.supported_families(service):
-        return replace(service, spec=replace(service.spec, ip_families=families))
-    return service

@@ -18,7 +18,7 @@ class Action(Enum):
 
 
 class Reason(StrEnum):
-    # Remove, on the local cluster's word.
+    # Remove, because of this cluster's own settings.
     NO_SERVICE = "NoLocalService"
     EXTERNAL_NAME = "ExternalNameService"
     NOT_GLOBAL = "ServiceNotGlobal"
@@ -34,6 +34,7 @@ class Reason(StrEnum):
     # Remove, or publish as unready.
     EXPIRED = "CacheExpired"
     # Hold, or publish without removing anything.
+    NAMESPACE_UNKNOWN = "NamespaceNotSeen"
     NO_PEERS = "NoPeersConfigured"
     UNPROVED = "ClusterNotSynced"
     UNREADABLE = "RecordUnreadable"
@@ -48,7 +49,7 @@ class Standing(StrEnum):
     """Whether a cluster's ready endpoints take traffic."""
 
     IN_USE = "InUse"
-    SPARED = "Spared"  # drained, but the Service has no others
+    SPARED = "Spared"  # drained, but a port or an IP family has no others
     LEAVING = "Leaving"  # about to become reserves
     RESERVE = "InReserve"  # its tier is not needed
     DRAINED = "Drained"
@@ -73,8 +74,13 @@ class Decision(msgspec.Struct, frozen=True):
     drained: bool = False
     standing: Standing = Standing.IN_USE
 
+    @property
+    def spared(self) -> bool:
+        """Whether its peer is drained and yet takes traffic."""
+        return self.standing is Standing.SPARED and any(each.ready for each in self.backends)
+
     def with_backends(self, backends: Sequence[Backend]) -> "Decision":
-        """The decision with backends changed on the local cluster's word, which ends a hold."""
+        """The decision with backends that a local setting has changed, which ends a hold."""
         if list(backends) == list(self.backends):
             return self
         return replace(self, action=Action.PUBLISH, backends=backends)

@@ -18,8 +18,11 @@ from kube.types import EndpointSlice, Service
 CACHED_ANNOTATION = "clustermesh-sync.dev/cached"
 
 
-def opt_in(service: Service | None, namespace_is_global: bool) -> Reason | None:
-    """Why, by Cilium's rules, the Service gets no remote backends; None if it does."""
+def opt_in(service: Service | None, namespace_is_global: bool | None) -> Reason | None:
+    """Why, by Cilium's rules, the Service gets no remote backends; None if it does.
+
+    `namespace_is_global` is None for a Namespace that its watch has yet to report.
+    """
     if service is None:
         return Reason.NO_SERVICE
     if service.spec.type == "ExternalName":
@@ -28,6 +31,8 @@ def opt_in(service: Service | None, namespace_is_global: bool) -> Reason | None:
         return Reason.NOT_GLOBAL
     if not annotations.wants_slices(service):
         return Reason.SYNC_OFF
+    if namespace_is_global is None:
+        return Reason.NAMESPACE_UNKNOWN
     return None if namespace_is_global else Reason.NAMESPACE_NOT_GLOBAL
 
 

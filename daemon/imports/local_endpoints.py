@@ -3,7 +3,8 @@
 from collections import Counter
 
 from daemon.imports.annotations import OTHER_SLICES
-from daemon.imports.backends import current_slices, is_ready, ports_of, reaches
+from daemon.imports.backends import current_slices, ports_of, reaches
+from daemon.imports.frontends import Frontend, ready_endpoints
 from daemon.runtime.caches import Caches
 from kube.listeners import Listeners
 from kube.store import Name, Origin, name_of, service_of
@@ -23,17 +24,17 @@ class LocalEndpoints:
 
     def of(self, service: Service) -> list[Endpoint] | None:
         """The Service's endpoints that its clients can reach; None while they are being listed."""
-        self._cache.wanted.set()
-        if not self._listed:
+        if (slices := self._current(service)) is None:
             return None
-        slices = current_slices(service, self._slices[name_of(service)])
         return [e for each in slices if reaches(service, ports_of(each)) for e in each.endpoints]
 
-    def ready(self, service: Service) -> int | None:
-        endpoints = self.of(service)
-        if endpoints is None:
-            return None
-        return count_pods({each.addresses[0] for each in endpoints if is_ready(each.conditions)})
+    def ready(self, service: Service) -> Counter[Frontend] | None:
+        slices = self._current(service)
+        return None if slices is None else ready_endpoints(service, slices)
+
+    def _current(self, service: Service) -> list[EndpointSlice] | None:
+        self._cache.wanted.set()
+        return current_slices(service, self._slices[name_of(service)]) if self._listed else None
 
     def _slice_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin
@@ -46,8 +47,3 @@ class LocalEndpoints:
         if self._cache.served and not self._listed:
             self._listed = True
             self.listeners.notify(None)
-
-
-def count_pods(addresses: set[str]) -> int:
-    """How many addresses the larger family has, so that a dual-stack Pod counts once."""
-    return max(Counter(":" in address for address in addresses).values(), default=0)

@@ -8,6 +8,9 @@ from kube.errors import ApiError
 from kube.listeners import Listeners
 from kube.store import Origin
 
+# The reason of the condition PeerExists, for a policy that is named after the local cluster.
+OWN_CLUSTER = "OwnCluster"
+
 log = structlog.get_logger()
 
 

@@ -29,8 +29,13 @@ class LocalServices:
         return annotations.is_global_namespace(namespace, self._default_global_namespace)
 
     def refusal(self, name: Name) -> Reason | None:
-        """Why the Service of this name gets no remote backends; None if it does."""
-        return opt_in(self.services.objects.get(name), self.is_global_namespace(name[0]))
+        """Why the Service of this name gets no remote backends; None if it does.
+
+        `NAMESPACE_UNKNOWN` is a reason to add nothing, but not to remove anything.
+        """
+        known = self.namespaces.get("", name[0]) is not None
+        is_global = self.is_global_namespace(name[0]) if known else None
+        return opt_in(self.services.objects.get(name), is_global)
 
     async def refresh(self, name: Name) -> None:
         """Reads again all that `refusal` goes by. Call it before deleting on that answer."""

@@ -16,6 +16,7 @@ from daemon.features.consul.plan import Instances, PortChoice, Source, changes, 
 from daemon.features.consul.settings import NAME, PORT, ignored, settings_of, sync_problems
 from daemon.features.consul.sources import Sources
 from daemon.imports.decider import Imports
+from daemon.imports.decision import Reason
 from daemon.imports.pairs import Pair
 from daemon.runtime.controller import Controller
 from daemon.runtime.feature import Feature
@@ -121,6 +122,8 @@ class ConsulController:
         await catalog.current.wait()
         if catalog.pairs.of_service(name) and local.refusal(name):
             await local.refresh(name)  # our copy of the Service may be outdated
+            if local.refusal(name) is Reason.NAMESPACE_UNKNOWN:
+                return
         elif not self._sources.exclusion(name):
             await local.confirm_abandoned(name, self._sources.own[name])
         changed, ports = self._changed.pop(name, ()), self._ports.get(name)

@@ -78,7 +78,7 @@ class MirrorController:
     async def _reconcile(self, name: Name) -> None:
         try:
             if name[1] and self._ours[name] and self._skip(name):
-                # Slices are about to go on the word of caches, any of which may lag.
+                # Slices are about to go because of what caches say, and any of them may lag.
                 await self._endpoints.refresh(*name)
                 await self._services.refresh(*name)
                 for theirs in self._built_in[name]:
@@ -125,9 +125,9 @@ class MirrorController:
             yield _problem(
                 "standing aside for slices of Kubernetes' own mirroring controller, "
                 "which are out of date",
-                "If that controller is off, delete them:\n"
-                f"  kubectl -n {name[0]} delete endpointslices "
-                f"-l {BUILT_IN_SLICES},{SERVICE_NAME_LABEL}={name[1]}",
+                "If that controller is off, hand them over:\n"
+                f"  kubectl -n {name[0]} label endpointslices --overwrite "
+                f"-l {BUILT_IN_SLICES},{SERVICE_NAME_LABEL}={name[1]} {MIRRORED_SLICES}",
             )
 
     def _progress(self, name: Name, contents: Contents) -> Iterator[Finding]:

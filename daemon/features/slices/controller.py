@@ -157,7 +157,7 @@ class SliceController:
             outcome.policy = self._imports.policies.of(pair.cluster)
             return self._planner.plan(pair, outcome.decision)
 
-        if self._deletes_on_local_word(pair):
+        if self._deletes_based_on_cached_service(pair):
             await self._imports.local.refresh(pair.name)
         # Neither name can hold a dot, so no two pairs share a prefix.
         prefix = f"{pair.service}.{pair.cluster}."
@@ -165,7 +165,7 @@ class SliceController:
         unproved = outcome.decision is not None and outcome.decision.reason is Reason.UNPROVED
         return outcome.finished and (bool(outcome.writes) or not unproved)
 
-    def _deletes_on_local_word(self, pair: Pair) -> bool:
+    def _deletes_based_on_cached_service(self, pair: Pair) -> bool:
         """Whether slices would go for what our copy of the Service says, which may be outdated."""
         decided = self._imports.decide(pair.name)
         slices = self._imports.slices[pair]

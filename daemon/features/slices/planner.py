@@ -10,7 +10,7 @@ from daemon.imports.decision import Action, Decision
 from daemon.imports.filters import CACHED_ANNOTATION
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import NODES_ANNOTATION, has_nodes
-from daemon.imports.steering import DRAINED_ANNOTATION
+from daemon.imports.routing import DRAINED_ANNOTATION
 from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.reconciler import Node, Options, Plan, Pod, reconcile, removal
 from kube.settled import SettledSlices

@@ -160,9 +160,10 @@ class StatusController:
     async def _sync(self, name: Name) -> bool:
         """Returns whether it wrote."""
         imports, progress, stored = self._imports, self._progress, self._stored(name)
-        if imports.local.refusal(name):
+        if refusal := imports.local.refusal(name):
             self._forget(name)
-            if stored is None or stored.metadata.deletion_timestamp:
+            undecided = refusal is Reason.NAMESPACE_UNKNOWN
+            if undecided or stored is None or stored.metadata.deletion_timestamp:
                 return False
             await self._statuses.delete(stored)
             return True

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from clustermesh.view import UNCONFIGURED
 from daemon.imports.backends import is_ready
 from daemon.imports.decider import Imports
-from daemon.imports.decision import Reason, Standing
+from daemon.imports.decision import Reason
 from daemon.imports.pairs import Pair
+from daemon.imports.policies import OWN_CLUSTER
 from daemon.imports.policy import PeerPolicy, PeerPolicyStatus, Withheld, WithheldTally
 from daemon.imports.steered import is_reserve
 from daemon.runtime.findings import counted
@@ -33,7 +34,7 @@ def effect_on(imports: Imports, pair: Pair) -> Effect:
     withheld = Counter[str](d.reason for d in decision.drops if isinstance(d.reason, Withheld))
     if decision.reason in (Reason.BLOCKED, Reason.NAMESPACE_DENIED) and decision.excluded:
         withheld[decision.reason] = decision.excluded
-    spared = bool(ready) and decision.standing is Standing.SPARED
+    spared = bool(ready) and decision.spared
     return Effect(ready, sum(map(is_reserve, endpoints)), withheld, spared)
 
 
@@ -55,7 +56,9 @@ def summarize(
     spared = sorted("/".join(pair.name) for pair, effect in effects.items() if effect.spared)
     in_force = _in_force(imports.policies.of(cluster).unreadable, pending)
     exists = (True, "PeerConfigured", "the config directory has this peer")
-    if view is None:
+    if cluster == imports.settings.cluster_name:
+        exists = (False, OWN_CLUSTER, f"{cluster} is this cluster, so the policy has no effect")
+    elif view is None:
         exists = (False, "NoSuchPeer", f"the config directory has no peer named {cluster}")
     before = policy.status
     return PeerPolicyStatus(

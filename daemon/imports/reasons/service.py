@@ -10,6 +10,7 @@ from daemon.runtime.findings import (
     Finding,
     failure,
     ok,
+    warning,
 )
 from kube.mcs import import_of, is_derived_name
 from kube.reconciler import address_types
@@ -55,6 +56,12 @@ def refusal_finding(local: LocalServices, name: Name, reason: Reason) -> Finding
         message = "it is of type ExternalName, which has no endpoints"
         fix = "Replace it with a ClusterIP or headless Service."
         return failure("service", reason, message, fix)
+    if reason is Reason.NAMESPACE_UNKNOWN:
+        message = f"the daemon has yet to see namespace {namespace}, so its slices stay as they are"
+        fix = (
+            f"Ask again in a moment. If this lasts, check it:\n  kubectl get namespace {namespace}"
+        )
+        return warning("opt-in", reason, message, fix)
     if reason is Reason.NAMESPACE_NOT_GLOBAL:
         return namespace_finding(namespace)
     # One command for all that the Service lacks, so that the fix does not lead to the next error.

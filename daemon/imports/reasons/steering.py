@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from daemon.imports.decider import Imports
 from daemon.imports.decision import Decision, Reason, Standing
 from daemon.imports.pairs import Pair
+from daemon.imports.routing import FAILBACK_DELAY, Routing
 from daemon.imports.rules import FAILOVER, LOCAL_WORD
-from daemon.imports.steering import FAILBACK_DELAY, Routing
 from daemon.imports.tiers import LOCAL
 from daemon.runtime.findings import RUN_DOCTOR, Finding, counted, failure, note, ok, some, warning
 from kube.store import Name
@@ -40,8 +40,11 @@ def standing_finding(imports: Imports, pair: Pair, decision: Decision) -> Findin
     if standing is Standing.DRAINED:
         fix = f"To use them again:\n  clustermesh-sync undrain {pair.cluster}"
         return note("policy", standing, f"it is {drained}, so its endpoints are reserves", fix)
-    if standing is Standing.SPARED and any(backend.ready for backend in decision.backends):
-        message = f"it is {drained}, but has the Service's last ready endpoints, which stay in use"
+    if decision.spared:
+        message = f"it is {drained}, but has the Service's last ready endpoints"
+        message += (
+            f"{_only_for(imports.steering.routings[pair.name], [pair.cluster])}, which stay in use"
+        )
         return warning(
             "policy", standing, message, "Run the Service's Pods in another cluster too."
         )
@@ -68,6 +71,8 @@ def tier_findings(imports: Imports, name: Name) -> Iterator[Finding]:
         supplies = some([_supply(routing, cluster) for cluster in members], 6)
         if LOCAL in routing.unconfirmed and before:
             why = "the local endpoints are being listed"
+        elif before >= rules.min_ready and (frontends := _only_for(routing, members)):
+            why = f"needed{frontends}"
         elif before >= rules.min_ready:
             why = f"not needed, as earlier tiers have {before} ready"
         else:
@@ -77,12 +82,26 @@ def tier_findings(imports: Imports, name: Name) -> Iterator[Finding]:
             state = "not in use, but local endpoints always take traffic"
         message = f"{', '.join(names)}: {state}; {why} ({supplies or 'no cluster publishes it'})"
         yield ok(f"tier {number}", message)
-        supplied = (routing.supplies[cluster] for cluster in members)
+        supplied = (routing.supply(cluster) for cluster in members)
         before += sum(supply.counted for supply in supplied if not supply.drained)
 
 
+def _only_for(routing: Routing, clusters: list[str]) -> str:
+    """As in " for IPv6", if the clusters are needed for some of the frontends only; else empty."""
+    needed = [
+        str(frontend)
+        for frontend, route in routing.routes.items()
+        if any(
+            routing.ready[c][frontend]
+            for c in route.in_use.intersection(clusters) - route.leaving.keys()
+        )
+    ]
+    served = set().union(*routing.ready.values())
+    return f" for {some(needed)}" if 0 < len(needed) < len(served) else ""
+
+
 def _supply(routing: Routing, cluster: str) -> str:
-    supply = routing.supplies[cluster]
+    supply = routing.supply(cluster)
     if cluster == LOCAL and LOCAL in routing.unconfirmed:
         return f"{LOCAL_WORD} is being listed"
     remark = " but is drained" if supply.drained else " but is stale" if supply.stale else ""

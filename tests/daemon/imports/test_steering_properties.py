@@ -6,20 +6,30 @@ import time
 import pytest
 
 from clustermesh.view import Cause, Problem
-from daemon.imports import steering
-from daemon.imports.annotations import GLOBAL
+from daemon.imports import routing
+from daemon.imports.annotations import GLOBAL, SYNC_SLICES
 from daemon.imports.rules import FAILOVER, MIN_READY
+from kube.types import ServicePort, ServiceSpec
 from tests.daemon.imports.world import World
 
 PEERS = ("east", "west", "north")
 BLOCKS = {"local": 9, "east": 1, "west": 2, "north": 3}
+PORTS, FAMILIES = ("http", "admin"), ("IPv4", "IPv6")
+
+
+def family_of(address):
+    return "IPv6" if ":" in address else "IPv4"
 
 
 class History:
-    def __init__(self, directory, seed):
+    def __init__(self, directory, seed, varied):
         self.random = random.Random(seed)
         self.world = World(directory, PEERS)
         self.pods = {name: set() for name in BLOCKS}
+        self.ports, self.varied = {}, varied
+        ports, cluster_ip = tuple(ServicePort(80, name) for name in PORTS), ["None", "10.96.0.9"]
+        self.spec = ServiceSpec(cluster_ip=cluster_ip[seed % 2], ip_families=FAMILIES, ports=ports)
+        self.world.annotate({GLOBAL: "true", SYNC_SLICES: "true"}, self.spec)
         self.modes = dict.fromkeys(PEERS, "Active")
         self.tiers, self.minimum = [], 1
         for cluster in BLOCKS:
@@ -29,11 +39,17 @@ class History:
     def scale(self, cluster=None):
         cluster = cluster or self.random.choice(list(BLOCKS))
         count = self.random.choice([0, 0, 1, 3])
-        pods = self.pods[cluster] = {f"10.{BLOCKS[cluster]}.0.{n + 1}" for n in range(count)}
+        forms, ports = ["10.{}.0.{}", "fd00:{}::{}"], PORTS
+        if self.varied:
+            forms, ports = (
+                self.random.sample(x, self.random.randint(1, 2)) for x in (forms, ports)
+            )
+        pods = {form.format(BLOCKS[cluster], n + 1) for form in forms for n in range(count)}
+        self.pods[cluster], self.ports[cluster] = pods, ports
         if cluster == "local":
-            self.world.run_locally(*pods)
+            self.world.run_locally(*pods, ports=ports)
         else:
-            self.world.put(cluster, *pods)
+            self.world.put(cluster, *pods, ports=ports)
 
     def reorder(self):
         names = self.random.sample([*BLOCKS, "*"], self.random.randint(0, 5))
@@ -44,7 +60,8 @@ class History:
             self.tiers[-1].append(name)
         self.minimum = self.random.randint(1, 4)
         order = {FAILOVER: " > ".join(map(", ".join, self.tiers))} if names else {}
-        self.world.annotate({GLOBAL: "true", MIN_READY: str(self.minimum), **order})
+        opt_in = {GLOBAL: "true", SYNC_SLICES: "true"}
+        self.world.annotate({**opt_in, MIN_READY: str(self.minimum), **order}, self.spec)
 
     def set_mode(self, modes=("Active", "Drained", "Blocked"), among=PEERS):
         cluster = self.random.choice(among)
@@ -81,31 +98,44 @@ class History:
     def of(self, clusters):
         return {address for cluster in clusters for address in self.pods[cluster]}
 
+    def served_by(self, addresses):
+        """The ports and families that these addresses serve."""
+        return {
+            (port, family_of(address))
+            for cluster, pods in self.pods.items()
+            for address in pods & addresses
+            for port in self.ports[cluster]
+        }
 
+
+@pytest.mark.parametrize("varied", [False, True], ids=["alike", "ports and families differ"])
 @pytest.mark.parametrize("failback_delay", [0, 10])
-async def test_no_mix_leaves_a_service_without_a_ready_endpoint_while_a_source_has_one(
-    tmp_path, monkeypatch, failback_delay
+async def test_no_mix_leaves_a_port_or_family_without_a_ready_endpoint_while_a_source_has_one(
+    tmp_path, monkeypatch, failback_delay, varied
 ):
-    monkeypatch.setattr(steering, "FAILBACK_DELAY", failback_delay)
+    monkeypatch.setattr(routing, "FAILBACK_DELAY", failback_delay)
     for seed in range(40):
-        history = History(tmp_path, seed)
+        history = History(tmp_path, seed, varied)
         gentle = [history.drain_or_undrain, history.fail_or_recover]
         gentle += [history.restart, history.reorder]
         list(history.writes())
         for _ in range(25):
-            had_one = bool(history.world.ready())
+            had = history.served_by(history.world.ready())
             change = history.random.choice([*gentle, history.scale, history.set_mode])
             change()
+            sources = history.permitted() | {"local"}
+            possible = history.served_by(history.of(sources))
             for _ in history.writes():
-                has_source = history.of(history.permitted() | {"local"})
-                if had_one and has_source and change in gentle:  # not even between two writes
-                    assert history.world.ready(), seed
+                if change in gentle:  # not even between two writes
+                    assert had & possible <= history.served_by(history.world.ready()), seed
 
-            ready, sources = history.world.ready(), history.permitted() | {"local"}
+            ready = history.world.ready()
             assert ready <= history.of(sources), seed
-            assert bool(ready) == bool(history.of(sources)), seed
+            assert history.served_by(ready) == possible, seed
             stale = {name for name, peer in history.world.peers.items() if peer.view.problem}
             drained = {name for name, mode in history.modes.items() if mode == "Drained"}
-            if not failback_delay and history.of(sources - stale - drained):
-                assert ready.isdisjoint(history.of(drained)), seed
+            covered = history.served_by(history.of(sources - stale - drained))
+            if not failback_delay:  # a drained endpoint is ready only for what the others lack
+                for address in ready & history.of(drained):
+                    assert history.served_by({address}) - covered, seed
         history.world.imports.set_leading(False)

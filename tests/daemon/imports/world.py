@@ -23,12 +23,14 @@ from kube.types import (
     ENDPOINT_SLICES,
     SERVICE_NAME_LABEL,
     Endpoint,
+    EndpointPort,
     EndpointSlice,
+    Namespace,
     ObjectMeta,
     Service,
     ServiceSpec,
 )
-from tests.support.encoded import service_value
+from tests.support.encoded import HTTP, service_value
 from tests.support.tables import Table
 
 NAME = ("shop", "foo")
@@ -51,18 +53,20 @@ class World:
         self._own.served = True
         self._own.state_listeners.notify()
         self._revisions = count(1)
+        self.local.namespaces.observe(Namespace(self._meta("shop", namespace="")), deleted=False)
         for name, peer in self.peers.items():
             mesh.views[name] = peer.view
             peer.listed(Table(name, ClusterConfig(7)), 1)
             self.put(name, "10.1.0.1")
         self.annotate({GLOBAL: "true"})
 
-    def put(self, cluster, *addresses):
-        peer, value = self.peers[cluster], service_value(addresses, name="foo", cluster=cluster)
-        peer.apply([finish(peer.view.table.decode(b"shop/foo", value, None, False))], 1)
+    def put(self, cluster, *addresses, ports=("http",), name="foo"):
+        backends = dict.fromkeys(addresses, dict.fromkeys(ports, HTTP["http"]))
+        peer, value = self.peers[cluster], service_value(backends, name=name, cluster=cluster)
+        peer.apply([finish(peer.view.table.decode(f"shop/{name}".encode(), value, None, False))], 1)
 
-    def annotate(self, annotations, spec=HEADLESS):
-        meta = self._meta("foo", uid="1", annotations=annotations)
+    def annotate(self, annotations, spec=HEADLESS, name="foo"):
+        meta = self._meta(name, uid=name, annotations=annotations)
         self.local.services.observe(Service(meta, spec), deleted=False)
 
     def restart(self):
@@ -79,10 +83,12 @@ class World:
             list(self.sync(min(self.told)))
         return self.ready()
 
-    def run_locally(self, *addresses):
-        meta = self._meta("own", labels={SERVICE_NAME_LABEL: "foo"})
-        endpoints = tuple(Endpoint((address,)) for address in addresses)
-        self._own.observe(EndpointSlice(meta, "IPv4", endpoints), deleted=False)
+    def run_locally(self, *addresses, ports=()):
+        listed = tuple(EndpointPort(name, 8080) for name in ports)
+        for family in ("IPv4", "IPv6"):
+            meta = self._meta(family, labels={SERVICE_NAME_LABEL: "foo"})
+            own = tuple(Endpoint((a,)) for a in addresses if (":" in a) == (family == "IPv6"))
+            self._own.observe(EndpointSlice(meta, family, own, listed), deleted=False)
 
     def set_policy(self, cluster, **spec):
         meta = self._meta(cluster, namespace="", generation=next(self._revisions))

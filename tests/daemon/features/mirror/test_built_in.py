@@ -18,7 +18,7 @@ from tests.daemon.features.mirror.objects import (
     service,
     subset,
 )
-from tests.support.clients import command
+from tests.support.debug_api import data, follow_fix
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 
@@ -148,12 +148,14 @@ async def test_it_stands_aside_while_the_built_in_controller_has_slices(upstream
 
     upstream.controller_manager.freeze()
     await api.patch(db, {"subsets": [subset(["10.1.0.2"])]})
-    explained = await command(
-        "explain", f"{namespace.name}/db", f"--debug-address={daemon.debug_address}"
-    )
-    assert "delete endpointslices" in explained.out
+
+    async def fix():
+        steps = (await data(daemon, "explain", f"{namespace.name}/db"))["steps"]
+        return next((each["fix"] for each in steps if "hand them over" in each["fix"]), None)
+
+    hand_over = await eventually(fix)
     assert await mirrored(namespace) == []
-    for stale in await mirrored(namespace, manager=BUILT_IN):
-        await api.delete(stale)
+    await follow_fix(upstream, hand_over)
     await eventually(lambda: addresses(namespace), ["10.1.0.2"])
+    assert await mirrored(namespace, manager=BUILT_IN) == []
     upstream.controller_manager.thaw()

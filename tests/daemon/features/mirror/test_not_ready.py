@@ -1,6 +1,6 @@
 """A not-ready address stays so from the mirror through the exporter and an importer to Consul."""
 
-from tests.daemon.features.mirror.objects import SQL, endpoints, subset
+from tests.daemon.features.mirror.objects import SQL, endpoints, mirrored, subset
 from tests.support.consul_agent import Agent
 from tests.support.exporting import Source
 from tests.support.waits import eventually
@@ -46,6 +46,8 @@ async def test_a_not_ready_address_is_not_ready_in_any_format(scene, control_pla
     exporter = await east.exporter("--format=services")
     await eventually(imported, {READY: (True, True)}, timeout=30)
     await eventually(checks, statuses)
+    (slice_,) = await mirrored(namespace, "db")  # as Cilium's own exporter needs it
+    assert slice_["endpoints"][1]["conditions"] == {"ready": False, "serving": False}
     await exporter.stop()
 
     await east.exporter()  # the default has both formats, and the reader prefers slices

@@ -197,8 +197,8 @@ async def test_over_the_limit_endpoints_stay_additions_wait_and_removals_go_on(
     await stays(lambda: namespace.addresses("b"), b[:1])
 
     await mesh.east.put(namespace.name, "a", a[:1])
-    await namespace.wait_for("", [a[0], *b[:2]])
-    await in_force(api, "east", withheldEndpoints=1)
+    await namespace.wait_for("", [a[0], b[0]])  # the room is kept for `a`
+    await in_force(api, "east", withheldEndpoints=2)
     await api.delete(
         {
             "apiVersion": "v1",

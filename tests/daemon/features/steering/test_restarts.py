@@ -89,6 +89,34 @@ async def test_policy_and_rules_apply_after_a_restart_with_the_peer_out_of_reach
     await in_force(api, "west", readyEndpoints=0)
 
 
+async def test_what_a_release_recorded_in_a_target_ref_is_kept_with_the_peer_out_of_reach(
+    namespace, api, watcher, start_peer, start_daemon
+):
+    west = await start_peer("west", relay=True)
+    await west.put(namespace.name, "db", [WEST], hostnames={WEST: "pg-0"})
+    await namespace.service("db", annotations={QUALIFY: "true"})
+    daemon = await start_daemon()
+    (written,) = await eventually(namespace.slices)
+    await daemon.kill()
+    await west.relay.cut()
+    recorded = {"kind": "RemoteEndpoint", "name": "pg-0", "fieldPath": "ready,serving"}
+    as_released = {
+        "metadata": {"annotations": {"clustermesh-sync.dev/source-hostnames": None}},
+        "endpoints": [written["endpoints"][0] | {"targetRef": recorded}],
+    }
+    await api.patch(written, as_released)
+
+    async def endpoint():
+        (found,) = (await api.get(written))["endpoints"]
+        return found["hostname"], found["conditions"]["ready"], found.get("targetRef")
+
+    await start_daemon()
+    await eventually(endpoint, ("pg-0-west", True, None), timeout=20)
+    await annotate(namespace, "db", {QUALIFY: None})
+    await eventually(endpoint, ("pg-0", True, None))
+    assert watcher.never_lost("db", WEST)
+
+
 async def test_policies_that_may_not_be_read_add_nothing_and_end_no_drain(
     control_plane, namespace, api, start_peer, start_daemon
 ):
