@@ -67,10 +67,15 @@ def of_metrics(text):
 
 def endpoints_by_uid(slices):
     """What readers use of each slice. A `targetRef` of ours only records the steering."""
+
+    def as_read(endpoint):
+        conditions = {"serving": endpoint["conditions"].get("ready"), **endpoint["conditions"]}
+        return {**endpoint, "conditions": conditions, "targetRef": None}
+
     return {
         each["metadata"]["uid"]: (
             each["ports"],
-            [{**endpoint, "targetRef": None} for endpoint in each.get("endpoints") or ()],
+            [as_read(endpoint) for endpoint in each.get("endpoints") or ()],
         )
         for each in slices
     }

@@ -48,18 +48,16 @@ async def upgraded(servers, release):
     return await upgrade(*servers, release)
 
 
-@pytest.mark.parametrize(
-    "kind",
-    ["mirrored slices", "etcd records", "Consul entries"],
-)
+@pytest.mark.parametrize("kind", ["etcd records", "Consul entries"])
 def test_the_upgrade_rewrites_nothing(upgraded, kind):
     assert upgraded.stored_before[kind]
     assert upgraded.stored_after[kind] == upgraded.stored_before[kind]
 
 
-def test_imported_slices_keep_their_uids_and_endpoints(upgraded):
+@pytest.mark.parametrize("kind", ["imported slices", "mirrored slices"])
+def test_slices_keep_their_uids_and_endpoints(upgraded, kind):
     before, after = (
-        facts.endpoints_by_uid(each["imported slices"].values())
+        facts.endpoints_by_uid(each[kind].values())
         for each in (upgraded.stored_before, upgraded.stored_after)
     )
     assert after == before != {}

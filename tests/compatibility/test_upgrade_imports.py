@@ -25,6 +25,7 @@ from tests.support.waits import eventually
 pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("compatibility")]
 
 IMPORTS = ("cart", "pg", "search")
+CONFLICT = ("True", "LabelsConflict,AnnotationsConflict")
 STATES = {
     # cart: exported by all three, with tiers from the oldest export.
     "10.9.0.1": "ready",
@@ -70,7 +71,7 @@ class Cluster:
         await shop.export()
         exported = {"annotations": {FAILOVER: "local > *"}, "labels": {"team": "shop"}}
         await shop.offer(east, ["10.1.0.1"], created=OLD, **exported)
-        await shop.offer(west, ["10.2.0.1"], {"http": 80, "admin": 81})
+        await shop.offer(west, ["10.2.0.1"], **exported)
         await shop.offer(east, ["10.1.1.1"], name="pg", type="Headless")
         await shop.offer(west, ["10.2.1.1"], name="pg", type="Headless")
         await shop.offer(west, ["10.2.2.1"], name="search")
@@ -147,6 +148,9 @@ async def upgraded(request, tmp_path_factory):
         await cluster.start(release, "release")
         await eventually(cluster.states, STATES)
         await eventually(cluster.published, ["10.9.0.1"])
+        # This cluster's export lacks the labels and annotations of the others.
+        await cluster.shop.shows("ServiceExport", Conflict=CONFLICT)
+        await cluster.shop.ready(clusters=["east", "local", "west"])
         await in_force(cluster.api, "east", withheldEndpoints=1)
         await in_force(cluster.api, "west", sparedServices=1)
         for process in cluster.processes:
@@ -180,7 +184,6 @@ def test_an_import_keeps_its_objects_addresses_ports_and_clusters(upgraded, name
 
 def test_an_export_keeps_its_conditions(upgraded):
     before, after = (conditions(s.export["status"]) for s in (upgraded.before, upgraded.after))
-    assert before["Conflict"][0] == "True"
     assert before.items() <= after.items()
 
 
