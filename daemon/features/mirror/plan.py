@@ -105,12 +105,7 @@ def mirror(endpoints: Endpoints, contents: Contents, existing: Sequence[Endpoint
         old = kept.get(group) or _take_spare(spare, group.family)
         meta = _metadata(old.metadata if old else ObjectMeta(), endpoints.metadata)
         ports = port_set(group.ports)
-        if not (
-            old
-            and _untimed(old.metadata) == _untimed(meta)
-            and _holds(old, group, members)
-            and {e.conditions for e in old.endpoints} == {e.conditions for e in members}
-        ):
+        if not (old and _untimed(old.metadata) == _untimed(meta) and _holds(old, group, members)):
             changes.append(Change(old, EndpointSlice(meta, group.family, members, ports)))
     changes += [Change(old, None) for old in spare]
     return order(changes, may_create=not endpoints.metadata.deletion_timestamp)
