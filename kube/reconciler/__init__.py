@@ -1,6 +1,6 @@
 """Decides which EndpointSlices a Service needs. It does no I/O and knows nothing of clusters."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from kube.reconciler.endpoints import Node, Pod, address_types, wanted_endpoints
 from kube.reconciler.packing import pack
@@ -24,12 +24,13 @@ __all__ = [
 
 def reconcile(
     service: Service,
-    pods: Collection[Pod],
+    pods: Iterable[Pod],
     nodes: Mapping[str, Node],
     existing: Sequence[EndpointSlice],
     options: Options,
 ) -> Plan:
     """The writes, in a safe order, that make `existing` hold exactly the pods' endpoints."""
+    pods = list(pods)
     hostnames = {pod.ip: pod.original_hostname for pod in pods if pod.original_hostname}
     template = Template.of(service, options)
     wanted = wanted_endpoints(service, pods, nodes)
