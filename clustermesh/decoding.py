@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import structlog
 
+from clustermesh.budget import MAX_SLICES
 from clustermesh.entry import Entry
 from clustermesh.pacing import Pace
 from clustermesh.peer import Peer
@@ -21,22 +22,40 @@ log = structlog.get_logger()
 async def decode_batch(
     table: Table,
     values: Iterable[tuple[bytes, bytes | None]],
-    *,
     earlier: Table | None = None,
+    *,
     gains_only: bool = False,
+    takes: Callable[[Change], bool] = lambda _: True,
 ) -> list[Change]:
-    """Decodes the new values of some distinct keys into changes for `Table.apply`."""
+    """Decodes the new values of some distinct keys into the changes that fit the table's budget."""
     pace = Pace()
     changes: list[Change] = []
     listed: Counter[Name] = Counter()
+    new_keys: Counter[Name] = Counter()
+    added = 0
     for key, value in values:
-        changes.append(await pace.run(table.decode(key, value, earlier, gains_only)))
-        if entry := changes[-1].entry:
+        change = await pace.run(table.decode(key, value, earlier, gains_only))
+        if not takes(change):
+            continue
+        wanted, growth = table.wanted(change.service), table.growth(change)
+        if entry := change.entry:
             # Let go now of what `apply` would, or a batch could hold any amount decoded.
             listed[entry.service] += entry.summary.listed
             too_many = listed[entry.service] > max(MAX_BACKENDS, entry.summary.listed)
-            if too_many or not table.wanted(entry.service):
+            if too_many or not wanted:
                 entry.record = None
+        fits = growth <= 0 or table.budget.has_room(change.service, added + growth, wanted)
+        old = table.records.get(entry.name) if entry else None
+        if fits and entry and (old is None or old.service != entry.service):
+            new_keys[entry.service] += 1
+            fits = (
+                len(table.services.get(entry.service, ())) + new_keys[entry.service] <= MAX_SLICES
+            )
+        if fits:
+            changes.append(change)
+            added += growth
+        elif instead := table.leave_out(change):
+            changes.append(instead)
     return changes
 
 
@@ -50,6 +69,15 @@ async def decode_newly_wanted(peer: Peer) -> None:
             if service in view.table.undecoded:
                 await _decode_service(peer, service, pace)
         await peer.decode_needed.wait()
+
+
+async def announce_in_turns(peer: Peer) -> None:
+    """Announces the changes that were too many to announce at once."""
+    while True:
+        await peer.announcement_needed.wait()
+        pace = Pace()
+        while peer.announce_next():
+            await pace.pause_if_due()
 
 
 async def reconsider_periodically(peer: Peer) -> None:

@@ -8,6 +8,7 @@ from clustermesh.export_format import decode_export
 from clustermesh.keyspace import EXPORTS, ClusterConfig, Format
 from clustermesh.records import DropReason, Name, Record, UnusedRecordError, merge, without_losses
 from clustermesh.service_format import service_steps
+from clustermesh.sizes import KEY_BYTES, decoded_bytes
 from clustermesh.slice_format import slice_steps
 from clustermesh.steps import Steps
 from clustermesh.validate import is_dns_label, is_dns_subdomain
@@ -80,6 +81,8 @@ class Entry(msgspec.Struct, eq=False, gc=False):
     base: bytes | None
     summary: Summary
     drops_hash: int
+    kept_bytes: int
+    decoded_bytes: int  # on top, while `record` is set
     record: Record | None
 
     def decoded(self) -> Steps[Record]:
@@ -110,8 +113,20 @@ def next_entry(
     if reusable and record == old:
         return reusable
     yield
+    summary, drops_hash = summarize(record), hash(record.drops)
+    yield
+    kept = KEY_BYTES + 3 * len(name[1]) + len(value) + len(base or b"")
     return Entry(
-        decoder, name, record.service, value, base, summarize(record), hash(record.drops), record
+        decoder,
+        name,
+        record.service,
+        value,
+        base,
+        summary,
+        drops_hash,
+        kept,
+        decoded_bytes(record),
+        record,
     )
 
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from clustermesh.cache.check import CacheCheck
-from clustermesh.decoding import decode_newly_wanted, reconsider_periodically
+from clustermesh.decoding import announce_in_turns, decode_newly_wanted, reconsider_periodically
 from clustermesh.etcd import Connection, DeniedError, EtcdError
 from clustermesh.health import Health
 from clustermesh.imported import Imported
@@ -21,6 +21,7 @@ class Follower:
         self.peer = peer
         self.tail: Tail | None = None
         self.cache_check = CacheCheck(peer, imported, heartbeat_timeout)
+        self._imported = imported
         self._exports = peer.view.table.exports
         self._health = Health(peer.view.name, heartbeat_timeout, peer.read_config, self._exports)
 
@@ -29,6 +30,7 @@ class Follower:
         link.peers.append(self.peer)
         try:
             async with asyncio.TaskGroup() as group:
+                group.create_task(announce_in_turns(self.peer))
                 group.create_task(decode_newly_wanted(self.peer))
                 group.create_task(reconsider_periodically(self.peer))
                 while True:
@@ -40,7 +42,9 @@ class Follower:
         self.peer.contacted(str(connection.target), connection.etcd_id, connection.contact_at)
         try:
             with connection.inbox(join=True) as inbox:
-                self.tail = Tail(self.peer, self._health, self.cache_check, connection, inbox)
+                self.tail = Tail(
+                    self.peer, self._health, self.cache_check, self._imported, connection, inbox
+                )
                 try:
                     await self.tail.run()
                 finally:

@@ -1,6 +1,7 @@
 """Follows every cluster in the config directory, as files come, change and go."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from itertools import chain
@@ -17,10 +18,12 @@ from clustermesh.link import Link
 from clustermesh.listeners import Listeners
 from clustermesh.peer import Peer
 from clustermesh.records import Name
-from clustermesh.table import Wanted
+from clustermesh.table import Table, Wanted
 from clustermesh.view import Cause, Problem, View
 
 _POLL_PERIOD = 1.0
+# Of a peer's budget. The share is fixed, so that neither kind of record can crowd out the other.
+_EXPORTS_SHARE = 0.2
 
 # Runs a named part for ever, restarting it if it fails.
 Supervisor = Callable[[str, Callable[[], Awaitable[None]]], Coroutine[Any, Any, None]]
@@ -45,6 +48,7 @@ class Mesh:
         heartbeat_timeout: float,
         exports: bool = False,
         sources: ConfigDir | None = None,
+        max_peer_bytes: float = math.inf,
     ) -> None:
         self.directory = directory
         self.listeners = Listeners()
@@ -55,6 +59,7 @@ class Mesh:
         self.scan = Scan()
         self.imported = Imported()
         self._sources = sources
+        self._max_peer_bytes = max_peer_bytes
         self._wanted = wanted
         self._cache_ttl = cache_ttl
         self._heartbeat_timeout = heartbeat_timeout
@@ -73,8 +78,12 @@ class Mesh:
 
     def rejected(self, cluster: str) -> int:
         """How many of a peer's keys are refused, its exports' included."""
+        return sum(len(table.rejected) for table in self.tables(cluster))
+
+    def tables(self, cluster: str) -> list[Table]:
+        """A peer's services, and its exports if they are read."""
         views = self.views[cluster], self.export_views.get(cluster)
-        return sum(len(view.table.rejected) for view in views if view)
+        return [view.table for view in views if view]
 
     def reconsider(self, service: Name) -> None:
         """Asks `wanted` about the service again. Call it when the answer may have changed."""
@@ -133,10 +142,13 @@ class Mesh:
                 follower.cache_check.source_config = configs.get(name)
 
     def _add(self, name: str) -> None:
-        peers = [Peer(name, self.listeners, self._wanted, self._cache_ttl)]
+        limit, ttl = self._max_peer_bytes, self._cache_ttl
+        for_services = limit * (1 - _EXPORTS_SHARE) if self.exports else limit
+        peers = [Peer(name, self.listeners, self._wanted, ttl, max_bytes=for_services)]
         self.views[name] = peers[0].view
         if self.exports:
-            peers.append(Peer(name, self.export_listeners, cache_ttl=self._cache_ttl, exports=True))
+            listeners, rest = self.export_listeners, limit * _EXPORTS_SHARE
+            peers.append(Peer(name, listeners, cache_ttl=ttl, exports=True, max_bytes=rest))
             self.export_views[name] = peers[1].view
         self._followers[name] = [
             Follower(peer, self.imported, self._heartbeat_timeout) for peer in peers

@@ -1,8 +1,10 @@
 """The owner of one remote cluster's view: every change to it is made, and announced, here."""
 
 import asyncio
+import math
 import time
-from collections.abc import Iterable
+from collections import OrderedDict
+from collections.abc import Collection, Iterable
 
 import structlog
 
@@ -11,6 +13,9 @@ from clustermesh.listeners import Listeners
 from clustermesh.records import Name
 from clustermesh.table import Change, Table, Wanted
 from clustermesh.view import Cause, Problem, View
+
+# Announcing this many services takes a few milliseconds. More take turns with other peers.
+_ANNOUNCED_AT_ONCE = 256
 
 log = structlog.get_logger()
 
@@ -28,9 +33,13 @@ class Peer:
         wanted: Wanted = lambda _: True,
         cache_ttl: float = 0,
         exports: bool = False,
+        max_bytes: float = math.inf,
     ) -> None:
-        self.view = View(name, Table(name, ClusterConfig(), wanted, exports))
+        self.view = View(name, Table(name, ClusterConfig(), wanted, exports, max_bytes))
         self.decode_needed = asyncio.Event()  # set when `table.undecoded` has a service to decode
+        self.announcement_needed = asyncio.Event()  # set while `announce_next` has work
+        self._unannounced: OrderedDict[Name, bool] = OrderedDict()  # to whether it is live
+        self._warned_of_budget = False
         self._listeners = listeners
         self._subject = "cluster's export list" if exports else "cluster"
         self._cache_ttl = cache_ttl
@@ -70,7 +79,12 @@ class Peer:
             for key, entry in one.records.items()
             if other.records.get(key) is not entry
         }
-        self._announce(changed | (old.doubts.keys() ^ table.doubts.keys()), live=False)
+        changed |= old.doubts.keys() ^ table.doubts.keys()
+        # Failover must not see a ready peer without some of the services that are wanted.
+        wanted = {service for service in changed if service[1] and table.wanted(service)}
+        self._announce(wanted, live=False)
+        self._announce_soon({each for each in changed - wanted if each[1]}, live=False)
+        self._log_budget()
         self._listeners.cluster_changed(view.name)
         facts = {"format": table.kind, "cached": view.cached}
         log.info(
@@ -80,7 +94,16 @@ class Peer:
     def apply(self, changes: Iterable[Change], revision: int) -> None:
         """Applies changes together, so that a backend which moves between keys is never missing."""
         self.view.revision = revision
-        self._announce(self.view.table.apply(changes), live=True)
+        table = self.view.table
+        changed = table.apply(changes)
+        self._announce_soon({service for service in changed if service[1]}, live=True)
+        if any(
+            not name and namespace and (namespace, "") not in table.doubts
+            for namespace, name in changed
+        ):
+            # The removals that waited in that namespace may go ahead.
+            self._listeners.cluster_changed(self.view.name)
+        self._log_budget()
         if self.view.table.undecoded:
             self.decode_needed.set()
 
@@ -94,6 +117,14 @@ class Peer:
         """Tells the listeners that a newly wanted service is now decoded."""
         self.reconsider(service)
         self._announce([service], live=False)
+
+    def announce_next(self) -> bool:
+        """Announces one of the changes that wait. Returns whether there was one."""
+        if not self._unannounced:
+            self.announcement_needed.clear()
+            return False
+        self._listeners.service_changed(self.view.name, *self._unannounced.popitem(last=False))
+        return True
 
     def confirm(self, at: float) -> None:
         """Records that the table was complete at that time."""
@@ -141,10 +172,20 @@ class Peer:
             view.expiries += 1
             self._listeners.cluster_changed(view.name)
 
+    def _log_budget(self) -> None:
+        budget = self.view.table.budget
+        if budget.exceeded and not self._warned_of_budget:
+            facts = {"cluster": self.view.name, "budget_bytes": int(budget.limit)}
+            log.warning(f"{self._subject} is over its budget; some records wait", **facts)
+        self._warned_of_budget = budget.exceeded
+
+    def _announce_soon(self, services: Collection[Name], live: bool) -> None:
+        if len(services) <= _ANNOUNCED_AT_ONCE:
+            self._announce(services, live)
+        else:
+            self._unannounced.update(dict.fromkeys(services, live))
+            self.announcement_needed.set()
+
     def _announce(self, services: Iterable[Name], live: bool) -> None:
         for service in services:
-            if service[1]:
-                self._listeners.service_changed(self.view.name, service, live)
-            elif service[0] and not self.view.table.in_doubt(service):
-                # The removals that waited in that namespace may go ahead.
-                self._listeners.cluster_changed(self.view.name)
+            self._listeners.service_changed(self.view.name, service, live)

@@ -1,15 +1,18 @@
 """The last good value under each key of one cluster's prefix, grouped by service."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import structlog
 
+from clustermesh.budget import Budget
 from clustermesh.entry import Decoder, Entry, Summary, decoded_record, next_entry, summarize_service
-from clustermesh.keyspace import ClusterConfig
+from clustermesh.keyspace import ClusterConfig, Format
 from clustermesh.records import MAX_BACKENDS, Export, Name, Record, RecordError, UnusedRecordError
 from clustermesh.rejections import Rejection, Rejections
+from clustermesh.sizes import rejection_bytes
 from clustermesh.steps import Steps
 from clustermesh.validate import escaped
 
@@ -28,6 +31,12 @@ class Change(NamedTuple):
     rejection: Rejection | None = None
     known: Rejection | None = None
 
+    @property
+    def service(self) -> Name:
+        """The service that its value belongs to. A part that is not known is empty."""
+        held = self.entry or self.rejection
+        return held.service if held else ("", "")
+
 
 class Table:
     """One cluster's records. Keys are given without the prefix.
@@ -42,11 +51,13 @@ class Table:
         config: ClusterConfig,
         wanted: Wanted = lambda _: True,
         exports: bool = False,
+        max_bytes: float = math.inf,
     ) -> None:
         self.cluster = cluster
         self.config = config
         self.wanted = wanted
         self.exports = exports
+        self.budget = Budget(max_bytes)
         self.records: dict[Name, Entry] = {}
         self.services: dict[Name, tuple[Name, ...]] = {}  # to the sorted keys of their records
         self.rejected = Rejections(cluster)
@@ -66,7 +77,8 @@ class Table:
 
     def in_doubt(self, name: Name) -> bool:
         """Whether the service may have backends that `service` does not give."""
-        return name in self.doubts or (name[0], "") in self.doubts or not self.is_decoded(name)
+        refused = name in self.doubts or (name[0], "") in self.doubts
+        return refused or self.budget.may_lack(name) or not self.is_decoded(name)
 
     def is_decoded(self, name: Name) -> bool:
         return all(entry.record for entry in self.entries(name))
@@ -82,6 +94,13 @@ class Table:
     def entry(self, key: bytes) -> Entry | None:
         name = self._decoder.name(key)
         return self.records.get(name) if name else None
+
+    def holds(self, key: bytes) -> bool:
+        return key in self.rejected or self.entry(key) is not None
+
+    def service_of(self, key: bytes) -> Name:
+        """The service that a key belongs to. A part that the key does not show is empty."""
+        return self._decoder.service(self._decoder.name(key))
 
     def decode(
         self, key: bytes, value: bytes | None, earlier: "Table | None", gains_only: bool
@@ -123,12 +142,41 @@ class Table:
             )
         return Change(key, name, entry)
 
+    def growth(self, change: Change) -> int:
+        """The bytes that the change would add to the table."""
+        old = self.records.get(change.name) if change.name else None
+        size = rejection_bytes(change.key, change.rejection)
+        size -= rejection_bytes(change.key, self.rejected.get(change.key))
+        if new := change.entry:
+            size += new.kept_bytes + new.decoded_bytes * self.wanted(new.service)
+        if old:
+            size -= old.kept_bytes + old.decoded_bytes * (old.service in self.budget.funded)
+        return size
+
+    def leave_out(self, change: Change) -> Change | None:
+        """Notes that the change does not fit, and returns what to apply in its place, if any."""
+        self.budget.leave_out(change.service)
+        if not self.exports and self.wanted(change.service):
+            self.budget.ask_for_listing()  # which takes it ahead of the unwanted ones
+        old = self.records.get(change.name) if change.name else None
+        if old is None:
+            return None
+        self.budget.leave_out(old.service)
+        # An outdated value is worth keeping only while it is in use.
+        return None if old.service in self.budget.funded else Change(change.key, change.name)
+
     def apply(self, changes: Iterable[Change]) -> set[Name]:
         """Applies the changes, and returns the services that they affect."""
         changed: set[Name] = set()
         moved: defaultdict[Name, set[Name]] = defaultdict(set)  # keys that came, went or changed
         for key, name, new, rejection, known in changes:
+            self.budget.used -= rejection_bytes(key, self.rejected.get(key))
             changed |= self.rejected.note(key, rejection, known)
+            self.budget.used += rejection_bytes(key, self.rejected.get(key))
+            if not (new and name in self.records):
+                self.budget.ask_for_listing()  # it may have freed room, or have been waiting
+            if new and not rejection and self.kind is not Format.ENDPOINT_SLICES:
+                self.budget.mark_complete([new.service])  # which has no other key
             if name and new is not (old := self.records.get(name)):
                 if old:
                     del self.records[name]
@@ -144,15 +192,26 @@ class Table:
         return changed
 
     def reconsider(self, name: Name) -> None:
-        """Frees the decoded records of an unwanted service, or marks a wanted one for decoding."""
+        """Frees the decoded records of an unwanted service, or marks a wanted one for decoding.
+
+        One that has no room to be decoded stays in doubt.
+        """
+        budget, entries = self.budget, self._entries(name)
         self.undecoded.discard(name)
-        if name not in self.services:
-            return
-        if name in self.rejected or not self.wanted(name):
-            for entry in self._entries(name):
-                entry.record = None
-        elif not self.is_decoded(name):
-            self.undecoded.add(name)
+        kept = sum([entry.kept_bytes for entry in entries])
+        whole = kept + sum([entry.decoded_bytes for entry in entries])
+        funded = bool(entries) and name not in self.rejected and self.wanted(name)
+        if funded and not all(entry.record for entry in entries):
+            if funded := budget.has_room(name, whole - budget.charged(name), wanted=True):
+                self.undecoded.add(name)
+            else:
+                budget.leave_out(name)
+        budget.charge(name, whole if funded else kept, funded)
+        for entry in () if funded else entries:
+            entry.record = None
+        newly_wanted = budget.may_lack(name) and name not in budget.sought and self.wanted(name)
+        if newly_wanted and not self.exports:
+            budget.ask_for_listing()
 
     def _entries(self, name: Name) -> list[Entry]:
         return [self.records[key] for key in self.services.get(name, ())]

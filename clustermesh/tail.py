@@ -10,14 +10,17 @@ from clustermesh.cache.held_deletes import HeldDeletes
 from clustermesh.decoding import decode_batch
 from clustermesh.etcd import Connection, Event, FellBehindError, Inbox, KeyValue, Span
 from clustermesh.health import Health, Source
+from clustermesh.imported import Imported
 from clustermesh.keyspace import HEARTBEAT_KEY
+from clustermesh.listing import Listing
 from clustermesh.pacing import wait_to_announce
 from clustermesh.peer import Peer
-from clustermesh.table import Table
 from clustermesh.view import Cause, Problem
 
 # A lease that is renewed again makes no event, so an unhealthy peer is also polled.
 _POLL_PERIOD = 2.0
+# A peer that is over its budget spends at most a tenth of its time being listed again.
+_REST_BETWEEN_LISTINGS = 9
 _HEARTBEAT = HEARTBEAT_KEY.encode()
 
 log = structlog.get_logger()
@@ -27,12 +30,20 @@ class Tail:
     """Reads one peer on one connection, and hands what it reads to that peer."""
 
     def __init__(
-        self, peer: Peer, health: Health, cache: CacheCheck, connection: Connection, inbox: Inbox
+        self,
+        peer: Peer,
+        health: Health,
+        cache: CacheCheck,
+        imported: Imported,
+        connection: Connection,
+        inbox: Inbox,
     ) -> None:
         self._peer = peer
         self._view = peer.view
         self._health = health
         self._cache = cache
+        self._imported = imported
+        self._relist_at = 0.0
         self._held = HeldDeletes()
         self._recheck_at = 0.0
         self._connection = connection
@@ -81,19 +92,15 @@ class Tail:
 
     async def _list(self, source: Source) -> bool:
         started = time.monotonic()
-        span = Span.prefix(source.prefix)
-        earlier = self._view.table
-        table = Table(self._view.name, source.config, earlier.wanted, earlier.exports)
         # Watched first: etcd can lose a delete for a watch that starts in the compacted past.
-        await self._inbox.watch(span)
+        await self._inbox.watch(Span.prefix(source.prefix))
         if source.config.cached:  # of the puts we need only to know that there has been one
             await self._inbox.watch(self._cache.nodes, puts=not self._view.had_nodes)
-        revision = 0
-        async for revision, page in self._connection.pages(span):  # noqa: B007
-            keys = [kv.key[len(span.start) :] for kv in page]
-            self._leases.update(zip(keys, (kv.lease for kv in page), strict=True))
-            values = zip(keys, (kv.value for kv in page), strict=True)
-            table.apply(await decode_batch(table, values, earlier=earlier))
+        listing = Listing(self._connection, source, self._view.table)
+        await listing.run(self._imported)
+        table, self._leases = listing.table, listing.leases
+        took = time.monotonic() - started
+        self._relist_at = time.monotonic() + max(_POLL_PERIOD, _REST_BETWEEN_LISTINGS * took)
         # The peer must have been healthy from before the listing until after it.
         if await self._check() != source:
             return False
@@ -102,7 +109,7 @@ class Tail:
         # is another matter: a noisy peer might otherwise never be listed.
         with suppress(FellBehindError):
             self._inbox.raise_if_failed()
-        self._peer.listed(table, started, revision)
+        self._peer.listed(table, started, listing.revision)
         self._cache.listed()
         return True
 
@@ -124,9 +131,19 @@ class Tail:
             revisions = [kv.mod_revision for kv, _ in events if kv.key.startswith(prefix)]
             await self._apply(values, max(revisions, default=self._view.revision))
             await self._confirm_current(source)
+            if self._waiting_records_may_fit():
+                if source.config.cached:
+                    await self._cache.presume_settled(self._connection, source)
+                return
+
+    def _waiting_records_may_fit(self) -> bool:
+        if self._view.problem or self._held.keys or time.monotonic() < self._relist_at:
+            return False
+        return self._view.table.budget.worth_listing_again
 
     def _longest_wait(self) -> float | None:
-        left = _POLL_PERIOD if self._view.problem else self._health.heartbeat_left()
+        polled = self._view.problem or self._view.table.budget.exceeded
+        left = _POLL_PERIOD if polled else self._health.heartbeat_left()
         waits = [max(each, 0.01) for each in (left, self._held.check_in()) if each is not None]
         return min(waits, default=None)
 
@@ -185,6 +202,9 @@ class Tail:
         view, stale = self._view, self._view.problem is not None
         values = [(key, value) for key, value in latest.items() if value is not None or not stale]
         self._peer.apply(await decode_batch(view.table, values, gains_only=stale), revision)
+        for key in latest:
+            if not view.table.holds(key):
+                self._leases.pop(key, None)
 
     async def _confirm_current(self, source: Source) -> None:
         """Confirms the view once it has caught up with all that was put before it was asked."""

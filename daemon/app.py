@@ -134,6 +134,7 @@ def _imports(settings: Settings, caches: Caches) -> Imports:
         cache_ttl=settings.clustermesh_cache_ttl,
         heartbeat_timeout=settings.clustermesh_heartbeat_timeout,
         exports=settings.clustermesh_enable_mcs_api,
+        max_peer_bytes=settings.max_peer_bytes,
         sources=ConfigDir(settings.kvstoremesh_config, settings.cluster_name),
     )
     address_guard = guard.AddressGuard(caches, settings.on_cidr_overlap)

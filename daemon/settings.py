@@ -30,6 +30,7 @@ class Settings(_Process):
     clustermesh_concurrent_service_endpoint_syncs: int = 1
     clustermesh_cache_ttl: float = 0
     clustermesh_heartbeat_timeout: float = 0
+    max_peer_bytes: int = 0
     k8s_client_qps: float = 0
     on_stale: OnStale = OnStale.WITHDRAW
     on_cidr_overlap: OnOverlap = OnOverlap.WARN

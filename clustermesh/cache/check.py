@@ -7,6 +7,7 @@ writer dies and its records expire. There are two other kinds of evidence:
 2. The source's node records. A live cluster that had some still has some.
 """
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -67,6 +68,11 @@ class CacheCheck:
 
     def listed(self) -> None:
         self._counts, self._expired = None, False
+
+    async def presume_settled(self, cache: Connection, source: Source) -> None:
+        """Spares the next listing its wait, for a caller that has seen every change until now."""
+        records = await cache.count(Span.prefix(source.prefix))
+        self._counts = _Counts(await cache.count(self.nodes), records, records, -math.inf)
 
     async def of_listing(self, cache: Connection, source: Source) -> Problem | None:
         """Why a listing of the cache would not prove a record absent; None if it would."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -74,10 +74,10 @@ class Connection:
         return int(response.kvs[0].mod_revision) if response.kvs else 0
 
     async def pages(
-        self, span: Span, *, keys_only: bool = False
-    ) -> AsyncIterator[tuple[int, Sequence[KeyValue]]]:
+        self, span: Span, revision: int = 0, *, keys_only: bool = False
+    ) -> AsyncGenerator[tuple[int, Sequence[KeyValue]], None]:
         """The span in at least one page, each with the one revision that all are read at."""
-        revision, size = 0, _FIRST_PAGE_SIZE
+        size = _FIRST_PAGE_SIZE
         while True:
             request = _range(span, limit=size, revision=revision, keys_only=keys_only)
             try:

@@ -21,6 +21,8 @@ DEFAULT_CONFIG_DIRECTORY = "/var/lib/cilium/clustermesh"
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _TERM = re.compile(rf"(\d+\.?\d*|\.\d+)({'|'.join(_UNITS)})")
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?(?:e\+?\d\d?)?) *(?:([kmgt])(i?))?b?")
+_SMALLEST_SIZE = 1 << 16
 _LONGEST_DURATION = 10 * 365 * 24 * 3600
 
 
@@ -91,6 +93,22 @@ def parse_duration(text: str) -> float:
 def duration(help_text: str, *names: str) -> Any:
     """A flag whose value is in seconds. Give its default with `written("10s")`."""
     return typer.Option(*names, help=help_text, parser=parse_duration, metavar="DURATION")
+
+
+def parse_size(text: str) -> int:
+    """Bytes, from Kubernetes' notation. Letter case and a final B make no difference."""
+    if not (match := _SIZE.fullmatch(text.strip().lower())):
+        raise typer.BadParameter(f"{text!r} is not a size: write it like 160Mi, 1Gi or 200M")
+    number, prefix, binary = match.groups()
+    unit = (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1) if prefix else 1
+    if (size := int(float(number) * unit)) < _SMALLEST_SIZE:
+        raise typer.BadParameter(f"{text!r} is less than 64Ki: give it a unit, as in 160Mi")
+    return size
+
+
+def size(help_text: str) -> Any:
+    """A flag whose value is in bytes. Give its default with `written("1Mi")`."""
+    return typer.Option(help=help_text, parser=parse_size, metavar="SIZE")
 
 
 def written(default: str) -> Any:

@@ -50,6 +50,9 @@ class _SyncFlags:
     clustermesh_heartbeat_timeout: Annotated[
         float, duration("A peer turns stale when its heartbeat stops for this long.")
     ] = written("2m")
+    max_peer_bytes: Annotated[
+        int, flags.size("The most memory that one peer's records may take; further ones wait.")
+    ] = written("160Mi")
     clustermesh_default_global_namespace: flags.DefaultGlobalNamespace = True
     on_cidr_overlap: Annotated[
         OnOverlap, typer.Option(help="What becomes of a backend inside a local service range.")

@@ -9,7 +9,7 @@ from daemon.diagnostics.diff import Difference, compare, read_problems
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.imports.pairs import Pair
 from daemon.imports.policy import Mode
-from daemon.imports.reasons.source import connection_finding, hidden_services
+from daemon.imports.reasons.source import connection_finding, hidden_services, over_budget
 from daemon.runtime.findings import Finding
 
 
@@ -37,9 +37,9 @@ async def diff(explainer: Explainer, selection: Selection) -> AsyncIterator[pb.D
     for view in views:
         if imports.policies.of(view.name).mode is Mode.BLOCKED:
             continue  # whatever it publishes, nothing of it belongs here
-        if view.problem:
+        if view.problem or view.table.budget.exceeded:
             uncertain = True
-            yield _unknown(connection_finding(view))
+            yield _unknown(connection_finding(view) if view.problem else over_budget(view.table))
         for namespace, step in hidden_services(view):
             if selection.namespace in ("", namespace):
                 uncertain = True

@@ -27,6 +27,7 @@ from daemon.imports.pairs import Pair
 from daemon.imports.policies import PeerPolicies
 from daemon.imports.policy import Mode
 from daemon.imports.reasons.exports import exports_problem
+from daemon.imports.reasons.source import over_budget
 from daemon.imports.reasons.steering import unreadable_policies
 from daemon.runtime.findings import Finding, Severity, about, failure
 
@@ -60,6 +61,12 @@ def _export_problems(imports: Imports) -> Iterator[Finding]:
             yield about(cluster, exports_problem(cluster, view.problem))
 
 
+def _budget_problems(imports: Imports) -> Iterator[Finding]:
+    for cluster in sorted(imports.mesh.views):
+        if imports.policies.of(cluster).mode is not Mode.BLOCKED:
+            yield from (over_budget(t) for t in imports.mesh.tables(cluster) if t.budget.exceeded)
+
+
 class DebugService(DebugServiceServicer):
     def __init__(self, explainer: Explainer) -> None:
         self._explainer = explainer
@@ -74,6 +81,7 @@ class DebugService(DebugServiceServicer):
         policies = self._imports.policies
         findings += _policy_problems(policies, [view.name for view in views])
         findings += _export_problems(self._imports)
+        findings += _budget_problems(self._imports)
         return pb.ListClustersResponse(
             replica=self._replica(),
             clusters=[

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from functools import partial
 
 from prometheus_client.registry import Collector
@@ -18,6 +18,7 @@ from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature
 from daemon.runtime.metrics import Labelled, gauge
 from daemon.runtime.supervisor import Supervisor
+from kube.mcs import SERVICE_IMPORTS, ClusterStatus
 from kube.types import EndpointSlice
 
 # Lets a restarted daemon know that a cached peer without node records has expired.
@@ -49,6 +50,18 @@ class LocalImports(Imported):
         await self._listed()
         pairs = self._imports.pairs.of_cluster(cluster)
         return has_nodes(None, (each for pair in pairs for each in self._imports.slices[pair]))
+
+    async def priorities(self, cluster: str, exports: bool) -> tuple[Set[Name], Set[Name]]:
+        await self._listed()
+        imports = self._imports
+        if exports:
+            cache = self._caches.get(SERVICE_IMPORTS)
+            await cache.synced.wait()
+            listed = ClusterStatus(cluster)
+            return {n for n, each in cache.objects.items() if listed in each.status.clusters}, set()
+        in_use = {pair.name for pair in imports.pairs.of_cluster(cluster) if pair in imports.slices}
+        wanted = imports.mesh.views[cluster].table.wanted
+        return in_use, set(filter(wanted, imports.local.services.objects))
 
     async def _listed(self) -> None:
         for cache in self._caches.required:
@@ -99,6 +112,16 @@ class _PeerMetrics:
             each("endpoint_slices", "Slices that it publishes.", _slices),
             each("decoded_backends", "Its backends that a local Service wants.", _decoded),
             each("rejected_records", "Its refused keys.", lambda v: self._mesh.rejected(v.name)),
+            each(
+                "held_bytes",
+                "The memory that its records take, as counted against --max-peer-bytes.",
+                lambda v: sum(table.budget.used for table in self._mesh.tables(v.name)),
+            ),
+            each(
+                "over_budget",
+                "1 while some of its records are left out.",
+                lambda v: any(table.budget.exceeded for table in self._mesh.tables(v.name)),
+            ),
             each("cached", "1 if it is read through KVStoreMesh.", lambda v: v.cached),
             each(
                 "seconds_since_contact",

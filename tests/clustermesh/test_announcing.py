@@ -1,6 +1,7 @@
 """What happens while a listed peer waits for its turn to be announced, on a real etcd."""
 
 import asyncio
+import time
 from itertools import count
 
 from clustermesh import tail
@@ -44,3 +45,23 @@ async def test_a_listing_does_not_hide_that_the_link_has_broken_since(scene, mon
     async with background(mesh.run(lambda _, part: part())):
         await broken.wait()
         await stays(lambda: mesh.views["east"].proved_at is None, True)
+
+
+async def test_one_peers_change_is_announced_before_anothers_flood_is(scene):
+    east, west, mesh = await scene.peer("east"), await scene.peer("west"), mesh_of(scene)
+    await east.put_many([east.record("shop", f"noise-{n}") for n in range(3000)])
+    heard, flooding = [], asyncio.Event()
+
+    def slow_listener(cluster, _name, _live):
+        heard.append(cluster)
+        flooding.set()
+        time.sleep(0.0005)
+
+    async with background(mesh.run(lambda _, part: part())):
+        await eventually(lambda: [view.problem for view in mesh.views.values()], [None, None])
+        mesh.listeners.service.append(slow_listener)
+        await east.etcd.admin.delete(east.key("shop", "noise-"), prefix=True)
+        await flooding.wait()
+        await west.put("shop", "cart", ["10.1.0.1"])
+        await eventually(lambda: len(heard), 3001)
+    assert heard.index("west") < 1500

@@ -74,13 +74,21 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(monitoring, sce
         life = {"starts_in": -age * DAY, "expires_in": DAY}
         user = east.etcd.authority.issue(f"admin-{east.etcd.cluster}", stem=name, **life)
         scene.config.add(name, east.etcd.endpoints, user)
+    cached = await start_peer("cached", etcd=east.etcd, cached=True)
+    await cached.put_node("node-1")
+    large = await start_peer("large", etcd=east.etcd)
+    await large.put(namespace.name, "large", labels={"text": "x" * 2**20})
     await start_peer("dead", etcd=east.etcd, publish=False)
     await set_policy(plane.api, "dead", mode="Blocked")
     await namespace.service("db")
     await annotate(namespace, "db", {FAILOVER: "local > *"})
-    daemon = await scene.daemon("--clustermesh-enable-mcs-api", kubeconfig=plane.kubeconfig)
+    daemon = await scene.daemon(
+        "--clustermesh-enable-mcs-api", "--max-peer-bytes=1Mi", kubeconfig=plane.kubeconfig
+    )
     await namespace.wait_for("db", ["10.1.0.1"])
     await east.put(namespace.name, "db", ["10.1.0.2", "127.0.0.1"])
+    await daemon.wait_for_log("cluster is ready", cluster="cached")
+    await cached.delete_all("nodes")
     prometheus = await start_prometheus(scene, rules, daemon.http_address)
 
     queries = [
@@ -105,6 +113,8 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(monitoring, sce
 
     expected = {"The endpoints of north may be out of date.", "Backends of east are left out"}
     expected.add("The client certificate for east needs renewal")
+    expected.add("The endpoints of cached may be out of date.")
+    expected.add("large publishes more than its budget, so some records wait.")
     expected.add("shop/db has failed over to tier 2.")
     await eventually(raised, expected)
     manual = (ROOT / "docs/metrics.md").read_text()

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from clustermesh.budget import MAX_SLICES
+from clustermesh.keyspace import Format
 from clustermesh.records import Name
 from clustermesh.rejections import Rejection
 from clustermesh.table import Table
@@ -55,6 +57,8 @@ def record_finding(view: View, name: Name, decision: Decision) -> Finding | None
         return failure("record", reason, message, "They return when it is ready again.")
     if view.proved_at is None:
         return None
+    if view.table.budget.may_lack(name) and view.table.wanted(name):
+        return over_budget(view.table, "record")
     if reason is Reason.UNPROVED and view.problem is None:
         message = "this replica has just become the leader, and is confirming what it knows"
         if not view.table.is_decoded(name):
@@ -63,6 +67,20 @@ def record_finding(view: View, name: Name, decision: Decision) -> Finding | None
     if rejection := rejection_of(view.table, name):
         return record_rejected(view.name, rejection)
     return _published(view, name)
+
+
+def over_budget(table: Table, subject: str = "budget") -> Finding:
+    kind = "exports" if table.exports else "services"
+    budget = f"{table.budget.limit / 2**20:.4g} MiB"
+    if table.kind is Format.ENDPOINT_SLICES:
+        budget += f", and {MAX_SLICES:,} slices for each"
+    message = f"its {kind} fill their budget ({budget}), so some records wait and remove nothing"
+    fix = (
+        f"Have {table.cluster} publish less, or raise --max-peer-bytes (sync.maxPeerBytes in the "
+        "chart) and the memory limit with it. See what it publishes:\n"
+        f"  clustermesh-sync services --cluster {table.cluster}"
+    )
+    return about(table.cluster, failure(subject, "OverBudget", message, fix))
 
 
 def rejection_of(table: Table, name: Name) -> Rejection | None:

@@ -93,6 +93,15 @@ groups:
         annotations:
           summary: "{{ $labels.target_cluster }} publishes records that cannot be used."
           description: The last good value of each stays in force. The log says what is wrong.
+      - alert: ClusterMeshSyncPeerOverBudget
+        expr: >-
+          max by (target_cluster) (clustermesh_sync_remote_cluster_over_budget) == 1
+          unless on (target_cluster) clustermesh_sync_remote_cluster_mode{mode="Blocked"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.target_cluster }} publishes more than its budget, so some records wait."
+          description: Have it publish less, or raise sync.maxPeerBytes and the memory limit.
       - alert: ClusterMeshSyncDropsBackends
         expr: max by (target_cluster, reason) (clustermesh_sync_dropped_backends) > 0
         for: 15m

@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from daemon.cli.export_flags import ExportOptions
-from daemon.cli.flags import add_command, parse_duration
+from daemon.cli.flags import add_command, parse_duration, parse_size
 from daemon.cli.run_flags import RunOptions
 from daemon.runtime.address import split_address
 from daemon.settings import ExportSettings, Settings
@@ -48,6 +48,20 @@ def test_durations_are_gos(text, seconds):
 def test_anything_else_is_no_duration(text):
     with pytest.raises(typer.BadParameter):
         parse_duration(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("160Mi", 160 << 20), (" 1.5 gib\n", 3 << 29), ("200MB", 200_000_000), ("1e+08", 10**8)],
+)
+def test_sizes_are_kubernetes(text, size):
+    assert parse_size(text) == size
+
+
+@pytest.mark.parametrize("text", ["", "0", "160", "-1Gi", "Mi", "1Xi", "9" * 400])
+def test_anything_else_is_no_size(text):
+    with pytest.raises(typer.BadParameter):
+        parse_size(text)
 
 
 @pytest.mark.parametrize(
