@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import structlog
 
 from clustermesh.cache.ask import ask_source
-from clustermesh.cache.held_deletes import HOLD, HeldDeletes
+from clustermesh.cache.held_deletes import HeldDeletes
 from clustermesh.config_file import EtcdConfig
 from clustermesh.etcd import Connection, EtcdError, Span
 from clustermesh.health import Health, Source
@@ -23,8 +23,10 @@ from clustermesh.keyspace import EXPORTS, NODES, data_prefix
 from clustermesh.peer import Peer
 from clustermesh.view import Cause, Problem
 
+# How long the counts must stand before a listing.
+_QUIET_PERIOD = 5.0
 # How long an empty prefix is waited for, when its records may be on their way back.
-_HOLD_IF_EMPTY = 30.0
+_QUIET_PERIOD_IF_EMPTY = 30.0
 # A dial that times out delays the peer's other changes, so a failed one is not soon repeated.
 _REDIAL_PERIOD = 60.0
 _ALL_KEYS = Span(b"", b"\xff")
@@ -183,6 +185,7 @@ class CacheCheck:
             seen = _Counts(min(nodes, seen.fewest_nodes), fewest, most, now)
         self._counts = seen
         had_records = (expired or not view.table.exports) if starting else bool(view.table.records)
-        if now >= seen.changed_at + (_HOLD_IF_EMPTY if had_records and not records else HOLD):
+        quiet = _QUIET_PERIOD_IF_EMPTY if had_records and not records else _QUIET_PERIOD
+        if now >= seen.changed_at + quiet:
             return None
         return Problem(Cause.SYNCING, "waiting for KVStoreMesh's copy to settle", suspect=expired)

@@ -7,7 +7,7 @@ from clustermesh.records import Name
 # KVStoreMesh copies an expiry one key at a time, so its first delete looks like an ordinary one.
 _GRACE = 0.5
 # How long the node records get to follow a mass delete.
-HOLD = 5.0
+_HOLD = 10.0
 _LONGEST_HOLD = 60.0
 
 
@@ -42,7 +42,7 @@ class HeldDeletes:
             self._fewest, self._fell_at = (min(nodes, fewest[0]), min(records, fewest[1])), now
         is_mass = not records or len(set(self.keys.values())) > 1
         if now >= min(
-            self._fell_at + (HOLD if is_mass else _GRACE), self._first_at + _LONGEST_HOLD
+            self._fell_at + (_HOLD if is_mass else _GRACE), self._first_at + _LONGEST_HOLD
         ):
             self.release()
         self._check_at = now + _GRACE
