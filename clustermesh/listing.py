@@ -3,10 +3,12 @@
 from collections.abc import Callable, Set
 from contextlib import aclosing
 
+from clustermesh.budget import WANTED
 from clustermesh.decoding import decode_batch
 from clustermesh.etcd import Connection, Span
 from clustermesh.health import Source
 from clustermesh.imported import Imported
+from clustermesh.pacing import Pace
 from clustermesh.records import Name
 from clustermesh.table import Change, Table
 
@@ -29,7 +31,7 @@ class Listing:
         3. The rest, for as long as there is room.
         """
         if not self._earlier.budget.exceeded:
-            if await self._read_rest():
+            if await self._read_rest() and await self._wanted_ones_fit(imported):
                 return
             self._start_over()
         cluster, exports, budget = self.table.cluster, self.table.exports, self.table.budget
@@ -50,6 +52,21 @@ class Listing:
             old.cluster, self._source.config, old.wanted, old.exports, old.budget.limit
         )
         self.leases: dict[bytes, int] = {}
+
+    async def _wanted_ones_fit(self, imported: Imported) -> bool:
+        """Whether the wanted services have room to be decoded.
+
+        At our start none is wanted yet. Were they decoded as the local Services arrive, one that
+        was waiting before the restart could take the room of one that is in use.
+        """
+        table, pace = self.table, Pace()
+        most = table.budget.used + sum(entry.decoded_bytes for entry in table.records.values())
+        if most > table.budget.limit * WANTED:
+            table.budget.in_use, wanted = await imported.priorities(table.cluster, table.exports)
+            for service in (*table.budget.in_use, *wanted):
+                table.reconsider(service)
+                await pace.pause_if_due()
+        return not table.budget.exceeded
 
     async def _read_services(self, services: Set[Name]) -> set[Name]:
         """Reads those services. Returns the namespaces with a refused key that may be theirs."""

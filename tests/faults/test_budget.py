@@ -104,24 +104,28 @@ async def test_a_record_that_outgrows_the_budget_is_not_taken_for_deleted(stage,
 @scenario
 async def test_wanted_records_wait_behind_those_in_place_and_come_in_when_room_is_freed(stage):
     flooder, east = await Flooder().start(stage, SLICES)
-    await flooder.put("web", *MANY[:300])
+    await flooder.put("web", *MANY[:350])
     daemon = await stage.start(BUDGET)
-    await east.shows([A], sorted(MANY[:300]))
-    await flooder.put("cart", *MANY[:300])
+    await east.shows([A], sorted(MANY[:350]))
+    await flooder.put("cart", *MANY[:350])
     await stage.local.service("cart")
     await flooder.is_over_budget()
     await daemon.stop()
-    await flooder.put("web", *MANY[1:301])
+    await flooder.put("web", *MANY[1:351])
 
-    daemon = await stage.start(BUDGET)
-    await east.shows([A], sorted(MANY[1:301]))
+    # Slowly, so that the peer is listed before the local Services are.
+    relay = await stage.relay(daemon.front.port)
+    await relay.delay(0.1)
+    kubeconfig = stage.plane.kubeconfig_for(stage.token, port=relay.port)
+    stage.daemons.append(daemon := await stage.daemon(BUDGET, kubeconfig=kubeconfig))
+    await east.shows([A], sorted(MANY[1:351]))
     await until_verdict(daemon, f"{east.namespace}/cart", "OverBudget", f"--cluster={east.name}")
     findings = (await data(daemon, "status"))["findings"]
     assert (east.name, "OverBudget") in [(f.get("cluster"), f["reason"]) for f in findings]
     assert (await cli(daemon, "diff")).exit_code == 3
     assert not await stage.local.addresses("cart")
     await flooder.put("web", B)
-    await stage.local.wait_for("cart", MANY[:300])
+    await stage.local.wait_for("cart", MANY[:350])
     await flooder.is_over_budget(False)
 
 
