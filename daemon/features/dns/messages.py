@@ -1,5 +1,6 @@
 """Reads a DNS query, and puts an answer in the reply to it."""
 
+import re
 from bisect import bisect_right
 from functools import cache
 from typing import NamedTuple
@@ -28,6 +29,22 @@ _QR, _AA, _TC, _DO = Flag.QR.value, Flag.AA.value, Flag.TC.value, EDNSFlag.DO.va
 _OPCODE = dns.opcode.to_flags(dns.opcode.Opcode.make(15))
 _COPIED = _OPCODE | Flag.RD.value | Flag.CD.value
 
+_USUAL_QUERY = re.compile(
+    rb"""
+    ..                                # the ID
+    ([\x00\x01] [\x00\x10\x20\x30])   # no flag but RD, CD and AD
+    \x00\x01 \x00{5} (?:\x00|(\x01))  # one question, and at most one additional record
+    ([^\x00]+ \x00) (....)            # the name; its type and class
+    (?(2) \x00 \x00\x29 ..            # that record is OPT, with any payload size,
+        \x00\x00 ([\x00\x80]) \x00    # version 0, and no flag but DO
+        (..))                         # the length of its options
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+
+# A usual query's flags, its name in lower case, its type and class, and its EDNS flags if any.
+ReplyKey = tuple[bytes, bytes, bytes, bytes | None]
+
 
 class Edns(NamedTuple):
     payload: int
@@ -45,6 +62,31 @@ class Query(NamedTuple):
     rdtype: int = 0
     rdclass: int = 0
     edns: Edns | None = None
+
+
+def reply_key(packet: bytes) -> ReplyKey | None:
+    """All that a small reply depends on but ID and letter case, if the query has the usual form.
+
+    It does not check the name: a key is of use only once `parse` has read a packet that has it.
+    """
+    if len(packet) > _LONGEST_QUERY or not (match := _USUAL_QUERY.match(packet)):
+        return None
+    flags, _, name, kind, edns_flags, options_size = match.groups()
+    if len(packet) - match.end() != (int.from_bytes(options_size) if options_size else 0):
+        return None
+    return flags, name.lower(), kind, edns_flags  # no label is so long that its length is a letter
+
+
+def is_small(query: Query, answer: Answer) -> bool:
+    """Whether every client can take the whole answer, so that its payload size changes nothing."""
+    size = _HEADER_SIZE + len(query.question) + len(answer.records) + len(answer.additional)
+    return answer.complete and size + len(_opt(0)) <= _PLAIN_SIZE
+
+
+def reuse(reply: bytes, packet: bytes, key: ReplyKey) -> bytes:
+    """The reply to another packet with that key, given this one's ID and spelling of the name."""
+    end = _HEADER_SIZE + len(key[1])
+    return b"".join((packet[:2], reply[2:_HEADER_SIZE], packet[_HEADER_SIZE:end], reply[end:]))
 
 
 def parse(packet: bytes) -> Query | None:

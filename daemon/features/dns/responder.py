@@ -7,20 +7,32 @@ from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
 from daemon.features.dns.answers import TYPES, Answer, answer_for
-from daemon.features.dns.messages import Query, largest_reply, parse, refusal, reply_to
+from daemon.features.dns.messages import (
+    Query,
+    ReplyKey,
+    is_small,
+    largest_reply,
+    parse,
+    refusal,
+    reply_key,
+    reply_to,
+    reuse,
+)
 from daemon.features.dns.records import Labels
 from daemon.features.dns.zone import Zone
 
 _ENTRY_OVERHEAD = 1000  # about what Python needs to keep one, in bytes
-_NO_RECORDS = Answer()
+_NO_RECORDS = Answer()  # for a name or type that the zone lacks, which is never cached
 _ANSWERED = frozenset((*TYPES, RdataType.ANY))
 
 
 class Responder:
     """Keeps one answer for each name, type and transport, which serves every form of the question.
 
-    A name's answers are kept until it changes, or until it is the least recently used and the cache
-    has more than `limit` bytes. Names and types that the zone lacks take no room.
+    It also keeps finished UDP replies that are small, since parsing is most of their cost.
+
+    A name's answers and replies are kept until it changes, or until it is the least recently used
+    and the cache has more than `limit` bytes. Names and types that the zone lacks take no room.
     """
 
     def __init__(self, zone: Zone, listed: Callable[[], bool], limit: int = 16 << 20) -> None:
@@ -30,15 +42,30 @@ class Responder:
         self._listed = listed
         self._limit = limit
         self._answers: OrderedDict[Labels, dict[tuple[int, bool], Answer]] = OrderedDict()
+        self._replies: dict[ReplyKey, tuple[Labels, bytes]] = {}
+        self._reply_keys: dict[Labels, list[ReplyKey]] = {}
         zone.listeners.append(self._drop)
 
     def respond(self, packet: bytes, tcp: bool) -> bytes | None:
+        key = None if tcp else reply_key(packet)
+        if key and (kept := self._replies.get(key)):
+            name, reply = kept
+            self._answers.move_to_end(name)
+            self.counts[False, "NOERROR"] += 1
+            return reuse(reply, packet, key)
         if (query := parse(packet)) is None:
             self.counts[tcp, "dropped"] += 1
             return None
         code, answer = self._resolve(query, tcp)
         self.counts[tcp, code.name] += 1
-        return reply_to(query, code, answer, tcp)
+        reply = reply_to(query, code, answer, tcp)
+        if key and answer and answer is not _NO_RECORDS and is_small(query, answer):
+            self._replies[key] = query.name, reply
+            self._reply_keys.setdefault(query.name, []).append(key)
+            self.size += _reply_cost(query.name, reply)
+        while self.size > self._limit:
+            self._drop(next(iter(self._answers)))
+        return reply
 
     def _resolve(self, query: Query, tcp: bool) -> tuple[Rcode, Answer | None]:
         if code := refusal(query):
@@ -57,12 +84,16 @@ class Responder:
             answer = answer_for(query.name, query.rdtype, found, largest_reply(tcp))
             answers[query.rdtype, tcp] = answer
             self.size += _cost(answer)
-            while self.size > self._limit:
-                self._drop(next(iter(self._answers)))
         return Rcode.NOERROR, answer
 
     def _drop(self, name: Labels) -> None:
         self.size -= sum(map(_cost, self._answers.pop(name, {}).values()))
+        for key in self._reply_keys.pop(name, ()):
+            self.size -= _reply_cost(*self._replies.pop(key))
+
+
+def _reply_cost(name: Labels, reply: bytes) -> int:
+    return len(reply) + 2 * sum(map(len, name)) + _ENTRY_OVERHEAD  # the key has the name too
 
 
 def _cost(answer: Answer) -> int:

@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import dns.edns
 import dns.flags
 import dns.message
 import dns.name
@@ -145,6 +146,25 @@ def test_a_damaged_packet_gets_a_valid_reply_or_none(world):
         wire = world.responder.respond(bytes(packet[: chance.randrange(3 * len(packet))]), False)
         codes.add(wire and dns.message.from_wire(wire).rcode().name)
     assert codes >= {None, "FORMERR", "NOTIMP", "REFUSED", "NXDOMAIN", "NOERROR"}
+
+
+@pytest.mark.parametrize("edns", [{}, {"options": [dns.edns.CookieOption(b"12345678", b"")]}])
+@pytest.mark.parametrize(("kind", "pods"), [("A", 28), ("A", 29), ("SRV", 2), ("SRV", 6)])
+def test_any_packet_gets_the_same_reply_with_the_cache_as_without(kind, pods, edns):
+    cached, uncached = World(), World(limit=0)
+    for world in (cached, uncached):
+        world.put(service_import("db"), slice_of("db", "east", *many_endpoints(pods)))
+    whole = dns.message.make_query(f"db.{SHOP}", kind, id=1, **edns).to_wire()
+    packets = [whole, whole + b"\0"]
+    for options in ({"payload": 512}, {"pad": 4096}, {"pad": 4097}):
+        packets.append(dns.message.make_query(f"db.{SHOP}", kind, **options).to_wire(max_size=5000))
+    for at, byte in enumerate(whole):
+        packets.append(whole[:at])
+        for other in (0, 255, *(byte ^ 1 << bit for bit in range(8))):
+            packets.append(whole[:at] + bytes([other]) + whole[at + 1 :])
+    for query in itertools.product(packets, (False, True)):
+        assert cached.responder.respond(*query) == uncached.responder.respond(*query)
+    assert cached.responder.size > uncached.responder.size == 0
 
 
 @pytest.mark.parametrize("kind", ["A", "SRV"])

@@ -77,3 +77,20 @@ def test_no_spelling_or_option_makes_an_answer_cost_more():
         packet("big", payload=4096, pad=1500),
     ):
         assert calls(respond, variant, True) == calls(respond, plain, True)
+
+
+@pytest.mark.parametrize(
+    ("first", "again"),
+    [
+        ({}, {}),
+        ({"use_edns": 0}, {"options": [dns.edns.CookieOption(b"12345678", b"")]}),
+        ({"use_edns": 0}, {"payload": 4096, "pad": 468}),
+    ],
+)
+def test_a_small_answer_is_repeated_in_few_calls_and_no_more_room(first, again):
+    responder = world_of(3).responder
+    responder.respond(packet("big", **first), False)
+    size = responder.size
+    assert calls(responder.respond, packet("BiG", **again), False) < 25
+    assert responder.size == size
+    assert responder.counts == {(False, "NOERROR"): 2}
