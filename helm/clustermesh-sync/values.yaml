@@ -43,6 +43,8 @@ sync:
   cacheTTL: 0s
   # What becomes of them after that: withdraw or unready.
   onStale: withdraw
+  # The most memory that one peer's records may take, such as 256Mi. The daemon's default if empty.
+  maxPeerBytes: ""
   # Take service.cilium.io/affinity as the failover order of a Service that has none of ours.
   affinityAsFailover: false
   # Whether a Namespace without clustermesh.cilium.io/global takes part. Keep it as in Cilium.

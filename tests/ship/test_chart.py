@@ -51,6 +51,8 @@ def test_it_passes_strict_lint(offline, mode, options):
         ({"replicaCount": 3}, "replicaCount"),
         ({"sync": {"cacheTTL": "5 minutes"}}, "cacheTTL"),
         ({"sync": {"endpointsPerSlice": 1001}}, "endpointsPerSlice"),
+        ({"sync": {"maxPeerBytes": "a lot"}}, "maxPeerBytes"),
+        ({"sync": {"maxPeerBytes": 256}}, "maxPeerBytes"),
         ({"commonLabels": {"cost-centre": 42}}, "cost-centre"),
         ({"commonLabels": {"app.kubernetes.io/name": "x"}}, "cannot set app.kubernetes.io/name"),
         ({"exporter": {"enabled": True}}, "exporter.clusterID"),
@@ -154,6 +156,27 @@ def test_every_variable_sets_a_flag(offline):
         ours = {name for name in names if name.startswith("CLUSTERMESH_")}
         assert "CLUSTERMESH_SYNC_CLUSTER_NAME" in ours
         assert ours - known == set()
+
+
+@pytest.mark.parametrize(
+    ("values", "flag", "parsed"),
+    [
+        ({"sync": {"maxPeerBytes": "256Mi"}}, "max_peer_bytes", 256 << 20),
+        ({"sync": {"maxPeerBytes": 256 << 20}}, "max_peer_bytes", 256 << 20),
+    ],
+)
+def test_an_optional_value_reaches_its_flag_only_when_set(offline, values, flag, parsed):
+    def variables(**values):
+        pod = pod_of(offline.render(**values)["Deployment", "clustermesh-sync"])
+        return {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
+
+    name, run = f"CLUSTERMESH_SYNC_{flag.upper()}", typer.main.get_command(app).commands["run"]
+    assert name not in variables(mcs={"enabled": True})
+    text = variables(**values)[name]
+    context = run.make_context("run", ["--cluster-name=west", f"--{flag.replace('_', '-')}={text}"])
+    assert context.params[flag] == parsed
+    warning = offline.helm("template", CHART, values=values | {"mode": "sidecar"})
+    assert f"{name}={text}" in warning
 
 
 @pytest.mark.parametrize("kind", ["configMap", "secret"])

@@ -9,6 +9,7 @@ daemon:
     concurrentSyncs: 16
     cacheTTL: 0s
     onStale: withdraw
+    maxPeerBytes: ""
     affinityAsFailover: false
     defaultGlobalNamespace: true
   log: {level: info, format: text}

@@ -15,6 +15,10 @@ CLUSTERMESH_SYNC_RESYNC_PERIOD: {{ .resyncPeriod | default "10m" }}
 CLUSTERMESH_SYNC_CLUSTERMESH_CONCURRENT_SERVICE_ENDPOINT_SYNCS: {{ .concurrentSyncs }}
 CLUSTERMESH_SYNC_CLUSTERMESH_CACHE_TTL: {{ .cacheTTL }}
 CLUSTERMESH_SYNC_ON_STALE: {{ .onStale }}
+{{- with .maxPeerBytes }}
+{{- /* Helm would print a large number with an exponent. */}}
+CLUSTERMESH_SYNC_MAX_PEER_BYTES: {{ ternary . (int64 .) (kindIs "string" .) | quote }}
+{{- end }}
 CLUSTERMESH_SYNC_AFFINITY_AS_FAILOVER: {{ .affinityAsFailover | default false }}
 CLUSTERMESH_SYNC_CLUSTERMESH_DEFAULT_GLOBAL_NAMESPACE: {{ .defaultGlobalNamespace }}
 {{- end }}
