@@ -154,6 +154,8 @@ def _mcs(settings: Settings, caches: Caches, imports: Imports) -> Feature:
         imports,
         list(filter(None, settings.clusterset_service_cidr.split(","))),
         partial(cilium_runs_mcs, caches.client, settings.cilium_namespace),
+        allowed_keys=list(filter(None, settings.allow_exported_keys.split(","))),
+        hold_period=settings.clusterset_ip_hold_period,
         workers=settings.clustermesh_concurrent_service_endpoint_syncs,
         dry_run=settings.dry_run,
     )

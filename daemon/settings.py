@@ -44,6 +44,8 @@ class Settings(_Process):
     debug_tls: TlsFiles | None = None
     mirror_endpoints: bool = False
     clusterset_service_cidr: str = ""
+    clusterset_ip_hold_period: float = 0
+    allow_exported_keys: str = ""
     consul_address: str = ""
     consul_allow_namespaces: str = "*"
     consul_deny_namespaces: str = ""

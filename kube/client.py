@@ -94,8 +94,9 @@ class Client(Transport):
                 return None
             raise
 
-    async def create(self, resource: Resource[T], obj: T) -> T:
+    async def create(self, resource: Resource[T], obj: T, *, dry_run: bool = False) -> T:
         path = await self._path(resource, obj.metadata.namespace)
+        path += "?dryRun=All" if dry_run else ""
         body = await self._body(resource, obj)
         return decode_object(await self.request("POST", path, body), resource.model)
 

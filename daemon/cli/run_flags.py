@@ -1,5 +1,6 @@
 """The flags of `run`."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,16 @@ from daemon.cli.consul_flags import ConsulFlags
 from daemon.cli.debug_flags import DebugServerFlags
 from daemon.cli.flags import duration, written
 from daemon.imports.settings import OnOverlap, OnStale
+
+
+def _parse_key_patterns(text: str) -> str:
+    patterns = text.lower().replace(",", " ").split()
+    for pattern in patterns:
+        if not re.fullmatch(r"[-\w./*]+", pattern, re.ASCII):
+            raise typer.BadParameter(
+                f"{pattern!r} is not a key: give keys without values, such as team or example.com/*"
+            )
+    return ",".join(patterns)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +80,18 @@ class _SyncFlags:
         bool, typer.Option(help="Turn the mesh's ServiceExports into ServiceImports.")
     ] = False
     clusterset_service_cidr: flags.ClustersetServiceCidr = ""
+    clusterset_ip_hold_period: Annotated[
+        float, duration("How long an import that is gone keeps its address, in case it returns.")
+    ] = written("10m")
+    allow_exported_keys: Annotated[
+        str,
+        typer.Option(
+            help="Exported labels and annotations to copy from a ServiceImport to its Service, "
+            "slices and Consul: keys with commas between them, where * matches anything.",
+            parser=_parse_key_patterns,
+            metavar="KEYS",
+        ),
+    ] = ""
     dry_run: Annotated[bool, typer.Option(help="Log the writes instead of making them.")] = False
     leader_election: Annotated[
         bool, typer.Option(help="Write only while holding the Lease, so replicas can stand by.")

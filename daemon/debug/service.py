@@ -82,6 +82,7 @@ class DebugService(DebugServiceServicer):
         findings += _policy_problems(policies, [view.name for view in views])
         findings += _export_problems(self._imports)
         findings += _budget_problems(self._imports)
+        findings += (each for feature in self._explainer.features for each in feature.problems())
         return pb.ListClustersResponse(
             replica=self._replica(),
             clusters=[

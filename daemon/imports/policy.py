@@ -14,6 +14,8 @@ from clustermesh.validate import escaped
 from daemon.imports.decision import Action, Decision, Reason
 from kube.types import Condition, Model, Object, Resource
 
+DEFAULT_MAX_IMPORTS = 5000
+
 
 class Mode(StrEnum):
     ACTIVE = "Active"
@@ -46,6 +48,7 @@ class PeerPolicySpec(Model, frozen=True):
     namespaces: NamespaceGlobs | None = None
     allowed_cidrs: tuple[str, ...] | None = msgspec.field(default=None, name="allowedCIDRs")
     max_endpoints: int | None = None
+    max_imports: int | None = None
 
 
 class WithheldTally(Model, frozen=True):
@@ -87,6 +90,12 @@ class Policy(NamedTuple):
     ranges: Sequence[tuple[bytes, bytes]] | None = None  # the first and last address of each
     max_endpoints: int | None = None
     unreadable: str = ""  # the cause
+    max_imports: int = DEFAULT_MAX_IMPORTS
+
+    @property
+    def restricts(self) -> bool:
+        """Whether it says that the peer is not fully trusted."""
+        return (self.namespaces, self.ranges, self.max_endpoints) != (None, None, None)
 
     @property
     def described(self) -> str:
@@ -106,7 +115,10 @@ def read_policy(spec: PeerPolicySpec, last_good: Policy) -> Policy:
         return last_good._replace(unreadable=escaped(str(error)))
     ranges = [(network[0].packed, network[-1].packed) for network in networks]
     allowed = None if spec.allowed_cidrs is None else ranges
-    return Policy(mode, spec.reason, spec.namespaces, allowed, spec.max_endpoints)
+    imports = DEFAULT_MAX_IMPORTS if spec.max_imports is None else spec.max_imports
+    return Policy(
+        mode, spec.reason, spec.namespaces, allowed, spec.max_endpoints, max_imports=imports
+    )
 
 
 def exclusion(policy: Policy, namespace: str) -> Reason | None:

@@ -3,8 +3,6 @@
 kube-proxy matches ports by name. The derived Service lists the clashes, so they outlast a restart.
 """
 
-from collections.abc import Mapping, Sequence
-
 from msgspec.structs import replace
 
 from clustermesh.records import Drop, Port
@@ -15,23 +13,27 @@ WITHHELD_PORTS = "clustermesh-sync.dev/withheld-ports"
 PORT_CONFLICT = "PortConflict"  # a further value of `Drop.reason`
 
 
-def describe_withheld(ports: Mapping[str, Sequence[Port]]) -> str:
-    """The annotation's value for each cluster's ports, as in `north/http,west/http`."""
-    return ",".join(sorted(f"{cluster}/{p.name}" for cluster, own in ports.items() for p in own))
+def port_key(cluster: str, port: Port) -> str:
+    """How the annotation names one cluster's port, in a list such as `north/http,west/http`."""
+    return f"{cluster}/{port.name}"
 
 
 def agreed_ports(decision: Decision, service: Service, cluster: str) -> Decision:
-    """Takes the withheld ports off the backends, and leaves out a backend that has no other."""
+    """Takes the withheld ports off the backends, and leaves out a backend that has no other.
+
+    A headless import keeps such a backend, since its clients find Pods by address and not by port.
+    """
     if not (listed := service.metadata.annotations.get(WITHHELD_PORTS)):
         return decision
     withheld = set(listed.split(","))
     left = {
-        ports: tuple(port for port in ports if f"{cluster}/{port.name}" not in withheld)
+        ports: tuple(port for port in ports if port_key(cluster, port) not in withheld)
         for ports in {backend.ports for backend in decision.backends}
     }
-    detail = "its cluster's export lost the conflict over each of its ports"
-    emptied = (each.address for each in decision.backends if each.ports and not left[each.ports])
-    decision = decision.without([Drop(each, PORT_CONFLICT, detail) for each in emptied])
+    if service.spec.cluster_ip != "None":
+        detail = "its cluster's export lost the conflict over each of its ports"
+        emptied = (b.address for b in decision.backends if b.ports and not left[b.ports])
+        decision = decision.without([Drop(each, PORT_CONFLICT, detail) for each in emptied])
     return decision.with_backends(
         [
             b if left[b.ports] == b.ports else replace(b, ports=left[b.ports])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from clustermesh.records import MAX_CLUSTERS
 from clustermesh.validate import escaped, is_cluster_name
 from daemon.imports import annotations
+from kube.mcs import import_of
 from kube.types import EndpointSlice, Service
 
 FAILOVER = "clustermesh-sync.dev/failover"
@@ -72,6 +73,14 @@ def parse_order(text: str) -> Order:
     return order
 
 
+def with_last_tier(text: str) -> str:
+    """A failover order that excludes no cluster: those that it leaves out become its last tier."""
+    with suppress(ValueError):
+        if not any(OTHERS in tier for tier in parse_order(text)):
+            return f"{text.strip()} > {OTHERS}"
+    return text
+
+
 def parse_min_ready(text: str) -> int:
     with suppress(ValueError):
         if 1 <= (number := int(text)) <= _MOST_READY:
@@ -100,9 +109,18 @@ def rules_of(service: Service, last_good: Callable[[], Rules], *, use_affinity: 
     if use_affinity and FAILOVER not in given:
         affinity = annotations.value_of(service, annotations.AFFINITY) or "none"
         given, parsers = given | {FAILOVER: affinity}, parsers | {FAILOVER: parse_affinity}
+    elif _has_order_from_ciliums_import(service):
+        given = given | {FAILOVER: with_last_tier(given[FAILOVER])}
     if given.keys().isdisjoint(PARSERS):
         return NO_RULES
     return _read(given, parsers, last_good())
+
+
+def _has_order_from_ciliums_import(service: Service) -> bool:
+    """Whether Cilium's operator copied the failover order to this Service from some export."""
+    meta = service.metadata
+    copied = FAILOVER in meta.managed_fields.annotations and FAILOVER in meta.annotations
+    return copied and annotations.MANAGED not in meta.annotations and bool(import_of(service))
 
 
 def recorded_rules(slices: Iterable[EndpointSlice]) -> Rules:

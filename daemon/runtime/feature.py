@@ -64,6 +64,8 @@ class Feature:
     tasks: Mapping[str, Task] = field(default_factory=dict)
     leader_tasks: Mapping[str, Task] = field(default_factory=dict)
     collectors: Sequence[Collector] = ()
+    # For status: what is wrong, summed up over all Services.
+    problems: Callable[[], Iterable[Finding]] = tuple
     # For explain: what it has to say of one Service.
     findings: Callable[[Name], Iterable[Finding]] = lambda _: ()
     # And of the steps that lead to a derived Service, given its name or that of its import.

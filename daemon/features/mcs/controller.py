@@ -1,26 +1,26 @@
 """Keeps each name's ServiceImport, derived Service and conditions in line with its exports."""
 
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
 import structlog
 
-from daemon.features.mcs.allocator import Allocator
+from daemon.features.mcs.accounts import Accounts
+from daemon.features.mcs.addresses.allocator import DEFAULT_RANGE, Allocator
+from daemon.features.mcs.addresses.ranges import NoAddressError
 from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
 from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import is_marked
 from daemon.features.mcs.memory import is_inferred, may_come_from
-from daemon.features.mcs.merge import Merged, merge
-from daemon.features.mcs.ranges import NoAddressError
+from daemon.features.mcs.merge import Merged
 from daemon.features.mcs.sources import Sources
 from daemon.features.mcs.status import with_export_status
 from daemon.features.mcs.writer import ImportWriter, Obstacle
-from daemon.imports.decider import Imports
-from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
 from daemon.runtime.second_writer import PAUSE, SecondWriterDetector
 from kube.errors import ApiError
-from kube.mcs import derived_name, import_of
+from kube.mcs import ServiceImport, derived_name, import_of
 from kube.queue import Lane
 from kube.store import Name, Origin, name_of
 from kube.types import IpAddress, Namespace, Object, Service, ServiceCidr
@@ -36,10 +36,9 @@ class ImportController:
 
     def __init__(
         self,
-        caches: Caches,
-        imports: Imports,
         sources: Sources,
         allocator: Allocator,
+        writer: ImportWriter,
         gate: Gate,
         slices: LocalSlices,
         *,
@@ -49,22 +48,22 @@ class ImportController:
         self.obstacles: dict[Name, Obstacle] = {}
         self.conflicts: dict[Name, list[str]] = {}  # the reasons
         self.second_writers = SecondWriterDetector[Name]()
-        self._mesh, self._local = imports.mesh, imports.local
+        self._mesh, self._local = sources.mesh, sources.local
         self._sources, self._allocator, self._gate, self._slices = sources, allocator, gate, slices
         self._dry_run = dry_run
         self._releases = 0  # how many addresses have come free
-        self._writer = ImportWriter(caches, allocator, sources.cluster)
+        self._writer = writer
+        self._accounts = Accounts(sources, allocator, lambda name, peer: self._add([name], peer))
         self._derived = self._local.services.index("import", import_of)
-        self._names: dict[
-            str, set[Name]
-        ] = {}  # those that have a record or an object, by namespace
+        # Those that have a record or an object, by namespace.
+        self._names: dict[str, set[Name]] = {}
         self.controller = Controller(
             "mcs",
             self._reconcile,
             self._keys,
             workers=workers,
             peer_of=self._only_exporter,
-            relist=[sources.exports, sources.imported, imports.policies.cache],
+            relist=[sources.exports, sources.imported, sources.policies.cache, allocator.addresses],
             reset=self._reset,
         )
         self.controller.watch(sources.exports, name_of)
@@ -78,14 +77,15 @@ class ImportController:
         self._mesh.export_listeners.service.append(self._export_changed)
         self._mesh.export_listeners.cluster.append(self._cluster_changed)
         self._mesh.export_listeners.directory.append(self._add_all)
-        imports.policies.listeners.append(self._cluster_changed)
+        sources.policies.listeners.append(self._cluster_changed)
         allocator.cidrs.handlers.append(self._cidr_changed)
         allocator.addresses.handlers.append(self._address_changed)
         gate.listeners.append(self._add_all)
         slices.listeners.append(self.controller.add)
 
     def _keys(self) -> set[Name]:
-        return self._sources.names().union(filter(None, self._derived))
+        leftovers = filter(None, (*self._derived, *self._allocator.holds.by_import))
+        return self._sources.names().union(leftovers, self._allocator.book.claims)
 
     def _only_exporter(self, name: Name) -> str:
         """The peer that alone exports the name; empty if there is no such peer."""
@@ -96,15 +96,20 @@ class ImportController:
     def _reset(self) -> None:
         for state in (self.obstacles, self.conflicts, self._names):
             state.clear()
+        self._accounts.reset()
 
     async def _reconcile(self, name: Name) -> None:
         self.obstacles.pop(name, None)
-        if not self._gate.is_open or name in self._sources.imported.unreadable:
+        if not self._gate.is_open:
+            self._reset()
+            return
+        if name in self._sources.imported.unreadable:
             self.conflicts.pop(name, None)
             return
         if pause := self.second_writers.pause_left(name):
             self.controller.add_after(name, pause, Lane.BACKGROUND)
             return
+        self._accounts.load()
         try:
             await self._sync(name)
         except ApiError as error:
@@ -119,37 +124,63 @@ class ImportController:
     async def _sync(self, name: Name) -> None:
         sources = self._sources
         self._names.setdefault(name[0], set()).add(name)
-        if not (exports := sources.counted(name)) and any(self._writer.ours(name)):
+        deleted = self._accounts.deleted.get(name)
+        if (merged := sources.merged(name, deleted)) is None and any(self._writer.ours(name)):
             await sources.refresh(name)
-            exports = sources.counted(name)
+            merged = sources.merged(name, deleted)
+        self._accounts.commit(name, merged)
         imported = sources.imported.get(*name)
-        if exports and all(map(is_inferred, exports)) and imported and not is_marked(imported):
-            return  # only its own status speaks for it, and our mark would let us delete it
-        merged = merge(exports) if exports else None
+        if (
+            merged
+            and all(map(is_inferred, merged.exports))
+            and imported
+            and not is_marked(imported)
+        ):
+            return  # only its own status lists exports, and our mark would let us delete it
         self.conflicts.pop(name, None)
         if merged and merged.conflicts:
             self.conflicts[name] = [conflict.reason for conflict in merged.conflicts]
         if self._dry_run:
             self._say_what_would_change(name, merged)
             return
-        own, obstacle, releases = sources.own(name), None, self._releases
-        namespace = self._local.namespaces.get("", name[0])
-        if merged is None:
-            await self._writer.remove(name)
-        elif namespace and namespace.metadata.deletion_timestamp:
-            return
-        elif obstacle := await self._writer.write(name, merged):
+        own, releases = sources.own(name), self._releases
+        if obstacle := await self._write(name, merged, deleted):
             self.obstacles[name] = obstacle
-        if (
-            own
-            and name not in sources.exports.unreadable
-            and (export := sources.exports.get(*name))
-        ):
+        may_write = not (self._is_terminating(name[0]) or name in sources.exports.unreadable)
+        if own and may_write and (export := sources.exports.get(*name)):
             wanted = with_export_status(export, own, merged, self._export_problem(name))
             if wanted != export:
                 await sources.exports.patch(export, wanted, "status")
         if obstacle:
             self._try_again(name, obstacle, released_meanwhile=releases != self._releases)
+
+    async def _write(
+        self, name: Name, merged: Merged | None, deleted: ServiceImport | None
+    ) -> Obstacle | None:
+        """Writes or removes the import, and comes back when an address that it keeps is due."""
+        allocator, accounts, obstacle = self._allocator, self._accounts, None
+        if merged and deleted:  # perhaps along with its namespace
+            await self._local.namespaces.refresh("", name[0])
+        claim = allocator.book.claims.get(name)
+        if merged is None:
+            await self._writer.remove(name)
+        elif self._is_terminating(name[0]):
+            await allocator.hold(name, in_use=False)
+        else:
+            if deleted and not self._sources.imported.get(*name):
+                allocator.book.release(name)  # deleting an import is the way to move its address
+            obstacle = await self._writer.write(name, merged)
+        if accounts.deleted.get(name) is deleted:
+            accounts.deleted.pop(name, None)
+        if claim != (claim := allocator.book.claims.get(name)):
+            accounts.commit(name, merged)
+        if claim and claim.until:
+            self.controller.add_after(name, claim.until - time.monotonic(), Lane.BACKGROUND)
+        return obstacle
+
+    def _is_terminating(self, name: str) -> bool:
+        namespace = self._local.namespaces.get("", name)
+        return namespace is None or bool(namespace.metadata.deletion_timestamp)
 
     def _try_again(self, name: Name, obstacle: Obstacle, *, released_meanwhile: bool) -> None:
         if isinstance(obstacle.cause, ApiError):
@@ -223,12 +254,17 @@ class ImportController:
             self._add(self._names.get(new.metadata.name, ()))
 
     def _cidr_changed(self, old: ServiceCidr | None, new: ServiceCidr | None, _: Origin) -> None:
-        names = ("kubernetes", *self._allocator.range_names)
+        names = (DEFAULT_RANGE, *self._allocator.range_names)
         if any(each and each.metadata.name in names for each in (old, new)):
             self._add_all()
+        else:
+            self._retry_those_without_address()
 
     def _address_changed(self, _old: IpAddress | None, new: IpAddress | None, _: Origin) -> None:
         if new is None:
-            self._releases += 1
-            waiting = self.obstacles.items()
-            self._add(name for name, each in waiting if isinstance(each.cause, NoAddressError))
+            self._retry_those_without_address()
+
+    def _retry_those_without_address(self) -> None:
+        self._releases += 1
+        waiting = self.obstacles.items()
+        self._add(name for name, each in waiting if isinstance(each.cause, NoAddressError))

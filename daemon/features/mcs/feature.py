@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from daemon.features.mcs.allocator import Allocator
+from daemon.features.mcs.addresses.allocator import Allocator
+from daemon.features.mcs.budgets import Budgets
 from daemon.features.mcs.controller import ImportController
 from daemon.features.mcs.findings import ImportFindings
 from daemon.features.mcs.gate import Gate
 from daemon.features.mcs.leftovers import leftovers
 from daemon.features.mcs.local_slices import LocalSlices
-from daemon.features.mcs.marks import is_marked
+from daemon.features.mcs.marks import AllowList, is_marked
+from daemon.features.mcs.problems import problems
 from daemon.features.mcs.sources import Sources
 from daemon.features.mcs.status import ADDRESS_CONDITION
+from daemon.features.mcs.writer import ImportWriter
 from daemon.imports.decider import Imports
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import MANAGE, READ, WATCH, Feature, OptionalApi, Permission
@@ -27,8 +30,9 @@ _PERMISSIONS = (
     # For blockOwnerDeletion, where OwnerReferencesPermissionEnforcement is on.
     Permission(GROUP, "serviceimports/finalizers", ("update",)),
     Permission("", "services", (*READ, "create", "patch", "delete")),
+    Permission("networking.k8s.io", "servicecidrs", WATCH),
+    Permission("networking.k8s.io", "ipaddresses", (*WATCH, "create", "delete")),
 )
-_FOR_RANGES = [Permission("networking.k8s.io", r, WATCH) for r in ("servicecidrs", "ipaddresses")]
 
 
 def feature(
@@ -37,14 +41,19 @@ def feature(
     range_names: Sequence[str],
     cilium_runs_mcs: Callable[[], Awaitable[bool]],
     *,
+    allowed_keys: Sequence[str],
+    hold_period: float,
     workers: int,
     dry_run: bool,
 ) -> Feature:
-    sources, allocator = Sources(caches, imports), Allocator(caches, range_names)
+    allow_list = AllowList(allowed_keys)
+    sources = Sources(caches, imports, Budgets(allow_list))
+    allocator = Allocator(caches, range_names, hold_period)
+    writer = ImportWriter(caches, allocator, sources.cluster, allow_list)
     gate = Gate(sources, cilium_runs_mcs)
     slices = LocalSlices(caches, sources, gate, workers=workers, dry_run=dry_run)
     importer = ImportController(
-        caches, imports, sources, allocator, gate, slices, workers=workers, dry_run=dry_run
+        sources, allocator, writer, gate, slices, workers=workers, dry_run=dry_run
     )
 
     def by_condition(type_: str) -> dict[tuple[str, ...], float]:
@@ -56,6 +65,11 @@ def feature(
         return {
             (*name, each): 1 for name, reasons in importer.conflicts.items() for each in reasons
         }
+
+    def waiting() -> dict[tuple[str, ...], float]:
+        by_peer = sources.budgets.waiting.items()
+        found = ((peer, each.limit) for peer, excesses in by_peer for each in excesses.values())
+        return {**Counter[tuple[str, ...]](found)}
 
     return Feature(
         name="mcs",
@@ -75,6 +89,12 @@ def feature(
                 partial(by_condition, ADDRESS_CONDITION),
             ),
             Labelled("mcs_conflict", "Always 1.", ("namespace", "service", "reason"), conflicts),
+            Labelled(
+                "mcs_waiting_exports",
+                "A peer's exports that wait for room in one of its budgets.",
+                ("target_cluster", "reason"),
+                waiting,
+            ),
             gauge("mcs_conflicts", "Names whose exports disagree.", importer.conflicts.__len__),
             gauge(
                 "mcs_standing_aside",
@@ -82,8 +102,9 @@ def feature(
                 lambda: bool(gate.cilium_is_on),
             ),
         ],
-        import_findings=ImportFindings(sources, gate, importer, slices).of,
-        permissions=[*_PERMISSIONS, *(_FOR_RANGES if range_names else ())],
+        problems=partial(problems, sources, importer),
+        import_findings=ImportFindings(sources, gate, importer, slices, allow_list).of,
+        permissions=_PERMISSIONS,
         when_off="nothing is imported through Multi-Cluster Services",
         api=OptionalApi(
             SERVICE_IMPORTS,

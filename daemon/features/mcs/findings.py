@@ -7,10 +7,12 @@ from clustermesh.records import Export
 from daemon.features.mcs.controller import ImportController
 from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
 from daemon.features.mcs.local_slices import LocalSlices
-from daemon.features.mcs.marks import PIN
-from daemon.features.mcs.merge import Merged, merge
-from daemon.features.mcs.sources import Sources
+from daemon.features.mcs.marks import AllowList, permitted
+from daemon.features.mcs.merge import Merged
+from daemon.features.mcs.problems import ADDRESS_FIXES, over_budget
+from daemon.features.mcs.sources import SYSTEM_NAMESPACE, Sources
 from daemon.features.mcs.status import ADDRESS_CONDITION
+from daemon.imports.annotations import GLOBAL_NAMESPACE
 from daemon.imports.exports import Invalid, metadata_fault
 from daemon.imports.reasons.fixes import cause_fix
 from daemon.imports.reasons.service import namespace_finding
@@ -30,18 +32,6 @@ from kube.mcs import derived_name, is_derived_name
 from kube.store import Name
 
 _CHECK_SETUP = f"This says what to change:{RUN_DOCTOR} --clustermesh-enable-mcs-api"
-_ADDRESS_FIXES = {
-    "RangeMissing": "Create that ServiceCIDR, with the same range in every cluster.",
-    "RangeTerminating": "Create it again, or name another in --clusterset-service-cidr.",
-    "RangeFull": "Create another ServiceCIDR, and add its name to --clusterset-service-cidr.",
-    "RangeLacksFamily": "Add a range of that family to the ServiceCIDR's spec.cidrs.",
-    "AwaitingRelease": "Wait: the apiserver frees an address within a minute of its Service's end.",
-    "InvalidPin": f"Correct {PIN} in the oldest export's spec.exportedAnnotations.",
-    "NotFirstChoice": (
-        "It works at either address. To move it, free that address or pin another, and delete the "
-        "import, which is made again at once:\n  kubectl -n {0} delete serviceimport {1}"
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -50,6 +40,7 @@ class ImportFindings:
     gate: Gate
     importer: ImportController
     slices: LocalSlices
+    allow_list: AllowList
 
     def of(self, name: Name) -> list[Finding]:
         """For an import's own name or its derived Service's. Empty for any other."""
@@ -73,11 +64,20 @@ class ImportFindings:
 
     def _of_peers(self, name: Name) -> Iterator[Finding]:
         views = self.sources.mesh.export_views
-        for export, proved, left_out in self.sources.of_peers(name):
+        for export, proved, left_out, excess in self.sources.of_peers(name):
             cluster, view = export.cluster, views.get(export.cluster)
-            if left_out:
+            policy = self.sources.policies.of(cluster)
+            if excess:
+                what = "it waits" if left_out else "its new labels and annotations wait"
+                found = over_budget(cluster, policy, excess.limit, what)
+            elif left_out == SYSTEM_NAMESPACE:
+                message = f"it does not count: peers make no import in {name[0]}"
+                annotate = f"kubectl annotate namespace {name[0]} {GLOBAL_NAMESPACE}=true"
+                found = note("export", left_out, message, f"To let them:\n  {annotate}")
+            elif left_out:
                 fix = f"See the policy:\n  kubectl get peerpolicy {cluster} -o yaml"
-                found = note("export", "LeftOutByPolicy", f"it does not count: {left_out}", fix)
+                why = policy.unreadable or "its PeerPolicy keeps it out"
+                found = note("export", left_out, f"it does not count: {why}", fix)
             elif view and view.problem:
                 message = f"it stays as last known: {view.problem.message}"
                 cause = view.problem.cause
@@ -102,10 +102,29 @@ class ImportFindings:
             yield failure("import", "NoNamespace", f"there is no namespace {name[0]} here", fix)
         elif not local.is_global_namespace(name[0]):
             yield namespace_finding(name[0])
-        elif exports := self.sources.counted(name):
-            yield from self._progress(name, merge(exports))
+        elif merged := self.sources.merged(name):
+            yield from self._restrictions(name, merged)
+            yield from self._progress(name, merged)
         else:
             yield warning("import", "NoExport", "there is none, since none of its exports counts")
+
+    def _restrictions(self, name: Name, merged: Merged) -> Iterator[Finding]:
+        """What this cluster does not take from the exports as they are written."""
+        for cluster, date in merged.dates.items():
+            view = self.sources.mesh.export_views.get(cluster)
+            if (export := view and view.table.export(name)) and export.created != date:
+                message = (
+                    f"its export counts from {date:%Y-%m-%d %H:%M:%S} UTC, since a peer that its "
+                    "PeerPolicy restricts cannot go ahead of the exports that are in place"
+                )
+                yield about(cluster, note("import", "CountedFromArrival", message))
+        labels, annotations = merged.winner.labels, merged.winner.annotations
+        left_out = permitted(labels).keys() - self.allow_list.labels(labels)
+        left_out |= permitted(annotations).keys() - self.allow_list.annotations(annotations)
+        if left_out:
+            message = f"on the ServiceImport, but not on its Service: {some(sorted(left_out))}"
+            fix = "To copy such keys to the Service, list them in --allow-exported-keys."
+            yield note("import", "KeysNotAllowed", message, fix)
 
     def _progress(self, name: Name, merged: Merged) -> Iterator[Finding]:
         for reason, message in merged.conflicts:
@@ -114,7 +133,7 @@ class ImportFindings:
         imported = self.sources.imported.get(*name)
         conditions = {c.type: c for c in imported.status.conditions} if imported else {}
         ready, address = conditions.get("Ready"), conditions.get(ADDRESS_CONDITION)
-        advice = _ADDRESS_FIXES.get(address.reason, "").format(*name) if address else ""
+        advice = ADDRESS_FIXES.get(address.reason, "").format(*name) if address else ""
         if self.importer.second_writers.pause_left(name):
             message = "something else keeps taking this import over, so we leave it for a minute"
             yield failure("import", "SecondWriter", message, f"To stop it, {SECOND_WRITER_FIX}.")

@@ -2,28 +2,38 @@
 
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
+from daemon.features.mcs.addresses.holds import HOLDS
 from daemon.features.mcs.local_slices import MANAGER
 from daemon.features.mcs.marks import is_marked
+from daemon.features.mcs.memory import DEPARTED_ANNOTATION, departed, remembered
 from daemon.runtime.leftovers import Leftover, existing, of_object
 from kube.client import Client
 from kube.errors import ApiError
-from kube.mcs import IMPORT_NAME_LABEL, SERVICE_IMPORTS, ClusterStatus, import_of
+from kube.mcs import IMPORT_NAME_LABEL, SERVICE_IMPORTS, ServiceImport, import_of
 from kube.store import name_of
-from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, SERVICES, Resource, T
+from kube.types import ENDPOINT_SLICES, IP_ADDRESSES, MANAGED_BY_LABEL, SERVICES, Resource, T
 
 
 async def leftovers(
     client: Client, cilium_runs_mcs: Callable[[], Awaitable[bool]], cluster: str | None
 ) -> list[Leftover]:
-    """All that carries our mark, or else the imports that only `cluster` exports."""
+    """All that carries our mark, or else what `cluster` has put in the imports."""
     imports = await _marked(client, SERVICE_IMPORTS)
     services = await _marked(client, SERVICES, IMPORT_NAME_LABEL)
     slices = await _marked(client, ENDPOINT_SLICES, f"{MANAGED_BY_LABEL}={MANAGER}")
+    holds = [] if cluster else await _marked(client, IP_ADDRESSES, HOLDS)
+    shared = []
     if cluster:
-        imports = [each for each in imports if each.status.clusters == (ClusterStatus(cluster),)]
+        imports = [each for each in imports if cluster in remembered(each)]
+        shared = [each for each in imports if len(remembered(each)) > 1]
+        imports = [each for each in imports if len(remembered(each)) == 1]
         names = set(map(name_of, imports))
         services, slices = [each for each in services if import_of(each) in names], []
     found = [
+        *(_export_in(client, each, cluster or "") for each in shared),
+        *(of_object(client, IP_ADDRESSES, each, detail="kept for an import") for each in holds),
         *(of_object(client, SERVICE_IMPORTS, each, cluster or "") for each in imports),
         # A running daemon would make a derived Service again for as long as its import exists.
         *(
@@ -33,6 +43,19 @@ async def leftovers(
         *(of_object(client, ENDPOINT_SLICES, each, detail="local backends") for each in slices),
     ]
     return [] if found and await cilium_runs_mcs() else found  # which is about to adopt them
+
+
+def _export_in(client: Client, imported: ServiceImport, cluster: str) -> Leftover:
+    """A departed cluster's export, as remembered by an import that other clusters export too."""
+    meta = imported.metadata
+    notes = meta.annotations | {DEPARTED_ANNOTATION: " ".join([*departed(imported), cluster])}
+
+    async def forget() -> None:
+        await client.update(
+            SERVICE_IMPORTS, replace(imported, metadata=replace(meta, annotations=notes))
+        )
+
+    return Leftover("export", meta.namespace, meta.name, cluster, "the import stays", forget)
 
 
 async def _marked(client: Client, resource: Resource[T], selector: str = "") -> list[T]:

@@ -13,6 +13,7 @@ from clustermesh.records import Export, Port
 from daemon.features.mcs.gate import Gate
 from daemon.features.mcs.marks import MARK, is_marked
 from daemon.features.mcs.merge import refused_ports
+from daemon.features.mcs.objects import is_headless
 from daemon.features.mcs.sources import Sources
 from daemon.imports.annotations import OTHER_SLICES
 from daemon.imports.backends import current_slices
@@ -151,7 +152,7 @@ def _changes(
     }
     for original in originals:
         ports = tuple(port for port in original.ports if (port.name or "") not in refused)
-        if original.ports and not ports:
+        if original.ports and not ports and not is_headless(derived):
             continue
         label = _as_label(original.metadata.name)
         labels = {SOURCE_CLUSTER_LABEL: export.cluster, _ORIGINAL_LABEL: label}

@@ -1,6 +1,8 @@
 """Which objects are ours, and which labels and annotations an export may set on them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from daemon.imports import annotations
 from daemon.imports.rules import PARSERS
@@ -13,6 +15,12 @@ PIN = "clustermesh-sync.dev/clusterset-ip"
 
 # An export may set these, and so may the importing cluster, which then wins.
 _STEERING = frozenset((*PARSERS, annotations.AFFINITY))
+_ALWAYS_ALLOWED = _STEERING | {
+    PIN,
+    annotations.ALIASES[annotations.AFFINITY],
+    "service.kubernetes.io/topology-mode",
+    "service.kubernetes.io/topology-aware-hints",
+}
 _RESERVED = (
     # Ours, Cilium's and the standard's.
     "clustermesh-sync.dev/",
@@ -49,6 +57,25 @@ def permitted(exported: Mapping[str, str]) -> dict[str, str]:
         for key, value in exported.items()
         if key in _STEERING or key == PIN or not key.lower().startswith(_RESERVED)
     }
+
+
+class AllowList(NamedTuple):
+    """Which of an import's labels and annotations reach its Service, its slices and Consul.
+
+    Other controllers act on a Service's metadata, and one would publish a DNS name for it.
+    """
+
+    patterns: Sequence[str] = ()  # in lower case, where `*` matches anything
+
+    def labels(self, exported: Mapping[str, str]) -> dict[str, str]:
+        return {key: value for key, value in permitted(exported).items() if self._has(key)}
+
+    def annotations(self, exported: Mapping[str, str]) -> dict[str, str]:
+        entries = permitted(exported).items()
+        return {key: value for key, value in entries if key in _ALWAYS_ALLOWED or self._has(key)}
+
+    def _has(self, key: str) -> bool:
+        return any(fnmatchcase(key.lower(), pattern) for pattern in self.patterns)
 
 
 def local_steering(obj: Object | None) -> dict[str, str]:

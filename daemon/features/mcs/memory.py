@@ -1,9 +1,8 @@
 """Records the peers' exports on their ServiceImport, for when a peer cannot be asked.
 
-After a restart the merge so has the same inputs as before, whichever peers are down.
+After a restart the merge then has the same inputs as before, whichever peers are down.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
@@ -12,45 +11,62 @@ from msgspec.structs import replace
 
 from clustermesh.export_rules import check_export
 from clustermesh.records import Export, Port, RecordError
+from daemon.features.mcs.marks import permitted
 from kube.mcs import ClusterStatus, ServiceImport
 from kube.store import name_of
 
 EXPORTS_ANNOTATION = "clustermesh-sync.dev/exports"
 
+# Set by `cleanup --cluster`: the clusters whose exports are not to be remembered.
+DEPARTED_ANNOTATION = "clustermesh-sync.dev/departed"
+
 _MAX_BYTES = 64 * 1024
+_MAX_METADATA_BYTES = 8 * 1024  # of one export
+_METADATA = ("labels", "annotations")
 # Older than any real export. It is the time of one that was only inferred.
 _LONG_AGO = datetime(1, 1, 1, tzinfo=UTC)
 _IDENTITY = ("cluster", "namespace", "name", "created")
 
 
-class _Group(msgspec.Struct):
+class _Group(msgspec.Struct, omit_defaults=True):
     """Exports that differ in nothing but their cluster and time, as most do."""
 
     clusters: dict[str, datetime]
     export: dict[str, object]
+    # Its labels and annotations were too large. If it is the winner, the import has them.
+    partial: bool = False
 
 
 def recorded(exports: Iterable[Export]) -> str | None:
-    """The annotation's value. None if there is nothing to record, or too much."""
-    groups: defaultdict[bytes, dict[str, datetime]] = defaultdict(dict)
+    """The annotation's value, if there is anything to record.
+
+    What does not fit is left out, the largest first, so that one peer costs no other its record.
+    """
+    groups: dict[bytes, _Group] = {}
     for export in exports:
         if not is_inferred(export):
-            fields = msgspec.structs.asdict(export).items()
-            shared = {key: value for key, value in fields if value and key not in _IDENTITY}
-            groups[msgspec.json.encode(shared, order="sorted")][export.cluster] = export.created
-    listed = [{"clusters": each, "export": msgspec.Raw(text)} for text, each in groups.items()]
-    value = msgspec.json.encode(listed)
-    return value.decode() if listed and len(value) <= _MAX_BYTES else None
+            group = _as_group(export)
+            group = groups.setdefault(msgspec.json.encode(group, order="sorted"), group)
+            group.clusters[export.cluster] = export.created
+    texts = [msgspec.json.encode(each, order="deterministic") for each in groups.values()]
+    while sum(map(len, texts)) > _MAX_BYTES:
+        texts.remove(max(texts, key=len))
+    return f"[{b','.join(texts).decode()}]" if texts else None
 
 
 def remembered(imported: ServiceImport) -> dict[str, Export]:
     """The export of each cluster that the import was last made from.
 
-    Where it has no record of one, as when Cilium made it, the import as it stands speaks for it.
+    Where it has no record of one, as when Cilium made it, the import as it stands is taken for it.
     """
     known = _read(imported)
     unknown = (each.cluster for each in imported.status.clusters if each.cluster not in known)
-    return known | {cluster: _inferred(imported, cluster) for cluster in unknown}
+    known |= {cluster: _inferred(imported, cluster) for cluster in unknown}
+    return {cluster: each for cluster, each in known.items() if cluster not in departed(imported)}
+
+
+def departed(imported: ServiceImport) -> list[str]:
+    return imported.metadata.annotations.get(DEPARTED_ANNOTATION, "").split()
 
 
 def may_come_from(imported: ServiceImport, cluster: str) -> bool:
@@ -63,6 +79,13 @@ def is_inferred(export: Export) -> bool:
     return export.created == _LONG_AGO
 
 
+def _as_group(export: Export) -> _Group:
+    partial = len(msgspec.json.encode((export.labels, export.annotations))) > _MAX_METADATA_BYTES
+    left_out = (*_IDENTITY, *_METADATA) if partial else _IDENTITY
+    fields = msgspec.structs.asdict(export).items()
+    return _Group({}, {k: value for k, value in fields if value and k not in left_out}, partial)
+
+
 def _read(imported: ServiceImport) -> dict[str, Export]:
     known: dict[str, Export] = {}
     text = imported.metadata.annotations.get(EXPORTS_ANNOTATION, "[]")
@@ -70,6 +93,9 @@ def _read(imported: ServiceImport) -> dict[str, Export]:
         for group in msgspec.json.decode(text, type=list[_Group]):
             identity = dict(zip(_IDENTITY, ("", *name_of(imported), _LONG_AGO), strict=True))
             check_export(export := msgspec.convert(group.export | identity, Export))
+            if group.partial:
+                labels, annotations = exported_metadata(imported)
+                export = replace(export, labels=labels, annotations=annotations)
             for cluster, created in group.clusters.items():
                 known[cluster] = replace(export, cluster=cluster, created=created.astimezone(UTC))
     except (msgspec.DecodeError, RecordError):  # someone has edited it
@@ -78,7 +104,7 @@ def _read(imported: ServiceImport) -> dict[str, Export]:
 
 
 def _inferred(imported: ServiceImport, cluster: str) -> Export:
-    spec, meta = imported.spec, imported.metadata
+    spec = imported.spec
     client_ip = spec.session_affinity_config and spec.session_affinity_config.client_ip
     return Export(
         cluster,
@@ -91,6 +117,14 @@ def _inferred(imported: ServiceImport, cluster: str) -> Export:
         spec.internal_traffic_policy,
         spec.traffic_distribution,
         spec.ip_families,
-        {k: v for k, v in meta.labels.items() if k in meta.managed_fields.labels},
-        {k: v for k, v in meta.annotations.items() if k in meta.managed_fields.annotations},
+        *exported_metadata(imported),
+    )
+
+
+def exported_metadata(imported: ServiceImport) -> tuple[dict[str, str], dict[str, str]]:
+    """The labels and annotations that the import has from its winning export."""
+    meta, written = imported.metadata, imported.metadata.managed_fields
+    return (
+        permitted({k: v for k, v in meta.labels.items() if k in written.labels}),
+        permitted({k: v for k, v in meta.annotations.items() if k in written.annotations}),
     )

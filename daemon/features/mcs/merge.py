@@ -1,9 +1,11 @@
 """Merges the exports of one name by the standard's conflict rules. It does no I/O."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from clustermesh.records import MAX_PORTS, Export, Port
+from daemon.features.mcs.addresses.book import NO_PEER
 from daemon.runtime.findings import some
 
 
@@ -13,15 +15,12 @@ class Conflict(NamedTuple):
 
 
 class Merged(NamedTuple):
-    """What every cluster makes of the same exports. The winner decides all but ports and families.
-
-    `families` reach every cluster's backends, unless there is a conflict over them.
-    """
+    """What every cluster makes of the same exports. The winner decides all but the ports."""
 
     exports: tuple[Export, ...]  # the oldest first
     ports: tuple[Port, ...]
-    families: tuple[str, ...]
     conflicts: tuple[Conflict, ...]
+    dates: Mapping[str, datetime] = {}  # from which restricted peers' exports count
 
     @property
     def winner(self) -> Export:
@@ -31,16 +30,21 @@ class Merged(NamedTuple):
     def clusters(self) -> list[str]:
         return sorted(export.cluster for export in self.exports)
 
+    def payers(self, local_cluster: str) -> list[str]:
+        """The peers whose share an address may count against: none, if this cluster exports it."""
+        clusters = [export.cluster for export in self.exports]
+        return [NO_PEER] if local_cluster in clusters else clusters
+
     def families_for(self, available: Collection[str]) -> tuple[str, ...]:
         """The families of the import in a cluster that has only these.
 
-        A cluster with none of the agreed ones does better with some backends than with none.
+        They are the winner's, so that no younger export takes an address away. A cluster with
+        none of those does better with some backends than with none.
         """
-        exported = dict.fromkeys(f for export in self.exports for f in export.ip_families)
-        agreed, others = (
-            tuple(f for f in fs if f in available) for fs in (self.families, exported)
-        )
-        return (agreed or others) if exported else tuple(available)
+        if not self.winner.ip_families:  # Cilium says nothing of them before 1.19
+            return tuple(available)
+        usable = (tuple(f for f in e.ip_families if f in available) for e in self.exports)
+        return next(filter(None, usable), ())
 
 
 # Each reason for a conflict, the field in words, and what is compared.
@@ -62,8 +66,7 @@ _WINNER_TAKES_ALL: Sequence[tuple[str, str, Callable[[Export], object]]] = (
 def merge(exports: Iterable[Export]) -> Merged:
     """Merges one export or more. The oldest wins, and of equally old ones the first by name."""
     ordered = tuple(sorted(exports, key=lambda export: (export.created, export.cluster)))
-    families = _families(ordered)
-    return Merged(ordered, _ports(ordered), families, tuple(_conflicts(ordered, families)))
+    return Merged(ordered, _ports(ordered), tuple(_conflicts(ordered)))
 
 
 def refused_ports(offered: Iterable[Port], ports: Iterable[Port]) -> list[Port]:
@@ -85,16 +88,7 @@ def _ports(exports: Sequence[Export]) -> tuple[Port, ...]:
     return tuple(by_name.values())
 
 
-def _families(exports: Sequence[Export]) -> tuple[str, ...]:
-    """The families that all exports have, leaving out an export that would leave none."""
-    families: tuple[str, ...] = ()
-    for export in exports:
-        shared = tuple(family for family in families if family in export.ip_families)
-        families = shared or families or export.ip_families
-    return families
-
-
-def _conflicts(exports: Sequence[Export], families: Sequence[str]) -> Iterator[Conflict]:
+def _conflicts(exports: Sequence[Export]) -> Iterator[Conflict]:
     winner, *others = exports
     oldest = f"the oldest export, that of {winner.cluster}"
     if differing := [e.cluster for e in others if set(e.ports) != set(winner.ports)]:
@@ -103,7 +97,9 @@ def _conflicts(exports: Sequence[Export], families: Sequence[str]) -> Iterator[C
     for reason, field, value in _WINNER_TAKES_ALL:
         if differing := [e.cluster for e in others if value(e) != value(winner)]:
             yield Conflict(reason, f"{field}: {oldest}, wins over {some(differing)}")
-    apart = [e.cluster for e in others if e.ip_families and set(e.ip_families).isdisjoint(families)]
-    if apart:
-        message = f"{' and '.join(families)} cannot reach the backends in {some(apart)}"
-        yield Conflict("IPFamilyConflict", message)
+    apart = {
+        family: [e.cluster for e in others if e.ip_families and family not in e.ip_families]
+        for family in winner.ip_families
+    }
+    if gaps := [f"{f} cannot reach the backends in {some(apart[f])}" for f in apart if apart[f]]:
+        yield Conflict("IPFamilyConflict", "; ".join(gaps))

@@ -5,11 +5,20 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from clustermesh.records import Export
-from daemon.features.mcs.marks import MARK, local_steering, permitted
-from daemon.features.mcs.memory import EXPORTS_ANNOTATION, is_inferred, recorded
+from daemon.features.mcs.addresses.ranges import family_of
+from daemon.features.mcs.marks import MARK, AllowList, local_steering, permitted
+from daemon.features.mcs.memory import (
+    DEPARTED_ANNOTATION,
+    EXPORTS_ANNOTATION,
+    departed,
+    is_inferred,
+    recorded,
+)
 from daemon.features.mcs.merge import Merged, refused_ports
+from daemon.features.mcs.precedence import DATES_ANNOTATION, describe_dates
 from daemon.imports import annotations
-from daemon.imports.ports import WITHHELD_PORTS, describe_withheld
+from daemon.imports.ports import WITHHELD_PORTS, port_key
+from daemon.imports.rules import FAILOVER, with_last_tier
 from kube.mcs import (
     DERIVED_SERVICE_ANNOTATION,
     HEADLESS,
@@ -31,10 +40,6 @@ from kube.types import (
 )
 
 
-def family_of(address: str) -> str:
-    return "IPv6" if ":" in address else "IPv4"
-
-
 def is_headless(service: Service) -> bool:
     return service.spec.cluster_ip == "None"
 
@@ -43,14 +48,13 @@ def wanted_import(
     old: ServiceImport | None,
     merged: Merged,
     families: Sequence[str],
-    service: Service | None,
+    addresses: Sequence[str],
     local_cluster: str,
 ) -> ServiceImport:
-    """`old` with our part in line. Without a `service` it keeps the addresses that it has."""
+    """`old` with our part in line. It names those of the `addresses` that are of its families."""
     winner = merged.winner
     old = old or ServiceImport(ObjectMeta(winner.name, winner.namespace))
-    held = service.spec.cluster_ips if service and not is_headless(service) else old.spec.ips
-    ips = tuple(ip for family in families for ip in held if family_of(ip) == family)
+    ips = tuple(ip for family in families for ip in addresses if family_of(ip) == family)
     spec = ServiceImportSpec(
         winner.type,
         tuple(
@@ -64,7 +68,16 @@ def wanted_import(
         winner.traffic_distribution,
     )
     exports = recorded(each for each in merged.exports if each.cluster != local_cluster)
-    ours = {**_annotations(winner, families), EXPORTS_ANNOTATION: exports, **local_steering(old)}
+    # Until the status drops a departed cluster, we would infer its export from there.
+    listed = {each.cluster for each in old.status.clusters}.difference(merged.clusters)
+    ours = {
+        **permitted(winner.annotations),
+        **_annotations(winner, families),
+        EXPORTS_ANNOTATION: exports,
+        DATES_ANNOTATION: describe_dates(merged.dates),
+        DEPARTED_ANNOTATION: " ".join(each for each in departed(old) if each in listed) or None,
+        **local_steering(old),
+    }
     meta = with_ours(old.metadata, None, permitted(winner.labels), ours)
     return replace(old, metadata=meta, spec=spec)
 
@@ -75,6 +88,7 @@ def wanted_service(
     families: Sequence[str],
     imported: ServiceImport,
     import_version: str,
+    allow_list: AllowList,
 ) -> Service:
     """`old` with our part in line. A new one that is not headless is yet to get its addresses."""
     winner = merged.winner
@@ -96,18 +110,19 @@ def wanted_service(
         internal_traffic_policy=winner.internal_traffic_policy or "Cluster",
         traffic_distribution=winner.traffic_distribution,
     )
-    withheld = {e.cluster: refused_ports(e.ports, merged.ports) for e in merged.exports}
+    exported = allow_list.annotations(winner.annotations)
+    if FAILOVER in exported:  # only this cluster may leave a cluster out
+        exported[FAILOVER] = with_last_tier(exported[FAILOVER])
     ours = {
+        **exported,
         **_annotations(winner, families or old.spec.ip_families),
         annotations.GLOBAL: "true",
         annotations.SYNC_SLICES: "true",
-        WITHHELD_PORTS: describe_withheld(withheld) or None,
+        WITHHELD_PORTS: _withheld_ports(old, merged) or None,
         **local_steering(imported),
         **local_steering(old),
     }
-    if any(map(is_inferred, merged.exports)):  # what that cluster exports is not known
-        ours[WITHHELD_PORTS] = old.metadata.annotations.get(WITHHELD_PORTS)
-    labels = {**permitted(winner.labels), IMPORT_NAME_LABEL: winner.name}
+    labels = {**allow_list.labels(winner.labels), IMPORT_NAME_LABEL: winner.name}
     uid = imported.metadata.uid
     # An owner of either version will do.
     owner = next(
@@ -117,9 +132,20 @@ def wanted_service(
     return replace(old, metadata=with_ours(old.metadata, owner, labels, ours), spec=spec)
 
 
-def _annotations(winner: Export, families: Sequence[str]) -> Mapping[str, str | None]:
+def _withheld_ports(old: Service, merged: Merged) -> str:
+    """Where we do not know what a cluster exports, what was withheld from it still is."""
+    unknown = tuple(f"{each.cluster}/" for each in merged.exports if is_inferred(each))
+    before = old.metadata.annotations.get(WITHHELD_PORTS, "").split(",")
+    lost = (
+        port_key(export.cluster, port)
+        for export in merged.exports
+        for port in refused_ports(export.ports, merged.ports)
+    )
+    return ",".join(sorted({*lost, *(each for each in before if each.startswith(unknown))}))
+
+
+def _annotations(winner: Export, families: Sequence[str]) -> Mapping[str, str]:
     return {
-        **permitted(winner.annotations),
         **MARK,
         DERIVED_SERVICE_ANNOTATION: derived_name(winner.namespace, winner.name),
         annotations.IP_FAMILIES: ",".join(families),

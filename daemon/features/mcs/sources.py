@@ -2,40 +2,59 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import structlog
 from msgspec.structs import replace
 
 from clustermesh.records import Export
-from daemon.features.mcs.marks import may_adopt_import, permitted
-from daemon.features.mcs.memory import remembered
+from daemon.features.mcs.budgets import Budgets, Excess
+from daemon.features.mcs.marks import may_adopt_import
+from daemon.features.mcs.memory import exported_metadata, remembered
+from daemon.features.mcs.merge import Merged, merge
+from daemon.features.mcs.precedence import counted_dates, recorded_dates, with_dates
+from daemon.imports.annotations import is_global_namespace
 from daemon.imports.decider import Imports
 from daemon.imports.exports import Invalid, local_export
 from daemon.imports.policy import exclusion
 from daemon.runtime.caches import Caches
 from kube.decoding import UnreadableError
 from kube.errors import ApiError
-from kube.mcs import SERVICE_EXPORTS, SERVICE_IMPORTS, ServiceExport, ServiceExportSpec
+from kube.mcs import (
+    SERVICE_EXPORTS,
+    SERVICE_IMPORTS,
+    ServiceExport,
+    ServiceExportSpec,
+    ServiceImport,
+)
 from kube.store import Name
+
+BY_POLICY, SYSTEM_NAMESPACE = "LeftOutByPolicy", "SystemNamespace"
+_SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
 
 log = structlog.get_logger()
 
 
 class PeerExport(NamedTuple):
-    """One peer's export. `left_out` says why it does not count, if it does not."""
+    """One peer's export. `left_out` is the reason why it does not count, if it does not.
+
+    With an `excess`, one that counts has the labels and annotations that it had before.
+    """
 
     export: Export
     proved: bool = True  # or else it is as the import last recorded it
     left_out: str = ""
+    excess: Excess | None = None
 
 
 class Sources:
     """Reads the caches and the views. Nothing here writes, so a standby answers too."""
 
-    def __init__(self, caches: Caches, imports: Imports) -> None:
+    def __init__(self, caches: Caches, imports: Imports, budgets: Budgets) -> None:
         self.cluster = imports.settings.cluster_name
-        self.local, self.mesh = imports.local, imports.mesh
+        self.local, self.mesh, self.policies = imports.local, imports.mesh, imports.policies
+        self.budgets = budgets
         # Neither is required: a cluster that lacks the CRDs still syncs its global Services.
         self.exports = caches.get(SERVICE_EXPORTS, if_unavailable=_say_off)
         self.imported = caches.get(SERVICE_IMPORTS, if_unavailable=_say_off)
@@ -48,17 +67,36 @@ class Sources:
     def names(self) -> set[Name]:
         """Every name that is exported anywhere, or imported here."""
         tables = (view.table.services for view in self.mesh.export_views.values())
-        return {*self.exports.objects, *self.exports.unreadable, *self.imported.objects}.union(
-            *tables
-        )
+        local = {*self.exports.objects, *self.exports.unreadable, *self.imported.objects}
+        return local.union(*tables)
 
-    def counted(self, name: Name) -> list[Export]:
-        """The exports to merge. There are none in a namespace that is missing, or not global."""
-        if not (self.local.namespaces.get("", name[0]) and self.local.is_global_namespace(name[0])):
-            return []
+    def merged(self, name: Name, deleted: ServiceImport | None = None) -> Merged | None:
+        """The merge of the exports that count; None if none does.
+
+        `deleted` is the import as someone has just deleted it. Its winner still stands.
+        """
+        if not self.takes_part(name[0]):
+            return None
         own = self.own(name)
-        exports = [each.export for each in self.of_peers(name) if not each.left_out]
-        return [*exports, own] if isinstance(own, Export) else exports
+        local = {self.cluster: own} if isinstance(own, Export) else {}
+        exports = [*(e.export for e in self.of_peers(name) if not e.left_out), *local.values()]
+        if not exports:
+            return None
+        imported = self.imported.get(*name) or deleted
+        restricted = {
+            e.cluster for e in exports if self.policies.of(e.cluster).restricts
+        } - local.keys()
+        recorded = recorded_dates(imported) if imported else {}
+        if not (restricted or recorded):
+            return merge(exports)
+        standing = _last_exports(imported) | local if imported else {}
+        dates = counted_dates(exports, standing, recorded, restricted, datetime.now(UTC))
+        return merge(with_dates(exports, dates))._replace(dates=dates)
+
+    def takes_part(self, namespace: str) -> bool:
+        """Whether the namespace exists and is global. No export counts in any other."""
+        exists = self.local.namespaces.get("", namespace) is not None
+        return exists and self.local.is_global_namespace(namespace)
 
     def own(self, name: Name) -> Export | Invalid | None:
         """This cluster's export, or why its ServiceExport is not valid. None without one."""
@@ -74,37 +112,47 @@ class Sources:
         export = unreadable.metadata_only(ServiceExport)
         if (imported := self.imported.get(*name)) is None:
             return export
-        meta, written = imported.metadata, imported.metadata.managed_fields
-        labels = {k: v for k, v in meta.labels.items() if k in written.labels}
-        annotations = {k: v for k, v in meta.annotations.items() if k in written.annotations}
-        return replace(export, spec=ServiceExportSpec(permitted(labels), permitted(annotations)))
+        return replace(export, spec=ServiceExportSpec(*exported_metadata(imported)))
 
     def of_peers(self, name: Name) -> Iterator[PeerExport]:
-        mesh, imported = self.mesh, self.imported.get(*name)
-        last = remembered(imported) if imported and may_adopt_import(imported) else {}
+        mesh, last = self.mesh, _last_exports(self.imported.get(*name))
         for cluster in sorted({*mesh.export_views, *last} - {self.cluster}):
             view, before = mesh.export_views.get(cluster), last.get(cluster)
             if view and view.is_proved(self._imports.leading_since):
                 current, proved = view.table.export(name), not view.table.in_doubt(name)
             else:
                 current, proved = None, mesh.is_removed(cluster)
-            if (export := current if proved else before or current) is None:
-                continue
-            policy = self._imports.policies.of(cluster)
-            if exclusion(policy, name[0]):
-                yield PeerExport(export, proved, "its PeerPolicy keeps it out")
-            elif policy.unreadable and before:  # nothing is added, but removals go on
-                yield PeerExport(before, proved)
-            else:
-                yield PeerExport(export, proved, policy.unreadable)
+            if export := current if proved else before or current:
+                yield self._admitted(export, before)._replace(proved=proved)
+
+    def _admitted(self, export: Export, before: Export | None) -> PeerExport:
+        """What this cluster takes of a peer's export. `before` is what the import has of it."""
+        policy = self.policies.of(export.cluster)
+        if exclusion(policy, export.namespace):
+            return PeerExport(export, left_out=BY_POLICY)
+        if export.namespace in _SYSTEM_NAMESPACES:
+            namespace = self.local.namespaces.get("", export.namespace)
+            if not is_global_namespace(namespace, default=False):
+                return PeerExport(export, left_out=SYSTEM_NAMESPACE)
+        if policy.unreadable:  # nothing is added, but removals go on
+            return PeerExport(before) if before else PeerExport(export, left_out=BY_POLICY)
+        excess = None if export is before else self.budgets.excess(export, policy.max_imports)
+        if excess and before:
+            kept = replace(export, labels=before.labels, annotations=before.annotations)
+            return PeerExport(kept, excess=None if kept == export else excess)
+        return PeerExport(export, left_out=excess.limit if excess else "", excess=excess)
 
     async def refresh(self, name: Name) -> None:
-        """Reads again what this cluster says of the name. Call it before deleting on that word."""
+        """Reads again the local objects that say whether the name is exported, before a delete."""
         with suppress(UnreadableError):
             await self.exports.refresh(*name)
         if self.service_export(name):
             await self.local.services.refresh(*name)
         await self.local.namespaces.refresh("", name[0])
+
+
+def _last_exports(imported: ServiceImport | None) -> dict[str, Export]:
+    return remembered(imported) if imported and may_adopt_import(imported) else {}
 
 
 def _say_off(error: ApiError) -> None:

@@ -1,14 +1,16 @@
 """Writes one ServiceImport, its derived Service and its status, each only where it differs."""
 
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import structlog
+from msgspec.structs import replace
 
-from daemon.features.mcs.allocator import Allocator
-from daemon.features.mcs.marks import PIN, is_marked, may_adopt_import, may_adopt_service
+from daemon.features.mcs.addresses.allocator import Allocator
+from daemon.features.mcs.addresses.ranges import NoAddressError
+from daemon.features.mcs.marks import PIN, AllowList, is_marked, may_adopt_import, may_adopt_service
 from daemon.features.mcs.merge import Merged
 from daemon.features.mcs.objects import is_headless, wanted_import, wanted_service
-from daemon.features.mcs.ranges import NoAddressError
 from daemon.features.mcs.status import with_import_status
 from daemon.runtime.caches import Caches
 from kube.conditions import Verdict
@@ -29,13 +31,19 @@ class Obstacle(NamedTuple):
 
 
 class ImportWriter:
-    """A refusal of one write holds back only those that depend on it, and shows in the status."""
+    """A refusal of one write holds back only those that depend on it, and shows in the status.
 
-    def __init__(self, caches: Caches, allocator: Allocator, cluster: str) -> None:
+    An address is held before the import stops naming it, so a crash between two writes loses none.
+    """
+
+    def __init__(
+        self, caches: Caches, allocator: Allocator, cluster: str, allow_list: AllowList
+    ) -> None:
         self._client = caches.client
         self._imports, self._services = caches.get(SERVICE_IMPORTS), caches.get(SERVICES)
         self._allocator = allocator
         self._cluster = cluster
+        self._allow_list = allow_list
 
     def derived(self, name: Name) -> Service | None:
         return self._services.get(name[0], derived_name(*name))
@@ -57,6 +65,8 @@ class ImportWriter:
         service, imported = self.ours(name)
         if service:
             await self._services.delete(service)
+        if imported or not self._imports.get(*name):
+            await self._allocator.hold(name, in_use=False)
         if imported:
             await self._imports.delete(imported)
             log.info("removed an import", service=name)
@@ -70,14 +80,15 @@ class ImportWriter:
             return Obstacle("the ServiceImport is being deleted")
         try:
             if imported is None:
-                imported = await self._imports.create(self._wanted(None, name, merged))
+                imported = await _store(self._imports.create, self._wanted(None, name, merged))
                 log.info("added an import", service=name, clusters=merged.clusters)
         except ApiError as error:
             return _refusal("ServiceImport", error)
         obstacle = await self._write_service(imported, merged)
+        await self._allocator.hold(name, in_use=merged.winner.type != HEADLESS)
         try:
             if (wanted := self._wanted(imported, name, merged)) != imported:
-                imported = await self._imports.update(wanted)
+                imported = await _store(self._imports.update, wanted)
         except ApiError as error:
             obstacle = _refusal("ServiceImport", error)
         problem = obstacle and (False, obstacle.reason, obstacle.message)
@@ -91,9 +102,9 @@ class ImportWriter:
 
     def _wanted(self, old: ServiceImport | None, name: Name, merged: Merged) -> ServiceImport:
         service = self.derived(name)
-        # A new import takes no address until it is settled whether that Service stays.
-        service = service if old and service and may_adopt_service(service, name) else None
-        return wanted_import(old, merged, self._families(merged, service), service, self._cluster)
+        service = service if service and may_adopt_service(service, name) else None
+        families, addresses = self._families(merged, service), self._allocator.addresses_of(name)
+        return wanted_import(old, merged, families, addresses, self._cluster)
 
     def _families(self, merged: Merged, service: Service | None) -> tuple[str, ...]:
         return merged.families_for(self._allocator.families(service))
@@ -105,38 +116,70 @@ class ImportWriter:
             return Obstacle(f"Service {service.metadata.name} exists, and belongs to someone else")
         if service and service.metadata.deletion_timestamp:
             return Obstacle(f"Service {service.metadata.name} is being deleted")
-        version = (await self._client.as_served(SERVICE_IMPORTS)).group_version
         try:
             if service and self._must_be_replaced(service, imported, merged):
                 await self._services.delete(service)
                 service = None
-            if service is None and (families := self._families(merged, None)):
-                new = wanted_service(None, merged, families, imported, version)
-                service = await self._allocator.create(new, imported, families, _pin(merged))
+            service = service or await self._create_service(imported, merged)
             if service:  # a new one too, since only now are its families certain
-                families = self._families(merged, service)
-                if (new := wanted_service(service, merged, families, imported, version)) != service:
-                    service = await self._services.patch(service, new)
+                if not is_headless(service):
+                    self._allocator.confirm(name, service, merged.payers(self._cluster))
+                wanted = await self._wanted_service(service, imported, merged)
+                await self._patch_service(service, wanted)
         except NoAddressError as error:
             return Obstacle(f"it has no address: {error}", cause=error)
         except ApiError as error:
             return _refusal("derived Service", error)
         if not self._families(merged, service):
-            message = f"it is exported as {' and '.join(merged.families)}, which this cluster lacks"
+            families = " and ".join(merged.winner.ip_families)
+            message = f"it is exported as {families}, which this cluster lacks"
             return Obstacle(message, "IPFamilyNotSupported")
         return None
 
+    async def _wanted_service(
+        self, old: Service | None, imported: ServiceImport, merged: Merged
+    ) -> Service:
+        version = (await self._client.as_served(SERVICE_IMPORTS)).group_version
+        families = self._families(merged, old)
+        return wanted_service(old, merged, families, imported, version, self._allow_list)
+
+    async def _create_service(self, imported: ServiceImport, merged: Merged) -> Service | None:
+        """None if this cluster has none of the exported IP families."""
+        name = name_of(imported)
+        await self._allocator.find_ordinary_range(name)
+        if not (families := self._families(merged, None)):
+            return None
+        new = _for_older_clusters(await self._wanted_service(None, imported, merged))
+        if is_headless(new):
+            return await self._services.create(new)
+        peers = merged.payers(self._cluster)
+        return await self._allocator.create(name, new, families, _pin(merged), peers)
+
+    async def _patch_service(self, service: Service, wanted: Service) -> None:
+        try:
+            if wanted != service:
+                await self._services.patch(service, wanted)
+        except ApiError as error:
+            if error.code != 422 or "spec.trafficDistribution" not in str(error):
+                raise
+            if (wanted := _for_older_clusters(wanted)) != service:
+                await self._services.patch(service, wanted)
+
     def _must_be_replaced(self, service: Service, imported: ServiceImport, merged: Merged) -> bool:
         """Whether the Service needs another cluster IP, which cannot be changed in place."""
-        headless = merged.winner.type == HEADLESS
+        name, headless = name_of(imported), merged.winner.type == HEADLESS
         if is_headless(service) != headless or not service.spec.cluster_ip:
             return True
+        if self._allocator.is_misplaced(name, service):
+            return True
+        if headless or name in self._allocator.book.claims:
+            return False
         # Deleting an import is the way to have its address picked anew.
         owners = (each for each in service.metadata.owner_references if each.controller)
-        if headless or all(owner.uid == imported.metadata.uid for owner in owners):
+        if all(owner.uid == imported.metadata.uid for owner in owners):
             return False
-        ranges, ips = self._allocator.ranges, service.spec.cluster_ips
-        return not ranges.are_first_choices(name_of(imported), ips, _pin(merged))
+        ranges = self._allocator.picker.ranges
+        return not ranges.are_first_choices(name, service.spec.cluster_ips, _pin(merged))
 
     def _address_verdict(
         self, imported: ServiceImport, merged: Merged, obstacle: Obstacle | None
@@ -144,10 +187,29 @@ class ImportWriter:
         if obstacle and isinstance(obstacle.cause, NoAddressError):
             return False, obstacle.cause.reason, str(obstacle.cause)
         if imported.spec.ips and (self._allocator.range_names or _pin(merged)):
-            return self._allocator.ranges.verdict(
-                name_of(imported), imported.spec.ips, _pin(merged)
-            )
+            ranges = self._allocator.picker.ranges
+            return ranges.verdict(name_of(imported), imported.spec.ips, _pin(merged))
         return None
+
+
+async def _store(
+    write: Callable[[ServiceImport], Awaitable[ServiceImport]], wanted: ServiceImport
+) -> ServiceImport:
+    """Writes the import. Under the standard's first CRD it can have only one address."""
+    try:
+        return await write(wanted)
+    except ApiError as error:
+        if error.code != 422 or "spec.ips: Too many" not in str(error):
+            raise
+    spec = replace(wanted.spec, ips=wanted.spec.ips[:1], ip_families=wanted.spec.ip_families[:1])
+    return await write(replace(wanted, spec=spec))
+
+
+def _for_older_clusters(service: Service) -> Service:
+    """The Service with the one traffic distribution that Kubernetes accepts before 1.34."""
+    if not service.spec.traffic_distribution:
+        return service
+    return replace(service, spec=replace(service.spec, traffic_distribution="PreferClose"))
 
 
 def _pin(merged: Merged) -> str:

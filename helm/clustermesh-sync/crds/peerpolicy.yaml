@@ -38,8 +38,8 @@ spec:
         openAPIV3Schema:
           type: object
           description: >-
-            What this cluster imports from the peer of the same name. A peer without one is Active
-            and unrestricted. It steers readers of EndpointSlices, not Cilium's own datapath.
+            What this cluster imports from the peer of the same name. A peer without one is Active,
+            with the default budgets. It steers readers of EndpointSlices, not Cilium's own datapath.
           properties:
             apiVersion: {type: string}
             kind: {type: string}
@@ -93,6 +93,12 @@ spec:
                   description: >-
                     The most endpoints that it may have over all Services. Those in place stay,
                     additions wait, and removals go on.
+                maxImports:
+                  type: integer
+                  minimum: 0
+                  description: >-
+                    The most ServiceImports that its exports may be part of; 5000 if unset. Those in
+                    place stay, and the rest wait. An address kept for a former import counts too.
             status:
               type: object
               properties:

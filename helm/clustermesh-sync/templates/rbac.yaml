@@ -22,7 +22,7 @@ rules:
   # For blockOwnerDeletion, where owner-reference admission is on.
   - {apiGroups: [""], resources: [services/finalizers], verbs: [update]}
   {{- end }}
-  {{- if or .Values.serviceCIDRGuard.enabled (and $mcs .Values.mcs.clustersetServiceCIDR) }}
+  {{- if or .Values.serviceCIDRGuard.enabled $mcs }}
   - {apiGroups: [networking.k8s.io], resources: [ipaddresses, servicecidrs], verbs: [list, watch]}
   {{- end }}
   {{- if and $writes .Values.status.enabled }}
@@ -44,6 +44,8 @@ rules:
   - {apiGroups: [multicluster.x-k8s.io], resources: [serviceimports/finalizers], verbs: [update]}
   # The derived Services.
   - {apiGroups: [""], resources: [services], verbs: [create, patch, delete]}
+  # To hold the address of an import that is gone for the moment.
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [create, delete]}
   {{- end }}
   {{- end }}
   {{- if and $writes (or .Values.status.enabled .Values.mirrorEndpoints.enabled .Values.consul.address) }}

@@ -4,7 +4,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from daemon.features.mcs.ranges import probe_order
+from daemon.features.mcs.addresses.ranges import probe_order
 from tests.support.clients import command
 from tests.support.importing import READY, message
 from tests.support.waits import eventually, stays
@@ -26,6 +26,9 @@ async def _only_this_tests_ranges_and_exports(mesh, shop):
     for key in [key for key in mesh.east.records if "/serviceexports/" in key]:
         await mesh.east.unexport(*key.split("/")[-2:])
         await shop.gone(key.split("/")[-1])
+    for each in await shop.api.items(NETWORKING, "IPAddress"):
+        if each["spec"]["parentRef"]["resource"] == "serviceimports":
+            await shop.api.delete(each)
     for each in await shop.api.items(NETWORKING, "ServiceCIDR"):
         if each["metadata"]["name"] != "kubernetes":
             await shop.api.patch(each, {"metadata": {"finalizers": None}})

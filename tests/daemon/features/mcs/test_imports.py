@@ -158,7 +158,7 @@ async def test_conditions_and_the_type_follow_the_service(mesh, shop):
     await shop.has_backends([EAST])
 
 
-async def test_an_import_has_the_families_that_reach_the_backends(mesh, shop):
+async def test_an_import_keeps_the_families_of_the_oldest_export(mesh, shop):
     await shop.offer(mesh.east, [EAST, "fd00:1::1"], created=OLD, ipFamilies=["IPv6", "IPv4"])
     dual = await shop.ready(spec={"ipFamilies": ["IPv6", "IPv4"]})
     assert [":" in each for each in dual["spec"]["ips"]] == [True, False]
@@ -166,13 +166,26 @@ async def test_an_import_has_the_families_that_reach_the_backends(mesh, shop):
 
     await shop.run([LOCAL])
     await shop.export()
-    await shop.ready(spec={"ipFamilies": ["IPv4"], "ips": dual["spec"]["ips"][1:]})
-    await shop.shows("ServiceExport", Conflict=AGREED)
-    await shop.has_backends([EAST, LOCAL])
-
-    await shop.offer(mesh.west, ["fd00:2::1"], created=NEW, ipFamilies=["IPv6"])
     export = await shop.shows("ServiceExport", Conflict=("True", "IPFamilyConflict"))
     assert message(export, "Conflict") == "IPv6 cannot reach the backends in local"
+
+    await shop.offer(mesh.west, [], created=NEW, ipFamilies=["IPv6"])
+    await shop.ready(clusters=["east", "local", "west"], spec=dual["spec"])
+    await shop.has_backends([EAST, LOCAL, "fd00:1::1"])
+
+
+async def test_a_headless_import_keeps_the_pods_of_a_cluster_whose_port_lost(mesh, shop):
+    await shop.offer(mesh.east, [EAST], {"http": 80}, created=OLD, type="Headless")
+    await shop.offer(mesh.west, [WEST], {"web": 80}, created=NEW, type="Headless")
+    await shop.run([LOCAL], {"www": 80}, clusterIP="None")
+    await shop.export()
+    await shop.ready(clusters=["east", "local", "west"])
+
+    async def ports():
+        slices = await shop.slices()
+        return {s["endpoints"][0]["addresses"][0]: len(s["ports"] or ()) for s in slices}
+
+    await eventually(ports, {EAST: 1, WEST: 0, LOCAL: 0})
 
 
 async def test_a_typo_in_an_exported_label_costs_only_that_label(mesh, shop):

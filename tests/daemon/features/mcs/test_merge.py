@@ -54,13 +54,13 @@ def test_the_order_of_arrival_does_not_matter(exports, data):
 @given(meshes())
 def test_any_merge_makes_a_valid_service_with_all_of_the_winners_ports(exports):
     merged = merge(exports)
-    check_export(replace(merged.winner, ports=merged.ports, ip_families=merged.families))
+    check_export(replace(merged.winner, ports=merged.ports, ip_families=merged.families_for(BOTH)))
     assert set(merged.winner.ports) <= set(merged.ports) <= {p for e in exports for p in e.ports}
 
 
 @given(meshes())
 def test_an_import_gives_back_the_exports_that_it_was_made_from(exports):
-    imported = wanted_import(None, merge(exports), BOTH, None, "local")
+    imported = wanted_import(None, merge(exports), BOTH, (), "local")
     assert remembered(imported) == {each.cluster: each for each in exports}
 
 
@@ -95,10 +95,19 @@ def test_what_an_older_cilium_does_not_say_is_no_conflict():
     assert merge([export("a")]).families_for(["IPv6"]) == ("IPv6",)
 
 
-def test_each_cluster_gets_the_families_that_it_can_serve():
+def test_each_cluster_gets_those_of_the_winners_families_that_it_can_serve():
     dual, four = export("a", ip_families=BOTH), export("b", 1, ip_families=("IPv4",))
-    merged = merge([dual, four, export("c", 2, ip_families=("IPv6",))])
-    assert merged.families_for(BOTH) == merged.families_for(["IPv4"]) == ("IPv4",)
-    assert merged.families_for(["IPv6"]) == ("IPv6",)
-    assert merged.conflicts == (("IPFamilyConflict", "IPv4 cannot reach the backends in c"),)
+    six = export("c", 2, ip_families=("IPv6",))
+    merged = merge([dual, four, six])
+    assert (merged.families_for(BOTH), merged.families_for(["IPv6"])) == (BOTH, ("IPv6",))
+    gaps = "IPv4 cannot reach the backends in c; IPv6 cannot reach the backends in b"
+    assert merged.conflicts == (("IPFamilyConflict", gaps),)
+    assert merge([four, six]).families_for(["IPv6"]) == ("IPv6",)
     assert merge([four]).families_for(["IPv6"]) == ()
+
+
+def test_one_peers_large_export_costs_no_other_its_record():
+    wide = export("b", 1, tuple(Port(f"p{n}-{'x' * 50}", n) for n in range(1, 1000)))
+    wordy = export("c", 2, annotations={"a": "x" * 100_000})
+    imported = wanted_import(None, merge([export("a"), wide, wordy]), BOTH, (), "local")
+    assert remembered(imported) == {"a": export("a"), "c": export("c", 2)}

@@ -4,7 +4,7 @@ from ipaddress import ip_network
 
 import pytest
 
-from daemon.features.mcs.ranges import Ranges, probe_order
+from daemon.features.mcs.addresses.ranges import Ranges, probe_order
 
 CART = ("shop", "cart")
 RANGES = Ranges(["set"], [ip_network("10.200.0.0/16"), ip_network("fd00:200::/64")], [])

@@ -230,20 +230,20 @@ async def test_an_ipv4_cluster_imports_only_what_it_can_serve(scene):
     await shop.has_backends([WEST])
 
 
-async def test_an_address_is_waited_for_though_we_may_not_see_who_holds_it(
-    mesh, shop, scene, control_plane
-):
-    await shop.offer(mesh.east, [EAST])
-    ips = (await shop.ready())["spec"]["ips"]
-    await mesh.daemon.kill()
-    await shop.api.delete(await shop.derived())
-    spec = {"clusterIP": ips[0], "ports": [{"port": 1}]}
-    holder = await shop.api.create(shop.named("Service", "holder", spec=spec))
-    blind = [("list", "ipaddresses")]
-    _, kubeconfig = await account_with(control_plane, ["sync", "guard", "steering", "mcs"], blind)
-    daemon = await scene.daemon(MCS, kubeconfig=kubeconfig)
-    await shop.shows("ServiceImport", Ready=("False", "Pending"))
-    await stays(shop.derived, None)
-    await shop.api.delete(holder)
-    await shop.ready(spec={"ips": ips})
+async def test_cleanup_ends_the_export_of_the_last_peer_to_leave(scene, control_plane, shop):
+    east = await scene.peer("east", exports=True)
+    daemon = await scene.daemon(MCS, kubeconfig=control_plane.kubeconfig)
+    await shop.offer(east, [EAST], {"http": 81}, created=OLD)
+    await shop.run([LOCAL])
+    await shop.export()
+    await shop.ready(clusters=["east", "local"])
+    await shop.has_backends([EAST])
+
+    scene.config.remove("east")
+    await eventually(lambda: daemon.metric("clustermesh_sync_remote_clusters"), 0)
+    flags = f"--kubeconfig={control_plane.kubeconfig}", "--cluster=east", "--yes"
+    ran = await command("cleanup", *flags)
+    assert (ran.status, "1 export" in ran.out) == (0, True), ran
+    await shop.ready(clusters=["local"])
+    await shop.has_backends([LOCAL])
     await daemon.kill()

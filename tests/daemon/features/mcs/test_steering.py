@@ -9,6 +9,7 @@ from tests.support.importing import OLD, VERSION, message
 from tests.support.steering import FAILOVER, POLICIES, annotate, becomes, set_policy
 from tests.support.waits import eventually
 
+FLAGS = ["--allow-exported-keys=*"]
 LOCAL, EAST, WEST = "10.9.0.1", "10.1.0.1", "10.2.0.1"
 
 

@@ -1,13 +1,12 @@
 """Picks an import's ClusterSet IPs by hashing, so that every cluster picks the same. No I/O."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from typing import NamedTuple, Self
 
 from clustermesh.validate import canonical_address, escaped
 from daemon.features.mcs.marks import PIN
-from daemon.features.mcs.objects import family_of
 from kube.conditions import Verdict
 from kube.store import Name
 from kube.types import ServiceCidr
@@ -23,18 +22,22 @@ class NoAddressError(Exception):
         self.reason = reason
 
 
+def family_of(address: str) -> str:
+    return "IPv6" if ":" in address else "IPv4"
+
+
 def networks_of(cidr: ServiceCidr) -> list[Network]:
     return [ip_network(text, strict=False) for text in cidr.spec.cidrs]
 
 
-def _usable(network: Network) -> range:
+def usable(network: Network) -> range:
     """The addresses that the apiserver allocates: not the first, nor IPv4's broadcast address."""
     return range(int(network[0]) + 1, int(network[-1]) + (network.version == 6))
 
 
 def can_allocate(networks: Sequence[Network], text: str) -> bool:
     address = ip_address(text)
-    return any(address in network and int(address) in _usable(network) for network in networks)
+    return any(address in network and int(address) in usable(network) for network in networks)
 
 
 def probe_order(name: Name, network: Network) -> Iterator[str]:
@@ -42,10 +45,23 @@ def probe_order(name: Name, network: Network) -> Iterator[str]:
 
     Clusters agree only while they all do this alike, so it must never change.
     """
-    usable, kind = _usable(network), type(network[0])
-    size = usable.stop - usable.start
+    return _from_hash(name, network, usable(network))
+
+
+def ordinary_order(name: Name, network: Network) -> Iterator[str]:
+    """The same for an ordinary range, but its lowest addresses come last.
+
+    Kubernetes leaves those to Services with a fixed address, such as the cluster's DNS.
+    """
+    everything, lowest = usable(network), min(max(16, network.num_addresses // 16), 256)
+    for part in (everything[lowest:], everything[:lowest]):
+        yield from _from_hash(name, network, part)
+
+
+def _from_hash(name: Name, network: Network, numbers: range) -> Iterator[str]:
+    kind, size = type(network[0]), numbers.stop - numbers.start
     start = int.from_bytes(sha256("/".join(name).encode()).digest())
-    return (str(kind(usable.start + (start + step) % size)) for step in range(size))
+    return (str(kind(numbers.start + (start + step) % size)) for step in range(size))
 
 
 class Ranges(NamedTuple):
@@ -76,9 +92,6 @@ class Ranges(NamedTuple):
             if f"IPv{network.version}" == family:
                 yield from probe_order(name, network)
 
-    def pick(self, name: Name, family: str, pin: str, is_free: Callable[[str], bool]) -> str | None:
-        return next(filter(is_free, self.choices(name, family, pin)), None)
-
     def are_first_choices(self, name: Name, ips: Sequence[str], pin: str) -> bool:
         return all(next(self.choices(name, family_of(ip), pin), ip) == ip for ip in ips)
 
@@ -86,7 +99,7 @@ class Ranges(NamedTuple):
         return any(f"IPv{network.version}" == family for network in self.networks)
 
     def why_none(self, family: str) -> NoAddressError:
-        """Why `pick` found nothing."""
+        """Why none of the `choices` is free."""
         problems = list(self.problems)
         if self.has(family):
             full = (str(each) for each in self.networks if f"IPv{each.version}" == family)

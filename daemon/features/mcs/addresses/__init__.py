@@ -1,0 +1,1 @@
+"""ClusterSet IPs: which address an import gets, and how it stays that import's."""

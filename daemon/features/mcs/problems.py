@@ -1,0 +1,66 @@
+"""What `status` says of the exports and imports that wait, with the fixes that `explain` shares."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from daemon.features.mcs.addresses.ranges import NoAddressError
+from daemon.features.mcs.budgets import MAX_METADATA_BYTES, Limit
+from daemon.features.mcs.controller import ImportController
+from daemon.features.mcs.marks import PIN
+from daemon.features.mcs.sources import Sources
+from daemon.imports.policy import Policy
+from daemon.runtime.findings import Finding, about, counted, failure, some
+from kube.store import Name
+
+_ADD_A_RANGE = "create another ServiceCIDR, and add its name to --clusterset-service-cidr"
+# By the reason of the ClusterSetIP condition. {0} is the import's namespace, and {1} its name.
+ADDRESS_FIXES = {
+    "RangeMissing": "Create that ServiceCIDR, with the same range in every cluster.",
+    "RangeTerminating": "Create it again, or name another in --clusterset-service-cidr.",
+    "RangeFull": f"To make room, {_ADD_A_RANGE}.",
+    "ServiceRangeReserved": f"To give imports a range of their own, {_ADD_A_RANGE}.",
+    "PeerShareUsed": f"If that peer should have so many imports, {_ADD_A_RANGE}.",
+    "RangeLacksFamily": "Add a range of that family to the ServiceCIDR's spec.cidrs.",
+    "AwaitingRelease": "Wait: the apiserver frees an address within a minute of its Service's end.",
+    "InvalidPin": f"Correct {PIN} in the oldest export's spec.exportedAnnotations.",
+    "NotFirstChoice": (
+        "It works at either address. To move it, free that address or pin another, and delete the "
+        "import, which is made again at once:\n  kubectl -n {0} delete serviceimport {1}"
+    ),
+}
+
+
+def problems(sources: Sources, importer: ImportController) -> Iterator[Finding]:
+    """One finding for each budget that a peer exceeds, and for each cause of waiting imports."""
+    for peer, excesses in sorted(sources.budgets.waiting.items()):
+        for limit in Limit:
+            if names := [name for name, each in excesses.items() if each.limit is limit]:
+                what = f"there is no room for {_listed(names, 'export')}"
+                yield about(peer, over_budget(peer, sources.policies.of(peer), limit, what))
+    by_reason: defaultdict[str, list[Name]] = defaultdict(list)
+    for name, obstacle in importer.obstacles.items():
+        if isinstance(obstacle.cause, NoAddressError):
+            by_reason[obstacle.cause.reason].append(name)
+    for reason, names in sorted(by_reason.items()):
+        first = min(names)
+        message = f"there is no address for {_listed(names, 'import')}: "
+        message += str(importer.obstacles[first].cause)
+        yield failure("import", reason, message, ADDRESS_FIXES[reason])
+
+
+def over_budget(peer: str, policy: Policy, limit: Limit, what: str) -> Finding:
+    """`what` says what waits."""
+    if limit is Limit.METADATA:
+        cause = f"{peer} may export {MAX_METADATA_BYTES >> 20} MiB of labels and annotations"
+        fix = f"In {peer}, shorten the ServiceExports' exportedLabels and exportedAnnotations."
+    else:
+        cause = (
+            f"{peer} may have {counted(policy.max_imports, 'import')}, counting the addresses "
+            "that are kept for its former ones"
+        )
+        fix = f"To allow more, raise spec.maxImports in the PeerPolicy named {peer}."
+    return failure("export", limit, f"{what}: {cause}", fix)
+
+
+def _listed(names: list[Name], noun: str) -> str:
+    return f"{counted(len(names), noun)} ({some(sorted(map('/'.join, names)))})"
