@@ -77,6 +77,9 @@ mcs:
   # The name of a ServiceCIDR that is the same in every cluster. An import then has the same address
   # everywhere. If empty, each cluster picks its own. Further ones may follow, after commas.
   clustersetServiceCIDR: ""
+  # Further exported labels and annotations that may pass from a ServiceImport to its Service, slices
+  # and Consul: keys, or prefixes that end in *, such as [team, example.com/*].
+  allowExportedKeys: []
   dns:
     # Serve clusterset.local, for the cluster's DNS to forward to. It works without mcs.enabled too.
     enabled: false

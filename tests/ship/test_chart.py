@@ -53,6 +53,7 @@ def test_it_passes_strict_lint(offline, mode, options):
         ({"sync": {"endpointsPerSlice": 1001}}, "endpointsPerSlice"),
         ({"sync": {"maxPeerBytes": "a lot"}}, "maxPeerBytes"),
         ({"sync": {"maxPeerBytes": 256}}, "maxPeerBytes"),
+        ({"mcs": {"allowExportedKeys": ["team=shop"]}}, "allowExportedKeys"),
         ({"commonLabels": {"cost-centre": 42}}, "cost-centre"),
         ({"commonLabels": {"app.kubernetes.io/name": "x"}}, "cannot set app.kubernetes.io/name"),
         ({"exporter": {"enabled": True}}, "exporter.clusterID"),
@@ -163,6 +164,11 @@ def test_every_variable_sets_a_flag(offline):
     [
         ({"sync": {"maxPeerBytes": "256Mi"}}, "max_peer_bytes", 256 << 20),
         ({"sync": {"maxPeerBytes": 256 << 20}}, "max_peer_bytes", 256 << 20),
+        (
+            {"mcs": {"enabled": True, "allowExportedKeys": ["*", "example.com/*", "team"]}},
+            "allow_exported_keys",
+            "*,example.com/*,team",
+        ),
     ],
 )
 def test_an_optional_value_reaches_its_flag_only_when_set(offline, values, flag, parsed):
