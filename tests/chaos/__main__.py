@@ -1,4 +1,4 @@
-"""Churns four peers and breaks everything around the daemon, while a watch checks its slices."""
+"""Churns four peers and breaks everything around the daemon, while watches check its writes."""
 
 import argparse
 import asyncio
@@ -41,4 +41,4 @@ except KeyboardInterrupt:
 shutil.rmtree(directory)
 for name, value in figures.items():
     print(f"{name}: {value}")
-print("PASSED: no live backend was lost, local equals remote, and nothing grew.")
+print("PASSED: no live backend was lost, no address moved, local equals remote, and nothing grew.")

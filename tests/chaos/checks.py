@@ -9,6 +9,8 @@ from typing import NamedTuple
 import psutil
 
 from lab.slices import CLUSTER_LABEL, SERVICE_LABEL, mesh_slices
+from tests.chaos.exports import wrong_imports
+from tests.chaos.source import NAMESPACE
 from tests.chaos.world import IMPORTED, MINIMUM, TIERED
 from tests.support.steering import states_in
 
@@ -45,7 +47,7 @@ class LossWatch:
 
 
 async def differences(world):
-    """How the local slices differ from the sources. Duplicates and orphans are differences."""
+    """How slices and imports differ from the sources. Duplicates and orphans are differences."""
     remote = {
         (service, source.name): source.permitted(service)
         for source in world.sources.values()
@@ -55,7 +57,7 @@ async def differences(world):
     found = []
     for name, site in world.sites.items():
         local = defaultdict(list)
-        for item in await mesh_slices(site.plane.api):
+        for item in await mesh_slices(site.plane.api, NAMESPACE):
             labels = item["metadata"]["labels"]
             local[labels[SERVICE_LABEL], labels[CLUSTER_LABEL]].append(item)
         for pair in sorted({*remote, *local}):
@@ -72,6 +74,8 @@ async def differences(world):
                 found.append(f"{name} has a spare empty slice for {pair}")
         for service in IMPORTED:
             found += _wrongly_steered(name, service, local)
+        exports = [source.exports for source in world.sources.values() if source.exports]
+        found += await wrong_imports(name, site.plane.api, exports)
     return found
 
 

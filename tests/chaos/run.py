@@ -4,11 +4,14 @@ import asyncio
 import time
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
+from functools import partial
 
 from lab.slices import SliceWatcher
 from lab.waiting import background, task_group, together
 from tests.chaos.checks import LossWatch, differences, usage
+from tests.chaos.exports import AddressWatch, delete_derived_services
 from tests.chaos.plan import KINDS, plan, victims
+from tests.chaos.source import NAMESPACE
 from tests.chaos.world import start_world
 from tests.support.scene import Scene
 
@@ -32,18 +35,25 @@ async def run(directory, *, seed, faults, kinds=tuple(KINDS), planted_bug=False,
         planned = plan(world, seed, faults, list(kinds), mean_gap)
         watchers = [
             await scene.enter_async_context(
-                SliceWatcher(site.plane.api, on_event=LossWatch(name, site, violations.put_nowait))
+                SliceWatcher(
+                    site.plane.api, NAMESPACE, LossWatch(name, site, violations.put_nowait)
+                )
             )
             for name, site in world.sites.items()
         ]
-        async with background(stop_at_violation()):
+        addresses = {name: AddressWatch(name, violations.put_nowait) for name in world.sites}
+        following = (addresses[name].follow(site.plane.api) for name, site in world.sites.items())
+        async with background(stop_at_violation()), background(together(*following)):
             figures = await _storm_between_calms(world, planned)
+            for name, site in world.sites.items():
+                await _until_none(partial(addresses[name].unheld, site.plane.api))
             await together(*(watcher.catch_up() for watcher in watchers))
         if not violations.empty():
             await stop_at_violation()
         return figures | {
             "slice writes seen": sum(watcher.writes for watcher in watchers),
             "gaps in the watch": sum(watcher.gaps for watcher in watchers),
+            **sum((watch.seen for watch in addresses.values()), Counter()),
         }
 
 
@@ -105,12 +115,22 @@ async def _storm(world, faults):
             await kind.inflict(victims(world)[kind.victims][fault.victim], fault.seconds)
 
     async with task_group() as churn:
-        churning = {source: churn.create_task(source.churn()) for source in world.sources.values()}
+        sources = world.sources.values()
+        churning = [(source, churn.create_task(source.churn())) for source in sources]
+        churning += [
+            (s, churn.create_task(s.exports.churn(s.writer))) for s in sources if s.exports
+        ]
+        deleting = [
+            churn.create_task(delete_derived_services(site.plane.api, site.rng))
+            for site in world.sites.values()
+        ]
         async with task_group() as group:
             for number, fault in faults:
                 await asyncio.sleep(fault.gap)
                 group.create_task(inflict(number, fault))
-        for source, task in churning.items():
+        for task in deleting:
+            task.cancel()
+        for source, task in churning:
             async with source.writer:  # not in the middle of a write
                 task.cancel()
 

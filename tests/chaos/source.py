@@ -33,10 +33,11 @@ class Source:
     `services` now has been there ever since it first was.
     """
 
-    def __init__(self, peer, rng, *, kind):
+    def __init__(self, peer, rng, *, kind, exports=None):
         self.peer = peer
         self.name = peer.name
         self.kind = kind
+        self.exports = exports
         self.services = {}  # name to address to the number of its slice
         self.changes = 0
         # Held while the writer is busy, or away with its etcd.
@@ -98,6 +99,8 @@ class Source:
             async with self.writer:
                 await self._write(name)
         await self.peer.write_marker(self.kind)
+        async with self.writer:
+            await self.exports.publish()
 
     async def flood(self, seconds):
         """Keeps rewriting one large record that no Service wants, while the churn goes on."""

@@ -14,10 +14,13 @@ from lab.peer_files import ConfigDirectory, peer_file
 from lab.ports import LOOPBACK
 from lab.relay import Relay
 from lab.waiting import together, until
+from tests.chaos import exports
 from tests.chaos.exported import ExportedSource
 from tests.chaos.source import NAMESPACE, SERVICES, Source
 from tests.faults.stage import admin_binding
 from tests.support.clients import CRDS, install_crd
+from tests.support.importing import MCS
+from tests.support.mcs_crds import install_mcs_crds
 from tests.support.steering import FAILOVER, MIN_READY, POLICIES, in_force, set_policy
 
 # The last of the peers' services has no local Service, and the extra one here has no record.
@@ -45,6 +48,8 @@ class Replica:
 class Site:
     plane: ControlPlane
     token: str  # the daemons', since no priority level limits an administrator
+    flags: list[str]  # the daemons'
+    rng: random.Random
     replicas: list[Replica] = field(default_factory=list)
     refusals: Counter = field(default_factory=Counter)  # by who refused
     sources: dict[str, Source] = field(default_factory=dict)
@@ -77,7 +82,8 @@ class Site:
 @dataclass
 class World:
     """`pair` has two replicas, whose leader gets killed. The one daemon of `lasting` never
-    does, so whatever it leaks adds up.
+    does, so whatever it leaks adds up. Imports get their addresses from a small range in `pair`,
+    and from the apiserver in `lasting`.
     """
 
     sources: dict[str, Source]
@@ -100,14 +106,15 @@ async def start_world(scene, seed, *, planted_bug, exporters):
     """The fourth peer takes a control plane of its own, so it is there only with `exporters`."""
 
     async def source(name, kind, **options):
-        peer = await scene.peer(name, publish=False, configure=False, **options)
-        started = Source(peer, random.Random(f"{seed} {name}"), kind=kind)
+        peer = await scene.peer(name, publish=False, configure=False, exports=True, **options)
+        offered = exports.Exports(peer, random.Random(f"{seed} exports of {name}"))
+        started = Source(peer, random.Random(f"{seed} {name}"), kind=kind, exports=offered)
         await started.fill()
         return started
 
     pair, lasting, *sources = await together(
-        _site(scene),
-        _site(scene),
+        _site(scene, seed, with_range=True),
+        _site(scene, seed, with_range=False),
         source("east", "services", cluster_id=1),
         source("west", "endpointslices", cluster_id=2),
         source("north", "services", cluster_id=3, cached=True),
@@ -124,10 +131,15 @@ async def start_world(scene, seed, *, planted_bug, exporters):
     return world
 
 
-async def _site(scene):
+async def _site(scene, seed, *, with_range):
     plane = await scene.control_plane()
     await plane.api.create(objects.namespace(NAMESPACE))
-    await install_crd(plane, CRDS / "peerpolicy.yaml")
+    await plane.api.create(objects.namespace(exports.NAMESPACE))
+    await together(install_crd(plane, CRDS / "peerpolicy.yaml"), install_mcs_crds(plane))
+    flags = [MCS]
+    if with_range:
+        await plane.api.create(exports.RANGE)
+        flags.append(f"--clusterset-service-cidr={exports.RANGE['metadata']['name']}")
     for name in IMPORTED:
         rules = (
             {FAILOVER: "local > east > west, north > *", MIN_READY: str(MINIMUM)}
@@ -136,7 +148,8 @@ async def _site(scene):
         )
         await plane.api.create(objects.global_service(NAMESPACE, name, annotations=rules))
     await plane.api.create(admin_binding(NAMESPACE))
-    return Site(plane, await plane.token(NAMESPACE, "sync", seconds=7 * 24 * 3600))
+    token = await plane.token(NAMESPACE, "sync", seconds=7 * 24 * 3600)
+    return Site(plane, token, flags, random.Random(f"{seed} {with_range}"))
 
 
 async def _exported(scene, name, seed, *, cluster_id):
@@ -176,6 +189,7 @@ async def _replica(scene, name, site, sources, planted_bug):
             f"--lease-namespace={NAMESPACE}",
             "--clustermesh-endpoints-per-slice=4",
             "--log-level=debug",
+            *site.flags,
         ],
     )
     daemon.name = name
