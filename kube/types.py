@@ -161,6 +161,11 @@ class Service(Object, frozen=True):
     spec: ServiceSpec = ServiceSpec()
 
 
+def cluster_ips(service: Service | None) -> tuple[str, ...]:
+    """Its addresses. A headless Service has none."""
+    return service.spec.cluster_ips if service and service.spec.cluster_ip != "None" else ()
+
+
 class Conditions(Model, frozen=True):
     ready: bool | None = None
     serving: bool | None = None

@@ -54,6 +54,12 @@ def address_guard(
     return replace(decision, warnings=tuple(warnings)) if warnings else decision
 
 
+def block_of(address: str) -> str:
+    """The first two parts of an address, as in `10.96.` or `fd00:96:`."""
+    separator = ":" if ":" in address else "."
+    return "".join(part + separator for part in address.split(separator)[:2])
+
+
 def text_prefixes(network: IPv4Network | IPv6Network) -> set[str]:
     """Texts, one of which every address in the network starts with."""
     if isinstance(network, IPv6Network):

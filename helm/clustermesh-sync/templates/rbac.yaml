@@ -23,7 +23,7 @@ rules:
   - {apiGroups: [""], resources: [services/finalizers], verbs: [update]}
   {{- end }}
   {{- if or .Values.serviceCIDRGuard.enabled $mcs }}
-  - {apiGroups: [networking.k8s.io], resources: [ipaddresses, servicecidrs], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
   {{- end }}
   {{- if and $writes .Values.status.enabled }}
   - {apiGroups: [clustermesh-sync.dev], resources: [servicesyncstatuses], verbs: {{ $owns }}}
@@ -37,6 +37,7 @@ rules:
   {{- if $mcs }}
   - {apiGroups: [multicluster.x-k8s.io], resources: [serviceexports], verbs: [get, list, watch]}
   - {apiGroups: [multicluster.x-k8s.io], resources: [serviceimports], verbs: {{ $owns }}}
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [list, watch]}
   {{- if $writes }}
   - apiGroups: [multicluster.x-k8s.io]
     resources: [serviceexports/status, serviceimports/status]

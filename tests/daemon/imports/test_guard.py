@@ -97,7 +97,7 @@ async def test_without_the_permissions_each_feature_is_off_with_one_line(
     await namespace.service("db")
     _, kubeconfig = await account_with(control_plane, ["sync", "steering"])
     daemon = await start_daemon(kubeconfig=kubeconfig)
-    await namespace.wait_for("db", [OUTSIDE, APISERVER])
+    await namespace.wait_for("db", [OUTSIDE])
     await daemon.wait_for_log("status objects are off")
     assert len(daemon.logs("guard is off")) == len(daemon.logs("status objects are off")) == 1
     assert not daemon.logs(resource="servicecidrs") + daemon.logs(resource="ipaddresses")
@@ -110,11 +110,12 @@ async def test_without_the_apis_each_is_off_with_one_line_until_the_crd_comes(sc
         scene.control_plane(flags=["--emulated-version=1.32"]), scene.peer("east")
     )
     namespace = await scene.namespace(plane)
-    await east.put(namespace.name, "db", [OUTSIDE, APISERVER, "127.0.0.1"])
+    await east.put(namespace.name, "db", [OUTSIDE, APISERVER, "10.96.0.77", "127.0.0.1"])
     await namespace.service("db")
     daemon = await scene.daemon(kubeconfig=plane.kubeconfig)
-    await namespace.wait_for("db", [OUTSIDE, APISERVER])
-    await eventually(lambda: events(namespace))
+    await namespace.wait_for("db", [OUTSIDE, "10.96.0.77"])
+    await namespace.service("holder", headless=False, clusterIP="10.96.0.77")
+    await namespace.wait_for("db", [OUTSIDE])
     findings = await check_local(DoctorOptions(kubeconfig=str(plane.kubeconfig), timeout=30))
     assert [f.check for f in findings if f.cause == "ApiNotServed"] == [
         "api: guard",
@@ -123,7 +124,8 @@ async def test_without_the_apis_each_is_off_with_one_line_until_the_crd_comes(sc
     ]
 
     await install_crd(plane)
-    await wait_for_clashes(namespace, {"ForbiddenAddress": 1}, {})
+    await wait_for_clashes(namespace, {"ForbiddenAddress": 1, HELD: 2}, {})
     assert len(daemon.logs("guard is off")) == len(daemon.logs("status objects are off")) == 1
-    assert [line["event"] for line in daemon.logs(level="warning")] == ["dropped part of a record"]
-    assert len(await events(namespace)) == 1
+    warnings = {"dropped part of a record", "backends clash with local Service addresses"}
+    assert {line["event"] for line in daemon.logs(level="warning")} == warnings
+    assert {event["reason"] for event in await events(namespace)} == {"ForbiddenAddress", HELD}

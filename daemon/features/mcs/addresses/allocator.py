@@ -37,6 +37,7 @@ from kube.types import (
     Service,
     ServicePort,
     ServiceSpec,
+    cluster_ips,
 )
 
 DEFAULT_RANGE = "kubernetes"
@@ -44,10 +45,6 @@ DEFAULT_RANGE = "kubernetes"
 _PATIENCE = 10.0
 # Reserved for documentation, so they lie in no Service range.
 _OUTSIDE_ANY_RANGE = ("192.0.2.1", "2001:db8::1")
-
-
-def cluster_ips(service: Service | None) -> tuple[str, ...]:
-    return service.spec.cluster_ips if service and service.spec.cluster_ip != "None" else ()
 
 
 class Allocator:
