@@ -80,6 +80,8 @@ mcs:
   # Further exported labels and annotations that may pass from a ServiceImport to its Service, slices
   # and Consul: keys, or prefixes that end in *, such as [team, example.com/*].
   allowExportedKeys: []
+  # How long an import that is gone keeps its address. If empty, 10m.
+  clustersetIPHoldPeriod: ""
   dns:
     # Serve clusterset.local, for the cluster's DNS to forward to. It works without mcs.enabled too.
     enabled: false

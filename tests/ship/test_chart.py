@@ -165,6 +165,11 @@ def test_every_variable_sets_a_flag(offline):
         ({"sync": {"maxPeerBytes": "256Mi"}}, "max_peer_bytes", 256 << 20),
         ({"sync": {"maxPeerBytes": 256 << 20}}, "max_peer_bytes", 256 << 20),
         (
+            {"mcs": {"enabled": True, "clustersetIPHoldPeriod": "1h"}},
+            "clusterset_ip_hold_period",
+            3600,
+        ),
+        (
             {"mcs": {"enabled": True, "allowExportedKeys": ["*", "example.com/*", "team"]}},
             "allow_exported_keys",
             "*,example.com/*,team",

@@ -33,6 +33,9 @@ CLUSTERMESH_SYNC_CLUSTERMESH_ENABLE_MCS_API: true
 {{- with .Values.mcs.clustersetServiceCIDR }}
 CLUSTERMESH_SYNC_CLUSTERSET_SERVICE_CIDR: {{ quote . }}
 {{- end }}
+{{- with .Values.mcs.clustersetIPHoldPeriod }}
+CLUSTERMESH_SYNC_CLUSTERSET_IP_HOLD_PERIOD: {{ . }}
+{{- end }}
 {{- with .Values.mcs.allowExportedKeys }}
 CLUSTERMESH_SYNC_ALLOW_EXPORTED_KEYS: {{ join "," . | quote }}
 {{- end }}
