@@ -89,7 +89,7 @@ async def test_the_listed_permissions_pass(control_plane, cilium):
 
 
 async def test_each_missing_permission_is_named(control_plane, cilium):
-    without = [("delete", "endpointslices"), ("update", "leases"), ("watch", "ipaddresses")]
+    without = [("delete", "endpointslices"), ("update", "leases"), ("watch", "servicecidrs")]
     _, kubeconfig = await account_with(control_plane, USUAL, without)
     expected = {
         "rbac: sync": ("failed", "MissingPermission"),
