@@ -10,12 +10,17 @@ from daemon.imports.decision import Decision
 from kube.types import Service
 
 WITHHELD_PORTS = "clustermesh-sync.dev/withheld-ports"
-PORT_CONFLICT = "PortConflict"  # a further value of `Drop.reason`
+PORT_CONFLICT, EXPORT_LEFT_OUT = "PortConflict", "ExportLeftOut"  # further values of `Drop.reason`
 
 
 def port_key(cluster: str, port: Port) -> str:
     """How the annotation names one cluster's port, in a list such as `north/http,west/http`."""
     return f"{cluster}/{port.name}"
+
+
+def all_ports_key(cluster: str) -> str:
+    """How the annotation names a cluster whose export does not count."""
+    return f"{cluster}/*"
 
 
 def agreed_ports(decision: Decision, service: Service, cluster: str) -> Decision:
@@ -26,6 +31,9 @@ def agreed_ports(decision: Decision, service: Service, cluster: str) -> Decision
     if not (listed := service.metadata.annotations.get(WITHHELD_PORTS)):
         return decision
     withheld = set(listed.split(","))
+    if all_ports_key(cluster) in withheld:
+        why = "its cluster's export does not count here"
+        return decision.without([Drop(b.address, EXPORT_LEFT_OUT, why) for b in decision.backends])
     left = {
         ports: tuple(port for port in ports if port_key(cluster, port) not in withheld)
         for ports in {backend.ports for backend in decision.backends}

@@ -80,7 +80,8 @@ class Accounts:
             return
         if new and old is None:
             self._allocator.adopt(new, self._payer(new))
-        elif old and new is None:
+        # Our own delete takes it out of the cache, so one with a finalizer comes back as new.
+        elif old and _is_live(old) and not _is_live(new):
             self.deleted[name_of(old)] = old
 
     def _service_changed(self, _old: Service | None, new: Service | None, origin: Origin) -> None:
@@ -100,3 +101,7 @@ class Accounts:
             self._book.release(owner)
         if name := held or (None if new else owner):
             self._wake(name, "")
+
+
+def _is_live(imported: ServiceImport | None) -> bool:
+    return imported is not None and not imported.metadata.deletion_timestamp

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from clustermesh.records import Export
+from daemon.features.mcs.copies import DIGEST_LENGTH
 from daemon.features.mcs.marks import AllowList
 from kube.store import Name
 
@@ -46,13 +47,16 @@ class Budgets:
     def size_of(self, export: Export) -> int:
         """About as many bytes as its labels and annotations take in the apiserver.
 
-        A key is repeated in managedFields, and what the allow-list passes is on the Service too.
+        A key is repeated in managedFields and has a digest. What the allow-list passes is on the
+        Service too.
         """
         labels, annotations = export.labels, export.annotations
         if not (labels or annotations):
             return 0
         copied = self._allow_list.labels(labels), self._allow_list.annotations(annotations)
-        return len(msgspec.json.encode((labels, annotations, [*labels, *annotations], copied)))
+        keys = [*labels, *annotations]
+        size = len(msgspec.json.encode((labels, annotations, keys, copied)))
+        return size + DIGEST_LENGTH * len(keys)
 
     def excess(self, export: Export, max_imports: int) -> Excess | None:
         """The limit that the export would exceed, if any."""

@@ -141,6 +141,7 @@ class ImportController:
         if merged and merged.conflicts:
             self.conflicts[name] = [conflict.reason for conflict in merged.conflicts]
         if self._dry_run:
+            self._accounts.deleted.pop(name, None)
             self._say_what_would_change(name, merged)
             return
         own, releases = sources.own(name), self._releases
@@ -161,7 +162,11 @@ class ImportController:
         allocator, accounts, obstacle = self._allocator, self._accounts, None
         if merged and deleted:  # perhaps along with its namespace
             await self._local.namespaces.refresh("", name[0])
+        imported = self._sources.imported.get(*name)
+        awaits_finalizer = imported and imported.metadata.deletion_timestamp
         claim = allocator.book.claims.get(name)
+        if claim and claim.until and claim.until <= time.monotonic():  # whatever is in the way
+            await allocator.hold(name, in_use=False)
         if merged is None:
             await self._writer.remove(name)
         elif self._is_terminating(name[0]):
@@ -170,7 +175,7 @@ class ImportController:
             if deleted and not self._sources.imported.get(*name):
                 allocator.book.release(name)  # deleting an import is the way to move its address
             obstacle = await self._writer.write(name, merged)
-        if accounts.deleted.get(name) is deleted:
+        if not awaits_finalizer and accounts.deleted.get(name) is deleted:
             accounts.deleted.pop(name, None)
         if claim != (claim := allocator.book.claims.get(name)):
             accounts.commit(name, merged)

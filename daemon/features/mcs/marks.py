@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from daemon.features.mcs.copies import written_keys
 from daemon.imports import annotations
 from daemon.imports.rules import PARSERS
 from kube.mcs import DERIVED_SERVICE_ANNOTATION, IMPORT_NAME_LABEL, ServiceImport
@@ -83,7 +84,7 @@ def local_steering(obj: Object | None) -> dict[str, str]:
     if obj is None:
         return {}
     meta = obj.metadata
-    keys = (_STEERING & meta.annotations.keys()) - meta.managed_fields.annotations
+    keys = (_STEERING & meta.annotations.keys()) - written_keys(meta).annotations
     return {key: meta.annotations[key] for key in keys}
 
 

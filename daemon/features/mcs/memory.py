@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from clustermesh.export_rules import check_export
 from clustermesh.records import Export, Port, RecordError
+from daemon.features.mcs.copies import written_keys
 from daemon.features.mcs.marks import permitted
 from kube.mcs import ClusterStatus, ServiceImport
 from kube.store import name_of
@@ -98,7 +99,7 @@ def _read(imported: ServiceImport) -> dict[str, Export]:
                 export = replace(export, labels=labels, annotations=annotations)
             for cluster, created in group.clusters.items():
                 known[cluster] = replace(export, cluster=cluster, created=created.astimezone(UTC))
-    except (msgspec.DecodeError, RecordError):  # someone has edited it
+    except (msgspec.DecodeError, OverflowError, RecordError):  # someone has edited it
         return {}
     return known
 
@@ -123,7 +124,7 @@ def _inferred(imported: ServiceImport, cluster: str) -> Export:
 
 def exported_metadata(imported: ServiceImport) -> tuple[dict[str, str], dict[str, str]]:
     """The labels and annotations that the import has from its winning export."""
-    meta, written = imported.metadata, imported.metadata.managed_fields
+    meta, written = imported.metadata, written_keys(imported.metadata)
     return (
         permitted({k: v for k, v in meta.labels.items() if k in written.labels}),
         permitted({k: v for k, v in meta.annotations.items() if k in written.annotations}),

@@ -21,6 +21,7 @@ class Merged(NamedTuple):
     ports: tuple[Port, ...]
     conflicts: tuple[Conflict, ...]
     dates: Mapping[str, datetime] = {}  # from which restricted peers' exports count
+    left_out: Sequence[str] = ()  # the peers whose exports do not count, and so bring no backends
 
     @property
     def winner(self) -> Export:

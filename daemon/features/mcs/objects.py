@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from clustermesh.records import Export
 from daemon.features.mcs.addresses.ranges import family_of
+from daemon.features.mcs.copies import as_copies
 from daemon.features.mcs.marks import MARK, AllowList, local_steering, permitted
 from daemon.features.mcs.memory import (
     DEPARTED_ANNOTATION,
@@ -17,7 +18,7 @@ from daemon.features.mcs.memory import (
 from daemon.features.mcs.merge import Merged, refused_ports
 from daemon.features.mcs.precedence import DATES_ANNOTATION, describe_dates
 from daemon.imports import annotations
-from daemon.imports.ports import WITHHELD_PORTS, port_key
+from daemon.imports.ports import WITHHELD_PORTS, all_ports_key, port_key
 from daemon.imports.rules import FAILOVER, with_last_tier
 from kube.mcs import (
     DERIVED_SERVICE_ANNOTATION,
@@ -70,16 +71,17 @@ def wanted_import(
     exports = recorded(each for each in merged.exports if each.cluster != local_cluster)
     # Until the status drops a departed cluster, we would infer its export from there.
     listed = {each.cluster for each in old.status.clusters}.difference(merged.clusters)
+    labels, copied = as_copies(
+        old.metadata, permitted(winner.labels), permitted(winner.annotations) | local_steering(old)
+    )
     ours = {
-        **permitted(winner.annotations),
+        **copied,
         **_annotations(winner, families),
         EXPORTS_ANNOTATION: exports,
         DATES_ANNOTATION: describe_dates(merged.dates),
         DEPARTED_ANNOTATION: " ".join(each for each in departed(old) if each in listed) or None,
-        **local_steering(old),
     }
-    meta = with_ours(old.metadata, None, permitted(winner.labels), ours)
-    return replace(old, metadata=meta, spec=spec)
+    return replace(old, metadata=with_ours(old.metadata, None, labels, ours), spec=spec)
 
 
 def wanted_service(
@@ -113,16 +115,16 @@ def wanted_service(
     exported = allow_list.annotations(winner.annotations)
     if FAILOVER in exported:  # only this cluster may leave a cluster out
         exported[FAILOVER] = with_last_tier(exported[FAILOVER])
+    exported |= local_steering(imported) | local_steering(old)
+    labels, copied = as_copies(old.metadata, allow_list.labels(winner.labels), exported)
     ours = {
-        **exported,
+        **copied,
         **_annotations(winner, families or old.spec.ip_families),
         annotations.GLOBAL: "true",
         annotations.SYNC_SLICES: "true",
         WITHHELD_PORTS: _withheld_ports(old, merged) or None,
-        **local_steering(imported),
-        **local_steering(old),
     }
-    labels = {**allow_list.labels(winner.labels), IMPORT_NAME_LABEL: winner.name}
+    labels[IMPORT_NAME_LABEL] = winner.name
     uid = imported.metadata.uid
     # An owner of either version will do.
     owner = next(
@@ -141,7 +143,8 @@ def _withheld_ports(old: Service, merged: Merged) -> str:
         for export in merged.exports
         for port in refused_ports(export.ports, merged.ports)
     )
-    return ",".join(sorted({*lost, *(each for each in before if each.startswith(unknown))}))
+    kept = (each for each in before if each.startswith(unknown))
+    return ",".join(sorted({*lost, *kept, *map(all_ports_key, merged.left_out)}))
 
 
 def _annotations(winner: Export, families: Sequence[str]) -> Mapping[str, str]:

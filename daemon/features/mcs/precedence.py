@@ -24,7 +24,7 @@ DATES_ANNOTATION = "clustermesh-sync.dev/counted-from"
 
 def recorded_dates(imported: ServiceImport) -> dict[str, datetime]:
     text = imported.metadata.annotations.get(DATES_ANNOTATION, "{}")
-    with suppress(msgspec.DecodeError):  # someone has edited it
+    with suppress(msgspec.DecodeError, OverflowError):  # someone has edited it
         dates = msgspec.json.decode(text, type=dict[str, datetime])
         return {cluster: date.astimezone(UTC) for cluster, date in dates.items()}
     return {}

@@ -79,7 +79,8 @@ class Sources:
             return None
         own = self.own(name)
         local = {self.cluster: own} if isinstance(own, Export) else {}
-        exports = [*(e.export for e in self.of_peers(name) if not e.left_out), *local.values()]
+        of_peers = list(self.of_peers(name))
+        exports = [*(e.export for e in of_peers if not e.left_out), *local.values()]
         if not exports:
             return None
         imported = self.imported.get(*name) or deleted
@@ -87,11 +88,13 @@ class Sources:
             e.cluster for e in exports if self.policies.of(e.cluster).restricts
         } - local.keys()
         recorded = recorded_dates(imported) if imported else {}
+        # A policy acts on the backends by itself.
+        left_out = [e.export.cluster for e in of_peers if e.left_out not in ("", BY_POLICY)]
         if not (restricted or recorded):
-            return merge(exports)
+            return merge(exports)._replace(left_out=left_out)
         standing = _last_exports(imported) | local if imported else {}
         dates = counted_dates(exports, standing, recorded, restricted, datetime.now(UTC))
-        return merge(with_dates(exports, dates))._replace(dates=dates)
+        return merge(with_dates(exports, dates))._replace(dates=dates, left_out=left_out)
 
     def takes_part(self, namespace: str) -> bool:
         """Whether the namespace exists and is global. No export counts in any other."""

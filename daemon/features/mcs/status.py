@@ -19,7 +19,10 @@ _LONGEST_MESSAGE = 2048
 
 
 def with_import_status(
-    imported: ServiceImport, merged: Merged, problem: Verdict | None, address: Verdict | None
+    imported: ServiceImport,
+    clusters: Sequence[str],
+    problem: Verdict | None,
+    address: Verdict | None,
 ) -> ServiceImport:
     """`problem` is why the import cannot be used, and `address` how it came by its addresses."""
     verdicts = {"Ready": problem or (True, "Ready", "its derived Service is in place")}
@@ -27,7 +30,7 @@ def with_import_status(
         verdicts[ADDRESS_CONDITION] = address
     status = replace(
         imported.status,
-        clusters=tuple(map(ClusterStatus, merged.clusters)),
+        clusters=tuple(map(ClusterStatus, clusters)),
         conditions=_conditions(verdicts, imported.status.conditions),
     )
     if status == imported.status:

@@ -76,7 +76,9 @@ class ImportWriter:
         imported = self._imports.get(*name)
         if imported and not may_adopt_import(imported):
             return Obstacle("a ServiceImport of this name belongs to another controller")
+        in_use = merged.winner.type != HEADLESS
         if imported and imported.metadata.deletion_timestamp:
+            await self._allocator.hold(name, in_use=in_use)
             return Obstacle("the ServiceImport is being deleted")
         try:
             if imported is None:
@@ -85,16 +87,19 @@ class ImportWriter:
         except ApiError as error:
             return _refusal("ServiceImport", error)
         obstacle = await self._write_service(imported, merged)
-        await self._allocator.hold(name, in_use=merged.winner.type != HEADLESS)
+        await self._allocator.hold(name, in_use=in_use)
+        clusters = merged.clusters
         try:
             if (wanted := self._wanted(imported, name, merged)) != imported:
                 imported = await _store(self._imports.update, wanted)
         except ApiError as error:
             obstacle = _refusal("ServiceImport", error)
+            # A restricted peer that the status listed, with no date recorded, could take over.
+            clusters = [each.cluster for each in imported.status.clusters]
         problem = obstacle and (False, obstacle.reason, obstacle.message)
         address = self._address_verdict(imported, merged, obstacle)
         try:
-            if (wanted := with_import_status(imported, merged, problem, address)) != imported:
+            if (wanted := with_import_status(imported, clusters, problem, address)) != imported:
                 await self._imports.patch(imported, wanted, "status")
         except ApiError as error:
             return _refusal("ServiceImport's status", error)

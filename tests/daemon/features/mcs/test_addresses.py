@@ -85,6 +85,36 @@ async def test_an_address_is_kept_while_the_exported_service_is_made_again(mesh,
     await shop.ready(spec={"ips": ips})
 
 
+async def test_a_finalizer_on_the_import_changes_nothing_about_its_address(mesh, shop):
+    async def set_finalizers(*names):
+        await shop.api.patch(shop.named("ServiceImport"), {"metadata": {"finalizers": names}})
+
+    async def is_being_deleted():
+        return "deletionTimestamp" in (await shop.imported())["metadata"]
+
+    async def address():
+        return (await shop.api.get(shop.named("Service", shop.derived_name())))["spec"]["clusterIP"]
+
+    (first,) = await pinned_elsewhere(mesh, shop)
+    await set_finalizers("example.com/wait")
+    await mesh.east.unexport(shop.name, "cart")
+    await eventually(is_being_deleted)
+    await shop.offer(mesh.east, [EAST])
+    await shop.offer(mesh.east, [EAST], name="later")
+    await shop.ready("later")
+    await set_finalizers()
+    assert await eventually(address) == first
+
+    # A user's delete still moves it, and until then no other Service can take it.
+    await shop.ready()
+    await set_finalizers("example.com/wait")
+    await shop.api.delete(await shop.imported())
+    await shop.api.delete(await shop.derived())
+    await eventually(lambda: is_held(shop, first))
+    await set_finalizers()
+    assert await eventually(address) != first
+
+
 async def test_a_kept_address_is_released_after_the_hold_period(scene, control_plane, shop):
     mesh = await start_mesh(scene, control_plane, "--clusterset-ip-hold-period=1s")
     await shop.offer(mesh.east, [EAST])

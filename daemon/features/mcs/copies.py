@@ -1,0 +1,55 @@
+"""Tells the labels and annotations that we have copied to an object from those that others set.
+
+managedFields say so too, but a backup drops them. So an annotation has a digest of each copy.
+"""
+
+from collections.abc import Mapping
+from hashlib import sha256
+
+from kube.types import ObjectMeta, WrittenKeys
+
+COPIES_ANNOTATION = "clustermesh-sync.dev/copied"
+DIGEST_LENGTH = 16
+
+
+def written_keys(meta: ObjectMeta) -> WrittenKeys:
+    """The keys that still have the value which we gave them."""
+    managed = meta.managed_fields
+    if not (digests := set(meta.annotations.get(COPIES_ANNOTATION, "").split())):
+        return managed
+
+    def copied(kind: str, entries: Mapping[str, str]) -> set[str]:
+        return {key for key, value in entries.items() if _digest(kind, key, value) in digests}
+
+    return WrittenKeys(
+        managed.labels | copied("label", meta.labels),
+        managed.annotations | copied("annotation", meta.annotations),
+    )
+
+
+def as_copies(
+    meta: ObjectMeta, labels: Mapping[str, str], annotations: Mapping[str, str]
+) -> tuple[dict[str, str | None], dict[str, str | None]]:
+    """The changes that replace the object's earlier copies with these. None removes a key.
+
+    An entry that someone else has already set stays theirs.
+    """
+    written = written_keys(meta)
+    digests = sorted(
+        _digest(kind, key, value)
+        for kind, wanted, current, ours in (
+            ("label", labels, meta.labels, written.labels),
+            ("annotation", annotations, meta.annotations, written.annotations),
+        )
+        for key, value in wanted.items()
+        if key in ours or current.get(key) != value
+    )
+    record = {COPIES_ANNOTATION: " ".join(digests) or None}
+    return (
+        {**dict.fromkeys(written.labels), **labels},
+        {**dict.fromkeys(written.annotations), **annotations, **record},
+    )
+
+
+def _digest(kind: str, key: str, value: str) -> str:
+    return sha256(f"{kind} {key}={value}".encode()).hexdigest()[:DIGEST_LENGTH]
