@@ -13,24 +13,23 @@ from typing import Annotated
 import typer
 import uvloop
 
-from bench import (
+from bench import report, subjects
+from bench.measure import Rows
+from bench.progress import announce, noting_stolen_time, say
+from bench.remote import Load, Remotes, remotes
+from bench.scenarios import (
     capacity,
     dns,
     export,
     isolation,
     large,
     mcs,
-    report,
     scaling,
     standard,
     steering,
-    subjects,
 )
-from bench.measure import Rows
-from bench.progress import announce, noting_stolen_time, say
-from bench.remote import Load, Remotes, remotes
 from lab.errors import LabError
-from lab.files import scratch_directory
+from lab.host.files import scratch_directory
 
 
 class Scenario(StrEnum):

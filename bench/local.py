@@ -11,9 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench.remote import NAMESPACE
 from bench.stopwatch import Stopwatch, watch_slices
-from lab import objects
-from lab.control_plane import ControlPlane
-from lab.slices import MANAGER, MANAGER_LABEL
+from lab.clients import objects
+from lab.clients.slices import MANAGER, MANAGER_LABEL
+from lab.servers.control_plane import ControlPlane
 from lab.waiting import background, together
 
 T = TypeVar("T")

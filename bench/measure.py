@@ -13,7 +13,7 @@ from bench.local import Local
 from bench.progress import say
 from bench.remote import Source
 from bench.stopwatch import Stopwatch
-from lab.process import Process
+from lab.host.process import Process
 from lab.waiting import task_group
 
 SECONDS = 20  # of each timed run

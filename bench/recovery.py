@@ -13,12 +13,12 @@ from typing import NamedTuple
 import uvloop
 
 from bench.recovery_cluster import FIRST, NAMESPACE, SECOND, Cluster
-from lab import objects
+from lab.clients import objects
+from lab.clients.slices import mesh_slices
 from lab.errors import LabError
-from lab.files import scratch_directory
-from lab.peer import FakePeer
-from lab.ports import LOOPBACK
-from lab.slices import mesh_slices
+from lab.host.files import scratch_directory
+from lab.host.ports import LOOPBACK
+from lab.servers.peer import FakePeer
 from lab.waiting import Probe, together, until
 
 _TTL = 40  # longer than any other fault lasts

@@ -4,14 +4,14 @@ from contextlib import AsyncExitStack
 from itertools import count
 from pathlib import Path
 
-from lab import objects
-from lab.control_plane import ControlPlane
-from lab.daemons import Daemon
-from lab.etcd import MeshEtcd
-from lab.peer import FakePeer, keep_beating
-from lab.peer_files import ConfigDirectory
-from lab.relay import Relay
-from lab.slices import SliceWatcher
+from lab.clients import objects
+from lab.clients.slices import SliceWatcher
+from lab.servers.control_plane import ControlPlane
+from lab.servers.daemons import Daemon
+from lab.servers.etcd import MeshEtcd
+from lab.servers.peer import FakePeer, keep_beating
+from lab.servers.peer_files import ConfigDirectory
+from lab.servers.relay import Relay
 from lab.waiting import Probe, background, until
 
 NAMESPACE = "recovery"

@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 
 from bench.progress import say
-from lab.etcd import MeshEtcd
-from lab.peer import FakePeer, keep_beating
-from lab.peer_files import ConfigDirectory
+from lab.servers.etcd import MeshEtcd
+from lab.servers.peer import FakePeer, keep_beating
+from lab.servers.peer_files import ConfigDirectory
 from lab.waiting import background
 
 NAMESPACE = "bench"

@@ -4,7 +4,7 @@ import math
 from statistics import median
 from typing import NamedTuple
 
-from bench.standard import Figures
+from bench.scenarios.standard import Figures
 
 FLOOR, OURS, OPERATOR, TUNED = "Floor", "clustermesh-sync", "Operator", "Operator, tuned"
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from bench.progress import say
-from kube.client import Client
+from kube.api.client import Client
 from kube.types import Model, Object, Resource
 from lab.waiting import background, until
 

@@ -10,11 +10,11 @@ from bench.local import Local, for_each, local_cluster
 from bench.measure import Start, launch, until_all_written
 from bench.remote import NAMESPACE, Load, Remotes, Source, remotes
 from kube.types import Model
-from lab.api import Json, collection
-from lab.daemons import Daemon
-from lab.ports import LOOPBACK, free_port
-from lab.process import Process
-from lab.slices import CLUSTER_LABEL, MANAGER, MANAGER_LABEL, SERVICE_LABEL, SLICES
+from lab.clients.api import Json, collection
+from lab.clients.slices import CLUSTER_LABEL, MANAGER, MANAGER_LABEL, SERVICE_LABEL, SLICES
+from lab.host.ports import LOOPBACK, free_port
+from lab.host.process import Process
+from lab.servers.daemons import Daemon
 
 TUNED = (
     "--clustermesh-endpoint-updates-batch-period=0s",

@@ -6,12 +6,13 @@ from functools import partial
 
 import structlog
 
-from clustermesh.config_dir import ConfigDir
-from clustermesh.config_file import EtcdConfig
-from clustermesh.mesh import Mesh
+from clustermesh.peers.config_dir import ConfigDir
+from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.read.mesh import Mesh
 from daemon.diagnostics.cilium import cilium_runs_mcs, warn_of_cilium_sync
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.diagnostics.explain.replica import Replica
+from daemon.features.peers import feature as peers
 from daemon.features.slices import feature as slices_feature
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import write_problems
@@ -19,21 +20,21 @@ from daemon.features.status.clusters import SliceProgress
 from daemon.features.status.controller import StatusController
 from daemon.features.steering import feature as steering
 from daemon.features.steering.policy_status import PolicyStatusController
-from daemon.imports import guard, peers
 from daemon.imports.decider import Imports
-from daemon.imports.services import LocalServices
+from daemon.imports.filters import guard
 from daemon.imports.settings import ImportSettings
+from daemon.local.services import LocalServices
 from daemon.runtime import builtin, manager
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature, Permission
 from daemon.runtime.identity import new_identity
 from daemon.runtime.supervisor import Supervisor
 from daemon.settings import DnsSettings, ExportSettings, Settings
-from kube.client import Client
+from kube.api.client import Client
+from kube.api.throttle import Throttle
 from kube.credentials import kubeconfig_credentials
 from kube.events import Recorder
 from kube.lease import REQUEST_TIMEOUT, Elector
-from kube.throttle import Throttle
 
 log = structlog.get_logger()
 

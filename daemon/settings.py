@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from clustermesh.keyspace import Format
-from clustermesh.tls import TlsFiles
+from clustermesh.formats.keyspace import Format
+from clustermesh.peers.tls import TlsFiles
 from daemon.imports.settings import OnOverlap, OnStale
 
 

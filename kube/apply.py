@@ -9,14 +9,14 @@ from typing import Generic
 import structlog
 from msgspec.structs import replace
 
+from kube.cache.informer import Informer
+from kube.cache.store import Index, K, Name, name_of
 from kube.errors import ApiError
-from kube.informer import Informer
-from kube.lanes import between_writes
 from kube.reconciler import Plan, Verb, Write
 from kube.reconciler.plan import gains, loses_any, reduced
 from kube.reconciler.template import TRIGGER_TIME_ANNOTATION
-from kube.store import Index, K, Name, name_of
 from kube.types import EndpointSlice
+from kube.workqueue.lanes import between_writes
 
 _ATTEMPTS = 3
 

@@ -9,11 +9,11 @@ from itertools import count
 
 import structlog
 
-from kube.client import MERGE_PATCH, Client, path_of
+from kube.api.client import MERGE_PATCH, Client, path_of
 from kube.errors import ApiError, WriteRefusedError
-from kube.lanes import current_peer
-from kube.round_robin import RoundRobin
 from kube.types import Object, ObjectReference, Resource
+from kube.workqueue.lanes import current_peer
+from kube.workqueue.round_robin import RoundRobin
 
 EVENTS = Resource("v1", "events", Object)
 

@@ -10,7 +10,7 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from kube.client import Client
+from kube.api.client import Client
 from kube.errors import ApiError
 from kube.types import LEASES, Lease, LeaseSpec, ObjectMeta
 

@@ -13,8 +13,8 @@ from typing import Annotated
 import typer
 
 from kube.errors import ApiError
+from lab.clusters.home import default_directory
 from lab.errors import LabError
-from lab.home import default_directory
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -72,7 +72,7 @@ def run(
         )
     context.obj = (directory or default_directory()).expanduser().resolve()
     if context.invoked_subcommand is None:
-        from lab.run import run_lab
+        from lab.clusters.run import run_lab
 
         asyncio.run(run_lab(context.obj, daemon_flag or (), once=once, nodes=nodes))
     elif once or nodes or daemon_flag:
@@ -84,7 +84,7 @@ def run(
 @app.command()
 def info(context: typer.Context) -> None:
     """Show the addresses and the commands to try again."""
-    from lab import actions
+    from lab.clusters import actions
 
     asyncio.run(actions.info(context.obj))
 
@@ -98,7 +98,7 @@ def kubectl(
     ] = None,
 ) -> None:
     """Run kubectl as a cluster's administrator."""
-    from lab import actions
+    from lab.clusters import actions
 
     argv, environment = asyncio.run(actions.kubectl(context.obj, cluster))
     os.execve(argv[0], [*argv, *(arguments or ())], environment)
@@ -107,7 +107,7 @@ def kubectl(
 @app.command()
 def slices(context: typer.Context, cluster: AnyCluster = None) -> None:
     """List the EndpointSlices that came from other clusters."""
-    from lab import actions
+    from lab.clusters import actions
 
     asyncio.run(actions.slices(context.obj, cluster))
 
@@ -122,7 +122,7 @@ def dns(
     kind: Annotated[str, typer.Option("--type", help="A record type, such as SRV.")] = "A",
 ) -> None:
     """Ask a cluster's CoreDNS. The status is 1 if it has no record."""
-    from lab import actions
+    from lab.clusters import actions
 
     if not asyncio.run(actions.dns(context.obj, cluster, name, kind)):
         raise typer.Exit(1)
@@ -144,7 +144,7 @@ def request(
 
     It needs a lab with --nodes. The status is 1 if a request fails.
     """
-    from lab import actions
+    from lab.clusters import actions
 
     if not asyncio.run(actions.request(context.obj, cluster, service, count)):
         raise typer.Exit(1)
@@ -159,7 +159,7 @@ def load(
     ],
 ) -> None:
     """Give an image to every node of a lab with --nodes."""
-    from lab import actions
+    from lab.clusters import actions
 
     asyncio.run(actions.load_image(context.obj, archive))
 
@@ -172,7 +172,7 @@ def scale(
     replicas: Annotated[int, typer.Argument(metavar="COUNT", help="How many Pods it is to have.")],
 ) -> None:
     """Set the number of a demo service's Pods in one cluster."""
-    from lab import actions
+    from lab.clusters import actions
 
     asyncio.run(actions.scale(context.obj, cluster, service, replicas))
 
@@ -186,7 +186,7 @@ def cut(
     ] = False,
 ) -> None:
     """Cut a cluster off from the others, both ways."""
-    from lab import actions
+    from lab.clusters import actions
 
     asyncio.run(actions.cut(context.obj, cluster, silently=silent))
 
@@ -194,7 +194,7 @@ def cut(
 @app.command()
 def heal(context: typer.Context, cluster: AnyCluster = None) -> None:
     """Undo a cut."""
-    from lab import actions
+    from lab.clusters import actions
 
     asyncio.run(actions.heal(context.obj, cluster))
 

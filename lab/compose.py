@@ -10,13 +10,14 @@ from pathlib import Path
 import yaml
 
 from kube.errors import ApiError
-from lab import commands, demo
-from lab.api import Api, client_for
-from lab.demo import CLUSTERS, Cluster
+from lab.clients.api import Api, client_for
+from lab.clusters import demo
+from lab.clusters.demo import CLUSTERS, Cluster
 from lab.errors import LabError
-from lab.kubeconfig import write_kubeconfig
-from lab.peer_files import ConfigDirectory, peer_file
 from lab.pki import Authority
+from lab.servers import commands
+from lab.servers.kubeconfig import write_kubeconfig
+from lab.servers.peer_files import ConfigDirectory, peer_file
 from lab.waiting import together
 
 _STATE = Path("/lab")
@@ -137,8 +138,8 @@ def _command_line(role: str, cluster: Cluster) -> list[str]:
 
 async def _deploy(cluster: Cluster) -> None:
     # Imported here, so that each server's start does not pay for gRPC.
-    from lab.etcd_admin import EtcdAdmin
-    from lab.roles import enforce_roles
+    from lab.clients.etcd_admin import EtcdAdmin
+    from lab.servers.roles import enforce_roles
 
     identity = _mesh(cluster).identity(f"admin-{cluster.name}")
     admin = EtcdAdmin(f"{cluster.name}-mesh-etcd:2379", identity)

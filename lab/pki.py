@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from lab.files import write_atomically
+from lab.host.files import write_atomically
 
 Key = ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey
 

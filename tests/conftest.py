@@ -39,8 +39,8 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support", "tests.nodes", "tests.faults.stage")
 
-from lab import debian  # noqa: E402
-from lab.etcd import VERSION_VARIABLE  # noqa: E402
+from lab.host import debian  # noqa: E402
+from lab.servers.etcd import VERSION_VARIABLE  # noqa: E402
 from tests.support.clients import CRDS, Kubectl, install_crd  # noqa: E402
 from tests.support.scene import Namespace, Scene, live_daemons  # noqa: E402
 
@@ -120,7 +120,7 @@ def kubectl(control_plane, namespace):
 
 @pytest.fixture
 def api(control_plane):
-    """The shared control plane's administrator, for plain dicts (lab/api.py)."""
+    """The shared control plane's administrator, for plain dicts (lab/clients/api.py)."""
     return control_plane.api
 
 
@@ -138,7 +138,7 @@ async def scene(tmp_path):
 
 @pytest.fixture
 async def watcher(namespace, scene):
-    """Records every change to the imported slices of `namespace` (lab/slices.py)."""
+    """Records every change to the imported slices of `namespace` (lab/clients/slices.py)."""
     return await scene.watcher(namespace)
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import grpc
 from aetcd import rpc
 
-from clustermesh.config_file import Target
 from clustermesh.etcd.errors import DeniedError, EtcdError, TooLargeError, task_group, translated
 from clustermesh.etcd.inbox import Inbox
 from clustermesh.etcd.messages import KeyValue, Span
 from clustermesh.etcd.watches import WatchStream
-from clustermesh.keyspace import HEARTBEAT_KEY
+from clustermesh.formats.keyspace import HEARTBEAT_KEY
+from clustermesh.peers.config_file import Target
 
 _PAGE_SIZE = 256
 # etcd limits a page by keys alone, so each is sized by the largest value of the one before.

@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager
 
 import grpc
 
-from clustermesh.config_file import EtcdConfig, Target, join_host_port
 from clustermesh.etcd.connection import Connection
 from clustermesh.etcd.errors import EtcdError
-from clustermesh.tls import TlsError, TlsFiles
+from clustermesh.peers.config_file import EtcdConfig, Target, join_host_port
+from clustermesh.peers.tls import TlsError, TlsFiles
 
 _DIAL_TIMEOUT = 5
 # How long an endpoint has to itself before the next is dialled beside it.

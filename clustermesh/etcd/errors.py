@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import grpc
 
-from clustermesh.validate import escaped
+from clustermesh.formats.validate import escaped
 
 T = TypeVar("T")
 

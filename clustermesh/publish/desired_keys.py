@@ -5,8 +5,14 @@ from itertools import product
 
 import msgspec
 
-from clustermesh.keyspace import EXPORTS, Format, data_prefix, decode_cluster_config, marker_key
-from clustermesh.records import Name, RecordError
+from clustermesh.formats.keyspace import (
+    EXPORTS,
+    Format,
+    data_prefix,
+    decode_cluster_config,
+    marker_key,
+)
+from clustermesh.formats.records import Name, RecordError
 
 # A peer's KVStoreMesh waits for the markers of all these, though we leave most of them empty.
 _ALWAYS_MARKED = ("identities", "ip", "nodes", EXPORTS, "services")

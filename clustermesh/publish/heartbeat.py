@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from clustermesh.keyspace import HEARTBEAT_KEY
+from clustermesh.formats.keyspace import HEARTBEAT_KEY
 
 READERS_TIMEOUT = 120.0
 

@@ -10,14 +10,14 @@ import structlog
 
 from clustermesh.etcd import Event, Inbox, Span
 from clustermesh.etcd.errors import TooLargeError
-from clustermesh.keyspace import EXPORTS, Format, config_key, data_prefix, marker_key
+from clustermesh.formats.keyspace import EXPORTS, Format, config_key, data_prefix, marker_key
+from clustermesh.formats.validate import escaped
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.heartbeat import heartbeat, timestamp
 from clustermesh.publish.oversize import smaller_records
 from clustermesh.publish.stats import Stats
 from clustermesh.publish.transactions import batches, rank
 from clustermesh.publish.writer import Change, Writer, may_write
-from clustermesh.validate import escaped
 
 log = structlog.get_logger()
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import structlog
 import tenacity
 
-from clustermesh.config_file import EtcdConfig
 from clustermesh.etcd import DeniedError, EtcdError, FellBehindError, connect
 from clustermesh.etcd.errors import task_group
+from clustermesh.peers.config_file import EtcdConfig
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.keyspace_sync import KeyspaceSync
 from clustermesh.publish.stats import Stats

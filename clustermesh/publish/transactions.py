@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from clustermesh.keyspace import Format, data_prefix
+from clustermesh.formats.keyspace import Format, data_prefix
+from clustermesh.formats.records import RecordError
+from clustermesh.formats.slice_format import decode_slice
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.writer import Change
-from clustermesh.records import RecordError
-from clustermesh.slice_format import decode_slice
 
 # By default etcd takes 128 operations and 1.5 MiB in a request.
 _BATCH_KEYS = 64

@@ -10,9 +10,9 @@ from aetcd import rpc
 
 from clustermesh.etcd import Connection, DeniedError, EtcdError, Span
 from clustermesh.etcd.messages import KeyValue
-from clustermesh.keyspace import HEARTBEAT_KEY, config_key
+from clustermesh.formats.keyspace import HEARTBEAT_KEY, config_key
+from clustermesh.formats.validate import escaped
 from clustermesh.publish.heartbeat import heartbeat, needs_continuing
-from clustermesh.validate import escaped
 
 Change = tuple[bytes, bytes | None]  # a key, and its new value or None to delete it
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from daemon.cli.commands import COMMANDS
-from daemon.cli.flags import add_command
+from daemon.cli.options.flags import add_command
 
 app = typer.Typer(
     name="clustermesh-sync",

@@ -3,14 +3,14 @@
 import typer
 
 from daemon.cli.ask.flags import ExplainOptions, FilterOptions, ServicesOptions, StatusOptions
-from daemon.cli.cleanup_flags import CleanupOptions
-from daemon.cli.dns_flags import DnsOptions
-from daemon.cli.doctor_flags import DoctorOptions
-from daemon.cli.export_flags import ExportOptions, read_etcd_config
-from daemon.cli.flags import settings_from
+from daemon.cli.options.cleanup import CleanupOptions
+from daemon.cli.options.dns import DnsOptions
+from daemon.cli.options.doctor import DoctorOptions
+from daemon.cli.options.export import ExportOptions, read_etcd_config
+from daemon.cli.options.flags import settings_from
+from daemon.cli.options.run import RunOptions
+from daemon.cli.options.steer import SteerOptions
 from daemon.cli.process import prepare_to_import, run_until_signal
-from daemon.cli.run_flags import RunOptions
-from daemon.cli.steer_flags import SteerOptions
 
 
 def run(options: RunOptions) -> None:
@@ -123,7 +123,7 @@ def unblock(options: SteerOptions) -> None:
 
 
 def _steer(options: SteerOptions, command: str) -> None:
-    from daemon.cli.steer_dialog import steer
+    from daemon.cli.steer import steer
 
     raise typer.Exit(steer(options, command))
 
@@ -134,7 +134,7 @@ def doctor(options: DoctorOptions) -> None:
     With --etcd-config it checks the exporter instead. Exits with 1 if a check failed. Warnings
     alone leave the status 0.
     """
-    from daemon.cli.doctor_report import examine_and_print
+    from daemon.cli.doctor import examine_and_print
 
     raise typer.Exit(examine_and_print(options))
 
@@ -147,8 +147,8 @@ def cleanup(options: CleanupOptions) -> None:
     removes nothing, and prepares the slices for Cilium's operator. Exits with 1 if it
     refused, was not confirmed, or something remains.
     """
-    from daemon.cli.cleanup_dialog import clean_up, withdraw
-    from daemon.cli.hand_back_dialog import hand_back
+    from daemon.cli.cleanup import clean_up, withdraw
+    from daemon.cli.hand_back import hand_back
 
     (hand_back if options.hand_back else withdraw if options.withdraw else clean_up)(options)
 

@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from daemon.cli.flags import LogFlags, fail
+from daemon.cli.options.flags import LogFlags, fail
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -34,7 +34,7 @@ def run_until_signal(main: Coroutine[Any, Any, None], log_flags: LogFlags) -> No
 
     import uvloop
 
-    from daemon.runtime import logs
+    from daemon.runtime.logging import logs
     from kube.errors import CredentialsError
 
     async def until_signal() -> None:

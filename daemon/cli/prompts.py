@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from daemon.cli.flags import fail
+from daemon.cli.options.flags import fail
 from daemon.cli.output import print_aside
 
 

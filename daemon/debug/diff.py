@@ -7,8 +7,8 @@ from daemon.debug.selection import Selection
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.diff import Difference, compare, read_problems
 from daemon.diagnostics.explain.explainer import Explainer
+from daemon.imports.filters.policy import Mode
 from daemon.imports.pairs import Pair
-from daemon.imports.policy import Mode
 from daemon.imports.reasons.source import connection_finding, hidden_services, over_budget
 from daemon.runtime.findings import Finding
 

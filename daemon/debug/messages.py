@@ -4,16 +4,16 @@ import time
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from clustermesh.entry import Entry, Summary
-from clustermesh.mesh import Mesh
-from clustermesh.view import View
+from clustermesh.read.mesh import Mesh
+from clustermesh.read.store.entry import Entry, Summary
+from clustermesh.read.store.view import View
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices.controller import SliceController
 from daemon.imports.decider import Imports
+from daemon.imports.filters.policy import Mode, Policy
 from daemon.imports.pairs import Pair
-from daemon.imports.policy import Mode, Policy
 from daemon.imports.reasons.pair import verdict
 from daemon.imports.reasons.source import connection_finding
 from daemon.runtime.findings import Finding

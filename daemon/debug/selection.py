@@ -10,8 +10,8 @@ from typing import NamedTuple, Self, TypeVar
 import grpc
 import msgspec
 
-from clustermesh.validate import escaped, is_dns_label
-from clustermesh.view import View
+from clustermesh.formats.validate import escaped, is_dns_label
+from clustermesh.read.store.view import View
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.imports.decider import Imports
 from daemon.imports.pairs import Pair

@@ -8,13 +8,13 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from clustermesh.tls import TlsError, TlsFiles
+from clustermesh.peers.tls import TlsError, TlsFiles
 from daemon.debug.service import DebugService
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import add_DebugServiceServicer_to_server
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.runtime.feature import Feature
-from daemon.runtime.listen import listen
+from daemon.runtime.serving.listen import listen
 
 _SERVICE_NAME = pb.DESCRIPTOR.services_by_name["DebugService"].full_name
 _MAX_CALLS = 64

@@ -11,9 +11,9 @@ from typing import Any
 import grpc
 from msgspec import to_builtins
 
-from clustermesh.decoding import read
-from clustermesh.entry import summarize
-from clustermesh.rejections import Rejection
+from clustermesh.read.store.decoding import read
+from clustermesh.read.store.entry import summarize
+from clustermesh.read.store.rejections import Rejection
 from daemon.debug import messages
 from daemon.debug.diff import diff
 from daemon.debug.selection import RequestError, Selection, paced, page
@@ -23,9 +23,9 @@ from daemon.debug.watch import watch
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.features.slices.findings import all_write_problems
 from daemon.imports.decider import Imports
+from daemon.imports.filters.policy import Mode
+from daemon.imports.filters.policy_cache import PeerPolicies
 from daemon.imports.pairs import Pair
-from daemon.imports.policies import PeerPolicies
-from daemon.imports.policy import Mode
 from daemon.imports.reasons.exports import exports_problem
 from daemon.imports.reasons.source import over_budget
 from daemon.imports.reasons.steering import unreadable_policies

@@ -10,9 +10,9 @@ from typing import Any
 import grpc
 import structlog
 
-from clustermesh.decoding import read
-from clustermesh.entry import Entry
-from clustermesh.records import Name
+from clustermesh.formats.records import Name
+from clustermesh.read.store.decoding import read
+from clustermesh.read.store.entry import Entry
 from daemon.debug import messages
 from daemon.debug.selection import RequestError, Selection
 from daemon.debug.v1 import debug_pb2 as pb

@@ -4,7 +4,7 @@ import asyncio
 
 import structlog
 
-from kube.client import Client
+from kube.api.client import Client
 from kube.errors import ApiError
 from kube.types import Object, Resource, T
 

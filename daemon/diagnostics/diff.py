@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.diagnostics.explain.replica import Replica, apiserver_failure
-from daemon.imports.backends import usable
 from daemon.imports.decision import Action
 from daemon.imports.pairs import Pair
 from daemon.imports.reasons.backends import withheld
 from daemon.imports.reasons.source import record_finding
+from daemon.local.slices import usable
 from daemon.runtime.findings import Finding, about, worst
 from kube.errors import ApiError
 from kube.reconciler import Plan, Verb

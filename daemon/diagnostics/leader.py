@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from daemon.diagnostics.cilium import USUAL_NAMESPACE, find_by_name
 from daemon.diagnostics.no_answer import NoAnswerError
 from daemon.runtime.identity import host_of
-from kube.client import Client
+from kube.api.client import Client
 from kube.errors import ApiError
 from kube.lease import is_fresh, is_renewed
 from kube.types import LEASES, PODS, Container, Lease, Pod

@@ -4,28 +4,29 @@ import time
 from collections.abc import Collection, Iterable
 from enum import Enum, auto
 
-from clustermesh.mesh import Mesh
-from clustermesh.records import Backend
-from daemon.imports import annotations
-from daemon.imports.backends import with_families
+from clustermesh.formats.records import Backend
+from clustermesh.read.mesh import Mesh
 from daemon.imports.decision import EXCLUSIONS, Action, Decision, Reason, ServiceDecision, Standing
-from daemon.imports.filters import kept, proof, with_health
-from daemon.imports.guard import AddressGuard
-from daemon.imports.limits import EndpointLimits
-from daemon.imports.local_endpoints import LocalEndpoints
+from daemon.imports.filters.guard import AddressGuard
+from daemon.imports.filters.limits import EndpointLimits
+from daemon.imports.filters.policy import excluded, peer_policy
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.ports import agreed_ports
+from daemon.imports.filters.proof import kept, proof, with_health
 from daemon.imports.pairs import Pair, PairIndex, pair_of
-from daemon.imports.policies import PeerPolicies
-from daemon.imports.policy import excluded, peer_policy
-from daemon.imports.ports import agreed_ports
-from daemon.imports.routing import with_drain
 from daemon.imports.rules import rules_of
-from daemon.imports.services import LocalServices
 from daemon.imports.settings import ImportSettings
-from daemon.imports.steered import qualified
-from daemon.imports.steering import Steering
+from daemon.imports.steering.reserves import qualified
+from daemon.imports.steering.routing import with_drain
+from daemon.imports.steering.tracker import Steering
+from daemon.local import annotations
+from daemon.local.endpoints import LocalEndpoints
+from daemon.local.opt_in import Refusal
+from daemon.local.services import LocalServices
+from daemon.local.slices import with_families
 from daemon.runtime.caches import Caches
+from kube.cache.store import Name, Origin
 from kube.listeners import Listeners
-from kube.store import Name, Origin
 from kube.types import ENDPOINT_SLICES, EndpointSlice
 
 # A rollout in the peer can cause these, so the pair's share of maxEndpoints is kept for a while.
@@ -120,7 +121,7 @@ class Imports:
         """One cluster's part of the decision, also if it has neither a record nor a slice."""
         decided = self.decide(pair.name)
         if decided.refusal:
-            undecided = decided.refusal is Reason.NAMESPACE_UNKNOWN
+            undecided = decided.refusal is Refusal.NAMESPACE_UNKNOWN
             return Decision(Action.HOLD if undecided else Action.REMOVE, decided.refusal)
         return decided.clusters.get(pair.cluster) or self._filter(decided, pair)
 

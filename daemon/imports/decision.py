@@ -6,8 +6,9 @@ from enum import Enum, StrEnum, auto
 import msgspec
 from msgspec.structs import replace
 
-from clustermesh.records import Backend, Drop
+from clustermesh.formats.records import Backend, Drop
 from daemon.imports.rules import NO_RULES, Rules
+from daemon.local.opt_in import Refusal
 from kube.types import ObjectMeta, Service
 
 
@@ -19,11 +20,6 @@ class Action(Enum):
 
 class Reason(StrEnum):
     # Remove, because of this cluster's own settings.
-    NO_SERVICE = "NoLocalService"
-    EXTERNAL_NAME = "ExternalNameService"
-    NOT_GLOBAL = "ServiceNotGlobal"
-    SYNC_OFF = "SliceSyncOff"
-    NAMESPACE_NOT_GLOBAL = "NamespaceNotGlobal"
     BLOCKED = "PeerBlocked"
     NAMESPACE_DENIED = "NamespaceNotAllowed"
     IN_NO_TIER = "InNoTier"
@@ -34,7 +30,6 @@ class Reason(StrEnum):
     # Remove, or publish as unready.
     EXPIRED = "CacheExpired"
     # Hold, or publish without removing anything.
-    NAMESPACE_UNKNOWN = "NamespaceNotSeen"
     NO_PEERS = "NoPeersConfigured"
     UNPROVED = "ClusterNotSynced"
     UNREADABLE = "RecordUnreadable"
@@ -63,7 +58,7 @@ class Decision(msgspec.Struct, frozen=True):
     """One cluster's part. `drops` were left out of `backends`; `warnings` name some in it."""
 
     action: Action
-    reason: Reason
+    reason: Reason | Refusal
     backends: Sequence[Backend] = ()
     drops: tuple[Drop, ...] = ()
     warnings: tuple[Drop, ...] = ()
@@ -99,7 +94,7 @@ class ServiceDecision(msgspec.Struct, frozen=True):
     `service` has the IP families that its endpoints are to have.
     """
 
-    refusal: Reason | None
+    refusal: Refusal | None
     service: Service = Service(ObjectMeta())
     rules: Rules = NO_RULES
     clusters: dict[str, Decision] = {}

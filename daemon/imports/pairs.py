@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from kube.cache.store import Name, service_of
 from kube.mcs import SOURCE_CLUSTER_LABEL
-from kube.store import Name, service_of
 from kube.types import EndpointSlice
 
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from clustermesh.records import MAX_CLUSTERS
-from clustermesh.validate import escaped, is_cluster_name
-from daemon.imports import annotations
+from clustermesh.formats.records import MAX_CLUSTERS
+from clustermesh.formats.validate import escaped, is_cluster_name
+from daemon.local import annotations
 from kube.mcs import import_of
 from kube.types import EndpointSlice, Service
 

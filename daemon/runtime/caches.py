@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kube.client import Client
+from kube.api.client import Client
+from kube.cache.informer import Informer
 from kube.errors import ApiError
-from kube.informer import Informer
 from kube.types import Resource, T
 
 

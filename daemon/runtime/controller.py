@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from daemon.runtime.supervisor import Task
+from kube.cache.informer import Informer
+from kube.cache.store import Origin
 from kube.errors import ApiError
-from kube.informer import Informer
-from kube.queue import Lane, WorkQueue
-from kube.store import Origin
 from kube.types import T
+from kube.workqueue.queue import Lane, WorkQueue
 
 K = TypeVar("K", bound=Hashable)
 

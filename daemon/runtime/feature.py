@@ -10,7 +10,7 @@ from daemon.runtime.controller import Controller
 from daemon.runtime.findings import Finding
 from daemon.runtime.leftovers import Leftover
 from daemon.runtime.supervisor import Task
-from kube.store import Name
+from kube.cache.store import Name
 from kube.types import Resource
 
 WATCH = ("list", "watch")

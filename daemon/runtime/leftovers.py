@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
-from kube.client import Client
+from kube.api.client import Client
 from kube.errors import ApiError
 from kube.types import Resource, T
 

@@ -8,10 +8,11 @@ from prometheus_client import REGISTRY
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
-from daemon.runtime import garbage, http
+from daemon.runtime import garbage
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature
 from daemon.runtime.metrics import Labelled, gauge
+from daemon.runtime.serving import http
 from daemon.runtime.supervisor import Supervisor
 
 

@@ -5,12 +5,12 @@ from collections import Counter
 from pathlib import Path
 
 from kube.errors import ApiError
-from lab import demo, multicluster
-from lab.api import Api, Json, collection
-from lab.control import Access
+from lab.clients.api import Api, Json, collection
+from lab.clusters import demo, multicluster
+from lab.clusters.control import Access
+from lab.clusters.report import escaped, print_table
 from lab.errors import LabError
 from lab.nodes import stream, workloads
-from lab.report import escaped, print_table
 from lab.waiting import until
 
 MAX_REPLICAS = 20

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab.errors import LabError
-from lab.files import locked
+from lab.host.files import locked
 
 ROOT = Path("/sys/fs/cgroup")
 PREFIX = "clustermesh-lab-"

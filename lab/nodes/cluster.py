@@ -5,17 +5,18 @@ import sys
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 
-from lab import demo, tools
-from lab.api import Json
-from lab.control_plane import ControlPlane
+from lab.clients.api import Json
+from lab.clusters import demo
 from lab.errors import LabError
-from lab.etcd import MeshEtcd
+from lab.host import tools
+from lab.host.ports import Host, free_port
+from lab.host.process import Process, output_of
 from lab.nodes import settings, stream
 from lab.nodes.machine import CHART, require_visible
 from lab.nodes.network import node_address
 from lab.nodes.node import Node
-from lab.ports import Host, free_port
-from lab.process import Process, output_of
+from lab.servers.control_plane import ControlPlane
+from lab.servers.etcd import MeshEtcd
 from lab.waiting import together
 
 # Of the chart.

@@ -13,7 +13,7 @@ import sys
 from contextlib import closing, suppress
 from functools import partial
 
-from lab.ports import LOOPBACK
+from lab.host.ports import LOOPBACK
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -6,9 +6,9 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import debian, tools
 from lab.errors import LabError
-from lab.process import output_of
+from lab.host import debian, tools
+from lab.host.process import output_of
 
 CHART = Path(__file__).parents[2] / "helm" / "clustermesh-sync"
 # Each node has empty ones of its own, which hide the machine's.

@@ -14,17 +14,19 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from kube.mcs import derived_name
-from lab import demo, multicluster, objects, tools
-from lab.api import Json
-from lab.etcd import MeshEtcd
-from lab.files import scratch_directory
-from lab.kubeconfig import merge_kubeconfigs
+from lab.clients import objects
+from lab.clients.api import Json
+from lab.clients.slices import SERVICE_LABEL, SLICES
+from lab.clusters import demo, multicluster
+from lab.host import tools
+from lab.host.files import scratch_directory
+from lab.host.process import Process
 from lab.nodes import images, machine, network, workloads
 from lab.nodes.cluster import ADMIN_SECRET, NAMESPACE, Cluster
 from lab.nodes.node import running_node
-from lab.peer_files import ConfigDirectory
-from lab.process import Process
-from lab.slices import SERVICE_LABEL, SLICES
+from lab.servers.etcd import MeshEtcd
+from lab.servers.kubeconfig import merge_kubeconfigs
+from lab.servers.peer_files import ConfigDirectory
 from lab.waiting import together, until
 
 _PEERS_MOUNT = Path("/var/lib/cilium/clustermesh")

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from lab import commands
-from lab.demo import Cluster
+from lab.clusters.demo import Cluster
+from lab.host.process import Process, output_of
 from lab.nodes.machine import Programs
 from lab.nodes.node import Node
-from lab.process import Process, output_of
+from lab.servers import commands
 
 _SWITCH = "ip link add mesh up type bridge; echo ready; exec sleep infinity"
 

@@ -11,9 +11,9 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from lab.host.process import Process, output_of
 from lab.nodes import cgroups
 from lab.nodes.machine import PRIVATE_FOLDERS, Programs
-from lab.process import Process, output_of
 
 # The kubelet insists on these, which hold for the whole machine. It is shown copies instead.
 _KERNEL_SETTINGS = {

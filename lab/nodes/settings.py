@@ -3,13 +3,15 @@
 import json
 from pathlib import Path
 
-from lab import multicluster, objects, tools
-from lab.demo import Cluster
+from lab.clients import objects
+from lab.clusters import multicluster
+from lab.clusters.demo import Cluster
+from lab.host import tools
+from lab.host.process import Process
 from lab.nodes.images import BUSYBOX
 from lab.nodes.network import node_address, pod_range
 from lab.nodes.node import Node
 from lab.pki import Identity
-from lab.process import Process
 
 # In the node's own /run.
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from lab import tools
 from lab.errors import LabError
+from lab.host import tools
+from lab.host.process import clean_environment, tethered
 from lab.nodes.workloads import CLIENT, CLIENT_NAMESPACE
-from lab.process import clean_environment, tethered
 from lab.waiting import task_group, until
 
 

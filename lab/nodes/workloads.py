@@ -1,6 +1,6 @@
 """The Pods that the lab runs: web servers that say where they are, and a client."""
 
-from lab.api import Json
+from lab.clients.api import Json
 from lab.nodes.images import BUSYBOX, DAEMON
 
 CLIENT_NAMESPACE, CLIENT = "default", "client"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from lab.slices import CLUSTER_LABEL, SERVICE_LABEL, mesh_slices
+from lab.clients.slices import CLUSTER_LABEL, SERVICE_LABEL, mesh_slices
 from tests.chaos.exports import wrong_imports
 from tests.chaos.source import NAMESPACE
 from tests.chaos.world import IMPORTED, MINIMUM, TIERED

@@ -1,7 +1,7 @@
 """A peer that is a real cluster, whose records two real exporters write."""
 
 from clustermesh.publish.writer import lock_key
-from lab import objects
+from lab.clients import objects
 from lab.waiting import until
 from tests.chaos.source import NAMESPACE, PORTS, SERVICES, Source, in_order
 from tests.support.exporting import endpoint_slice

@@ -10,8 +10,8 @@ import msgspec
 
 from kube.errors import ApiError
 from kube.mcs import derived_name
-from lab.api import collection
-from lab.peer import EXPORTS
+from lab.clients.api import collection
+from lab.servers.peer import EXPORTS
 from lab.waiting import together
 from tests.support.importing import VERSION
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kube.lease import DURATION
-from lab.relay import Relay
+from lab.servers.relay import Relay
 from tests.chaos import faults
 
 

@@ -2,9 +2,9 @@
 
 from unittest.mock import patch
 
-from clustermesh.keyspace import config_key
+from clustermesh.formats.keyspace import config_key
 from daemon.cli import main
 
 # The cluster config, which a peer writes before its records, passes for the marker.
-with patch("clustermesh.health.marker_key", lambda cluster, *_: config_key(cluster)):
+with patch("clustermesh.read.health.marker_key", lambda cluster, *_: config_key(cluster)):
     main()

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from functools import partial
 
-from lab.slices import SliceWatcher
+from lab.clients.slices import SliceWatcher
 from lab.waiting import background, task_group, together
 from tests.chaos.checks import LossWatch, differences, usage
 from tests.chaos.exports import AddressWatch, delete_derived_services

@@ -9,8 +9,8 @@ from ipaddress import IPv4Address, IPv4Network
 import zstandard
 
 from clustermesh.wire.v1 import endpoint_slice_pb2 as wire
-from lab.peer import beat
-from lab.slices import SERVICE_LABEL
+from lab.clients.slices import SERVICE_LABEL
+from lab.servers.peer import beat
 
 NAMESPACE = "chaos"
 SERVICES = [f"service-{number}" for number in range(12)]

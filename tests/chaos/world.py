@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kube.errors import ApiError
-from lab import objects
-from lab.control_plane import ControlPlane
-from lab.daemons import PROGRAM, Daemon, Exporter
-from lab.peer_files import ConfigDirectory, peer_file
-from lab.ports import LOOPBACK
-from lab.relay import Relay
+from lab.clients import objects
+from lab.host.ports import LOOPBACK
+from lab.servers.control_plane import ControlPlane
+from lab.servers.daemons import PROGRAM, Daemon, Exporter
+from lab.servers.peer_files import ConfigDirectory, peer_file
+from lab.servers.relay import Relay
 from lab.waiting import together, until
 from tests.chaos import exports
 from tests.chaos.exported import ExportedSource

@@ -4,11 +4,11 @@ import asyncio
 import time
 from itertools import count
 
-from clustermesh import tail
-from clustermesh.config_dir import ConfigDir
 from clustermesh.etcd import inbox
-from clustermesh.mesh import Mesh
-from clustermesh.view import Cause
+from clustermesh.peers.config_dir import ConfigDir
+from clustermesh.read import list_watch
+from clustermesh.read.mesh import Mesh
+from clustermesh.read.store.view import Cause
 from lab.waiting import background
 from tests.support.waits import eventually, stays
 
@@ -27,7 +27,7 @@ async def test_a_listing_counts_though_changes_overflow_during_each_one(scene, m
         await eventually(lambda: mesh._followers["east"][0].tail._inbox._error is not None)
 
     monkeypatch.setattr(inbox, "MAX_JOINED_EVENTS", 0)
-    monkeypatch.setattr(tail, "wait_to_announce", overflow)
+    monkeypatch.setattr(list_watch, "wait_to_announce", overflow)
     async with background(mesh.run(lambda _, part: part())):
         await eventually(lambda: "east" in mesh.views)
         await eventually(lambda: ("shop", "cart") in mesh.views["east"].table.services)
@@ -41,7 +41,7 @@ async def test_a_listing_does_not_hide_that_the_link_has_broken_since(scene, mon
         await eventually(lambda: mesh.views["east"].problem.cause, Cause.UNREACHABLE)
         broken.set()
 
-    monkeypatch.setattr(tail, "wait_to_announce", break_link)
+    monkeypatch.setattr(list_watch, "wait_to_announce", break_link)
     async with background(mesh.run(lambda _, part: part())):
         await broken.wait()
         await stays(lambda: mesh.views["east"].proved_at is None, True)

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clustermesh.config_file import ConfigError, parse_config
-from clustermesh.keyspace import decode_cluster_config
-from clustermesh.records import RecordError
-from clustermesh.slice_format import decode_slice
+from clustermesh.formats.keyspace import decode_cluster_config
+from clustermesh.formats.records import RecordError
+from clustermesh.formats.slice_format import decode_slice
+from clustermesh.peers.config_file import ConfigError, parse_config
 from tests.support.encoded import compressed, endpoint, port, service_value, slice_message
 from tests.support.tables import decode_service
 

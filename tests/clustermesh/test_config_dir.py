@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from clustermesh.config_dir import ConfigDir
-from clustermesh.config_file import EtcdConfig
-from lab.peer_files import ConfigDirectory
+from clustermesh.peers.config_dir import ConfigDir
+from clustermesh.peers.config_file import EtcdConfig
+from lab.servers.peer_files import ConfigDirectory
 
 FILE = b"endpoints: [https://a:1]\n"
 CERTIFICATE = b"-----BEGIN CERTIFICATE-----\n"

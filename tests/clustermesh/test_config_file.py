@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from clustermesh.config_file import ConfigError, EtcdConfig, Target, parse_config
+from clustermesh.peers.config_file import ConfigError, EtcdConfig, Target, parse_config
 
 FILE = """\
 endpoints:

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clustermesh.export_format import decode_export, encode_export
-from clustermesh.records import Export, Port, RecordError
+from clustermesh.formats.export_format import decode_export, encode_export
+from clustermesh.formats.records import Export, Port, RecordError
 from tests.support.paths import FIXTURES
 
 CILIUM = json.loads((FIXTURES / "mcs-keyspace.json").read_text())

@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager
 
 from aetcd import rpc
 
-from clustermesh.config_dir import ConfigDir
-from clustermesh.mesh import Mesh
-from clustermesh.view import Cause, State
-from lab.etcd_admin import prefix_end
+from clustermesh.peers.config_dir import ConfigDir
+from clustermesh.read.mesh import Mesh
+from clustermesh.read.store.view import Cause, State
+from lab.clients.etcd_admin import prefix_end
 from lab.waiting import background
 from tests.support.paths import FIXTURES
 from tests.support.waits import eventually, stays

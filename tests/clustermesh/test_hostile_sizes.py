@@ -13,10 +13,10 @@ MIB = 1 << 20
 ALLOWANCE = 96 * MIB
 PROGRAM = f"""
 import pathlib, resource, sys
-from clustermesh.config_file import ConfigError, parse_config
-from clustermesh.records import RecordError
+from clustermesh.peers.config_file import ConfigError, parse_config
+from clustermesh.formats.records import RecordError
 from tests.support.tables import decode_service
-from clustermesh.slice_format import decode_slice
+from clustermesh.formats.slice_format import decode_slice
 
 data = sys.stdin.buffer.read()
 used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()

@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import pytest
 from structlog.testing import capture_logs
 
-from clustermesh.decoding import decode_newly_wanted, read
 from clustermesh.etcd import Event, FellBehindError, Inbox
 from clustermesh.etcd.inbox import MAX_BYTES
-from clustermesh.keyspace import ClusterConfig
-from clustermesh.listeners import Listeners
-from clustermesh.pacing import Pace, wait_to_announce
-from clustermesh.peer import Peer
-from clustermesh.records import MAX_BACKENDS, Backend, with_gains
-from clustermesh.service_format import service_steps
+from clustermesh.formats.keyspace import ClusterConfig
+from clustermesh.formats.records import MAX_BACKENDS, Backend, with_gains
+from clustermesh.formats.service_format import service_steps
+from clustermesh.read.store.decoding import decode_newly_wanted, read
+from clustermesh.read.store.listeners import Listeners
+from clustermesh.read.store.pacing import Pace, wait_to_announce
+from clustermesh.read.store.view_writer import Peer
 from lab.waiting import background
 from tests.support.encoded import service_value
 from tests.support.tables import Table

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from clustermesh.records import MAX_BACKENDS, Backend, DropReason, Port, Record, RecordError
+from clustermesh.formats.records import MAX_BACKENDS, Backend, DropReason, Port, Record, RecordError
 from tests.support.encoded import HTTP, service_value
 from tests.support.tables import decode_service
 

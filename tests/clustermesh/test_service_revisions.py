@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clustermesh import service_format
+from clustermesh.formats import service_format
 from tests.support.encoded import HTTP, service_value
 from tests.support.tables import decode_service
 

@@ -4,9 +4,9 @@ import tracemalloc
 
 import pytest
 
-from clustermesh.budget import MAX_SLICES
-from clustermesh.decoding import decode_batch
-from clustermesh.keyspace import ClusterConfig, Format
+from clustermesh.formats.keyspace import ClusterConfig, Format
+from clustermesh.read.store.budget import MAX_SLICES
+from clustermesh.read.store.decoding import decode_batch
 from tests.support.encoded import HTTP, endpoint, port, service_value, slice_value
 from tests.support.tables import Table
 

@@ -5,8 +5,8 @@ import base64
 import pytest
 import zstandard
 
-from clustermesh.records import MAX_BACKENDS, Backend, DropReason, Port, Record, RecordError
-from clustermesh.slice_format import decode_slice
+from clustermesh.formats.records import MAX_BACKENDS, Backend, DropReason, Port, Record, RecordError
+from clustermesh.formats.slice_format import decode_slice
 from tests.support.encoded import compressed, endpoint, field, port, slice_message, slice_value
 
 # Built from the format's field table and compressed by the zstd program, with no content size.

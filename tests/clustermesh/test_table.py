@@ -3,8 +3,8 @@
 import pytest
 from structlog.testing import capture_logs
 
-from clustermesh.keyspace import ClusterConfig, Format
-from clustermesh.records import Port
+from clustermesh.formats.keyspace import ClusterConfig, Format
+from clustermesh.formats.records import Port
 from tests.support.encoded import endpoint, port, service_value, slice_value
 from tests.support.tables import Table
 

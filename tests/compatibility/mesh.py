@@ -6,10 +6,10 @@ apiserver, and `north`, which stands in for Cilium. It also mirrors, and publish
 
 import yaml
 
-from lab import objects
-from lab.daemons import Daemon, Exporter
-from lab.peer_files import peer_file
-from lab.slices import MANAGER, MANAGER_LABEL, SLICES
+from lab.clients import objects
+from lab.clients.slices import MANAGER, MANAGER_LABEL, SLICES
+from lab.servers.daemons import Daemon, Exporter
+from lab.servers.peer_files import peer_file
 from tests.support.clients import status_objects
 from tests.support.consul_agent import Agent
 from tests.support.exporting import HEARTBEAT, endpoint_slice

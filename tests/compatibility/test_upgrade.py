@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 import yaml
 
-from lab.ports import LOOPBACK, free_port
-from lab.slices import MANAGER
+from lab.clients.slices import MANAGER
+from lab.host.ports import LOOPBACK, free_port
 from tests.compatibility import facts
 from tests.compatibility.facts import assert_kept
 from tests.compatibility.mesh import MIRROR, NAMESPACE, endpoints

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from lab import multicluster
-from lab.daemons import Daemon, Exporter
-from lab.peer_files import peer_file
-from lab.slices import SLICES
+from lab.clients.slices import SLICES
+from lab.clusters import multicluster
+from lab.servers.daemons import Daemon, Exporter
+from lab.servers.peer_files import peer_file
 from tests.compatibility import facts
 from tests.support.clients import CRDS, Kubectl, conditions, install_crd
 from tests.support.exporting import HEARTBEAT, endpoint_slice

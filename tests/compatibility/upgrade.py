@@ -5,7 +5,7 @@ import itertools
 import json
 from dataclasses import dataclass
 
-from lab.process import Process
+from lab.host.process import Process
 from tests.compatibility.mesh import NAMESPACE, Mesh
 from tests.support.clients import run
 from tests.support.release import TODAY

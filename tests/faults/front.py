@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import aiohttp
 from aiohttp import web
 
-from lab.ports import LOOPBACK, free_port
+from lab.host.ports import LOOPBACK, free_port
 
 _NAMESPACED = re.compile(r"(/api/v1|/apis/[^/]+/[^/]+)/(services|endpointslices|\w+statuses)")
 _PASSED_ON = ("Authorization", "Content-Type", "Accept", "User-Agent", "Retry-After")

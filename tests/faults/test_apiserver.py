@@ -6,11 +6,11 @@ import json
 
 import yaml
 
-from lab.files import write_atomically
-from lab.kubeconfig import write_kubeconfig
+from lab.clients.slices import addresses_in
+from lab.host.files import write_atomically
+from lab.host.ports import LOOPBACK
 from lab.pki import Authority
-from lab.ports import LOOPBACK
-from lab.slices import addresses_in
+from lab.servers.kubeconfig import write_kubeconfig
 from lab.waiting import background, together
 from tests.faults.bounds import RENEWAL_PAUSE, within
 from tests.faults.priority_level import OneSeat

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from lab.peer import NODES
-from lab.peer_files import ConfigDirectory
+from lab.servers.peer import NODES
+from lab.servers.peer_files import ConfigDirectory
 from tests.faults.scenario import scenario
 from tests.faults.stage import SLICES_MODE, A, B, C
 from tests.support.debug_api import cli

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from kube.errors import ApiError
-from lab.daemons import DnsServer
-from lab.ports import LOOPBACK
+from lab.host.ports import LOOPBACK
+from lab.servers.daemons import DnsServer
 from tests.support.clients import (
     CRDS,
     command,

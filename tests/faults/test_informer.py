@@ -4,12 +4,12 @@ import asyncio
 import sys
 from itertools import chain, repeat
 
-from kube.client import Client
+from kube.api.client import Client
+from kube.cache.informer import Informer
+from kube.cache.store import name_of
 from kube.credentials import kubeconfig_credentials
-from kube.informer import Informer
-from kube.store import name_of
 from kube.types import SERVICES
-from lab import daemons
+from lab.servers import daemons
 from lab.waiting import background
 from tests.support.waits import eventually
 

@@ -1,8 +1,8 @@
 """One cache can be behind another. What is removed must not rest on the one that is behind."""
 
-from daemon.imports.annotations import MESH_MANAGER
-from lab import objects
-from lab.slices import CLUSTER_LABEL
+from daemon.local.annotations import MESH_MANAGER
+from lab.clients import objects
+from lab.clients.slices import CLUSTER_LABEL
 from tests.faults.front import Front
 from tests.faults.stage import admin_binding
 from tests.support.consul_agent import Agent

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from clustermesh.config_file import read_config
 from clustermesh.etcd import EtcdError, connect
-from clustermesh.link import Link
-from lab.peer_files import peer_file
-from lab.ports import LOOPBACK
+from clustermesh.peers.config_file import read_config
+from clustermesh.read.connector import Link
+from lab.host.ports import LOOPBACK
+from lab.servers.peer_files import peer_file
 from tests.faults.bounds import logged_at
 from tests.faults.scenario import scenario
 from tests.faults.stage import A, B, C

@@ -8,8 +8,8 @@ from base64 import b64encode
 from aiohttp import web
 
 from kube.errors import ApiError
-from lab.ports import LOOPBACK, free_port
-from lab.slices import CLUSTER_LABEL
+from lab.clients.slices import CLUSTER_LABEL
+from lab.host.ports import LOOPBACK, free_port
 from tests.faults.front import Front, https_server
 from tests.faults.scenario import scenario
 from tests.faults.stage import A, B, C

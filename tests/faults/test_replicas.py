@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab.peer_files import ConfigDirectory
-from lab.ports import LOOPBACK
+from lab.host.ports import LOOPBACK
+from lab.servers.peer_files import ConfigDirectory
 from tests.faults.bounds import READ_PAUSE, within
 from tests.faults.scenario import scenario
 from tests.faults.stage import A, B, C

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from lab.slices import SLICES
+from lab.clients.slices import SLICES
 from tests.support.clients import install_crd, status_objects, status_of
 from tests.support.consul_agent import Agent
 from tests.support.importing import MCS, VERSION, Shop, ports_of

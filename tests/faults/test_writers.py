@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from clustermesh.config_file import read_config
 from clustermesh.etcd import connect
-from clustermesh.health import Health
-from clustermesh.view import Cause, Problem
-from lab.etcd import MeshEtcd
-from lab.peer import beat
+from clustermesh.peers.config_file import read_config
+from clustermesh.read.health import Health
+from clustermesh.read.store.view import Cause, Problem
+from lab.servers.etcd import MeshEtcd
+from lab.servers.peer import beat
 from tests.faults.scenario import scenario
 from tests.faults.stage import SLICES_MODE, A, B, C
 from tests.support.waits import eventually

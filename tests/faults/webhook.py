@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from kube.errors import ApiError
-from lab.ports import LOOPBACK, free_port
-from lab.slices import SERVICE_LABEL
+from lab.clients.slices import SERVICE_LABEL
+from lab.host.ports import LOOPBACK, free_port
 from tests.faults.front import https_server
 from tests.support.waits import eventually
 

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from kube import queue as queue_module
-from kube import throttle as throttle_module
+from kube.api import throttle as throttle_module
+from kube.workqueue import queue as queue_module
 from tests.kube.kubeconfigs import Kubeconfigs
 
 

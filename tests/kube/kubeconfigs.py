@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from kube.client import Client
+from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
-from lab import tools
-from lab.files import write_atomically
+from lab.host import tools
+from lab.host.files import write_atomically
 from tests.support.clients import run
 
 V1 = "client.authentication.k8s.io/v1"

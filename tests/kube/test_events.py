@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from kube import events as recorder_module
-from kube.client import Client
+from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.events import Recorder
 from kube.types import SERVICES, Object, ObjectMeta

@@ -7,10 +7,10 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from cryptography.hazmat.primitives import serialization
 
-from kube.client import Client
+from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError, CredentialsError
-from lab.ports import free_port
+from lab.host.ports import free_port
 from tests.kube.kubeconfigs import V1, certificate, whoami
 from tests.support.clients import command
 

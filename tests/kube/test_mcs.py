@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from kube import informer, mcs
+from kube import mcs
+from kube.cache import informer
 from kube.types import ObjectMeta
 from lab.waiting import background
 from tests.support.mcs_crds import install_mcs_crds

@@ -3,13 +3,13 @@
 import pytest
 import yaml
 
-from daemon.imports.annotations import MESH_MANAGER
-from kube.client import Client
+from daemon.local.annotations import MESH_MANAGER
+from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError
 from kube.mcs import SOURCE_CLUSTER_LABEL
-from lab import tools
-from lab.ports import free_port
+from lab.host import tools
+from lab.host.ports import free_port
 from tests.kube.kubeconfigs import whoami
 from tests.support.clients import command, run
 from tests.support.exporting import Source, endpoint_slice

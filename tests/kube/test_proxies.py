@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 from yarl import URL
 
-from kube.client import Client
+from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.credentials.proxy import proxy_for
 from kube.errors import ApiError

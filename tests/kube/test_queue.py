@@ -9,9 +9,9 @@ from itertools import pairwise
 import pytest
 from structlog.testing import capture_logs
 
-from kube.lanes import between_writes
-from kube.queue import Lane, WorkQueue
-from kube.throttle import Throttle
+from kube.api.throttle import Throttle
+from kube.workqueue.lanes import between_writes
+from kube.workqueue.queue import Lane, WorkQueue
 from lab.waiting import background
 
 

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
+from kube.api.resend import with_resend
 from kube.errors import ApiError
-from kube.resend import with_resend
 
 BUSY, BROKEN = ApiError("busy", 429), ApiError("broken")
 

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from kube import settled as module
 from kube.reconciler import Node, Options, Pod, Verb, reconcile
-from kube.settled import SettledSlices
+from kube.reconciler import settled as module
+from kube.reconciler.settled import SettledSlices
 from kube.types import Conditions, EndpointPort, ObjectMeta, Service, ServiceSpec
 
 SERVICE = Service(ObjectMeta("web", "shop", "uid"), ServiceSpec(ip_families=("IPv4", "IPv6")))

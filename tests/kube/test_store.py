@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from kube.decoding import decode
-from kube.store import Origin, Store
+from kube.api.decoding import decode
+from kube.cache.store import Origin, Store
 from kube.types import EndpointSlice, Object, ObjectMeta
 
 

@@ -3,11 +3,11 @@
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
-from clustermesh.config_dir import ConfigDir
+from clustermesh.peers.config_dir import ConfigDir
 from daemon.features.consul.client import Consul
-from lab.control_plane import ControlPlane
-from lab.peer import FakePeer
 from lab.pki import Authority
+from lab.servers.control_plane import ControlPlane
+from lab.servers.peer import FakePeer
 from tests.kube.kubeconfigs import Kubeconfigs
 from tests.support.consul_agent import Agent
 from tests.support.features import check_peers

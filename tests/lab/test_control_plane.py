@@ -1,9 +1,9 @@
 import pytest
 
-from kube.client import Client
+from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError
-from lab.slices import CLUSTER_LABEL, MANAGER, MANAGER_LABEL, SERVICE_LABEL
+from lab.clients.slices import CLUSTER_LABEL, MANAGER, MANAGER_LABEL, SERVICE_LABEL
 
 
 def mesh_slice(namespace, name, *addresses):

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lab.files import scratch_directory
-from lab.peer_files import ConfigDirectory
+from lab.host.files import scratch_directory
 from lab.pki import Authority
+from lab.servers.peer_files import ConfigDirectory
 
 
 def handshake(server, ca, hostname):

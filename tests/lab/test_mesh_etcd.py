@@ -4,9 +4,9 @@ import os
 import grpc
 import pytest
 
+from lab.clients.etcd_admin import EtcdAdmin, EtcdError
 from lab.errors import LabError
-from lab.etcd import VERSION_VARIABLE
-from lab.etcd_admin import EtcdAdmin, EtcdError
+from lab.servers.etcd import VERSION_VARIABLE
 
 
 async def may(etcd, role, action, *arguments):

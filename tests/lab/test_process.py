@@ -5,13 +5,13 @@ import psutil
 import pytest
 
 from lab.errors import LabError
-from lab.ports import free_port
-from lab.process import Process
+from lab.host.ports import free_port
+from lab.host.process import Process
 from tests.support.waits import eventually
 
 PARENT = """
 import pathlib, sys, time
-from lab.process import Process
+from lab.host.process import Process
 child = Process("child", ["sleep", "600"], pathlib.Path(sys.argv[1]))
 child.start()
 print(child.pid, flush=True)
@@ -72,7 +72,7 @@ async def test_ambient_settings_do_not_reach_a_child(tmp_path, monkeypatch):
 
 async def test_two_processes_never_get_the_same_port(tmp_path):
     mine = [free_port() for _ in range(100)]
-    code = "from lab.ports import free_port; print(*(free_port() for _ in range(4000)))"
+    code = "from lab.host.ports import free_port; print(*(free_port() for _ in range(4000)))"
     async with python(tmp_path, code) as other:
         assert await other.wait() == 0
     ports = mine + [int(port) for port in other.output().split()]

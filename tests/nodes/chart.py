@@ -2,7 +2,7 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from lab.api import collection
+from lab.clients.api import collection
 from lab.nodes.cluster import NAMESPACE
 from lab.nodes.workloads import is_ready
 from tests.support.waits import eventually

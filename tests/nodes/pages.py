@@ -3,9 +3,9 @@
 import os
 import re
 
-from lab import tools
+from lab.host import tools
+from lab.host.process import output_of
 from lab.nodes.images import BUSYBOX
-from lab.process import output_of
 from tests.support.paths import ROOT
 
 

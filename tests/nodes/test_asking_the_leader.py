@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from lab.host.process import Process
 from lab.nodes import workloads
 from lab.nodes.cluster import NAMESPACE
-from lab.process import Process
 from tests.nodes import chart
 from tests.support.debug_api import cli, table, until_exit
 from tests.support.steering import in_force, set_policy

@@ -10,11 +10,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lab import tools
 from lab.errors import LabError
+from lab.host import tools
+from lab.host.process import Process, output_of
 from lab.nodes import cgroups, images
 from lab.nodes.machine import fetch_programs
-from lab.process import Process, output_of
 from tests.support.waits import eventually
 
 pytestmark = [

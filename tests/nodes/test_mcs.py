@@ -3,11 +3,11 @@
 import pytest
 
 from kube import mcs
-from lab import multicluster
+from lab.clients.resolver import resolve
+from lab.clients.slices import SLICES
+from lab.clusters import multicluster
 from lab.nodes.cluster import NAMESPACE
 from lab.nodes.workloads import PORT
-from lab.resolver import resolve
-from lab.slices import SLICES
 from lab.waiting import together
 from tests.nodes.pages import run_steps
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from kube.errors import ApiError
-from lab.api import path_of
+from lab.clients.api import path_of
 from lab.nodes.cluster import NAMESPACE
 from lab.nodes.machine import CHART
 from lab.waiting import together

@@ -4,9 +4,9 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from lab.clients.slices import mesh_slices
 from lab.nodes import workloads
 from lab.nodes.cluster import NAMESPACE
-from lab.slices import mesh_slices
 from lab.waiting import together
 from tests.nodes import chart
 from tests.support.clients import command

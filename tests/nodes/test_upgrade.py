@@ -5,10 +5,10 @@ import asyncio
 import pytest
 import yaml
 
+from lab.clients.slices import CLUSTER_LABEL
 from lab.nodes import images
 from lab.nodes.cluster import NAMESPACE, RELEASE
 from lab.nodes.machine import CHART
-from lab.slices import CLUSTER_LABEL
 from tests.nodes import chart
 from tests.support import release
 

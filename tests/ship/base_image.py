@@ -16,7 +16,7 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from lab import tools
+from lab.host import tools
 from tests.ship.commands import ROOT, run
 
 NAME = "clustermesh-test-base"

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import yaml
 
-from lab import objects, tools
+from lab.clients import objects
+from lab.host import tools
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "helm" / "clustermesh-sync"

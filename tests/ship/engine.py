@@ -11,9 +11,9 @@ from typing import NamedTuple
 import docker
 import pytest
 
-from lab import tools
-from lab.files import scratch_directory
-from lab.process import Process
+from lab.host import tools
+from lab.host.files import scratch_directory
+from lab.host.process import Process
 
 # The engine is PID 1 of its namespace, so its containers and mounts end when it does. The private
 # /run hides any other engine's sockets from it. The relative cgroup keeps containers within the

@@ -8,7 +8,7 @@ from subprocess import CalledProcessError
 import pytest
 from testcontainers.compose import DockerCompose
 
-from lab import demo
+from lab.clusters import demo
 from tests.ship.base_image import make_base_image
 from tests.ship.commands import ROOT, Commands, run
 from tests.ship.engine import find_or_start

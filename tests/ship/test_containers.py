@@ -7,7 +7,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from lab import demo, objects, tools
+from lab.clients import objects
+from lab.clusters import demo
+from lab.host import tools
 from tests.ship import cilium
 from tests.ship.commands import EVERY_OPTION, EXPORTER, SIDECAR, run
 from tests.ship.kubelet import Kubelet

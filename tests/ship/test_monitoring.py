@@ -7,9 +7,9 @@ from datetime import timedelta
 import aiohttp
 import pytest
 
-from lab import tools
-from lab.ports import LOOPBACK, free_port
-from lab.process import Process
+from lab.host import tools
+from lab.host.ports import LOOPBACK, free_port
+from lab.host.process import Process
 from tests.ship.commands import EXPORTER
 from tests.support.clients import CRDS, account_with, install_crd
 from tests.support.exporting import Source

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from lab.process import Process
+from lab.host.process import Process
 
 ROOT = Path(__file__).parents[2]
 

@@ -5,9 +5,9 @@ import uuid
 from pathlib import Path
 from typing import NamedTuple
 
-from lab import tools
-from lab.daemons import PROGRAM
-from lab.process import clean_environment
+from lab.host import tools
+from lab.host.process import clean_environment
+from lab.servers.daemons import PROGRAM
 from tests.support.features import permissions
 
 CRDS = Path(__file__).parents[2] / "helm/clustermesh-sync/crds"

@@ -7,10 +7,10 @@ import aiohttp
 import dns.asyncquery
 import dns.message
 
-from lab import tools
+from lab.host import tools
+from lab.host.ports import LOOPBACK, free_port
+from lab.host.process import Process
 from lab.pki import Authority
-from lab.ports import LOOPBACK, free_port
-from lab.process import Process
 
 DOCUMENTED_POLICY = """
 node_prefix "clustermesh-" { policy = "write" }

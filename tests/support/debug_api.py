@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from daemon.cli import app
 from kube.errors import ApiError
-from lab.process import Process, clean_environment
-from lab.tools import program
+from lab.host.process import Process, clean_environment
+from lab.host.tools import program
 from tests.support.waits import eventually
 
 SERVICE = "clustermesh_sync.debug.v1.DebugService"

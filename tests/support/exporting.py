@@ -3,10 +3,10 @@
 import itertools
 import json
 
-from lab import objects
-from lab.daemons import Exporter
-from lab.peer_files import peer_file
-from lab.slices import MANAGER_LABEL, SERVICE_LABEL
+from lab.clients import objects
+from lab.clients.slices import MANAGER_LABEL, SERVICE_LABEL
+from lab.servers.daemons import Exporter
+from lab.servers.peer_files import peer_file
 from tests.support.waits import eventually
 
 CONFIG = "cilium/cluster-config/east"

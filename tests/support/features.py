@@ -1,7 +1,7 @@
 """The features' records, and doctor's checks as the rows that it prints."""
 
 from daemon import app
-from daemon.cli.doctor_report import examine_local, rows
+from daemon.cli.doctor import examine_local, rows
 from daemon.diagnostics.doctor import peers
 from daemon.features.dns.feature import feature as dns_feature
 from daemon.runtime.caches import Caches

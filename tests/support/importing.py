@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from kube.errors import ApiError
 from kube.mcs import derived_name
-from lab.slices import SERVICE_LABEL, SLICES, addresses_in
+from lab.clients.slices import SERVICE_LABEL, SLICES, addresses_in
 from tests.support.clients import account_with, conditions
 from tests.support.exporting import endpoint_slice
 from tests.support.waits import eventually

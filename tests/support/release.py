@@ -13,8 +13,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import tools
-from lab.daemons import PROGRAM
+from lab.host import tools
+from lab.servers.daemons import PROGRAM
 
 # The commit of each release, oldest first.
 RELEASES = (
@@ -52,7 +52,7 @@ class Installation:
         return list(Path(self.python[0]).parents[1].glob("lib/python*/site-packages/*"))
 
     def runs(self, process):
-        """Makes a `lab.daemons` Daemon or Exporter run this version, and returns it."""
+        """Makes a `lab.servers.daemons` Daemon or Exporter run this version, and returns it."""
         process.argv[: len(PROGRAM)] = self.program
         return process
 

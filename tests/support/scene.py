@@ -4,14 +4,14 @@ import itertools
 import uuid
 from contextlib import AsyncExitStack
 
-from lab import objects
-from lab.control_plane import ControlPlane
-from lab.daemons import Daemon
-from lab.etcd import MeshEtcd
-from lab.peer import FakePeer, keep_beating
-from lab.peer_files import ConfigDirectory
-from lab.relay import Relay
-from lab.slices import SLICES, SliceWatcher, addresses_in, mesh_slices
+from lab.clients import objects
+from lab.clients.slices import SLICES, SliceWatcher, addresses_in, mesh_slices
+from lab.servers.control_plane import ControlPlane
+from lab.servers.daemons import Daemon
+from lab.servers.etcd import MeshEtcd
+from lab.servers.peer import FakePeer, keep_beating
+from lab.servers.peer_files import ConfigDirectory
+from lab.servers.relay import Relay
 from lab.waiting import background
 from tests.support.waits import eventually
 
@@ -40,7 +40,7 @@ class Namespace:
                 await self.api.delete(item)
 
     async def service(self, name, **options):
-        """Creates a global Service; the options are those of `lab.objects.global_service`."""
+        """Creates a global Service; the options are those of `objects.global_service`."""
         return await self.api.create(objects.global_service(self.name, name, **options))
 
     async def slices(self, service="", cluster=""):
@@ -122,7 +122,7 @@ class Scene(AsyncExitStack):
         return daemon
 
     async def follow(self, process):
-        """Starts any `lab.process.Process`, and shows its log if a test fails."""
+        """Starts any `lab.host.process.Process`, and shows its log if a test fails."""
         await self.enter_async_context(process)
         live_daemons.append(process)
         self.callback(live_daemons.remove, process)

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from lab.slices import SERVICE_LABEL, SLICES
+from lab.clients.slices import SERVICE_LABEL, SLICES
 from tests.support.clients import account_with, conditions, events
 from tests.support.waits import eventually
 

@@ -1,8 +1,8 @@
 """A table that takes one key at a time, without an event loop."""
 
-from clustermesh import table
-from clustermesh.service_format import service_steps
-from clustermesh.steps import finish
+from clustermesh.formats.service_format import service_steps
+from clustermesh.formats.steps import finish
+from clustermesh.read.store import table
 
 
 class Table(table.Table):

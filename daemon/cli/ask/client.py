@@ -9,15 +9,15 @@ import grpc
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from clustermesh.tls import TlsError
+from clustermesh.peers.tls import TlsError
 from daemon.cli.ask.flags import ClientFlags
-from daemon.cli.flags import fail
+from daemon.cli.options.flags import fail
 from daemon.cli.output import print_aside
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import DebugServiceStub
 from daemon.diagnostics.no_answer import NoAnswerError
-from daemon.runtime.address import Address, split_address
 from daemon.runtime.findings import safe
+from daemon.runtime.serving.address import Address, split_address
 
 # In the daemon's pod, the commands get its listening address from the environment.
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from clustermesh.validate import is_dns_label
-from daemon.cli import flags
-from daemon.cli.debug_flags import TlsFlags
+from clustermesh.formats.validate import is_dns_label
+from daemon.cli.options import flags
+from daemon.cli.options.debug import TlsFlags
 from daemon.cli.output import OutputFlag
 
 _LEADER_PATIENCE = 10.0

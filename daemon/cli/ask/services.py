@@ -7,7 +7,7 @@ import grpc
 
 from daemon.cli.ask.client import as_data, connect, mention_role
 from daemon.cli.ask.flags import ServicesOptions
-from daemon.cli.flags import fail
+from daemon.cli.options.flags import fail
 from daemon.cli.output import (
     WRONG,
     Format,

@@ -10,15 +10,15 @@ from typing import Any
 
 from daemon.cli.ask.flags import ClientFlags
 from daemon.cli.ask.threads import in_thread
-from daemon.cli.flags import DEFAULT_DEBUG_ADDRESS, users_kubeconfig
+from daemon.cli.options.flags import DEFAULT_DEBUG_ADDRESS, users_kubeconfig
 from daemon.cli.output import print_aside
 from daemon.diagnostics.leader import Leader, find_leader, forbidden
 from daemon.diagnostics.no_answer import NoAnswerError
-from daemon.runtime.address import split_address
-from kube.client import Client
+from daemon.runtime.serving.address import split_address
+from kube.api.client import Client
+from kube.api.portforward import forward
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError, CredentialsError
-from kube.portforward import forward
 
 
 @dataclass

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from daemon.runtime.feature import Permission
-from kube.client import Client
+from kube.api.client import Client
 from kube.types import Model, Object, ObjectMeta, Resource
 
 

@@ -8,7 +8,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from clustermesh.config_file import EtcdConfig
+from clustermesh.peers.config_file import EtcdConfig
 from daemon.diagnostics.doctor.steps import Fault, StepError
 from daemon.runtime.findings import Finding, ok, warning
 from kube.tls import BadCaError, BadKeyPairError, client_context

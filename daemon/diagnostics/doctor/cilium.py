@@ -11,7 +11,7 @@ from daemon.diagnostics.doctor.steps import Fault
 from daemon.diagnostics.installation import Installation
 from daemon.runtime.feature import Permission
 from daemon.runtime.findings import Finding, failure, ok, warning
-from kube.client import Client
+from kube.api.client import Client
 from kube.errors import ApiError
 
 _OPERATOR = "cilium-operator"

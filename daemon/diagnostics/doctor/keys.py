@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 
 from clustermesh.etcd import Connection, DeniedError, EtcdError, Span
-from clustermesh.health import Health, Source
-from clustermesh.keyspace import EXPORTS, HEARTBEAT_KEY, ClusterConfig, data_prefix
-from clustermesh.view import Cause, Problem
+from clustermesh.formats.keyspace import EXPORTS, HEARTBEAT_KEY, ClusterConfig, data_prefix
+from clustermesh.read.health import Health, Source
+from clustermesh.read.store.view import Cause, Problem
 from daemon.diagnostics.doctor.steps import Fault, StepError, steps
 from daemon.imports.reasons.exports import exports_problem
 from daemon.imports.reasons.fixes import cause_fix

@@ -9,7 +9,7 @@ from daemon.diagnostics.doctor.steps import Fault
 from daemon.diagnostics.installation import Installation
 from daemon.runtime.feature import READ, Feature
 from daemon.runtime.findings import Finding, failure, ok, warning
-from kube.client import Client
+from kube.api.client import Client
 from kube.errors import ApiError, CredentialsError
 
 

@@ -7,9 +7,9 @@ import ssl
 
 from cryptography import x509
 
-from clustermesh.config_file import EtcdConfig, Target, join_host_port
 from clustermesh.etcd import EtcdError, connect
-from clustermesh.validate import canonical_address
+from clustermesh.formats.validate import canonical_address
+from clustermesh.peers.config_file import EtcdConfig, Target, join_host_port
 from daemon.diagnostics.doctor import certificates
 from daemon.diagnostics.doctor.steps import Fault, StepError, steps
 from daemon.runtime.findings import Finding, ok

@@ -7,10 +7,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from clustermesh.config_dir import ConfigDir
-from clustermesh.config_file import EtcdConfig, Target
 from clustermesh.etcd import Connection, EtcdError, connect
-from clustermesh.view import Cause
+from clustermesh.peers.config_dir import ConfigDir
+from clustermesh.peers.config_file import EtcdConfig, Target
+from clustermesh.read.store.view import Cause
 from daemon.diagnostics.doctor.certificates import check_files
 from daemon.diagnostics.doctor.keys import check_keys, etcd_unreachable
 from daemon.diagnostics.doctor.network import check_target

@@ -8,7 +8,7 @@ from daemon.runtime.findings import Finding, Severity, failure
 
 
 class Fault(StrEnum):
-    """The causes that only `doctor` tells apart. The rest are `clustermesh.view.Cause`."""
+    """The causes that only `doctor` tells apart. The rest are a view's `Cause`."""
 
     NO_PEERS = "NoPeersConfigured"
     FILE_IGNORED = "FileIgnored"

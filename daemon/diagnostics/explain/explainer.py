@@ -12,8 +12,6 @@ from msgspec.structs import replace
 from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import write_problems
-from daemon.imports.annotations import OTHER_SLICES, is_shared
-from daemon.imports.backends import usable
 from daemon.imports.decider import Imports
 from daemon.imports.decision import EXCLUSIONS, Action, Reason
 from daemon.imports.pairs import Pair
@@ -22,7 +20,10 @@ from daemon.imports.reasons.backends import clash_findings
 from daemon.imports.reasons.pair import pair_findings
 from daemon.imports.reasons.service import service_findings
 from daemon.imports.reasons.source import NO_BACKENDS, export_fix
-from daemon.imports.steered import is_reserve
+from daemon.local.annotations import OTHER_SLICES, is_shared
+from daemon.local.opt_in import Refusal
+from daemon.local.slices import usable
+from daemon.local.steered import is_reserve
 from daemon.runtime.feature import Feature
 from daemon.runtime.findings import (
     Finding,
@@ -36,10 +37,10 @@ from daemon.runtime.findings import (
     warning,
     worst,
 )
+from kube.cache.store import Name
 from kube.errors import ApiError
 from kube.mcs import derived_name, is_derived_name
 from kube.reconciler import Plan
-from kube.store import Name
 from kube.types import ENDPOINT_SLICES, SERVICE_NAME_LABEL, Endpoint
 
 _LOOKUP_TIMEOUT = 2
@@ -141,7 +142,7 @@ class Explainer:
     async def _local_endpoints(self, name: Name) -> list[tuple[str, str]]:
         """The local addresses and hostnames, to find clashes. Empty if they cannot be read."""
         selector = f"{SERVICE_NAME_LABEL}={name[1]},{OTHER_SLICES}"
-        if self.imports.local.refusal(name) in (None, Reason.SYNC_OFF):
+        if self.imports.local.refusal(name) in (None, Refusal.SYNC_OFF):
             with suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(_LOOKUP_TIMEOUT):
                     client = self.replica.caches.client
@@ -151,7 +152,7 @@ class Explainer:
 
     def _verdict(self, name: Name, only: str, findings: list[Finding]) -> Finding:
         if wrong := worst(findings):
-            unknown = wrong.reason == Reason.NO_SERVICE and not self.imports.pairs.of_service(name)
+            unknown = wrong.reason == Refusal.NO_SERVICE and not self.imports.pairs.of_service(name)
             if unknown and (meant := self._similar_name(name)):
                 return replace(wrong, message=f"{wrong.message}; did you mean {'/'.join(meant)}?")
             return wrong
@@ -210,5 +211,5 @@ def _provides(count: int) -> Finding:
 def _as_provider(finding: Finding) -> Finding:
     """A Service that only provides has no need of slices."""
     return (
-        replace(finding, severity=Severity.NOTE) if finding.reason == Reason.SYNC_OFF else finding
+        replace(finding, severity=Severity.NOTE) if finding.reason == Refusal.SYNC_OFF else finding
     )

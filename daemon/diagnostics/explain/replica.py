@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from clustermesh.mesh import Mesh
+from clustermesh.read.mesh import Mesh
 from daemon.imports.reasons.source import no_peers
 from daemon.runtime.caches import Caches
 from daemon.runtime.findings import RUN_DOCTOR, Finding, failure, note, ok, warning

@@ -23,7 +23,7 @@ from daemon.features.consul.names import Names
 from daemon.features.consul.plan import Change, Instances, Source, changes
 from daemon.imports.pairs import Pair, PairIndex
 from daemon.runtime.metrics import counter
-from kube.store import Name
+from kube.cache.store import Name
 
 # Consul cannot tell us what changed, only that something did; so a blocking query would have
 # us read a whole node again after each of our own writes.

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, TypeVar
 import aiohttp
 import msgspec
 
-from clustermesh.validate import escaped
+from clustermesh.formats.validate import escaped
 from daemon.features.consul import environment
 from daemon.features.consul.entries import (
     SOURCE,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import structlog
 
-from clustermesh.records import Port
+from clustermesh.formats.records import Port
 from daemon.features.consul.catalog import ERRORS, WRITES, Catalog
 from daemon.features.consul.client import Consul
 from daemon.features.consul.errors import ConsulError
@@ -16,17 +16,17 @@ from daemon.features.consul.plan import Instances, PortChoice, Source, changes, 
 from daemon.features.consul.settings import NAME, PORT, ignored, settings_of, sync_problems
 from daemon.features.consul.sources import Sources
 from daemon.imports.decider import Imports
-from daemon.imports.decision import Reason
 from daemon.imports.pairs import Pair
+from daemon.local.opt_in import Refusal
 from daemon.runtime.controller import Controller
 from daemon.runtime.feature import Feature
 from daemon.runtime.findings import Finding, counted, ok, warning
 from daemon.runtime.metrics import gauge
+from kube.cache.store import Name, Origin, service_of
 from kube.errors import ApiError
 from kube.events import Recorder
-from kube.queue import Lane
-from kube.store import Name, Origin, service_of
 from kube.types import EndpointSlice
+from kube.workqueue.queue import Lane
 
 _HELD_PERIOD = 2.0
 
@@ -122,7 +122,7 @@ class ConsulController:
         await catalog.current.wait()
         if catalog.pairs.of_service(name) and local.refusal(name):
             await local.refresh(name)  # our copy of the Service may be outdated
-            if local.refusal(name) is Reason.NAMESPACE_UNKNOWN:
+            if local.refusal(name) is Refusal.NAMESPACE_UNKNOWN:
                 return
         elif not self._sources.exclusion(name):
             await local.confirm_abandoned(name, self._sources.own[name])

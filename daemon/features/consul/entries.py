@@ -4,8 +4,8 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from clustermesh.validate import is_cluster_name, is_dns_label
-from kube.store import Name
+from clustermesh.formats.validate import is_cluster_name, is_dns_label
+from kube.cache.store import Name
 
 NODE_PREFIX = "clustermesh-"
 SOURCE_KEY, SOURCE = "external-source", "clustermesh-sync"

@@ -8,7 +8,7 @@ from daemon.features.consul.entries import Instance, Node, node_name, write_inst
 from daemon.features.consul.errors import ConsulError
 from daemon.runtime.findings import Finding, counted, failure, ok
 from daemon.runtime.leftovers import Leftover
-from kube.store import Name
+from kube.cache.store import Name
 
 _HIDDEN = "Consul's ACLs hide part of the catalog from this token"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 
-from kube.store import Name
+from kube.cache.store import Name
 
 
 class Names:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from clustermesh.records import Backend, Port
+from clustermesh.formats.records import Backend, Port
 from daemon.features.consul.entries import (
     MOST_META_PAIRS,
     SOURCE,
@@ -17,7 +17,7 @@ from daemon.features.consul.entries import (
 )
 from daemon.features.consul.settings import ConsulSettings
 from daemon.imports.pairs import Pair
-from daemon.imports.steered import Steered
+from daemon.imports.steering.reserves import Steered
 
 # Consul takes 64 meta pairs, with values of 512 bytes.
 _MOST_PORTS = 50

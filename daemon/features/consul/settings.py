@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from clustermesh.validate import escaped, is_dns_label
+from clustermesh.formats.validate import escaped, is_dns_label
 from daemon.features.consul.entries import IDENTIFYING_META, MOST_META_PAIRS
-from daemon.imports.annotations import MANAGED
+from daemon.local.annotations import MANAGED
 from daemon.runtime.findings import Finding, warning
 from kube.mcs import IMPORT_NAME_LABEL, import_of
 from kube.types import ObjectMeta, Service

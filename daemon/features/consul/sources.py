@@ -2,17 +2,17 @@
 
 from functools import partial
 
-from clustermesh.records import Record, merge
+from clustermesh.formats.records import Record, merge
 from daemon.features.consul.namespaces import split_namespaces
 from daemon.features.consul.plan import Source
 from daemon.features.consul.settings import SYNC, opts_out
-from daemon.imports import annotations
-from daemon.imports.backends import backends_in, current_slices, usable
 from daemon.imports.decider import Imports
 from daemon.imports.decision import Action, Reason
 from daemon.imports.pairs import Pair
+from daemon.local import annotations
+from daemon.local.slices import backends_in, current_slices, usable
 from daemon.runtime.caches import Caches
-from kube.store import Name, service_of
+from kube.cache.store import Name, service_of
 from kube.types import ENDPOINT_SLICES, Service
 
 

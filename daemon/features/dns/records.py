@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from daemon.imports.steered import source_endpoints
+from daemon.local.steered import source_endpoints
 from kube.mcs import HEADLESS, SOURCE_CLUSTER_LABEL, ImportPort, ServiceImport
 from kube.types import Conditions, EndpointPort, EndpointSlice
 

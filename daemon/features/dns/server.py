@@ -5,8 +5,8 @@ import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from daemon.runtime.address import split_address
-from daemon.runtime.listen import listen
+from daemon.runtime.serving.address import split_address
+from daemon.runtime.serving.listen import listen
 
 _MAX_CONNECTIONS = 512
 _IDLE_SECONDS = 30.0  # longer than CoreDNS keeps an unused connection, so that it closes first

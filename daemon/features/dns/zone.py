@@ -13,9 +13,9 @@ from daemon.features.dns.records import (
     slice_families,
     slice_names,
 )
+from kube.cache.store import Name, Origin, Store, name_of
 from kube.listeners import Listeners
 from kube.mcs import IMPORT_NAME_LABEL, ServiceImport
-from kube.store import Name, Origin, Store, name_of
 from kube.types import EndpointSlice
 
 VERSION_NAME: Labels = (b"dns-version", *ZONE)

@@ -1,8 +1,7 @@
 """doctor's checks of the etcd that the exporter writes. They change nothing."""
 
-from clustermesh.config_file import EtcdConfig
 from clustermesh.etcd import Connection, EtcdError, Span, connect
-from clustermesh.keyspace import (
+from clustermesh.formats.keyspace import (
     EXPORTS,
     HEARTBEAT_KEY,
     Format,
@@ -11,10 +10,11 @@ from clustermesh.keyspace import (
     decode_cluster_config,
     markers_prefix,
 )
+from clustermesh.formats.records import RecordError
+from clustermesh.formats.validate import escaped
+from clustermesh.peers.config_file import EtcdConfig
 from clustermesh.publish.writer import lock_key, may_write, read_key
-from clustermesh.records import RecordError
-from clustermesh.validate import escaped
-from clustermesh.view import Cause
+from clustermesh.read.store.view import Cause
 from daemon.runtime.findings import Finding, failure, ok, warning
 
 GRANT_FIX = "use the certificate of an etcd user with the role in docs/export.md"

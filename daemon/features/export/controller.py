@@ -2,15 +2,15 @@
 
 import asyncio
 
-from clustermesh.keyspace import Format
+from clustermesh.formats.keyspace import Format
 from clustermesh.publish.desired_keys import DesiredKeys
 from daemon.features.export.records import service_record, slice_record
-from daemon.imports import annotations
-from daemon.imports.backends import current_slices
-from daemon.imports.services import LocalServices
+from daemon.local import annotations
+from daemon.local.services import LocalServices
+from daemon.local.slices import current_slices
 from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
-from kube.store import Name, Origin, name_of, service_of
+from kube.cache.store import Name, Origin, name_of, service_of
 from kube.types import ENDPOINT_SLICES, EndpointSlice, Service
 
 # A service record is written whole, and a rollout changes it many times a second.

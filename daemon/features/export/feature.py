@@ -3,14 +3,14 @@
 import asyncio
 from functools import partial
 
-from clustermesh.config_file import EtcdConfig
+from clustermesh.peers.config_file import EtcdConfig
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.publisher import Publisher, Source
 from daemon.features.export import checks, metrics
 from daemon.features.export.controller import ExportController
 from daemon.features.export.health import ApiserverHealth
 from daemon.features.export.service_exports import ServiceExportController
-from daemon.imports.services import LocalServices
+from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import WATCH, Feature, Permission
 from daemon.runtime.identity import new_identity

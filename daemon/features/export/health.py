@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from daemon.runtime.caches import Caches
-from kube.client import path_of
+from kube.api.client import path_of
 from kube.errors import ApiError
 from kube.types import NAMESPACES
 

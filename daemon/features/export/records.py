@@ -6,7 +6,7 @@ import msgspec
 import zstandard
 
 from clustermesh.wire.v1 import endpoint_slice_pb2 as wire
-from daemon.imports.backends import is_port_number, is_ready, is_serving
+from daemon.local.slices import is_port_number, is_ready, is_serving
 from kube.types import Endpoint, EndpointPort, EndpointSlice, Service, ServicePort
 
 _Ports = dict[str, dict[str, object]]

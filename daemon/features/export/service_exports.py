@@ -5,17 +5,17 @@ from contextlib import suppress
 
 import structlog
 
-from clustermesh.export_format import encode_export
-from clustermesh.keyspace import EXPORTS
+from clustermesh.formats.export_format import encode_export
+from clustermesh.formats.keyspace import EXPORTS
 from clustermesh.publish.desired_keys import DesiredKeys
-from daemon.imports.exports import Invalid, local_export
-from daemon.imports.services import LocalServices
+from daemon.local.exports import Invalid, local_export
+from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
+from kube.cache.store import Name, Origin, name_of
 from kube.errors import ApiError
 from kube.mcs import GROUP, SERVICE_EXPORTS, ServiceExport
-from kube.store import Name, Origin, name_of
 from kube.types import Object
 
 # How long the ordinary records wait for a listing of the ServiceExports.

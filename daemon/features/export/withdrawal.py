@@ -8,16 +8,22 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from clustermesh.config_file import EtcdConfig
 from clustermesh.etcd import Connection, DeniedError, EtcdError, Span, connect
 from clustermesh.etcd.errors import task_group
-from clustermesh.keyspace import EXPORTS, Format, config_key, data_prefix, decode_cluster_config
+from clustermesh.formats.keyspace import (
+    EXPORTS,
+    Format,
+    config_key,
+    data_prefix,
+    decode_cluster_config,
+)
+from clustermesh.formats.records import RecordError
+from clustermesh.formats.validate import escaped
+from clustermesh.peers.config_file import EtcdConfig
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.heartbeat import heartbeat, timestamp
 from clustermesh.publish.transactions import batches
 from clustermesh.publish.writer import Writer, may_write, read_key
-from clustermesh.records import RecordError
-from clustermesh.validate import escaped
 from daemon.features.export.checks import GRANT_FIX, REACH_FIX, unwritable
 from daemon.features.export.writers import living_writer
 from daemon.runtime.feature import FeatureError

@@ -4,11 +4,11 @@ import asyncio
 from contextlib import suppress
 
 from clustermesh.etcd import Connection, DeniedError, KeyValue, Span
-from clustermesh.keyspace import HEARTBEAT_KEY, config_key, data_prefix
+from clustermesh.formats.keyspace import HEARTBEAT_KEY, config_key, data_prefix
+from clustermesh.formats.validate import escaped
 from clustermesh.publish.desired_keys import is_exporters_config
 from clustermesh.publish.heartbeat import READERS_TIMEOUT, age
 from clustermesh.publish.writer import lock_key, read_key
-from clustermesh.validate import escaped
 
 # An exporter renews at least every 1.5 s, and etcd reports whole seconds.
 _WATCH_FOR_RENEWAL = 3.0

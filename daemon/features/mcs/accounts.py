@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable
 
-from clustermesh.records import Export
+from clustermesh.formats.records import Export
 from daemon.features.mcs.addresses.allocator import Allocator
 from daemon.features.mcs.addresses.book import NO_PEER, Claim
 from daemon.features.mcs.addresses.holds import held_for
+from daemon.features.mcs.exports.memory import remembered
+from daemon.features.mcs.exports.merge import Merged, merge
+from daemon.features.mcs.exports.sources import Sources
 from daemon.features.mcs.marks import may_adopt_import
-from daemon.features.mcs.memory import remembered
-from daemon.features.mcs.merge import Merged, merge
-from daemon.features.mcs.sources import Sources
+from kube.cache.store import Name, Origin, name_of
 from kube.mcs import ServiceImport
-from kube.store import Name, Origin, name_of
 from kube.types import IpAddress, Service
 
 

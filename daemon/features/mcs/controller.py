@@ -9,21 +9,21 @@ import structlog
 from daemon.features.mcs.accounts import Accounts
 from daemon.features.mcs.addresses.allocator import DEFAULT_RANGE, Allocator
 from daemon.features.mcs.addresses.ranges import NoAddressError
+from daemon.features.mcs.exports.memory import is_inferred, may_come_from
+from daemon.features.mcs.exports.merge import Merged
+from daemon.features.mcs.exports.sources import Sources
 from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
 from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import is_marked
-from daemon.features.mcs.memory import is_inferred, may_come_from
-from daemon.features.mcs.merge import Merged
-from daemon.features.mcs.sources import Sources
 from daemon.features.mcs.status import with_export_status
 from daemon.features.mcs.writer import ImportWriter, Obstacle
 from daemon.runtime.controller import Controller
 from daemon.runtime.second_writer import PAUSE, SecondWriterDetector
+from kube.cache.store import Name, Origin, name_of
 from kube.errors import ApiError
 from kube.mcs import ServiceImport, derived_name, import_of
-from kube.queue import Lane
-from kube.store import Name, Origin, name_of
 from kube.types import IpAddress, Namespace, Object, Service, ServiceCidr
+from kube.workqueue.queue import Lane
 
 # For an obstacle whose end may go unannounced: another's Service under the derived name.
 _LOOK_AGAIN = 5.0

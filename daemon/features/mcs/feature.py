@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from daemon.features.mcs.addresses.allocator import Allocator
-from daemon.features.mcs.budgets import Budgets
 from daemon.features.mcs.controller import ImportController
+from daemon.features.mcs.exports.budgets import Budgets
+from daemon.features.mcs.exports.sources import Sources
 from daemon.features.mcs.findings import ImportFindings
 from daemon.features.mcs.gate import Gate
 from daemon.features.mcs.leftovers import leftovers
 from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import AllowList, is_marked
 from daemon.features.mcs.problems import problems
-from daemon.features.mcs.sources import Sources
 from daemon.features.mcs.status import ADDRESS_CONDITION
 from daemon.features.mcs.writer import ImportWriter
 from daemon.imports.decider import Imports

@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from clustermesh.records import Export
+from clustermesh.formats.records import Export
 from daemon.features.mcs.controller import ImportController
+from daemon.features.mcs.exports.merge import Merged
+from daemon.features.mcs.exports.sources import SYSTEM_NAMESPACE, Sources
 from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
 from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import AllowList, permitted
-from daemon.features.mcs.merge import Merged
 from daemon.features.mcs.problems import ADDRESS_FIXES, over_budget
-from daemon.features.mcs.sources import SYSTEM_NAMESPACE, Sources
 from daemon.features.mcs.status import ADDRESS_CONDITION
-from daemon.imports.annotations import GLOBAL_NAMESPACE
-from daemon.imports.exports import Invalid, metadata_fault
 from daemon.imports.reasons.fixes import cause_fix
 from daemon.imports.reasons.service import namespace_finding
 from daemon.imports.reasons.source import record_rejected, rejection_of
+from daemon.local.annotations import GLOBAL_NAMESPACE
+from daemon.local.exports import Invalid, metadata_fault
 from daemon.runtime.findings import (
     RUN_DOCTOR,
     Finding,
@@ -28,8 +28,8 @@ from daemon.runtime.findings import (
     some,
     warning,
 )
+from kube.cache.store import Name
 from kube.mcs import derived_name, is_derived_name
-from kube.store import Name
 
 _CHECK_SETUP = f"This says what to change:{RUN_DOCTOR} --clustermesh-enable-mcs-api"
 

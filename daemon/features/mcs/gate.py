@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from daemon.features.mcs.sources import Sources
+from daemon.features.mcs.exports.sources import Sources
 from kube.errors import ApiError
 from kube.listeners import Listeners
 

@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from daemon.features.mcs.addresses.holds import HOLDS
+from daemon.features.mcs.exports.memory import DEPARTED_ANNOTATION, departed, remembered
 from daemon.features.mcs.local_slices import MANAGER
 from daemon.features.mcs.marks import is_marked
-from daemon.features.mcs.memory import DEPARTED_ANNOTATION, departed, remembered
 from daemon.runtime.leftovers import Leftover, existing, of_object
-from kube.client import Client
+from kube.api.client import Client
+from kube.cache.store import name_of
 from kube.errors import ApiError
 from kube.mcs import IMPORT_NAME_LABEL, SERVICE_IMPORTS, ServiceImport, import_of
-from kube.store import name_of
 from kube.types import ENDPOINT_SLICES, IP_ADDRESSES, MANAGED_BY_LABEL, SERVICES, Resource, T
 
 

@@ -9,26 +9,26 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from clustermesh.records import Export, Port
+from clustermesh.formats.records import Export, Port
+from daemon.features.mcs.exports.merge import refused_ports
+from daemon.features.mcs.exports.sources import Sources
 from daemon.features.mcs.gate import Gate
 from daemon.features.mcs.marks import MARK, is_marked
-from daemon.features.mcs.merge import refused_ports
 from daemon.features.mcs.objects import is_headless
-from daemon.features.mcs.sources import Sources
-from daemon.imports.annotations import OTHER_SLICES
-from daemon.imports.backends import current_slices
+from daemon.local.annotations import OTHER_SLICES
+from daemon.local.slices import current_slices
 from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
 from kube.apply import SliceWriter
+from kube.cache.store import Name, Origin, name_of, service_of
 from kube.errors import ApiError
 from kube.listeners import Listeners
 from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL, derived_name, import_of
-from kube.queue import Lane
 from kube.reconciler import Options, Plan, is_owned, removal
 from kube.reconciler.plan import Change, order
 from kube.reconciler.template import Template
-from kube.store import Name, Origin, name_of, service_of
 from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, EndpointSlice, Service
+from kube.workqueue.queue import Lane
 
 # Both are Cilium's, so that its copies are adopted in place.
 MANAGER = "endpointslice-local-mcsapi-controller.cilium.io"

@@ -5,10 +5,10 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from daemon.features.mcs.copies import written_keys
-from daemon.imports import annotations
 from daemon.imports.rules import PARSERS
+from daemon.local import annotations
+from kube.cache.store import Name
 from kube.mcs import DERIVED_SERVICE_ANNOTATION, IMPORT_NAME_LABEL, ServiceImport
-from kube.store import Name
 from kube.types import HEADLESS_LABEL, SERVICE_NAME_LABEL, Object, Service
 
 MARK = {annotations.MANAGED: "true"}

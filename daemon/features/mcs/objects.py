@@ -4,22 +4,22 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from clustermesh.records import Export
+from clustermesh.formats.records import Export
 from daemon.features.mcs.addresses.ranges import family_of
 from daemon.features.mcs.copies import as_copies
-from daemon.features.mcs.marks import MARK, AllowList, local_steering, permitted
-from daemon.features.mcs.memory import (
+from daemon.features.mcs.exports.memory import (
     DEPARTED_ANNOTATION,
     EXPORTS_ANNOTATION,
     departed,
     is_inferred,
     recorded,
 )
-from daemon.features.mcs.merge import Merged, refused_ports
-from daemon.features.mcs.precedence import DATES_ANNOTATION, describe_dates
-from daemon.imports import annotations
-from daemon.imports.ports import WITHHELD_PORTS, all_ports_key, port_key
+from daemon.features.mcs.exports.merge import Merged, refused_ports
+from daemon.features.mcs.exports.precedence import DATES_ANNOTATION, describe_dates
+from daemon.features.mcs.marks import MARK, AllowList, local_steering, permitted
+from daemon.imports.filters.ports import WITHHELD_PORTS, all_ports_key, port_key
 from daemon.imports.rules import FAILOVER, with_last_tier
+from daemon.local import annotations
 from kube.mcs import (
     DERIVED_SERVICE_ANNOTATION,
     HEADLESS,

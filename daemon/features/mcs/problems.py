@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from daemon.features.mcs.addresses.ranges import NoAddressError
-from daemon.features.mcs.budgets import MAX_METADATA_BYTES, Limit
 from daemon.features.mcs.controller import ImportController
+from daemon.features.mcs.exports.budgets import MAX_METADATA_BYTES, Limit
+from daemon.features.mcs.exports.sources import Sources
 from daemon.features.mcs.marks import PIN
-from daemon.features.mcs.sources import Sources
-from daemon.imports.policy import Policy
+from daemon.imports.filters.policy import Policy
 from daemon.runtime.findings import Finding, about, counted, failure, some
-from kube.store import Name
+from kube.cache.store import Name
 
 _ADD_A_RANGE = "create another ServiceCIDR, and add its name to --clusterset-service-cidr"
 # By the reason of the ClusterSetIP condition. {0} is the import's namespace, and {1} its name.

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from clustermesh.records import Export
+from clustermesh.formats.records import Export
+from daemon.features.mcs.exports.memory import is_inferred
+from daemon.features.mcs.exports.merge import Merged
 from daemon.features.mcs.marks import PIN
-from daemon.features.mcs.memory import is_inferred
-from daemon.features.mcs.merge import Merged
-from daemon.imports.exports import Invalid, metadata_fault
+from daemon.local.exports import Invalid, metadata_fault
 from kube.conditions import Verdict, conditions
 from kube.mcs import ClusterStatus, ServiceExport, ServiceImport
 from kube.types import Condition

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 
 from daemon.features.mcs.addresses.allocator import Allocator
 from daemon.features.mcs.addresses.ranges import NoAddressError
+from daemon.features.mcs.exports.merge import Merged
 from daemon.features.mcs.marks import PIN, AllowList, is_marked, may_adopt_import, may_adopt_service
-from daemon.features.mcs.merge import Merged
 from daemon.features.mcs.objects import is_headless, wanted_import, wanted_service
 from daemon.features.mcs.status import with_import_status
 from daemon.runtime.caches import Caches
+from kube.cache.store import Name, name_of
 from kube.conditions import Verdict
 from kube.errors import ApiError
 from kube.mcs import HEADLESS, SERVICE_IMPORTS, ServiceImport, derived_name
-from kube.store import Name, name_of
 from kube.types import SERVICES, Service
 
 log = structlog.get_logger()

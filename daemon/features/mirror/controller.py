@@ -19,10 +19,10 @@ from daemon.runtime.findings import RUN_DOCTOR, Finding, counted, ok, warning
 from daemon.runtime.leftovers import Leftover, existing, of_object
 from daemon.runtime.metrics import counter, gauge
 from kube.apply import SliceWriter
+from kube.cache.store import Name, name_of, service_of
 from kube.errors import ApiError
 from kube.events import Recorder
 from kube.reconciler import Plan, removal
-from kube.store import Name, name_of, service_of
 from kube.types import ENDPOINT_SLICES, SERVICE_NAME_LABEL, SERVICES
 
 _problem = partial(warning, "mirror", "MirrorProblem")

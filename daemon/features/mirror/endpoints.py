@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from clustermesh.validate import canonical_address
+from clustermesh.formats.validate import canonical_address
 from kube.types import Conditions, Endpoint, EndpointPort, Model, Object, ObjectReference, Resource
 
 MAX_ADDRESSES = 1000

@@ -7,7 +7,7 @@ from enum import StrEnum
 from msgspec.structs import replace
 
 from daemon.features.mirror.endpoints import Contents, Endpoints, Group, contents_of
-from daemon.imports.backends import is_ready
+from daemon.local.slices import is_ready
 from kube.ownership import with_ours
 from kube.reconciler import Plan, is_owned
 from kube.reconciler.endpoints import port_set

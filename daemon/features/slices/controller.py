@@ -8,17 +8,17 @@ import structlog
 from daemon.features.slices.planner import Planner
 from daemon.imports.decider import Imports, Trigger
 from daemon.imports.decision import Decision, Reason
+from daemon.imports.filters.policy import Policy
 from daemon.imports.pairs import Pair, pair_of
-from daemon.imports.policy import Policy
 from daemon.runtime.controller import Controller
 from daemon.runtime.second_writer import PAUSE, SecondWriterDetector
 from kube.apply import SliceWriter
+from kube.cache.store import Origin
 from kube.errors import ApiError
 from kube.listeners import Listeners
-from kube.queue import Lane
 from kube.reconciler import Plan, Write, is_owned
-from kube.store import Origin
 from kube.types import EndpointSlice
+from kube.workqueue.queue import Lane
 
 # A slice whose labels were edited waits this long, so that its old pair can replace it first.
 _RELABEL_DELAY = 1.0

@@ -4,11 +4,11 @@ from functools import partial
 
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.metrics import SliceMetrics
-from daemon.imports.annotations import MESH_SLICES
 from daemon.imports.decider import Imports
+from daemon.local.annotations import MESH_SLICES
 from daemon.runtime.feature import MANAGE, READ, Feature, Permission
 from daemon.runtime.leftovers import Leftover, existing, of_object
-from kube.client import Client
+from kube.api.client import Client
 from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.types import ENDPOINT_SLICES
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from prometheus_client.core import UnknownMetricFamily
 from prometheus_client.registry import Collector
 
-from clustermesh.records import Drop
+from clustermesh.formats.records import Drop
 from daemon.features.slices.controller import Outcome, SliceController
 from daemon.imports.decider import Imports
 from daemon.imports.decision import Action, Decision

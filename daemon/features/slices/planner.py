@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 
-from clustermesh.records import Backend
+from clustermesh.formats.records import Backend
 from daemon.features.slices.standins import StandIns, stand_ins
-from daemon.imports import annotations
 from daemon.imports.decider import Imports
 from daemon.imports.decision import Action, Decision
-from daemon.imports.filters import CACHED_ANNOTATION
+from daemon.imports.filters.proof import CACHED_ANNOTATION, NODES_ANNOTATION, has_nodes
 from daemon.imports.pairs import Pair
-from daemon.imports.peers import NODES_ANNOTATION, has_nodes
-from daemon.imports.routing import DRAINED_ANNOTATION
+from daemon.imports.steering.routing import DRAINED_ANNOTATION
+from daemon.local import annotations
 from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.reconciler import Node, Options, Plan, Pod, reconcile, removal
-from kube.settled import SettledSlices
+from kube.reconciler.settled import SettledSlices
 
 _NO_STAND_INS = StandIns()
 # Fewer stand-ins are so quickly made again that they are not worth their memory.

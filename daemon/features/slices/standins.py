@@ -5,8 +5,8 @@ from functools import cache, lru_cache
 
 import msgspec
 
-from clustermesh.records import Backend, Port
-from daemon.imports.steered import Steered
+from clustermesh.formats.records import Backend, Port
+from daemon.imports.steering.reserves import Steered
 from kube.reconciler import Node, Pod
 from kube.types import Conditions, EndpointPort
 

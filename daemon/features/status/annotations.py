@@ -4,8 +4,8 @@ from daemon.imports.decider import Imports
 from daemon.imports.reasons.annotations import annotation_findings
 from daemon.runtime.controller import Controller
 from daemon.runtime.findings import Finding
+from kube.cache.store import Name, Origin, name_of
 from kube.events import Recorder
-from kube.store import Name, Origin, name_of
 from kube.types import Object
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from clustermesh.records import Drop
-from clustermesh.view import UNCONFIGURED, Cause, State, View
+from clustermesh.formats.records import Drop
+from clustermesh.read.store.view import UNCONFIGURED, Cause, State, View
 from daemon.features.status.model import ClusterStatus, Status, Tally
 from daemon.features.status.traffic import Traffic
 from daemon.imports.decider import Imports
@@ -15,7 +15,7 @@ from daemon.imports.pairs import Pair
 from daemon.imports.reasons.pair import source_findings, verdict
 from daemon.imports.reasons.steering import standing_finding
 from daemon.runtime.findings import Finding, worst
-from kube.store import Name
+from kube.cache.store import Name
 
 # The error itself differs from one attempt to the next, and is the mesh operator's business.
 _UNREACHABLE = "its etcd cannot be reached; `clustermesh-sync doctor` tells why"

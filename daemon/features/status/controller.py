@@ -16,16 +16,17 @@ from daemon.imports.decider import Imports, Trigger
 from daemon.imports.decision import Reason
 from daemon.imports.pairs import Pair
 from daemon.imports.reasons.source import no_peers
+from daemon.local.opt_in import Refusal
 from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
 from daemon.runtime.feature import MANAGE, Feature, OptionalApi, Permission
 from daemon.runtime.leftovers import Leftover, existing, of_object
+from kube.cache.store import Name, Origin, name_of
 from kube.errors import ApiError
 from kube.events import Recorder
 from kube.ownership import with_controller
-from kube.queue import Lane
-from kube.store import Name, Origin, name_of
 from kube.types import Object, ObjectMeta, OwnerReference, Service
+from kube.workqueue.queue import Lane
 
 _DEBOUNCE = 2.0
 # How long a status waits for a cluster that is connecting, before it says so.
@@ -162,7 +163,7 @@ class StatusController:
         imports, progress, stored = self._imports, self._progress, self._stored(name)
         if refusal := imports.local.refusal(name):
             self._forget(name)
-            undecided = refusal is Reason.NAMESPACE_UNKNOWN
+            undecided = refusal is Refusal.NAMESPACE_UNKNOWN
             if undecided or stored is None or stored.metadata.deletion_timestamp:
                 return False
             await self._statuses.delete(stored)

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from clustermesh.records import Drop
-from daemon.imports.backends import is_ready, ports_of, reaches
+from clustermesh.formats.records import Drop
 from daemon.imports.decider import Imports
 from daemon.imports.reasons.backends import missing_ports
 from daemon.imports.rules import LOCAL_WORD
-from daemon.imports.steered import is_reserve
+from daemon.local.slices import is_ready, ports_of, reaches
+from daemon.local.steered import is_reserve
 from daemon.runtime.findings import some
-from kube.store import Name
+from kube.cache.store import Name
 from kube.types import Endpoint, EndpointSlice, Service
 
 

@@ -6,15 +6,15 @@ import structlog
 
 from daemon.features.steering.policy_status import PolicyStatusController
 from daemon.imports.decider import Imports
-from daemon.imports.policy import PEER_POLICIES
+from daemon.imports.filters.policy import PEER_POLICIES
 from daemon.imports.reasons.steering import tier_findings, unreadable_policies
 from daemon.imports.rules import LOCAL_WORD
-from daemon.imports.steering import Shift
+from daemon.imports.steering.tracker import Shift
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
 from daemon.runtime.findings import Finding, some
 from daemon.runtime.metrics import Labelled, counter, gauge
+from kube.cache.store import Name
 from kube.events import Recorder
-from kube.store import Name
 
 log = structlog.get_logger()
 

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from daemon.features.steering.summary import Effect, effect_on, summarize
 from daemon.imports.decider import Imports
 from daemon.imports.decision import Decision, Standing
+from daemon.imports.filters.policy import Mode, PeerPolicy, Policy
 from daemon.imports.pairs import Pair
-from daemon.imports.policy import Mode, PeerPolicy, Policy
 from daemon.runtime.controller import Controller
+from kube.cache.store import Origin
 from kube.errors import ApiError
-from kube.store import Origin
 
 _PERIOD_WHILE_APPLYING = 0.5
 _PERIOD = 3.0

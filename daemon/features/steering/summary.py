@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from clustermesh.view import UNCONFIGURED
-from daemon.imports.backends import is_ready
+from clustermesh.read.store.view import UNCONFIGURED
 from daemon.imports.decider import Imports
 from daemon.imports.decision import Reason
+from daemon.imports.filters.policy import PeerPolicy, PeerPolicyStatus, Withheld, WithheldTally
+from daemon.imports.filters.policy_cache import OWN_CLUSTER
 from daemon.imports.pairs import Pair
-from daemon.imports.policies import OWN_CLUSTER
-from daemon.imports.policy import PeerPolicy, PeerPolicyStatus, Withheld, WithheldTally
-from daemon.imports.steered import is_reserve
+from daemon.local.slices import is_ready
+from daemon.local.steered import is_reserve
 from daemon.runtime.findings import counted
 from kube.conditions import Verdict, conditions
 

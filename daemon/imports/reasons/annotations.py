@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 
-from clustermesh.validate import escaped
-from daemon.imports import annotations, rules
+from clustermesh.formats.validate import escaped
+from daemon.imports import rules
 from daemon.imports.decider import Imports
+from daemon.local import annotations
 from daemon.runtime.findings import Finding, some, warning
 from kube.types import Object, Service
 

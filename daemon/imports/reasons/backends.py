@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
-from clustermesh.records import Backend, Drop, DropReason
-from daemon.imports import annotations
-from daemon.imports.addresses import Clash
-from daemon.imports.backends import usable
+from clustermesh.formats.records import Backend, Drop, DropReason
 from daemon.imports.decision import Decision
-from daemon.imports.policy import Withheld
+from daemon.imports.filters.addresses import Clash
+from daemon.imports.filters.policy import Withheld
 from daemon.imports.reasons.fixes import drop_fix
 from daemon.imports.rules import QUALIFY_HOSTNAMES
+from daemon.local import annotations
+from daemon.local.slices import usable
 from daemon.runtime.findings import (
     Finding,
     Severity,

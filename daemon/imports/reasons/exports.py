@@ -1,6 +1,6 @@
 """Explains why a peer's exports cannot be read, when its services can."""
 
-from clustermesh.view import Cause, Problem
+from clustermesh.read.store.view import Cause, Problem
 from daemon.imports.reasons.fixes import cause_fix
 from daemon.runtime.findings import Finding, failure
 

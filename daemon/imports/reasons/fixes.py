@@ -1,10 +1,10 @@
 """What to do about each reason that a cluster is not ready, or that a backend is left out."""
 
-from clustermesh.records import DropReason
-from clustermesh.view import Cause
-from daemon.imports.addresses import Clash
-from daemon.imports.policy import Withheld
-from daemon.imports.ports import EXPORT_LEFT_OUT, PORT_CONFLICT
+from clustermesh.formats.records import DropReason
+from clustermesh.read.store.view import Cause
+from daemon.imports.filters.addresses import Clash
+from daemon.imports.filters.policy import Withheld
+from daemon.imports.filters.ports import EXPORT_LEFT_OUT, PORT_CONFLICT
 from daemon.runtime.findings import RUN_DOCTOR
 
 _WRITER_LOG = (

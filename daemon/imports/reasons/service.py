@@ -3,24 +3,24 @@
 import json
 from collections.abc import Iterator
 
-from daemon.imports import annotations
-from daemon.imports.decision import Reason
-from daemon.imports.services import LocalServices
+from daemon.local import annotations
+from daemon.local.opt_in import Refusal
+from daemon.local.services import LocalServices
 from daemon.runtime.findings import (
     Finding,
     failure,
     ok,
     warning,
 )
+from kube.cache.store import Name
 from kube.mcs import import_of, is_derived_name
 from kube.reconciler import address_types
-from kube.store import Name
 
 
 def service_findings(local: LocalServices, name: Name) -> Iterator[Finding]:
     reason = local.refusal(name)
     service = local.services.get(*name)
-    if service and reason is not Reason.EXTERNAL_NAME:
+    if service and reason is not Refusal.EXTERNAL_NAME:
         headless = service.spec.cluster_ip == "None"
         kind = "headless" if headless else f"cluster IP {service.spec.cluster_ip}"
         yield ok("service", f"exists: {kind}, {' and '.join(address_types(service))}")
@@ -36,7 +36,7 @@ def service_findings(local: LocalServices, name: Name) -> Iterator[Finding]:
             yield failure("service", f"{kind}Terminating", message, fix)
 
 
-def refusal_finding(local: LocalServices, name: Name, reason: Reason) -> Finding:
+def refusal_finding(local: LocalServices, name: Name, reason: Refusal) -> Finding:
     namespace, service_name = name
     service = local.services.get(*name)
     if service is None:
@@ -52,29 +52,29 @@ def refusal_finding(local: LocalServices, name: Name, reason: Reason) -> Finding
                 f"is exported, which this lists:\n  kubectl -n {namespace} get serviceimports"
             )
         return failure("service", reason, message, fix)
-    if reason is Reason.EXTERNAL_NAME:
+    if reason is Refusal.EXTERNAL_NAME:
         message = "it is of type ExternalName, which has no endpoints"
         fix = "Replace it with a ClusterIP or headless Service."
         return failure("service", reason, message, fix)
-    if reason is Reason.NAMESPACE_UNKNOWN:
+    if reason is Refusal.NAMESPACE_UNKNOWN:
         message = f"the daemon has yet to see namespace {namespace}, so its slices stay as they are"
         fix = (
             f"Ask again in a moment. If this lasts, check it:\n  kubectl get namespace {namespace}"
         )
         return warning("opt-in", reason, message, fix)
-    if reason is Reason.NAMESPACE_NOT_GLOBAL:
+    if reason is Refusal.NAMESPACE_NOT_GLOBAL:
         return namespace_finding(namespace)
     # One command for all that the Service lacks, so that the fix does not lead to the next error.
     keys = [] if annotations.is_global(service) else [annotations.GLOBAL]
     keys += [] if annotations.wants_slices(service) else [annotations.SYNC_SLICES]
-    if reason is Reason.NOT_GLOBAL:
+    if reason is Refusal.NOT_GLOBAL:
         message = "the Service is not marked as global"
     elif annotations.SYNC_SLICES in service.metadata.annotations:
         message = f"the Service is global, but {annotations.SYNC_SLICES} is not true"
     else:
         message = "the Service is global, but only a headless one gets slices without asking"
     fix = f"Annotate the Service:\n{_annotate(name, keys)}"
-    if reason is Reason.SYNC_OFF and (imported := import_of(service)):
+    if reason is Refusal.SYNC_OFF and (imported := import_of(service)):
         fix = _ask_in_export(imported)
     return failure("opt-in", reason, message, fix)
 
@@ -85,7 +85,7 @@ def namespace_finding(namespace: str) -> Finding:
         f"{annotations.GLOBAL_NAMESPACE}=true --overwrite"
     )
     return failure(
-        "opt-in", Reason.NAMESPACE_NOT_GLOBAL, f"namespace {namespace} is not global", fix
+        "opt-in", Refusal.NAMESPACE_NOT_GLOBAL, f"namespace {namespace} is not global", fix
     )
 
 

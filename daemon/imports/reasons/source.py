@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from clustermesh.budget import MAX_SLICES
-from clustermesh.keyspace import Format
-from clustermesh.records import Name
-from clustermesh.rejections import Rejection
-from clustermesh.table import Table
-from clustermesh.view import Cause, View
-from daemon.imports import annotations
+from clustermesh.formats.keyspace import Format
+from clustermesh.formats.records import Name
+from clustermesh.read.store.budget import MAX_SLICES
+from clustermesh.read.store.rejections import Rejection
+from clustermesh.read.store.table import Table
+from clustermesh.read.store.view import Cause, View
 from daemon.imports.decision import Action, Decision, Reason
 from daemon.imports.reasons.fixes import cause_fix
+from daemon.local import annotations
 from daemon.runtime.findings import (
     Finding,
     about,

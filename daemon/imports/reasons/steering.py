@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from daemon.imports.decider import Imports
 from daemon.imports.decision import Decision, Reason, Standing
 from daemon.imports.pairs import Pair
-from daemon.imports.routing import FAILBACK_DELAY, Routing
 from daemon.imports.rules import FAILOVER, LOCAL_WORD
-from daemon.imports.tiers import LOCAL
+from daemon.imports.steering.routing import FAILBACK_DELAY, Routing
+from daemon.imports.steering.tiers import LOCAL
 from daemon.runtime.findings import RUN_DOCTOR, Finding, counted, failure, note, ok, some, warning
-from kube.store import Name
+from kube.cache.store import Name
 
 
 def unreadable_policies(cause: str) -> Finding:

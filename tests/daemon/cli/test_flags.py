@@ -6,10 +6,10 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from daemon.cli.export_flags import ExportOptions
-from daemon.cli.flags import add_command, parse_duration, parse_size
-from daemon.cli.run_flags import RunOptions
-from daemon.runtime.address import split_address
+from daemon.cli.options.export import ExportOptions
+from daemon.cli.options.flags import add_command, parse_duration, parse_size
+from daemon.cli.options.run import RunOptions
+from daemon.runtime.serving.address import split_address
 from daemon.settings import ExportSettings, Settings
 
 

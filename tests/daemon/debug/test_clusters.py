@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from clustermesh.view import Cause
-from lab.peer import HEARTBEAT_KEY, NODES, keep_beating
-from lab.peer_files import ConfigDirectory
+from clustermesh.read.store.view import Cause
+from lab.servers.peer import HEARTBEAT_KEY, NODES, keep_beating
+from lab.servers.peer_files import ConfigDirectory
 from lab.waiting import background
 from tests.support.debug_api import cli, data, step, table, until_exit, until_verdict
 from tests.support.waits import eventually

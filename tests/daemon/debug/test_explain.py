@@ -2,11 +2,11 @@
 
 import pytest
 
-from clustermesh.records import DropReason
-from clustermesh.view import Cause
-from daemon.imports.addresses import Clash
+from clustermesh.formats.records import DropReason
+from clustermesh.read.store.view import Cause
+from daemon.imports.filters.addresses import Clash
 from daemon.imports.reasons.fixes import cause_fix, drop_fix
-from lab import objects
+from lab.clients import objects
 from tests.support.debug_api import (
     RefusedWrites,
     cli,

@@ -1,6 +1,6 @@
 """What the commands and the metrics say of a peer's export records."""
 
-from clustermesh.config_dir import ConfigDir
+from clustermesh.peers.config_dir import ConfigDir
 from tests.support.debug_api import cli
 from tests.support.features import check_peers
 from tests.support.waits import eventually

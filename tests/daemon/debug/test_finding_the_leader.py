@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from daemon.diagnostics import leader
-from lab.kubeconfig import merge_kubeconfigs
-from lab.ports import free_port
+from lab.host.ports import free_port
+from lab.servers.kubeconfig import merge_kubeconfigs
 from lab.waiting import background
 from tests.support.debug_api import cli, table
 from tests.support.waits import eventually

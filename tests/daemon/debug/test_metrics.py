@@ -9,10 +9,10 @@ import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from clustermesh.config_file import read_config
-from lab.ports import LOOPBACK, free_port
-from lab.process import Process
-from lab.tools import program
+from clustermesh.peers.config_file import read_config
+from lab.host.ports import LOOPBACK, free_port
+from lab.host.process import Process
+from lab.host.tools import program
 from tests.support.debug_api import until_verdict
 from tests.support.paths import ROOT
 from tests.support.waits import eventually

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from lab.tools import program
+from lab.host.tools import program
 from tests.support.debug_api import run
 from tests.support.paths import ROOT
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import psutil
 
-from lab.ports import LOOPBACK, free_port
+from lab.host.ports import LOOPBACK, free_port
 from tests.support.debug_api import call, cli, data, step, until_exit, until_verdict
 from tests.support.waits import eventually
 

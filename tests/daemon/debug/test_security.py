@@ -2,9 +2,9 @@
 
 import pytest
 
-from daemon.cli.debug_flags import DebugServerFlags
+from daemon.cli.options.debug import DebugServerFlags
+from lab.host.ports import LOOPBACK, free_port
 from lab.pki import Authority
-from lab.ports import LOOPBACK, free_port
 from tests.support.debug_api import SERVICE, cli, grpcurl, start_watch, until_exit
 
 

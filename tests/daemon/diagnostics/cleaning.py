@@ -6,8 +6,8 @@ import pty
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
-from lab.daemons import PROGRAM
-from lab.process import clean_environment
+from lab.host.process import clean_environment
+from lab.servers.daemons import PROGRAM
 from tests.support.clients import Ran
 
 LEASES = ("coordination.k8s.io/v1", "Lease")

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 from typer.testing import CliRunner
 
-from daemon.cli import app, cleanup_dialog
-from daemon.diagnostics import cleanup as safety
+from daemon.admin import cleanup as safety
+from daemon.cli import app
 from tests.daemon.diagnostics.cleaning import LEASES
 from tests.support.clients import Ran
 
@@ -24,7 +24,7 @@ async def no_leases(api):
 
 @pytest.fixture
 def cleanup(control_plane, config_dir, monkeypatch):
-    monkeypatch.setattr(cleanup_dialog, "_WATCH_FOR_RETURN", 0)
+    monkeypatch.setattr("daemon.cli.cleanup._WATCH_FOR_RETURN", 0)
     monkeypatch.setattr(safety, "_WATCH_FOR_RENEWAL", 0)
 
     async def run(*flags):

@@ -4,14 +4,13 @@ import asyncio
 
 import pytest
 
-from daemon.cli import cleanup_dialog
-from daemon.diagnostics import cleanup as safety
+from daemon.admin import cleanup as safety
 from daemon.features.mirror.plan import MIRRORED_SLICES
-from daemon.imports.annotations import MESH_MANAGER
+from daemon.local.annotations import MESH_MANAGER
 from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.types import MANAGED_BY_LABEL
-from lab.ports import free_port
-from lab.slices import SLICES
+from lab.clients.slices import SLICES
+from lab.host.ports import free_port
 from lab.waiting import background
 from tests.daemon.diagnostics.cleaning import LEASES, lease, prompted
 from tests.support.clients import (
@@ -174,7 +173,7 @@ async def test_a_configured_peers_slices_are_refused_in_favour_of_block(
         assert "clustermesh-sync block east" in refused.err
 
     # With neither the directory nor the status objects to go by, only trying tells.
-    monkeypatch.setattr(cleanup_dialog, "_WATCH_FOR_RETURN", 1)
+    monkeypatch.setattr("daemon.cli.cleanup._WATCH_FOR_RETURN", 1)
     _, blind = await account_with(control_plane, ["sync"])
     futile = await cleanup("--cluster=east", "--yes", elsewhere, f"--kubeconfig={blind}")
     assert futile.status == 1

@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from daemon.cli.doctor_flags import DoctorOptions
-from lab.ports import free_port
+from daemon.cli.options.doctor import DoctorOptions
+from lab.host.ports import free_port
 from tests.support.clients import account_with, cilium_config, command
 from tests.support.features import check_local
 from tests.support.paths import ROOT

@@ -7,11 +7,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from clustermesh.config_dir import ConfigDir
-from lab.etcd import Etcd
-from lab.peer import HEARTBEAT_KEY, FakePeer
+from clustermesh.peers.config_dir import ConfigDir
+from lab.host.ports import free_port
 from lab.pki import Authority, Identity
-from lab.ports import free_port
+from lab.servers.etcd import Etcd
+from lab.servers.peer import HEARTBEAT_KEY, FakePeer
 from tests.support.features import check_peers
 from tests.support.scene import Scene
 from tests.support.waits import eventually

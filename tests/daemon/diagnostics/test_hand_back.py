@@ -5,10 +5,9 @@ import copy
 import pytest
 import yaml
 
-from daemon.cli import hand_back_dialog
-from daemon.diagnostics import hand_back
-from lab.ports import free_port
-from lab.slices import CLUSTER_LABEL, MANAGER, MANAGER_LABEL, SLICES
+from daemon.admin import hand_back
+from lab.clients.slices import CLUSTER_LABEL, MANAGER, MANAGER_LABEL, SLICES
+from lab.host.ports import free_port
 from tests.daemon.diagnostics.cleaning import lease, prompted
 from tests.support.clients import account_with
 from tests.support.paths import FIXTURES
@@ -21,7 +20,7 @@ OPERATOR_SLICE = yaml.safe_load((FIXTURES / "operator-slice.yaml").read_text())
 
 @pytest.fixture(autouse=True)
 def no_pause(monkeypatch):
-    monkeypatch.setattr(hand_back_dialog, "_WATCH_FOR_REPAIR", 0)
+    monkeypatch.setattr("daemon.cli.hand_back._WATCH_FOR_REPAIR", 0)
 
 
 @pytest.fixture
@@ -94,7 +93,7 @@ async def test_a_daemons_slices_get_the_operators_references_and_lose_no_endpoin
 async def test_a_daemon_without_a_lease_that_undoes_it_is_reported(
     cleanup, namespace, start_peer, start_daemon, monkeypatch
 ):
-    monkeypatch.setattr(hand_back_dialog, "_WATCH_FOR_REPAIR", 2)
+    monkeypatch.setattr("daemon.cli.hand_back._WATCH_FOR_REPAIR", 2)
     await (await start_peer("east")).put(namespace.name, "web", ["10.1.0.1"])
     await namespace.service("web")
     await start_daemon()

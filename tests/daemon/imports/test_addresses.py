@@ -3,7 +3,7 @@ from ipaddress import ip_address, ip_network
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daemon.imports.addresses import starting_with, text_prefixes
+from daemon.imports.filters.addresses import starting_with, text_prefixes
 
 # Zero groups are where IPv6 spelling varies, so they are made common.
 groups = st.lists(st.sampled_from([0, 0, 1, 0x96, 0xFD00]), min_size=8, max_size=8)

@@ -6,6 +6,7 @@ from daemon.imports import decider
 from daemon.imports.decider import Trigger
 from daemon.imports.decision import Reason
 from daemon.imports.pairs import Pair
+from daemon.local.opt_in import Refusal
 from tests.daemon.imports.world import NAME, World
 
 
@@ -33,7 +34,7 @@ def test_a_change_of_the_service_reaches_every_cluster(world):
     world.imports.listeners.append(lambda pair, _: told.append(pair))
     world.annotate({})
     assert len(told) == 200
-    assert {world.imports.decision_for(pair).reason for pair in told} == {Reason.NOT_GLOBAL}
+    assert {world.imports.decision_for(pair).reason for pair in told} == {Refusal.NOT_GLOBAL}
 
 
 def test_a_new_leader_decides_nothing_from_an_older_view(world):

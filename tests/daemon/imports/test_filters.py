@@ -3,17 +3,18 @@
 import pytest
 from msgspec.structs import replace
 
-from clustermesh.keyspace import ClusterConfig
-from clustermesh.listeners import Listeners
-from clustermesh.peer import Peer
-from clustermesh.records import Backend, Port
-from clustermesh.view import Cause, Problem
+from clustermesh.formats.keyspace import ClusterConfig
+from clustermesh.formats.records import Backend, Port
+from clustermesh.read.store.listeners import Listeners
+from clustermesh.read.store.view import Cause, Problem
+from clustermesh.read.store.view_writer import Peer
 from daemon.features.slices.standins import StandIns, stand_ins
-from daemon.imports.annotations import GLOBAL, SYNC_SLICES
-from daemon.imports.backends import backends_in
 from daemon.imports.decision import Action, Reason
-from daemon.imports.filters import CACHED_ANNOTATION, opt_in, proof
+from daemon.imports.filters.proof import CACHED_ANNOTATION, proof
 from daemon.imports.settings import OnStale
+from daemon.local.annotations import GLOBAL, SYNC_SLICES
+from daemon.local.opt_in import Refusal, opt_in
+from daemon.local.slices import backends_in
 from tests.support.encoded import service_value
 from tests.support.pods import OWNER, pod, service, slice_of, synced
 from tests.support.tables import Table
@@ -50,11 +51,11 @@ def outcome(view, existing=EXISTING, leading_since=0, on_stale=OnStale.WITHDRAW)
         ({GLOBAL: "TRUE", "service.cilium.io/shared": "false"}, "None", None),
         ({ALIAS: "true"}, "None", None),
         ({GLOBAL: "true", SYNC_SLICES: "True"}, "10.96.0.9", None),
-        ({}, "None", Reason.NOT_GLOBAL),
-        ({GLOBAL: "yes"}, "None", Reason.NOT_GLOBAL),
-        ({GLOBAL: "false", ALIAS: "true"}, "None", Reason.NOT_GLOBAL),
-        ({GLOBAL: "true"}, "10.96.0.9", Reason.SYNC_OFF),
-        ({GLOBAL: "true", SYNC_SLICES: "false"}, "None", Reason.SYNC_OFF),
+        ({}, "None", Refusal.NOT_GLOBAL),
+        ({GLOBAL: "yes"}, "None", Refusal.NOT_GLOBAL),
+        ({GLOBAL: "false", ALIAS: "true"}, "None", Refusal.NOT_GLOBAL),
+        ({GLOBAL: "true"}, "10.96.0.9", Refusal.SYNC_OFF),
+        ({GLOBAL: "true", SYNC_SLICES: "false"}, "None", Refusal.SYNC_OFF),
     ],
 )
 def test_a_service_opts_in_by_ciliums_rule(annotations, cluster_ip, reason):
@@ -63,9 +64,9 @@ def test_a_service_opts_in_by_ciliums_rule(annotations, cluster_ip, reason):
 
 def test_other_refusals_name_their_cause():
     wanted = {GLOBAL: "true", SYNC_SLICES: "true"}
-    assert opt_in(None, True) is Reason.NO_SERVICE
-    assert opt_in(service(annotations=wanted, type="ExternalName"), True) is Reason.EXTERNAL_NAME
-    assert opt_in(service(annotations=wanted), False) is Reason.NAMESPACE_NOT_GLOBAL
+    assert opt_in(None, True) is Refusal.NO_SERVICE
+    assert opt_in(service(annotations=wanted, type="ExternalName"), True) is Refusal.EXTERNAL_NAME
+    assert opt_in(service(annotations=wanted), False) is Refusal.NAMESPACE_NOT_GLOBAL
 
 
 @pytest.mark.parametrize(

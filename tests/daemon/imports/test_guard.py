@@ -2,8 +2,8 @@
 
 import asyncio
 
-from daemon.cli.doctor_flags import DoctorOptions
-from lab.objects import GLOBAL
+from daemon.cli.options.doctor import DoctorOptions
+from lab.clients.objects import GLOBAL
 from tests.support.clients import account_with, command, events, install_crd, status_of
 from tests.support.features import check_local
 from tests.support.waits import eventually

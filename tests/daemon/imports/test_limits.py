@@ -2,13 +2,13 @@
 
 import pytest
 
-from clustermesh.records import Backend
-from daemon.imports import limits
-from daemon.imports.annotations import GLOBAL
+from clustermesh.formats.records import Backend
 from daemon.imports.decision import Action, Decision, Reason
+from daemon.imports.filters import limits
+from daemon.imports.filters.policy import Policy
 from daemon.imports.pairs import Pair, PairIndex
-from daemon.imports.policy import Policy
-from kube.store import Index
+from daemon.local.annotations import GLOBAL
+from kube.cache.store import Index
 from tests.daemon.imports.world import NAME, World
 from tests.support.pods import service
 from tests.support.waits import eventually

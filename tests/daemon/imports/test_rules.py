@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clustermesh.validate import is_dns_label
-from daemon.imports.annotations import AFFINITY
+from clustermesh.formats.validate import is_dns_label
 from daemon.imports.rules import (
     FAILOVER,
     MIN_READY,
@@ -15,7 +14,8 @@ from daemon.imports.rules import (
     parse_order,
     rules_of,
 )
-from daemon.imports.steered import qualify
+from daemon.imports.steering.reserves import qualify
+from daemon.local.annotations import AFFINITY
 from kube.types import ObjectMeta, Service
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from clustermesh.view import Cause, Problem
-from daemon.imports.annotations import GLOBAL, SYNC_SLICES
+from clustermesh.read.store.view import Cause, Problem
 from daemon.imports.decision import Standing
 from daemon.imports.pairs import Pair
 from daemon.imports.rules import FAILOVER
+from daemon.local.annotations import GLOBAL, SYNC_SLICES
 from kube.types import ServicePort, ServiceSpec
 from tests.daemon.imports.world import NAME, World
 from tests.support.steering import EAST, LOCAL, WEST

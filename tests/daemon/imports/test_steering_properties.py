@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from clustermesh.view import Cause, Problem
-from daemon.imports import routing
-from daemon.imports.annotations import GLOBAL, SYNC_SLICES
+from clustermesh.read.store.view import Cause, Problem
 from daemon.imports.rules import FAILOVER, MIN_READY
+from daemon.imports.steering import routing
+from daemon.local.annotations import GLOBAL, SYNC_SLICES
 from kube.types import ServicePort, ServiceSpec
 from tests.daemon.imports.world import World
 

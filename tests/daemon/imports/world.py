@@ -5,18 +5,18 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from clustermesh.config_dir import ConfigDir
-from clustermesh.keyspace import ClusterConfig
-from clustermesh.mesh import Mesh
-from clustermesh.peer import Peer
-from clustermesh.steps import finish
+from clustermesh.formats.keyspace import ClusterConfig
+from clustermesh.formats.steps import finish
+from clustermesh.peers.config_dir import ConfigDir
+from clustermesh.read.mesh import Mesh
+from clustermesh.read.store.view_writer import Peer
 from daemon.features.slices.planner import Planner
-from daemon.imports.annotations import GLOBAL, OTHER_SLICES
 from daemon.imports.decider import Imports
-from daemon.imports.guard import AddressGuard
-from daemon.imports.policy import PeerPolicy, PeerPolicySpec
-from daemon.imports.services import LocalServices
+from daemon.imports.filters.guard import AddressGuard
+from daemon.imports.filters.policy import PeerPolicy, PeerPolicySpec
 from daemon.imports.settings import ImportSettings, OnOverlap
+from daemon.local.annotations import GLOBAL, OTHER_SLICES
+from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from kube.reconciler import Verb
 from kube.types import (

@@ -7,8 +7,8 @@ import resource
 
 import pytest
 
-from lab.daemons import Daemon, Exporter
-from lab.peer_files import peer_file
+from lab.servers.daemons import Daemon, Exporter
+from lab.servers.peer_files import peer_file
 from tests.support.exporting import Source
 from tests.support.waits import eventually
 

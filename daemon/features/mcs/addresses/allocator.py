@@ -12,7 +12,7 @@ from ipaddress import ip_network
 
 from msgspec.structs import replace
 
-from clustermesh.validate import canonical_address
+from clustermesh.formats.validate import canonical_address
 from daemon.features.mcs.addresses.book import AddressBook, Claim
 from daemon.features.mcs.addresses.holds import Holds, held_for, peer_of
 from daemon.features.mcs.addresses.picker import FAMILIES, Picker, Request
@@ -25,9 +25,9 @@ from daemon.features.mcs.addresses.ranges import (
 )
 from daemon.features.mcs.marks import may_adopt_import
 from daemon.runtime.caches import Caches
+from kube.cache.store import Name, Origin, name_of
 from kube.errors import ApiError
 from kube.mcs import ServiceImport, derived_name, is_derived_name
-from kube.store import Name, Origin, name_of
 from kube.types import (
     IP_ADDRESSES,
     SERVICE_CIDRS,

@@ -9,7 +9,7 @@ from ipaddress import ip_address
 from typing import NamedTuple
 
 from daemon.features.mcs.addresses.ranges import Network, usable
-from kube.store import Name
+from kube.cache.store import Name
 
 # Stands for this cluster where a peer's name would. It has no share to keep within.
 NO_PEER = ""

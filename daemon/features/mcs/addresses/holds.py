@@ -11,10 +11,10 @@ from contextlib import suppress
 import structlog
 
 from daemon.features.mcs.marks import MARK
+from kube.cache.informer import Informer
+from kube.cache.store import Name
 from kube.errors import ApiError
-from kube.informer import Informer
 from kube.mcs import GROUP
-from kube.store import Name
 from kube.types import IpAddress, IpAddressSpec, ObjectMeta, ParentReference
 
 # The apiserver cleans up only the IPAddresses that name its own allocator here.

@@ -17,7 +17,7 @@ from daemon.features.mcs.addresses.ranges import (
     family_of,
     ordinary_order,
 )
-from kube.store import Name
+from kube.cache.store import Name
 
 FAMILIES = ("IPv4", "IPv6")
 

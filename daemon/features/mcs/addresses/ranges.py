@@ -5,10 +5,10 @@ from hashlib import sha256
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from typing import NamedTuple, Self
 
-from clustermesh.validate import canonical_address, escaped
+from clustermesh.formats.validate import canonical_address, escaped
 from daemon.features.mcs.marks import PIN
+from kube.cache.store import Name
 from kube.conditions import Verdict
-from kube.store import Name
 from kube.types import ServiceCidr
 
 Network = IPv4Network | IPv6Network

@@ -9,7 +9,7 @@ from aiohttp.test_utils import RawTestServer
 from daemon.features.consul.client import Consul
 from daemon.features.consul.errors import ConsulError
 from daemon.features.consul.leftovers import check_access, leave, leftovers
-from lab.ports import free_port
+from lab.host.ports import free_port
 from tests.support.exporting import endpoint_slice
 from tests.support.waits import eventually
 

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 import typer
 
-from clustermesh.records import Backend, Port
-from daemon.cli.consul_flags import parse_address
+from clustermesh.formats.records import Backend, Port
+from daemon.cli.options.consul import parse_address
 from daemon.features.consul.client import batches
 from daemon.features.consul.entries import InstanceId
 from daemon.features.consul.names import Names

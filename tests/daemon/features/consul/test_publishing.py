@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from kube.mcs import IMPORT_NAME_LABEL, derived_name
-from lab import objects
+from lab.clients import objects
 from tests.support.clients import command
 from tests.support.consul_agent import Agent
 from tests.support.exporting import endpoint_slice

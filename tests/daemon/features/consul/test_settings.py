@@ -2,7 +2,7 @@
 
 import pytest
 
-from clustermesh.records import Backend, Port
+from clustermesh.formats.records import Backend, Port
 from daemon.features.consul.plan import Source, instances_for
 from daemon.features.consul.settings import META, NAME, PORT, TAGS, WEIGHT, settings_of
 from daemon.imports.pairs import Pair

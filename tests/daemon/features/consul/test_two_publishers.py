@@ -2,7 +2,7 @@
 
 from daemon.features.consul.client import Consul
 from daemon.features.consul.leftovers import leftovers
-from lab.daemons import PROGRAM
+from lab.servers.daemons import PROGRAM
 from tests.support.clients import run
 from tests.support.waits import eventually
 

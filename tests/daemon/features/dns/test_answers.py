@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from daemon.features.dns.responder import Responder
 from daemon.features.dns.zone import Zone
-from kube.store import Store
+from kube.cache.store import Store
 from kube.types import EndpointSlice
 from tests.daemon.features.dns.objects import (
     endpoint,

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from kube.mcs import GROUP, IMPORT_NAME_LABEL, SERVICE_IMPORTS
 from kube.types import ENDPOINT_SLICES, Conditions, Endpoint, EndpointPort, EndpointSlice
-from lab.daemons import DnsServer
-from lab.ports import LOOPBACK
+from lab.host.ports import LOOPBACK
+from lab.servers.daemons import DnsServer
 from tests.daemon.features.dns.objects import (
     endpoint,
     many_endpoints,

@@ -10,8 +10,8 @@ import pytest
 
 from kube.mcs import SERVICE_IMPORTS
 from kube.types import ENDPOINT_SLICES
-from lab.daemons import DnsServer
-from lab.ports import LOOPBACK
+from lab.host.ports import LOOPBACK
+from lab.servers.daemons import DnsServer
 from tests.daemon.features.dns.objects import many_endpoints, outcome, service_import, slice_of
 from tests.support.clients import account_with, command
 from tests.support.mcs_crds import install_mcs_crds

@@ -6,8 +6,8 @@ from datetime import datetime
 import pytest
 import yaml
 
-from clustermesh.records import Backend, Port, merge
-from clustermesh.slice_format import decode_slice
+from clustermesh.formats.records import Backend, Port, merge
+from clustermesh.formats.slice_format import decode_slice
 from tests.support.exporting import CONFIG, HEARTBEAT, MARKERS, SERVICES, SLICES, Source
 from tests.support.paths import FIXTURES
 from tests.support.scene import Scene

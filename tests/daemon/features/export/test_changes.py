@@ -6,8 +6,8 @@ import pytest
 import zstandard
 
 from clustermesh.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
-from lab import objects
-from lab.slices import MANAGER
+from lab.clients import objects
+from lab.clients.slices import MANAGER
 from tests.support.exporting import CONFIG, HEARTBEAT, MARKERS, SLICES, Source, endpoint_slice
 from tests.support.scene import Scene
 from tests.support.waits import eventually

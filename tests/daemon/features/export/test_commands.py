@@ -8,15 +8,15 @@ from functools import partial
 import pytest
 from typer.testing import CliRunner
 
-from clustermesh.config_file import read_config
 from clustermesh.etcd import connect
+from clustermesh.peers.config_file import read_config
 from clustermesh.publish.writer import Writer
 from daemon.cli import app
 from daemon.features.export import checks
 from daemon.features.export.withdrawal import Withdrawal
 from daemon.runtime.feature import FeatureError
-from lab import tools
-from lab.peer_files import peer_file
+from lab.host import tools
+from lab.servers.peer_files import peer_file
 from lab.waiting import background
 from tests.ship.commands import ROOT
 from tests.support.clients import account_with, command, run

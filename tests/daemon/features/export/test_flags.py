@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from lab.daemons import PROGRAM
+from lab.servers.daemons import PROGRAM
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 
 from aetcd import rpc
 
-from lab.etcd_admin import prefix_end
+from lab.clients.etcd_admin import prefix_end
 from tests.support.exporting import CONFIG, MARKERS, SERVICES, SLICES
 from tests.support.waits import eventually
 

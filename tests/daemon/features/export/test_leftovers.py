@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lab import objects
+from lab.clients import objects
 from tests.daemon.features.mirror.objects import BUILT_IN, endpoints, subset
 from tests.support.consul_agent import Agent
 from tests.support.exporting import SLICES, Source, endpoint_slice

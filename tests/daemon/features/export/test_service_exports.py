@@ -6,15 +6,15 @@ import pytest
 import yaml
 from aetcd import rpc
 
-from clustermesh.export_format import decode_time
+from clustermesh.formats.export_format import decode_time
 from clustermesh.publish.desired_keys import DesiredKeys
 from daemon.features.export.service_exports import ServiceExportController
-from daemon.imports.services import LocalServices
+from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
-from kube.client import Client
+from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.mcs import SERVICE_EXPORTS
-from lab.etcd_admin import prefix_end
+from lab.clients.etcd_admin import prefix_end
 from lab.waiting import background
 from tests.daemon.features.export.test_commands import apply_documented_roles, etcd_file
 from tests.support.clients import account_with, command

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.peer import EXPORTS, NODES
+from lab.servers.peer import EXPORTS, NODES
 from tests.support.importing import MCS
 from tests.support.waits import eventually, stays
 

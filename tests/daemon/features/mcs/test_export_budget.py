@@ -1,6 +1,6 @@
 """Imports from a peer that publishes more exports than its budget holds."""
 
-from lab.peer import EXPORTS
+from lab.servers.peer import EXPORTS
 from tests.support.importing import MCS
 from tests.support.waits import eventually
 

@@ -4,7 +4,7 @@ import pytest
 
 from kube.errors import ApiError
 from kube.mcs import GROUP
-from lab.slices import addresses_in
+from lab.clients.slices import addresses_in
 from tests.support.importing import NEW, OLD, VERSION, ports_of
 from tests.support.steering import FAILOVER, POLICIES, becomes, in_force, set_policy
 from tests.support.waits import eventually, stays

@@ -1,7 +1,7 @@
 """From exports to ServiceImports, derived Services, slices and conditions."""
 
-from lab import objects
-from lab.slices import MANAGER_LABEL
+from lab.clients import objects
+from lab.clients.slices import MANAGER_LABEL
 from tests.support.importing import NEW, OLD, Shop, message, ports_of
 from tests.support.scene import Namespace
 from tests.support.waits import eventually, stays

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from clustermesh.export_rules import check_export
-from clustermesh.records import Export, Port
-from daemon.features.mcs.memory import remembered
-from daemon.features.mcs.merge import merge
+from clustermesh.formats.export_rules import check_export
+from clustermesh.formats.records import Export, Port
+from daemon.features.mcs.exports.memory import remembered
+from daemon.features.mcs.exports.merge import merge
 from daemon.features.mcs.objects import wanted_import
 
 START = datetime(2026, 1, 1, tzinfo=UTC)

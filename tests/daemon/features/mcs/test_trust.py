@@ -5,7 +5,7 @@ from ipaddress import ip_network
 
 import pytest
 
-from lab import objects
+from lab.clients import objects
 from tests.support.clients import CRDS, command, install_crd
 from tests.support.importing import NEW, OLD, VERSION, Shop, ports_of, start_mesh
 from tests.support.mcs_crds import install_mcs_crds

@@ -1,6 +1,6 @@
 """Hand-written Endpoints, and the slices that mirror them."""
 
-from lab.slices import MANAGER_LABEL, SERVICE_LABEL, SLICES, addresses_in
+from lab.clients.slices import MANAGER_LABEL, SERVICE_LABEL, SLICES, addresses_in
 
 OURS = "endpointslice-mirror.clustermesh-sync.dev"
 BUILT_IN = "endpointslicemirroring-controller.k8s.io"

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from kube.reconciler.template import TRIGGER_TIME_ANNOTATION
-from lab.api import path_of
-from lab.slices import MANAGER_LABEL, SERVICE_LABEL
+from lab.clients.api import path_of
+from lab.clients.slices import MANAGER_LABEL, SERVICE_LABEL
 from lab.waiting import together
 from tests.daemon.features.mirror.objects import (
     BUILT_IN,

@@ -1,10 +1,12 @@
 """Mirror, exporter, daemon and CoreDNS together: a peer resolves our outside database."""
 
-from lab import commands, objects, tools
-from lab.peer_files import ConfigDirectory
-from lab.ports import LOOPBACK, free_port
-from lab.process import Process
-from lab.resolver import resolve
+from lab.clients import objects
+from lab.clients.resolver import resolve
+from lab.host import tools
+from lab.host.ports import LOOPBACK, free_port
+from lab.host.process import Process
+from lab.servers import commands
+from lab.servers.peer_files import ConfigDirectory
 from tests.daemon.features.mirror.objects import SQL, endpoints, subset
 from tests.support.exporting import Source
 from tests.support.waits import eventually

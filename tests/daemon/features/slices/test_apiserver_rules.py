@@ -3,14 +3,14 @@
 import msgspec
 import pytest
 
-from clustermesh.records import Backend, Port
-from clustermesh.validate import clean_backends, clean_ports
+from clustermesh.formats.records import Backend, Port
+from clustermesh.formats.validate import clean_backends, clean_ports
 from daemon.features.slices.standins import StandIns, stand_ins
 from kube.errors import ApiError
 from kube.reconciler import Options, reconcile
 from kube.types import ObjectMeta, Service
-from lab.api import collection
-from lab.slices import SLICES
+from lab.clients.api import collection
+from lab.clients.slices import SLICES
 
 ADDRESSES = """
 0.0.0.0 0.0.0.1 126.255.255.255 127.0.0.1 127.255.0.1 169.253.0.1 169.254.0.1 224.0.0.1 224.0.0.255

@@ -6,8 +6,8 @@ from importlib.metadata import version
 
 import pytest
 
-from lab.daemons import PROGRAM
-from lab.process import clean_environment
+from lab.host.process import clean_environment
+from lab.servers.daemons import PROGRAM
 from tests.daemon.features.slices.shapes import annotate, many_addresses, sizes, writes
 from tests.support.scene import Scene
 from tests.support.waits import eventually, stays

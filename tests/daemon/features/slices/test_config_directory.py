@@ -1,7 +1,7 @@
 """Peers come, change, break and go while the daemon runs."""
 
-from lab.peer_files import ConfigDirectory
-from lab.ports import free_port
+from lab.host.ports import free_port
+from lab.servers.peer_files import ConfigDirectory
 from tests.support.waits import eventually
 
 EAST, WEST = "10.1.0.1", "10.2.0.1"

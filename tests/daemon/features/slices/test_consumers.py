@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.slices import addresses_in
+from lab.clients.slices import addresses_in
 from tests.daemon.features.slices.shapes import annotate, column, writes
 from tests.support.steering import FAILOVER, LOCAL, QUALIFY, becomes, run_locally
 from tests.support.waits import eventually

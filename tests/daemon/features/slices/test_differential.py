@@ -6,12 +6,12 @@ from random import Random
 
 import msgspec
 
-from kube.decoding import decode
+from kube.api.decoding import decode
 from kube.reconciler import Options, reconcile
 from kube.types import Service
-from lab import objects
-from lab.commands import SLICE_CONTROLLERS
-from lab.slices import SERVICE_LABEL, SLICES
+from lab.clients import objects
+from lab.clients.slices import SERVICE_LABEL, SLICES
+from lab.servers.commands import SLICE_CONTROLLERS
 from lab.waiting import together
 from tests.daemon.features.slices import workload
 from tests.support.pods import apply

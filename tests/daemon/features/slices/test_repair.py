@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from lab.slices import CLUSTER_LABEL, MANAGER_LABEL, SERVICE_LABEL, SLICES
+from lab.clients.slices import CLUSTER_LABEL, MANAGER_LABEL, SERVICE_LABEL, SLICES
 from tests.daemon.features.slices.shapes import column, writes
 from tests.support.paths import FIXTURES
 from tests.support.waits import eventually

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.objects import GLOBAL, SYNC_SLICES
+from lab.clients.objects import GLOBAL, SYNC_SLICES
 from tests.daemon.features.slices.shapes import (
     annotate,
     column,

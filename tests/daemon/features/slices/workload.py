@@ -4,7 +4,7 @@ from itertools import count
 
 from kube.reconciler import Node, Pod
 from kube.types import Conditions, EndpointPort
-from lab import objects
+from lab.clients import objects
 
 ZONES = {"node-a1": "a", "node-a2": "a", "node-b": "b", "node-bare": ""}
 NODES = {name: Node(name, zone or None) for name, zone in ZONES.items()}

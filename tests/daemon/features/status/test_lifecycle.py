@@ -2,7 +2,7 @@
 
 import asyncio
 
-from lab.objects import namespace as namespace_object
+from lab.clients.objects import namespace as namespace_object
 from tests.support.clients import conditions, events, status_objects, status_of
 from tests.support.waits import eventually, stays
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from daemon.features.status import pace
-from kube.queue import WorkQueue
+from kube.workqueue.queue import WorkQueue
 from lab.waiting import background
 from tests.support.waits import stays
 

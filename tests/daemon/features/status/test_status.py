@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lab.objects import GLOBAL
+from lab.clients.objects import GLOBAL
 from tests.support.clients import (
     account_with,
     conditions,

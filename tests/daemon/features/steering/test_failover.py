@@ -3,7 +3,7 @@
 import pytest
 
 from kube.errors import ApiError
-from lab.objects import SYNC_SLICES
+from lab.clients.objects import SYNC_SLICES
 from tests.support.clients import conditions, status_of
 from tests.support.debug_api import cli, policy, until_exit, until_verdict
 from tests.support.scene import Scene

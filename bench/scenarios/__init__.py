@@ -1,0 +1,1 @@
+"""What the benchmark measures. Each scenario gives rows for the report."""

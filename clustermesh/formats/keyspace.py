@@ -1,0 +1,73 @@
+"""Where Cilium keeps things in etcd, and the cluster config that says which of them to read."""
+
+from enum import StrEnum
+
+import msgspec
+
+from clustermesh.formats.gojson import NULL, fields, scalar
+from clustermesh.formats.records import MAX_CLUSTERS, RecordError
+
+HEARTBEAT_KEY = "cilium/.heartbeat"
+# The name in a key of Multi-Cluster Services' records, which lie beside those of either format.
+EXPORTS = "serviceexports"
+NODES = "nodes"
+
+
+class Format(StrEnum):
+    """The two record formats. Each value is the format's name in a key."""
+
+    SERVICES = "services"
+    ENDPOINT_SLICES = "endpointslices"
+
+
+class ClusterConfig(msgspec.Struct, frozen=True):
+    id: int = 0
+    synced_canaries: bool = False
+    cached: bool = False
+    format: Format = Format.SERVICES
+    exports_enabled: bool | None = None  # None from a writer that knows nothing of exports
+
+    @property
+    def has_exports(self) -> bool:
+        """Whether its export records count. For Cilium they do even while they are not enabled."""
+        return self.exports_enabled is not None
+
+
+def config_key(cluster: str) -> str:
+    return f"cilium/cluster-config/{cluster}"
+
+
+def markers_prefix(cluster: str) -> str:
+    return f"cilium/synced/{cluster}/"
+
+
+def marker_key(cluster: str, kind: str, cached: bool = False) -> str:
+    return markers_prefix(cluster) + _root(kind, cached)
+
+
+def data_prefix(cluster: str, kind: str, cached: bool = False) -> str:
+    """The prefix of a cluster's records. It ends in a slash, or `eu` would also match `eu2`."""
+    return f"{_root(kind, cached)}/{cluster}/"
+
+
+def _root(kind: str, cached: bool) -> str:
+    return f"cilium/{'cache' if cached else 'state'}/{kind}/v1"
+
+
+def decode_cluster_config(value: bytes) -> ClusterConfig:
+    """Decodes the value under `config_key`. Raises RecordError."""
+    config = fields(value, "the cluster config")
+    capabilities = fields(config.get("capabilities", NULL), "capabilities")
+    cluster_id = scalar(config, "id", 0)
+    if not 0 <= cluster_id <= MAX_CLUSTERS:
+        raise RecordError(f"id is not between 1 and {MAX_CLUSTERS}")
+    # Slices carry conditions, so they are preferred. Like Cilium, take any mode as having them.
+    has_slices = scalar(capabilities, "endpointSlicesExportMode", "")
+    knows_exports = capabilities.get("serviceexportsenabled", NULL) != NULL
+    return ClusterConfig(
+        cluster_id,
+        scalar(capabilities, "syncedCanaries", False),
+        scalar(capabilities, "cached", False),
+        Format.ENDPOINT_SLICES if has_slices else Format.SERVICES,
+        scalar(capabilities, "serviceExportsEnabled", False) if knows_exports else None,
+    )

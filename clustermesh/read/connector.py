@@ -1,0 +1,79 @@
+"""Keeps one connection open for all the peers whose files name the same etcd."""
+
+import asyncio
+import random
+import time
+from collections import deque
+
+import tenacity
+
+from clustermesh.etcd import Connection, EtcdError, connect
+from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.read.store.view import Cause, Problem
+from clustermesh.read.store.view_writer import Peer
+
+# Replicas behind one name are separate etcds. If no peer's services are healthy here, try another.
+_LONGEST_UNHEALTHY = 30.0
+# From 0.2 s to 3 s. With a dial's 5 s timeout, an etcd that is back is reached within 10 s.
+_BACKOFF = tenacity.wait_exponential(0.2, max=1) + tenacity.wait_random_exponential(0.3, max=2)
+
+
+class Link:
+    """One etcd's connection, which is dialled again whenever it fails."""
+
+    def __init__(self, config: EtcdConfig) -> None:
+        self.peers: list[Peer] = []
+        self._config = config
+        self._targets = deque(random.sample(config.targets, len(config.targets)))
+        self._connection: Connection | None = None
+        self._connected = asyncio.Event()
+        self._healthy_at = 0.0
+
+    async def connection(self) -> Connection:
+        while self._connection is None:
+            await self._connected.wait()
+        return self._connection
+
+    def is_current(self, connection: Connection) -> bool:
+        return connection is self._connection
+
+    async def run(self) -> None:
+        async for attempt in tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(EtcdError), wait=_BACKOFF
+        ):
+            with attempt:
+                try:
+                    await self._connect_and_serve(attempt.retry_state)
+                except _NoHealthyPeerError:
+                    raise
+                except EtcdError as error:
+                    for peer in self.peers:
+                        peer.fail(Problem(Cause.UNREACHABLE, str(error)))
+                    raise
+
+    async def _connect_and_serve(self, retry: tenacity.RetryCallState) -> None:
+        async with connect(self._config, self._targets) as connection:
+            # Whatever ends this connection, the other endpoints get the first try after it.
+            self._targets.remove(connection.target)
+            self._targets.append(connection.target)
+            self._connection, self._healthy_at = connection, time.monotonic()
+            self._connected.set()
+            try:
+                await connection.serve(lambda: self._after_probe(connection, retry))
+            finally:
+                self._connection = None
+                self._connected.clear()
+
+    def _after_probe(self, connection: Connection, retry: tenacity.RetryCallState) -> None:
+        retry.attempt_number = 1  # the connection has lasted, so the backoff starts over
+        now, endpoint = time.monotonic(), str(connection.target)
+        for peer in self.peers:
+            peer.contacted(endpoint, connection.etcd_id, connection.contact_at)
+            if not (peer.view.failing or peer.view.table.exports):
+                self._healthy_at = now
+        if now > self._healthy_at + _LONGEST_UNHEALTHY:
+            raise _NoHealthyPeerError
+
+
+class _NoHealthyPeerError(EtcdError):
+    """We closed a working connection to try another endpoint. The peers keep their problems."""

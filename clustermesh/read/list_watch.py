@@ -1,0 +1,224 @@
+"""One pass over a peer on one connection: wait until it is healthy, list it, then watch it."""
+
+import time
+from contextlib import suppress
+
+import structlog
+
+from clustermesh.etcd import Connection, Event, FellBehindError, Inbox, KeyValue, Span
+from clustermesh.formats.keyspace import HEARTBEAT_KEY
+from clustermesh.read.cache.check import CacheCheck
+from clustermesh.read.cache.held_deletes import HeldDeletes
+from clustermesh.read.health import Health, Source
+from clustermesh.read.imported import Imported
+from clustermesh.read.listing import Listing
+from clustermesh.read.store.decoding import decode_batch
+from clustermesh.read.store.pacing import wait_to_announce
+from clustermesh.read.store.view import Cause, Problem
+from clustermesh.read.store.view_writer import Peer
+
+# A lease that is renewed again makes no event, so an unhealthy peer is also polled.
+_POLL_PERIOD = 2.0
+# A peer that is over its budget spends at most a tenth of its time being listed again.
+_REST_BETWEEN_LISTINGS = 9
+_HEARTBEAT = HEARTBEAT_KEY.encode()
+
+log = structlog.get_logger()
+
+
+class Tail:
+    """Reads one peer on one connection, and hands what it reads to that peer."""
+
+    def __init__(
+        self,
+        peer: Peer,
+        health: Health,
+        cache: CacheCheck,
+        imported: Imported,
+        connection: Connection,
+        inbox: Inbox,
+    ) -> None:
+        self._peer = peer
+        self._view = peer.view
+        self._health = health
+        self._cache = cache
+        self._imported = imported
+        self._relist_at = 0.0
+        self._held = HeldDeletes()
+        self._recheck_at = 0.0
+        self._connection = connection
+        self._inbox = inbox
+        self._leases: dict[bytes, int] = {}
+        self._proof_wanted = False
+        self._proof: tuple[float, int] | None = None  # holds once we reach that revision
+
+    def prove_again(self) -> None:
+        self._proof_wanted = True
+        self._inbox.wake()
+
+    async def run(self) -> None:
+        """Lists and watches. Returns when the peer has to be listed again."""
+        try:
+            await self._follow()
+        except FellBehindError:
+            log.warning("fell behind a cluster's changes; listing again", cluster=self._view.name)
+            self._peer.fail(Problem(Cause.SYNCING, "fell behind its changes"))
+            # Any of our keys may be among the deletes that were lost, and may have expired.
+            await self._connection.probe()
+            leases, now = set(self._leases.values()), self._connection.revision
+            await self._health.saw_deletes(self._connection, leases, now)
+
+    async def _follow(self) -> None:
+        for span in self._health.spans:
+            await self._inbox.watch(span)
+        while isinstance(source := await self._check(), Problem):
+            self._peer.fail(source)
+            await self._inbox.take(_POLL_PERIOD)
+        self._peer.fail(Problem(Cause.SYNCING, "listing its records"))
+        if await self._list(source):
+            await self._watch(source)
+
+    async def _check(self) -> Source | Problem:
+        """What to list, or why a listing would prove nothing now."""
+        verdict = await self._health.check(self._connection)
+        if isinstance(verdict, Problem) or not verdict.config.cached:
+            return verdict
+        # Each batch of events leads here while the peer is not ready, and this check may dial.
+        if self._view.problem and time.monotonic() < self._recheck_at:
+            return self._view.problem
+        if problem := await self._cache.of_listing(self._connection, verdict):
+            self._recheck_at = time.monotonic() + _POLL_PERIOD / 2
+        return problem or verdict
+
+    async def _list(self, source: Source) -> bool:
+        started = time.monotonic()
+        # Watched first: etcd can lose a delete for a watch that starts in the compacted past.
+        await self._inbox.watch(Span.prefix(source.prefix))
+        if source.config.cached:  # of the puts we need only to know that there has been one
+            await self._inbox.watch(self._cache.nodes, puts=not self._view.had_nodes)
+        listing = Listing(self._connection, source, self._view.table)
+        await listing.run(self._imported)
+        table, self._leases = listing.table, listing.leases
+        took = time.monotonic() - started
+        self._relist_at = time.monotonic() + max(_POLL_PERIOD, _REST_BETWEEN_LISTINGS * took)
+        # The peer must have been healthy from before the listing until after it.
+        if await self._check() != source:
+            return False
+        await wait_to_announce(len(table.services))
+        # A link that broke meanwhile has been reported, which must not be undone. An overflow
+        # is another matter: a noisy peer might otherwise never be listed.
+        with suppress(FellBehindError):
+            self._inbox.raise_if_failed()
+        self._peer.listed(table, started, listing.revision)
+        self._cache.listed()
+        return True
+
+    async def _watch(self, source: Source) -> None:
+        prefix, listed = source.prefix.encode(), self._view.revision
+        while True:
+            events = await self._inbox.take(self._longest_wait())
+            events = [event for event in events if _is_after_listing(event.kv, prefix, listed)]
+            if await self._needs_health_check(events, prefix) and await self._must_list(source):
+                return
+            values = {
+                kv.key[len(prefix) :]: None if deleted else kv.value
+                for kv, deleted in events
+                if kv.key.startswith(prefix)
+            }
+            if source.config.cached:
+                nodes_changed = any(kv.key.startswith(self._cache.nodes.start) for kv, _ in events)
+                await self._hold_deletes(source, values, nodes_changed)
+            revisions = [kv.mod_revision for kv, _ in events if kv.key.startswith(prefix)]
+            await self._apply(values, max(revisions, default=self._view.revision))
+            await self._confirm_current(source)
+            if self._waiting_records_may_fit():
+                if source.config.cached:
+                    await self._cache.presume_settled(self._connection, source)
+                return
+
+    def _waiting_records_may_fit(self) -> bool:
+        if self._view.problem or self._held.keys or time.monotonic() < self._relist_at:
+            return False
+        return self._view.table.budget.worth_listing_again
+
+    def _longest_wait(self) -> float | None:
+        polled = self._view.problem or self._view.table.budget.exceeded
+        left = _POLL_PERIOD if polled else self._health.heartbeat_left()
+        waits = [max(each, 0.01) for each in (left, self._held.check_in()) if each is not None]
+        return min(waits, default=None)
+
+    async def _must_list(self, source: Source) -> bool:
+        """Checks the peer's health. A peer that has changed or recovered is listed again."""
+        recovering = self._view.problem is not None
+        verdict = await (self._check() if recovering else self._health.check(self._connection))
+        if isinstance(verdict, Problem):
+            self._peer.fail(verdict)
+            return False
+        return recovering or verdict != source
+
+    async def _hold_deletes(
+        self, source: Source, values: dict[bytes, bytes | None], nodes_changed: bool
+    ) -> None:
+        """Takes a cache's deletes out of `values`, and puts back those that have proved real."""
+        held, problem = self._held, None
+        for key, value in list(values.items()):
+            if value is not None:
+                held.keys.pop(key, None)
+            elif entry := self._view.table.entry(key):
+                held.add(key, entry.service)
+                del values[key]
+        if nodes_changed and not self._view.problem:
+            problem = await self._cache.of_nodes(self._connection, source)
+        if held.check_in() == 0 and not (problem or self._view.problem):
+            problem = await self._cache.of_deletes(self._connection, source, held)
+        if problem:
+            self._peer.fail(problem)
+        if self._view.problem:  # the listing that follows its recovery finds the real ones
+            held.keys.clear()
+        values.update(dict.fromkeys(held.take_released()))
+
+    async def _needs_health_check(self, events: list[Event], prefix: bytes) -> bool:
+        """Whether to check health first. Expired records may go before their marker does."""
+        needed = not events or self._proof_wanted or self._view.problem is not None
+        leases: set[int] = set()
+        deleted_at = 0
+        for kv, deleted in events:
+            if kv.key == _HEARTBEAT and not deleted:
+                self._health.saw_heartbeat(kv)
+            elif not kv.key.startswith(prefix):
+                needed = True
+            elif deleted:
+                leases.add(self._leases.pop(kv.key[len(prefix) :], 0))
+                deleted_at = kv.mod_revision
+            else:
+                self._leases[kv.key[len(prefix) :]] = kv.lease
+        if leases:
+            await self._health.saw_deletes(self._connection, leases, deleted_at)
+        left = self._health.heartbeat_left()
+        return needed or bool(leases) or (left is not None and left <= 0)
+
+    async def _apply(self, latest: dict[bytes, bytes | None], revision: int) -> None:
+        """Applies each key's last value. A stale peer may add backends, but not remove any."""
+        view, stale = self._view, self._view.problem is not None
+        values = [(key, value) for key, value in latest.items() if value is not None or not stale]
+        self._peer.apply(await decode_batch(view.table, values, gains_only=stale), revision)
+        for key in latest:
+            if not view.table.holds(key):
+                self._leases.pop(key, None)
+
+    async def _confirm_current(self, source: Source) -> None:
+        """Confirms the view once it has caught up with all that was put before it was asked."""
+        if self._view.problem or self._held.keys:
+            return
+        if self._proof_wanted:
+            self._proof_wanted = False
+            asked_at = time.monotonic()
+            self._proof = asked_at, await self._connection.last_put(Span.prefix(source.prefix))
+        if self._proof and self._view.revision >= self._proof[1]:
+            await wait_to_announce(len(self._view.table.services))
+            self._peer.confirm(self._proof[0])
+            self._proof = None
+
+
+def _is_after_listing(kv: KeyValue, prefix: bytes, listed: int) -> bool:
+    return kv.mod_revision > listed or not kv.key.startswith(prefix)

@@ -1,0 +1,112 @@
+"""Reads one prefix of a peer into a new table, within the peer's budget."""
+
+from collections.abc import Callable, Set
+from contextlib import aclosing
+
+from clustermesh.etcd import Connection, Span
+from clustermesh.formats.records import Name
+from clustermesh.read.health import Source
+from clustermesh.read.imported import Imported
+from clustermesh.read.store.budget import WANTED
+from clustermesh.read.store.decoding import decode_batch
+from clustermesh.read.store.pacing import Pace
+from clustermesh.read.store.table import Change, Table
+
+
+class Listing:
+    """One listing, all at one revision. `leases` has the lease of each key in `table`."""
+
+    def __init__(self, connection: Connection, source: Source, earlier: Table) -> None:
+        self.revision = 0
+        self._connection = connection
+        self._source = source
+        self._earlier = earlier
+        self._start_over()
+
+    async def run(self, imported: Imported) -> None:
+        """Reads in the order of the keys. If not all fit, the most needed are read first:
+
+        1. The services that the local cluster has from this peer.
+        2. The other services that it wants.
+        3. The rest, for as long as there is room.
+        """
+        if not self._earlier.budget.exceeded:
+            if await self._read_rest() and await self._wanted_ones_fit(imported):
+                return
+            self._start_over()
+        cluster, exports, budget = self.table.cluster, self.table.exports, self.table.budget
+        budget.in_use, wanted = await imported.priorities(cluster, exports)
+        budget.sought = budget.in_use | wanted
+        unreadable = await self._read_services(budget.in_use)
+        unreadable |= await self._read_services(wanted - budget.in_use)
+        if not await self._read_rest():
+            for service in unreadable:
+                budget.leave_out(service)
+        budget.listed()
+        if (await imported.priorities(cluster, exports))[1] - budget.sought:
+            budget.ask_for_listing()
+
+    def _start_over(self) -> None:
+        old = self._earlier
+        self.table = Table(
+            old.cluster, self._source.config, old.wanted, old.exports, old.budget.limit
+        )
+        self.leases: dict[bytes, int] = {}
+
+    async def _wanted_ones_fit(self, imported: Imported) -> bool:
+        """Whether the wanted services have room to be decoded.
+
+        At our start none is wanted yet. Were they decoded as the local Services arrive, one that
+        was waiting before the restart could take the room of one that is in use.
+        """
+        table, pace = self.table, Pace()
+        most = table.budget.used + sum(entry.decoded_bytes for entry in table.records.values())
+        if most > table.budget.limit * WANTED:
+            table.budget.in_use, wanted = await imported.priorities(table.cluster, table.exports)
+            for service in (*table.budget.in_use, *wanted):
+                table.reconsider(service)
+                await pace.pause_if_due()
+        return not table.budget.exceeded
+
+    async def _read_services(self, services: Set[Name]) -> set[Name]:
+        """Reads those services. Returns the namespaces with a refused key that may be theirs."""
+        unreadable: set[Name] = set()
+
+        def may_be_theirs(key: bytes) -> bool:
+            service = self.table.service_of(key)
+            return not service[1] or service in services
+
+        def is_theirs(change: Change) -> bool:
+            if change.rejection and not change.service[1]:
+                unreadable.add(change.service)
+            return change.service in services
+
+        for namespace in sorted({namespace for namespace, _ in services}):
+            await self._read(f"{namespace}/", may_be_theirs, is_theirs, until_full=False)
+        return unreadable
+
+    async def _read_rest(self) -> bool:
+        """Reads the keys that the table lacks, until one does not fit. Returns whether all did."""
+        return await self._read("", lambda _: True, lambda _: True, until_full=True)
+
+    async def _read(
+        self,
+        under: str,
+        takes_key: Callable[[bytes], bool],
+        takes_change: Callable[[Change], bool],
+        until_full: bool,
+    ) -> bool:
+        table, start = self.table, len(self._source.prefix)
+        span = Span.prefix(self._source.prefix + under)
+        async with aclosing(self._connection.pages(span, self.revision)) as pages:
+            async for revision, page in pages:
+                self.revision = revision
+                found = {kv.key[start:]: kv for kv in page}
+                keys = [key for key in found if key not in self.leases and takes_key(key)]
+                values = ((key, found[key].value) for key in keys)
+                changes = await decode_batch(table, values, self._earlier, takes=takes_change)
+                table.apply(changes)
+                self.leases |= {key: found[key].lease for key in keys if table.holds(key)}
+                if until_full and len(changes) < len(keys):
+                    return False
+        return True

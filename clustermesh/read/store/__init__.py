@@ -1,0 +1,1 @@
+"""What we hold in memory of one peer: its records, and its state."""

@@ -1,0 +1,78 @@
+"""The bytes that one table may hold, and what is known once records have been left out."""
+
+import math
+from collections.abc import Iterable, Set
+
+from clustermesh.formats.records import Name
+
+# How much of the limit each kind of record may fill. The room that is kept free lets a newly
+# wanted service in beside any number of unwanted ones, and lets those in use grow.
+UNWANTED, WANTED, IN_USE = 0.75, 0.875, 1.0
+# A change costs time for each slice of its service, however empty they are.
+MAX_SLICES = 5000
+# Records change their size all the time. Less freed room than this is not worth a listing.
+_WORTH_A_LISTING = 0.01
+
+
+class Budget:
+    """Counts a table's bytes.
+
+    Keys that are left out may be endless, so they are not remembered. Once `exceeded`, it knows
+    instead which services are complete. Any other may have records that the table lacks.
+    """
+
+    def __init__(self, limit: float = math.inf) -> None:
+        self.limit = limit
+        self.used = 0
+        self.exceeded = False
+        self.in_use: Set[Name] = frozenset()  # what the local cluster had when the listing began
+        self.sought: Set[Name] = frozenset()  # what the listing read first, `in_use` included
+        self.funded: set[Name] = set()  # the services that are charged for their decoded records
+        self._charges: dict[Name, int] = {}
+        self._complete: dict[str, set[str]] = {}  # names by namespace
+        self._retry_below = 0.0
+
+    @property
+    def worth_listing_again(self) -> bool:
+        return self.exceeded and self.used < self._retry_below
+
+    def listed(self) -> None:
+        self._retry_below = self.used - self.limit * _WORTH_A_LISTING
+
+    def ask_for_listing(self) -> None:
+        """Notes that a new listing may let in what waits, or find that nothing does."""
+        self._retry_below = math.inf
+
+    def has_room(self, service: Name, growth: int, wanted: bool) -> bool:
+        in_use = service in self.in_use or service in self.funded
+        share = IN_USE if in_use else WANTED if wanted else UNWANTED
+        return growth <= 0 or self.used + growth <= self.limit * share
+
+    def charged(self, service: Name) -> int:
+        return self._charges.get(service, 0)
+
+    def charge(self, service: Name, size: int, funded: bool) -> None:
+        """Sets the bytes of a service's entries."""
+        self.used += size - self._charges.pop(service, 0)
+        if size:
+            self._charges[service] = size
+        (self.funded.add if funded else self.funded.discard)(service)
+
+    def may_lack(self, service: Name) -> bool:
+        """Whether some of the service's records may have been left out."""
+        return self.exceeded and service[1] not in self._complete.get(service[0], ())
+
+    def leave_out(self, service: Name) -> None:
+        """Notes a record that did not fit. Without a name, it may be any in that namespace."""
+        if not self.exceeded:
+            self.exceeded = True
+            self.mark_complete((*self.sought, *self.funded))
+            self.ask_for_listing()
+        if service[1]:
+            self._complete.get(service[0], set()).discard(service[1])
+        else:
+            self._complete.pop(service[0], None)
+
+    def mark_complete(self, services: Iterable[Name]) -> None:
+        for namespace, name in services if self.exceeded else ():
+            self._complete.setdefault(namespace, set()).add(name)

@@ -1,0 +1,113 @@
+"""Decodes records without blocking the event loop: on arrival, once wanted, or on demand."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+import structlog
+
+from clustermesh.formats.records import MAX_BACKENDS, Name, Record, RecordError, merge
+from clustermesh.read.store.budget import MAX_SLICES
+from clustermesh.read.store.entry import Entry
+from clustermesh.read.store.pacing import Pace
+from clustermesh.read.store.table import Change, Table
+from clustermesh.read.store.view_writer import Peer
+
+_RECONSIDER_PERIOD = 60.0
+_RECONSIDERED_AT_ONCE = 100
+
+log = structlog.get_logger()
+
+
+async def decode_batch(
+    table: Table,
+    values: Iterable[tuple[bytes, bytes | None]],
+    earlier: Table | None = None,
+    *,
+    gains_only: bool = False,
+    takes: Callable[[Change], bool] = lambda _: True,
+) -> list[Change]:
+    """Decodes the new values of some distinct keys into the changes that fit the table's budget."""
+    pace = Pace()
+    changes: list[Change] = []
+    listed: Counter[Name] = Counter()
+    new_keys: Counter[Name] = Counter()
+    added = 0
+    for key, value in values:
+        change = await pace.run(table.decode(key, value, earlier, gains_only))
+        if not takes(change):
+            continue
+        wanted, growth = table.wanted(change.service), table.growth(change)
+        if entry := change.entry:
+            # Let go now of what `apply` would, or a batch could hold any amount decoded.
+            listed[entry.service] += entry.summary.listed
+            too_many = listed[entry.service] > max(MAX_BACKENDS, entry.summary.listed)
+            if too_many or not wanted:
+                entry.record = None
+        fits = growth <= 0 or table.budget.has_room(change.service, added + growth, wanted)
+        old = table.records.get(entry.name) if entry else None
+        if fits and entry and (old is None or old.service != entry.service):
+            new_keys[entry.service] += 1
+            fits = (
+                len(table.services.get(entry.service, ())) + new_keys[entry.service] <= MAX_SLICES
+            )
+        if fits:
+            changes.append(change)
+            added += growth
+        elif instead := table.leave_out(change):
+            changes.append(instead)
+    return changes
+
+
+async def decode_newly_wanted(peer: Peer) -> None:
+    """Decodes each service that becomes wanted, whether its peer is reachable or not."""
+    view = peer.view
+    while True:
+        peer.decode_needed.clear()
+        pace = Pace()
+        for service in list(view.table.undecoded):
+            if service in view.table.undecoded:
+                await _decode_service(peer, service, pace)
+        await peer.decode_needed.wait()
+
+
+async def announce_in_turns(peer: Peer) -> None:
+    """Announces the changes that were too many to announce at once."""
+    while True:
+        await peer.announcement_needed.wait()
+        pace = Pace()
+        while peer.announce_next():
+            await pace.pause_if_due()
+
+
+async def reconsider_periodically(peer: Peer) -> None:
+    """Makes up for any call of `reconsider` that was missed.
+
+    A pass is spread over its period. In one go, that of a large mesh would delay live changes.
+    """
+    while True:
+        services = list(peer.view.table.services)
+        starts = range(0, len(services) or 1, _RECONSIDERED_AT_ONCE)
+        for start in starts:
+            for service in services[start : start + _RECONSIDERED_AT_ONCE]:
+                peer.reconsider(service)
+            await asyncio.sleep(_RECONSIDER_PERIOD / len(starts))
+
+
+async def _decode_service(peer: Peer, service: Name, pace: Pace) -> None:
+    view = peer.view
+    try:
+        for entry in view.table.entries(service):
+            entry.record = await pace.run(entry.decoded())
+    except RecordError as error:
+        # How deeply a value may nest depends on the stack. The service stays in doubt.
+        log.warning("cannot decode a record again", cluster=view.name, error=str(error))
+        view.table.undecoded.discard(service)
+    else:
+        peer.decoded(service)
+
+
+async def read(entries: Sequence[Entry]) -> Record | None:
+    """One service's record. Entries that are not decoded already are decoded, and not kept."""
+    pace = Pace()
+    return merge([await pace.run(entry.decoded()) for entry in entries]) if entries else None

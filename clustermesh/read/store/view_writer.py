@@ -1,0 +1,191 @@
+"""The owner of one remote cluster's view: every change to it is made, and announced, here."""
+
+import asyncio
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Collection, Iterable
+
+import structlog
+
+from clustermesh.formats.keyspace import ClusterConfig
+from clustermesh.formats.records import Name
+from clustermesh.read.store.listeners import Listeners
+from clustermesh.read.store.table import Change, Table, Wanted
+from clustermesh.read.store.view import Cause, Problem, View
+
+# Announcing this many services takes a few milliseconds. More take turns with other peers.
+_ANNOUNCED_AT_ONCE = 256
+
+log = structlog.get_logger()
+
+
+class Peer:
+    """Applies what is read from a cluster's etcd to its view, and times its cache TTL.
+
+    A cluster's `exports` have a Peer of their own, so that they fail apart from its services.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        listeners: Listeners,
+        wanted: Wanted = lambda _: True,
+        cache_ttl: float = 0,
+        exports: bool = False,
+        max_bytes: float = math.inf,
+    ) -> None:
+        self.view = View(name, Table(name, ClusterConfig(), wanted, exports, max_bytes))
+        self.decode_needed = asyncio.Event()  # set when `table.undecoded` has a service to decode
+        self.announcement_needed = asyncio.Event()  # set while `announce_next` has work
+        self._unannounced: OrderedDict[Name, bool] = OrderedDict()  # to whether it is live
+        self._warned_of_budget = False
+        self._listeners = listeners
+        self._subject = "cluster's export list" if exports else "cluster"
+        self._cache_ttl = cache_ttl
+        self._expiry: asyncio.TimerHandle | None = None
+        self._ttl_ended = False
+
+    def configured(self, *, cached: bool) -> None:
+        self.view.presumed_cached = cached
+
+    def contacted(self, endpoint: str, etcd_id: int, at: float) -> None:
+        self.view.endpoint, self.view.etcd_id, self.view.contact_at = endpoint, etcd_id, at
+
+    def read_config(self, config: ClusterConfig) -> None:
+        self.view.config = config
+
+    def saw_nodes(self, had_nodes: bool) -> None:
+        """Records whether the cache has had node records, which the slices remember for us."""
+        before, self.view.had_nodes = self.view.had_nodes, had_nodes
+        if before != had_nodes and self.view.proved_at is not None:
+            self._listeners.cluster_changed(self.view.name)
+
+    def asked_source(self, error: str) -> None:
+        self.view.source_error = error
+
+    def listed(self, table: Table, at: float, revision: int = 0) -> None:
+        """Replaces the table with a healthy peer's complete listing, which began `at`."""
+        view = self.view
+        old, view.table = view.table, table
+        view.problem, view.expired, view.proved_at, view.revision = None, False, at, revision
+        view.source_failed = False
+        self.stop_ttl()
+        for service in table.services:  # what is wanted may have changed during the listing
+            self.reconsider(service)
+        changed = {
+            entry.service
+            for one, other in ((old, table), (table, old))
+            for key, entry in one.records.items()
+            if other.records.get(key) is not entry
+        }
+        changed |= old.doubts.keys() ^ table.doubts.keys()
+        # Failover must not see a ready peer without some of the services that are wanted.
+        wanted = {service for service in changed if service[1] and table.wanted(service)}
+        self._announce(wanted, live=False)
+        self._announce_soon({each for each in changed - wanted if each[1]}, live=False)
+        self._log_budget()
+        self._listeners.cluster_changed(view.name)
+        facts = {"format": table.kind, "cached": view.cached}
+        log.info(
+            f"{self._subject} is ready", cluster=view.name, **facts, services=len(table.services)
+        )
+
+    def apply(self, changes: Iterable[Change], revision: int) -> None:
+        """Applies changes together, so that a backend which moves between keys is never missing."""
+        self.view.revision = revision
+        table = self.view.table
+        changed = table.apply(changes)
+        self._announce_soon({service for service in changed if service[1]}, live=True)
+        if any(
+            not name and namespace and (namespace, "") not in table.doubts
+            for namespace, name in changed
+        ):
+            # The removals that waited in that namespace may go ahead.
+            self._listeners.cluster_changed(self.view.name)
+        self._log_budget()
+        if self.view.table.undecoded:
+            self.decode_needed.set()
+
+    def reconsider(self, service: Name) -> None:
+        """Asks again whether the service is wanted."""
+        self.view.table.reconsider(service)
+        if service in self.view.table.undecoded:
+            self.decode_needed.set()
+
+    def decoded(self, service: Name) -> None:
+        """Tells the listeners that a newly wanted service is now decoded."""
+        self.reconsider(service)
+        self._announce([service], live=False)
+
+    def announce_next(self) -> bool:
+        """Announces one of the changes that wait. Returns whether there was one."""
+        if not self._unannounced:
+            self.announcement_needed.clear()
+            return False
+        self._listeners.service_changed(self.view.name, *self._unannounced.popitem(last=False))
+        return True
+
+    def confirm(self, at: float) -> None:
+        """Records that the table was complete at that time."""
+        self.view.proved_at = at
+        self._listeners.cluster_changed(self.view.name)
+
+    def fail(self, problem: Problem) -> None:
+        """Records why the cluster is not ready, and starts its cache TTL if that is a failure."""
+        view = self.view
+        previous, view.problem = view.problem, problem
+        view.source_failed |= problem.cause is Cause.SOURCE_EXPIRED
+        if previous is None or (previous.cause, previous.suspect) != (
+            problem.cause,
+            problem.suspect,
+        ):
+            view.failures += view.failing
+            self._listeners.cluster_changed(view.name)
+            if view.failing:
+                facts = {"state": view.state, "cause": problem.cause, "error": problem.message}
+                log.warning(f"{self._subject} is not ready", cluster=view.name, **facts)
+        if view.failing:
+            view.last_failure = problem, time.monotonic()
+            if self._cache_ttl and self._expiry is None:
+                self._expiry = asyncio.get_running_loop().call_later(self._cache_ttl, self.end_ttl)
+            self._expire_if_due()
+
+    def end_ttl(self) -> None:
+        self._ttl_ended = True
+        self._expire_if_due()
+
+    def stop_ttl(self) -> None:
+        self._ttl_ended = False
+        if self._expiry:
+            self._expiry.cancel()
+            self._expiry = None
+
+    def _expire_if_due(self) -> None:
+        view = self.view
+        # A peer that is back gets to finish its listing, however short the TTL. A failure of the
+        # cache itself does not count, or one local outage would be the loss of every peer.
+        exempt = view.cached and not view.source_failed
+        if self._ttl_ended and view.failing and not (view.expired or exempt):
+            log.warning(f"{self._subject}'s cache TTL has ended", cluster=view.name)
+            view.expired = True
+            view.expiries += 1
+            self._listeners.cluster_changed(view.name)
+
+    def _log_budget(self) -> None:
+        budget = self.view.table.budget
+        if budget.exceeded and not self._warned_of_budget:
+            facts = {"cluster": self.view.name, "budget_bytes": int(budget.limit)}
+            log.warning(f"{self._subject} is over its budget; some records wait", **facts)
+        self._warned_of_budget = budget.exceeded
+
+    def _announce_soon(self, services: Collection[Name], live: bool) -> None:
+        if len(services) <= _ANNOUNCED_AT_ONCE:
+            self._announce(services, live)
+        else:
+            self._unannounced.update(dict.fromkeys(services, live))
+            self.announcement_needed.set()
+
+    def _announce(self, services: Iterable[Name], live: bool) -> None:
+        for service in services:
+            self._listeners.service_changed(self.view.name, service, live)

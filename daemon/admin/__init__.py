@@ -1,0 +1,1 @@
+"""What commands change in clusters. Nothing here prints."""

@@ -1,0 +1,124 @@
+"""What a change of a peer's mode would do, for a dry run of `drain` and the like.
+
+It reads what the daemon has written to the apiserver, and runs the daemon's own policy filter and
+routing on that. So it needs no connection to the daemon, and changes nothing in it.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from clustermesh.read.store.view import State
+from daemon.features.status.model import STATUSES
+from daemon.imports.decision import Decision, Reason, ServiceDecision
+from daemon.imports.filters.policy import (
+    NO_POLICY,
+    PEER_POLICIES,
+    Mode,
+    Policy,
+    peer_policy,
+    read_policy,
+)
+from daemon.imports.filters.proof import kept
+from daemon.imports.pairs import pair_of
+from daemon.imports.rules import recorded_rules
+from daemon.imports.steering.routing import Routing, with_drain
+from daemon.local.annotations import MESH_MANAGER
+from daemon.local.frontends import Frontend, ready_backends, ready_endpoints
+from daemon.local.slices import backends_in, current_slices, with_families
+from kube.api.client import Client
+from kube.cache.store import Name, name_of, service_of
+from kube.errors import ApiError
+from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, SERVICES, EndpointSlice, Service
+
+_ByCluster = Mapping[str, Sequence[EndpointSlice]]
+
+
+@dataclass
+class Forecast:
+    """The lists name Services, as NAMESPACE/NAME."""
+
+    endpoints: int = 0  # the peer's that are ready or reserves now
+    services: int = 0
+    spared: list[str] = field(default_factory=list)
+    emptied: list[str] = field(default_factory=list)  # left with no ready endpoint
+    narrowed: list[str] = field(default_factory=list)  # left with none for some port or family
+    presumed_healthy: list[str] = field(default_factory=list)  # peers that no status reports on
+
+
+async def forecast(client: Client, cluster: str, mode: Mode) -> Forecast:
+    """What the slices would show once the peer is in that mode."""
+    imported: defaultdict[Name, dict[str, list[EndpointSlice]]] = defaultdict(dict)
+    local: defaultdict[Name, list[EndpointSlice]] = defaultdict(list)
+    for each in (await client.list_all(ENDPOINT_SLICES))[0]:
+        if each.metadata.labels.get(MANAGED_BY_LABEL) == MESH_MANAGER:
+            imported[service_of(each)].setdefault(pair_of(each).cluster, []).append(each)
+        else:
+            local[service_of(each)].append(each)
+    services = [s for s in (await client.list_all(SERVICES))[0] if cluster in imported[name_of(s)]]
+    peers = {peer for service in services for peer in imported[name_of(service)]}
+    policies = {peer: await _policy(client, peer) for peer in peers - {""}}
+    policies[cluster] = policies.get(cluster, NO_POLICY)._replace(mode=mode)
+    states = await _peer_states(client)
+
+    found = Forecast(presumed_healthy=sorted(peers - states.keys()))
+    for service in sorted(map(with_families, services), key=name_of):
+        slices, name = imported[name_of(service)], "/".join(name_of(service))
+        if not (theirs := [each for each in backends_in(slices[cluster]) if each.ready]):
+            continue
+        found.endpoints += len(theirs)
+        found.services += 1
+        own = ready_endpoints(service, current_slices(service, local[name_of(service)]))
+        after = _settled(service, slices, own, policies, states)
+        left = sum((ready_backends(service, each.backends) for each in after.values()), own)
+        if after[cluster].spared:
+            found.spared.append(name)
+        elif ready_backends(service, theirs).keys() - left.keys():
+            (found.narrowed if left else found.emptied).append(name)
+    return found
+
+
+def _settled(
+    service: Service,
+    slices: _ByCluster,
+    local: Counter[Frontend],
+    policies: Mapping[str, Policy],
+    states: Mapping[str, str],
+) -> dict[str, Decision]:
+    """Each cluster's decision once all writes are made and all delays are over."""
+    rules = recorded_rules(each for own in slices.values() for each in own)
+    decided = ServiceDecision(None, service, rules)
+    # This cluster's name only places its endpoints in a tier, and they count in any.
+    routing = Routing.from_slices("", slices)
+    for cluster, own in slices.items():
+        policy, state = policies.get(cluster, NO_POLICY), states.get(cluster, State.READY)
+        decision = peer_policy(kept(own, Reason.SYNCED), policy, service.metadata.namespace)
+        decided.clusters[cluster] = replace(
+            with_drain(decision, policy, own),
+            connecting=state == State.CONNECTING,
+            stale=state not in (State.READY, State.CONNECTING),
+        )
+        routing.take(decided, cluster)
+    routing.route(decided, local, lambda cluster: ready_endpoints(service, slices[cluster]), 0)
+    routing.route(decided, local, routing.ready.__getitem__, math.inf)
+    return {cluster: routing.steered(service, cluster, own) for cluster, own in slices.items()}
+
+
+async def _policy(client: Client, cluster: str) -> Policy:
+    policy = await client.get(PEER_POLICIES, "", cluster)
+    return read_policy(policy.spec, NO_POLICY) if policy else NO_POLICY
+
+
+async def _peer_states(client: Client) -> dict[str, str]:
+    """Each peer's state, from the status object that the daemon wrote last."""
+    try:
+        statuses, _ = await client.list_all(STATUSES)
+    except ApiError as error:
+        if error.code not in (403, 404):
+            raise
+        return {}
+    statuses.sort(key=lambda each: int(each.metadata.resource_version))
+    return {peer.name: peer.state for each in statuses for peer in each.status.clusters}

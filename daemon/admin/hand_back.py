@@ -1,0 +1,54 @@
+"""Rewrites imported slices so that Cilium's operator recognises what is in them.
+
+The operator knows an endpoint by its address, hostname and targetRef, and a slice by its ports.
+What it does not recognise it takes out and adds again, maybe in another slice and a later write.
+Any other difference, such as the zone, it corrects in place.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from daemon.admin.cleanup import attempt
+from daemon.local.annotations import MESH_SLICES
+from daemon.local.steered import source_endpoints
+from daemon.runtime.leftovers import existing
+from kube.api.client import Client
+from kube.reconciler.hostnames import recording
+from kube.types import ENDPOINT_SLICES, EndpointSlice, ObjectReference
+
+
+def in_operator_form(slice_: EndpointSlice) -> EndpointSlice:
+    """The slice with the operator's targetRefs, and without appProtocol, which it never writes."""
+    pod = partial(ObjectReference, "cilium.io", "store.ClusterService", slice_.metadata.namespace)
+    return replace(
+        slice_,
+        metadata=recording(slice_.metadata, (), {}),
+        endpoints=tuple(
+            replace(each, target_ref=pod(f"fake-pod-{each.addresses[0]}"))
+            for each in source_endpoints(slice_)  # the operator does no steering
+        ),
+        ports=tuple(replace(port, app_protocol=None) for port in slice_.ports),
+    )
+
+
+async def find(client: Client) -> list[EndpointSlice]:
+    """The imported slices that are not in the operator's form."""
+    slices = await existing(client, ENDPOINT_SLICES, MESH_SLICES)
+    return [each for each in slices if in_operator_form(each) != each]
+
+
+async def rewrite(client: Client, slices: Sequence[EndpointSlice]) -> dict[str, str]:
+    """Returns each slice that was tried, as NAMESPACE/NAME, with its error or an empty string.
+
+    One that has changed since it was read is left as it is.
+    """
+    return await attempt(
+        {
+            f"{each.metadata.namespace}/{each.metadata.name}": partial(
+                client.update, ENDPOINT_SLICES, in_operator_form(each)
+            )
+            for each in slices
+        }
+    )

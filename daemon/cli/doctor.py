@@ -1,0 +1,141 @@
+"""Runs doctor's checks, and prints what they found."""
+
+import asyncio
+from collections import Counter
+from dataclasses import replace
+
+import msgspec
+
+from clustermesh.peers.config_dir import ConfigDir
+from clustermesh.peers.config_file import EtcdConfig
+from daemon import app
+from daemon.cli import output
+from daemon.cli.options.doctor import DoctorOptions
+from daemon.cli.options.export import read_etcd_config
+from daemon.cli.options.flags import settings_from
+from daemon.cli.output import Format, Painted
+from daemon.diagnostics.cilium import CiliumConfig
+from daemon.diagnostics.doctor.cluster_ids import check_ids
+from daemon.diagnostics.doctor.exporter import check_etcd
+from daemon.diagnostics.doctor.local import check_local
+from daemon.diagnostics.doctor.peers import check_peers
+from daemon.diagnostics.doctor.steps import Fault, passed
+from daemon.diagnostics.installation import Installation
+from daemon.runtime.caches import Caches
+from daemon.runtime.findings import Finding, Severity, counted, warning
+from daemon.runtime.supervisor import Supervisor
+from daemon.settings import ExportSettings, Settings
+from kube.api.client import Client
+from kube.credentials import kubeconfig_credentials
+
+_RESULTS = {Severity.WARNING: "warning", Severity.ERROR: "failed"}
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+_RESULT_WIDTH = 9
+_CHECK_WIDTH = 16
+
+
+class Row(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A finding, under the names that doctor's JSON has."""
+
+    check: str
+    result: str
+    detail: str
+    cause: str = ""
+    fix: str = ""
+
+
+def rows(findings: list[Finding]) -> list[Row]:
+    return [
+        Row(f.subject, _RESULTS.get(f.severity, "ok"), f.message, f.reason, _sentence(f.fix))
+        for f in findings
+    ]
+
+
+def _sentence(fix: str) -> str:
+    """The fix with a capital, and a full stop unless commands follow."""
+    return fix and fix[0].upper() + fix[1:] + ("" if "\n" in fix or fix.endswith(".") else ".")
+
+
+class _Report(msgspec.Struct, omit_defaults=True):
+    healthy: bool
+    local: list[Row]
+    peers: dict[str, list[Row]]
+    etcd: list[Row] = []  # the exporter's
+
+
+def examine_and_print(options: DoctorOptions) -> int:
+    """Returns the exit status."""
+    etcd = read_etcd_config(options.etcd_config) if options.etcd_config else None
+    report = asyncio.run(_examine_exporter(options, etcd) if etcd else _examine(options))
+    if options.output is Format.TABLE:
+        _print(report)
+    else:
+        output.print_data(msgspec.json.decode(msgspec.json.encode(report)), options.output)
+    return 0 if report.healthy else output.WRONG
+
+
+async def examine_local(options: DoctorOptions) -> tuple[list[Finding], CiliumConfig | None]:
+    client, warnings = _client(options)
+    async with app.features(
+        settings_from(options, Settings), Caches(client), Supervisor()
+    ) as built:
+        found, cilium = await check_local(client, built, settings_from(options, Installation))
+    return found + list(dict.fromkeys(warnings)), cilium
+
+
+def _client(options: DoctorOptions) -> tuple[Client, list[Finding]]:
+    """A client, and the list that gets its kubeconfig's problems when it is opened."""
+    warnings: list[Finding] = []
+
+    def warn(problem: str) -> None:
+        warnings.append(warning("kubeconfig", Fault.KUBECONFIG, problem, "correct the kubeconfig"))
+
+    credentials = kubeconfig_credentials(options.kubeconfig, options.context, warn)
+    return Client(credentials, timeout=options.timeout), warnings
+
+
+async def _examine_exporter(options: DoctorOptions, etcd: EtcdConfig) -> _Report:
+    client, warnings = _client(options)
+    built = app.export_features(settings_from(options, ExportSettings), etcd, Caches(client))
+    # Their checks are of etcd, and wait until that has been reached.
+    unchecked = [replace(feature, checks=()) for feature in built]
+    (local, _), remote = await asyncio.gather(
+        check_local(client, unchecked, settings_from(options, Installation), cilium=False),
+        check_etcd(etcd, built, options.timeout),
+    )
+    local += dict.fromkeys(warnings)
+    return _Report(passed(local + remote), rows(local), {}, rows(remote))
+
+
+async def _examine(options: DoctorOptions) -> _Report:
+    directory = ConfigDir(options.clustermesh_config, options.cluster_name or "")
+    (local, cilium), (files, peers, ids) = await asyncio.gather(
+        examine_local(options),
+        check_peers(
+            directory,
+            options.timeout,
+            options.clustermesh_heartbeat_timeout,
+            options.clustermesh_enable_mcs_api,
+        ),
+    )
+    for name, finding in check_ids(ids, options.cluster_id, cilium):
+        peers[name].append(finding)
+    healthy = all(map(passed, (local, files, *peers.values())))
+    return _Report(healthy, rows(local + files), {name: rows(f) for name, f in peers.items()})
+
+
+def _print(report: _Report) -> None:
+    sections = {"This cluster": report.local} | {f"Peer {n}": f for n, f in report.peers.items()}
+    if report.etcd:
+        sections["The exporter's etcd"] = report.etcd
+    for title, section in sections.items():
+        output.print_line(title)
+        for row in section:
+            result = Painted(row.result.ljust(_RESULT_WIDTH), _COLOURS[row.result])
+            text = f"{row.cause}: {row.detail}" if row.cause else row.detail
+            output.print_wrapped(["  ", result, f"{row.check} ".ljust(_CHECK_WIDTH)], text)
+            output.print_fix(row.fix, 2 + _RESULT_WIDTH + _CHECK_WIDTH)
+        output.print_line()
+    counts = Counter(row.result for section in sections.values() for row in section)
+    warnings = counted(counts["warning"], "warning")
+    output.print_line(f"{counts['ok']} ok, {warnings}, {counts['failed']} failed")

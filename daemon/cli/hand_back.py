@@ -1,0 +1,88 @@
+"""The course of `cleanup --hand-back`: list, check, ask, rewrite, and see that it lasts."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+from daemon.admin import cleanup
+from daemon.admin import hand_back as slices
+from daemon.cli.options.cleanup import CleanupOptions
+from daemon.cli.options.flags import fail, settings_from
+from daemon.cli.output import WRONG, print_aside, print_line, print_table
+from daemon.cli.prompts import confirm, warn
+from daemon.diagnostics.installation import Installation
+from daemon.runtime.findings import counted, safe
+from kube.api.client import Client
+from kube.credentials import kubeconfig_credentials
+from kube.errors import ApiError
+from kube.mcs import SOURCE_CLUSTER_LABEL
+from kube.types import EndpointSlice
+
+# A running sync repairs an edited slice well within this.
+_WATCH_FOR_REPAIR = 1.0
+_NEXT_STEP = (
+    "Now set Cilium's Helm value clustermesh.enableEndpointSliceSynchronization=true, and restart "
+    "cilium-operator."
+)
+
+
+def hand_back(options: CleanupOptions) -> None:
+    client = Client(kubeconfig_credentials(options.kubeconfig, options.context, warn))
+    installation = settings_from(options, Installation)
+    if options.consul_address:
+        warn("--hand-back leaves Consul's entries as they are, and nothing will update them")
+    # The question is asked between runs of the loop, where Ctrl-C ends it at once.
+    with asyncio.Runner() as runner:
+        stack = AsyncExitStack()
+        try:
+            runner.run(stack.enter_async_context(client))
+            found = runner.run(slices.find(client))
+            _show(found, client.credentials.server)
+            runner.run(cleanup.check_stopped(client, installation))
+            what = counted(len(found), "EndpointSlice")
+            if not found:
+                print_line("Nothing to rewrite: Cilium's operator can take over as things are.")
+            elif options.dry_run:
+                print_line(f"Would rewrite {what}, and remove none. This was a dry run.")
+            else:
+                if not options.yes:
+                    confirm(f"Rewrite {what} of the cluster at {client.credentials.server}?")
+                    runner.run(cleanup.check_stopped(client, installation))  # time has passed
+                runner.run(_rewrite(client))
+        except cleanup.InUseError as error:
+            fail(safe(str(error)), WRONG)
+        except ApiError as error:
+            fail(safe(str(error)))
+        finally:
+            runner.run(stack.aclose())
+
+
+def _show(found: list[EndpointSlice], server: str) -> None:
+    if found:
+        print_aside(f"Apiserver: {server}")
+        print_table(("NAMESPACE", "NAME", "CLUSTER", "ENDPOINTS"), map(_row, found))
+        print_line()
+
+
+def _row(slice_: EndpointSlice) -> tuple[str, ...]:
+    meta = slice_.metadata
+    cluster = meta.labels.get(SOURCE_CLUSTER_LABEL, "-")
+    return meta.namespace, meta.name, cluster, str(len(slice_.endpoints))
+
+
+async def _rewrite(client: Client) -> None:
+    # Nothing is removed, so the answer holds for the slices as they are by now.
+    found = await slices.find(client)
+    results = await slices.rewrite(client, found)
+    for name, why in results.items():
+        if why:
+            print_aside(f"Cannot rewrite {name}: {why}")
+    done = sum(not why for why in results.values())
+    print_line(f"Rewrote {counted(done, 'EndpointSlice')}, and removed none.")
+    if left := len(found) - done:
+        fail(f"{counted(left, 'slice')} could not be rewritten: run this again to retry", WRONG)
+
+    await asyncio.sleep(_WATCH_FOR_REPAIR)
+    if back := await slices.find(client):
+        what = counted(len(back), "slice")
+        fail(f"a running sync has changed {what} back: stop it, then run this again", WRONG)
+    print_line(_NEXT_STEP)

@@ -1,0 +1,1 @@
+"""Each command's flags. They import little, so that `--help` is quick."""

@@ -1,0 +1,90 @@
+"""The flags of `export`."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from daemon.cli.options import flags
+from daemon.cli.options.flags import duration, written
+
+if TYPE_CHECKING:
+    from clustermesh.peers.config_file import EtcdConfig
+
+
+def read_etcd_config(path: Path) -> "EtcdConfig":
+    from clustermesh.peers.config_file import ConfigError, read_config
+
+    try:
+        return read_config(path)
+    except ConfigError as error:
+        flags.fail(f"--etcd-config {error}")
+
+
+def check_cluster_id(cluster_id: int, max_clusters: int) -> None:
+    if max_clusters not in (255, 511):
+        flags.fail("--max-connected-clusters must be 255 or 511, as in the rest of the mesh")
+    if not 1 <= cluster_id <= max_clusters:
+        flags.fail("--cluster-id must be 1 to 255, or to 511 with --max-connected-clusters=511")
+
+
+class ExportFormat(StrEnum):
+    SERVICES = "services"
+    ENDPOINT_SLICES = "endpointslices"
+    BOTH = "both"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ExportFlags:
+    cluster_name: flags.ClusterName
+    cluster_id: Annotated[
+        int, typer.Option(help="This cluster's ID in the mesh: Cilium's cluster.id.", metavar="ID")
+    ]
+    etcd_config: Annotated[
+        Path,
+        typer.Option(
+            help="The etcd to write to, as YAML in the form of a Cilium peer file.",
+            metavar="FILE",
+            readable=False,
+        ),
+    ]
+    format: Annotated[
+        ExportFormat,
+        typer.Option(
+            help="The records to write. Cilium up to 1.20 reads services, which has no conditions."
+        ),
+    ] = ExportFormat.BOTH
+    max_connected_clusters: Annotated[
+        int, typer.Option(help="255 or 511, as in the rest of the mesh.", metavar="COUNT")
+    ] = 255
+    kvstore_lease_ttl: Annotated[float, duration("How long the keys outlast this process.")] = (
+        written("15m")
+    )
+    heartbeat_period: Annotated[
+        float, duration("How often the heartbeat is written. Cilium gives up after 2m without.")
+    ] = written("1m")
+    http_address: Annotated[
+        str, flags.listen_address("Where /healthz, /readyz and /metrics listen.")
+    ] = ""
+    resync_period: flags.ResyncPeriod = flags.DEFAULT_RESYNC_PERIOD
+    clustermesh_default_global_namespace: flags.DefaultGlobalNamespace = True
+    clustermesh_enable_mcs_api: Annotated[
+        bool,
+        typer.Option(
+            "--clustermesh-enable-mcs-api", help="Publish this cluster's ServiceExports too."
+        ),
+    ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(flags.LogFlags, flags.KubeFlags, _ExportFlags):
+    def __post_init__(self) -> None:
+        check_cluster_id(self.cluster_id, self.max_connected_clusters)
+        if not 5 <= self.kvstore_lease_ttl <= 24 * 3600:
+            flags.fail("--kvstore-lease-ttl must be between 5s and 24h")
+        if not 0.1 <= self.heartbeat_period < 120:
+            flags.fail(
+                "--heartbeat-period must be 100ms or more, and less than Cilium's limit of 2m"
+            )

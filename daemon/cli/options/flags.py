@@ -1,0 +1,245 @@
+"""What the commands' flags have in common. A command's flags are the fields of one dataclass."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any, NoReturn, TypeVar, get_type_hints
+
+import typer
+from typer.core import TyperCommand, TyperOption
+
+from clustermesh.formats.validate import CLUSTER_NAME_RULE, is_cluster_name, is_dns_label
+from daemon.runtime.serving.address import split_address
+
+S = TypeVar("S")
+
+DEFAULT_DEBUG_ADDRESS = "127.0.0.1:9890"
+DEFAULT_CONFIG_DIRECTORY = "/var/lib/cilium/clustermesh"
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_TERM = re.compile(rf"(\d+\.?\d*|\.\d+)({'|'.join(_UNITS)})")
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?(?:e\+?\d\d?)?) *(?:([kmgt])(i?))?b?")
+_SMALLEST_SIZE = 1 << 16
+_LONGEST_DURATION = 10 * 365 * 24 * 3600
+
+
+class _Command(TyperCommand):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for param in self.params:
+            if isinstance(param, TyperOption):
+                param.show_envvar = False  # the epilog gives the rule once
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Also takes switches as Cilium's flags are written: --flag=true and --flag=false."""
+        spellings: dict[str, list[str]] = {}
+        for param in self.params:
+            if isinstance(param, TyperOption) and param.is_flag:
+                spellings[f"{param.opts[0]}=true"] = param.opts[:1]
+                spellings[f"{param.opts[0]}=false"] = param.secondary_opts[:1]
+                # A switch with no --no- form is turned off by leaving it out, variable and all.
+                param.allow_from_autoenv = f"{param.opts[0]}=false" not in args
+        return super().parse_args(ctx, [new for arg in args for new in spellings.get(arg, [arg])])
+
+
+def add_command(app: typer.Typer, command: Callable[[Any], None]) -> None:
+    """Adds `command(options)`, with a flag for each field of the options' class."""
+    options = get_type_hints(command)["options"]
+
+    def call(**values: Any) -> None:
+        command(options(**values))
+
+    call.__signature__ = inspect.signature(options)  # type: ignore[attr-defined]
+    call.__annotations__ = get_type_hints(options, include_extras=True)
+    app.command(
+        command.__name__,
+        cls=_Command,
+        help=inspect.getdoc(command),
+        epilog="Each flag can be set in the environment too: --some-flag is "
+        "CLUSTERMESH_SYNC_SOME_FLAG.",
+        context_settings={"auto_envvar_prefix": "CLUSTERMESH_SYNC"},
+    )(call)
+
+
+def settings_from(options: object, kind: type[S]) -> S:
+    """Plain settings for a lower layer, from the flags of the same names that are set."""
+    given = {name: getattr(options, name, None) for name in inspect.signature(kind).parameters}
+    return kind(**{name: value for name, value in given.items() if value is not None})
+
+
+def fail(message: str, status: int = 2) -> NoReturn:
+    typer.echo(f"Error: {message}", err=True)
+    raise typer.Exit(status)
+
+
+def users_kubeconfig(given: str | None) -> str:
+    """The file that kubectl would read, for a command whose user has named a cluster."""
+    return given or os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from Go's notation."""
+    if text != "0" and (not text or _TERM.sub("", text)):
+        raise typer.BadParameter(f"{text!r} is not a duration: write it like 500ms, 10s or 1m30s")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in _TERM.findall(text))
+    if seconds > _LONGEST_DURATION:
+        raise typer.BadParameter(f"{text!r} is longer than ten years")
+    return seconds
+
+
+def duration(help_text: str, *names: str) -> Any:
+    """A flag whose value is in seconds. Give its default with `written("10s")`."""
+    return typer.Option(*names, help=help_text, parser=parse_duration, metavar="DURATION")
+
+
+def parse_size(text: str) -> int:
+    """Bytes, from Kubernetes' notation. Letter case and a final B make no difference."""
+    if not (match := _SIZE.fullmatch(text.strip().lower())):
+        raise typer.BadParameter(f"{text!r} is not a size: write it like 160Mi, 1Gi or 200M")
+    number, prefix, binary = match.groups()
+    unit = (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1) if prefix else 1
+    if (size := int(float(number) * unit)) < _SMALLEST_SIZE:
+        raise typer.BadParameter(f"{text!r} is less than 64Ki: give it a unit, as in 160Mi")
+    return size
+
+
+def size(help_text: str) -> Any:
+    """A flag whose value is in bytes. Give its default with `written("1Mi")`."""
+    return typer.Option(help=help_text, parser=parse_size, metavar="SIZE")
+
+
+def written(default: str) -> Any:
+    """A default as a user would type it, for a flag that has a parser."""
+    return default
+
+
+def parse_address(text: str) -> str:
+    try:
+        return str(split_address(text))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def address(help_text: str) -> Any:
+    return typer.Option(help=help_text, parser=parse_address, metavar="HOST:PORT")
+
+
+def listen_address(help_text: str) -> Any:
+    return typer.Option(
+        help=f"{help_text} Empty turns it off.",
+        parser=lambda text: text and parse_address(text),
+        metavar="HOST:PORT",
+    )
+
+
+def parse_cluster_name(text: str) -> str:
+    if not is_cluster_name(text):
+        raise typer.BadParameter(f"{text!r} is not a cluster name: use {CLUSTER_NAME_RULE}")
+    return text
+
+
+def parse_dns_label(text: str) -> str:
+    if not is_dns_label(text):
+        raise typer.BadParameter(f"{text!r} must be 1 to 63 lower-case letters, digits and dashes")
+    return text
+
+
+def parse_service_cidrs(text: str) -> str:
+    names = list(dict.fromkeys(text.lower().replace(",", " ").split()))
+    for name in names:
+        if not all(map(is_dns_label, name.split("."))):
+            raise typer.BadParameter(
+                f"{name!r} is not a name: create a ServiceCIDR with the range, and give its name"
+            )
+    return ",".join(names)
+
+
+ClustersetServiceCidr = Annotated[
+    str,
+    typer.Option(
+        help="The ServiceCIDR from which an import gets the same address in every cluster. "
+        "Further ones, after commas, are used when it is full.",
+        parser=parse_service_cidrs,
+        metavar="NAME",
+    ),
+]
+ClusterName = Annotated[
+    str,
+    typer.Option(
+        help="This cluster's name in the mesh: Cilium's cluster.name.",
+        parser=parse_cluster_name,
+        metavar="NAME",
+    ),
+]
+CiliumNamespace = Annotated[
+    str | None,
+    typer.Option(
+        help="Where cilium-config is. Without it: kube-system, else any namespace.",
+        parser=parse_dns_label,
+        metavar="NAME",
+    ),
+]
+DEFAULT_RESYNC_PERIOD = written("10m")
+ResyncPeriod = Annotated[
+    float, duration("How often everything is checked again, changed or not; 0s is never.")
+]
+DefaultGlobalNamespace = Annotated[
+    bool,
+    typer.Option(help="Whether a Namespace without clustermesh.cilium.io/global takes part."),
+]
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogFlags:
+    log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO
+    log_format: Annotated[LogFormat, typer.Option(help="Logs go to stderr.")] = LogFormat.TEXT
+
+
+Kubeconfig = Annotated[
+    str | None,
+    typer.Option(
+        "--kubeconfig",
+        "--k8s-kubeconfig-path",
+        envvar=["CLUSTERMESH_SYNC_KUBECONFIG", "CLUSTERMESH_SYNC_K8S_KUBECONFIG_PATH"],
+        help="The local cluster's kubeconfig. Without it: KUBECONFIG, else the pod's account.",
+        metavar="FILE",
+    ),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class KubeFlags:
+    kubeconfig: Kubeconfig = None
+    context: Annotated[
+        str | None, typer.Option(help="The kubeconfig context to use.", metavar="NAME")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaseFlags:
+    lease_name: Annotated[
+        str, typer.Option(help="The Lease's name.", parser=parse_dns_label, metavar="NAME")
+    ] = "clustermesh-sync"
+    lease_namespace: Annotated[
+        str | None,
+        typer.Option(
+            help="The Lease's namespace. Without it: the pod's, or the kubeconfig context's.",
+            parser=parse_dns_label,
+            metavar="NAME",
+        ),
+    ] = None

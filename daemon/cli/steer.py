@@ -1,0 +1,164 @@
+"""The course of `drain` and its kin: check every cluster, change each, and wait for the slices."""
+
+import asyncio
+import math
+import time
+from contextlib import AsyncExitStack
+from typing import NamedTuple, NoReturn
+
+from daemon.admin import modes
+from daemon.admin.forecast import forecast
+from daemon.admin.modes import Change, ModeError
+from daemon.cli.options.flags import fail, users_kubeconfig
+from daemon.cli.options.steer import SteerOptions
+from daemon.cli.output import WRONG, print_aside, print_line
+from daemon.cli.prompts import warn
+from daemon.imports.filters.policy import Mode, PeerPolicy
+from daemon.runtime.findings import counted, safe, some
+from kube.api.client import Client
+from kube.credentials import kubeconfig_credentials
+from kube.errors import ApiError
+
+_POLL_PERIOD = 0.1
+_NO_ANSWER = 2
+_RIGHTS = (
+    "get, create and patch peerpolicies; delete them in the peer's own cluster; and for a dry run, "
+    "list services and endpointslices"
+)
+
+
+class _Target(NamedTuple):
+    """One importing cluster. `prefix` starts each line about it."""
+
+    prefix: str
+    client: Client
+    policy: PeerPolicy | None
+
+
+def steer(options: SteerOptions, command: str) -> int:
+    return asyncio.run(_steer(options, modes.CHANGES[command]))
+
+
+async def _steer(options: SteerOptions, change: Change) -> int:
+    contexts = list(dict.fromkeys(options.context or [""]))
+    # Without a context, the current one of a file that nobody named might be any cluster.
+    path = users_kubeconfig(options.kubeconfig) if options.context else options.kubeconfig
+    async with AsyncExitStack() as stack:
+        targets = []
+        for context in contexts:  # all are checked before any is changed
+            prefix = f"{context}: " if len(contexts) > 1 else ""
+            client = Client(kubeconfig_credentials(path, context or None, warn))
+            try:
+                await stack.enter_async_context(client)
+                # The cluster that is being drained or blocked may well be down.
+                if context == options.cluster and not await modes.may_import_from(client, context):
+                    _show_skipped(prefix, context)
+                    continue
+                policy = await modes.check(client, options.cluster, change)
+            except (ApiError, ModeError) as error:
+                _give_up(prefix, error)
+            targets.append(_Target(prefix, client, policy))
+        statuses = await asyncio.gather(*(_change(each, options, change) for each in targets))
+        return max(statuses, default=0)
+
+
+def _give_up(prefix: str, error: ApiError | ModeError) -> NoReturn:
+    message, status = _describe(error)
+    fail(safe(f"{prefix}{message}. Nothing was changed."), status)
+
+
+def _describe(error: ApiError | ModeError) -> tuple[str, int]:
+    if isinstance(error, ModeError):
+        return str(error), WRONG
+    fix = f"; run this as a user who may {_RIGHTS}" * (error.code == 403)
+    return f"{error}{fix}", _NO_ANSWER
+
+
+async def _change(target: _Target, options: SteerOptions, change: Change) -> int:
+    """Changes one cluster's policy, and returns the exit status for it."""
+    prefix, client, policy = target
+    try:
+        if policy is None and change.mode is Mode.ACTIVE:
+            print_line(f"{prefix}{options.cluster} has no PeerPolicy, so it is active already.")
+        elif options.dry_run:
+            await _show_forecast(target, options.cluster, change.mode)
+        else:
+            new = await modes.set_mode(client, options.cluster, policy, change.mode, options.reason)
+            new = await _wait(prefix, client, new, options.timeout)
+            if modes.names_own_cluster(new):
+                await modes.take_back(client, policy, new)
+                _show_skipped(prefix, options.cluster)
+            else:
+                _show_result(prefix, new)
+    except (ApiError, ModeError) as error:
+        message, status = _describe(error)
+        print_aside(f"Error: {prefix}{message}")
+        return status
+    return 0
+
+
+async def _wait(prefix: str, client: Client, policy: PeerPolicy, timeout: float) -> PeerPolicy:
+    deadline, said, name = time.monotonic() + (timeout or math.inf), "", policy.metadata.name
+    while True:
+        policy, awaited = await modes.follow(client, policy)
+        if not awaited:
+            break
+        if time.monotonic() > deadline:
+            raise ModeError(
+                f"gave up after {timeout:g}s: {awaited}. The policy stays, and applies "
+                "as soon as it can: see `kubectl get peerpolicies -o wide` and `clustermesh-sync "
+                "status`"
+            )
+        if awaited != said:
+            print_aside(f"{prefix}Waiting: {(said := awaited)}")
+        await asyncio.sleep(_POLL_PERIOD)
+    exists = modes.condition(policy, "PeerExists")
+    if exists and exists.reason == "NoSuchPeer" and modes.mode_of(policy) != Mode.ACTIVE:
+        raise ModeError(
+            f"no peer is named {name} here. Its policy waits for one; if the name is wrong, run "
+            f"`kubectl delete peerpolicy {name}`"
+        )
+    return policy
+
+
+def _show_skipped(prefix: str, cluster: str) -> None:
+    print_line(f"{prefix}Skipped: this is {cluster} itself, which needs no policy.")
+
+
+def _show_result(prefix: str, policy: PeerPolicy) -> None:
+    status = policy.status
+    facts = f"{counted(status.ready_endpoints or 0, 'endpoint')} ready"
+    facts += f", {status.reserve_endpoints} in reserve" if status.reserve_endpoints else ""
+    facts += f", {status.withheld_endpoints} withheld" if status.withheld_endpoints else ""
+    print_line(f"{prefix}{policy.metadata.name} is {modes.mode_of(policy).lower()}: {facts}.")
+    if count := status.spared_services:
+        print_line(f"{prefix}Spared {counted(count, 'Service')} with no other ready endpoint:")
+        _show_names(list(status.spared), count)
+
+
+async def _show_forecast(target: _Target, cluster: str, mode: Mode) -> None:
+    prefix, before = target.prefix, modes.mode_of(target.policy).lower()
+    found = await forecast(target.client, cluster, mode)
+    gives = f"{counted(found.endpoints, 'endpoint')} of {counted(found.services, 'Service')}"
+    print_line(
+        f"{prefix}{cluster} is {before} and would be {mode.lower()}. It has {gives} here. "
+        "This was a dry run."
+    )
+    for fate, names in {
+        "would be spared": found.spared,
+        "would have no endpoint": found.emptied,
+        "would have no endpoint for a port or an IP family": found.narrowed,
+    }.items():
+        if names:
+            print_line(f"{prefix}{counted(len(names), 'Service')} {fate}:")
+            _show_names(names, len(names))
+    if found.presumed_healthy and mode is Mode.DRAINED:
+        warn(
+            f"{prefix}no ServiceSyncStatus that you may list reports on "
+            f"{some(found.presumed_healthy)}, so this assumes that none of them is stale"
+        )
+
+
+def _show_names(names: list[str], count: int) -> None:
+    for name in names + [f"and {count - len(names)} more"] * (count > len(names)):
+        print_line("  ", name)

@@ -1,0 +1,1 @@
+"""Which exports of a name count, and what they merge into."""

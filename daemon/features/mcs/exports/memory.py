@@ -1,0 +1,131 @@
+"""Records the peers' exports on their ServiceImport, for when a peer cannot be asked.
+
+After a restart the merge then has the same inputs as before, whichever peers are down.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from clustermesh.formats.export_rules import check_export
+from clustermesh.formats.records import Export, Port, RecordError
+from daemon.features.mcs.copies import written_keys
+from daemon.features.mcs.marks import permitted
+from kube.cache.store import name_of
+from kube.mcs import ClusterStatus, ServiceImport
+
+EXPORTS_ANNOTATION = "clustermesh-sync.dev/exports"
+
+# Set by `cleanup --cluster`: the clusters whose exports are not to be remembered.
+DEPARTED_ANNOTATION = "clustermesh-sync.dev/departed"
+
+_MAX_BYTES = 64 * 1024
+_MAX_METADATA_BYTES = 8 * 1024  # of one export
+_METADATA = ("labels", "annotations")
+# Older than any real export. It is the time of one that was only inferred.
+_LONG_AGO = datetime(1, 1, 1, tzinfo=UTC)
+_IDENTITY = ("cluster", "namespace", "name", "created")
+
+
+class _Group(msgspec.Struct, omit_defaults=True):
+    """Exports that differ in nothing but their cluster and time, as most do."""
+
+    clusters: dict[str, datetime]
+    export: dict[str, object]
+    # Its labels and annotations were too large. If it is the winner, the import has them.
+    partial: bool = False
+
+
+def recorded(exports: Iterable[Export]) -> str | None:
+    """The annotation's value, if there is anything to record.
+
+    What does not fit is left out, the largest first, so that one peer costs no other its record.
+    """
+    groups: dict[bytes, _Group] = {}
+    for export in exports:
+        if not is_inferred(export):
+            group = _as_group(export)
+            group = groups.setdefault(msgspec.json.encode(group, order="sorted"), group)
+            group.clusters[export.cluster] = export.created
+    texts = [msgspec.json.encode(each, order="deterministic") for each in groups.values()]
+    while sum(map(len, texts)) > _MAX_BYTES:
+        texts.remove(max(texts, key=len))
+    return f"[{b','.join(texts).decode()}]" if texts else None
+
+
+def remembered(imported: ServiceImport) -> dict[str, Export]:
+    """The export of each cluster that the import was last made from.
+
+    Where it has no record of one, as when Cilium made it, the import as it stands is taken for it.
+    """
+    known = _read(imported)
+    unknown = (each.cluster for each in imported.status.clusters if each.cluster not in known)
+    known |= {cluster: _inferred(imported, cluster) for cluster in unknown}
+    return {cluster: each for cluster, each in known.items() if cluster not in departed(imported)}
+
+
+def departed(imported: ServiceImport) -> list[str]:
+    return imported.metadata.annotations.get(DEPARTED_ANNOTATION, "").split()
+
+
+def may_come_from(imported: ServiceImport, cluster: str) -> bool:
+    """A quick test that is true at least of the clusters that `remembered` gives."""
+    listed = ClusterStatus(cluster) in imported.status.clusters
+    return listed or f'"{cluster}"' in imported.metadata.annotations.get(EXPORTS_ANNOTATION, "")
+
+
+def is_inferred(export: Export) -> bool:
+    return export.created == _LONG_AGO
+
+
+def _as_group(export: Export) -> _Group:
+    partial = len(msgspec.json.encode((export.labels, export.annotations))) > _MAX_METADATA_BYTES
+    left_out = (*_IDENTITY, *_METADATA) if partial else _IDENTITY
+    fields = msgspec.structs.asdict(export).items()
+    return _Group({}, {k: value for k, value in fields if value and k not in left_out}, partial)
+
+
+def _read(imported: ServiceImport) -> dict[str, Export]:
+    known: dict[str, Export] = {}
+    text = imported.metadata.annotations.get(EXPORTS_ANNOTATION, "[]")
+    try:
+        for group in msgspec.json.decode(text, type=list[_Group]):
+            identity = dict(zip(_IDENTITY, ("", *name_of(imported), _LONG_AGO), strict=True))
+            check_export(export := msgspec.convert(group.export | identity, Export))
+            if group.partial:
+                labels, annotations = exported_metadata(imported)
+                export = replace(export, labels=labels, annotations=annotations)
+            for cluster, created in group.clusters.items():
+                known[cluster] = replace(export, cluster=cluster, created=created.astimezone(UTC))
+    except (msgspec.DecodeError, OverflowError, RecordError):  # someone has edited it
+        return {}
+    return known
+
+
+def _inferred(imported: ServiceImport, cluster: str) -> Export:
+    spec = imported.spec
+    client_ip = spec.session_affinity_config and spec.session_affinity_config.client_ip
+    return Export(
+        cluster,
+        *name_of(imported),
+        _LONG_AGO,
+        spec.type,
+        tuple(Port(p.name, p.port, p.protocol or "TCP", p.app_protocol or "") for p in spec.ports),
+        spec.session_affinity or "None",
+        (client_ip and client_ip.timeout_seconds) or 0,
+        spec.internal_traffic_policy,
+        spec.traffic_distribution,
+        spec.ip_families,
+        *exported_metadata(imported),
+    )
+
+
+def exported_metadata(imported: ServiceImport) -> tuple[dict[str, str], dict[str, str]]:
+    """The labels and annotations that the import has from its winning export."""
+    meta, written = imported.metadata, written_keys(imported.metadata)
+    return (
+        permitted({k: v for k, v in meta.labels.items() if k in written.labels}),
+        permitted({k: v for k, v in meta.annotations.items() if k in written.annotations}),
+    )

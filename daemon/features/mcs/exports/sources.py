@@ -1,0 +1,163 @@
+"""Which exports count for an import: this cluster's, and each peer's as far as it is proved."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import structlog
+from msgspec.structs import replace
+
+from clustermesh.formats.records import Export
+from daemon.features.mcs.exports.budgets import Budgets, Excess
+from daemon.features.mcs.exports.memory import exported_metadata, remembered
+from daemon.features.mcs.exports.merge import Merged, merge
+from daemon.features.mcs.exports.precedence import counted_dates, recorded_dates, with_dates
+from daemon.features.mcs.marks import may_adopt_import
+from daemon.imports.decider import Imports
+from daemon.imports.filters.policy import exclusion
+from daemon.local.annotations import is_global_namespace
+from daemon.local.exports import Invalid, local_export
+from daemon.runtime.caches import Caches
+from kube.api.decoding import UnreadableError
+from kube.cache.store import Name
+from kube.errors import ApiError
+from kube.mcs import (
+    SERVICE_EXPORTS,
+    SERVICE_IMPORTS,
+    ServiceExport,
+    ServiceExportSpec,
+    ServiceImport,
+)
+
+BY_POLICY, SYSTEM_NAMESPACE = "LeftOutByPolicy", "SystemNamespace"
+_SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
+
+log = structlog.get_logger()
+
+
+class PeerExport(NamedTuple):
+    """One peer's export. `left_out` is the reason why it does not count, if it does not.
+
+    With an `excess`, one that counts has the labels and annotations that it had before.
+    """
+
+    export: Export
+    proved: bool = True  # or else it is as the import last recorded it
+    left_out: str = ""
+    excess: Excess | None = None
+
+
+class Sources:
+    """Reads the caches and the views. Nothing here writes, so a standby answers too."""
+
+    def __init__(self, caches: Caches, imports: Imports, budgets: Budgets) -> None:
+        self.cluster = imports.settings.cluster_name
+        self.local, self.mesh, self.policies = imports.local, imports.mesh, imports.policies
+        self.budgets = budgets
+        # Neither is required: a cluster that lacks the CRDs still syncs its global Services.
+        self.exports = caches.get(SERVICE_EXPORTS, if_unavailable=_say_off)
+        self.imported = caches.get(SERVICE_IMPORTS, if_unavailable=_say_off)
+        self._imports = imports
+
+    @property
+    def served(self) -> bool:
+        return self.exports.served and self.imported.served
+
+    def names(self) -> set[Name]:
+        """Every name that is exported anywhere, or imported here."""
+        tables = (view.table.services for view in self.mesh.export_views.values())
+        local = {*self.exports.objects, *self.exports.unreadable, *self.imported.objects}
+        return local.union(*tables)
+
+    def merged(self, name: Name, deleted: ServiceImport | None = None) -> Merged | None:
+        """The merge of the exports that count; None if none does.
+
+        `deleted` is the import as someone has just deleted it. Its winner still stands.
+        """
+        if not self.takes_part(name[0]):
+            return None
+        own = self.own(name)
+        local = {self.cluster: own} if isinstance(own, Export) else {}
+        of_peers = list(self.of_peers(name))
+        exports = [*(e.export for e in of_peers if not e.left_out), *local.values()]
+        if not exports:
+            return None
+        imported = self.imported.get(*name) or deleted
+        restricted = {
+            e.cluster for e in exports if self.policies.of(e.cluster).restricts
+        } - local.keys()
+        recorded = recorded_dates(imported) if imported else {}
+        # A policy acts on the backends by itself.
+        left_out = [e.export.cluster for e in of_peers if e.left_out not in ("", BY_POLICY)]
+        if not (restricted or recorded):
+            return merge(exports)._replace(left_out=left_out)
+        standing = _last_exports(imported) | local if imported else {}
+        dates = counted_dates(exports, standing, recorded, restricted, datetime.now(UTC))
+        return merge(with_dates(exports, dates))._replace(dates=dates, left_out=left_out)
+
+    def takes_part(self, namespace: str) -> bool:
+        """Whether the namespace exists and is global. No export counts in any other."""
+        exists = self.local.namespaces.get("", namespace) is not None
+        return exists and self.local.is_global_namespace(namespace)
+
+    def own(self, name: Name) -> Export | Invalid | None:
+        """This cluster's export, or why its ServiceExport is not valid. None without one."""
+        export, service = self.service_export(name), self.local.services.get(*name)
+        is_global = self.local.is_global_namespace(name[0])
+        return local_export(self.cluster, export, service, is_global) if export else None
+
+    def service_export(self, name: Name) -> ServiceExport | None:
+        """The ServiceExport. An unreadable one keeps the labels and annotations of its import."""
+        export, unreadable = self.exports.get(*name), self.exports.unreadable.get(name)
+        if export or not unreadable:
+            return export
+        export = unreadable.metadata_only(ServiceExport)
+        if (imported := self.imported.get(*name)) is None:
+            return export
+        return replace(export, spec=ServiceExportSpec(*exported_metadata(imported)))
+
+    def of_peers(self, name: Name) -> Iterator[PeerExport]:
+        mesh, last = self.mesh, _last_exports(self.imported.get(*name))
+        for cluster in sorted({*mesh.export_views, *last} - {self.cluster}):
+            view, before = mesh.export_views.get(cluster), last.get(cluster)
+            if view and view.is_proved(self._imports.leading_since):
+                current, proved = view.table.export(name), not view.table.in_doubt(name)
+            else:
+                current, proved = None, mesh.is_removed(cluster)
+            if export := current if proved else before or current:
+                yield self._admitted(export, before)._replace(proved=proved)
+
+    def _admitted(self, export: Export, before: Export | None) -> PeerExport:
+        """What this cluster takes of a peer's export. `before` is what the import has of it."""
+        policy = self.policies.of(export.cluster)
+        if exclusion(policy, export.namespace):
+            return PeerExport(export, left_out=BY_POLICY)
+        if export.namespace in _SYSTEM_NAMESPACES:
+            namespace = self.local.namespaces.get("", export.namespace)
+            if not is_global_namespace(namespace, default=False):
+                return PeerExport(export, left_out=SYSTEM_NAMESPACE)
+        if policy.unreadable:  # nothing is added, but removals go on
+            return PeerExport(before) if before else PeerExport(export, left_out=BY_POLICY)
+        excess = None if export is before else self.budgets.excess(export, policy.max_imports)
+        if excess and before:
+            kept = replace(export, labels=before.labels, annotations=before.annotations)
+            return PeerExport(kept, excess=None if kept == export else excess)
+        return PeerExport(export, left_out=excess.limit if excess else "", excess=excess)
+
+    async def refresh(self, name: Name) -> None:
+        """Reads again the local objects that say whether the name is exported, before a delete."""
+        with suppress(UnreadableError):
+            await self.exports.refresh(*name)
+        if self.service_export(name):
+            await self.local.services.refresh(*name)
+        await self.local.namespaces.refresh("", name[0])
+
+
+def _last_exports(imported: ServiceImport | None) -> dict[str, Export]:
+    return remembered(imported) if imported and may_adopt_import(imported) else {}
+
+
+def _say_off(error: ApiError) -> None:
+    message = "Multi-Cluster Services wait for their CRDs, and for permission to read them"
+    log.warning(message, error=str(error))

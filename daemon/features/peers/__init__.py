@@ -1,0 +1,1 @@
+"""Runs the readers of the peers, and reports their metrics."""

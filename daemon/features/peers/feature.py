@@ -1,0 +1,168 @@
+"""Follows the remote clusters, and reports their metrics."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Set
+from functools import partial
+
+from prometheus_client.registry import Collector
+
+from clustermesh.formats.keyspace import Format
+from clustermesh.formats.records import Name
+from clustermesh.peers.validity import Validity, validities
+from clustermesh.read.imported import Imported
+from clustermesh.read.mesh import Mesh
+from clustermesh.read.store.view import State, View
+from daemon.imports.decider import Imports
+from daemon.imports.filters.proof import has_nodes
+from daemon.runtime.caches import Caches
+from daemon.runtime.feature import Feature
+from daemon.runtime.metrics import Labelled, gauge
+from daemon.runtime.supervisor import Supervisor
+from kube.mcs import SERVICE_IMPORTS, ClusterStatus
+
+_MCS_PREFIX = "derived-"
+
+
+def feature(mesh: Mesh, supervisor: Supervisor) -> Feature:
+    tasks = {"mesh": partial(mesh.run, supervisor.supervise)}
+    return Feature(name="mesh", tasks=tasks, collectors=_PeerMetrics(mesh).collectors())
+
+
+class LocalImports(Imported):
+    """Tells the mesh what the local caches hold of each peer, once they are listed."""
+
+    def __init__(self, imports: Imports, caches: Caches) -> None:
+        self._imports = imports
+        self._caches = caches
+
+    async def had_nodes(self, cluster: str) -> bool:
+        await self._listed()
+        pairs = self._imports.pairs.of_cluster(cluster)
+        return has_nodes(None, (each for pair in pairs for each in self._imports.slices[pair]))
+
+    async def priorities(self, cluster: str, exports: bool) -> tuple[Set[Name], Set[Name]]:
+        await self._listed()
+        imports = self._imports
+        if exports:
+            cache = self._caches.get(SERVICE_IMPORTS)
+            await cache.synced.wait()
+            listed = ClusterStatus(cluster)
+            return {n for n, each in cache.objects.items() if listed in each.status.clusters}, set()
+        in_use = {pair.name for pair in imports.pairs.of_cluster(cluster) if pair in imports.slices}
+        wanted = imports.mesh.views[cluster].table.wanted
+        return in_use, set(filter(wanted, imports.local.services.objects))
+
+    async def _listed(self) -> None:
+        for cache in self._caches.required:
+            await cache.synced.wait()
+
+
+class _PeerMetrics:
+    def __init__(self, mesh: Mesh) -> None:
+        self._mesh = mesh
+        self._exports: defaultdict[str, set[Name]] = defaultdict(set)
+        if not mesh.exports:
+            mesh.listeners.service.append(self._record_changed)
+            mesh.listeners.cluster.append(self._cluster_changed)
+
+    def collectors(self) -> list[Collector]:
+        views, started_at = self._mesh.views.values(), time.monotonic()
+
+        def each(name: str, help_text: str, value: Callable[[View], float]) -> Labelled:
+            return Labelled(
+                f"remote_cluster_{name}",
+                help_text,
+                ("target_cluster",),
+                lambda: {(view.name,): value(view) for view in views},
+            )
+
+        def each_certificate(
+            name: str, help_text: str, value: Callable[[Validity], float]
+        ) -> Labelled:
+            return Labelled(
+                f"remote_cluster_certificate_{name}_timestamp_seconds",
+                help_text,
+                ("target_cluster", "certificate"),
+                lambda: {
+                    (cluster, kind): value(validity)
+                    for cluster, config in self._mesh.configs().items()
+                    for kind, validity in validities(config)
+                },
+            )
+
+        return [
+            gauge("remote_clusters", "Remote clusters in the config directory.", views.__len__),
+            each("readiness_status", "1 while it is ready.", lambda v: v.state is State.READY),
+            each("failures", "Times that it has failed.", lambda v: v.failures),
+            each("last_failure_ts", "Unix time of its last failure, or 0.", _last_failure),
+            each("cache_revocations", "Times that its cache TTL ended.", lambda v: v.expiries),
+            each("services", "Services that it publishes.", lambda v: len(v.table.services)),
+            each("service_exports", "Its MCS exports.", self._count_exports),
+            each("endpoint_slices", "Slices that it publishes.", _slices),
+            each("decoded_backends", "Its backends that a local Service wants.", _decoded),
+            each("rejected_records", "Its refused keys.", lambda v: self._mesh.rejected(v.name)),
+            each(
+                "held_bytes",
+                "The memory that its records take, as counted against --max-peer-bytes.",
+                lambda v: sum(table.budget.used for table in self._mesh.tables(v.name)),
+            ),
+            each(
+                "over_budget",
+                "1 while some of its records are left out.",
+                lambda v: any(table.budget.exceeded for table in self._mesh.tables(v.name)),
+            ),
+            each("cached", "1 if it is read through KVStoreMesh.", lambda v: v.cached),
+            each(
+                "seconds_since_contact",
+                "Seconds since its etcd answered, or since our start if it never has.",
+                lambda v: time.monotonic() - (v.contact_at or started_at),
+            ),
+            each_certificate("expiration", "When a certificate for it expires.", lambda v: v.end),
+            each_certificate("start", "When that certificate became valid.", lambda v: v.start),
+            Labelled(
+                "remote_cluster_state",
+                "Always 1. The labels give its state, and the cause if it is not ready.",
+                ("target_cluster", "state", "cause"),
+                lambda: _states(views),
+            ),
+            Labelled(
+                "remote_cluster_exports_state",
+                "Always 1. The same for its MCS exports, if they are read.",
+                ("target_cluster", "state", "cause"),
+                lambda: _states(self._mesh.export_views.values()),
+            ),
+        ]
+
+    def _count_exports(self, view: View) -> int:
+        """Unless the export records are read, the derived Services' records stand in for them."""
+        exports = self._mesh.export_views.get(view.name)
+        return len(exports.table.services if exports else self._exports[view.name])
+
+    def _record_changed(self, cluster: str, name: Name, _live: bool) -> None:
+        if name[1].startswith(_MCS_PREFIX):
+            summary = self._mesh.views[cluster].table.summary(name)
+            if summary and summary.backends:
+                self._exports[cluster].add(name)
+            else:
+                self._exports[cluster].discard(name)
+
+    def _cluster_changed(self, cluster: str) -> None:
+        if cluster not in self._mesh.views:
+            self._exports.pop(cluster, None)
+
+
+def _states(views: Iterable[View]) -> dict[tuple[str, ...], float]:
+    return {(v.name, v.state, v.problem.cause if v.problem else ""): 1 for v in views}
+
+
+def _last_failure(view: View) -> float:
+    return round(time.time() - time.monotonic() + view.last_failure[1]) if view.last_failure else 0
+
+
+def _decoded(view: View) -> int:
+    return sum(entry.summary.backends for entry in view.table.records.values() if entry.record)
+
+
+def _slices(view: View) -> int:
+    return 0 if view.table.config.format is Format.SERVICES else len(view.table.records)

@@ -1,0 +1,1 @@
+"""The filters that decide which of one peer's backends a Service gets."""

@@ -1,0 +1,170 @@
+"""Keeps a peer's endpoints, over all Services, within its policy's `maxEndpoints`."""
+
+import asyncio
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field
+
+from clustermesh.formats.records import Backend, Drop, liveness
+from daemon.imports.decision import Decision, Reason
+from daemon.imports.filters.policy import Policy, Withheld
+from daemon.imports.pairs import Pair, PairIndex
+from daemon.local.slices import usable
+from kube.cache.store import Index, Name
+from kube.types import EndpointSlice, Service
+
+# How long the room that a Service frees is kept for it, in seconds.
+ROLLOUT_GRACE = 300.0
+
+
+@dataclass
+class _Budget:
+    """One peer's. A pair uses the most of: what its slices hold, what is admitted, what is kept."""
+
+    limit: int = 0
+    total: int = 0
+    used: dict[Pair, int] = field(default_factory=dict)
+    admitted: dict[Pair, Set[str]] = field(default_factory=dict)
+    # Each size that a pair has lately shrunk from, with the timer that releases it.
+    kept: dict[Pair, dict[int, asyncio.TimerHandle]] = field(default_factory=dict)
+    waiting: dict[Pair, None] = field(default_factory=dict)  # the longest waiting first
+
+
+class EndpointLimits:
+    """Lets endpoints that are in place stay, and makes additions wait for room.
+
+    `screen` only reads. `commit` spends the budget. `wake` is called with a waiting pair when there
+    is room for it.
+    """
+
+    def __init__(
+        self, slices: Index[Pair, EndpointSlice], pairs: PairIndex, wake: Callable[[Pair], None]
+    ) -> None:
+        self._slices = slices
+        self._pairs = pairs
+        self._wake = wake
+        self._budgets: dict[str, _Budget] = {}
+
+    def screen(self, decision: Decision, service: Service, pair: Pair, policy: Policy) -> Decision:
+        """The decision without the backends for which there is no room."""
+        if (limit := _limit_of(policy)) is None:
+            return decision
+        budget = self._budget(pair.cluster)
+        room = limit - budget.total + budget.used.get(pair, 0)
+        may_replace = decision.reason is Reason.SYNCED and not policy.unreadable
+        wanted = usable(service, decision.backends)
+        over = _excess(wanted, self._in_place(budget, pair), room, may_replace)
+        reason, detail = Withheld.OVER_LIMIT, f"the peer has its PeerPolicy's {limit} endpoints"
+        if policy.unreadable:
+            reason, detail = Withheld.POLICY_UNREADABLE, policy.unreadable
+        return decision.without([Drop(each.address, reason, detail) for each in over])
+
+    def commit(self, screened: Decision, service: Service, pair: Pair, policy: Policy) -> None:
+        """Charges the pair for the backends that `screen` has let through."""
+        if (limit := _limit_of(policy)) is None:
+            self._drop_budget(pair.cluster)
+            return
+        budget = self._budgets[pair.cluster] = self._budget(pair.cluster)
+        budget.limit = limit
+        admitted = {backend.address for backend in usable(service, screened.backends)}
+        self._keep_room(budget, pair, len(admitted))
+        budget.admitted[pair] = admitted
+        waits = (Withheld.OVER_LIMIT, Withheld.POLICY_UNREADABLE)
+        if any(drop.reason in waits for drop in screened.drops):
+            budget.waiting[pair] = None
+        else:
+            budget.waiting.pop(pair, None)
+        self.recount(pair)
+
+    def vacate(self, pair: Pair) -> None:
+        """Notes that the peer has no backends for the pair. Its room is kept for a while."""
+        if budget := self._budgets.get(pair.cluster):
+            self._keep_room(budget, pair, 0)
+            budget.admitted.pop(pair, None)
+            budget.waiting.pop(pair, None)
+            self.recount(pair)
+
+    def release(self, pair: Pair) -> None:
+        """Releases the pair's share of maxEndpoints, as soon as its slices are gone."""
+        if budget := self._budgets.get(pair.cluster):
+            for timer in budget.kept.pop(pair, {}).values():
+                timer.cancel()
+            budget.admitted.pop(pair, None)
+            budget.waiting.pop(pair, None)
+            self.recount(pair)
+
+    def release_service(self, name: Name) -> None:
+        """The same for every peer, also one that no longer has a record or a slice for it."""
+        for cluster, budget in list(self._budgets.items()):
+            if (pair := Pair(*name, cluster)) in budget.used or pair in budget.admitted:
+                self.release(pair)
+
+    def recount(self, pair: Pair) -> None:
+        """Updates what the pair uses. Call it when its slices have changed."""
+        if budget := self._budgets.get(pair.cluster):
+            others = budget.total - budget.used.pop(pair, 0)
+            # Nothing is kept above a lowered limit.
+            kept = min(max(budget.kept.get(pair, ()), default=0), budget.limit - others)
+            if used := max(self._held(pair), len(budget.admitted.get(pair, ())), kept):
+                budget.used[pair] = used
+            budget.total = others + used
+            # One at a time: it wakes the next if it leaves room.
+            if budget.waiting and budget.total < budget.limit:
+                self._wake(next(iter(budget.waiting)))
+
+    def reset(self) -> None:
+        for cluster in list(self._budgets):
+            self._drop_budget(cluster)
+
+    def _keep_room(self, budget: _Budget, pair: Pair, new_size: int) -> None:
+        if new_size < (size := len(self._in_place(budget, pair))):
+            timers = budget.kept.setdefault(pair, {})
+            if size in timers:
+                timers[size].cancel()
+            loop = asyncio.get_running_loop()
+            timers[size] = loop.call_later(ROLLOUT_GRACE, self._expire, budget, pair, size)
+
+    def _expire(self, budget: _Budget, pair: Pair, size: int) -> None:
+        del budget.kept[pair][size]
+        if not budget.kept[pair]:
+            del budget.kept[pair]
+        self.recount(pair)
+
+    def _drop_budget(self, cluster: str) -> None:
+        if budget := self._budgets.pop(cluster, None):
+            for timers in budget.kept.values():
+                for timer in timers.values():
+                    timer.cancel()
+
+    def _budget(self, cluster: str) -> _Budget:
+        """The peer's budget, or else a new one for what its slices hold."""
+        if budget := self._budgets.get(cluster):
+            return budget
+        used = {pair: self._held(pair) for pair in self._pairs.of_cluster(cluster)}
+        return _Budget(total=sum(used.values()), used=used)
+
+    def _in_place(self, budget: _Budget, pair: Pair) -> Set[str]:
+        # An endpoint that is still in the slices may have given its place to another already.
+        if pair in budget.admitted:
+            return budget.admitted[pair]
+        return {e.addresses[0] for each in self._slices[pair] for e in each.endpoints}
+
+    def _held(self, pair: Pair) -> int:
+        return sum(len(each.endpoints) for each in self._slices[pair])
+
+
+def _limit_of(policy: Policy) -> int | None:
+    return 0 if policy.unreadable else policy.max_endpoints
+
+
+def _excess(
+    wanted: Sequence[Backend], in_place: Set[str], room: int, may_replace: bool
+) -> Sequence[Backend]:
+    """The backends that must wait. With `may_replace`, a ready one displaces one that is not."""
+
+    def priority(backend: Backend) -> tuple[bool, ...]:
+        return may_replace and backend.ready, backend.address in in_place, *liveness(backend)
+
+    if len(wanted) <= room:
+        return ()
+    places = max(room, sum(backend.address in in_place for backend in wanted))
+    return sorted(wanted, key=priority, reverse=True)[places:]

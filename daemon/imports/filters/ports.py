@@ -1,0 +1,50 @@
+"""The filter that keeps an import's port away from a cluster that means another port by its name.
+
+kube-proxy matches ports by name. The derived Service lists the clashes, so they outlast a restart.
+"""
+
+from msgspec.structs import replace
+
+from clustermesh.formats.records import Drop, Port
+from daemon.imports.decision import Decision
+from kube.types import Service
+
+WITHHELD_PORTS = "clustermesh-sync.dev/withheld-ports"
+PORT_CONFLICT, EXPORT_LEFT_OUT = "PortConflict", "ExportLeftOut"  # further values of `Drop.reason`
+
+
+def port_key(cluster: str, port: Port) -> str:
+    """How the annotation names one cluster's port, in a list such as `north/http,west/http`."""
+    return f"{cluster}/{port.name}"
+
+
+def all_ports_key(cluster: str) -> str:
+    """How the annotation names a cluster whose export does not count."""
+    return f"{cluster}/*"
+
+
+def agreed_ports(decision: Decision, service: Service, cluster: str) -> Decision:
+    """Takes the withheld ports off the backends, and leaves out a backend that has no other.
+
+    A headless import keeps such a backend, since its clients find Pods by address and not by port.
+    """
+    if not (listed := service.metadata.annotations.get(WITHHELD_PORTS)):
+        return decision
+    withheld = set(listed.split(","))
+    if all_ports_key(cluster) in withheld:
+        why = "its cluster's export does not count here"
+        return decision.without([Drop(b.address, EXPORT_LEFT_OUT, why) for b in decision.backends])
+    left = {
+        ports: tuple(port for port in ports if port_key(cluster, port) not in withheld)
+        for ports in {backend.ports for backend in decision.backends}
+    }
+    if service.spec.cluster_ip != "None":
+        detail = "its cluster's export lost the conflict over each of its ports"
+        emptied = (b.address for b in decision.backends if b.ports and not left[b.ports])
+        decision = decision.without([Drop(each, PORT_CONFLICT, detail) for each in emptied])
+    return decision.with_backends(
+        [
+            b if left[b.ports] == b.ports else replace(b, ports=left[b.ports])
+            for b in decision.backends
+        ]
+    )

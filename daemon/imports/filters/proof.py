@@ -1,0 +1,87 @@
+"""The first filter of a decision: what the peer has proved about its backends."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from clustermesh.formats.records import with_gains
+from clustermesh.read.store.view import View
+from daemon.imports.decision import Action, Decision, Reason
+from daemon.imports.settings import OnStale
+from daemon.local import annotations
+from daemon.local.slices import backends_in
+from daemon.local.steered import is_steered
+from kube.reconciler import is_owned
+from kube.types import EndpointSlice, Service
+
+# Lets a restarted daemon know that a peer which it cannot reach is behind KVStoreMesh.
+CACHED_ANNOTATION = "clustermesh-sync.dev/cached"
+# Lets a restarted daemon know that a cached peer without node records has expired.
+NODES_ANNOTATION = "clustermesh-sync.dev/source-has-nodes"
+
+
+def proof(
+    service: Service,
+    view: View,
+    existing: Sequence[EndpointSlice],
+    *,
+    leading_since: float,
+    on_stale: OnStale,
+) -> Decision:
+    """The backends that one cluster gives the Service. Only a proved absence removes one."""
+    proved = view.is_proved(leading_since)
+    cached = view.table.config.cached if proved else _marked_cached(existing)
+    expired = view.expired and (view.source_failed or not cached)
+    if expired and on_stale is OnStale.WITHDRAW:
+        return Decision(Action.REMOVE, Reason.EXPIRED)
+
+    name = service.metadata.namespace, service.metadata.name
+    proved = proved and view.table.is_decoded(name)
+    record = view.table.service(name) if proved else None
+    backends, drops = (record.backends, record.drops) if record else ((), ())
+    if proved and not view.table.in_doubt(name):
+        if record is None or not record.shared:
+            return Decision(Action.REMOVE, Reason.NOT_SHARED if record else Reason.NO_RECORD)
+        # Each cluster that only imports has an empty record, which is not worth a slice.
+        if not (backends or drops) and annotations.MANAGED in service.metadata.annotations:
+            return Decision(Action.REMOVE, Reason.NO_RECORD)
+        reason = Reason.SYNCED
+    else:
+        reason = Reason.UNREADABLE if proved else Reason.UNPROVED
+        # With no news there is still a write to make if the Service was created anew: the
+        # garbage collector is about to take the old one's slices.
+        orphaned = not all(is_owned(slice_, service) for slice_ in existing)
+        if record is None and not (existing and (expired or orphaned)):
+            return replace(kept(existing, reason), cached=cached)
+        backends = with_gains(backends_in(existing), backends)
+    if expired:
+        reason = Reason.EXPIRED
+        backends = tuple(replace(backend, ready=False, serving=False) for backend in backends)
+    return Decision(Action.PUBLISH, reason, backends, drops, cached=cached)
+
+
+def kept(existing: Sequence[EndpointSlice], reason: Reason) -> Decision:
+    """The decision without news of the peer: the backends that the slices hold."""
+    # Steering needs no news of the peer, so steered slices are planned again.
+    action = Action.PUBLISH if any(map(is_steered, existing)) else Action.HOLD
+    return Decision(action, reason, tuple(backends_in(existing)), cached=_marked_cached(existing))
+
+
+def with_health(decision: Decision, view: View | None) -> Decision:
+    """Notes how far the backends can be relied on, for failover."""
+    if view is None or view.failing or (view.problem and view.problem.suspect):
+        return replace(decision, stale=True)
+    if view.problem or decision.reason is Reason.UNPROVED:
+        return replace(decision, connecting=True)
+    return decision
+
+
+def has_nodes(view: View | None, slices: Iterable[EndpointSlice]) -> bool:
+    """Whether a pair's slices are to carry NODES_ANNOTATION."""
+    if view and view.had_nodes is not None:
+        return view.cached and view.had_nodes
+    return any(NODES_ANNOTATION in each.metadata.annotations for each in slices)
+
+
+def _marked_cached(slices: Sequence[EndpointSlice]) -> bool:
+    return any(CACHED_ANNOTATION in slice_.metadata.annotations for slice_ in slices)

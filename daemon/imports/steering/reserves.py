@@ -1,0 +1,68 @@
+"""Backends that are written differently from how their source published them.
+
+These are reserves, and endpoints with qualified hostnames. The slice records what the source
+published, so that a restarted daemon can undo the change while the peer is unreachable.
+`daemon.local.steered` reads that record.
+"""
+
+from collections.abc import Iterable
+from hashlib import sha256
+
+from msgspec.structs import asdict, replace
+
+from clustermesh.formats.records import Backend
+from daemon.local.steered import CONDITIONS, RESERVE_KIND, ZONE_HINT
+from kube.types import ObjectReference
+
+_API_VERSION = "clustermesh-sync.dev/v1alpha1"
+_LONGEST_HOSTNAME = 63
+
+
+class Steered(Backend, frozen=True, gc=False):
+    source: Backend = Backend("")
+
+    @property
+    def reference(self) -> ObjectReference | None:
+        """For a reserve: the source's hostname, its conditions that are true, and its hints."""
+        if self.ready == self.source.ready:
+            return None
+        facts = [each for each in CONDITIONS if getattr(self.source, each)]
+        facts += [ZONE_HINT + zone for zone in self.source.for_zones]
+        return ObjectReference(
+            _API_VERSION, RESERVE_KIND, name=self.source.hostname, field_path=",".join(facts)
+        )
+
+    @property
+    def original_hostname(self) -> str:
+        """The source's hostname, if this backend has another."""
+        return "" if self.hostname == self.source.hostname else self.source.hostname
+
+
+def as_reserves(backends: Iterable[Backend]) -> list[Backend]:
+    """Marks the ready backends as terminating.
+
+    DNS and ingress controllers then leave them out, but kube-proxy uses them when none is ready.
+    """
+    return [
+        replace(_steered(each), ready=False, serving=True, terminating=True) if each.ready else each
+        for each in backends
+    ]
+
+
+def qualified(backends: Iterable[Backend], cluster: str) -> list[Backend]:
+    return [
+        replace(_steered(each), hostname=qualify(each.hostname, cluster)) if each.hostname else each
+        for each in backends
+    ]
+
+
+def qualify(hostname: str, cluster: str) -> str:
+    """As in `pg-0-east`. A hash stands in for the end of a hostname that does not fit."""
+    if len(name := f"{hostname}-{cluster}") <= _LONGEST_HOSTNAME:
+        return name
+    end = f"-{sha256(hostname.encode()).hexdigest()[:12]}-{cluster}"
+    return hostname[: _LONGEST_HOSTNAME - len(end)] + end
+
+
+def _steered(backend: Backend) -> Steered:
+    return backend if isinstance(backend, Steered) else Steered(**asdict(backend), source=backend)

@@ -1,0 +1,227 @@
+"""Works out which of one Service's clusters take traffic, and whose endpoints are reserves.
+
+Each frontend is routed separately, so no port or IP family loses its last ready endpoints. Nothing
+here reads a clock, arms a timer or notifies anyone, so a dry run can use it too.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
+
+from daemon.imports.decision import Action, Decision, Reason, ServiceDecision, Standing
+from daemon.imports.filters.policy import Mode, Policy, excluded
+from daemon.imports.rules import LOCAL_WORD, Rules, recorded_rules
+from daemon.imports.steering.reserves import as_reserves
+from daemon.imports.steering.tiers import LOCAL, Supply, needed
+from daemon.local.frontends import Frontend, frontends_of, ready_backends, with_frontends
+from daemon.local.slices import is_ready
+from kube.types import EndpointSlice, Service
+
+DRAINED_ANNOTATION = "clustermesh-sync.dev/drained"
+# So that a flapping Pod moves no traffic.
+FAILBACK_DELAY = 10.0
+
+# Gives the ready endpoints that readers can see in a cluster's slices.
+Shown = Callable[[str], Counter[Frontend]]
+
+
+class Route(NamedTuple):
+    """The clusters that take one frontend's traffic."""
+
+    in_use: set[str]
+    leaving: Mapping[str, float]  # those of them that are not needed, and when each may go
+
+
+class Placement(NamedTuple):
+    """One cluster's part. A cluster that is in use may be so for only some of its frontends."""
+
+    standing: Standing = Standing.RESERVE
+    unused: frozenset[Frontend] = frozenset()
+
+
+@dataclass
+class Routing:
+    """Where the traffic of one Service goes. Only one with tiers or a drained peer has this.
+
+    Give each cluster's decision to `take`, call `route`, and read the results from `steered`.
+    A cluster comes into use at once. It leaves only when the slices of those that replace it show
+    enough ready endpoints, so that readers never see too few.
+    """
+
+    cluster_name: str
+    rules: Rules
+    drained: set[str]
+    placements: dict[str, Placement] = field(default_factory=dict)
+    routes: dict[Frontend, Route] = field(default_factory=dict)
+    offered: dict[str, Decision] = field(default_factory=dict)  # before any is made a reserve
+    ready: dict[str, Counter[Frontend]] = field(default_factory=dict)
+    # Their endpoints are assumed to exist, which is enough to stay but not to replace another.
+    unconfirmed: set[str] = field(default_factory=set)
+    tiers: list[list[str]] = field(default_factory=list)
+    last_tier: int | None = None
+    inherited: bool = True  # `last_tier` is still as the slices gave it
+    decided: ServiceDecision | None = None  # the one that it was routed for
+    outdated: bool = False
+
+    @classmethod
+    def from_slices(cls, cluster_name: str, slices: Mapping[str, Sequence[EndpointSlice]]) -> Self:
+        """The routing that was last written, perhaps by another process. `slices` is by cluster."""
+        rules = recorded_rules(each for own in slices.values() for each in own)
+        self = cls(cluster_name, rules, {c for c, own in slices.items() if marked_drained(own)})
+        self.placements = {c: Placement(self._standing(c, has_ready(slices[c]))) for c in slices}
+        tiers = (tier_of(rules, cluster, cluster_name) or 0 for cluster in self.in_use)
+        self.last_tier = max(tiers, default=0)
+        return self
+
+    @property
+    def in_use(self) -> set[str]:
+        return {c for c, placement in self.placements.items() if not placement.standing.is_reserve}
+
+    @property
+    def departures(self) -> list[float]:
+        """When each cluster that is no longer needed may go."""
+        return [at for route in self.routes.values() for at in route.leaving.values()]
+
+    def supply(self, cluster: str, frontend: Frontend | None = None) -> Supply:
+        """What the cluster offers that frontend, or else the one for which it has most."""
+        counts, decision = self.ready[cluster], self.offered.get(cluster)
+        ready = counts[frontend] if frontend else max(counts.values(), default=0)
+        return Supply(ready, decision.stale, decision.drained) if decision else Supply(ready)
+
+    def take(self, decided: ServiceDecision, cluster: str) -> None:
+        """Notes a cluster's new decision. Only a change that can move traffic sets `outdated`."""
+        before = self._inputs(cluster, decided.rules.min_ready)
+        self.unconfirmed.discard(cluster)
+        if (decision := decided.clusters.get(cluster)) is None:
+            self.offered.pop(cluster, None)
+            self.ready.pop(cluster, None)
+        else:
+            self.offered[cluster] = decision
+            self.ready[cluster] = ready_backends(decided.service, decision.backends)
+            if decision.connecting:
+                self.unconfirmed.add(cluster)
+        self.outdated |= self._inputs(cluster, decided.rules.min_ready) != before
+
+    def route(
+        self, decided: ServiceDecision, local: Counter[Frontend] | None, shown: Shown, now: float
+    ) -> None:
+        """Places every cluster. `local` is None while this cluster's endpoints are being listed."""
+        rules, frontends = decided.rules, frontends_of(decided.service)
+        for cluster in self.offered.keys() - decided.clusters.keys():
+            self.take(decided, cluster)
+        assumed = Counter(dict.fromkeys(frontends, sys.maxsize))
+        self.ready[LOCAL] = assumed if local is None else local
+        (self.unconfirmed.add if local is None else self.unconfirmed.discard)(LOCAL)
+        self.tiers = [[] for _ in range(len(rules.order) or 1)]
+        for cluster in sorted(self.ready):
+            if (tier := tier_of(rules, cluster, self.cluster_name)) is not None:
+                self.tiers[tier].append(cluster)
+
+        drained = {cluster for cluster, decision in self.offered.items() if decision.drained}
+        requested = (rules, drained) != (self.rules, self.drained)
+        if rules != self.rules:
+            self.last_tier = None
+        self.decided, self.outdated, self.rules, self.drained = decided, False, rules, drained
+        self.routes = {each: self._route(each, shown, now, requested) for each in frontends}
+        served = [f for f in frontends if any(counts[f] for counts in self.ready.values())]
+        self.placements = {c: self._place(c, served or frontends) for c in self.ready}
+
+    def steered(self, service: Service, cluster: str, slices: Sequence[EndpointSlice]) -> Decision:
+        """The cluster's decision, with reserves for the backends that are to take no traffic."""
+        decision, (standing, unused) = self.offered[cluster], self.placements[cluster]
+        if standing is Standing.LEAVING:  # the mark can wait for the write that makes it a reserve
+            decision = replace(decision, drained=decision.drained and marked_drained(slices))
+        if standing.is_reserve and decision.action is not Action.REMOVE:
+            if tier_of(self.rules, cluster, self.cluster_name) is None:
+                return excluded(decision, Reason.IN_NO_TIER)
+            decision = decision.with_backends(as_reserves(decision.backends))
+        elif unused:
+            idle = [b for b, own in with_frontends(service, decision.backends) if own <= unused]
+            reserves = {each.address: each for each in as_reserves(idle)}
+            decision = decision.with_backends(
+                [reserves.get(each.address, each) for each in decision.backends]
+            )
+        return replace(decision, standing=standing)
+
+    def _inputs(self, cluster: str, min_ready: int) -> object:
+        if cluster not in self.ready:
+            return None
+        enough = {frontend: min(n, min_ready) for frontend, n in self.ready[cluster].items()}
+        return enough, self.supply(cluster)._replace(ready=0), cluster in self.unconfirmed
+
+    def _route(self, frontend: Frontend, shown: Shown, now: float, requested: bool) -> Route:
+        """One frontend's next route. A change that someone `requested` has no failback delay."""
+        old = self.routes.get(frontend) or Route(
+            {c for c in self.offered if shown(c)[frontend]}, {}
+        )
+        assumed = {c: self._assumed(c, frontend, old) for c in self.ready}
+        wanted = needed(self.tiers, self.rules.min_ready, assumed, old.in_use)
+        surplus = (old.in_use & self.offered.keys()) - wanted
+        leaving = {
+            c: now if requested else old.leaving.get(c, now + FAILBACK_DELAY) for c in surplus
+        }
+        if any(at <= now for at in leaving.values()):
+            confirmed = {c: self._confirmed(c, frontend, shown) for c in self.ready}
+            irreplaceable = needed(self.tiers, self.rules.min_ready, confirmed, old.in_use)
+            coming = any(assumed[cluster].ready for cluster in wanted)
+            if coming and not any(confirmed[cluster].ready for cluster in (*wanted, LOCAL)):
+                irreplaceable |= surplus  # also those that are in no tier any more
+            leaving = {c: at for c, at in leaving.items() if at > now or c in irreplaceable}
+        return Route(wanted | leaving.keys(), leaving)
+
+    def _assumed(self, cluster: str, frontend: Frontend, old: Route) -> Supply:
+        """A cluster's supply, confirmed or not. But a drained peer may well be switched off."""
+        supply = self.supply(cluster, frontend)
+        unproved = cluster in self.unconfirmed and cluster not in old.in_use
+        return supply._replace(stale=True) if supply.drained and unproved else supply
+
+    def _confirmed(self, cluster: str, frontend: Frontend, shown: Shown) -> Supply:
+        """The part of a cluster's supply that is certain, and that readers can see."""
+        supply = self.supply(cluster, frontend)
+        if cluster in self.unconfirmed:
+            return supply._replace(ready=0)
+        if cluster == LOCAL:
+            return supply
+        return supply._replace(ready=min(supply.ready, shown(cluster)[frontend]))
+
+    def _place(self, cluster: str, served: Sequence[Frontend]) -> Placement:
+        """Goes by the frontends that the cluster can serve, or if none by those that any can."""
+        own = self.ready[cluster].keys()
+        routes = [self.routes[each] for each in own or served]
+        if not any(cluster in route.in_use for route in routes):
+            return Placement(self._standing(cluster, in_use=False))
+        leaving = any(cluster in route.leaving for route in routes)
+        return Placement(
+            Standing.LEAVING if leaving else self._standing(cluster, in_use=True),
+            frozenset(each for each in own if cluster not in self.routes[each].in_use),
+        )
+
+    def _standing(self, cluster: str, in_use: bool) -> Standing:
+        if cluster in self.drained:
+            return Standing.SPARED if in_use else Standing.DRAINED
+        return Standing.IN_USE if in_use else Standing.RESERVE
+
+
+def tier_of(rules: Rules, cluster: str, cluster_name: str) -> int | None:
+    """The tier of a peer, or of `LOCAL`, which an order may also call by its `cluster_name`."""
+    if cluster == LOCAL:
+        return rules.tier_of(LOCAL_WORD, cluster_name)
+    return rules.tier_of() if cluster == LOCAL_WORD else rules.tier_of(cluster)
+
+
+def with_drain(decision: Decision, policy: Policy, slices: Iterable[EndpointSlice]) -> Decision:
+    """Notes whether the peer is drained. While its policy cannot be read, a drain goes on."""
+    drained = policy.mode is Mode.DRAINED or (policy.unreadable and marked_drained(slices))
+    return replace(decision, drained=True) if drained else decision
+
+
+def marked_drained(slices: Iterable[EndpointSlice]) -> bool:
+    return any(DRAINED_ANNOTATION in each.metadata.annotations for each in slices)
+
+
+def has_ready(slices: Iterable[EndpointSlice]) -> bool:
+    return any(is_ready(endpoint.conditions) for each in slices for endpoint in each.endpoints)

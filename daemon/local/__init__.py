@@ -1,0 +1,1 @@
+"""This cluster's Services, annotations, endpoints and exports."""

@@ -1,0 +1,49 @@
+"""This cluster's own endpoints. Their slices are watched only once someone has asked for them."""
+
+from collections import Counter
+
+from daemon.local.annotations import OTHER_SLICES
+from daemon.local.frontends import Frontend, ready_endpoints
+from daemon.local.slices import current_slices, ports_of, reaches
+from daemon.runtime.caches import Caches
+from kube.cache.store import Name, Origin, name_of, service_of
+from kube.listeners import Listeners
+from kube.types import ENDPOINT_SLICES, Endpoint, EndpointSlice, Service
+
+
+class LocalEndpoints:
+    """`listeners` hear whose endpoints have changed; None means that all are known at last."""
+
+    def __init__(self, caches: Caches) -> None:
+        self.listeners: Listeners[Name | None] = Listeners()
+        self._cache = caches.get(ENDPOINT_SLICES, OTHER_SLICES, on_demand=True)
+        self._slices = self._cache.index("service", service_of)
+        self._listed = False
+        self._cache.handlers.append(self._slice_changed)
+        self._cache.state_listeners.append(self._state_changed)
+
+    def of(self, service: Service) -> list[Endpoint] | None:
+        """The Service's endpoints that its clients can reach; None while they are being listed."""
+        if (slices := self._current(service)) is None:
+            return None
+        return [e for each in slices if reaches(service, ports_of(each)) for e in each.endpoints]
+
+    def ready(self, service: Service) -> Counter[Frontend] | None:
+        slices = self._current(service)
+        return None if slices is None else ready_endpoints(service, slices)
+
+    def _current(self, service: Service) -> list[EndpointSlice] | None:
+        self._cache.wanted.set()
+        return current_slices(service, self._slices[name_of(service)]) if self._listed else None
+
+    def _slice_changed(
+        self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin
+    ) -> None:
+        if self._listed:
+            for name in {service_of(each) for each in (old, new) if each}:
+                self.listeners.notify(name)
+
+    def _state_changed(self) -> None:
+        if self._cache.served and not self._listed:
+            self._listed = True
+            self.listeners.notify(None)

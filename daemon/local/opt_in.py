@@ -1,0 +1,35 @@
+"""Whether a local Service asks for remote backends."""
+
+from enum import StrEnum
+
+from daemon.local import annotations
+from kube.types import Service
+
+
+class Refusal(StrEnum):
+    """Why a Service gets no remote backends."""
+
+    NO_SERVICE = "NoLocalService"
+    EXTERNAL_NAME = "ExternalNameService"
+    NOT_GLOBAL = "ServiceNotGlobal"
+    SYNC_OFF = "SliceSyncOff"
+    NAMESPACE_NOT_GLOBAL = "NamespaceNotGlobal"
+    NAMESPACE_UNKNOWN = "NamespaceNotSeen"  # a reason to add nothing, but not to remove anything
+
+
+def opt_in(service: Service | None, namespace_is_global: bool | None) -> Refusal | None:
+    """Why, by Cilium's rules, the Service gets no remote backends; None if it does.
+
+    `namespace_is_global` is None for a Namespace that its watch has yet to report.
+    """
+    if service is None:
+        return Refusal.NO_SERVICE
+    if service.spec.type == "ExternalName":
+        return Refusal.EXTERNAL_NAME
+    if not annotations.is_global(service):
+        return Refusal.NOT_GLOBAL
+    if not annotations.wants_slices(service):
+        return Refusal.SYNC_OFF
+    if namespace_is_global is None:
+        return Refusal.NAMESPACE_UNKNOWN
+    return None if namespace_is_global else Refusal.NAMESPACE_NOT_GLOBAL

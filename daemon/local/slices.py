@@ -1,0 +1,132 @@
+"""Reads backends out of local EndpointSlices: which slices count, and what they say."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from clustermesh.formats.records import Backend, Port
+from clustermesh.formats.slice_format import WEIGHT_ANNOTATION, is_zero_weight
+from daemon.local.annotations import MESH_MANAGER, supported_families
+from daemon.local.steered import source_endpoints
+from kube.mcs import SOURCE_CLUSTER_LABEL
+from kube.reconciler import address_types
+from kube.types import MANAGED_BY_LABEL, Conditions, EndpointSlice, Service
+
+_POD_CONTROLLER = "endpointslice-controller.k8s.io"
+_IMPORT_MANAGERS = (MESH_MANAGER, "endpointslice-import.clustermesh-sync.dev")
+# Their slices hold this cluster's own endpoints, whatever labels they take over from a Service.
+_LOCAL_MANAGERS = (
+    _POD_CONTROLLER,
+    "endpointslicemirroring-controller.k8s.io",
+    "endpointslice-mirror.clustermesh-sync.dev",
+    "endpointslice-local-mcsapi-controller.cilium.io",
+)
+
+
+def current_slices(service: Service, slices: Iterable[EndpointSlice]) -> list[EndpointSlice]:
+    """Of the slices with the Service's label, those that give its own backends, sorted by name.
+
+    An endpoint that is to take no traffic says so in both `ready` and `serving`.
+    """
+    if service.spec.type == "ExternalName":
+        return []
+    usable = (each for each in slices if each.address_type != "FQDN" and not _is_imported(each))
+    staying = (each for each in usable if not each.metadata.deletion_timestamp)
+    current = (each for each in staying if not is_abandoned(service, each))
+    return sorted(map(_with_explicit_conditions, current), key=lambda each: each.metadata.name)
+
+
+def _with_explicit_conditions(slice_: EndpointSlice) -> EndpointSlice:
+    """Weight 0 is Cilium's mark for maintenance. Cilium also reads an absent `serving` as true."""
+    in_maintenance = is_zero_weight(slice_.metadata.annotations.get(WEIGHT_ANNOTATION, ""))
+    endpoints = tuple(
+        replace(each, conditions=replace(each.conditions, ready=False, serving=False))
+        if in_maintenance or (each.conditions.ready is False and each.conditions.serving is None)
+        else each
+        for each in slice_.endpoints
+    )
+    return slice_ if endpoints == slice_.endpoints else replace(slice_, endpoints=endpoints)
+
+
+def _is_imported(slice_: EndpointSlice) -> bool:
+    """Whether it holds another cluster's endpoints, written by us or by another importer."""
+    labels = slice_.metadata.labels
+    manager = labels.get(MANAGED_BY_LABEL)
+    has_source = SOURCE_CLUSTER_LABEL in labels and manager not in _LOCAL_MANAGERS
+    return has_source or manager in _IMPORT_MANAGERS
+
+
+def is_abandoned(service: Service, slice_: EndpointSlice) -> bool:
+    """Whether its writer has stopped updating it, so that its addresses may be anyone's by now."""
+    meta, has_selector = slice_.metadata, service.spec.selector is not None
+    for owner in meta.owner_references:
+        if (owner.api_version, owner.name) != ("v1", service.metadata.name):
+            continue
+        if owner.kind == "Endpoints":
+            return has_selector  # which ends mirroring
+        if owner.kind == "Service":
+            from_pods = meta.labels.get(MANAGED_BY_LABEL) == _POD_CONTROLLER
+            return owner.uid != service.metadata.uid or (from_pods and not has_selector)
+    return False
+
+
+def is_ready(conditions: Conditions) -> bool:
+    return conditions.ready is not False
+
+
+def is_serving(conditions: Conditions) -> bool:
+    """Mirrored slices set only `ready`, which then speaks for `serving` too."""
+    return is_ready(conditions) if conditions.serving is None else conditions.serving
+
+
+def is_port_number(number: int | None) -> bool:
+    """The apiserver accepts any number in a slice, or none."""
+    return number is not None and 0 < number < 65536
+
+
+def backends_in(slices: Iterable[EndpointSlice]) -> Iterator[Backend]:
+    """The backends that the slices hold, as their source gave them."""
+    for slice_ in slices:
+        ports = tuple(
+            sorted(
+                Port(port.name or "", port.port, port.protocol or "TCP", port.app_protocol or "")
+                for port in slice_.ports
+                if port.port and is_port_number(port.port)
+            )
+        )
+        for endpoint in source_endpoints(slice_):
+            yield Backend(
+                endpoint.addresses[0],
+                ports,
+                endpoint.hostname or "",
+                endpoint.zone or "",
+                tuple(hint.name for hint in endpoint.hints.for_zones) if endpoint.hints else (),
+                is_ready(endpoint.conditions),
+                is_serving(endpoint.conditions),
+                endpoint.conditions.terminating is True,
+            )
+
+
+def usable(service: Service, backends: Iterable[Backend]) -> list[Backend]:
+    """The backends of an IP family that the Service has."""
+    families = address_types(service)
+    return [each for each in backends if ("IPv6" if ":" in each.address else "IPv4") in families]
+
+
+def ports_of(slice_: EndpointSlice) -> set[tuple[str, str]]:
+    """The name and protocol of each port, by which proxies match them."""
+    return {(port.name or "", port.protocol or "TCP") for port in slice_.ports}
+
+
+def reaches(service: Service, ports: Iterable[tuple[str, str]]) -> bool:
+    """Whether a client of the Service can reach an endpoint with these port names and protocols."""
+    if service.spec.cluster_ip == "None":  # no proxy, which would match them, is on the way
+        return True
+    return not {(port.name, port.protocol) for port in service.spec.ports}.isdisjoint(ports)
+
+
+def with_families(service: Service) -> Service:
+    """The Service, with the IP families that its imported endpoints are to have."""
+    if families := supported_families(service):
+        return replace(service, spec=replace(service.spec, ip_families=families))
+    return service

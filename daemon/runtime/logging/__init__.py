@@ -1,0 +1,1 @@
+"""The log: its format, and the thread that writes it."""

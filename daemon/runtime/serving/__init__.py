@@ -1,0 +1,1 @@
+"""Listening ports, and the server for probes and metrics."""

@@ -1,0 +1,90 @@
+"""Decides when a request may leave: within the rate limit, and as many at once as are served."""
+
+import asyncio
+import heapq
+import math
+import time
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import TypeVar
+
+from kube.workqueue.lanes import Lane
+
+T = TypeVar("T")
+
+# After a 429 the limit stays down this long, which covers the next two tries at the Lease.
+_HOLD = 3.0
+_GROWTH_PER_SECOND = 1.0
+
+
+class Throttle:
+    """Admits the most urgent waiting request first. Concurrency has no limit until a 429."""
+
+    def __init__(self, qps: float = 0) -> None:
+        self.in_flight = 0
+        self._interval = 1 / qps if qps else 0
+        self._limit = math.inf
+        self._grows_from = 0.0
+        self._opens_at = 0.0
+        self._waiting: list[tuple[Lane, int, asyncio.Future[None]]] = []
+        self._arrivals = count()
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def limit(self) -> float:
+        return self._limit + max(0, time.monotonic() - self._grows_from) * _GROWTH_PER_SECOND
+
+    async def run(self, lane: Lane, request: Callable[[], Awaitable[T]]) -> T:
+        """Makes the request once it may leave, and counts it as in flight until it ends."""
+        if self._interval or self._limit < math.inf:
+            await self._wait_for_turn(lane)
+        else:
+            self.in_flight += 1
+        try:
+            return await request()
+        finally:
+            self._release()
+
+    def overloaded(self, retry_after: float) -> None:
+        """Lowers the limit after a 429, for a request that is no longer in flight.
+
+        The limit falls to one below what is being served, which leaves a seat for the Lease.
+        """
+        now = time.monotonic()
+        if self.limit < 2 and not self.in_flight:  # not even one request is served
+            self._opens_at = max(self._opens_at, now + retry_after)
+        self._limit = max(1, min(self.limit, self.in_flight - 1))
+        self._grows_from = now + _HOLD
+
+    async def _wait_for_turn(self, lane: Lane) -> None:
+        admitted = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (lane, next(self._arrivals), admitted))
+        self._admit()
+        try:
+            await admitted
+        except asyncio.CancelledError:
+            if not admitted.cancelled():
+                self._release()
+            raise
+
+    def _release(self) -> None:
+        self.in_flight -= 1
+        self._admit()
+
+    def _admit(self) -> None:
+        while self._waiting:
+            now = time.monotonic()
+            full = self.in_flight + 1 > self.limit
+            if full or now < self._opens_at:
+                self._admit_later(1 / _GROWTH_PER_SECOND if full else self._opens_at - now)
+                return
+            admitted = heapq.heappop(self._waiting)[-1]
+            if not admitted.cancelled():
+                admitted.set_result(None)
+                self.in_flight += 1
+                self._opens_at = now + self._interval
+
+    def _admit_later(self, delay: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(delay, self._admit)

@@ -1,0 +1,1 @@
+"""Caches of the apiserver's objects."""

@@ -1,0 +1,261 @@
+"""Keeps a Store equal to the apiserver, and writes through it."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+
+import structlog
+import tenacity
+
+from kube.api.client import Client
+from kube.api.decoding import Unreadable, UnreadableError
+from kube.cache.store import Name, Origin, Store, name_of
+from kube.errors import ApiError
+from kube.listeners import Listeners
+from kube.types import Resource, T
+
+_UNAVAILABLE_PAUSE = 15.0
+# From 0.5 s to 6 s, of which a third is jitter.
+_BACKOFF = tenacity.wait_exponential(0.33, max=4) + tenacity.wait_random_exponential(0.17, max=2)
+# A watch that fails after this long starts a new series of failures.
+_STEADY_AFTER = 10.0
+
+log = structlog.get_logger()
+
+
+class Informer(Store[T]):
+    """Follows the objects of one kind that match `selector`: `key`, `key=value` or `key!=value`.
+
+    With `if_unavailable`, a kind that the apiserver lacks or denies us counts as empty. That
+    function is called each time this begins, and `served` is true again when it ends. `denied`
+    tells the two apart. `state_listeners` hear of each listing, and of each denial.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource[T],
+        selector: str = "",
+        if_unavailable: Callable[[ApiError], None] | None = None,
+    ) -> None:
+        super().__init__()
+        self.resource = resource
+        self.name = f"{resource.plural} {selector}".strip()
+        self.synced = asyncio.Event()
+        self.error: ApiError | None = None
+        self.served = False
+        self.denied = False  # the kind exists, but we may not read it
+        self.state_listeners: Listeners[[]] = Listeners()
+        self.wanted = asyncio.Event()  # it starts when this is set
+        self.wanted.set()
+        self.optional = if_unavailable is not None
+        self._unavailable = if_unavailable
+        self._client = client
+        self._selector = selector
+        self._held_back: dict[Name, list[tuple[T | Unreadable, bool]]] = {}
+        self._requests: Counter[Name] = Counter()
+        self._interrupt: asyncio.Timeout | None = None  # ends the current listing or watch early
+        self._awaiting_listing: list[asyncio.Event] = []
+        self._watching_since = self._denied_since = math.inf
+        self.unreadable_listeners.append(self._log_unreadable)
+
+    @property
+    def failing(self) -> bool:
+        """Whether the cache cannot be kept current. A 410 only asks for a new listing."""
+        return self.error is not None and self.error.code != 410
+
+    async def run(self) -> None:
+        """Lists and watches for ever. Any failure starts over with a listing."""
+        await self.wanted.wait()
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(ApiError), wait=self._backoff
+        )
+        while True:
+            await retrying(self._list_and_watch_once)
+
+    def _log_unreadable(self, name: Name) -> None:
+        if obj := self.unreadable.get(name):
+            log.warning(
+                "cannot read an object; keeping what was made from it",
+                resource=self.resource.plural,
+                object="/".join(filter(None, name)),
+                error=obj.cause,
+                fix="correct that field with `kubectl edit`, or delete the object",
+            )
+
+    def _backoff(self, state: tenacity.RetryCallState) -> float:
+        return max(_BACKOFF(state), self.error.retry_after if self.error else 0)
+
+    async def _list_and_watch_once(self) -> None:
+        """Runs until a failure, which it raises for a backoff unless the watch had been steady."""
+        self._watching_since = math.inf
+        try:
+            await self._list_then_watch()
+        except ApiError as error:
+            self.error = error
+            if await self._pause_if_unavailable(error):
+                return
+            say = log.debug if error.code == 410 else log.warning
+            say("cannot watch", resource=self.resource.plural, error=str(error))
+            if error.retry_after or time.monotonic() < self._watching_since + _STEADY_AFTER:
+                raise
+
+    async def _pause_if_unavailable(self, error: ApiError) -> bool:
+        if not self._unavailable or error.code not in (403, 404):
+            return False
+        if error.code == 404 and self.resource.older and await self._client.serves(self.resource):
+            return False  # only our version of the kind is gone, and its objects are not
+        if error.code == 403 and self.served:
+            # A starting apiserver denies everything for a moment, so the listing stays in force.
+            self._denied_since = min(self._denied_since, time.monotonic())
+            if time.monotonic() > self._denied_since + _STEADY_AFTER:
+                self.denied = True
+                self._announce(len(self._awaiting_listing))
+            return False
+        if error.code == 403 and not self.synced.is_set() and self._denied_since == math.inf:
+            # It denies discovery too until it has started, so only a denial after that counts.
+            await self._client.serves(self.resource)
+            self._denied_since = time.monotonic()
+            return True
+        # A request is authorized before its kind is looked up, so a 403 does not tell.
+        self.denied = error.code == 403 and await self._client.serves(self.resource)
+        if self.served or not self.synced.is_set():
+            self._unavailable(error)
+        self.served, self.error = False, None
+        self.finish_listing((), 0)
+        self._announce(len(self._awaiting_listing))
+        await asyncio.sleep(_UNAVAILABLE_PAUSE)
+        return True
+
+    def _announce(self, awaiting: int) -> None:
+        self.state_listeners.notify()
+        self.synced.set()
+        for _ in range(awaiting):
+            self._awaiting_listing.pop(0).set()
+
+    async def relist(self) -> None:
+        """Lists again and waits for the result, since a watch can lag unnoticed."""
+        if self.synced.is_set() and not self.served:
+            return
+        self._awaiting_listing.append(listed := asyncio.Event())
+        if self._interrupt and not self._interrupt.expired():
+            self._interrupt.reschedule(0)
+        await listed.wait()
+
+    async def _list_then_watch(self) -> None:
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._interrupt:
+                        await self._watch_from(await self._list())
+        finally:
+            self._interrupt = None
+
+    async def _watch_from(self, revision: int) -> None:
+        self._watching_since = time.monotonic()
+        while True:
+            started = time.monotonic()
+            watch = self._client.watch(self.resource, revision, selector=self._selector)
+            async with aclosing(watch) as events:
+                async for event in events:
+                    revision = event.revision
+                    if event.object is None:
+                        continue
+                    held_back = self._held_back.get(name_of(event.object))
+                    if held_back is None:
+                        self.observe(event.object, event.deleted)
+                    else:
+                        held_back.append((event.object, event.deleted))
+            if time.monotonic() - started < 1:
+                raise ApiError("the apiserver ended the watch at once")
+
+    async def _list(self) -> int:
+        self.begin_listing()
+        awaiting = len(self._awaiting_listing)
+        objects: list[T | Unreadable] = []
+        async for page, revision in self._client.pages(self.resource, selector=self._selector):  # noqa: B007
+            objects += self.take_page(page, at_once=not self.synced.is_set())
+        self.served, self.denied, self._denied_since = True, False, math.inf
+        self.finish_listing(objects, revision)
+        if self.failing:
+            log.info("watching again", resource=self.resource.plural)
+        self.error = None
+        self._announce(awaiting)
+        return revision
+
+    async def create(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
+        with self._holding_events(name_of(obj)):
+            created = await self._client.create(self.resource, obj)
+            self.learn(to_cache(created), Origin.WRITE)
+        return created
+
+    async def update(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
+        with self._holding_events(name_of(obj)):
+            updated = await self._client.update(self.resource, obj)
+            self.learn(to_cache(updated), Origin.WRITE)
+        return updated
+
+    async def patch(self, old: T, new: T, subresource: str = "") -> T:
+        with self._holding_events(name_of(old)):
+            patched = await self._client.patch(self.resource, old, new, subresource)
+            self.learn(patched, Origin.WRITE)
+        return patched
+
+    async def delete(self, obj: T) -> None:
+        with self._holding_events(name_of(obj)):
+            await self._client.delete(self.resource, obj)
+            self.forget(obj, Origin.WRITE)
+
+    async def refresh(self, namespace: str, name: str, *, by_list: bool = False) -> T | None:
+        """Reads one object now, without waiting for the watch. None if it is not one of ours.
+
+        `by_list` is for an account that may list the kind, but not get it. Raises UnreadableError.
+        """
+        cached = self._latest((namespace, name))
+        with self._holding_events((namespace, name)):
+            try:
+                current = await self._read(namespace, name, by_list)
+            except UnreadableError as error:
+                self.learn(error.object, Origin.WATCH)
+                raise
+            if current is not None and self._selects(current):
+                self.learn(current, Origin.WATCH)
+                return current
+            if cached is not None:
+                self.forget(cached, Origin.WATCH)
+        return None
+
+    async def _read(self, namespace: str, name: str, by_list: bool) -> T | None:
+        if not by_list:
+            return await self._client.get(self.resource, namespace, name)
+        pages = self._client.pages(self.resource, namespace, fields=f"metadata.name={name}")
+        found = next(iter([each async for page, _ in pages for each in page]), None)
+        if isinstance(found, Unreadable):
+            raise UnreadableError(self.resource.model, found)
+        return found
+
+    @contextmanager
+    def _holding_events(self, name: Name) -> Iterator[None]:
+        """Delays the object's watch events, which often arrive before the write's response."""
+        self._held_back.setdefault(name, [])
+        self._requests[name] += 1
+        try:
+            yield
+        finally:
+            self._requests[name] -= 1
+            # Not before the last answer, which might bring back an object that was since deleted.
+            if not self._requests[name]:
+                del self._requests[name]
+                for obj, deleted in self._held_back.pop(name):
+                    self.observe(obj, deleted)
+
+    def _selects(self, obj: T) -> bool:
+        if not self._selector:
+            return True
+        key, equals, value = self._selector.partition("=")
+        if not equals:
+            return key in obj.metadata.labels
+        return (obj.metadata.labels.get(key.removesuffix("!")) == value) != key.endswith("!")

@@ -1,0 +1,1 @@
+"""The work queue, with its priorities and its turns among peers."""

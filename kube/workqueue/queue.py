@@ -1,0 +1,277 @@
+"""A work queue of keys. A key waits in it once, and is never handled twice at the same time."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+import structlog
+import tenacity
+
+from kube.workqueue.lanes import Lane, Turn, current_peer, current_turn
+from kube.workqueue.round_robin import RoundRobin
+
+K = TypeVar("K", bound=Hashable)
+
+__all__ = ["Lane", "WorkQueue"]
+
+# From 0.1 s to 5 s, of which a fifth is jitter.
+_BACKOFF = tenacity.wait_exponential(0.08, max=4) + tenacity.wait_random_exponential(0.02, max=1)
+# Bounds the rate of failing retries, however many keys are failing.
+_PAUSE_AFTER_FAILED_RETRY = 0.2
+# Waking the process costs about as much as checking a key, so many keys share one pause.
+_SHORTEST_RESYNC_PAUSE = 0.03
+
+# Once in sixteen turns each of these goes first, so that a busy lane cannot starve it.
+_FIRST_LANE = {5: Lane.RESUMED, 10: Lane.BACKGROUND, 15: Lane.RETRY}
+_ORDERS = [(_FIRST_LANE.get(turn, Lane.LIVE), *Lane) for turn in range(16)]
+
+log = structlog.get_logger()
+
+
+class _DelayedAdd(NamedTuple):
+    due: float
+    lane: Lane
+    timer: asyncio.TimerHandle
+
+
+class WorkQueue(Generic[K]):
+    """Runs `handle` for each key, `workers` at a time. A key that fails is retried for ever.
+
+    Errors of the `expected` kinds are logged as one line, and any other with its traceback.
+    An error's `retry_after`, if it has one, is the least that its key waits.
+
+    Within each lane, peers take turns. A key is queued for the `peer` that its caller names, else
+    for `peer_of(key)`, else for the peer whose work is adding it, else for this cluster. A key
+    that several peers ask for runs at the first turn of any, and its retries keep those peers.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        handle: Callable[[K], Awaitable[None]],
+        *,
+        expected: tuple[type[Exception], ...],
+        workers: int,
+        batch_period: float = 0,
+        peer_of: Callable[[K], str] = lambda _: "",
+    ) -> None:
+        self._name = name
+        self._handle = handle
+        self._expected = expected
+        self._batch_period = batch_period
+        self._peer_of = peer_of
+        self._lanes = [RoundRobin[K]() for _ in Lane]
+        self._peers: dict[K, tuple[str, ...]] = {}  # those that asked for the key's next run
+        self._paused: dict[K, asyncio.Future[None]] = {}  # handlers that have lent their worker
+        self._waiting: dict[K, Lane] = {}  # in a lane, or to join it once its handler is done
+        self._active: set[K] = set()
+        self._timers: dict[K, _DelayedAdd] = {}
+        self._batch_ends: dict[K, float] = {}
+        self._sweep: asyncio.TimerHandle | None = None
+        self._batched: dict[K, asyncio.TimerHandle] = {}  # changed again within their batch period
+        self._interrupted: set[K] = set()
+        self._failures: dict[K, tenacity.RetryCallState] = {}
+        self._turns = 0
+        self._free_workers = workers
+        # Keys that fail slowly must leave workers for the rest.
+        self._retry_slots = max(1, workers // 2)
+        self._wakeup = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._timers) + len(self._batched) + len(self._active)
+
+    def __contains__(self, key: K) -> bool:
+        held = (self._waiting, self._timers, self._batched, self._active)
+        return any(key in keys for keys in held)
+
+    @property
+    def backlog(self) -> int:
+        """How many keys wait for nothing but a free worker, retries and resyncs aside."""
+        return sum(map(len, self._lanes[: Lane.RETRY]))
+
+    def add(self, key: K, lane: Lane = Lane.LIVE, peer: str = "") -> None:
+        self._note_peer(key, peer)
+        self._enqueue(key, lane)
+
+    def add_after(self, key: K, delay: float, lane: Lane = Lane.LIVE, peer: str = "") -> None:
+        """Adds the key later, unless it is handled before then.
+
+        Two such calls join: the earlier time and the more urgent lane count.
+        """
+        self._note_peer(key, peer)
+        self._enqueue_after(key, delay, lane)
+
+    def add_batched(self, key: K, peer: str = "") -> None:
+        """Adds the key at once, unless that was done within the batch period: then at its end."""
+        self._note_peer(key, peer)
+        self._enqueue_batched(key)
+
+    def _note_peer(self, key: K, peer: str) -> None:
+        peer = peer or self._peer_of(key) or current_peer()
+        if peer not in (peers := self._peers.get(key, ())):
+            self._peers[key] = (*peers, peer)
+            if key in self._waiting and key not in self._active:
+                self._lanes[self._waiting[key]].put(key, (peer,))
+
+    def _enqueue(self, key: K, lane: Lane) -> None:
+        current = self._waiting.get(key)
+        if current is not None and current <= lane:
+            return
+        self._waiting[key] = lane
+        if key not in self._active:
+            if current is not None:
+                self._lanes[current].remove(key)
+            self._lanes[lane].put(key, self._peers[key])
+            self._wakeup.set()
+
+    def _enqueue_after(self, key: K, delay: float, lane: Lane) -> None:
+        if key in self._waiting and self._waiting[key] <= lane:
+            return
+        now = time.monotonic()
+        due = now + delay
+        if other := self._timers.get(key):
+            if other.due <= due and other.lane <= lane:
+                return
+            other.timer.cancel()
+            due, lane = min(due, other.due), min(lane, other.lane)
+        timer = asyncio.get_running_loop().call_later(max(0, due - now), self._due, key)
+        self._timers[key] = _DelayedAdd(due, lane, timer)
+
+    def _enqueue_batched(self, key: K) -> None:
+        if key in self._batched:
+            return
+        # Most keys change once in a period, so only a second change gets a timer of its own.
+        now, loop = time.monotonic(), asyncio.get_running_loop()
+        if (left := self._batch_ends.get(key, now) - now) > 0:
+            self._batched[key] = loop.call_later(left, self._end_batch, key)
+            return
+        self._enqueue(key, Lane.LIVE)
+        if self._batch_period:
+            self._batch_ends[key] = now + self._batch_period
+            self._sweep = self._sweep or loop.call_later(self._batch_period, self._forget_batches)
+
+    async def run(self) -> None:
+        """Hands keys to handlers until cancelled."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                while True:
+                    while self._free_workers and (lane := self._next_lane()) is not None:
+                        self._start(group, lane)
+                    self._wakeup.clear()
+                    await self._wakeup.wait()
+        finally:
+            for timer in (*self._batched.values(), *(each.timer for each in self._timers.values())):
+                timer.cancel()
+            self._timers.clear()
+            self._batch_ends.clear()
+            self._batched.clear()
+
+    async def resync(self, keys: Callable[[], Iterable[K]], period: float) -> None:
+        """Adds every key once a period, a few at a time, to repair what a missed event left."""
+        while period:
+            await asyncio.sleep(period / 2)
+            every = list(keys())
+            pause = 0.0
+            for key in every:
+                if key not in self:  # or this would cut a backoff short
+                    self.add(key, Lane.RESYNC)
+                if (pause := pause + period / 2 / len(every)) >= _SHORTEST_RESYNC_PAUSE:
+                    await asyncio.sleep(pause)
+                    pause = 0
+
+    def _due(self, key: K) -> None:
+        self._enqueue(key, self._timers.pop(key).lane)
+
+    def _end_batch(self, key: K) -> None:
+        del self._batched[key]
+        self._batch_ends.pop(key, None)
+        self._enqueue_batched(key)
+
+    def _forget_batches(self) -> None:
+        now, loop = time.monotonic(), asyncio.get_running_loop()
+        self._batch_ends = {key: end for key, end in self._batch_ends.items() if end > now}
+        self._sweep = None
+        if self._batch_ends:
+            self._sweep = loop.call_later(self._batch_period, self._forget_batches)
+
+    def _next_lane(self) -> Lane | None:
+        for lane in _ORDERS[self._turns % len(_ORDERS)]:
+            if self._lanes[lane] and (lane is not Lane.RETRY or self._retry_slots):
+                self._turns += 1
+                return lane
+        return None
+
+    def _start(self, group: asyncio.TaskGroup, lane: Lane) -> None:
+        key, peer = self._lanes[lane].pop()
+        self._free_workers -= 1
+        if paused := self._paused.pop(key, None):
+            paused.set_result(None)
+            return
+        del self._waiting[key]
+        self._active.add(key)
+        self._retry_slots -= lane is Lane.RETRY
+        group.create_task(self._work(key, lane, peer))
+
+    async def _work(self, key: K, lane: Lane, peer: str) -> None:
+        current_turn.set(Turn(lane, peer, lambda: self._yield_worker(key, lane, peer)))
+        try:
+            await self._process(key)
+            if lane is Lane.RETRY and key in self._failures:
+                await asyncio.sleep(_PAUSE_AFTER_FAILED_RETRY)
+        finally:
+            self._retry_slots += lane is Lane.RETRY
+            self._free_workers += 1
+            if self._waiting or self._paused:
+                self._wakeup.set()
+
+    async def _process(self, key: K) -> None:
+        # The handler reads the current state, which covers every change until now.
+        self._waiting.pop(key, None)
+        peers = self._peers.pop(key)
+        if batch := self._batched.pop(key, None):
+            batch.cancel()
+        if delayed := self._timers.pop(key, None):
+            delayed.timer.cancel()
+        try:
+            await self._handle(key)
+        except self._expected as error:
+            log.warning(f"{self._name} failed; will retry", key=key, error=str(error))
+            self._back_off(key, peers, getattr(error, "retry_after", 0))
+        except Exception:
+            log.exception(f"{self._name} hit a bug; will retry", key=key)
+            self._back_off(key, peers, 0)
+        else:
+            self._failures.pop(key, None)
+        finally:
+            self._active.remove(key)
+            if key in self._waiting:
+                self._lanes[self._waiting[key]].put(key, self._peers[key])
+                self._wakeup.set()
+            else:
+                self._interrupted.discard(key)
+
+    async def _yield_worker(self, key: K, lane: Lane, peer: str) -> bool:
+        """Lends the key's worker to any live key that waits. False if the key itself changed."""
+        if self._lanes[Lane.LIVE] and not self._free_workers:
+            # Live work gives way to all of its own peer's, but only takes turns with other peers'.
+            stays_live = lane is Lane.LIVE and not self._lanes[Lane.LIVE].count(peer)
+            self._lanes[Lane.LIVE if stays_live else Lane.RESUMED].put(key, (peer,))
+            resumed = self._paused[key] = asyncio.get_running_loop().create_future()
+            self._free_workers += 1
+            self._wakeup.set()
+            await resumed
+        # Only once while it keeps changing, or its last writes might never be reached.
+        if self._waiting.get(key) is Lane.LIVE and key not in self._interrupted:
+            self._interrupted.add(key)
+            return False
+        return True
+
+    def _back_off(self, key: K, peers: Iterable[str], at_least: float) -> None:
+        if state := self._failures.get(key):
+            state.prepare_for_next_attempt()
+        else:
+            state = self._failures[key] = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
+        delay = max(_BACKOFF(state), at_least)
+        for peer in peers:
+            self.add_after(key, delay, Lane.RETRY, peer)

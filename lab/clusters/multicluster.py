@@ -1,0 +1,52 @@
+"""The demo's part for Multi-Cluster Services: west and north export `cart`, and east has none."""
+
+from pathlib import Path
+
+from lab.clients import objects
+from lab.clients.api import Api, Json
+from lab.clusters import demo
+
+# Only a checkout has the chart, and so the CRDs.
+DEFINITIONS = sorted(Path(__file__).parents[2].glob("helm/clustermesh-sync/files/mcs/*.yaml"))
+API_VERSION = "multicluster.x-k8s.io/v1beta1"
+ZONE = "clusterset.local"
+EXPORTERS = ("west", "north")
+NAME = f"{demo.EXPORTED}.{demo.NAMESPACE}.svc.{ZONE}"
+
+RANGE_NAME = "clusterset"
+RANGE: Json = {
+    "apiVersion": "networking.k8s.io/v1",
+    "kind": "ServiceCIDR",
+    "metadata": {"name": RANGE_NAME},
+    "spec": {"cidrs": ["10.112.0.0/16"]},
+}
+# With nodes: the address of the DNS server's Service, and the chart's values.
+DNS_ADDRESS = "10.96.0.11"
+VALUES: Json = {
+    "mcs": {
+        "enabled": True,
+        "clustersetServiceCIDR": RANGE_NAME,
+        "dns": {"enabled": True, "clusterIP": DNS_ADDRESS},
+    }
+}
+
+
+async def export(api: Api, namespace: str, name: str, *, headless: bool = False) -> None:
+    """Makes an ordinary Service for the Pods with `app: <name>`, and its ServiceExport."""
+    service = objects.global_service(namespace, name, headless=headless, selector={"app": name})
+    metadata = {"namespace": namespace, "name": name}
+    await api.apply(service | {"metadata": metadata})
+    await api.apply({"apiVersion": API_VERSION, "kind": "ServiceExport", "metadata": metadata})
+
+
+def forwarding_block(upstream: str, *, host: str = "", port: int = 53) -> str:
+    """The part of a Corefile that hands the zone to `clustermesh-sync dns`."""
+    return f"""\
+{ZONE}:{port} {{
+    {f"bind {host}" if host else ""}
+    forward . {upstream} {{
+        force_tcp
+    }}
+    loadbalance
+}}
+"""

@@ -1,0 +1,134 @@
+"""The life of a lab: start, check, show, wait, stop."""
+
+import asyncio
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from lab.clusters import demo, multicluster, report
+from lab.clusters.checks import wait_for_demo
+from lab.clusters.control import describe, serving
+from lab.clusters.home import claimed
+from lab.clusters.mesh import PROGRAMS, Mesh, running_mesh
+from lab.errors import LabError
+from lab.host import tools
+from lab.host.process import Process
+from lab.nodes.actions import request
+from lab.nodes.machine import require_support
+from lab.nodes.mesh import NodeMesh, running_nodes
+from lab.servers.etcd import MeshEtcd
+from lab.waiting import together
+
+_PROXY_MODES = {"east": "iptables", "west": "nftables", "north": "iptables"}
+_EXPORTED = "west and north export shop/cart with a ServiceExport; east has no such Service"
+
+
+async def run_lab(directory: Path, daemon_flags: Sequence[str], *, once: bool, nodes: bool) -> None:
+    if nodes:
+        await require_support()
+    _cancel_on_signals()
+    try:
+        with claimed(directory, list(demo.CLUSTERS)):
+            await (_run_with_nodes if nodes else _run)(directory, daemon_flags, once=once)
+    except asyncio.CancelledError:
+        if once:
+            raise LabError("stopped before the check was done") from None
+        # After a hang-up there is no terminal to tell.
+        if sys.stdout.isatty():
+            print(f"\nThe lab has stopped. Its logs stay in {directory} until the next start.")
+
+
+async def _run(directory: Path, daemon_flags: Sequence[str], *, once: bool) -> None:
+    for name in PROGRAMS:
+        await tools.program(name)
+    await MeshEtcd.program()
+    print(f"Starting the clusters {', '.join(demo.CLUSTERS)} in {directory}")
+    start = time.monotonic()
+    async with running_mesh(directory, daemon_flags) as mesh:
+        print("Deployed the global services shop/db (headless) and shop/web (ClusterIP) in each")
+        await wait_for_demo(mesh)
+        print(f"After {time.monotonic() - start:.0f} s, each has these slices from the others:\n")
+        clusters = describe(mesh)
+        await report.print_slices(clusters)
+        print()
+        await report.print_answer("east", clusters["east"], f"db.{demo.NAMESPACE}")
+        print()
+        if multicluster.DEFINITIONS:
+            print(_EXPORTED)
+            await report.print_answer("east", clusters["east"], multicluster.NAME)
+            print()
+        if once:
+            print("OK: every cluster has the endpoints of the others, in its slices and its DNS.")
+            return
+        await _serve(directory, mesh)
+
+
+async def _run_with_nodes(directory: Path, daemon_flags: Sequence[str], *, once: bool) -> None:
+    print(f"Starting the clusters {', '.join(demo.CLUSTERS)}, each with a node, in {directory}")
+    print("This takes about a minute.")
+    start = time.monotonic()
+    # One replica of each starts sooner, and is all that one node has a use for.
+    values = {"replicas": 1, "exporter": {"replicas": 1}, "extraArgs": list(daemon_flags)}
+    mcs = multicluster.VALUES["mcs"]
+    values["mcs"] = mcs | {"dns": mcs["dns"] | {"replicas": 1}}
+    async with running_nodes(directory, _PROXY_MODES, values) as mesh:
+        print(
+            "Installed the chart in each: the daemon, the exporter and the DNS server run as Pods"
+        )
+        everywhere = dict.fromkeys(demo.CLUSTERS, demo.REPLICAS)
+        await together(
+            *(
+                mesh.deploy(demo.NAMESPACE, service, everywhere, headless=service == "db")
+                for service in demo.SERVICES
+            ),
+            mesh.export(demo.NAMESPACE, demo.EXPORTED, dict.fromkeys(multicluster.EXPORTERS, 1)),
+        )
+        print("Deployed the global services shop/db (headless) and shop/web (ClusterIP) in each")
+        print(_EXPORTED)
+        await together(
+            *(mesh.wait_for_answers(name, "web.shop") for name in mesh.clusters),
+            mesh.wait_for_answers("east", multicluster.NAME, clusters=multicluster.EXPORTERS),
+        )
+        print(f"Up after {time.monotonic() - start:.0f} s.\n")
+        for target in (multicluster.NAME, "web"):
+            if not await request("east", describe(mesh)["east"], target, 100):
+                raise LabError("a request failed")
+            print()
+        if once:
+            print("OK: a Pod in each cluster is answered by the Pods of all three.")
+            return
+        await _serve(directory, mesh)
+
+
+async def _serve(directory: Path, mesh: Mesh | NodeMesh) -> None:
+    async with serving(directory, mesh):
+        report.print_guide(describe(mesh), directory)
+        print("\nThe lab is running. Ctrl-C stops it.")
+        await _report_deaths(mesh.processes())
+
+
+def _cancel_on_signals() -> None:
+    task = asyncio.current_task()
+    assert task
+
+    def cancel() -> None:
+        # An impatient second Ctrl-C must not break off the clean-up.
+        if not task.cancelling():
+            task.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # `nohup` asks us to ignore the hang-up.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, cancel)
+
+
+async def _report_deaths(alive: list[Process]) -> None:
+    """The rest goes on, since ending a process is a fair experiment."""
+    while True:
+        await asyncio.sleep(1)
+        for process in [process for process in alive if not process.running]:
+            alive.remove(process)
+            status = process.returncode
+            print(f"{process.name} ended with status {status}; see {process.log}", file=sys.stderr)

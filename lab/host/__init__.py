@@ -1,0 +1,1 @@
+"""The machine that the lab runs on: its programs, processes, ports and files."""

@@ -1,0 +1,1 @@
+"""The servers of a cluster, each as a local process."""
