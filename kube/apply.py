@@ -16,7 +16,7 @@ from kube.reconciler import Plan, Verb, Write
 from kube.reconciler.plan import gains, loses_any, reduced
 from kube.reconciler.template import TRIGGER_TIME_ANNOTATION
 from kube.types import EndpointSlice
-from kube.workqueue.lanes import between_writes
+from kube.workqueue.queue import between_writes
 
 _ATTEMPTS = 3
 

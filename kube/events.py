@@ -12,8 +12,8 @@ import structlog
 from kube.api.client import MERGE_PATCH, Client, path_of
 from kube.errors import ApiError, WriteRefusedError
 from kube.types import Object, ObjectReference, Resource
-from kube.workqueue.lanes import current_peer
 from kube.workqueue.round_robin import RoundRobin
+from kube.workqueue.urgency import current_peer
 
 EVENTS = Resource("v1", "events", Object)
 
@@ -71,7 +71,7 @@ class Recorder:
     def _queue(
         self, type_: str, obj: Object, reason: str, message: str, api_version: str, peer: str
     ) -> None:
-        peer = peer or current_peer()
+        peer = peer or current_peer.get()
         if self._waiting is None or self._waiting.count(peer) >= _MOST_WAITING:
             return
         meta, now = obj.metadata, time.monotonic()

@@ -18,7 +18,9 @@ class LocalServices:
         self.services = caches.get(SERVICES, required=True)
         self.namespaces = caches.get(NAMESPACES, required=True)
         self.by_namespace = self.services.index("namespace", lambda each: each.metadata.namespace)
-        self.listeners: Listeners[Name, Origin] = Listeners()
+        self.listeners: Listeners[Name, Origin] = Listeners(
+            urgency_of=lambda _, origin: origin.urgency
+        )
         self._default_global_namespace = default_global_namespace
         self.services.handlers.append(self._service_changed)
         self.namespaces.handlers.append(self._namespace_changed)

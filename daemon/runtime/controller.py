@@ -4,16 +4,19 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from daemon.runtime.supervisor import Task
 from kube.cache.informer import Informer
-from kube.cache.store import Origin
+from kube.cache.store import Origin, Store
 from kube.errors import ApiError
+from kube.listeners import Listeners
 from kube.types import T
-from kube.workqueue.queue import Lane, WorkQueue
+from kube.workqueue.queue import WorkQueue
+from kube.workqueue.urgency import Urgency
 
 K = TypeVar("K", bound=Hashable)
+P = ParamSpec("P")
 
 # Queued in one turn of the loop, so that probes are answered while 100,000 are.
 _KEYS_AT_ONCE = 1000
@@ -75,30 +78,72 @@ class Controller(Generic[K]):
         """How many keys wait for nothing but a free worker."""
         return self.queue.backlog if self.queue else 0
 
-    def watch(self, cache: Informer[T], key_of: Callable[[T], K]) -> None:
-        """Adds the key of each object that changes, as it was and as it is, unless we wrote it."""
+    @overload
+    def watch(
+        self,
+        source: Store[T],
+        keys_of: Callable[[T], Iterable[K]],
+        *,
+        urgency: Urgency | None = None,
+    ) -> None: ...
 
-        def changed(old: T | None, new: T | None, origin: Origin) -> None:
-            if self.queue is not None and origin is not Origin.WRITE:
-                for key in {key_of(each) for each in (old, new) if each}:
-                    if origin is Origin.LIST:
-                        self.queue.add(key, Lane.BACKGROUND)
-                    else:
-                        self.queue.add_batched(key)
+    @overload
+    def watch(
+        self,
+        source: Listeners[P],
+        keys_of: Callable[P, Iterable[K]],
+        *,
+        urgency: Urgency | None = None,
+    ) -> None: ...
 
-        cache.handlers.append(changed)
+    def watch(
+        self,
+        source: Store[Any] | Listeners[...],
+        keys_of: Callable[..., Iterable[K]],
+        *,
+        urgency: Urgency | None = None,
+    ) -> None:
+        """Queues the keys that `keys_of` returns for each event of `source`.
 
-    def add(self, key: K, lane: Lane = Lane.LIVE, peer: str = "") -> None:
+        For a cache, `keys_of` gets the old and then the new version of the changed object. Our own
+        writes are ignored, a listing is BACKGROUND, and a watch event is BATCHED.
+
+        For `Listeners`, `keys_of` gets the event's arguments, and the source gives the urgency
+        and the peer. Watch a cache's `handlers` to see both versions at once, or our own writes.
+
+        `urgency` overrides the event's own. `keys_of` is called only during a run.
+        """
+
+        def add(keys: Iterable[K], of_event: Urgency, peer: str = "") -> None:
+            # A key that was added twice would count as a second change in its batch period.
+            for key in dict.fromkeys(keys):
+                self.add(key, of_event if urgency is None else urgency, peer)
+
+        if isinstance(source, Store):
+
+            def object_changed(old: object, new: object, origin: Origin) -> None:
+                if self.queue is not None and origin is not Origin.WRITE:
+                    keys = (key for each in (old, new) if each for key in keys_of(each))
+                    add(keys, Urgency.BACKGROUND if origin is Origin.LIST else Urgency.BATCHED)
+
+            source.handlers.append(object_changed)
+        else:
+
+            def notified(*event: object) -> None:
+                if self.queue is not None:
+                    add(keys_of(*event), source.urgency_of(*event), source.peer_of(*event))
+
+            source.append(notified)
+
+    def add(self, key: K, urgency: Urgency = Urgency.LIVE, peer: str = "") -> None:
         if self.queue is not None:
-            self.queue.add(key, lane, peer)
+            self.queue.add(key, urgency, peer)
 
-    def add_after(self, key: K, delay: float, lane: Lane = Lane.LIVE, peer: str = "") -> None:
+    def add_after(
+        self, key: K, delay: float, urgency: Urgency = Urgency.LIVE, peer: str = ""
+    ) -> None:
         if self.queue is not None:
-            self.queue.add_after(key, delay, lane, peer)
-
-    def add_batched(self, key: K, peer: str = "") -> None:
-        if self.queue is not None:
-            self.queue.add_batched(key, peer)
+            self.queue.add_after(key, delay, urgency, peer)
 
     async def run(self, resync_period: float) -> None:
         """Reconciles until cancelled."""
@@ -108,7 +153,7 @@ class Controller(Generic[K]):
         try:
             async with asyncio.TaskGroup() as group:
                 for number, key in enumerate(list(self._keys()), 1):
-                    queue.add(key, Lane.BACKGROUND)
+                    queue.add(key, Urgency.BACKGROUND)
                     if not number % _KEYS_AT_ONCE:
                         await asyncio.sleep(0)
                 for task in self._tasks:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import TypeVar
 
-from kube.workqueue.lanes import Lane
+from kube.workqueue.urgency import Urgency
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Throttle:
         self._limit = math.inf
         self._grows_from = 0.0
         self._opens_at = 0.0
-        self._waiting: list[tuple[Lane, int, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[Urgency, int, asyncio.Future[None]]] = []
         self._arrivals = count()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -34,10 +34,10 @@ class Throttle:
     def limit(self) -> float:
         return self._limit + max(0, time.monotonic() - self._grows_from) * _GROWTH_PER_SECOND
 
-    async def run(self, lane: Lane, request: Callable[[], Awaitable[T]]) -> T:
+    async def run(self, urgency: Urgency, request: Callable[[], Awaitable[T]]) -> T:
         """Makes the request once it may leave, and counts it as in flight until it ends."""
         if self._interval or self._limit < math.inf:
-            await self._wait_for_turn(lane)
+            await self._wait_for_turn(urgency)
         else:
             self.in_flight += 1
         try:
@@ -56,9 +56,9 @@ class Throttle:
         self._limit = max(1, min(self.limit, self.in_flight - 1))
         self._grows_from = now + _HOLD
 
-    async def _wait_for_turn(self, lane: Lane) -> None:
+    async def _wait_for_turn(self, urgency: Urgency) -> None:
         admitted = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._waiting, (lane, next(self._arrivals), admitted))
+        heapq.heappush(self._waiting, (urgency, next(self._arrivals), admitted))
         self._admit()
         try:
             await admitted

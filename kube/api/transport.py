@@ -15,7 +15,7 @@ from kube.api.throttle import Throttle
 from kube.credentials import Credentials, CredentialSource
 from kube.errors import ApiError, WriteRefusedError, cause_of, from_status
 from kube.types import FIELD_MANAGER
-from kube.workqueue.lanes import current_lane
+from kube.workqueue.urgency import current_urgency
 
 T = TypeVar("T")
 
@@ -180,7 +180,7 @@ class Transport:
     async def _throttled(self, request: Callable[[], Awaitable[T]]) -> T:
         try:
             return await (
-                request() if self._urgent else self._throttle.run(current_lane(), request)
+                request() if self._urgent else self._throttle.run(current_urgency.get(), request)
             )
         except ApiError as error:
             if error.code == 429:

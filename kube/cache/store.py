@@ -12,15 +12,22 @@ from kube.api.decoding import Unreadable
 from kube.cache.compact import compacted
 from kube.listeners import Listeners
 from kube.types import SERVICE_NAME_LABEL, Object, T
+from kube.workqueue.urgency import Urgency
 
 Name = tuple[str, str]
 K = TypeVar("K", bound=Hashable)
 
 
 class Origin(Enum):
+    """How a cache learned of a change."""
+
     LIST = auto()
-    WATCH = auto()  # or a fresh read: either way, not the answer to a write of ours
-    WRITE = auto()
+    WATCH = auto()  # a watch event, or a direct read of one object
+    WRITE = auto()  # the response to one of our own writes
+
+    @property
+    def urgency(self) -> Urgency:
+        return Urgency.BACKGROUND if self is Origin.LIST else Urgency.LIVE
 
 
 def name_of(obj: Object) -> Name:
@@ -72,9 +79,11 @@ class Store(Generic[T]):
 
     def __init__(self) -> None:
         self.objects: dict[Name, T] = {}
-        self.handlers: Listeners[T | None, T | None, Origin] = Listeners()
+        self.handlers: Listeners[T | None, T | None, Origin] = Listeners(
+            urgency_of=lambda _old, _new, origin: origin.urgency
+        )
         self.unreadable: dict[Name, Unreadable] = {}
-        self.unreadable_listeners: Listeners[Name] = Listeners()
+        self.unreadable_listeners: Listeners[Name] = Listeners(urgency_of=lambda _: Urgency.LIVE)
         self._indexes: dict[str, Index[Any, T]] = {}
         self._listed_at = 0
         self._gone: dict[

@@ -3,17 +3,16 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable
+from contextvars import ContextVar
 from typing import Generic, NamedTuple, TypeVar
 
 import structlog
 import tenacity
 
-from kube.workqueue.lanes import Lane, Turn, current_peer, current_turn
 from kube.workqueue.round_robin import RoundRobin
+from kube.workqueue.urgency import Urgency, current_peer, current_urgency
 
 K = TypeVar("K", bound=Hashable)
-
-__all__ = ["Lane", "WorkQueue"]
 
 # From 0.1 s to 5 s, of which a fifth is jitter.
 _BACKOFF = tenacity.wait_exponential(0.08, max=4) + tenacity.wait_random_exponential(0.02, max=1)
@@ -22,16 +21,31 @@ _PAUSE_AFTER_FAILED_RETRY = 0.2
 # Waking the process costs about as much as checking a key, so many keys share one pause.
 _SHORTEST_RESYNC_PAUSE = 0.03
 
-# Once in sixteen turns each of these goes first, so that a busy lane cannot starve it.
-_FIRST_LANE = {5: Lane.RESUMED, 10: Lane.BACKGROUND, 15: Lane.RETRY}
-_ORDERS = [(_FIRST_LANE.get(turn, Lane.LIVE), *Lane) for turn in range(16)]
+_QUEUED: list[Urgency] = [each for each in Urgency if each is not Urgency.BATCHED]
+# Each of these goes first once in sixteen turns, so that more urgent work cannot starve it.
+_FIRST = {5: Urgency.RESUMED, 10: Urgency.BACKGROUND, 15: Urgency.RETRY}
+_ORDERS = [(_FIRST.get(turn, Urgency.LIVE), *_QUEUED) for turn in range(16)]
+
+_yield_current_worker = ContextVar[Callable[[], Awaitable[bool]] | None]("yield", default=None)
 
 log = structlog.get_logger()
 
 
+async def between_writes() -> bool:
+    """Lets live work go first. A handler calls this between two writes for one key.
+
+    Returns False if the handler should stop, because its key has changed and is queued again.
+    """
+    yield_worker = _yield_current_worker.get()
+    if yield_worker is None:
+        return True
+    current_urgency.set(max(current_urgency.get(), Urgency.RESUMED))
+    return await yield_worker()
+
+
 class _DelayedAdd(NamedTuple):
     due: float
-    lane: Lane
+    urgency: Urgency
     timer: asyncio.TimerHandle
 
 
@@ -41,7 +55,7 @@ class WorkQueue(Generic[K]):
     Errors of the `expected` kinds are logged as one line, and any other with its traceback.
     An error's `retry_after`, if it has one, is the least that its key waits.
 
-    Within each lane, peers take turns. A key is queued for the `peer` that its caller names, else
+    Within each urgency, peers take turns. A key is queued for the `peer` that is given, else
     for `peer_of(key)`, else for the peer whose work is adding it, else for this cluster. A key
     that several peers ask for runs at the first turn of any, and its retries keep those peers.
     """
@@ -61,10 +75,10 @@ class WorkQueue(Generic[K]):
         self._expected = expected
         self._batch_period = batch_period
         self._peer_of = peer_of
-        self._lanes = [RoundRobin[K]() for _ in Lane]
+        self._ready = {urgency: RoundRobin[K]() for urgency in _QUEUED}
         self._peers: dict[K, tuple[str, ...]] = {}  # those that asked for the key's next run
         self._paused: dict[K, asyncio.Future[None]] = {}  # handlers that have lent their worker
-        self._waiting: dict[K, Lane] = {}  # in a lane, or to join it once its handler is done
+        self._waiting: dict[K, Urgency] = {}  # ready, or to be so once its handler is done
         self._active: set[K] = set()
         self._timers: dict[K, _DelayedAdd] = {}
         self._batch_ends: dict[K, float] = {}
@@ -88,55 +102,60 @@ class WorkQueue(Generic[K]):
     @property
     def backlog(self) -> int:
         """How many keys wait for nothing but a free worker, retries and resyncs aside."""
-        return sum(map(len, self._lanes[: Lane.RETRY]))
+        return sum(len(keys) for urgency, keys in self._ready.items() if urgency < Urgency.RETRY)
 
-    def add(self, key: K, lane: Lane = Lane.LIVE, peer: str = "") -> None:
-        self._note_peer(key, peer)
-        self._enqueue(key, lane)
+    def add(self, key: K, urgency: Urgency = Urgency.LIVE, peer: str = "") -> None:
+        """Queues the key.
 
-    def add_after(self, key: K, delay: float, lane: Lane = Lane.LIVE, peer: str = "") -> None:
-        """Adds the key later, unless it is handled before then.
-
-        Two such calls join: the earlier time and the more urgent lane count.
+        A BATCHED key is queued as LIVE at once, unless that was already done within the batch
+        period. Then it is queued when that period ends.
         """
         self._note_peer(key, peer)
-        self._enqueue_after(key, delay, lane)
+        if urgency is Urgency.BATCHED:
+            self._enqueue_batched(key)
+        else:
+            self._enqueue(key, urgency)
 
-    def add_batched(self, key: K, peer: str = "") -> None:
-        """Adds the key at once, unless that was done within the batch period: then at its end."""
+    def add_after(
+        self, key: K, delay: float, urgency: Urgency = Urgency.LIVE, peer: str = ""
+    ) -> None:
+        """Adds the key later, unless it is handled before then.
+
+        If a key is added like this twice, the earlier time and the higher urgency apply.
+        """
         self._note_peer(key, peer)
-        self._enqueue_batched(key)
+        self._enqueue_after(key, delay, Urgency.LIVE if urgency is Urgency.BATCHED else urgency)
 
     def _note_peer(self, key: K, peer: str) -> None:
-        peer = peer or self._peer_of(key) or current_peer()
+        peer = peer or self._peer_of(key) or current_peer.get()
         if peer not in (peers := self._peers.get(key, ())):
             self._peers[key] = (*peers, peer)
             if key in self._waiting and key not in self._active:
-                self._lanes[self._waiting[key]].put(key, (peer,))
+                self._ready[self._waiting[key]].put(key, (peer,))
 
-    def _enqueue(self, key: K, lane: Lane) -> None:
+    def _enqueue(self, key: K, urgency: Urgency) -> None:
         current = self._waiting.get(key)
-        if current is not None and current <= lane:
+        if current is not None and current <= urgency:
             return
-        self._waiting[key] = lane
+        self._waiting[key] = urgency
         if key not in self._active:
             if current is not None:
-                self._lanes[current].remove(key)
-            self._lanes[lane].put(key, self._peers[key])
+                self._ready[current].remove(key)
+            self._ready[urgency].put(key, self._peers[key])
             self._wakeup.set()
 
-    def _enqueue_after(self, key: K, delay: float, lane: Lane) -> None:
-        if key in self._waiting and self._waiting[key] <= lane:
+    def _enqueue_after(self, key: K, delay: float, urgency: Urgency) -> None:
+        if key in self._waiting and self._waiting[key] <= urgency:
             return
         now = time.monotonic()
         due = now + delay
         if other := self._timers.get(key):
-            if other.due <= due and other.lane <= lane:
+            if other.due <= due and other.urgency <= urgency:
                 return
             other.timer.cancel()
-            due, lane = min(due, other.due), min(lane, other.lane)
+            due, urgency = min(due, other.due), min(urgency, other.urgency)
         timer = asyncio.get_running_loop().call_later(max(0, due - now), self._due, key)
-        self._timers[key] = _DelayedAdd(due, lane, timer)
+        self._timers[key] = _DelayedAdd(due, urgency, timer)
 
     def _enqueue_batched(self, key: K) -> None:
         if key in self._batched:
@@ -146,7 +165,7 @@ class WorkQueue(Generic[K]):
         if (left := self._batch_ends.get(key, now) - now) > 0:
             self._batched[key] = loop.call_later(left, self._end_batch, key)
             return
-        self._enqueue(key, Lane.LIVE)
+        self._enqueue(key, Urgency.LIVE)
         if self._batch_period:
             self._batch_ends[key] = now + self._batch_period
             self._sweep = self._sweep or loop.call_later(self._batch_period, self._forget_batches)
@@ -156,8 +175,8 @@ class WorkQueue(Generic[K]):
         try:
             async with asyncio.TaskGroup() as group:
                 while True:
-                    while self._free_workers and (lane := self._next_lane()) is not None:
-                        self._start(group, lane)
+                    while self._free_workers and (urgency := self._next_urgency()) is not None:
+                        self._start(group, urgency)
                     self._wakeup.clear()
                     await self._wakeup.wait()
         finally:
@@ -175,13 +194,13 @@ class WorkQueue(Generic[K]):
             pause = 0.0
             for key in every:
                 if key not in self:  # or this would cut a backoff short
-                    self.add(key, Lane.RESYNC)
+                    self.add(key, Urgency.RESYNC)
                 if (pause := pause + period / 2 / len(every)) >= _SHORTEST_RESYNC_PAUSE:
                     await asyncio.sleep(pause)
                     pause = 0
 
     def _due(self, key: K) -> None:
-        self._enqueue(key, self._timers.pop(key).lane)
+        self._enqueue(key, self._timers.pop(key).urgency)
 
     def _end_batch(self, key: K) -> None:
         del self._batched[key]
@@ -195,32 +214,34 @@ class WorkQueue(Generic[K]):
         if self._batch_ends:
             self._sweep = loop.call_later(self._batch_period, self._forget_batches)
 
-    def _next_lane(self) -> Lane | None:
-        for lane in _ORDERS[self._turns % len(_ORDERS)]:
-            if self._lanes[lane] and (lane is not Lane.RETRY or self._retry_slots):
+    def _next_urgency(self) -> Urgency | None:
+        for urgency in _ORDERS[self._turns % len(_ORDERS)]:
+            if self._ready[urgency] and (urgency is not Urgency.RETRY or self._retry_slots):
                 self._turns += 1
-                return lane
+                return urgency
         return None
 
-    def _start(self, group: asyncio.TaskGroup, lane: Lane) -> None:
-        key, peer = self._lanes[lane].pop()
+    def _start(self, group: asyncio.TaskGroup, urgency: Urgency) -> None:
+        key, peer = self._ready[urgency].pop()
         self._free_workers -= 1
         if paused := self._paused.pop(key, None):
             paused.set_result(None)
             return
         del self._waiting[key]
         self._active.add(key)
-        self._retry_slots -= lane is Lane.RETRY
-        group.create_task(self._work(key, lane, peer))
+        self._retry_slots -= urgency is Urgency.RETRY
+        group.create_task(self._work(key, urgency, peer))
 
-    async def _work(self, key: K, lane: Lane, peer: str) -> None:
-        current_turn.set(Turn(lane, peer, lambda: self._yield_worker(key, lane, peer)))
+    async def _work(self, key: K, urgency: Urgency, peer: str) -> None:
+        current_urgency.set(urgency)
+        current_peer.set(peer)
+        _yield_current_worker.set(lambda: self._yield_worker(key, urgency, peer))
         try:
             await self._process(key)
-            if lane is Lane.RETRY and key in self._failures:
+            if urgency is Urgency.RETRY and key in self._failures:
                 await asyncio.sleep(_PAUSE_AFTER_FAILED_RETRY)
         finally:
-            self._retry_slots += lane is Lane.RETRY
+            self._retry_slots += urgency is Urgency.RETRY
             self._free_workers += 1
             if self._waiting or self._paused:
                 self._wakeup.set()
@@ -246,23 +267,23 @@ class WorkQueue(Generic[K]):
         finally:
             self._active.remove(key)
             if key in self._waiting:
-                self._lanes[self._waiting[key]].put(key, self._peers[key])
+                self._ready[self._waiting[key]].put(key, self._peers[key])
                 self._wakeup.set()
             else:
                 self._interrupted.discard(key)
 
-    async def _yield_worker(self, key: K, lane: Lane, peer: str) -> bool:
+    async def _yield_worker(self, key: K, urgency: Urgency, peer: str) -> bool:
         """Lends the key's worker to any live key that waits. False if the key itself changed."""
-        if self._lanes[Lane.LIVE] and not self._free_workers:
+        if self._ready[Urgency.LIVE] and not self._free_workers:
             # Live work gives way to all of its own peer's, but only takes turns with other peers'.
-            stays_live = lane is Lane.LIVE and not self._lanes[Lane.LIVE].count(peer)
-            self._lanes[Lane.LIVE if stays_live else Lane.RESUMED].put(key, (peer,))
+            stays_live = urgency is Urgency.LIVE and not self._ready[Urgency.LIVE].count(peer)
+            self._ready[Urgency.LIVE if stays_live else Urgency.RESUMED].put(key, (peer,))
             resumed = self._paused[key] = asyncio.get_running_loop().create_future()
             self._free_workers += 1
             self._wakeup.set()
             await resumed
         # Only once while it keeps changing, or its last writes might never be reached.
-        if self._waiting.get(key) is Lane.LIVE and key not in self._interrupted:
+        if self._waiting.get(key) is Urgency.LIVE and key not in self._interrupted:
             self._interrupted.add(key)
             return False
         return True
@@ -274,4 +295,4 @@ class WorkQueue(Generic[K]):
             state = self._failures[key] = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
         delay = max(_BACKOFF(state), at_least)
         for peer in peers:
-            self.add_after(key, delay, Lane.RETRY, peer)
+            self.add_after(key, delay, Urgency.RETRY, peer)

@@ -10,8 +10,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from kube.api.throttle import Throttle
-from kube.workqueue.lanes import between_writes
-from kube.workqueue.queue import Lane, WorkQueue
+from kube.workqueue.queue import WorkQueue, between_writes
+from kube.workqueue.urgency import Urgency
 from lab.waiting import background
 
 
@@ -64,8 +64,13 @@ def play(run, handler, script, seconds=100, **options):
 
 def test_a_key_waits_once_in_its_most_urgent_lane(run):
     handler = Handler()
-    adds = [("r", Lane.RETRY), ("b", Lane.BACKGROUND), ("up", Lane.BACKGROUND), ("l", Lane.LIVE)]
-    adds += [("up", Lane.LIVE), ("l", Lane.BACKGROUND), ("l", Lane.LIVE)]
+    adds = [
+        ("r", Urgency.RETRY),
+        ("b", Urgency.BACKGROUND),
+        ("up", Urgency.BACKGROUND),
+        ("l", Urgency.LIVE),
+    ]
+    adds += [("up", Urgency.LIVE), ("l", Urgency.BACKGROUND), ("l", Urgency.LIVE)]
     queue = play(run, handler, [(0, "add", *each) for each in adds])
     assert handler.keys() == ["l", "up", "b", "r"]
     assert (len(queue), queue.backlog, "l" in queue) == (0, 0, False)
@@ -85,15 +90,15 @@ def test_as_many_keys_run_at_once_as_there_are_workers(run):
 
 def test_the_first_change_goes_at_once_and_a_stream_once_a_period(run):
     handler = Handler()
-    script = [(at, "add_batched", "a") for at in (0, 0.1, 0.2, 0.6, 0.7, 1.1, 5)]
-    script.insert(3, (0.3, "add_batched", "b"))
+    script = [(at, "add", "a", Urgency.BATCHED) for at in (0, 0.1, 0.2, 0.6, 0.7, 1.1, 5)]
+    script.insert(3, (0.3, "add", "b", Urgency.BATCHED))
     play(run, handler, script, batch_period=0.5)
     assert (handler.times("a"), handler.times("b")) == ([0, 0.5, 1, 1.5, 5], [0.3])
 
 
 def test_without_a_batch_period_every_change_goes_at_once(run):
     handler = Handler()
-    play(run, handler, [(at, "add_batched", "a") for at in (0, 0.001, 0.002)])
+    play(run, handler, [(at, "add", "a", Urgency.BATCHED) for at in (0, 0.001, 0.002)])
     assert handler.times("a") == [0, 0.001, 0.002]
 
 
@@ -106,7 +111,10 @@ def test_handling_a_key_cancels_its_appointment(run):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_long_delay_does_not_put_off_a_retry(run, order):
     handler = Handler()
-    script = [(0, "add_after", "a", 1, Lane.RETRY), (0, "add_after", "a", 60, Lane.BACKGROUND)]
+    script = [
+        (0, "add_after", "a", 1, Urgency.RETRY),
+        (0, "add_after", "a", 60, Urgency.BACKGROUND),
+    ]
     play(run, handler, script[::order])
     assert handler.times("a") == [1]
 
@@ -158,15 +166,15 @@ def test_keys_that_fail_slowly_leave_workers_for_the_rest(run):
 
 def test_live_changes_go_ahead_of_a_long_resync(run):
     handler = Handler(seconds=1)
-    script = [(0, "add", key, Lane.BACKGROUND) for key in range(90)] + [(2.5, "add", "live")]
+    script = [(0, "add", key, Urgency.BACKGROUND) for key in range(90)] + [(2.5, "add", "live")]
     play(run, handler, script)
     assert handler.times("live") == [3]
 
 
 def test_a_busy_live_lane_starves_neither_resyncs_nor_retries(run):
     handler = Handler(seconds=1)
-    script = [(0, "add", "retry", Lane.RETRY)]
-    script += [(0, "add", -key, Lane.BACKGROUND) for key in range(1, 500)]
+    script = [(0, "add", "retry", Urgency.RETRY)]
+    script += [(0, "add", -key, Urgency.BACKGROUND) for key in range(1, 500)]
     script += [(0, "add", key) for key in range(500)]
     play(run, handler, script, seconds=20)
     assert {-1, "retry"} <= set(handler.keys())
@@ -206,10 +214,10 @@ class Writer(Handler):
             await super().__call__(key)
 
 
-@pytest.mark.parametrize("lane", [Lane.LIVE, Lane.BACKGROUND])
-def test_a_live_key_goes_between_two_writes_of_a_long_plan(run, lane):
+@pytest.mark.parametrize("urgency", [Urgency.LIVE, Urgency.BACKGROUND])
+def test_a_live_key_goes_between_two_writes_of_a_long_plan(run, urgency):
     handler = Writer(seconds=1)
-    script = [(0, "add", "big-1", lane), (0, "add", "big-2", lane), (2.5, "add", "live")]
+    script = [(0, "add", "big-1", urgency), (0, "add", "big-2", urgency), (2.5, "add", "live")]
     play(run, handler, script, workers=2)
     assert handler.times("live") == [3]
     assert [handler.keys().count(key) for key in ("big-1", "big-2")] == [10, 10]
@@ -224,32 +232,32 @@ def test_a_long_plan_starts_over_for_a_change_of_its_own_key_but_only_once(run):
 
 def test_peers_take_turns_however_their_keys_are_added(run):
     handler = Handler(seconds=1)
-    script = [(0, "add", key, Lane.LIVE, "busy") for key in range(50)]
-    script += [(0.1, "add", "a", Lane.LIVE, "east"), (0.2, "add_batched", "b", "west")]
-    script += [(0.3, "add_after", "c", 0.1, Lane.LIVE, "north"), (0.5, "add", "own")]
+    script = [(0, "add", key, Urgency.LIVE, "busy") for key in range(50)]
+    script += [(0.1, "add", "a", Urgency.LIVE, "east"), (0.2, "add", "b", Urgency.BATCHED, "west")]
+    script += [(0.3, "add_after", "c", 0.1, Urgency.LIVE, "north"), (0.5, "add", "own")]
     play(run, handler, script)
     assert handler.keys()[:7] == [0, 1, "a", "b", "c", "own", 2]
 
 
 def test_a_key_that_two_peers_ask_for_runs_once_at_the_earlier_turn(run):
     handler = Handler(seconds=1)
-    script = [(0, "add", key, Lane.LIVE, "busy") for key in range(50)]
-    play(run, handler, [*script, (0.5, "add", 49, Lane.BACKGROUND, "east")])
+    script = [(0, "add", key, Urgency.LIVE, "busy") for key in range(50)]
+    play(run, handler, [*script, (0.5, "add", 49, Urgency.BACKGROUND, "east")])
     assert handler.keys() == [0, 1, 49, *range(2, 49)]
 
 
 def test_a_peer_whose_keys_all_fail_does_not_delay_the_retry_of_another(run):
     handler = Handler(failing=dict.fromkeys([*range(200), "east's"], OSError()))
-    script = [(0, "add", key, Lane.LIVE, "busy") for key in range(200)]
+    script = [(0, "add", key, Urgency.LIVE, "busy") for key in range(200)]
     with capture_logs():
-        play(run, handler, [*script, (1, "add", "east's", Lane.LIVE, "east")], seconds=1)
+        play(run, handler, [*script, (1, "add", "east's", Urgency.LIVE, "east")], seconds=1)
     assert len(handler.times("east's")) > 1
 
 
 def test_a_long_plan_takes_turns_with_the_backlog_of_another_peer(run):
     handler = Writer(seconds=1)
-    script = [(0, "add", str(key), Lane.LIVE, "busy") for key in range(50)]
-    play(run, handler, [(0, "add", "big", Lane.LIVE, "east"), *script])
+    script = [(0, "add", str(key), Urgency.LIVE, "busy") for key in range(50)]
+    play(run, handler, [(0, "add", "big", Urgency.LIVE, "east"), *script])
     assert handler.times("big") == list(range(0, 20, 2))
 
 
@@ -271,7 +279,7 @@ def test_no_key_is_held_past_its_batch_period(run):
             keys = [Key(), Key()]
             queue.add_after(keys[0], 0.1)
             for _ in range(2):
-                queue.add_batched(keys[1])
+                queue.add(keys[1], Urgency.BATCHED)
                 await asyncio.sleep(0.2)
             held = weakref.WeakSet(keys)
             keys.clear()
@@ -289,14 +297,14 @@ def test_a_resync_visits_each_key_once_a_period_after_all_other_work(run):
         async with running(handler) as queue, background(queue.resync(lambda: "ab", 100)):
             await asyncio.sleep(49.5)
             for key in range(5):
-                queue.add(key, Lane.BACKGROUND)
+                queue.add(key, Urgency.BACKGROUND)
             await asyncio.sleep(140)
 
     run(main())
     assert (handler.times("a"), handler.times("b")) == ([54.5, 150], [75, 175])
 
 
-async def requests(throttle, count, seconds, lane=Lane.BACKGROUND):
+async def requests(throttle, count, seconds, urgency=Urgency.BACKGROUND):
     """When each was let through."""
 
     async def request():
@@ -304,7 +312,7 @@ async def requests(throttle, count, seconds, lane=Lane.BACKGROUND):
         await asyncio.sleep(seconds)
         return sent_at
 
-    return await asyncio.gather(*(throttle.run(lane, request) for _ in range(count)))
+    return await asyncio.gather(*(throttle.run(urgency, request) for _ in range(count)))
 
 
 def test_after_a_429_concurrency_leaves_one_seat_free_and_then_rises(run):
@@ -335,6 +343,6 @@ def test_the_rate_limit_lets_a_live_request_go_first(run):
     async def main():
         others = asyncio.create_task(requests(throttle, 3, 0))
         await asyncio.sleep(0.5)
-        return await requests(throttle, 1, 0, Lane.LIVE), await others
+        return await requests(throttle, 1, 0, Urgency.LIVE), await others
 
     assert run(main()) == ([1], [0, 2, 3])

@@ -26,7 +26,7 @@ from kube.cache.store import Name, Origin, service_of
 from kube.errors import ApiError
 from kube.events import Recorder
 from kube.types import EndpointSlice
-from kube.workqueue.queue import Lane
+from kube.workqueue.urgency import Urgency
 
 _HELD_PERIOD = 2.0
 
@@ -140,7 +140,7 @@ class ConsulController:
                 self._ports.pop(name, None)
         if not in_line:
             # With no record and no slice, nothing else would tell us when the proof arrives.
-            self._controller.add_after(name, _HELD_PERIOD, Lane.BACKGROUND)
+            self._controller.add_after(name, _HELD_PERIOD, Urgency.BACKGROUND)
 
     def _goal(self, name: Name, ports: PortChoice, only: Collection[Pair] = ()) -> _Goal:
         registered = self._catalog.pairs.of_service(name)
@@ -227,12 +227,12 @@ class ConsulController:
 
     def _look_at(self, name: Name) -> None:
         self._ports.pop(name, None)
-        self._controller.add(name, Lane.BACKGROUND)
+        self._controller.add(name, Urgency.BACKGROUND)
 
     def _backends_changed(self, pair: Pair) -> None:
         if self._controller.queue is not None and not self._sources.exclusion(pair.name):
             self._changed.setdefault(pair.name, set()).add(pair)
-            self._controller.add_batched(pair.name, pair.cluster)
+            self._controller.add(pair.name, Urgency.BATCHED, pair.cluster)
 
     def _own_slice_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin

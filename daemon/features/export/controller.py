@@ -12,6 +12,7 @@ from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
 from kube.cache.store import Name, Origin, name_of, service_of
 from kube.types import ENDPOINT_SLICES, EndpointSlice, Service
+from kube.workqueue.urgency import Urgency
 
 # A service record is written whole, and a rollout changes it many times a second.
 _BATCH_PERIOD = 0.1
@@ -31,8 +32,8 @@ class ExportController:
         self.controller = Controller(
             "export", self._reconcile, self._names, batch_period=_BATCH_PERIOD
         )
-        self.controller.watch(slices, service_of)
-        local.listeners.append(lambda name, _: self.controller.add_batched(name))
+        self.controller.watch(slices, lambda each: [service_of(each)])
+        self.controller.watch(local.listeners, lambda name, _: [name], urgency=Urgency.BATCHED)
         slices.handlers.append(self._slice_changed)
 
     async def rebuild(self) -> None:

@@ -23,7 +23,7 @@ from kube.cache.store import Name, Origin, name_of
 from kube.errors import ApiError
 from kube.mcs import ServiceImport, derived_name, import_of
 from kube.types import IpAddress, Namespace, Object, Service, ServiceCidr
-from kube.workqueue.queue import Lane
+from kube.workqueue.urgency import Urgency
 
 # For an obstacle whose end may go unannounced: another's Service under the derived name.
 _LOOK_AGAIN = 5.0
@@ -66,8 +66,8 @@ class ImportController:
             relist=[sources.exports, sources.imported, sources.policies.cache, allocator.addresses],
             reset=self._reset,
         )
-        self.controller.watch(sources.exports, name_of)
-        self.controller.watch(sources.imported, name_of)
+        self.controller.watch(sources.exports, lambda each: [name_of(each)])
+        self.controller.watch(sources.imported, lambda each: [name_of(each)])
         sources.exports.unreadable_listeners.append(self.controller.add)
         sources.imported.unreadable_listeners.append(self.controller.add)
         sources.imported.handlers.append(self._note_takeover)
@@ -107,7 +107,7 @@ class ImportController:
             self.conflicts.pop(name, None)
             return
         if pause := self.second_writers.pause_left(name):
-            self.controller.add_after(name, pause, Lane.BACKGROUND)
+            self.controller.add_after(name, pause, Urgency.BACKGROUND)
             return
         self._accounts.load()
         try:
@@ -180,7 +180,7 @@ class ImportController:
         if claim != (claim := allocator.book.claims.get(name)):
             accounts.commit(name, merged)
         if claim and claim.until:
-            self.controller.add_after(name, claim.until - time.monotonic(), Lane.BACKGROUND)
+            self.controller.add_after(name, claim.until - time.monotonic(), Urgency.BACKGROUND)
         return obstacle
 
     def _is_terminating(self, name: str) -> bool:
@@ -191,9 +191,9 @@ class ImportController:
         if isinstance(obstacle.cause, ApiError):
             raise obstacle.cause
         if released_meanwhile and isinstance(obstacle.cause, NoAddressError):
-            self.controller.add(name, Lane.LIVE)  # the event came before we were known to wait
+            self.controller.add(name, Urgency.LIVE)  # the event came before we were known to wait
         else:
-            self.controller.add_after(name, _LOOK_AGAIN, Lane.BACKGROUND)
+            self.controller.add_after(name, _LOOK_AGAIN, Urgency.BACKGROUND)
 
     def _export_problem(self, name: Name) -> str:
         if obstacle := self.obstacles.get(name):
@@ -221,13 +221,13 @@ class ImportController:
     def _add(self, names: Iterable[Name], peer: str = "") -> None:
         if self.controller.queue is not None:
             for name in names:
-                self.controller.add(name, Lane.BACKGROUND, peer)
+                self.controller.add(name, Urgency.BACKGROUND, peer)
 
     def _add_all(self) -> None:
         self._add(self._keys())
 
     def _export_changed(self, cluster: str, name: Name, live: bool) -> None:
-        self.controller.add(name, Lane.LIVE if live else Lane.BACKGROUND, cluster)
+        self.controller.add(name, Urgency.LIVE if live else Urgency.BACKGROUND, cluster)
 
     def _cluster_changed(self, cluster: str | None) -> None:
         if cluster is None:
@@ -252,7 +252,9 @@ class ImportController:
         for service in filter(None, (old, new)):
             exported = name_of(service) if self._sources.service_export(name_of(service)) else None
             for name in filter(None, (import_of(service), exported)):
-                self.controller.add(name, Lane.BACKGROUND if origin is Origin.LIST else Lane.LIVE)
+                self.controller.add(
+                    name, Urgency.BACKGROUND if origin is Origin.LIST else Urgency.LIVE
+                )
 
     def _namespace_changed(self, old: Namespace | None, new: Namespace | None, _: Origin) -> None:
         if new and old != new:

@@ -28,7 +28,7 @@ from kube.reconciler import Options, Plan, is_owned, removal
 from kube.reconciler.plan import Change, order
 from kube.reconciler.template import Template
 from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, EndpointSlice, Service
-from kube.workqueue.queue import Lane
+from kube.workqueue.urgency import Urgency
 
 # Both are Cilium's, so that its copies are adopted in place.
 MANAGER = "endpointslice-local-mcsapi-controller.cilium.io"
@@ -58,7 +58,7 @@ class LocalSlices:
             relist=[cache],
             reset=self.refusals.clear,
         )
-        self.controller.watch(sources.exports, name_of)
+        self.controller.watch(sources.exports, lambda each: [name_of(each)])
         sources.exports.unreadable_listeners.append(self.controller.add)
         self._services.handlers.append(self._service_changed)
         cache.handlers.append(self._slice_changed)
@@ -108,11 +108,11 @@ class LocalSlices:
 
     def _add_all(self) -> None:
         for name in self._keys():
-            self.controller.add(name, Lane.BACKGROUND)
+            self.controller.add(name, Urgency.BACKGROUND)
 
     def _add(self, name: Name | None, origin: Origin) -> None:
         if name and (self._sources.service_export(name) or name in self.copies):
-            self.controller.add(name, Lane.BACKGROUND if origin is Origin.LIST else Lane.LIVE)
+            self.controller.add(name, Urgency.BACKGROUND if origin is Origin.LIST else Urgency.LIVE)
 
     def _service_changed(self, old: Service | None, new: Service | None, origin: Origin) -> None:
         for service in filter(None, (old, new)):

@@ -50,10 +50,10 @@ class MirrorController:
             relist=self._caches,
             reset=self._skipped.clear,
         )
-        self._controller.watch(self._endpoints, name_of)
-        self._controller.watch(self._services, name_of)
-        self._controller.watch(ours, service_of)
-        self._controller.watch(theirs, service_of)
+        self._controller.watch(self._endpoints, lambda each: [name_of(each)])
+        self._controller.watch(self._services, lambda each: [name_of(each)])
+        self._controller.watch(ours, lambda each: [service_of(each)])
+        self._controller.watch(theirs, lambda each: [service_of(each)])
         self._writes = counter("mirror_writes", "Writes of mirrored slices.", "verb")
         self._errors = counter("mirror_errors", "Failed attempts to mirror an object.")
         skipped = self._skipped.values()

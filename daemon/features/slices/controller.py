@@ -18,7 +18,7 @@ from kube.errors import ApiError
 from kube.listeners import Listeners
 from kube.reconciler import Plan, Write, is_owned
 from kube.types import EndpointSlice
-from kube.workqueue.queue import Lane
+from kube.workqueue.urgency import Urgency
 
 # A slice whose labels were edited waits this long, so that its old pair can replace it first.
 _RELABEL_DELAY = 1.0
@@ -87,10 +87,10 @@ class SliceController:
     def _decision_changed(self, pair: Pair, trigger: Trigger) -> None:
         if trigger is Trigger.RECORD and self.controller.queue is not None:
             self._received.setdefault(pair, time.monotonic())
-            self.controller.add_batched(pair)
+            self.controller.add(pair, Urgency.BATCHED)
         else:  # a live change that had to wait keeps its place ahead of the background work
             live = trigger is Trigger.LOCAL or pair in self._received
-            self.controller.add(pair, Lane.LIVE if live else Lane.BACKGROUND)
+            self.controller.add(pair, Urgency.LIVE if live else Urgency.BACKGROUND)
 
     def _slice_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, origin: Origin
@@ -101,9 +101,11 @@ class SliceController:
         for pair in dict.fromkeys(pair_of(each) for each in (old, new) if each):
             self._edited_by_others.add(pair)
             if delay := max(delay, self.second_writers.pause_left(pair)):
-                self.controller.add_after(pair, delay, Lane.BACKGROUND)
+                self.controller.add_after(pair, delay, Urgency.BACKGROUND)
             else:
-                self.controller.add(pair, Lane.BACKGROUND if origin is Origin.LIST else Lane.LIVE)
+                self.controller.add(
+                    pair, Urgency.BACKGROUND if origin is Origin.LIST else Urgency.LIVE
+                )
             delay = _RELABEL_DELAY
 
     async def _relist(self) -> None:

@@ -26,7 +26,7 @@ from kube.errors import ApiError
 from kube.events import Recorder
 from kube.ownership import with_controller
 from kube.types import Object, ObjectMeta, OwnerReference, Service
-from kube.workqueue.queue import Lane
+from kube.workqueue.urgency import Urgency
 
 _DEBOUNCE = 2.0
 # How long a status waits for a cluster that is connecting, before it says so.
@@ -88,7 +88,7 @@ class StatusController:
         if not (healthy and was_healthy) or decision.drops or decision.warnings:
             self._schedule(name, peer=pair.cluster)
         elif self._statuses.served:
-            self._schedule(name, Lane.BACKGROUND, peer=pair.cluster)
+            self._schedule(name, Urgency.BACKGROUND, peer=pair.cluster)
 
     def _names(self) -> set[Name]:
         local = self._imports.local
@@ -104,10 +104,10 @@ class StatusController:
         return unreadable.metadata_only(STATUSES.model) if unreadable else self._statuses.get(*name)
 
     def _schedule(
-        self, name: Name, lane: Lane = Lane.LIVE, delay: float = _DEBOUNCE, peer: str = ""
+        self, name: Name, urgency: Urgency = Urgency.LIVE, delay: float = _DEBOUNCE, peer: str = ""
     ) -> None:
         if self._stored(name) or not self._imports.local.refusal(name):
-            self._controller.add_after(name, delay, lane, peer)
+            self._controller.add_after(name, delay, urgency, peer)
         else:
             self._forget(name)
 
@@ -118,7 +118,7 @@ class StatusController:
     def _local_endpoints_changed(self, name: Name | None) -> None:
         service = self._imports.local.services.objects.get(name) if name else None
         if name and service and service.spec.cluster_ip == "None":  # a hostname may now clash
-            self._schedule(name, Lane.BACKGROUND)
+            self._schedule(name, Urgency.BACKGROUND)
 
     def _cluster_changed(self, _: str) -> None:
         self._clusters_changed = True
@@ -178,7 +178,7 @@ class StatusController:
             return False
         self._deferred.pop(name, None)
         if pause := max(map(progress.pause_left, imports.pairs.of_service(name)), default=0):
-            self._schedule(name, Lane.BACKGROUND, pause)  # no event marks its end
+            self._schedule(name, Urgency.BACKGROUND, pause)  # no event marks its end
         service = imports.local.services.objects[name]
         # After a restore from a backup, the stored problems had their Events on another Service.
         owners = stored.metadata.owner_references if stored else ()
