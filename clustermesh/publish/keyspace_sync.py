@@ -17,7 +17,7 @@ from clustermesh.publish.heartbeat import heartbeat, timestamp
 from clustermesh.publish.oversize import smaller_records
 from clustermesh.publish.stats import Stats
 from clustermesh.publish.transactions import batches, rank
-from clustermesh.publish.writer import Change, Writer, may_write
+from clustermesh.publish.writer import KeyChange, Writer, may_write
 
 log = structlog.get_logger()
 
@@ -133,7 +133,7 @@ class KeyspaceSync:
 
     async def _announce(self) -> None:
         new_config = self._differs(self._config_key, self._desired.config)
-        changes: list[Change] = [(self._config_key, self._desired.config)] if new_config else []
+        changes: list[KeyChange] = [(self._config_key, self._desired.config)] if new_config else []
         markers = list(self._desired.markers)
         if self._needs_pass or self._holds_exports():
             markers.remove(marker := self._desired.exports_marker)
@@ -190,7 +190,7 @@ class KeyspaceSync:
     def _differs(self, key: bytes, value: bytes | None) -> bool:
         return self._stored.get(key) != value or key in self._off_lease
 
-    async def _write(self, changes: Sequence[Change]) -> None:
+    async def _write(self, changes: Sequence[KeyChange]) -> None:
         for batch in batches(changes):
             try:
                 await self._commit(batch)
@@ -224,7 +224,7 @@ class KeyspaceSync:
                 self._fallbacks[key] = value
                 return
 
-    async def _commit(self, changes: Sequence[Change]) -> None:
+    async def _commit(self, changes: Sequence[KeyChange]) -> None:
         revision = await self._writer.commit(changes)
         for key, value in changes:
             log.debug("deleted" if value is None else "wrote", key=escaped(key, 320))

@@ -22,7 +22,7 @@ _REPAIR_PAUSE = 0.5
 log = structlog.get_logger()
 
 
-class Source(NamedTuple):
+class RecordSource(NamedTuple):
     """What a publisher needs from whatever fills the desired keys."""
 
     problem: Callable[[], Awaitable[str]]  # why it is not current now; empty if it is
@@ -37,7 +37,7 @@ class Publisher:
         self,
         config: EtcdConfig,
         desired: DesiredKeys,
-        source: Source,
+        source: RecordSource,
         *,
         identity: str,
         lease_ttl: int,

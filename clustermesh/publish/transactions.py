@@ -6,7 +6,7 @@ from clustermesh.formats.keyspace import Format, data_prefix
 from clustermesh.formats.records import RecordError
 from clustermesh.formats.slice_format import decode_slice
 from clustermesh.publish.desired_keys import DesiredKeys
-from clustermesh.publish.writer import Change
+from clustermesh.publish.writer import KeyChange
 
 # By default etcd takes 128 operations and 1.5 MiB in a request.
 _BATCH_KEYS = 64
@@ -33,8 +33,8 @@ def _addresses(desired: DesiredKeys, path: bytes, value: bytes) -> set[str]:
     return {backend.address for backend in record.backends}
 
 
-def batches(changes: Sequence[Change]) -> Iterator[list[Change]]:
-    batch: list[Change] = []
+def batches(changes: Sequence[KeyChange]) -> Iterator[list[KeyChange]]:
+    batch: list[KeyChange] = []
     size = 0
     for key, value in changes:
         length = len(value or b"")

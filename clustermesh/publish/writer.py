@@ -14,7 +14,7 @@ from clustermesh.formats.keyspace import HEARTBEAT_KEY, config_key
 from clustermesh.formats.validate import escaped
 from clustermesh.publish.heartbeat import heartbeat, needs_continuing
 
-Change = tuple[bytes, bytes | None]  # a key, and its new value or None to delete it
+KeyChange = tuple[bytes, bytes | None]  # a key, and its new value or None to delete it
 
 _LOCK_TTL = 6
 _LOCK_POLL_PERIOD = 0.5
@@ -113,7 +113,7 @@ class Writer:
             # Readers take a lease that is half spent for a dead writer's.
             await asyncio.sleep(min(self._ttl, _LOCK_TTL) / 4)
 
-    async def commit(self, changes: Sequence[Change]) -> int:
+    async def commit(self, changes: Sequence[KeyChange]) -> int:
         """Makes all the changes or none, and only while the lock is ours. Returns the revision."""
         operations = [_operation(key, value, self.lease) for key, value in changes]
         held = rpc.Compare(key=self._lock, target="VALUE", value=self._identity)

@@ -10,7 +10,7 @@ import tenacity
 from clustermesh.etcd import Connection, EtcdError, connect
 from clustermesh.peers.config_file import EtcdConfig
 from clustermesh.read.store.view import Cause, Problem
-from clustermesh.read.store.view_writer import Peer
+from clustermesh.read.store.view_writer import ViewWriter
 
 # Replicas behind one name are separate etcds. If no peer's services are healthy here, try another.
 _LONGEST_UNHEALTHY = 30.0
@@ -18,11 +18,11 @@ _LONGEST_UNHEALTHY = 30.0
 _BACKOFF = tenacity.wait_exponential(0.2, max=1) + tenacity.wait_random_exponential(0.3, max=2)
 
 
-class Link:
+class EtcdConnector:
     """One etcd's connection, which is dialled again whenever it fails."""
 
     def __init__(self, config: EtcdConfig) -> None:
-        self.peers: list[Peer] = []
+        self.writers: list[ViewWriter] = []
         self._config = config
         self._targets = deque(random.sample(config.targets, len(config.targets)))
         self._connection: Connection | None = None
@@ -47,8 +47,8 @@ class Link:
                 except _NoHealthyPeerError:
                     raise
                 except EtcdError as error:
-                    for peer in self.peers:
-                        peer.fail(Problem(Cause.UNREACHABLE, str(error)))
+                    for writer in self.writers:
+                        writer.fail(Problem(Cause.UNREACHABLE, str(error)))
                     raise
 
     async def _connect_and_serve(self, retry: tenacity.RetryCallState) -> None:
@@ -67,9 +67,9 @@ class Link:
     def _after_probe(self, connection: Connection, retry: tenacity.RetryCallState) -> None:
         retry.attempt_number = 1  # the connection has lasted, so the backoff starts over
         now, endpoint = time.monotonic(), str(connection.target)
-        for peer in self.peers:
-            peer.contacted(endpoint, connection.etcd_id, connection.contact_at)
-            if not (peer.view.failing or peer.view.table.exports):
+        for writer in self.writers:
+            writer.contacted(endpoint, connection.etcd_id, connection.contact_at)
+            if not (writer.view.failing or writer.view.table.exports):
                 self._healthy_at = now
         if now > self._healthy_at + _LONGEST_UNHEALTHY:
             raise _NoHealthyPeerError

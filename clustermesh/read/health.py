@@ -26,7 +26,7 @@ _QUIET_PERIOD_IF_EMPTY = 30.0
 _REPLICAS_REMEMBERED = 8
 
 
-class Source(msgspec.Struct, frozen=True):
+class Dataset(msgspec.Struct, frozen=True):
     """What a listing was read from. If any of it changes, the peer is listed again."""
 
     config: ClusterConfig
@@ -42,8 +42,8 @@ class _History:
     revision: int = 0
     heartbeat: tuple[int, float] | None = None  # the revision of the latest
     expiry: tuple[int, float] | None = None  # the revision at which records expired
-    filling: tuple[Source, int, float] | None = None  # the most records that it has had
-    filled: Source | None = None
+    filling: tuple[Dataset, int, float] | None = None  # the most records that it has had
+    filled: Dataset | None = None
 
 
 class Health:
@@ -89,7 +89,7 @@ class Health:
                 self._seen.expiry = at, time.monotonic()
                 return
 
-    async def check(self, connection: Connection) -> Source | Problem:
+    async def check(self, connection: Connection) -> Dataset | Problem:
         keys = await connection.read(*self.spans)
         self._select_history(connection)
         if heartbeat := keys.get(HEARTBEAT_KEY.encode()):
@@ -112,7 +112,7 @@ class Health:
 
     async def _check_keys(
         self, connection: Connection, keys: dict[bytes, KeyValue]
-    ) -> Source | Problem:
+    ) -> Dataset | Problem:
         cluster = self.cluster
         stored = keys.get(config_key(cluster).encode())
         if stored is None:
@@ -130,7 +130,7 @@ class Health:
         if marker is None:
             return Problem(Cause.NO_MARKER, f"its etcd has no sync marker {wanted}")
         prefix = data_prefix(cluster, kind, config.cached)
-        source = Source(config, prefix, (stored.create_revision, marker.create_revision))
+        source = Dataset(config, prefix, (stored.create_revision, marker.create_revision))
         # KVStoreMesh writes markers for kinds that it does not carry, so one that is older than
         # the config may be from before a change of format.
         marked_complete = config.synced_canaries and marker.mod_revision >= stored.mod_revision
@@ -155,7 +155,7 @@ class Health:
         return None
 
     async def _expiry_problem(
-        self, connection: Connection, source: Source, keys: Iterable[KeyValue]
+        self, connection: Connection, source: Dataset, keys: Iterable[KeyValue]
     ) -> Problem | None:
         """Waits for a write after an expiry: that tells a restarted writer from a dead one."""
         if self._seen.expiry is None:
@@ -168,11 +168,11 @@ class Health:
         self._seen.filled = None
         if time.monotonic() < since + self._heartbeat_timeout:
             message = "records expired: waiting for its writer's next write"
-            return Problem(Cause.SYNCING, message, suspect=True)
+            return Problem(Cause.SYNCING, message, writer_may_be_dead=True)
         return Problem(Cause.LEASES_EXPIRING, "records expired, and nothing was written since")
 
     async def _filling_problem(
-        self, connection: Connection, source: Source, marked_complete: bool
+        self, connection: Connection, source: Dataset, marked_complete: bool
     ) -> Problem | None:
         seen = self._seen
         if not marked_complete and source != seen.filled:

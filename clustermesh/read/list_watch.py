@@ -9,13 +9,13 @@ from clustermesh.etcd import Connection, Event, FellBehindError, Inbox, KeyValue
 from clustermesh.formats.keyspace import HEARTBEAT_KEY
 from clustermesh.read.cache.check import CacheCheck
 from clustermesh.read.cache.held_deletes import HeldDeletes
-from clustermesh.read.health import Health, Source
+from clustermesh.read.health import Dataset, Health
 from clustermesh.read.imported import Imported
 from clustermesh.read.listing import Listing
 from clustermesh.read.store.decoding import decode_batch
 from clustermesh.read.store.pacing import wait_to_announce
 from clustermesh.read.store.view import Cause, Problem
-from clustermesh.read.store.view_writer import Peer
+from clustermesh.read.store.view_writer import ViewWriter
 
 # A lease that is renewed again makes no event, so an unhealthy peer is also polled.
 _POLL_PERIOD = 2.0
@@ -26,20 +26,20 @@ _HEARTBEAT = HEARTBEAT_KEY.encode()
 log = structlog.get_logger()
 
 
-class Tail:
+class ListWatch:
     """Reads one peer on one connection, and hands what it reads to that peer."""
 
     def __init__(
         self,
-        peer: Peer,
+        writer: ViewWriter,
         health: Health,
         cache: CacheCheck,
         imported: Imported,
         connection: Connection,
         inbox: Inbox,
     ) -> None:
-        self._peer = peer
-        self._view = peer.view
+        self._writer = writer
+        self._view = writer.view
         self._health = health
         self._cache = cache
         self._imported = imported
@@ -62,7 +62,7 @@ class Tail:
             await self._follow()
         except FellBehindError:
             log.warning("fell behind a cluster's changes; listing again", cluster=self._view.name)
-            self._peer.fail(Problem(Cause.SYNCING, "fell behind its changes"))
+            self._writer.fail(Problem(Cause.SYNCING, "fell behind its changes"))
             # Any of our keys may be among the deletes that were lost, and may have expired.
             await self._connection.probe()
             leases, now = set(self._leases.values()), self._connection.revision
@@ -72,13 +72,13 @@ class Tail:
         for span in self._health.spans:
             await self._inbox.watch(span)
         while isinstance(source := await self._check(), Problem):
-            self._peer.fail(source)
+            self._writer.fail(source)
             await self._inbox.take(_POLL_PERIOD)
-        self._peer.fail(Problem(Cause.SYNCING, "listing its records"))
+        self._writer.fail(Problem(Cause.SYNCING, "listing its records"))
         if await self._list(source):
             await self._watch(source)
 
-    async def _check(self) -> Source | Problem:
+    async def _check(self) -> Dataset | Problem:
         """What to list, or why a listing would prove nothing now."""
         verdict = await self._health.check(self._connection)
         if isinstance(verdict, Problem) or not verdict.config.cached:
@@ -90,7 +90,7 @@ class Tail:
             self._recheck_at = time.monotonic() + _POLL_PERIOD / 2
         return problem or verdict
 
-    async def _list(self, source: Source) -> bool:
+    async def _list(self, source: Dataset) -> bool:
         started = time.monotonic()
         # Watched first: etcd can lose a delete for a watch that starts in the compacted past.
         await self._inbox.watch(Span.prefix(source.prefix))
@@ -109,11 +109,11 @@ class Tail:
         # is another matter: a noisy peer might otherwise never be listed.
         with suppress(FellBehindError):
             self._inbox.raise_if_failed()
-        self._peer.listed(table, started, listing.revision)
+        self._writer.listed(table, started, listing.revision)
         self._cache.listed()
         return True
 
-    async def _watch(self, source: Source) -> None:
+    async def _watch(self, source: Dataset) -> None:
         prefix, listed = source.prefix.encode(), self._view.revision
         while True:
             events = await self._inbox.take(self._longest_wait())
@@ -147,17 +147,17 @@ class Tail:
         waits = [max(each, 0.01) for each in (left, self._held.check_in()) if each is not None]
         return min(waits, default=None)
 
-    async def _must_list(self, source: Source) -> bool:
+    async def _must_list(self, source: Dataset) -> bool:
         """Checks the peer's health. A peer that has changed or recovered is listed again."""
         recovering = self._view.problem is not None
         verdict = await (self._check() if recovering else self._health.check(self._connection))
         if isinstance(verdict, Problem):
-            self._peer.fail(verdict)
+            self._writer.fail(verdict)
             return False
         return recovering or verdict != source
 
     async def _hold_deletes(
-        self, source: Source, values: dict[bytes, bytes | None], nodes_changed: bool
+        self, source: Dataset, values: dict[bytes, bytes | None], nodes_changed: bool
     ) -> None:
         """Takes a cache's deletes out of `values`, and puts back those that have proved real."""
         held, problem = self._held, None
@@ -172,7 +172,7 @@ class Tail:
         if held.check_in() == 0 and not (problem or self._view.problem):
             problem = await self._cache.of_deletes(self._connection, source, held)
         if problem:
-            self._peer.fail(problem)
+            self._writer.fail(problem)
         if self._view.problem:  # the listing that follows its recovery finds the real ones
             held.keys.clear()
         values.update(dict.fromkeys(held.take_released()))
@@ -201,12 +201,12 @@ class Tail:
         """Applies each key's last value. A stale peer may add backends, but not remove any."""
         view, stale = self._view, self._view.problem is not None
         values = [(key, value) for key, value in latest.items() if value is not None or not stale]
-        self._peer.apply(await decode_batch(view.table, values, gains_only=stale), revision)
+        self._writer.apply(await decode_batch(view.table, values, gains_only=stale), revision)
         for key in latest:
             if not view.table.holds(key):
                 self._leases.pop(key, None)
 
-    async def _confirm_current(self, source: Source) -> None:
+    async def _confirm_current(self, source: Dataset) -> None:
         """Confirms the view once it has caught up with all that was put before it was asked."""
         if self._view.problem or self._held.keys:
             return
@@ -216,7 +216,7 @@ class Tail:
             self._proof = asked_at, await self._connection.last_put(Span.prefix(source.prefix))
         if self._proof and self._view.revision >= self._proof[1]:
             await wait_to_announce(len(self._view.table.services))
-            self._peer.confirm(self._proof[0])
+            self._writer.confirm(self._proof[0])
             self._proof = None
 
 

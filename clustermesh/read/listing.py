@@ -5,18 +5,18 @@ from contextlib import aclosing
 
 from clustermesh.etcd import Connection, Span
 from clustermesh.formats.records import Name
-from clustermesh.read.health import Source
+from clustermesh.read.health import Dataset
 from clustermesh.read.imported import Imported
 from clustermesh.read.store.budget import WANTED
 from clustermesh.read.store.decoding import decode_batch
 from clustermesh.read.store.pacing import Pace
-from clustermesh.read.store.table import Change, Table
+from clustermesh.read.store.table import RecordChange, Table
 
 
 class Listing:
     """One listing, all at one revision. `leases` has the lease of each key in `table`."""
 
-    def __init__(self, connection: Connection, source: Source, earlier: Table) -> None:
+    def __init__(self, connection: Connection, source: Dataset, earlier: Table) -> None:
         self.revision = 0
         self._connection = connection
         self._source = source
@@ -76,7 +76,7 @@ class Listing:
             service = self.table.service_of(key)
             return not service[1] or service in services
 
-        def is_theirs(change: Change) -> bool:
+        def is_theirs(change: RecordChange) -> bool:
             if change.rejection and not change.service[1]:
                 unreadable.add(change.service)
             return change.service in services
@@ -93,7 +93,7 @@ class Listing:
         self,
         under: str,
         takes_key: Callable[[bytes], bool],
-        takes_change: Callable[[Change], bool],
+        takes_change: Callable[[RecordChange], bool],
         until_full: bool,
     ) -> bool:
         table, start = self.table, len(self._source.prefix)

@@ -13,13 +13,13 @@ from clustermesh.formats.records import Name
 from clustermesh.peers.config_dir import ConfigDir, Scan
 from clustermesh.peers.config_file import EtcdConfig
 from clustermesh.peers.kvstoremesh import source_configs
-from clustermesh.read.connector import Link
+from clustermesh.read.connector import EtcdConnector
 from clustermesh.read.imported import Imported
-from clustermesh.read.peer_reader import Follower
+from clustermesh.read.peer_reader import PeerReader
 from clustermesh.read.store.listeners import Listeners
 from clustermesh.read.store.table import Table, Wanted
 from clustermesh.read.store.view import Cause, Problem, View
-from clustermesh.read.store.view_writer import Peer
+from clustermesh.read.store.view_writer import ViewWriter
 
 _POLL_PERIOD = 1.0
 # Of a peer's budget. The share is fixed, so that neither kind of record can crowd out the other.
@@ -63,9 +63,9 @@ class Mesh:
         self._wanted = wanted
         self._cache_ttl = cache_ttl
         self._heartbeat_timeout = heartbeat_timeout
-        self._followers: dict[str, list[Follower]] = {}  # that of the services first
+        self._readers: dict[str, list[PeerReader]] = {}  # that of the services first
         self._tasks: dict[str, tuple[EtcdConfig, list[asyncio.Task[None]]]] = {}
-        self._links: dict[EtcdConfig, tuple[Link, asyncio.Task[None]]] = {}
+        self._connectors: dict[EtcdConfig, tuple[EtcdConnector, asyncio.Task[None]]] = {}
         self._proves_absence = False
 
     def configs(self) -> dict[str, EtcdConfig]:
@@ -87,14 +87,14 @@ class Mesh:
 
     def reconsider(self, service: Name) -> None:
         """Asks `wanted` about the service again. Call it when the answer may have changed."""
-        for follower, *_ in self._followers.values():
-            follower.peer.reconsider(service)
+        for reader, *_ in self._readers.values():
+            reader.writer.reconsider(service)
 
     def prove_again(self) -> None:
         """Asks each healthy peer to confirm that its view is current, which sets `proved_at`."""
-        for follower in chain.from_iterable(self._followers.values()):
-            if follower.tail:
-                follower.tail.prove_again()
+        for reader in chain.from_iterable(self._readers.values()):
+            if reader.list_watch:
+                reader.list_watch.prove_again()
 
     async def run(self, supervise: Supervisor) -> None:
         try:
@@ -110,7 +110,7 @@ class Mesh:
                     await asyncio.sleep(_POLL_PERIOD)
         finally:
             self._tasks.clear()
-            self._links.clear()
+            self._connectors.clear()
 
     def _log_new_problems(self, previous: Scan) -> None:
         for warning in self.scan.warnings:
@@ -125,41 +125,41 @@ class Mesh:
         """Adds and removes peers. Removal takes two scans: an editor may briefly hide a file."""
         proved_before = self._proves_absence
         self._proves_absence = self.scan.proves_absence and previous.proves_absence
-        for name in self._followers.keys() - self.scan.peers.keys() - previous.peers.keys():
+        for name in self._readers.keys() - self.scan.peers.keys() - previous.peers.keys():
             log.info("cluster's config file is gone", cluster=name)
             self._remove(name)
-        for name in self.scan.peers.keys() - self._followers.keys():
+        for name in self.scan.peers.keys() - self._readers.keys():
             self._add(name)
         others_left = previous.names - previous.peers.keys() - self.scan.names
         if self._proves_absence and (others_left or not proved_before):
-            self.listeners.directory_changed()
-            self.export_listeners.directory_changed()
+            self.listeners.peer_list_changed()
+            self.export_listeners.peer_list_changed()
 
     def _update_sources(self) -> None:
         configs = source_configs(self._sources) if self._sources else {}
-        for name, followers in self._followers.items():
-            for follower in followers:
-                follower.cache_check.source_config = configs.get(name)
+        for name, readers in self._readers.items():
+            for reader in readers:
+                reader.cache_check.source_config = configs.get(name)
 
     def _add(self, name: str) -> None:
         limit, ttl = self._max_peer_bytes, self._cache_ttl
         for_services = limit * (1 - _EXPORTS_SHARE) if self.exports else limit
-        peers = [Peer(name, self.listeners, self._wanted, ttl, max_bytes=for_services)]
-        self.views[name] = peers[0].view
+        writers = [ViewWriter(name, self.listeners, self._wanted, ttl, max_bytes=for_services)]
+        self.views[name] = writers[0].view
         if self.exports:
             listeners, rest = self.export_listeners, limit * _EXPORTS_SHARE
-            peers.append(Peer(name, listeners, cache_ttl=ttl, exports=True, max_bytes=rest))
-            self.export_views[name] = peers[1].view
-        self._followers[name] = [
-            Follower(peer, self.imported, self._heartbeat_timeout) for peer in peers
+            writers.append(ViewWriter(name, listeners, cache_ttl=ttl, exports=True, max_bytes=rest))
+            self.export_views[name] = writers[1].view
+        self._readers[name] = [
+            PeerReader(writer, self.imported, self._heartbeat_timeout) for writer in writers
         ]
         self.listeners.cluster_changed(name)
         self.export_listeners.cluster_changed(name)
 
     def _remove(self, name: str) -> None:
         self._stop_following(name)
-        for follower in self._followers.pop(name):
-            follower.peer.stop_ttl()
+        for reader in self._readers.pop(name):
+            reader.writer.stop_ttl()
         del self.views[name]
         self.export_views.pop(name, None)
         self.listeners.cluster_changed(name)
@@ -167,20 +167,23 @@ class Mesh:
 
     def _follow_peers(self, group: asyncio.TaskGroup, supervise: Supervisor) -> None:
         for name, config in self.scan.peers.items():
-            current, followers = self._tasks.get(name), self._followers[name]
+            current, readers = self._tasks.get(name), self._readers[name]
             if isinstance(config, str):
                 if current is None:
-                    for follower in followers:
-                        follower.peer.fail(Problem(Cause.BAD_FILE, config))
+                    for reader in readers:
+                        reader.writer.fail(Problem(Cause.BAD_FILE, config))
             elif current is None or current[0] != config:
                 self._stop_following(name)
-                if config not in self._links:
-                    link = Link(config)
-                    self._links[config] = link, group.create_task(supervise("link", link.run))
+                if config not in self._connectors:
+                    connector = EtcdConnector(config)
+                    self._connectors[config] = (
+                        connector,
+                        group.create_task(supervise("link", connector.run)),
+                    )
                 self._tasks[name] = config, []
-                for follower in followers:
-                    follower.peer.configured(cached=config.is_local_cache)
-                    follow = partial(follower.run, self._links[config][0])
+                for reader in readers:
+                    reader.writer.configured(cached=config.is_local_cache)
+                    follow = partial(reader.run, self._connectors[config][0])
                     self._tasks[name][1].append(group.create_task(supervise("peer", follow)))
 
     def _stop_following(self, name: str) -> None:
@@ -190,4 +193,4 @@ class Mesh:
         for task in tasks:
             task.cancel()
         if all(config != other for other, _ in self._tasks.values()):
-            self._links.pop(config)[1].cancel()
+            self._connectors.pop(config)[1].cancel()

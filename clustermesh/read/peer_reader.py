@@ -5,63 +5,65 @@ import asyncio
 from clustermesh.etcd import Connection, DeniedError, EtcdError
 from clustermesh.formats.keyspace import EXPORTS, data_prefix
 from clustermesh.read.cache.check import CacheCheck
-from clustermesh.read.connector import Link
+from clustermesh.read.connector import EtcdConnector
 from clustermesh.read.health import Health
 from clustermesh.read.imported import Imported
-from clustermesh.read.list_watch import Tail
+from clustermesh.read.list_watch import ListWatch
 from clustermesh.read.store.decoding import (
     announce_in_turns,
     decode_newly_wanted,
     reconsider_periodically,
 )
 from clustermesh.read.store.view import Cause, Problem
-from clustermesh.read.store.view_writer import Peer
+from clustermesh.read.store.view_writer import ViewWriter
 
 _RETRY_PERIOD = 2.0
 
 
-class Follower:
-    def __init__(self, peer: Peer, imported: Imported, heartbeat_timeout: float) -> None:
-        self.peer = peer
-        self.tail: Tail | None = None
-        self.cache_check = CacheCheck(peer, imported, heartbeat_timeout)
+class PeerReader:
+    def __init__(self, writer: ViewWriter, imported: Imported, heartbeat_timeout: float) -> None:
+        self.writer = writer
+        self.list_watch: ListWatch | None = None
+        self.cache_check = CacheCheck(writer, imported, heartbeat_timeout)
         self._imported = imported
-        self._exports = peer.view.table.exports
-        self._health = Health(peer.view.name, heartbeat_timeout, peer.read_config, self._exports)
+        self._exports = writer.view.table.exports
+        self._health = Health(
+            writer.view.name, heartbeat_timeout, writer.read_config, self._exports
+        )
 
-    async def run(self, link: Link) -> None:
-        self.peer.fail(Problem(Cause.SYNCING, "connecting"))
-        link.peers.append(self.peer)
+    async def run(self, connector: EtcdConnector) -> None:
+        self.writer.fail(Problem(Cause.SYNCING, "connecting"))
+        connector.writers.append(self.writer)
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(announce_in_turns(self.peer))
-                group.create_task(decode_newly_wanted(self.peer))
-                group.create_task(reconsider_periodically(self.peer))
+                group.create_task(announce_in_turns(self.writer))
+                group.create_task(decode_newly_wanted(self.writer))
+                group.create_task(reconsider_periodically(self.writer))
                 while True:
-                    await self._tail_once(link, await link.connection())
+                    await self._list_and_watch(connector, await connector.connection())
         finally:
-            link.peers.remove(self.peer)
+            connector.writers.remove(self.writer)
 
-    async def _tail_once(self, link: Link, connection: Connection) -> None:
-        self.peer.contacted(str(connection.target), connection.etcd_id, connection.contact_at)
+    async def _list_and_watch(self, connector: EtcdConnector, connection: Connection) -> None:
+        self.writer.contacted(str(connection.target), connection.etcd_id, connection.contact_at)
         try:
             with connection.inbox(join=True) as inbox:
-                self.tail = Tail(
-                    self.peer, self._health, self.cache_check, self._imported, connection, inbox
+                self.list_watch = ListWatch(
+                    self.writer, self._health, self.cache_check, self._imported, connection, inbox
                 )
                 try:
-                    await self.tail.run()
+                    await self.list_watch.run()
                 finally:
-                    self.tail = None
+                    self.list_watch = None
         except EtcdError as error:
-            if link.is_current(connection):  # else the link has said why
-                self.peer.fail(self._problem(error, connection))
+            if connector.is_current(connection):  # else the link has said why
+                self.writer.fail(self._problem(error, connection))
                 await asyncio.sleep(_RETRY_PERIOD)
 
     def _problem(self, error: EtcdError, connection: Connection) -> Problem:
         if not isinstance(error, DeniedError):
             return Problem(Cause.UNREACHABLE, f"{connection.target}: {error}")
-        view = self.peer.view
+        view = self.writer.view
         denial = f"{connection.target} denies our certificate's user"
         if self._exports and view.config:  # it could read the config, so the name is right
             prefix = data_prefix(view.name, EXPORTS, view.cached)

@@ -77,7 +77,7 @@ class Imports:
         self._outdated: dict[Name, set[str]] = {}  # the clusters to decide again
         mesh.listeners.service.append(self._record_changed)
         mesh.listeners.cluster.append(self._cluster_changed)
-        mesh.listeners.directory.append(self._directory_changed)
+        mesh.listeners.peer_list.append(self._directory_changed)
         local.listeners.append(self._service_changed)
         self.slice_cache.handlers.append(self._slice_changed)
         guard.listeners.append(self._guard_changed)
@@ -196,7 +196,9 @@ class Imports:
 
     def _index(self, pair: Pair) -> None:
         view = self.mesh.views.get(pair.cluster)
-        has_record = view and (pair.name in view.table.services or pair.name in view.table.doubts)
+        has_record = view and (
+            pair.name in view.table.services or pair.name in view.table.removal_blocks
+        )
         exists = bool(has_record) or pair in self.slices
         self.pairs.update(pair, exists)
         if not exists:

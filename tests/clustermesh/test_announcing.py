@@ -24,7 +24,7 @@ async def test_a_listing_counts_though_changes_overflow_during_each_one(scene, m
 
     async def overflow(_):
         await east.put("shop", f"noise-{next(numbers)}", ["10.1.0.2"])
-        await eventually(lambda: mesh._followers["east"][0].tail._inbox._error is not None)
+        await eventually(lambda: mesh._readers["east"][0].list_watch._inbox._error is not None)
 
     monkeypatch.setattr(inbox, "MAX_JOINED_EVENTS", 0)
     monkeypatch.setattr(list_watch, "wait_to_announce", overflow)

@@ -53,7 +53,10 @@ async def test_exports_come_change_and_go_and_a_bad_one_is_rejected_alone(scene)
         await east.export(*DB)
         await eventually(lambda: port(view, DB), 80)
         assert (port(view), mesh.rejected("east")) == (81, 2)
-        assert (view.table.in_doubt(CART), view.table.in_doubt(("shop", "new"))) == (False, True)
+        assert (
+            view.table.may_be_incomplete(CART),
+            view.table.may_be_incomplete(("shop", "new")),
+        ) == (False, True)
 
         await east.unexport(*CART)
         await eventually(lambda: port(view), None)
@@ -119,7 +122,7 @@ async def test_exports_count_only_while_the_cluster_config_has_the_capability(sc
     async with following(scene) as mesh:
         view = mesh.export_views["east"]
         await eventually(lambda: view.state, State.READY)
-        assert (port(view), view.table.in_doubt(CART)) == (None, False)
+        assert (port(view), view.table.may_be_incomplete(CART)) == (None, False)
         await east.enable_exports()
         await eventually(lambda: port(view), 80)
         del east.capabilities["serviceExportsEnabled"]

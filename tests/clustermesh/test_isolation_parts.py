@@ -14,7 +14,7 @@ from clustermesh.formats.service_format import service_steps
 from clustermesh.read.store.decoding import decode_newly_wanted, read
 from clustermesh.read.store.listeners import Listeners
 from clustermesh.read.store.pacing import Pace, wait_to_announce
-from clustermesh.read.store.view_writer import Peer
+from clustermesh.read.store.view_writer import ViewWriter
 from lab.waiting import background
 from tests.support.encoded import service_value
 from tests.support.tables import Table
@@ -82,16 +82,16 @@ async def test_the_loop_runs_between_the_announcements_of_two_large_peers():
 
 async def test_a_service_is_in_doubt_from_when_it_is_wanted_until_it_is_decoded():
     wanted, heard = set(), []
-    peer = Peer("east", Listeners(service=[lambda *news: heard.append(news)]))
+    peer = ViewWriter("east", Listeners(service=[lambda *news: heard.append(news)]))
     table = Table("east", ClusterConfig(7), wanted.__contains__)
     table.put(KEY, service_value())
     wanted.add(CART)  # during the listing
     peer.listed(table, 0)
-    assert (table.service(CART), table.in_doubt(CART)) == (None, True)
+    assert (table.service(CART), table.may_be_incomplete(CART)) == (None, True)
     heard.clear()
     async with background(decode_newly_wanted(peer)):
         await eventually(lambda: heard, [("east", CART, False)])
-    assert (addresses(table.service(CART)), table.in_doubt(CART)) == (["10.0.0.1"], False)
+    assert (addresses(table.service(CART)), table.may_be_incomplete(CART)) == (["10.0.0.1"], False)
 
 
 async def test_an_unwanted_record_loses_nothing_while_its_peer_is_stale():
@@ -120,8 +120,8 @@ def test_a_failing_listener_costs_no_update():
     table = Table("east", ClusterConfig(7))
     table.put(KEY, service_value())
     with capture_logs() as logs:
-        Peer("east", listeners).listed(table, 0)
-        listeners.directory_changed()
+        ViewWriter("east", listeners).listed(table, 0)
+        listeners.peer_list_changed()
     assert heard == [("east", CART, False), ("east",), ()]
     errors = [line["event"] for line in logs if line["log_level"] == "error"]
     assert errors == ["a listener failed"] * 3

@@ -86,4 +86,7 @@ async def test_slices_beyond_the_most_for_one_service_wait_and_leave_only_it_in_
     values = [(f"shop/{name}".encode(), slice_value(name=name)) for name in names]
     table.apply(await decode_batch(table, values))
     assert len(table.services["shop", "cart"]) == MAX_SLICES
-    assert (table.in_doubt(("shop", "cart")), table.in_doubt(("shop", "db"))) == (True, False)
+    assert (table.may_be_incomplete(("shop", "cart")), table.may_be_incomplete(("shop", "db"))) == (
+        True,
+        False,
+    )

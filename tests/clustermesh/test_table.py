@@ -42,7 +42,7 @@ def test_a_bad_value_leaves_the_last_good_one_in_force(table):
     table.put(KEY, service_value())
     for _ in range(2):
         table.put(KEY, b"{")
-    assert (addresses(table), table.in_doubt(CART)) == (["10.0.0.1"], False)
+    assert (addresses(table), table.may_be_incomplete(CART)) == (["10.0.0.1"], False)
     assert table.rejected[KEY].has_last_good
     table.put(KEY, service_value(["10.0.0.2"]))
     assert (addresses(table), table.rejected) == (["10.0.0.2"], {})
@@ -52,9 +52,9 @@ def test_a_bad_value_leaves_the_last_good_one_in_force(table):
 def test_a_value_that_was_never_good_puts_its_service_in_doubt_until_it_goes(table, end):
     for _ in range(2):
         assert table.put(KEY, b"{") == {CART}
-    assert (table.in_doubt(CART), table.in_doubt(DB)) == (True, False)
+    assert (table.may_be_incomplete(CART), table.may_be_incomplete(DB)) == (True, False)
     assert end(table) == {CART}
-    assert (table.in_doubt(CART), table.rejected) == (False, {})
+    assert (table.may_be_incomplete(CART), table.rejected) == (False, {})
 
 
 def test_a_record_cannot_speak_for_another_key(table):
@@ -67,7 +67,7 @@ def test_a_record_cannot_speak_for_another_key(table):
 def test_a_senseless_key_is_rejected_and_casts_no_doubt(table, key):
     table.put(key, service_value())
     assert table.rejected[key].key.isprintable()
-    assert (table.records, table.in_doubt(CART)) == ({}, False)
+    assert (table.records, table.may_be_incomplete(CART)) == ({}, False)
 
 
 def test_last_good_values_carry_over_to_a_new_listing_of_the_same_format(table, slices):
@@ -77,7 +77,7 @@ def test_last_good_values_carry_over_to_a_new_listing_of_the_same_format(table, 
         listed.put(KEY, value, earlier=table)
         assert listed.service(CART) is table.service(CART)
     slices.put(KEY, b"{", earlier=table)
-    assert (slices.service(CART), slices.in_doubt(CART)) == (None, True)
+    assert (slices.service(CART), slices.may_be_incomplete(CART)) == (None, True)
 
 
 @pytest.mark.parametrize(
@@ -135,15 +135,19 @@ def test_unreadable_slices_put_their_namespace_in_doubt_until_the_last_goes(slic
     slices.put(b"shop/a", b"?")
     slices.put(b"shop/b", b"?")
     slices.delete(b"shop/a")
-    assert [slices.in_doubt(name) for name in (CART, DB, ("bank", "db"))] == [True, True, False]
+    assert [slices.may_be_incomplete(name) for name in (CART, DB, ("bank", "db"))] == [
+        True,
+        True,
+        False,
+    ]
     put_slice(slices, "b")
-    assert not slices.in_doubt(DB)
+    assert not slices.may_be_incomplete(DB)
 
 
 def test_an_unreadable_slice_with_a_last_good_value_casts_no_doubt(slices):
     put_slice(slices, "a", endpoint("10.0.0.1"))
     slices.put(b"shop/a", b"?")
-    assert (addresses(slices), slices.in_doubt(DB)) == (["10.0.0.1"], False)
+    assert (addresses(slices), slices.may_be_incomplete(DB)) == (["10.0.0.1"], False)
 
 
 def test_a_bad_value_first_met_in_a_listing_casts_doubt_until_a_good_one_comes(table):
@@ -151,6 +155,6 @@ def test_a_bad_value_first_met_in_a_listing_casts_doubt_until_a_good_one_comes(t
     relisted = Table("east", table.config)
     relisted.put(KEY, b"{", earlier=table)
     relisted.put(KEY, b"[")
-    assert (addresses(relisted), relisted.in_doubt(CART)) == (["10.0.0.1"], True)
+    assert (addresses(relisted), relisted.may_be_incomplete(CART)) == (["10.0.0.1"], True)
     relisted.put(KEY, service_value())
-    assert not relisted.in_doubt(CART)
+    assert not relisted.may_be_incomplete(CART)

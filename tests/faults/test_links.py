@@ -8,7 +8,7 @@ import pytest
 
 from clustermesh.etcd import EtcdError, connect
 from clustermesh.peers.config_file import read_config
-from clustermesh.read.connector import Link
+from clustermesh.read.connector import EtcdConnector
 from lab.host.ports import LOOPBACK
 from lab.servers.peer_files import peer_file
 from tests.faults.bounds import logged_at
@@ -254,7 +254,7 @@ async def test_a_refused_dial_is_told_in_plain_words(start_peer, config_dir):
 async def test_a_link_ends_when_cancelled_at_any_moment_of_its_failure(start_peer, config_dir):
     await start_peer("east")
     for steps in range(9):
-        link = Link(read_config(config_dir.path / "east"))
+        link = EtcdConnector(read_config(config_dir.path / "east"))
         task = asyncio.create_task(link.run())
         connection = await link.connection()
         await connection.probe()

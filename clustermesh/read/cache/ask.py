@@ -24,7 +24,8 @@ async def ask_source(
         verdict = await health.check(source)
         if isinstance(verdict, Problem):
             cause = Cause.SYNCING if verdict.cause is Cause.SYNCING else Cause.SOURCE_EXPIRED
-            return Problem(cause, f"at its source {source.target}, {verdict.message}", suspect=True)
+            message = f"at its source {source.target}, {verdict.message}"
+            return Problem(cause, message, writer_may_be_dead=True)
         if verdict.config.cached:
             raise EtcdError(f"{source.target} is a cache too")
         there = data_prefix(health.cluster, kind).encode()

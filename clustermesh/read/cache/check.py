@@ -18,10 +18,10 @@ from clustermesh.formats.keyspace import EXPORTS, NODES, data_prefix
 from clustermesh.peers.config_file import EtcdConfig
 from clustermesh.read.cache.ask import ask_source
 from clustermesh.read.cache.held_deletes import HeldDeletes
-from clustermesh.read.health import Health, Source
+from clustermesh.read.health import Dataset, Health
 from clustermesh.read.imported import Imported
 from clustermesh.read.store.view import Cause, Problem
-from clustermesh.read.store.view_writer import Peer
+from clustermesh.read.store.view_writer import ViewWriter
 
 # How long the counts must stand before a listing.
 _QUIET_PERIOD = 5.0
@@ -50,15 +50,15 @@ class _Counts:
 class CacheCheck:
     """The checks of one cached peer's services, or of its exports. It outlives connections."""
 
-    def __init__(self, peer: Peer, imported: Imported, heartbeat_timeout: float) -> None:
+    def __init__(self, writer: ViewWriter, imported: Imported, heartbeat_timeout: float) -> None:
         self.source_config: EtcdConfig | str | None = None  # text says why its file is unusable
-        self.nodes = Span.prefix(data_prefix(peer.view.name, NODES, cached=True))
-        self._peer = peer
-        self._view = peer.view
+        self.nodes = Span.prefix(data_prefix(writer.view.name, NODES, cached=True))
+        self._writer = writer
+        self._view = writer.view
         self._imported = imported
         self._heartbeat_timeout = heartbeat_timeout
         self._source_health = Health(
-            peer.view.name, heartbeat_timeout, exports=peer.view.table.exports
+            writer.view.name, heartbeat_timeout, exports=writer.view.table.exports
         )
         self._source_problem: Problem | None = None  # from its last answer
         self._redial_at = 0.0
@@ -71,12 +71,12 @@ class CacheCheck:
     def listed(self) -> None:
         self._counts, self._expired = None, False
 
-    async def presume_settled(self, cache: Connection, source: Source) -> None:
+    async def presume_settled(self, cache: Connection, source: Dataset) -> None:
         """Spares the next listing its wait, for a caller that has seen every change until now."""
         records = await cache.count(Span.prefix(source.prefix))
         self._counts = _Counts(await cache.count(self.nodes), records, records, -math.inf)
 
-    async def of_listing(self, cache: Connection, source: Source) -> Problem | None:
+    async def of_listing(self, cache: Connection, source: Dataset) -> Problem | None:
         """Why a listing of the cache would not prove a record absent; None if it would."""
         nodes = await self._count_nodes(cache)
         if await self._ask(cache, source, _ALL_KEYS, nodes):
@@ -85,12 +85,12 @@ class CacheCheck:
             cache, source, nodes
         )
 
-    async def of_nodes(self, cache: Connection, source: Source) -> Problem | None:
+    async def of_nodes(self, cache: Connection, source: Dataset) -> Problem | None:
         """The problem, if any, now that node records have been deleted."""
         return None if await self._count_nodes(cache) else await self.of_listing(cache, source)
 
     async def of_deletes(
-        self, cache: Connection, source: Source, held: HeldDeletes
+        self, cache: Connection, source: Dataset, held: HeldDeletes
     ) -> Problem | None:
         """Releases the held deletes if they are real. Returns the problem if they are not."""
         nodes = await self._count_nodes(cache)
@@ -113,11 +113,11 @@ class CacheCheck:
 
     async def _count_nodes(self, cache: Connection) -> int:
         if nodes := await cache.count(self.nodes):
-            self._peer.saw_nodes(True)
+            self._writer.saw_nodes(True)
             self._nodes_lost_at = 0, 0
         return nodes
 
-    async def _ask(self, cache: Connection, source: Source, keys: Span, nodes: int) -> bool:
+    async def _ask(self, cache: Connection, source: Dataset, keys: Span, nodes: int) -> bool:
         """Asks the source's own etcd. Returns whether `_source_problem` is the verdict."""
         config = self.source_config
         if not isinstance(config, EtcdConfig):
@@ -137,7 +137,7 @@ class CacheCheck:
             return self._source_problem is not None
         self._note_error("")
         if self._source_problem is None:
-            self._peer.saw_nodes(bool(nodes))
+            self._writer.saw_nodes(bool(nodes))
         return True
 
     def _note_error(self, error: str) -> None:
@@ -145,13 +145,13 @@ class CacheCheck:
             log.warning(
                 "cannot ask a cached cluster's own etcd", cluster=self._view.name, error=error
             )
-        self._peer.asked_source(error)
+        self._writer.asked_source(error)
 
-    async def _node_problem(self, cache: Connection, source: Source, nodes: int) -> Problem | None:
+    async def _node_problem(self, cache: Connection, source: Dataset, nodes: int) -> Problem | None:
         if self._restarted is None:
             self._restarted = await self._imported.had_nodes(self._view.name)
             if self._view.had_nodes is None:
-                self._peer.saw_nodes(self._restarted)
+                self._writer.saw_nodes(self._restarted)
         if nodes or not self._view.had_nodes:
             return None
         self._counts, self._expired = None, True
@@ -165,11 +165,11 @@ class CacheCheck:
                 if await cache.last_put(records) > self._nodes_lost_at[1]:
                     self._written_without_nodes_at = time.monotonic()
         elif time.monotonic() > self._written_without_nodes_at + self._heartbeat_timeout:
-            self._peer.saw_nodes(False)
+            self._writer.saw_nodes(False)
             return None
         return _NO_NODES
 
-    async def _unsettled(self, cache: Connection, source: Source, nodes: int) -> Problem | None:
+    async def _unsettled(self, cache: Connection, source: Dataset, nodes: int) -> Problem | None:
         """Waits until the cache is neither being emptied nor filled again.
 
         KVStoreMesh copies each prefix apart, and writes no new marker when a writer returns.
@@ -188,4 +188,6 @@ class CacheCheck:
         quiet = _QUIET_PERIOD_IF_EMPTY if had_records and not records else _QUIET_PERIOD
         if now >= seen.changed_at + quiet:
             return None
-        return Problem(Cause.SYNCING, "waiting for KVStoreMesh's copy to settle", suspect=expired)
+        return Problem(
+            Cause.SYNCING, "waiting for KVStoreMesh's copy to settle", writer_may_be_dead=expired
+        )

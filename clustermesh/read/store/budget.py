@@ -27,7 +27,7 @@ class Budget:
         self.exceeded = False
         self.in_use: Set[Name] = frozenset()  # what the local cluster had when the listing began
         self.sought: Set[Name] = frozenset()  # what the listing read first, `in_use` included
-        self.funded: set[Name] = set()  # the services that are charged for their decoded records
+        self.decoded: set[Name] = set()  # the services that are charged for their decoded records
         self._charges: dict[Name, int] = {}
         self._complete: dict[str, set[str]] = {}  # names by namespace
         self._retry_below = 0.0
@@ -44,19 +44,19 @@ class Budget:
         self._retry_below = math.inf
 
     def has_room(self, service: Name, growth: int, wanted: bool) -> bool:
-        in_use = service in self.in_use or service in self.funded
+        in_use = service in self.in_use or service in self.decoded
         share = IN_USE if in_use else WANTED if wanted else UNWANTED
         return growth <= 0 or self.used + growth <= self.limit * share
 
     def charged(self, service: Name) -> int:
         return self._charges.get(service, 0)
 
-    def charge(self, service: Name, size: int, funded: bool) -> None:
+    def charge(self, service: Name, size: int, decoded: bool) -> None:
         """Sets the bytes of a service's entries."""
         self.used += size - self._charges.pop(service, 0)
         if size:
             self._charges[service] = size
-        (self.funded.add if funded else self.funded.discard)(service)
+        (self.decoded.add if decoded else self.decoded.discard)(service)
 
     def may_lack(self, service: Name) -> bool:
         """Whether some of the service's records may have been left out."""
@@ -66,7 +66,7 @@ class Budget:
         """Notes a record that did not fit. Without a name, it may be any in that namespace."""
         if not self.exceeded:
             self.exceeded = True
-            self.mark_complete((*self.sought, *self.funded))
+            self.mark_complete((*self.sought, *self.decoded))
             self.ask_for_listing()
         if service[1]:
             self._complete.get(service[0], set()).discard(service[1])

@@ -10,8 +10,8 @@ from clustermesh.formats.records import MAX_BACKENDS, Name, Record, RecordError,
 from clustermesh.read.store.budget import MAX_SLICES
 from clustermesh.read.store.entry import Entry
 from clustermesh.read.store.pacing import Pace
-from clustermesh.read.store.table import Change, Table
-from clustermesh.read.store.view_writer import Peer
+from clustermesh.read.store.table import RecordChange, Table
+from clustermesh.read.store.view_writer import ViewWriter
 
 _RECONSIDER_PERIOD = 60.0
 _RECONSIDERED_AT_ONCE = 100
@@ -25,11 +25,11 @@ async def decode_batch(
     earlier: Table | None = None,
     *,
     gains_only: bool = False,
-    takes: Callable[[Change], bool] = lambda _: True,
-) -> list[Change]:
+    takes: Callable[[RecordChange], bool] = lambda _: True,
+) -> list[RecordChange]:
     """Decodes the new values of some distinct keys into the changes that fit the table's budget."""
     pace = Pace()
-    changes: list[Change] = []
+    changes: list[RecordChange] = []
     listed: Counter[Name] = Counter()
     new_keys: Counter[Name] = Counter()
     added = 0
@@ -59,43 +59,43 @@ async def decode_batch(
     return changes
 
 
-async def decode_newly_wanted(peer: Peer) -> None:
+async def decode_newly_wanted(writer: ViewWriter) -> None:
     """Decodes each service that becomes wanted, whether its peer is reachable or not."""
-    view = peer.view
+    view = writer.view
     while True:
-        peer.decode_needed.clear()
+        writer.decode_needed.clear()
         pace = Pace()
         for service in list(view.table.undecoded):
             if service in view.table.undecoded:
-                await _decode_service(peer, service, pace)
-        await peer.decode_needed.wait()
+                await _decode_service(writer, service, pace)
+        await writer.decode_needed.wait()
 
 
-async def announce_in_turns(peer: Peer) -> None:
+async def announce_in_turns(writer: ViewWriter) -> None:
     """Announces the changes that were too many to announce at once."""
     while True:
-        await peer.announcement_needed.wait()
+        await writer.announcement_needed.wait()
         pace = Pace()
-        while peer.announce_next():
+        while writer.announce_next():
             await pace.pause_if_due()
 
 
-async def reconsider_periodically(peer: Peer) -> None:
+async def reconsider_periodically(writer: ViewWriter) -> None:
     """Makes up for any call of `reconsider` that was missed.
 
     A pass is spread over its period. In one go, that of a large mesh would delay live changes.
     """
     while True:
-        services = list(peer.view.table.services)
+        services = list(writer.view.table.services)
         starts = range(0, len(services) or 1, _RECONSIDERED_AT_ONCE)
         for start in starts:
             for service in services[start : start + _RECONSIDERED_AT_ONCE]:
-                peer.reconsider(service)
+                writer.reconsider(service)
             await asyncio.sleep(_RECONSIDER_PERIOD / len(starts))
 
 
-async def _decode_service(peer: Peer, service: Name, pace: Pace) -> None:
-    view = peer.view
+async def _decode_service(writer: ViewWriter, service: Name, pace: Pace) -> None:
+    view = writer.view
     try:
         for entry in view.table.entries(service):
             entry.record = await pace.run(entry.decoded())
@@ -104,7 +104,7 @@ async def _decode_service(peer: Peer, service: Name, pace: Pace) -> None:
         log.warning("cannot decode a record again", cluster=view.name, error=str(error))
         view.table.undecoded.discard(service)
     else:
-        peer.decoded(service)
+        writer.decoded(service)
 
 
 async def read(entries: Sequence[Entry]) -> Record | None:

@@ -21,16 +21,16 @@ class Listeners:
 
     service: list[Callable[[str, Name, bool], None]] = field(default_factory=list)
     cluster: list[Callable[[str], None]] = field(default_factory=list)
-    directory: list[Callable[[], None]] = field(default_factory=list)
+    peer_list: list[Callable[[], None]] = field(default_factory=list)
 
-    def service_changed(self, cluster: str, service: Name, live: bool) -> None:
-        _notify(self.service, cluster, service, live)
+    def service_changed(self, cluster: str, service: Name, urgent: bool) -> None:
+        _notify(self.service, cluster, service, urgent)
 
     def cluster_changed(self, cluster: str) -> None:
         _notify(self.cluster, cluster)
 
-    def directory_changed(self) -> None:
-        _notify(self.directory)
+    def peer_list_changed(self) -> None:
+        _notify(self.peer_list)
 
 
 def _notify(listeners: Iterable[Callable[..., None]], *news: object) -> None:

@@ -26,14 +26,14 @@ class Rejection(msgspec.Struct, frozen=True, gc=False):
     reason: str
     service: Name
     has_last_good: bool
-    casts_doubt: bool  # we may have missed a good value, or never had one
+    blocks_removal: bool  # we may have missed a good value, or never had one
 
 
 class Rejections(dict[bytes | Name, Rejection]):
     """Rejections by key, or by service where its keys are refused together."""
 
     def __init__(self, cluster: str) -> None:
-        self.doubts: Counter[Name] = Counter()  # `service` of each one that casts doubt
+        self.removal_blocks: Counter[Name] = Counter()  # `service` of each one that casts doubt
         self._cluster = cluster
 
     def note(
@@ -41,10 +41,10 @@ class Rejections(dict[bytes | Name, Rejection]):
     ) -> set[Name]:
         """Sets or clears one, and returns the affected services. `known` is not logged again."""
         old = self.pop(key, None)
-        if old and old.casts_doubt:
-            self.doubts[old.service] -= 1
-            if not self.doubts[old.service]:
-                del self.doubts[old.service]
+        if old and old.blocks_removal:
+            self.removal_blocks[old.service] -= 1
+            if not self.removal_blocks[old.service]:
+                del self.removal_blocks[old.service]
         if rejection:
             if len(self) >= MAX_EXPLAINED:
                 rejection = replace(rejection, reason=_UNEXPLAINED)
@@ -57,6 +57,6 @@ class Rejections(dict[bytes | Name, Rejection]):
                     last_good_kept=rejection.has_last_good,
                 )
             self[key] = rejection
-            if rejection.casts_doubt:
-                self.doubts[rejection.service] += 1
+            if rejection.blocks_removal:
+                self.removal_blocks[rejection.service] += 1
         return {each.service for each in (old, rejection) if each}

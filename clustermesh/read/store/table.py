@@ -36,7 +36,7 @@ Wanted = Callable[[Name], bool]
 log = structlog.get_logger()
 
 
-class Change(NamedTuple):
+class RecordChange(NamedTuple):
     """What one key is to hold. `known` is the rejection that it had before."""
 
     key: bytes
@@ -75,23 +75,23 @@ class Table:
         self.records: dict[Name, Entry] = {}
         self.services: dict[Name, tuple[Name, ...]] = {}  # to the sorted keys of their records
         self.rejected = Rejections(cluster)
-        self.doubts = self.rejected.doubts
+        self.removal_blocks = self.rejected.removal_blocks
         self.undecoded: set[Name] = set()  # services that are wanted, and yet to be decoded
         self._decoder = Decoder(cluster, config, exports)
         self.kind = self._decoder.kind
 
     def service(self, name: Name) -> Record | None:
-        """A wanted service's record. None proves its absence only if it is not `in_doubt`."""
+        """A service's record. None means absent only if `may_be_incomplete` is false."""
         return decoded_record(self.entries(name))
 
     def export(self, name: Name) -> Export | None:
-        """A service's export. None proves its absence only if it is not `in_doubt`."""
+        """A service's export. None means absent only if `may_be_incomplete` is false."""
         record = self.service(name)
         return record.export if record else None
 
-    def in_doubt(self, name: Name) -> bool:
+    def may_be_incomplete(self, name: Name) -> bool:
         """Whether the service may have backends that `service` does not give."""
-        refused = name in self.doubts or (name[0], "") in self.doubts
+        refused = name in self.removal_blocks or (name[0], "") in self.removal_blocks
         return refused or self.budget.may_lack(name) or not self.is_decoded(name)
 
     def is_decoded(self, name: Name) -> bool:
@@ -118,7 +118,7 @@ class Table:
 
     def decode(
         self, key: bytes, value: bytes | None, earlier: "Table | None", gains_only: bool
-    ) -> Steps[Change]:
+    ) -> Steps[RecordChange]:
         """The change that a key's value, or None for its deletion, asks of `apply`.
 
         `earlier` is the table that this one will replace; its last good values carry over.
@@ -128,21 +128,21 @@ class Table:
         previous = source.records.get(name) if name else None
         known = source.rejected.get(key)
         if value is None:
-            return Change(key, name)
+            return RecordChange(key, name)
         try:
             if name is None:
                 raise RecordError("its key does not end in a valid namespace and name")
             entry = yield from next_entry(self._decoder, name, value, previous, gains_only)
         except UnusedRecordError:
-            return Change(key, name, previous if gains_only else None)
+            return RecordChange(key, name, previous if gains_only else None)
         except RecordError as error:
             service = previous.service if previous else self._decoder.service(name)
             # Between two listings there may have been a better value, which a leader has written.
-            doubt = known.casts_doubt if known else previous is None or earlier is not None
+            doubt = known.blocks_removal if known else previous is None or earlier is not None
             # An export has the same key as the record of the Service that it exports.
             shown = escaped(key, 320) + (" (export)" if self.exports else "")
             rejection = Rejection(shown, str(error), service, bool(previous), doubt)
-            return Change(key, name, previous, rejection, known)
+            return RecordChange(key, name, previous, rejection, known)
         drops = entry.record.drops if entry.record else ()
         if drops and entry.drops_hash != (previous and previous.drops_hash):
             log.warning(
@@ -154,9 +154,9 @@ class Table:
                 reason=drops[0].reason,
                 detail=drops[0].detail,
             )
-        return Change(key, name, entry)
+        return RecordChange(key, name, entry)
 
-    def growth(self, change: Change) -> int:
+    def growth(self, change: RecordChange) -> int:
         """The bytes that the change would add to the table."""
         old = self.records.get(change.name) if change.name else None
         size = rejection_bytes(change.key, change.rejection)
@@ -164,10 +164,10 @@ class Table:
         if new := change.entry:
             size += new.kept_bytes + new.decoded_bytes * self.wanted(new.service)
         if old:
-            size -= old.kept_bytes + old.decoded_bytes * (old.service in self.budget.funded)
+            size -= old.kept_bytes + old.decoded_bytes * (old.service in self.budget.decoded)
         return size
 
-    def leave_out(self, change: Change) -> Change | None:
+    def leave_out(self, change: RecordChange) -> RecordChange | None:
         """Notes that the change does not fit, and returns what to apply in its place, if any."""
         self.budget.leave_out(change.service)
         if not self.exports and self.wanted(change.service):
@@ -177,9 +177,9 @@ class Table:
             return None
         self.budget.leave_out(old.service)
         # An outdated value is worth keeping only while it is in use.
-        return None if old.service in self.budget.funded else Change(change.key, change.name)
+        return None if old.service in self.budget.decoded else RecordChange(change.key, change.name)
 
-    def apply(self, changes: Iterable[Change]) -> set[Name]:
+    def apply(self, changes: Iterable[RecordChange]) -> set[Name]:
         """Applies the changes, and returns the services that they affect."""
         changed: set[Name] = set()
         moved: defaultdict[Name, set[Name]] = defaultdict(set)  # keys that came, went or changed
@@ -214,14 +214,14 @@ class Table:
         self.undecoded.discard(name)
         kept = sum([entry.kept_bytes for entry in entries])
         whole = kept + sum([entry.decoded_bytes for entry in entries])
-        funded = bool(entries) and name not in self.rejected and self.wanted(name)
-        if funded and not all(entry.record for entry in entries):
-            if funded := budget.has_room(name, whole - budget.charged(name), wanted=True):
+        decoded = bool(entries) and name not in self.rejected and self.wanted(name)
+        if decoded and not all(entry.record for entry in entries):
+            if decoded := budget.has_room(name, whole - budget.charged(name), wanted=True):
                 self.undecoded.add(name)
             else:
                 budget.leave_out(name)
-        budget.charge(name, whole if funded else kept, funded)
-        for entry in () if funded else entries:
+        budget.charge(name, whole if decoded else kept, decoded)
+        for entry in () if decoded else entries:
             entry.record = None
         newly_wanted = budget.may_lack(name) and name not in budget.sought and self.wanted(name)
         if newly_wanted and not self.exports:

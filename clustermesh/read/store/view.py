@@ -39,12 +39,12 @@ class Cause(StrEnum):
 class Problem(msgspec.Struct, frozen=True):
     cause: Cause
     message: str
-    suspect: bool = False  # it is no failure yet, but its writer may have died
+    writer_may_be_dead: bool = False  # it is no failure yet, but its writer may have died
 
 
 @dataclass(eq=False)
 class View:
-    """One remote cluster's records and state, for reading: only its `Peer` changes it.
+    """One remote cluster's records and state, which only its `ViewWriter` changes.
 
     Times are `time.monotonic()`.
     """

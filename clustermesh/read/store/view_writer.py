@@ -11,7 +11,7 @@ import structlog
 from clustermesh.formats.keyspace import ClusterConfig
 from clustermesh.formats.records import Name
 from clustermesh.read.store.listeners import Listeners
-from clustermesh.read.store.table import Change, Table, Wanted
+from clustermesh.read.store.table import RecordChange, Table, Wanted
 from clustermesh.read.store.view import Cause, Problem, View
 
 # Announcing this many services takes a few milliseconds. More take turns with other peers.
@@ -20,10 +20,10 @@ _ANNOUNCED_AT_ONCE = 256
 log = structlog.get_logger()
 
 
-class Peer:
+class ViewWriter:
     """Applies what is read from a cluster's etcd to its view, and times its cache TTL.
 
-    A cluster's `exports` have a Peer of their own, so that they fail apart from its services.
+    A cluster's `exports` have a ViewWriter of their own, so that they fail apart from its services.
     """
 
     def __init__(
@@ -79,11 +79,11 @@ class Peer:
             for key, entry in one.records.items()
             if other.records.get(key) is not entry
         }
-        changed |= old.doubts.keys() ^ table.doubts.keys()
+        changed |= old.removal_blocks.keys() ^ table.removal_blocks.keys()
         # Failover must not see a ready peer without some of the services that are wanted.
         wanted = {service for service in changed if service[1] and table.wanted(service)}
-        self._announce(wanted, live=False)
-        self._announce_soon({each for each in changed - wanted if each[1]}, live=False)
+        self._announce(wanted, urgent=False)
+        self._announce_soon({each for each in changed - wanted if each[1]}, urgent=False)
         self._log_budget()
         self._listeners.cluster_changed(view.name)
         facts = {"format": table.kind, "cached": view.cached}
@@ -91,14 +91,14 @@ class Peer:
             f"{self._subject} is ready", cluster=view.name, **facts, services=len(table.services)
         )
 
-    def apply(self, changes: Iterable[Change], revision: int) -> None:
+    def apply(self, changes: Iterable[RecordChange], revision: int) -> None:
         """Applies changes together, so that a backend which moves between keys is never missing."""
         self.view.revision = revision
         table = self.view.table
         changed = table.apply(changes)
-        self._announce_soon({service for service in changed if service[1]}, live=True)
+        self._announce_soon({service for service in changed if service[1]}, urgent=True)
         if any(
-            not name and namespace and (namespace, "") not in table.doubts
+            not name and namespace and (namespace, "") not in table.removal_blocks
             for namespace, name in changed
         ):
             # The removals that waited in that namespace may go ahead.
@@ -116,7 +116,7 @@ class Peer:
     def decoded(self, service: Name) -> None:
         """Tells the listeners that a newly wanted service is now decoded."""
         self.reconsider(service)
-        self._announce([service], live=False)
+        self._announce([service], urgent=False)
 
     def announce_next(self) -> bool:
         """Announces one of the changes that wait. Returns whether there was one."""
@@ -136,9 +136,9 @@ class Peer:
         view = self.view
         previous, view.problem = view.problem, problem
         view.source_failed |= problem.cause is Cause.SOURCE_EXPIRED
-        if previous is None or (previous.cause, previous.suspect) != (
+        if previous is None or (previous.cause, previous.writer_may_be_dead) != (
             problem.cause,
-            problem.suspect,
+            problem.writer_may_be_dead,
         ):
             view.failures += view.failing
             self._listeners.cluster_changed(view.name)
@@ -179,13 +179,13 @@ class Peer:
             log.warning(f"{self._subject} is over its budget; some records wait", **facts)
         self._warned_of_budget = budget.exceeded
 
-    def _announce_soon(self, services: Collection[Name], live: bool) -> None:
+    def _announce_soon(self, services: Collection[Name], urgent: bool) -> None:
         if len(services) <= _ANNOUNCED_AT_ONCE:
-            self._announce(services, live)
+            self._announce(services, urgent)
         else:
-            self._unannounced.update(dict.fromkeys(services, live))
+            self._unannounced.update(dict.fromkeys(services, urgent))
             self.announcement_needed.set()
 
-    def _announce(self, services: Iterable[Name], live: bool) -> None:
+    def _announce(self, services: Iterable[Name], urgent: bool) -> None:
         for service in services:
-            self._listeners.service_changed(self.view.name, service, live)
+            self._listeners.service_changed(self.view.name, service, urgent)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from clustermesh.etcd import Connection, DeniedError, EtcdError, Span
 from clustermesh.formats.keyspace import EXPORTS, HEARTBEAT_KEY, ClusterConfig, data_prefix
-from clustermesh.read.health import Health, Source
+from clustermesh.read.health import Dataset, Health
 from clustermesh.read.store.view import Cause, Problem
 from daemon.diagnostics.doctor.steps import Fault, StepError, steps
 from daemon.imports.reasons.exports import exports_problem
@@ -55,7 +55,7 @@ async def _check(
         await _count(connection, cluster, span)
     verdict = await health.check(connection)
     # Syncing only means that a daemon would look a few more times before it lists.
-    problem = None if isinstance(verdict, Source) or verdict.cause is Cause.SYNCING else verdict
+    problem = None if isinstance(verdict, Dataset) or verdict.cause is Cause.SYNCING else verdict
     if not configs:
         assert problem is not None
         findings.append(ok("permissions", "we may read its config, markers and heartbeat"))

@@ -5,7 +5,7 @@ from functools import partial
 
 from clustermesh.peers.config_file import EtcdConfig
 from clustermesh.publish.desired_keys import DesiredKeys
-from clustermesh.publish.publisher import Publisher, Source
+from clustermesh.publish.publisher import Publisher, RecordSource
 from daemon.features.export import checks, metrics
 from daemon.features.export.controller import ExportController
 from daemon.features.export.health import ApiserverHealth
@@ -37,7 +37,7 @@ def features(
     publisher = Publisher(
         etcd,
         desired,
-        Source(health.problem, health.wait_for_outage, rebuild),
+        RecordSource(health.problem, health.wait_for_outage, rebuild),
         identity=new_identity(),
         lease_ttl=lease_ttl,
         heartbeat_period=heartbeat_period,

@@ -76,7 +76,7 @@ class ImportController:
         self._local.namespaces.handlers.append(self._namespace_changed)
         self._mesh.export_listeners.service.append(self._export_changed)
         self._mesh.export_listeners.cluster.append(self._cluster_changed)
-        self._mesh.export_listeners.directory.append(self._add_all)
+        self._mesh.export_listeners.peer_list.append(self._add_all)
         sources.policies.listeners.append(self._cluster_changed)
         allocator.cidrs.handlers.append(self._cidr_changed)
         allocator.addresses.handlers.append(self._address_changed)

@@ -39,7 +39,7 @@ def cluster_statuses(
     found = {pair.cluster: describe(pair) for pair in imports.pairs.of_service(name)}
     if not any(cluster.total_endpoints for cluster in found.values()):
         for cluster, view in imports.mesh.views.items():
-            if cluster not in found and (view.problem or view.table.in_doubt(name)):
+            if cluster not in found and (view.problem or view.table.may_be_incomplete(name)):
                 found[cluster] = describe(Pair(*name, cluster))
     return [found[cluster] for cluster in sorted(found)]
 

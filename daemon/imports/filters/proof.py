@@ -39,7 +39,7 @@ def proof(
     proved = proved and view.table.is_decoded(name)
     record = view.table.service(name) if proved else None
     backends, drops = (record.backends, record.drops) if record else ((), ())
-    if proved and not view.table.in_doubt(name):
+    if proved and not view.table.may_be_incomplete(name):
         if record is None or not record.shared:
             return Decision(Action.REMOVE, Reason.NOT_SHARED if record else Reason.NO_RECORD)
         # Each cluster that only imports has an empty record, which is not worth a slice.
@@ -69,7 +69,7 @@ def kept(existing: Sequence[EndpointSlice], reason: Reason) -> Decision:
 
 def with_health(decision: Decision, view: View | None) -> Decision:
     """Notes how far the backends can be relied on, for failover."""
-    if view is None or view.failing or (view.problem and view.problem.suspect):
+    if view is None or view.failing or (view.problem and view.problem.writer_may_be_dead):
         return replace(decision, stale=True)
     if view.problem or decision.reason is Reason.UNPROVED:
         return replace(decision, connecting=True)

@@ -93,13 +93,13 @@ def rejection_of(table: Table, name: Name) -> Rejection | None:
         found = table.rejected.get("/".join(key).encode())
         if found and found.service == name:
             return found
-    suspects = table.rejected.values() if table.in_doubt(name) else ()
+    suspects = table.rejected.values() if table.may_be_incomplete(name) else ()
     return next((each for each in suspects if each.service == (name[0], "")), None)
 
 
 def hidden_services(view: View) -> Iterator[tuple[str, Finding]]:
     """The namespaces in which an unreadable key may hold a service that we know nothing of."""
-    for namespace, name in list(view.table.doubts):
+    for namespace, name in list(view.table.removal_blocks):
         if namespace and not name:
             message = "a key that is refused hides which Service it belongs to"
             fix = f"See which:\n  clustermesh-sync services --rejected --cluster {view.name}"

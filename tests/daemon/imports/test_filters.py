@@ -7,7 +7,7 @@ from clustermesh.formats.keyspace import ClusterConfig
 from clustermesh.formats.records import Backend, Port
 from clustermesh.read.store.listeners import Listeners
 from clustermesh.read.store.view import Cause, Problem
-from clustermesh.read.store.view_writer import Peer
+from clustermesh.read.store.view_writer import ViewWriter
 from daemon.features.slices.standins import StandIns, stand_ins
 from daemon.imports.decision import Action, Reason
 from daemon.imports.filters.proof import CACHED_ANNOTATION, proof
@@ -27,7 +27,7 @@ LISTED_AT = 100
 
 
 def view_of(value=None, *, listed=True, expired=False, cached=False):
-    peer = Peer("east", Listeners())
+    peer = ViewWriter("east", Listeners())
     if listed:
         table = Table("east", ClusterConfig(7, cached=cached))
         if value is not None:
@@ -92,7 +92,7 @@ def test_a_peer_that_was_not_listed_in_our_term_removes_nothing():
 
 def test_doubt_about_the_namespace_lets_gains_through_and_holds_losses():
     view = view_of(RECORD)
-    view.table.doubts["shop", ""] = 1
+    view.table.removal_blocks["shop", ""] = 1
     assert outcome(view) == (Action.PUBLISH, Reason.UNREADABLE, {OLD: True, NEW: True})
 
 

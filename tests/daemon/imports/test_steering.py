@@ -60,7 +60,7 @@ async def test_a_peer_whose_records_expire_does_not_count(world):
     assert order(world, "west > east") == {WEST}
     world.peers["west"].fail(Problem(Cause.SYNCING, "listing"))
     assert world.settle() == {WEST}
-    world.peers["west"].fail(Problem(Cause.SYNCING, "records expired", suspect=True))
+    world.peers["west"].fail(Problem(Cause.SYNCING, "records expired", writer_may_be_dead=True))
     assert world.settle() == {WEST, EAST}
 
 

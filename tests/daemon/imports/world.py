@@ -9,7 +9,7 @@ from clustermesh.formats.keyspace import ClusterConfig
 from clustermesh.formats.steps import finish
 from clustermesh.peers.config_dir import ConfigDir
 from clustermesh.read.mesh import Mesh
-from clustermesh.read.store.view_writer import Peer
+from clustermesh.read.store.view_writer import ViewWriter
 from daemon.features.slices.planner import Planner
 from daemon.imports.decider import Imports
 from daemon.imports.filters.guard import AddressGuard
@@ -46,7 +46,7 @@ class World:
         mesh = Mesh(ConfigDir(directory, "local"), lambda _: True, cache_ttl=0, heartbeat_timeout=1)
         guard = AddressGuard(caches, OnOverlap.WARN)
         self.imports = Imports(caches, mesh, self.local, guard, ImportSettings("here"))
-        self.peers = {name: Peer(name, mesh.listeners) for name in clusters}
+        self.peers = {name: ViewWriter(name, mesh.listeners) for name in clusters}
         self.told = set()
         self.imports.listeners.append(lambda pair, _: self.told.add(pair))
         self._own = caches.get(ENDPOINT_SLICES, OTHER_SLICES)

@@ -122,7 +122,7 @@ class Sources:
         for cluster in sorted({*mesh.export_views, *last} - {self.cluster}):
             view, before = mesh.export_views.get(cluster), last.get(cluster)
             if view and view.is_proved(self._imports.leading_since):
-                current, proved = view.table.export(name), not view.table.in_doubt(name)
+                current, proved = view.table.export(name), not view.table.may_be_incomplete(name)
             else:
                 current, proved = None, mesh.is_removed(cluster)
             if export := current if proved else before or current:
