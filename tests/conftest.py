@@ -37,7 +37,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("tests.support", "tests.nodes", "tests.faults.stage")
+pytest.register_assert_rewrite("tests.support", "tests.nodes", "tests.faults.harness.stage")
 
 from lab.host import debian  # noqa: E402
 from lab.servers.etcd import VERSION_VARIABLE  # noqa: E402

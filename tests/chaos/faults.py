@@ -8,8 +8,8 @@ import time
 
 from lab.errors import LabError
 from tests.chaos.source import NAMESPACE, SERVICES
-from tests.faults.priority_level import OneSeat
-from tests.faults.webhook import Webhook
+from tests.faults.harness.priority_level import OneSeat
+from tests.faults.harness.webhook import Webhook
 
 _REJECTED = rf'(?m)^apiserver_flowcontrol_rejected_requests_total{{.*"{NAMESPACE}".*}} (\S+)'
 

@@ -17,7 +17,7 @@ from lab.waiting import together, until
 from tests.chaos import exports
 from tests.chaos.exported import ExportedSource
 from tests.chaos.source import NAMESPACE, SERVICES, Source
-from tests.faults.stage import admin_binding
+from tests.faults.harness.stage import admin_binding
 from tests.support.clients import CRDS, install_crd
 from tests.support.importing import MCS
 from tests.support.mcs_crds import install_mcs_crds

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.release import RELEASES, install
+from tests.compatibility.release import RELEASES, install
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda commit: commit[:7])

@@ -10,8 +10,8 @@ import yaml
 from lab.host import tools
 from tests.compatibility import facts
 from tests.compatibility.facts import assert_kept
+from tests.compatibility.release import TODAY, ReleaseError, install
 from tests.support.clients import run
-from tests.support.release import TODAY, ReleaseError, install
 
 pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("compatibility")]
 

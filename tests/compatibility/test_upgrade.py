@@ -12,10 +12,10 @@ from lab.host.ports import LOOPBACK, free_port
 from tests.compatibility import facts
 from tests.compatibility.facts import assert_kept
 from tests.compatibility.mesh import MIRROR, NAMESPACE, endpoints
+from tests.compatibility.release import RELEASES, TODAY
 from tests.compatibility.upgrade import QUERIES, json_lines, upgrade
 from tests.ship.commands import EVERY_OPTION, Commands
 from tests.support.clients import run
-from tests.support.release import RELEASES, TODAY
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 

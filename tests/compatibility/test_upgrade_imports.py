@@ -14,10 +14,10 @@ from lab.clusters import multicluster
 from lab.servers.daemons import Daemon, Exporter
 from lab.servers.peer_files import peer_file
 from tests.compatibility import facts
+from tests.compatibility.release import RELEASES, TODAY, install
 from tests.support.clients import CRDS, Kubectl, conditions, install_crd
 from tests.support.exporting import HEARTBEAT, endpoint_slice
 from tests.support.importing import MCS, OLD, Shop, ports_of
-from tests.support.release import RELEASES, TODAY, install
 from tests.support.scene import Scene
 from tests.support.steering import FAILOVER, QUALIFY, in_force, set_policy, states_in
 from tests.support.waits import eventually

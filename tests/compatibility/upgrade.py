@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from lab.host.process import Process
 from tests.compatibility.mesh import NAMESPACE, Mesh
+from tests.compatibility.release import TODAY
 from tests.support.clients import run
-from tests.support.release import TODAY
 
 # Commands that ask the daemon: their exit status, and some text of their table.
 QUERIES = {

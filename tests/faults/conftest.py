@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from tests.faults.stage import Stage
+from tests.faults.harness.stage import Stage
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from tests.faults.bounds import logged_at
-from tests.faults.scenario import scenario
-from tests.faults.stage import A, B, C
+from tests.faults.harness.bounds import logged_at
+from tests.faults.harness.scenario import scenario
+from tests.faults.harness.stage import A, B, C
 from tests.support.waits import eventually, stays
 
 TTL = "--clustermesh-cache-ttl=5s"

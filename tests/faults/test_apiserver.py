@@ -12,11 +12,11 @@ from lab.host.ports import LOOPBACK
 from lab.pki import Authority
 from lab.servers.kubeconfig import write_kubeconfig
 from lab.waiting import background, together
-from tests.faults.bounds import RENEWAL_PAUSE, within
-from tests.faults.priority_level import OneSeat
-from tests.faults.scenario import scenario
-from tests.faults.stage import A, B, C, Stage
-from tests.faults.webhook import Webhook
+from tests.faults.harness.bounds import RENEWAL_PAUSE, within
+from tests.faults.harness.priority_level import OneSeat
+from tests.faults.harness.scenario import scenario
+from tests.faults.harness.stage import A, B, C, Stage
+from tests.faults.harness.webhook import Webhook
 from tests.support.waits import eventually, stays
 
 STRAY = "10.9.9.9"

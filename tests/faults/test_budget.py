@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.faults.scenario import scenario
-from tests.faults.stage import SLICES_MODE, A, B, C
+from tests.faults.harness.scenario import scenario
+from tests.faults.harness.stage import SLICES_MODE, A, B, C
 from tests.support.debug_api import cli, data, until_verdict
 from tests.support.waits import eventually
 

@@ -7,8 +7,8 @@ import pytest
 
 from lab.servers.peer import NODES
 from lab.servers.peer_files import ConfigDirectory
-from tests.faults.scenario import scenario
-from tests.faults.stage import SLICES_MODE, A, B, C
+from tests.faults.harness.scenario import scenario
+from tests.faults.harness.stage import SLICES_MODE, A, B, C
 from tests.support.debug_api import cli
 from tests.support.waits import eventually
 

@@ -87,7 +87,9 @@ async def test_a_resync_repairs_what_a_failing_listener_missed(
     await east.put(namespace.name, "late", ["10.1.0.1"])
     await east.put(namespace.name, "db", ["10.1.0.2"])
     await namespace.service("db")
-    monkeypatch.setattr(daemons, "PROGRAM", (sys.executable, "-m", "tests.faults.buggy_listener"))
+    monkeypatch.setattr(
+        daemons, "PROGRAM", (sys.executable, "-m", "tests.faults.harness.buggy_listener")
+    )
     daemon = await start_daemon("--resync-period=2s")
     await namespace.wait_for("db", ["10.1.0.2"])
     await namespace.service("late")

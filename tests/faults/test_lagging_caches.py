@@ -3,8 +3,8 @@
 from daemon.local.annotations import MESH_MANAGER
 from lab.clients import objects
 from lab.clients.slices import CLUSTER_LABEL
-from tests.faults.front import Front
-from tests.faults.stage import admin_binding
+from tests.faults.harness.front import Front
+from tests.faults.harness.stage import admin_binding
 from tests.support.consul_agent import Agent
 from tests.support.debug_api import until_verdict
 from tests.support.exporting import Source, endpoint_slice

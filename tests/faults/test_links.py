@@ -11,9 +11,9 @@ from clustermesh.peers.config_file import read_config
 from clustermesh.read.connector import EtcdConnector
 from lab.host.ports import LOOPBACK
 from lab.servers.peer_files import peer_file
-from tests.faults.bounds import logged_at
-from tests.faults.scenario import scenario
-from tests.faults.stage import A, B, C
+from tests.faults.harness.bounds import logged_at
+from tests.faults.harness.scenario import scenario
+from tests.faults.harness.stage import A, B, C
 from tests.support.waits import eventually, stays
 
 

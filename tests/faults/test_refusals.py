@@ -10,9 +10,9 @@ from aiohttp import web
 from kube.errors import ApiError
 from lab.clients.slices import CLUSTER_LABEL
 from lab.host.ports import LOOPBACK, free_port
-from tests.faults.front import Front, https_server
-from tests.faults.scenario import scenario
-from tests.faults.stage import A, B, C
+from tests.faults.harness.front import Front, https_server
+from tests.faults.harness.scenario import scenario
+from tests.faults.harness.stage import A, B, C
 from tests.support.clients import command
 from tests.support.waits import eventually, stays
 

@@ -4,9 +4,9 @@ import pytest
 
 from lab.host.ports import LOOPBACK
 from lab.servers.peer_files import ConfigDirectory
-from tests.faults.bounds import READ_PAUSE, within
-from tests.faults.scenario import scenario
-from tests.faults.stage import A, B, C
+from tests.faults.harness.bounds import READ_PAUSE, within
+from tests.faults.harness.scenario import scenario
+from tests.faults.harness.stage import A, B, C
 from tests.support.waits import eventually, stays
 
 

@@ -12,8 +12,8 @@ from clustermesh.read.health import Health
 from clustermesh.read.store.view import Cause, Problem
 from lab.servers.etcd import MeshEtcd
 from lab.servers.peer import beat
-from tests.faults.scenario import scenario
-from tests.faults.stage import SLICES_MODE, A, B, C
+from tests.faults.harness.scenario import scenario
+from tests.faults.harness.stage import SLICES_MODE, A, B, C
 from tests.support.waits import eventually
 
 BOTH_FORMATS = "services-and-endpointslices"

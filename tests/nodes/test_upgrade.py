@@ -9,8 +9,8 @@ from lab.clients.slices import CLUSTER_LABEL
 from lab.nodes import images
 from lab.nodes.cluster import NAMESPACE, RELEASE
 from lab.nodes.machine import CHART
+from tests.compatibility import release
 from tests.nodes import chart
-from tests.support import release
 
 pytestmark = [pytest.mark.xdist_group("nodes"), pytest.mark.timeout(900)]
 

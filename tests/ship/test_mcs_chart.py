@@ -5,11 +5,11 @@ import json
 import pytest
 import yaml
 
+from tests.compatibility.release import RELEASES, install
 from tests.ship.commands import CommandError, Commands
 from tests.ship.test_chart import alerts_of, granted
 from tests.support.features import permissions
 from tests.support.mcs_crds import MCS_CRDS
-from tests.support.release import RELEASES, install
 
 pytestmark = pytest.mark.servers
 

@@ -9,9 +9,9 @@ import pytest
 from testcontainers.compose import DockerCompose
 
 from lab.clusters import demo
-from tests.ship.base_image import make_base_image
 from tests.ship.commands import ROOT, Commands, run
-from tests.ship.engine import find_or_start
+from tests.ship.containers.base_image import make_base_image
+from tests.ship.containers.engine import find_or_start
 
 PROJECT = "clustermesh-test"
 _DIG = """

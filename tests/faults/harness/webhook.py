@@ -10,7 +10,7 @@ from aiohttp import web
 from kube.errors import ApiError
 from lab.clients.slices import SERVICE_LABEL
 from lab.host.ports import LOOPBACK, free_port
-from tests.faults.front import https_server
+from tests.faults.harness.front import https_server
 from tests.support.waits import eventually
 
 

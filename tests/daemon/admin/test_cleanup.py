@@ -12,7 +12,7 @@ from kube.types import MANAGED_BY_LABEL
 from lab.clients.slices import SLICES
 from lab.host.ports import free_port
 from lab.waiting import background
-from tests.daemon.diagnostics.cleaning import LEASES, lease, prompted
+from tests.daemon.admin.cleaning import LEASES, lease, prompted
 from tests.support.clients import (
     account_with,
     cilium_config,

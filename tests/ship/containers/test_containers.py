@@ -12,8 +12,8 @@ from lab.clusters import demo
 from lab.host import tools
 from tests.ship import cilium
 from tests.ship.commands import EVERY_OPTION, EXPORTER, SIDECAR, run
-from tests.ship.kubelet import Kubelet
-from tests.ship.stack import PROJECT, running_stack
+from tests.ship.containers.kubelet import Kubelet
+from tests.ship.containers.stack import PROJECT, running_stack
 from tests.support.waits import eventually, stays
 
 pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]

@@ -8,7 +8,7 @@ import yaml
 from daemon.admin import hand_back
 from lab.clients.slices import CLUSTER_LABEL, MANAGER, MANAGER_LABEL, SLICES
 from lab.host.ports import free_port
-from tests.daemon.diagnostics.cleaning import lease, prompted
+from tests.daemon.admin.cleaning import lease, prompted
 from tests.support.clients import account_with
 from tests.support.paths import FIXTURES
 from tests.support.waits import eventually

@@ -8,8 +8,8 @@ import zstandard
 
 from clustermesh.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
 from lab.clients.slices import CLUSTER_LABEL, SERVICE_LABEL, addresses_in
-from tests.faults import bounds
-from tests.faults.front import Front
+from tests.faults.harness import bounds
+from tests.faults.harness.front import Front
 from tests.support.scene import Scene
 from tests.support.waits import eventually, stays
 
