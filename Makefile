@@ -2,11 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+PYTEST := $(BIN)/pytest --dist loadgroup -rfEs
+SYSTEM_TESTS := tests/ship/containers tests/chaos/test_chaos.py \
+	$(wildcard tests/compatibility/test_upgrade*.py)
 
-.PHONY: help setup lab quick test chaos bench lint proto lock
+.PHONY: help setup lab quick test test-system compiled chaos bench lint proto lock
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "%-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
 
 setup: $(READY) ## Install the project and its locked dependencies into .venv
 
@@ -23,12 +26,17 @@ lab: $(READY) ## Run three clusters until Ctrl-C
 quick: lint ## Lint, then run the tests that need no server
 	$(BIN)/pytest --quick --quiet --numprocesses 2 $(ARGS)
 
-test: $(READY) ## Run every test
-	@# Compiled once here, since the tests start hundreds of processes that may not cache bytecode.
-	$(BIN)/python -m compileall -q clustermesh daemon kube lab
-	$(BIN)/pytest --numprocesses 4 --dist loadgroup -rs $(or $(ARGS),--ignore tests/nodes)
+test: compiled ## Run the tests that need neither root nor Docker; ARGS=path runs just those
+	$(PYTEST) --numprocesses 4 $(or $(ARGS),$(addprefix --ignore=,$(SYSTEM_TESTS) tests/nodes))
+
+test-system: compiled ## Run the containers, the chaos run, the upgrades and real Pods, as root
+	$(PYTEST) --numprocesses 3 $(SYSTEM_TESTS)
 	@# Alone, since a request fails if a change takes longer to spread than a Pod takes to stop.
-	$(if $(ARGS),,$(BIN)/pytest -rs tests/nodes)
+	$(PYTEST) tests/nodes
+
+# The tests start hundreds of processes, which may not be allowed to cache bytecode themselves.
+compiled: $(READY)
+	$(BIN)/python -m compileall -q clustermesh daemon kube lab
 
 bench: $(READY) ## Measure the daemon; ARGS="--peer PATH" adds a cilium-operator binary
 	$(BIN)/python -m bench $(ARGS)
