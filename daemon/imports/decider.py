@@ -59,7 +59,7 @@ class Imports:
         self.mesh = mesh
         self.local = local
         self.slice_cache = caches.get(ENDPOINT_SLICES, annotations.MESH_SLICES, required=True)
-        self.slices = self.slice_cache.index("pair", pair_of)
+        self.slices = self.slice_cache.index(pair_of)
         self.pairs = PairIndex()
         self.listeners: Listeners[Pair, Trigger] = Listeners()
         self.settings = settings

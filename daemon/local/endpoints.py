@@ -17,7 +17,7 @@ class LocalEndpoints:
     def __init__(self, caches: Caches) -> None:
         self.listeners: Listeners[Name | None] = Listeners()
         self._cache = caches.get(ENDPOINT_SLICES, OTHER_SLICES, on_demand=True)
-        self._slices = self._cache.index("service", service_of)
+        self._slices = self._cache.index(service_of)
         self._listed = False
         self._cache.handlers.append(self._slice_changed)
         self._cache.state_listeners.append(self._state_changed)

@@ -17,7 +17,7 @@ class LocalServices:
     def __init__(self, caches: Caches, default_global_namespace: bool) -> None:
         self.services = caches.get(SERVICES, required=True)
         self.namespaces = caches.get(NAMESPACES, required=True)
-        self.by_namespace = self.services.index("namespace", lambda each: each.metadata.namespace)
+        self.by_namespace = self.services.index(lambda each: each.metadata.namespace)
         self.listeners: Listeners[Name, Origin] = Listeners(
             urgency_of=lambda _, origin: origin.urgency
         )

@@ -27,40 +27,43 @@ log = structlog.get_logger()
 
 
 class Informer(Store[T]):
-    """Follows the objects of one kind that match `selector`: `key`, `key=value` or `key!=value`.
+    """A Store that lists and watches one kind of object, in one `namespace` or else in all.
 
-    With `if_unavailable`, a kind that the apiserver lacks or denies us counts as empty. That
-    function is called each time this begins, and `served` is true again when it ends. `denied`
-    tells the two apart. `state_listeners` hear of each listing, and of each denial.
+    `selector` is a label selector of the form `key`, `key=value` or `key!=value`.
+
+    An informer with any `unavailable_listeners` is optional: if its kind is missing or forbidden,
+    it counts as empty. Those listeners are called each time that begins. `served` is false while
+    it lasts, and `denied` says whether the kind is forbidden. `state_listeners` are called after
+    each listing, and after each attempt that finds the kind unavailable.
     """
 
     def __init__(
-        self,
-        client: Client,
-        resource: Resource[T],
-        selector: str = "",
-        if_unavailable: Callable[[ApiError], None] | None = None,
+        self, client: Client, resource: Resource[T], selector: str = "", namespace: str = ""
     ) -> None:
         super().__init__()
         self.resource = resource
-        self.name = f"{resource.plural} {selector}".strip()
+        self.name = f"{resource.plural} {selector}".strip() + (namespace and f" in {namespace}")
         self.synced = asyncio.Event()
         self.error: ApiError | None = None
         self.served = False
         self.denied = False  # the kind exists, but we may not read it
         self.state_listeners: Listeners[[]] = Listeners()
+        self.unavailable_listeners: Listeners[ApiError] = Listeners()
         self.wanted = asyncio.Event()  # it starts when this is set
         self.wanted.set()
-        self.optional = if_unavailable is not None
-        self._unavailable = if_unavailable
         self._client = client
         self._selector = selector
+        self._namespace = namespace
         self._held_back: dict[Name, list[tuple[T | Unreadable, bool]]] = {}
         self._requests: Counter[Name] = Counter()
         self._interrupt: asyncio.Timeout | None = None  # ends the current listing or watch early
         self._awaiting_listing: list[asyncio.Event] = []
         self._watching_since = self._denied_since = math.inf
         self.unreadable_listeners.append(self._log_unreadable)
+
+    @property
+    def optional(self) -> bool:
+        return bool(self.unavailable_listeners)
 
     @property
     def failing(self) -> bool:
@@ -104,7 +107,7 @@ class Informer(Store[T]):
                 raise
 
     async def _pause_if_unavailable(self, error: ApiError) -> bool:
-        if not self._unavailable or error.code not in (403, 404):
+        if not self.optional or error.code not in (403, 404):
             return False
         if error.code == 404 and self.resource.older and await self._client.serves(self.resource):
             return False  # only our version of the kind is gone, and its objects are not
@@ -123,7 +126,7 @@ class Informer(Store[T]):
         # A request is authorized before its kind is looked up, so a 403 does not tell.
         self.denied = error.code == 403 and await self._client.serves(self.resource)
         if self.served or not self.synced.is_set():
-            self._unavailable(error)
+            self.unavailable_listeners.notify(error)
         self.served, self.error = False, None
         self.finish_listing((), 0)
         self._announce(len(self._awaiting_listing))
@@ -158,7 +161,7 @@ class Informer(Store[T]):
         self._watching_since = time.monotonic()
         while True:
             started = time.monotonic()
-            watch = self._client.watch(self.resource, revision, selector=self._selector)
+            watch = self._client.watch(self.resource, revision, self._namespace, self._selector)
             async with aclosing(watch) as events:
                 async for event in events:
                     revision = event.revision
@@ -176,7 +179,8 @@ class Informer(Store[T]):
         self.begin_listing()
         awaiting = len(self._awaiting_listing)
         objects: list[T | Unreadable] = []
-        async for page, revision in self._client.pages(self.resource, selector=self._selector):  # noqa: B007
+        pages = self._client.pages(self.resource, self._namespace, self._selector)
+        async for page, revision in pages:  # noqa: B007
             objects += self.take_page(page, at_once=not self.synced.is_set())
         self.served, self.denied, self._denied_since = True, False, math.inf
         self.finish_listing(objects, revision)
@@ -253,6 +257,8 @@ class Informer(Store[T]):
                     self.observe(obj, deleted)
 
     def _selects(self, obj: T) -> bool:
+        if self._namespace not in ("", obj.metadata.namespace):
+            return False
         if not self._selector:
             return True
         key, equals, value = self._selector.partition("=")

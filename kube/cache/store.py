@@ -84,7 +84,7 @@ class Store(Generic[T]):
         )
         self.unreadable: dict[Name, Unreadable] = {}
         self.unreadable_listeners: Listeners[Name] = Listeners(urgency_of=lambda _: Urgency.LIVE)
-        self._indexes: dict[str, Index[Any, T]] = {}
+        self._indexes: dict[Callable[[T], Any], Index[Any, T]] = {}
         self._listed_at = 0
         self._gone: dict[
             str, Object
@@ -94,13 +94,13 @@ class Store(Generic[T]):
     def get(self, namespace: str, name: str) -> T | None:
         return self.objects.get((namespace, name))
 
-    def index(self, name: str, key_of: Callable[[T], K]) -> Index[K, T]:
-        """The index of that name. The first to ask for it says how its keys are made."""
-        if name not in self._indexes:
-            index = self._indexes[name] = Index(key_of)
-            for key, obj in self.objects.items():
-                index.update(key, None, obj)
-        return self._indexes[name]
+    def index(self, key_of: Callable[[T], K]) -> Index[K, T]:
+        """The objects grouped by `key_of`. Callers that pass the same function share one index."""
+        if key_of not in self._indexes:
+            index = self._indexes[key_of] = Index(key_of)
+            for name, obj in self.objects.items():
+                index.update(name, None, obj)
+        return self._indexes[key_of]
 
     def begin_listing(self) -> None:
         self._gone.clear()

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from kube.reconciler.endpoints import Node, Pod, address_types, wanted_endpoints
 from kube.reconciler.packing import pack
-from kube.reconciler.plan import Change, Plan, Verb, Write, order
+from kube.reconciler.plan import Plan, SliceChange, Verb, Write, order
 from kube.reconciler.template import Options, Template, is_owned
 from kube.types import EndpointSlice, Service
 
@@ -35,14 +35,14 @@ def reconcile(
     template = Template.of(service, options)
     wanted = wanted_endpoints(service, pods, nodes)
     reusable: dict[str, list[EndpointSlice]] = {family: [] for family in address_types(service)}
-    changes: list[Change] = []
+    changes: list[SliceChange] = []
     for old in sorted(existing, key=lambda slice_: slice_.metadata.name):
         if old.metadata.deletion_timestamp:
             continue
         if old.address_type in reusable and is_owned(old, service):
             reusable[old.address_type].append(old)
         else:
-            changes.append(Change(old, None))
+            changes.append(SliceChange(old, None))
     for family, slices in reusable.items():
         changes += pack(family, wanted[family], slices, template, hostnames, options.max_endpoints)
     return order(changes, may_create=not service.metadata.deletion_timestamp)
@@ -50,4 +50,4 @@ def reconcile(
 
 def removal(existing: Sequence[EndpointSlice]) -> Plan:
     """The writes that leave no slice."""
-    return order(Change(old, None) for old in existing if not old.metadata.deletion_timestamp)
+    return order(SliceChange(old, None) for old in existing if not old.metadata.deletion_timestamp)

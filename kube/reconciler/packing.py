@@ -7,7 +7,7 @@ from math import inf
 
 from kube.reconciler.endpoints import Groups, Ports, port_set
 from kube.reconciler.hostnames import recording
-from kube.reconciler.plan import Change
+from kube.reconciler.plan import SliceChange
 from kube.reconciler.template import Template
 from kube.types import Endpoint, EndpointSlice
 
@@ -28,7 +28,7 @@ def pack(
     template: Template,
     hostnames: Mapping[str, str],
     limit: int,
-) -> Iterator[Change]:
+) -> Iterator[SliceChange]:
     """The changes that put the `wanted` endpoints into slices. It empties `wanted`."""
 
     def is_current(draft: _Draft) -> bool:
@@ -67,9 +67,11 @@ def pack(
         if not is_current(draft):
             meta = template.stamp(draft.old.metadata if draft.old else None)
             meta = recording(meta, draft.endpoints, hostnames)
-            yield Change(draft.old, EndpointSlice(meta, family, (*draft.endpoints,), draft.ports))
+            yield SliceChange(
+                draft.old, EndpointSlice(meta, family, (*draft.endpoints,), draft.ports)
+            )
     for old in spare:
-        yield Change(old, None)
+        yield SliceChange(old, None)
 
 
 def _prune(

@@ -16,7 +16,7 @@ class Verb(StrEnum):
     DELETE = "delete"
 
 
-class Change(NamedTuple):
+class SliceChange(NamedTuple):
     """One slice before and after. An update's `new` has the name and revision of `old`."""
 
     old: EndpointSlice | None
@@ -36,7 +36,7 @@ class Write(NamedTuple):
 Plan = list[Write]
 
 
-def order(changes: Iterable[Change], *, may_create: bool = True) -> Plan:
+def order(changes: Iterable[SliceChange], *, may_create: bool = True) -> Plan:
     """Orders creates, updates, then deletes. A moving address is added before it is removed."""
     writes = [_write(change) for change in changes]
     plan = [write for write in writes if write.verb is Verb.CREATE and may_create]
@@ -94,7 +94,7 @@ def reduced(write: Write, unmoved: Set[str], *, with_gains: bool) -> Write | Non
                 endpoints[new.addresses[0]] = new
     meta = recording(old.metadata, endpoints.values(), hostnames)
     smaller = replace(old, metadata=meta, endpoints=tuple(endpoints.values()))
-    return None if smaller == old else _write(Change(old, smaller))
+    return None if smaller == old else _write(SliceChange(old, smaller))
 
 
 def _after(write: Write) -> frozenset[str]:
@@ -105,7 +105,7 @@ def _addresses(slice_: EndpointSlice | None) -> frozenset[str]:
     return frozenset([endpoint.addresses[0] for endpoint in slice_.endpoints] if slice_ else ())
 
 
-def _write(change: Change) -> Write:
+def _write(change: SliceChange) -> Write:
     before, after = _addresses(change.old), _addresses(change.new)
     slice_ = change.new or change.old
     assert slice_ is not None

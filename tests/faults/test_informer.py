@@ -74,7 +74,8 @@ async def test_a_starting_apiservers_denial_turns_no_optional_kind_off(control_p
     turned_off = []
     async with Client(kubeconfig_credentials(kubeconfig, None)) as denied:
         client = StartingApiserver(control_plane.client, denied)
-        services = Informer(client, SERVICES, if_unavailable=turned_off.append)
+        services = Informer(client, SERVICES)
+        services.unavailable_listeners.append(turned_off.append)
         async with background(services.run()):
             await services.synced.wait()
     assert (services.served, services.denied, turned_off) == (True, False, [])

@@ -18,7 +18,8 @@ def test_derived_names_are_those_of_cilium():
 async def test_a_cache_follows_a_late_crd_from_one_version_to_the_other(scene, monkeypatch):
     monkeypatch.setattr(informer, "_UNAVAILABLE_PAUSE", 0.1)
     plane, absences, deleted = await scene.control_plane(), [], []
-    imports = informer.Informer(plane.client, mcs.SERVICE_IMPORTS, if_unavailable=absences.append)
+    imports = informer.Informer(plane.client, mcs.SERVICE_IMPORTS)
+    imports.unavailable_listeners.append(absences.append)
     imports.handlers.append(lambda old, new, _: new or deleted.append(old.metadata.name))
     spec = mcs.ServiceImportSpec(mcs.HEADLESS, (mcs.ImportPort(80, "http", "TCP"),))
     status = mcs.ServiceImportStatus((mcs.ClusterStatus("east"),), (), "Present")

@@ -27,7 +27,7 @@ def told():
 @pytest.fixture
 def store(told):
     store = Store()
-    store.groups = store.index("group", lambda each: each.metadata.labels["group"])
+    store.groups = store.index(lambda each: each.metadata.labels["group"])
     relist(store, [obj(9)], 10)
     store.handlers.append(lambda *change: told.append(change))
     return store

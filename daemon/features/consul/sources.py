@@ -24,7 +24,7 @@ class Sources:
     ) -> None:
         self.cluster = cluster
         self.own_cache = caches.get(ENDPOINT_SLICES, annotations.OTHER_SLICES)
-        self.own = self.own_cache.index("service", service_of)
+        self.own = self.own_cache.index(service_of)
         self._imports = imports
         self._allowed, self._denied = split_namespaces(allowed), split_namespaces(denied)
 

@@ -35,7 +35,7 @@ class Zone:
         self.listeners: Listeners[Labels] = Listeners()
         self.names_indexed = 0
         self._imports = imports
-        self._slices = slices.index("import", _import_of)
+        self._slices = slices.index(_import_of)
         self._records = {name: [Records()] for name in (ZONE, SERVICES, VERSION_NAME)}
         self._from_imports: dict[Name, Names] = {}
         self._from_slices: dict[Name, Names] = {}

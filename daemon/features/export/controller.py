@@ -27,7 +27,7 @@ class ExportController:
         self._desired = desired
         # Were imports exported again, two clusters could keep a dead address alive between them.
         slices = caches.get(ENDPOINT_SLICES, annotations.OTHER_SLICES, required=True)
-        self._slices = slices.index("service", service_of)
+        self._slices = slices.index(service_of)
         self._encoded: dict[Name, bytes] = {}  # spares a changed slice's siblings the work
         self.controller = Controller(
             "export", self._reconcile, self._names, batch_period=_BATCH_PERIOD

@@ -54,7 +54,7 @@ class ImportController:
         self._releases = 0  # how many addresses have come free
         self._writer = writer
         self._accounts = Accounts(sources, allocator, lambda name, peer: self._add([name], peer))
-        self._derived = self._local.services.index("import", import_of)
+        self._derived = self._local.services.index(import_of)
         # Those that have a record or an object, by namespace.
         self._names: dict[str, set[Name]] = {}
         self.controller = Controller(

@@ -25,7 +25,7 @@ from kube.errors import ApiError
 from kube.listeners import Listeners
 from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL, derived_name, import_of
 from kube.reconciler import Options, Plan, is_owned, removal
-from kube.reconciler.plan import Change, order
+from kube.reconciler.plan import SliceChange, order
 from kube.reconciler.template import Template
 from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, EndpointSlice, Service
 from kube.workqueue.urgency import Urgency
@@ -47,8 +47,8 @@ class LocalSlices:
         self._sources, self._gate = sources, gate
         self._services = sources.local.services
         cache = caches.get(ENDPOINT_SLICES, OTHER_SLICES)
-        self._by_service = cache.index("service", service_of)
-        self.copies = cache.index("copy", _copied_for)
+        self._by_service = cache.index(service_of)
+        self.copies = cache.index(_copied_for)
         self._writer = SliceWriter(cache, self.copies, dry_run=dry_run)
         self.controller = Controller(
             "mcs-slices",
@@ -139,7 +139,7 @@ def _changes(
     derived: Service,
     originals: Sequence[EndpointSlice],
     existing: Sequence[EndpointSlice],
-) -> Iterator[Change]:
+) -> Iterator[SliceChange]:
     """One copy for each original, with only the ports on which it agrees with the import."""
     imported = [Port(port.name, port.port, port.protocol) for port in derived.spec.ports]
     refused = {port.name for port in refused_ports(export.ports, imported)}
@@ -162,8 +162,8 @@ def _changes(
         contents = original.endpoints, ports
         if not (old and template.matches(old.metadata) and (old.endpoints, old.ports) == contents):
             meta = template.stamp(old.metadata if old else None)
-            yield Change(old, replace(original, metadata=meta, ports=ports))
-    yield from (Change(old, None) for old in spare.values())
+            yield SliceChange(old, replace(original, metadata=meta, ports=ports))
+    yield from (SliceChange(old, None) for old in spare.values())
 
 
 def _as_label(name: str) -> str:

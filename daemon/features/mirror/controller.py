@@ -38,7 +38,7 @@ class MirrorController:
         self._services, self._endpoints = caches.get(SERVICES), caches.get(ENDPOINTS)
         ours = caches.get(ENDPOINT_SLICES, MIRRORED_SLICES)
         theirs = self._built_in_cache = caches.get(ENDPOINT_SLICES, BUILT_IN_SLICES)
-        self._ours, self._built_in = (c.index("service", service_of) for c in (ours, theirs))
+        self._ours, self._built_in = (c.index(service_of) for c in (ours, theirs))
         self._caches = (self._endpoints, ours, theirs)
         self._writer = SliceWriter(ours, self._ours, dry_run=dry_run)
         self._skipped: dict[Name, int] = {}

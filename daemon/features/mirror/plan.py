@@ -11,7 +11,7 @@ from daemon.local.slices import is_ready
 from kube.ownership import with_ours
 from kube.reconciler import Plan, is_owned
 from kube.reconciler.endpoints import port_set
-from kube.reconciler.plan import Change, order
+from kube.reconciler.plan import SliceChange, order
 from kube.reconciler.template import TRIGGER_TIME_ANNOTATION
 from kube.types import (
     MANAGED_BY_LABEL,
@@ -106,8 +106,8 @@ def mirror(endpoints: Endpoints, contents: Contents, existing: Sequence[Endpoint
         meta = _metadata(old.metadata if old else ObjectMeta(), endpoints.metadata)
         ports = port_set(group.ports)
         if not (old and _untimed(old.metadata) == _untimed(meta) and _holds(old, group, members)):
-            changes.append(Change(old, EndpointSlice(meta, group.family, members, ports)))
-    changes += [Change(old, None) for old in spare]
+            changes.append(SliceChange(old, EndpointSlice(meta, group.family, members, ports)))
+    changes += [SliceChange(old, None) for old in spare]
     return order(changes, may_create=not endpoints.metadata.deletion_timestamp)
 
 

@@ -40,7 +40,7 @@ class Holds:
 
     def __init__(self, cache: Informer[IpAddress]) -> None:
         self._cache = cache
-        self.by_import = cache.index("import", held_for)
+        self.by_import = cache.index(held_for)
 
     async def set(self, name: Name, addresses: Collection[str], peer: str = "") -> None:
         """Holds just these addresses for the import."""
