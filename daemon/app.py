@@ -12,7 +12,7 @@ from clustermesh.read.mesh import Mesh
 from daemon.diagnostics.cilium import cilium_runs_mcs, warn_of_cilium_sync
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.diagnostics.explain.replica import Replica
-from daemon.features.peers import feature as peers
+from daemon.features.peers import feature as peers_feature
 from daemon.features.slices import feature as slices_feature
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import write_problems
@@ -22,6 +22,8 @@ from daemon.features.steering import feature as steering
 from daemon.features.steering.policy_status import PolicyStatusController
 from daemon.imports.decider import Imports
 from daemon.imports.filters import guard
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.peers import Peers
 from daemon.imports.settings import ImportSettings
 from daemon.local.services import LocalServices
 from daemon.runtime import builtin, manager
@@ -73,7 +75,15 @@ async def features(
     settings: Settings, caches: Caches, supervisor: Supervisor
 ) -> AsyncIterator[list[Feature]]:
     """The records of all that is on. Nothing runs yet, and what is off is not even imported."""
-    imports = _imports(settings, caches)
+    local = LocalServices(caches, settings.clustermesh_default_global_namespace)
+    mesh = _mesh(settings, local)
+    peers, policies = Peers(mesh, supervisor.term_listeners), PeerPolicies(caches)
+    address_guard = guard.AddressGuard(caches, settings.on_cidr_overlap)
+    choices = ImportSettings(
+        settings.cluster_name, settings.on_stale, settings.affinity_as_failover
+    )
+    imports = Imports(caches, mesh, peers, local, policies, address_guard, choices)
+    mesh.imported = peers_feature.LocalImports(imports, caches)
     supervisor.term_listeners.append(imports.set_leading)
     events = Recorder(caches.client)
     slices = SliceController(
@@ -86,7 +96,7 @@ async def features(
     verbs, name = ("get", "create", "update"), settings.lease_name
     lease = Permission("coordination.k8s.io", "leases", verbs, name, settings.lease_namespace)
     built = [
-        peers.feature(imports.mesh, supervisor),
+        peers_feature.feature(mesh, supervisor),
         slices_feature.feature(caches.client, imports, slices),
         builtin.election(supervisor, lease if settings.elects else None, settings.dry_run),
     ]
@@ -119,17 +129,14 @@ async def features(
         if settings.debug_address:
             from daemon.debug import server
 
-            replica = Replica(
-                settings.cluster_name, settings.dry_run, supervisor, caches, imports.mesh
-            )
+            replica = Replica(settings.cluster_name, settings.dry_run, supervisor, caches, mesh)
             explainer = Explainer(replica, imports, slices, built)
             built.append(server.feature(explainer, settings.debug_address, settings.debug_tls))
         yield built
 
 
-def _imports(settings: Settings, caches: Caches) -> Imports:
-    local = LocalServices(caches, settings.clustermesh_default_global_namespace)
-    mesh = Mesh(
+def _mesh(settings: Settings, local: LocalServices) -> Mesh:
+    return Mesh(
         ConfigDir(settings.clustermesh_config, settings.cluster_name),
         lambda name: local.refusal(name) is None,
         cache_ttl=settings.clustermesh_cache_ttl,
@@ -138,13 +145,6 @@ def _imports(settings: Settings, caches: Caches) -> Imports:
         max_peer_bytes=settings.max_peer_bytes,
         sources=ConfigDir(settings.kvstoremesh_config, settings.cluster_name),
     )
-    address_guard = guard.AddressGuard(caches, settings.on_cidr_overlap)
-    choices = ImportSettings(
-        settings.cluster_name, settings.on_stale, settings.affinity_as_failover
-    )
-    imports = Imports(caches, mesh, local, address_guard, choices)
-    mesh.imported = peers.LocalImports(imports, caches)
-    return imports
 
 
 def _mcs(settings: Settings, caches: Caches, imports: Imports) -> Feature:

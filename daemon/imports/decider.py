@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Iterable
-from enum import Enum, auto
 
 from clustermesh.formats.records import Backend
 from clustermesh.read.mesh import Mesh
@@ -14,6 +13,7 @@ from daemon.imports.filters.policy_cache import PeerPolicies
 from daemon.imports.filters.ports import agreed_ports
 from daemon.imports.filters.proof import kept, proof, with_health
 from daemon.imports.pairs import Pair, PairIndex, pair_of
+from daemon.imports.peers import Peers
 from daemon.imports.rules import rules_of
 from daemon.imports.settings import ImportSettings
 from daemon.imports.steering.reserves import qualified
@@ -28,17 +28,10 @@ from daemon.runtime.caches import Caches
 from kube.cache.store import Name, Origin
 from kube.listeners import Listeners
 from kube.types import ENDPOINT_SLICES, EndpointSlice
+from kube.workqueue.urgency import Urgency
 
 # A rollout in the peer can cause these, so the pair's share of maxEndpoints is kept for a while.
 _MAY_RETURN = (Reason.NO_RECORD, Reason.NOT_SHARED, Reason.EXPIRED)
-
-
-class Trigger(Enum):
-    """Why a decision may have changed."""
-
-    RECORD = auto()  # a peer has just changed its record
-    LOCAL = auto()  # something has just changed in this cluster
-    BULK = auto()  # a listing, or a change that bears on many pairs
 
 
 class Imports:
@@ -52,7 +45,9 @@ class Imports:
         self,
         caches: Caches,
         mesh: Mesh,
+        peers: Peers,
         local: LocalServices,
+        policies: PeerPolicies,
         guard: AddressGuard,
         settings: ImportSettings,
     ) -> None:
@@ -61,23 +56,23 @@ class Imports:
         self.slice_cache = caches.get(ENDPOINT_SLICES, annotations.MESH_SLICES, required=True)
         self.slices = self.slice_cache.index(pair_of)
         self.pairs = PairIndex()
-        self.listeners: Listeners[Pair, Trigger] = Listeners()
+        self.listeners: Listeners[Pair, Urgency] = Listeners()
         self.settings = settings
-        self.policies = PeerPolicies(caches)
+        self.policies = policies
         self.local_endpoints = LocalEndpoints(caches)
         self.steering = Steering(
             self.slices, self.local_endpoints, settings.cluster_name, self._steer_now
         )
         self._limits = EndpointLimits(
-            self.slices, self.pairs, lambda pair: self._changed([pair], Trigger.LOCAL)
+            self.slices, self.pairs, lambda pair: self._changed([pair], Urgency.LIVE)
         )
         self._guard = guard
         self.leading_since = 0.0
         self._decisions: dict[Name, ServiceDecision] = {}
         self._outdated: dict[Name, set[str]] = {}  # the clusters to decide again
-        mesh.listeners.service.append(self._record_changed)
-        mesh.listeners.cluster.append(self._cluster_changed)
-        mesh.listeners.peer_list.append(self._directory_changed)
+        peers.record_listeners.append(self._record_changed)
+        peers.cluster_listeners.append(self._cluster_changed)
+        peers.removal_listeners.append(self._directory_changed)
         local.listeners.append(self._service_changed)
         self.slice_cache.handlers.append(self._slice_changed)
         guard.listeners.append(self._guard_changed)
@@ -114,7 +109,9 @@ class Imports:
         self._decisions[name] = decided
         for cluster in moved:  # a cluster that comes into use must not wait behind bulk work
             urgent = decided.clusters[cluster].standing in (Standing.IN_USE, Standing.SPARED)
-            self.listeners.notify(Pair(*name, cluster), Trigger.LOCAL if urgent else Trigger.BULK)
+            self.listeners.notify(
+                Pair(*name, cluster), Urgency.LIVE if urgent else Urgency.BACKGROUND
+            )
         return decided
 
     def decision_for(self, pair: Pair) -> Decision:
@@ -139,8 +136,6 @@ class Imports:
         self._decisions.clear()
         self.steering.reset()
         self._limits.reset()
-        if leading:
-            self.mesh.prove_again()
 
     def reindex(self) -> list[Pair]:
         """Every pair that may need a write, from the caches themselves: a bug may have hid one."""
@@ -210,15 +205,17 @@ class Imports:
             decided.clusters.pop(pair.cluster, None)
             self._outdated.setdefault(pair.name, set()).add(pair.cluster)
 
-    def _changed(self, pairs: Iterable[Pair], trigger: Trigger) -> None:
+    def _changed(self, pairs: Iterable[Pair], urgency: Urgency) -> None:
         for pair in filter(self.matters, pairs):
             self._invalidate(pair)
-            self.listeners.notify(pair, trigger)
+            self.listeners.notify(pair, urgency)
 
-    def _record_changed(self, cluster: str, name: Name, live: bool) -> None:
+    def _record_changed(self, cluster: str, name: Name, urgency: Urgency) -> None:
         self._index(pair := Pair(*name, cluster))
-        self._changed([pair], Trigger.RECORD if live else Trigger.BULK)
-        if live:  # this pair's write may be batched, but a failover to another must not wait
+        self._changed([pair], urgency)
+        if (
+            urgency is Urgency.BATCHED
+        ):  # this pair's write may be batched, but a failover to another must not wait
             self._steer_now(name)
 
     def _steer_now(self, name: Name) -> None:
@@ -226,20 +223,24 @@ class Imports:
             self.decide(name)
 
     def _policy_changed(self, cluster: str | None) -> None:
-        self._changed(self.pairs.of_cluster(cluster) if cluster else self.pairs, Trigger.BULK)
+        self._changed(self.pairs.of_cluster(cluster) if cluster else self.pairs, Urgency.BACKGROUND)
 
     def _cluster_changed(self, cluster: str) -> None:
         pairs = self.pairs.of_cluster(cluster)
         if cluster not in self.mesh.views:
             for pair in pairs:
                 self._index(pair)
-        self._changed(pairs, Trigger.BULK)
+        self._changed(pairs, Urgency.BACKGROUND)
 
     def _directory_changed(self) -> None:
-        self._changed((p for p in self.pairs if p.cluster not in self.mesh.views), Trigger.BULK)
+        self._changed(
+            (p for p in self.pairs if p.cluster not in self.mesh.views), Urgency.BACKGROUND
+        )
 
     def _guard_changed(self, pairs: Iterable[Pair] | None) -> None:
-        self._changed(*((self.pairs, Trigger.BULK) if pairs is None else (pairs, Trigger.LOCAL)))
+        self._changed(
+            *((self.pairs, Urgency.BACKGROUND) if pairs is None else (pairs, Urgency.LIVE))
+        )
 
     def _service_changed(self, name: Name, origin: Origin) -> None:
         self._decisions.pop(name, None)
@@ -251,7 +252,9 @@ class Imports:
         for pair in self.pairs.of_service(name):
             if refused:
                 self._guard.forget(pair)
-            self.listeners.notify(pair, Trigger.BULK if origin is Origin.LIST else Trigger.LOCAL)
+            self.listeners.notify(
+                pair, Urgency.BACKGROUND if origin is Origin.LIST else Urgency.LIVE
+            )
 
     def _slice_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from daemon.features.slices.planner import Planner
-from daemon.imports.decider import Imports, Trigger
+from daemon.imports.decider import Imports
 from daemon.imports.decision import Decision, Reason
 from daemon.imports.filters.policy import Policy
 from daemon.imports.pairs import Pair, pair_of
@@ -84,12 +84,12 @@ class SliceController:
         """Whether the pair waits for its turn, and not because it has failed."""
         return pair in (self.controller.queue or ()) and pair not in self.controller.errors
 
-    def _decision_changed(self, pair: Pair, trigger: Trigger) -> None:
-        if trigger is Trigger.RECORD and self.controller.queue is not None:
+    def _decision_changed(self, pair: Pair, urgency: Urgency) -> None:
+        if urgency is Urgency.BATCHED and self.controller.queue is not None:
             self._received.setdefault(pair, time.monotonic())
             self.controller.add(pair, Urgency.BATCHED)
         else:  # a live change that had to wait keeps its place ahead of the background work
-            live = trigger is Trigger.LOCAL or pair in self._received
+            live = urgency is Urgency.LIVE or pair in self._received
             self.controller.add(pair, Urgency.LIVE if live else Urgency.BACKGROUND)
 
     def _slice_changed(
@@ -112,7 +112,7 @@ class SliceController:
         await self._imports.slice_cache.relist()
         waiting, self._until_listed = self._until_listed, None
         for pair in waiting or ():
-            self._decision_changed(pair, Trigger.BULK)
+            self._decision_changed(pair, Urgency.BACKGROUND)
 
     def _reset(self) -> None:
         self._until_listed = set()

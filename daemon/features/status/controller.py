@@ -12,7 +12,7 @@ from daemon.features.status.conditions import problems, summarize
 from daemon.features.status.model import STATUSES, ClusterStatus, ServiceSyncStatus, Status
 from daemon.features.status.pace import Pace
 from daemon.features.status.traffic import traffic_of
-from daemon.imports.decider import Imports, Trigger
+from daemon.imports.decider import Imports
 from daemon.imports.decision import Reason
 from daemon.imports.pairs import Pair
 from daemon.imports.reasons.source import no_peers
@@ -111,8 +111,8 @@ class StatusController:
         else:
             self._forget(name)
 
-    def _decision_changed(self, pair: Pair, trigger: Trigger) -> None:
-        if trigger is not Trigger.RECORD:  # that shows in the counts only once it is written
+    def _decision_changed(self, pair: Pair, urgency: Urgency) -> None:
+        if urgency is not Urgency.BATCHED:  # that shows in the counts only once it is written
             self._schedule(pair.name, peer=pair.cluster)
 
     def _local_endpoints_changed(self, name: Name | None) -> None:

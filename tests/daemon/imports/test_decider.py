@@ -3,10 +3,10 @@
 import pytest
 
 from daemon.imports import decider
-from daemon.imports.decider import Trigger
 from daemon.imports.decision import Reason
 from daemon.imports.pairs import Pair
 from daemon.local.opt_in import Refusal
+from kube.workqueue.urgency import Urgency
 from tests.daemon.imports.world import NAME, World
 
 
@@ -23,7 +23,7 @@ def test_a_change_runs_the_filters_for_its_own_cluster_only(world, monkeypatch):
 
     world.put("c7", "10.1.0.2")
     after = world.imports.decide(NAME).clusters
-    assert (ran, told) == (["c7"], [(Pair(*NAME, "c7"), Trigger.RECORD)])
+    assert (ran, told) == (["c7"], [(Pair(*NAME, "c7"), Urgency.BATCHED)])
     assert [backend.address for backend in after["c7"].backends] == ["10.1.0.2"]
     assert [name for name in before if after[name] is not before[name]] == ["c7"]
 
@@ -39,5 +39,5 @@ def test_a_change_of_the_service_reaches_every_cluster(world):
 
 def test_a_new_leader_decides_nothing_from_an_older_view(world):
     assert world.imports.decision_for(Pair(*NAME, "c7")).reason is Reason.SYNCED
-    world.imports.set_leading(True)
+    world.set_leading(True)
     assert world.imports.decision_for(Pair(*NAME, "c7")).reason is Reason.UNPROVED

@@ -29,7 +29,7 @@ async def world(tmp_path):
     world.put("east", BATCH, name="batch")
     assert world.settle() == {ONE, TWO}
     yield world
-    world.imports.set_leading(False)
+    world.set_leading(False)
 
 
 async def test_kept_room_goes_to_a_waiting_service_when_its_time_is_over(world, monkeypatch):

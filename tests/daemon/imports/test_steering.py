@@ -21,7 +21,7 @@ async def world(tmp_path):
     world.restart()
     world.confirm()
     yield world
-    world.imports.set_leading(False)
+    world.set_leading(False)
 
 
 def order(world, text, **options):

@@ -138,4 +138,4 @@ async def test_no_mix_leaves_a_port_or_family_without_a_ready_endpoint_while_a_s
             if not failback_delay:  # a drained endpoint is ready only for what the others lack
                 for address in ready & history.of(drained):
                     assert history.served_by({address}) - covered, seed
-        history.world.imports.set_leading(False)
+        history.world.set_leading(False)

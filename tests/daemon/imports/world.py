@@ -14,10 +14,13 @@ from daemon.features.slices.planner import Planner
 from daemon.imports.decider import Imports
 from daemon.imports.filters.guard import AddressGuard
 from daemon.imports.filters.policy import PeerPolicy, PeerPolicySpec
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.peers import Peers
 from daemon.imports.settings import ImportSettings, OnOverlap
 from daemon.local.annotations import GLOBAL, OTHER_SLICES
 from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
+from kube.listeners import Listeners
 from kube.reconciler import Verb
 from kube.types import (
     ENDPOINT_SLICES,
@@ -45,7 +48,11 @@ class World:
         self.local = LocalServices(caches, True)
         mesh = Mesh(ConfigDir(directory, "local"), lambda _: True, cache_ttl=0, heartbeat_timeout=1)
         guard = AddressGuard(caches, OnOverlap.WARN)
-        self.imports = Imports(caches, mesh, self.local, guard, ImportSettings("here"))
+        self.policies, terms = PeerPolicies(caches), Listeners()
+        peers, settings = Peers(mesh, terms), ImportSettings("here")
+        self.imports = Imports(caches, mesh, peers, self.local, self.policies, guard, settings)
+        terms.append(self.imports.set_leading)
+        self.set_leading = terms.notify
         self.peers = {name: ViewWriter(name, mesh.listeners) for name in clusters}
         self.told = set()
         self.imports.listeners.append(lambda pair, _: self.told.add(pair))
@@ -71,7 +78,7 @@ class World:
 
     def restart(self):
         """Starts a new term, in which no peer has answered yet."""
-        self.imports.set_leading(True)
+        self.set_leading(True)
         self.told.update(self.imports.reindex())
 
     def confirm(self):
@@ -93,7 +100,7 @@ class World:
     def set_policy(self, cluster, **spec):
         meta = self._meta(cluster, namespace="", generation=next(self._revisions))
         policy = PeerPolicy(meta, "", "", PeerPolicySpec(**spec))
-        self.imports.policies.cache.observe(policy, deleted=False)
+        self.policies.cache.observe(policy, deleted=False)
 
     def sync(self, pair):
         """Makes the pair's writes. Yields after each."""
