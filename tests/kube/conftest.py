@@ -6,7 +6,7 @@ import pytest
 
 from kube.api import throttle as throttle_module
 from kube.workqueue import queue as queue_module
-from tests.kube.kubeconfigs import Kubeconfigs
+from tests.kube.credentials.kubeconfigs import Kubeconfigs
 
 
 @pytest.fixture

@@ -36,7 +36,9 @@ def test_a_cache_waits_only_if_every_caller_asks_on_demand():
     assert caches.get(SERVICES, on_demand=True).wanted.is_set()
 
 
-@pytest.mark.parametrize("options", permutations([{"required": True}, {"if_unavailable": print}]))
+@pytest.mark.parametrize(
+    "options", list(permutations([{"required": True}, {"if_unavailable": print}]))
+)
 def test_no_caller_can_make_another_callers_essential_cache_optional(options):
     caches = Caches(None)
     caches.get(SERVICES, **options[0])
@@ -44,7 +46,7 @@ def test_no_caller_can_make_another_callers_essential_cache_optional(options):
         caches.get(SERVICES, **options[1])
 
 
-@pytest.mark.parametrize("functions", permutations([name_of, service_of]))
+@pytest.mark.parametrize("functions", list(permutations([name_of, service_of])))
 def test_each_caller_gets_the_index_of_its_own_function(functions):
     cache = Caches(None).get(SERVICES)
     cache.finish_listing([Object(ObjectMeta("db", "shop", resource_version="1"))], 1)

@@ -11,7 +11,7 @@ from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError, CredentialsError
 from lab.host.ports import free_port
-from tests.kube.kubeconfigs import V1, certificate, whoami
+from tests.kube.credentials.kubeconfigs import V1, certificate, whoami
 from tests.support.clients import command
 
 ACCOUNT = "system:serviceaccount:default:"

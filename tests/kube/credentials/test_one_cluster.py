@@ -10,7 +10,7 @@ from kube.errors import ApiError
 from kube.mcs import SOURCE_CLUSTER_LABEL
 from lab.host import tools
 from lab.host.ports import free_port
-from tests.kube.kubeconfigs import whoami
+from tests.kube.credentials.kubeconfigs import whoami
 from tests.support.clients import command, run
 from tests.support.exporting import Source, endpoint_slice
 from tests.support.waits import eventually

@@ -13,7 +13,7 @@ from aiohttp.test_utils import RawTestServer
 from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import CredentialsError
-from tests.kube.kubeconfigs import V1, Plugin, whoami
+from tests.kube.credentials.kubeconfigs import V1, Plugin, whoami
 from tests.support.waits import eventually, stays
 
 

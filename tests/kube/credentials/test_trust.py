@@ -8,7 +8,7 @@ from daemon.features.consul.client import Consul
 from lab.pki import Authority
 from lab.servers.control_plane import ControlPlane
 from lab.servers.peer import FakePeer
-from tests.kube.kubeconfigs import Kubeconfigs
+from tests.kube.credentials.kubeconfigs import Kubeconfigs
 from tests.support.consul_agent import Agent
 from tests.support.features import check_peers
 
