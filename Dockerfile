@@ -17,10 +17,10 @@ FROM ${BASE_IMAGE} AS servers
 ENV PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1 CLUSTERMESH_LAB_CACHE=/opt/lab-cache
 WORKDIR /src
 COPY requirements-dev.lock ./
-COPY lab/__init__.py lab/errors.py lab/
+COPY lab/__init__.py lab/errors.py lab/tools.py lab/
 COPY lab/host/ lab/host/
 RUN python -m pip install --constraint requirements-dev.lock py-rattler \
-    && paths=$(python -m lab.host.tools etcd etcdctl kube-apiserver kube-controller-manager coredns) \
+    && paths=$(python -m lab.tools etcd etcdctl kube-apiserver kube-controller-manager coredns) \
     && mkdir /opt/servers && cp $paths /opt/servers
 
 # What compose/ runs beside the daemon. It is not for production.

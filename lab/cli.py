@@ -1,4 +1,4 @@
-"""The `clustermesh-lab` command. Its work is imported late, so that `--help` is quick."""
+"""The `clustermesh-lab` command. Its imports are deferred, so that `--help` is quick."""
 
 import asyncio
 import importlib.util
@@ -32,7 +32,7 @@ class Service(StrEnum):
 
 OneCluster = Annotated[Cluster, typer.Argument(metavar="CLUSTER", help="east, west or north.")]
 AnyCluster = Annotated[
-    Cluster | None, typer.Argument(metavar="CLUSTER", help="east, west or north; else all.")
+    Cluster | None, typer.Argument(metavar="CLUSTER", help="east, west or north. Default: all.")
 ]
 
 
@@ -83,7 +83,7 @@ def run(
 
 @app.command()
 def info(context: typer.Context) -> None:
-    """Show the addresses and the commands to try again."""
+    """Show the lab's addresses and example commands again."""
     from lab.clusters import actions
 
     asyncio.run(actions.info(context.obj))
@@ -158,7 +158,7 @@ def load(
         typer.Argument(metavar="FILE", exists=True, dir_okay=False, help="From `docker save`."),
     ],
 ) -> None:
-    """Give an image to every node of a lab with --nodes."""
+    """Load a container image into every node. It needs a lab with --nodes."""
     from lab.clusters import actions
 
     asyncio.run(actions.load_image(context.obj, archive))
@@ -169,7 +169,7 @@ def scale(
     context: typer.Context,
     cluster: OneCluster,
     service: Annotated[Service, typer.Argument(metavar="SERVICE", help="db or web.")],
-    replicas: Annotated[int, typer.Argument(metavar="COUNT", help="How many Pods it is to have.")],
+    replicas: Annotated[int, typer.Argument(metavar="COUNT", help="The number of Pods.")],
 ) -> None:
     """Set the number of a demo service's Pods in one cluster."""
     from lab.clusters import actions
@@ -182,7 +182,7 @@ def cut(
     context: typer.Context,
     cluster: OneCluster,
     silent: Annotated[
-        bool, typer.Option("--silent", help="Swallow the bytes instead of resetting the links.")
+        bool, typer.Option("--silent", help="Drop the traffic instead of resetting connections.")
     ] = False,
 ) -> None:
     """Cut a cluster off from the others, both ways."""
@@ -193,7 +193,7 @@ def cut(
 
 @app.command()
 def heal(context: typer.Context, cluster: AnyCluster = None) -> None:
-    """Undo a cut."""
+    """Reconnect a cluster that was cut off."""
     from lab.clusters import actions
 
     asyncio.run(actions.heal(context.obj, cluster))

@@ -1,4 +1,7 @@
-"""What the containers of compose/compose.yaml run. They share one volume, a directory a cluster."""
+"""The entry points of the containers in compose/compose.yaml.
+
+The containers share one volume, which has a directory for each cluster.
+"""
 
 import argparse
 import asyncio
@@ -60,7 +63,8 @@ def prepare(project: str) -> None:
 
 
 def _mesh_host(cluster: Cluster, project: str) -> str:
-    # The container's name: unlike the service's, it outlasts `docker network disconnect`.
+    # Use the container's name. The service's name stops resolving after `docker network
+    # disconnect`.
     return f"{project}-{cluster.name}-mesh-etcd-1"
 
 

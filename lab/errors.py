@@ -2,4 +2,4 @@
 
 
 class LabError(Exception):
-    """Its message names the cause, and is fit to show without a traceback."""
+    """A failure of the lab. Its message names the cause, and is shown without a traceback."""

@@ -30,9 +30,9 @@ class Identity:
 
 
 class Authority:
-    """Makes a CA in `directory`, or goes on with the one that is there.
+    """A certificate authority. It creates its CA in `directory`, or reuses the one there.
 
-    With a `parent` it is an intermediate, and `ca.crt` does not hold the root.
+    With a `parent` it is an intermediate CA, and `ca.crt` does not hold the root.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class Authority:
         write_atomically(self.ca, _sign(draft, *signer) + old, 0o644)
 
     def identity(self, stem: str) -> Identity:
-        """Where `issue` puts the files of that name."""
+        """The paths of the certificate and key named `stem`, which `issue` writes."""
         return Identity(self.ca, self.directory / f"{stem}.crt", self.directory / f"{stem}.key")
 
     def issue(

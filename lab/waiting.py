@@ -15,12 +15,16 @@ Probe = Callable[[], Any]
 
 
 async def ask(probe: Probe) -> Any:
+    """Calls `probe`, and awaits the result if it is a coroutine."""
     result = probe()
     return await result if inspect.isawaitable(result) else result
 
 
 async def until(probe: Probe, what: str, timeout: float = 60, period: float = 0.02) -> Any:
-    """The first true result of `probe`. `what` completes "gave up waiting for"."""
+    """Polls `probe`, and returns its first true result.
+
+    After `timeout` seconds it raises a LabError that says "gave up waiting for <what>".
+    """
     deadline = time.monotonic() + timeout
     while not (result := await ask(probe)):
         if time.monotonic() > deadline:
@@ -31,7 +35,7 @@ async def until(probe: Probe, what: str, timeout: float = 60, period: float = 0.
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
-    """A TaskGroup that raises its first failure as it is, so that callers can catch it."""
+    """A TaskGroup that raises its first failure directly, not inside an ExceptionGroup."""
     try:
         async with asyncio.TaskGroup() as group:
             yield group

@@ -21,7 +21,7 @@ _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 def release() -> str:
-    """The code name of the machine's release if it runs Debian, or else nothing."""
+    """The machine's Debian code name, such as bookworm. Empty if it does not run Debian."""
     with suppress(OSError):
         system = platform.freedesktop_os_release()
         if system["ID"] == "debian":
@@ -30,7 +30,7 @@ def release() -> str:
 
 
 async def packages(folder: str, names: Sequence[str]) -> Path:
-    """The root of these packages of the machine's own release, with the libraries that it lacks."""
+    """Unpacks Debian packages, and any libraries they need, and returns their root folder."""
 
     async def fetch(prefix: Path, _: int) -> None:
         install = ["install", "--download-only", "--reinstall", "--no-install-recommends", "--yes"]
@@ -63,7 +63,10 @@ async def _mirror() -> str:
 async def _unpack(
     prefix: Path, command: Sequence[str], names: Sequence[str], source: str = ""
 ) -> None:
-    """Fetches from `source`, a line of a sources.list, or else from the machine's sources."""
+    """Downloads packages with the apt `command`, and extracts them into `prefix`.
+
+    `source` is a line of a sources.list. Without it, the machine's own sources are used.
+    """
     if not shutil.which("apt-get"):
         raise LabError(f"fetching {', '.join(names)} needs apt-get, as on Debian or Ubuntu")
     print(f"Fetching {', '.join(names)} with apt into {prefix}", file=sys.stderr)

@@ -13,7 +13,7 @@ from lab.host.tools import CACHE_VARIABLE
 
 
 async def install(package: str, version: str, prefix: Path, downloads: Path) -> str:
-    """Gives the reason for a failure, or nothing."""
+    """Installs the package into `prefix`. Returns an error message, or "" on success."""
     try:
         import rattler
         from rattler import exceptions

@@ -1,4 +1,4 @@
-"""Files that change in one step, and directories that do not outlast their user."""
+"""Atomic file writes, directory locks, and temporary directories that clean up after a crash."""
 
 import fcntl
 import os
@@ -16,7 +16,7 @@ _MEMORY_NEEDED = 2 << 30
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
-    """A reader sees the old content or the new, and never a part."""
+    """Replaces a file so that a reader sees the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(prefix=".", dir=path.parent)
     with open(descriptor, "wb") as file:
@@ -40,7 +40,7 @@ def scratch_directory(*, in_memory: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def locked(directory: Path) -> Iterator[None]:
-    """Claims a directory, or raises BlockingIOError if someone else has it."""
+    """Holds an exclusive lock on a directory. Raises BlockingIOError if it is already locked."""
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -25,7 +25,7 @@ class Host:
 
     address: str = LOOPBACK
     listen: str = LOOPBACK
-    # Put before the server's command line.
+    # A command prefix, such as nsenter, that runs the server in that network namespace.
     enter: tuple[str, ...] = ()
 
 
@@ -42,9 +42,9 @@ def free_port() -> int:
 def _claimed_ports() -> Iterator[int]:
     low, high = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
     blocks = list(_USABLE)
-    # Not the shared generator: workers that seed it alike would all want the same block.
+    # Test workers seed the global generator alike, so with it all would try the same block.
     random.SystemRandom().shuffle(blocks)
-    # A machine may call every port ephemeral; such blocks are the last resort.
+    # Blocks inside the kernel's ephemeral range come last, since that range may cover them all.
     blocks.sort(key=lambda first: low - _BLOCK < first <= high)
     for first in blocks:
         # An abstract socket's name is unique among all users, and is freed when we die.

@@ -1,4 +1,4 @@
-"""Child processes, which cannot outlive this one."""
+"""Runs child processes, which the kernel kills when this process dies."""
 
 import asyncio
 import os
@@ -14,8 +14,8 @@ from typing import Any, Self
 from lab.errors import LabError
 from lab.waiting import Probe, ask, until
 
-# Has the kernel kill the child when its parent dies (PR_SET_PDEATHSIG), then becomes the
-# program. A `preexec_fn` could do the same, but is not safe beside gRPC's threads.
+# This script asks the kernel to kill it when its parent dies (PR_SET_PDEATHSIG), and then executes
+# the real program. A `preexec_fn` could do the same, but is unsafe with gRPC's threads.
 _TETHER = """
 import ctypes, os, sys
 ctypes.CDLL(None).prctl(1, 9)
@@ -70,7 +70,7 @@ async def output_of(
 
 
 class Process:
-    """As a context manager, it starts on entry and is killed on exit."""
+    """A child process with a log file. `async with` starts it on entry and kills it on exit."""
 
     def __init__(
         self, name: str, argv: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None
@@ -103,7 +103,10 @@ class Process:
         return self._child is not None and self.returncode is None
 
     def start(self) -> None:
-        """Starts it unless it runs. Call it from a thread that lasts: the child dies with that."""
+        """Starts the process unless it is running.
+
+        Call this from a long-lived thread: the kernel kills the child when that thread ends.
+        """
         if self.running:
             return
         self.log.parent.mkdir(parents=True, exist_ok=True)
@@ -130,12 +133,12 @@ class Process:
         self.send(signal.SIGCONT)
 
     async def wait(self, timeout: float = 60) -> int | None:
-        """Waits for the end, and gives the exit status; a signal shows as its negative."""
+        """Waits for the process to end, and returns its exit status, or -N for signal N."""
         await until(lambda: not self.running, f"{self.name} to end", timeout, period=0.005)
         return self.returncode
 
     async def stop(self, grace: float = 10) -> int | None:
-        """Sends SIGTERM, and SIGKILL after `grace` seconds. Gives the exit status."""
+        """Sends SIGTERM, and SIGKILL after `grace` seconds. Returns the exit status."""
         self.send(signal.SIGTERM)
         self.thaw()
         with suppress(LabError):
@@ -161,7 +164,10 @@ class Process:
         return LabError(f"{problem}. The end of {self.log}:\n{tail or '  (empty)'}")
 
     async def until(self, probe: Probe, what: str, timeout: float = 120) -> Any:
-        """Waits for a true result. Fails with the log's tail, and at once if the process ends."""
+        """Polls `probe`, and returns its first true result.
+
+        On a timeout, or as soon as the process ends, it raises a LabError with the end of the log.
+        """
 
         async def checked() -> Any:
             running = self.running

@@ -1,7 +1,4 @@
-"""Pinned programs from conda-forge, fetched into the user's cache when first needed.
-
-`python -m lab.host.tools NAME...` prints their paths.
-"""
+"""Pinned programs from conda-forge, fetched into the user's cache when first needed."""
 
 import asyncio
 import fcntl
@@ -97,7 +94,7 @@ async def _fetch(package: str, version: str, prefix: Path, lock: int) -> None:
         str(prefix),
         str(downloads),
     ]
-    # The child shares the lock, so that nobody joins in if it outlives us.
+    # The child inherits the lock, so no second download starts if it outlives this process.
     child = await asyncio.create_subprocess_exec(
         *command, stdout=asyncio.subprocess.PIPE, pass_fds=[lock]
     )
@@ -109,20 +106,4 @@ async def _fetch(package: str, version: str, prefix: Path, lock: int) -> None:
         await child.wait()
         shutil.rmtree(downloads, ignore_errors=True)
     if child.returncode:
-        raise LabError(problem.decode() or f"fetching {package} was broken off; try again")
-
-
-def main(names: list[str]) -> None:
-    if not names or names[0].startswith("-"):
-        sys.exit(f"usage: python -m lab.tools NAME...\nnames: {', '.join(PINS)}")
-    try:
-        for name in names:
-            print(asyncio.run(program(name)))
-    except LabError as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
+        raise LabError(problem.decode() or f"fetching {package} was interrupted; try again")

@@ -1,4 +1,4 @@
-"""The servers' certificates, flags and configuration, apart from how and where they are run.
+"""Builds the servers' certificates, flags and configuration files. It starts nothing.
 
 Nothing here assumes loopback, so the same functions serve processes and containers.
 """
@@ -26,7 +26,10 @@ WITHOUT_NODES = (
 
 
 def issue_mesh_certificates(authority: Authority, cluster: str, hosts: Iterable[str] = ()) -> None:
-    """Issues `server`, and one for each of Cilium's users: `remote`, `local-S` and `admin-S`."""
+    """Issues the mesh etcd's certificate, and a client certificate for each of Cilium's users.
+
+    They are named `server`, `remote`, `local-<cluster>` and `admin-<cluster>`.
+    """
     authority.issue("clustermesh-apiserver", hosts=[*MESH_HOSTS, *hosts], stem="server")
     for user in ("remote", f"local-{cluster}", f"admin-{cluster}"):
         authority.issue(user)
@@ -48,7 +51,10 @@ def etcd_flags(
     members: Mapping[str, str],
     token: str,
 ) -> list[str]:
-    """`members` maps each name to its peer URL. A new `token` gives a new etcd cluster ID."""
+    """The flags of one etcd member.
+
+    `members` maps each member's name to its peer URL. A new `token` gives a new etcd cluster ID.
+    """
     # A lone member elects itself only after this timeout, and can never lose the vote.
     election = 100 if len(members) == 1 else 1000
     return [
@@ -75,7 +81,11 @@ def etcd_flags(
 def apiserver_flags(
     *, host: str, port: int, etcd_url: str, server: Identity, extra: Sequence[str] = WITHOUT_NODES
 ) -> list[str]:
-    """`server` is that of `issue_kubernetes_certificates`; the token key lies beside it."""
+    """The flags of kube-apiserver.
+
+    `server` must come from `issue_kubernetes_certificates`, which puts the key that signs
+    ServiceAccount tokens in the same directory.
+    """
     token_key = server.key.with_name("service-accounts.key")
     return [
         f"--bind-address={host}",

@@ -17,10 +17,11 @@ from lab.servers.kubeconfig import write_kubeconfig
 
 
 class ControlPlane:
-    """Runs within `async with`. `api`, `client` and `kubeconfig` are the administrator's.
+    """A kube-apiserver and its etcd, which run inside `async with`.
 
-    kube-controller-manager runs only if `controllers` names some, such as
-    `commands.SLICE_CONTROLLERS`. `flags` are added to kube-apiserver's.
+    `api`, `client` and `kubeconfig` act as the administrator. kube-controller-manager runs only if
+    `controllers` names some, such as `commands.SLICE_CONTROLLERS`. `flags` are added to
+    kube-apiserver's.
     """
 
     def __init__(

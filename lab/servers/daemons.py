@@ -70,7 +70,10 @@ class _Command(Process):
 
 
 class Daemon(_Command):
-    """`flags` come last, so they override the others. Its ports stay across restarts."""
+    """A `clustermesh-sync run` process, which keeps its ports across restarts.
+
+    `flags` come last on its command line, so they override the others.
+    """
 
     def __init__(
         self,
@@ -99,7 +102,10 @@ class Daemon(_Command):
 
 
 class Exporter(_Command):
-    """`etcd_config` holds what `peer_files.peer_file` gives for the etcd's admin."""
+    """A `clustermesh-sync export` process.
+
+    `etcd_config` is a file made by `peer_files.peer_file` with the etcd admin's certificate.
+    """
 
     def __init__(
         self,
@@ -121,7 +127,7 @@ class Exporter(_Command):
             f"--etcd-config={etcd_config}",
             *flags,
         ]
-        # As variables, which an older release ignores where it would refuse the flag.
+        # The upgrade tests also run a release that lacks these flags. It ignores the variables.
         env = {
             "CLUSTERMESH_SYNC_LOG_FORMAT": "json",
             "CLUSTERMESH_SYNC_HTTP_ADDRESS": self.http_address,
@@ -130,7 +136,7 @@ class Exporter(_Command):
 
 
 class DnsServer(_Command):
-    """It answers at `port` on the loopback address."""
+    """A `clustermesh-sync dns` process, which answers at `port` on the loopback address."""
 
     def __init__(self, log: Path, *, kubeconfig: Path, flags: Sequence[str] = ()) -> None:
         self.port = free_port()

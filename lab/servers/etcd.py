@@ -27,10 +27,10 @@ _ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() == "aarc
 
 
 class Etcd:
-    """Runs within `async with`. Logs go to `directory`; the data is removed on exit.
+    """An etcd cluster of `size` members, which runs inside `async with`.
 
-    `members[i]` listens on `ports[i]`, and can be frozen, killed and started alone.
-    `admin` talks to the first member.
+    Logs go to `directory`, and the data is removed on exit. `members[i]` listens on `ports[i]`, and
+    can be frozen, killed and started alone. `admin` is a client of the first member.
     """
 
     def __init__(

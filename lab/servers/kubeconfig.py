@@ -14,9 +14,10 @@ from lab.pki import Identity
 def write_kubeconfig(
     path: Path, server: str, ca: Path, user: Identity | str | Path, namespace: str = "default"
 ) -> Path:
-    """`user` is a client certificate, a token, or a token's file. The context is named `lab`.
+    """Writes a kubeconfig with one context, named `lab`.
 
-    Certificates are embedded, so the file can be copied out of a container.
+    `user` is a client certificate, a token, or a token's file. Certificates are embedded, so the
+    file can be copied out of a container.
     """
     if isinstance(user, Identity):
         login = {"client-certificate-data": _embed(user.cert), "client-key-data": _embed(user.key)}

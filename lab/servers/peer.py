@@ -1,4 +1,4 @@
-"""A stand-in for a remote Cilium: it writes Cilium's keys to a real mesh etcd."""
+"""Imitates a remote Cilium cluster, by writing Cilium's keys to a real mesh etcd."""
 
 import asyncio
 import json
@@ -23,10 +23,11 @@ Ports = Mapping[str, int | tuple[int, str]]
 
 
 class FakePeer:
-    """Remembers its `records`, so `publish` can also refill an etcd that was replaced.
+    """Writes one remote cluster's keys, as its clustermesh-apiserver would.
 
-    With `cached` it looks like a cluster behind KVStoreMesh. Several may share one etcd.
-    With `exports` it has the capability and the marker of Multi-Cluster Services.
+    It remembers its `records`, so `publish` can refill an etcd that was replaced. With `cached` it
+    looks like a cluster behind KVStoreMesh, and several may share one etcd. With `exports` it
+    advertises Multi-Cluster Services, and writes their sync marker.
     """
 
     def __init__(
@@ -71,7 +72,8 @@ class FakePeer:
         role: str = "",
     ) -> None:
         """Writes this peer's file, with the least role that can read its keys."""
-        # `remote` may read only the config of the etcd's owner; a guest is as in kvstore mode.
+        # The role `remote` may read only the config of the cluster that owns the etcd. Another
+        # cluster in the same etcd is read as `admin`, as in Cilium's kvstore mode.
         direct = "remote" if self.name == self.etcd.cluster else "admin"
         identity = self.etcd.identity(role or ("local" if self.cached else direct))
         usual = [f"https://{LOOPBACK}:{self.relay.port}"] if self.relay else self.etcd.endpoints
@@ -237,7 +239,11 @@ async def beat(etcd: MeshEtcd) -> None:
 
 
 async def keep_beating(etcd: MeshEtcd, period: float = 60) -> None:
-    """Run one for each etcd, with `waiting.background`, or its peers turn stale in two minutes."""
+    """Writes Cilium's heartbeat key every `period` seconds.
+
+    Run one for each etcd, with `waiting.background`. Without it, the peers in that etcd turn stale
+    after two minutes.
+    """
     while True:
         await asyncio.sleep(period)
         with suppress(EtcdError):  # It may be down on purpose.

@@ -30,9 +30,10 @@ def peer_file(endpoints: Sequence[str], identity: Identity, aliases: Aliases | N
 
 
 class ConfigDirectory:
-    """With `secret_volume`, each change swaps a `..data` symlink, as the kubelet does.
+    """Writes the directory of peer files that the daemon reads.
 
-    `mount` is where the reader sees the directory, if that is not `path`.
+    With `secret_volume`, each change swaps a `..data` symlink, as the kubelet does. `mount` is
+    where the reader sees the directory, if that is not `path`.
     """
 
     def __init__(

@@ -16,6 +16,8 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 @dataclass
 class Faults:
+    """What goes wrong on a connection: bytes are dropped, or replies are delayed by seconds."""
+
     swallow_requests: bool = False
     swallow_replies: bool = False
     delay: float = 0
@@ -23,7 +25,7 @@ class Faults:
 
 @dataclass(eq=False)
 class Link:
-    """One relayed connection. Set its `faults` to harm it alone."""
+    """One relayed connection. Setting its `faults` affects no other connection."""
 
     faults: Faults
     writers: list[asyncio.StreamWriter]
@@ -39,7 +41,10 @@ class Link:
 
 
 class Relay:
-    """Listens on `port` within `async with`. New connections go to `target`, which may change."""
+    """A TCP relay from `port` to the loopback port `target`, which runs inside `async with`.
+
+    `target` may be changed, which affects new connections.
+    """
 
     def __init__(self, target: int) -> None:
         self.target = target
@@ -73,10 +78,10 @@ class Relay:
             link.reset()
 
     async def silence(self, *, new: bool = True, requests: bool = True) -> None:
-        """Swallows bytes and closes nothing.
+        """Drops all bytes, but keeps the connections open.
 
         With `new=False` later connections work, as when a NAT has forgotten the old ones.
-        With `requests=False` the server still hears the client, and only its answers are lost.
+        With `requests=False` the server still gets the requests, and only its replies are lost.
         """
         for faults in self._faults_of(new):
             faults.swallow_requests, faults.swallow_replies = requests, True
@@ -134,7 +139,7 @@ async def _deliver_requests(
     while data := await reader.read(1 << 16):
         if not (link.faults.swallow_requests or writer.is_closing()):
             writer.write(data)
-            with suppress(OSError):  # The client learns of it as a reply, in its turn.
+            with suppress(OSError):  # The client sees the close after the pending replies.
                 await writer.drain()
 
 
@@ -152,7 +157,7 @@ async def _deliver_replies(
 ) -> None:
     while True:
         arrived, data = await replies.get()
-        # In short naps, since the delay may be lifted meanwhile.
+        # Sleep in short steps, since the delay may be removed meanwhile.
         while (left := arrived + link.faults.delay - time.monotonic()) > 0:
             await asyncio.sleep(min(left, 0.05))
         # A silent link hides even the server's close.

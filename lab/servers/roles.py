@@ -31,7 +31,10 @@ def readable_ranges(cluster: str) -> dict[str, list[tuple[bytes, bytes]]]:
 
 
 async def enforce_roles(admin: EtcdAdmin, cluster: str) -> None:
-    """Makes the users and turns authentication on. As `admin-<cluster>`, it can be repeated."""
+    """Creates Cilium's users and roles, and turns authentication on.
+
+    It is safe to repeat if `admin` connects as `admin-<cluster>`.
+    """
     auth = rpc.AuthStub(admin.channel)
 
     async def ensure(method: Any, request: Any) -> None:

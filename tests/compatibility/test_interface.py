@@ -98,7 +98,7 @@ def test_the_wheel_keeps_its_name_packages_scripts_and_extras(release):
     [
         ("daemon", "--version", "clustermesh-sync "),
         ("lab", "--help", "kubectl"),
-        ("lab.host.tools", "helm", "/bin/helm"),
+        ("lab.tools", "helm", "/bin/helm"),
     ],
 )
 async def test_a_module_runs_as_a_program(module, argument, printed):

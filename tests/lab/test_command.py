@@ -146,7 +146,7 @@ def test_a_missing_extra_is_named_with_its_fix():
 def test_a_fetch_without_a_network_names_the_cause(tmp_path):
     offline = through(f"http://127.0.0.1:{free_port()}")
     cache = {tools.CACHE_VARIABLE: str(tmp_path)}
-    result = run(sys.executable, "-m", "lab.host.tools", "etcd", **offline, **cache)
+    result = run(sys.executable, "-m", "lab.tools", "etcd", **offline, **cache)
     assert (result.returncode, result.stdout) == (1, "")
     assert "cannot fetch etcd 3.4.16" in result.stderr
     assert "Traceback" not in result.stderr
