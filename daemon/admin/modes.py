@@ -21,18 +21,18 @@ class ModeError(Exception):
     """The change cannot be made. The message names the cause and the fix."""
 
 
-class Change(NamedTuple):
+class ModeChange(NamedTuple):
     """`only_from` has the modes that may be left: an undrain must not end a block."""
 
     mode: Mode
     only_from: tuple[Mode, ...]
 
 
-CHANGES = {
-    "drain": Change(Mode.DRAINED, (Mode.ACTIVE,)),
-    "undrain": Change(Mode.ACTIVE, (Mode.DRAINED,)),
-    "block": Change(Mode.BLOCKED, (Mode.ACTIVE, Mode.DRAINED)),
-    "unblock": Change(Mode.ACTIVE, (Mode.BLOCKED,)),
+MODE_CHANGES = {
+    "drain": ModeChange(Mode.DRAINED, (Mode.ACTIVE,)),
+    "undrain": ModeChange(Mode.ACTIVE, (Mode.DRAINED,)),
+    "block": ModeChange(Mode.BLOCKED, (Mode.ACTIVE, Mode.DRAINED)),
+    "unblock": ModeChange(Mode.ACTIVE, (Mode.BLOCKED,)),
 }
 
 
@@ -40,7 +40,7 @@ def mode_of(policy: PeerPolicy | None) -> str:
     return (policy and policy.spec.mode) or Mode.ACTIVE
 
 
-async def check(client: Client, cluster: str, change: Change) -> PeerPolicy | None:
+async def check(client: Client, cluster: str, change: ModeChange) -> PeerPolicy | None:
     """The peer's policy, if it has one. Raises ModeError if the change may not be made."""
     if not await client.serves(PEER_POLICIES):
         raise ModeError(

@@ -2,7 +2,7 @@
 
 import typer
 
-from daemon.cli.ask.flags import ExplainOptions, FilterOptions, ServicesOptions, StatusOptions
+from daemon.cli.options.ask import ExplainOptions, FilterOptions, ServicesOptions, StatusOptions
 from daemon.cli.options.cleanup import CleanupOptions
 from daemon.cli.options.dns import DnsOptions
 from daemon.cli.options.doctor import DoctorOptions

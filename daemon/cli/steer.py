@@ -7,12 +7,12 @@ from contextlib import AsyncExitStack
 from typing import NamedTuple, NoReturn
 
 from daemon.admin import modes
-from daemon.admin.forecast import forecast
-from daemon.admin.modes import Change, ModeError
+from daemon.admin.modes import ModeChange, ModeError
 from daemon.cli.options.flags import fail, users_kubeconfig
 from daemon.cli.options.steer import SteerOptions
 from daemon.cli.output import WRONG, print_aside, print_line
 from daemon.cli.prompts import warn
+from daemon.diagnostics.forecast import forecast
 from daemon.imports.filters.policy import Mode, PeerPolicy
 from daemon.runtime.findings import counted, safe, some
 from kube.api.client import Client
@@ -36,10 +36,10 @@ class _Target(NamedTuple):
 
 
 def steer(options: SteerOptions, command: str) -> int:
-    return asyncio.run(_steer(options, modes.CHANGES[command]))
+    return asyncio.run(_steer(options, modes.MODE_CHANGES[command]))
 
 
-async def _steer(options: SteerOptions, change: Change) -> int:
+async def _steer(options: SteerOptions, change: ModeChange) -> int:
     contexts = list(dict.fromkeys(options.context or [""]))
     # Without a context, the current one of a file that nobody named might be any cluster.
     path = users_kubeconfig(options.kubeconfig) if options.context else options.kubeconfig
@@ -74,7 +74,7 @@ def _describe(error: ApiError | ModeError) -> tuple[str, int]:
     return f"{error}{fix}", _NO_ANSWER
 
 
-async def _change(target: _Target, options: SteerOptions, change: Change) -> int:
+async def _change(target: _Target, options: SteerOptions, change: ModeChange) -> int:
     """Changes one cluster's policy, and returns the exit status for it."""
     prefix, client, policy = target
     try:

@@ -10,7 +10,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from clustermesh.peers.tls import TlsError
-from daemon.cli.ask.flags import ClientFlags
+from daemon.cli.options.ask import ClientFlags
 from daemon.cli.options.flags import fail
 from daemon.cli.output import print_aside
 from daemon.debug.v1 import debug_pb2 as pb

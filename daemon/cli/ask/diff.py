@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from daemon.cli.ask.client import as_data, connect, mention_role
 from daemon.cli.ask.findings import print_finding
-from daemon.cli.ask.flags import FilterOptions
+from daemon.cli.options.ask import FilterOptions
 from daemon.cli.output import CANNOT_TELL, WRONG, Format, Painted, print_data, print_line
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.runtime.findings import counted, some

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from daemon.cli.ask.client import as_data, connect
 from daemon.cli.ask.findings import is_wrong, mark, paint
-from daemon.cli.ask.flags import ExplainOptions
+from daemon.cli.options.ask import ExplainOptions
 from daemon.cli.output import WRONG, Format, print_data, print_fix, print_line, print_wrapped
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.runtime.findings import some

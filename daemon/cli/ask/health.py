@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from daemon.cli.ask.client import reach
 from daemon.cli.ask.findings import is_wrong
-from daemon.cli.ask.flags import StatusOptions
+from daemon.cli.options.ask import StatusOptions
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.no_answer import NoAnswerError
 from daemon.runtime.findings import some

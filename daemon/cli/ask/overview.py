@@ -5,10 +5,10 @@ from functools import partial
 
 from daemon.cli.ask.client import as_data
 from daemon.cli.ask.findings import print_finding
-from daemon.cli.ask.flags import StatusOptions
 from daemon.cli.ask.health import first_problem, get_status
 from daemon.cli.ask.status import findings_of, state_of
 from daemon.cli.ask.threads import in_thread
+from daemon.cli.options.ask import StatusOptions
 from daemon.cli.output import (
     NO_ANSWER,
     WRONG,

@@ -6,7 +6,7 @@ from typing import Any
 import grpc
 
 from daemon.cli.ask.client import as_data, connect, mention_role
-from daemon.cli.ask.flags import ServicesOptions
+from daemon.cli.options.ask import ServicesOptions
 from daemon.cli.options.flags import fail
 from daemon.cli.output import (
     WRONG,

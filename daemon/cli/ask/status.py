@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from daemon.cli.ask.client import as_data, failing_without_answer
 from daemon.cli.ask.findings import print_finding
-from daemon.cli.ask.flags import StatusOptions
 from daemon.cli.ask.health import BLOCKED, DRAINED, first_problem, get_status
+from daemon.cli.options.ask import StatusOptions
 from daemon.cli.output import (
     WRONG,
     Format,

@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from daemon.cli.ask.flags import ClientFlags
 from daemon.cli.ask.threads import in_thread
+from daemon.cli.options.ask import ClientFlags
 from daemon.cli.options.flags import DEFAULT_DEBUG_ADDRESS, users_kubeconfig
 from daemon.cli.output import print_aside
 from daemon.diagnostics.leader import Leader, find_leader, forbidden

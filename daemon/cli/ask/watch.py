@@ -8,7 +8,7 @@ from datetime import UTC
 import grpc
 
 from daemon.cli.ask.client import as_data, connect, mention_role
-from daemon.cli.ask.flags import FilterOptions
+from daemon.cli.options.ask import FilterOptions
 from daemon.cli.options.flags import fail
 from daemon.cli.output import Format, Painted, print_data, print_line
 from daemon.debug.v1 import debug_pb2 as pb
