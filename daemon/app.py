@@ -228,4 +228,4 @@ async def dns(settings: DnsSettings) -> None:
         caches, supervisor = Caches(client), Supervisor()
         built = [feature(caches, supervisor, settings.listen)]
         log.info("starting", zone="clusterset.local", apiserver=client.credentials.server)
-        await manager.run(built, supervisor, caches, settings.http_address, settings.resync_period)
+        await manager.run(built, supervisor, caches, settings.http_address, resync_period=0)

@@ -1,4 +1,8 @@
-"""What the commands hand to `app`: plain values, each named after its flag."""
+"""The settings that the commands pass to `app`: plain values, each named after its flag.
+
+No field has a default. A setting's only default is its flag's, in `cli/options/`, and a field that
+no flag provides is an error.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,61 +13,70 @@ from daemon.imports.settings import OnOverlap, OnStale
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Process:
-    cluster_name: str = ""
-    kubeconfig: str | None = None
-    context: str | None = None
-    clustermesh_default_global_namespace: bool = True
-    clustermesh_enable_mcs_api: bool = False
-    http_address: str = ""
-    resync_period: float = 0
+class _ProcessSettings:
+    """The settings that `run`, `export` and `dns` all have."""
+
+    kubeconfig: str | None
+    context: str | None
+    http_address: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(_Process):
-    """Those of `run`. The defaults here are for doctor and cleanup, which run nothing."""
+class _MeshSettings(_ProcessSettings):
+    """The settings that `run` and `export` both have."""
 
-    clustermesh_config: Path = Path()
-    kvstoremesh_config: Path = Path()
-    clustermesh_endpoints_per_slice: int = 100
-    clustermesh_endpoint_updates_batch_period: float = 0
-    clustermesh_concurrent_service_endpoint_syncs: int = 1
-    clustermesh_cache_ttl: float = 0
-    clustermesh_heartbeat_timeout: float = 0
-    max_peer_bytes: int = 0
-    k8s_client_qps: float = 0
-    on_stale: OnStale = OnStale.WITHDRAW
-    on_cidr_overlap: OnOverlap = OnOverlap.WARN
-    affinity_as_failover: bool = False
-    dry_run: bool = False
-    leader_election: bool = True
-    lease_name: str = "clustermesh-sync"
-    lease_namespace: str | None = None
-    cilium_namespace: str | None = None
-    debug_address: str = ""
-    debug_tls: TlsFiles | None = None
-    mirror_endpoints: bool = False
-    clusterset_service_cidr: str = ""
-    clusterset_ip_hold_period: float = 0
-    allow_exported_keys: str = ""
-    consul_address: str = ""
-    consul_allow_namespaces: str = "*"
-    consul_deny_namespaces: str = ""
+    cluster_name: str
+    clustermesh_default_global_namespace: bool
+    clustermesh_enable_mcs_api: bool
+    resync_period: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(_MeshSettings):
+    """The settings of `run`."""
+
+    clustermesh_config: Path
+    kvstoremesh_config: Path
+    clustermesh_endpoints_per_slice: int
+    clustermesh_endpoint_updates_batch_period: float
+    clustermesh_concurrent_service_endpoint_syncs: int
+    clustermesh_cache_ttl: float
+    clustermesh_heartbeat_timeout: float
+    max_peer_bytes: int
+    k8s_client_qps: float
+    on_stale: OnStale
+    on_cidr_overlap: OnOverlap
+    affinity_as_failover: bool
+    dry_run: bool
+    leader_election: bool
+    lease_name: str
+    lease_namespace: str | None
+    cilium_namespace: str | None
+    debug_address: str
+    debug_tls: TlsFiles | None
+    mirror_endpoints: bool
+    clusterset_service_cidr: str
+    clusterset_ip_hold_period: float
+    allow_exported_keys: str
+    consul_address: str | None
+    consul_allow_namespaces: str
+    consul_deny_namespaces: str
 
     @property
     def elects(self) -> bool:
+        """Whether the daemon takes part in leader election. A dry run never does."""
         return self.leader_election and not self.dry_run
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportSettings(_Process):
-    """Those of `export`."""
+class ExportSettings(_MeshSettings):
+    """The settings of `export`."""
 
-    cluster_id: int = 0
-    format: str = "both"
-    max_connected_clusters: int = 255
-    kvstore_lease_ttl: float = 0
-    heartbeat_period: float = 0
+    cluster_id: int
+    format: str
+    max_connected_clusters: int
+    kvstore_lease_ttl: float
+    heartbeat_period: float
 
     @property
     def formats(self) -> frozenset[Format]:
@@ -71,7 +84,7 @@ class ExportSettings(_Process):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DnsSettings(_Process):
-    """Those of `dns`."""
+class DnsSettings(_ProcessSettings):
+    """The settings of `dns`."""
 
     listen: str

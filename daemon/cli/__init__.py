@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from daemon.cli.commands import COMMANDS
+from daemon.cli.environment import CheckedGroup
 from daemon.cli.options.flags import add_command
 
 app = typer.Typer(
     name="clustermesh-sync",
     help="Writes the backends of Cilium ClusterMesh services to local EndpointSlices.",
+    cls=CheckedGroup,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -11,9 +11,10 @@ from daemon import app
 from daemon.admin import cleanup
 from daemon.cli.options.cleanup import CleanupOptions
 from daemon.cli.options.export import read_etcd_config
-from daemon.cli.options.flags import fail, settings_from
+from daemon.cli.options.flags import fail
 from daemon.cli.output import WRONG, print_aside, print_line, print_table
 from daemon.cli.prompts import confirm, warn
+from daemon.cli.settings import installed_daemon, settings_from
 from daemon.diagnostics.installation import Installation
 from daemon.features.export.withdrawal import REFUSED, Withdrawal
 from daemon.runtime.caches import Caches
@@ -21,7 +22,6 @@ from daemon.runtime.feature import Feature, FeatureError
 from daemon.runtime.findings import Severity, counted, safe, some, worst
 from daemon.runtime.leftovers import Leftover
 from daemon.runtime.supervisor import Supervisor
-from daemon.settings import Settings
 from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError
@@ -34,10 +34,7 @@ def clean_up(options: CleanupOptions) -> None:
     client = Client(kubeconfig_credentials(options.kubeconfig, options.context, warn))
     # Whatever is off now may have been on, and have left something.
     settings = replace(
-        settings_from(options, Settings),
-        mirror_endpoints=True,
-        clustermesh_enable_mcs_api=True,
-        dry_run=False,
+        installed_daemon(options), mirror_endpoints=True, clustermesh_enable_mcs_api=True
     )
     # The question is asked between runs of the loop, where Ctrl-C ends it at once.
     with asyncio.Runner() as runner:

@@ -7,7 +7,6 @@ from daemon.cli.options.cleanup import CleanupOptions
 from daemon.cli.options.dns import DnsOptions
 from daemon.cli.options.doctor import DoctorOptions
 from daemon.cli.options.export import ExportOptions, read_etcd_config
-from daemon.cli.options.flags import settings_from
 from daemon.cli.options.run import RunOptions
 from daemon.cli.options.steer import SteerOptions
 from daemon.cli.process import prepare_to_import, run_until_signal
@@ -17,6 +16,7 @@ def run(options: RunOptions) -> None:
     """Sync remote backends to local EndpointSlices until stopped."""
     prepare_to_import()
     from daemon import app, settings
+    from daemon.cli.settings import settings_from
 
     run_until_signal(app.run(settings_from(options, settings.Settings)), options)
 
@@ -26,6 +26,7 @@ def export(options: ExportOptions) -> None:
     prepare_to_import()
     etcd = read_etcd_config(options.etcd_config)
     from daemon import app, settings
+    from daemon.cli.settings import settings_from
 
     run_until_signal(app.export(settings_from(options, settings.ExportSettings), etcd), options)
 
@@ -37,6 +38,7 @@ def dns(options: DnsOptions) -> None:
     """
     prepare_to_import()
     from daemon import app, settings
+    from daemon.cli.settings import settings_from
 
     run_until_signal(app.dns(settings_from(options, settings.DnsSettings)), options)
 

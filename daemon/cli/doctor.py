@@ -12,19 +12,18 @@ from daemon import app
 from daemon.cli import output
 from daemon.cli.options.doctor import DoctorOptions
 from daemon.cli.options.export import read_etcd_config
-from daemon.cli.options.flags import settings_from
 from daemon.cli.output import Format, Painted
+from daemon.cli.settings import installed_daemon, installed_exporter, settings_from
 from daemon.diagnostics.cilium import CiliumConfig
 from daemon.diagnostics.doctor.cluster_ids import check_ids
 from daemon.diagnostics.doctor.exporter import check_etcd
 from daemon.diagnostics.doctor.local import check_local
 from daemon.diagnostics.doctor.peers import check_peers
 from daemon.diagnostics.doctor.steps import Fault, passed
-from daemon.diagnostics.installation import Installation
+from daemon.diagnostics.installation import DoctorSettings
 from daemon.runtime.caches import Caches
 from daemon.runtime.findings import Finding, Severity, counted, warning
 from daemon.runtime.supervisor import Supervisor
-from daemon.settings import ExportSettings, Settings
 from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
 
@@ -76,10 +75,16 @@ def examine_and_print(options: DoctorOptions) -> int:
 
 async def examine_local(options: DoctorOptions) -> tuple[list[Finding], CiliumConfig | None]:
     client, warnings = _client(options)
-    async with app.features(
-        settings_from(options, Settings), Caches(client), Supervisor()
-    ) as built:
-        found, cilium = await check_local(client, built, settings_from(options, Installation))
+    settings = replace(
+        installed_daemon(options),
+        dry_run=options.dry_run,
+        leader_election=options.leader_election,
+        mirror_endpoints=options.mirror_endpoints,
+        clustermesh_enable_mcs_api=options.clustermesh_enable_mcs_api,
+        clusterset_service_cidr=options.clusterset_service_cidr,
+    )
+    async with app.features(settings, Caches(client), Supervisor()) as built:
+        found, cilium = await check_local(client, built, settings_from(options, DoctorSettings))
     return found + list(dict.fromkeys(warnings)), cilium
 
 
@@ -96,11 +101,11 @@ def _client(options: DoctorOptions) -> tuple[Client, list[Finding]]:
 
 async def _examine_exporter(options: DoctorOptions, etcd: EtcdConfig) -> _Report:
     client, warnings = _client(options)
-    built = app.export_features(settings_from(options, ExportSettings), etcd, Caches(client))
+    built = app.export_features(installed_exporter(options), etcd, Caches(client))
     # Their checks are of etcd, and wait until that has been reached.
     unchecked = [replace(feature, checks=()) for feature in built]
     (local, _), remote = await asyncio.gather(
-        check_local(client, unchecked, settings_from(options, Installation), cilium=False),
+        check_local(client, unchecked, settings_from(options, DoctorSettings), cilium=False),
         check_etcd(etcd, built, options.timeout),
     )
     local += dict.fromkeys(warnings)

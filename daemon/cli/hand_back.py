@@ -6,9 +6,10 @@ from contextlib import AsyncExitStack
 from daemon.admin import cleanup
 from daemon.admin import hand_back as slices
 from daemon.cli.options.cleanup import CleanupOptions
-from daemon.cli.options.flags import fail, settings_from
+from daemon.cli.options.flags import fail
 from daemon.cli.output import WRONG, print_aside, print_line, print_table
 from daemon.cli.prompts import confirm, warn
+from daemon.cli.settings import settings_from
 from daemon.diagnostics.installation import Installation
 from daemon.runtime.findings import counted, safe
 from kube.api.client import Client

@@ -88,9 +88,7 @@ def print_data(data: object, form: Format, *, streaming: bool = False) -> None:
     else:
         import yaml
 
-        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-        text = yaml.dump(data, Dumper=dumper, sort_keys=False, explicit_start=streaming)
-        typer.echo(text, nl=False)
+        typer.echo(yaml.safe_dump(data, sort_keys=False, explicit_start=streaming), nl=False)
 
 
 def print_aside(text: str) -> None:

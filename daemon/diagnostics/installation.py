@@ -1,4 +1,4 @@
-"""How doctor and cleanup find an installation, without asking its daemon."""
+"""The settings of doctor and cleanup: plain values, each named after its flag."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,14 +6,20 @@ from pathlib import Path
 
 @dataclass(frozen=True, kw_only=True)
 class Installation:
-    """The flags that locate an installation, as plain values under the same names."""
+    """Where to find an installation's peers, its Lease and Cilium, without asking its daemon."""
 
+    cluster_name: str | None
     clustermesh_config: Path
     lease_name: str
-    lease_namespace: str | None = None
-    cluster_name: str = ""
-    cilium_namespace: str | None = None
-    service_account: str | None = None
-    dry_run: bool = False
-    clustermesh_enable_mcs_api: bool = False
-    clusterset_service_cidr: str = ""
+    lease_namespace: str | None
+    cilium_namespace: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DoctorSettings(Installation):
+    """An installation, whose permissions doctor checks, and the features that it has on."""
+
+    service_account: str | None
+    dry_run: bool
+    clustermesh_enable_mcs_api: bool
+    clusterset_service_cidr: str

@@ -102,20 +102,7 @@ def types(scope, messages, enums):
         yield from types(name, message.nested_type, message.enum_type)
 
 
-def python_names():
-    for package in ("clustermesh", "daemon", "kube", "lab"):
-        yield importlib.import_module(package).__name__
-    for name in ("daemon.cli", "lab.cli"):
-        if callable(getattr(importlib.import_module(name), "main", None)):
-            yield f"{name}:main"
-    for name in ("daemon.debug.v1.debug_pb2", "daemon.debug.v1.debug_pb2_grpc"):
-        public = (each for each in vars(importlib.import_module(name)) if each[0].isupper())
-        yield from (f"{name}:{each}" for each in public)
-    stubs = importlib.import_module("daemon.debug.v1.debug_pb2_grpc")
-    yield from (f"{stubs.__name__}:{each}" for each in vars(stubs) if each.startswith("add_"))
-
-
 if __name__ == "__main__":
     location = importlib.import_module("daemon").__file__
-    found = {"location": location, "grpc": [*grpc_api()], "python": [*python_names()]}
+    found = {"location": location, "grpc": [*grpc_api()]}
     print(json.dumps(found | command_line()))

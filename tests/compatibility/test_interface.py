@@ -1,12 +1,15 @@
-"""What a release declared is still declared: flags, gRPC fields, Python names and schemas."""
+"""What a release declared is still declared: commands, flags, gRPC fields and schemas."""
 
 import json
 import tomllib
 from pathlib import Path
 
 import pytest
+import typer
 import yaml
 
+from daemon.cli import app
+from daemon.cli.environment import unknown_variables
 from lab.host import tools
 from tests.compatibility import facts
 from tests.compatibility.facts import assert_kept
@@ -73,38 +76,30 @@ def test_grpc_methods_fields_and_enums_remain(old, new):
     assert_kept(old["grpc"], new["grpc"])
 
 
-def test_the_packages_entry_points_and_stubs_can_be_imported(old, new):
-    assert_kept(old["python"], new["python"])
-
-
-def test_the_wheel_keeps_its_name_packages_scripts_and_extras(release):
+def test_the_wheel_keeps_its_name_commands_and_extras(release):
     def described(installation):
-        config = tomllib.loads((installation.source / "pyproject.toml").read_text())
-        project = config["project"]
+        project = tomllib.loads((installation.source / "pyproject.toml").read_text())["project"]
         return facts.of_data(
             {
                 "name": project["name"],
-                "scripts": project["scripts"],
+                "scripts": list(project["scripts"]),
                 "extras": list(project["optional-dependencies"]),
-                "packages": config["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"],
             }
         )
 
     assert_kept(described(release), described(TODAY))
 
 
-@pytest.mark.parametrize(
-    ("module", "argument", "printed"),
-    [
-        ("daemon", "--version", "clustermesh-sync "),
-        ("lab", "--help", "kubectl"),
-        ("lab.tools", "helm", "/bin/helm"),
-    ],
-)
-async def test_a_module_runs_as_a_program(module, argument, printed):
-    ran = await run(*TODAY.python, "-m", module, argument)
+async def test_lab_tools_prints_a_programs_path_as_the_releases_docs_show():
+    ran = await run(*TODAY.python, "-m", "lab.tools", "helm")
     assert ran.status == 0, ran.err
-    assert printed in ran.out
+    assert "/bin/helm" in ran.out
+
+
+def test_every_variable_of_a_release_is_accepted(old):
+    names = {fact.partition(" is read from ")[2] for fact in old["flags"]}
+    assert "CLUSTERMESH_SYNC_CLUSTER_NAME" in names
+    assert unknown_variables(typer.main.get_command(app), names) == []
 
 
 def served_versions(installation):

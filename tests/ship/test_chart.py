@@ -9,6 +9,7 @@ import typer
 import yaml
 
 from daemon.cli import app
+from daemon.cli.environment import unknown_variables
 from tests.ship import cilium
 from tests.ship.commands import CHART, EVERY_OPTION, EXPORTER, SIDECAR, CommandError
 from tests.support.features import permissions
@@ -147,7 +148,6 @@ async def test_the_exporter_gets_the_flag_and_the_rights_of_mcs_only_with_its_sw
 
 
 def test_every_variable_sets_a_flag(offline):
-    """The daemon would ignore a misspelt one."""
     commands = typer.main.get_command(app).commands
     params = [param for name in ("run", "doctor") for param in commands[name].params]
     known = {f"CLUSTERMESH_SYNC_{param.name.upper()}" for param in params}
@@ -157,6 +157,14 @@ def test_every_variable_sets_a_flag(offline):
         ours = {name for name in names if name.startswith("CLUSTERMESH_")}
         assert "CLUSTERMESH_SYNC_CLUSTER_NAME" in ours
         assert ours - known == set()
+
+
+def test_no_container_has_a_variable_that_the_commands_refuse(offline):
+    rendered = offline.render(**EVERY_OPTION)
+    pods = [pod_of(each) for (kind, _), each in rendered.items() if kind == "Deployment"]
+    assert len(pods) == 3
+    names = [each["name"] for pod in (*pods, pod_of(PATCH)) for each in pod["containers"][0]["env"]]
+    assert unknown_variables(typer.main.get_command(app), names) == []
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,10 @@
 
 from daemon import app
 from daemon.cli.doctor import examine_local, rows
+from daemon.cli.options.export import ExportOptions
+from daemon.cli.options.flags import with_defaults
+from daemon.cli.options.run import RunOptions
+from daemon.cli.settings import settings_from
 from daemon.diagnostics.doctor import peers
 from daemon.features.dns.feature import feature as dns_feature
 from daemon.runtime.caches import Caches
@@ -11,13 +15,11 @@ from daemon.settings import ExportSettings, Settings
 
 async def permissions(names):
     """Each (group, resource, verb) that the features of those names ask for."""
-    settings = Settings(
-        mirror_endpoints=True, clustermesh_enable_mcs_api=True, consul_address="127.0.0.1:1"
-    )
-    async with app.features(settings, Caches(None), Supervisor()) as built:
-        built += app.export_features(
-            ExportSettings(clustermesh_enable_mcs_api=True), None, Caches(None)
-        )
+    both = {"cluster_name": "west", "clustermesh_enable_mcs_api": True}
+    run = with_defaults(RunOptions, **both, mirror_endpoints=True, consul_address="127.0.0.1:1")
+    export = with_defaults(ExportOptions, **both, cluster_id=1, etcd_config=None)
+    async with app.features(settings_from(run, Settings), Caches(None), Supervisor()) as built:
+        built += app.export_features(settings_from(export, ExportSettings), None, Caches(None))
     built.append(dns_feature(Caches(None), Supervisor(), ""))
     by_name = {feature.name: feature.permissions for feature in built}
     rules = [rule for name in names for rule in by_name[name]]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, Any, NoReturn, TypeVar, get_type_hints
+from typing import Annotated, Any, NoReturn, TypeVar, get_args, get_type_hints
 
 import typer
 from typer.core import TyperCommand, TyperOption
@@ -16,6 +16,7 @@ from daemon.runtime.serving.address import split_address
 
 S = TypeVar("S")
 
+VARIABLE_PREFIX = "CLUSTERMESH_SYNC"
 DEFAULT_DEBUG_ADDRESS = "127.0.0.1:9890"
 DEFAULT_CONFIG_DIRECTORY = "/var/lib/cilium/clustermesh"
 
@@ -60,14 +61,19 @@ def add_command(app: typer.Typer, command: Callable[[Any], None]) -> None:
         help=inspect.getdoc(command),
         epilog="Each flag can be set in the environment too: --some-flag is "
         "CLUSTERMESH_SYNC_SOME_FLAG.",
-        context_settings={"auto_envvar_prefix": "CLUSTERMESH_SYNC"},
+        context_settings={"auto_envvar_prefix": VARIABLE_PREFIX},
     )(call)
 
 
-def settings_from(options: object, kind: type[S]) -> S:
-    """Plain settings for a lower layer, from the flags of the same names that are set."""
-    given = {name: getattr(options, name, None) for name in inspect.signature(kind).parameters}
-    return kind(**{name: value for name, value in given.items() if value is not None})
+def with_defaults(options: type[S], **given: object) -> S:
+    """A command's options as if only `given` had been typed. The environment is not read."""
+    hints = get_type_hints(options, include_extras=True)
+    defaults = {}
+    for name, parameter in inspect.signature(options).parameters.items():
+        _, flag = get_args(hints[name])
+        if flag.parser and isinstance(parameter.default, str):
+            defaults[name] = flag.parser(parameter.default)
+    return options(**defaults | given)
 
 
 def fail(message: str, status: int = 2) -> NoReturn:

@@ -8,7 +8,7 @@ from daemon.diagnostics.cilium import (
 )
 from daemon.diagnostics.doctor.access import denied
 from daemon.diagnostics.doctor.steps import Fault
-from daemon.diagnostics.installation import Installation
+from daemon.diagnostics.installation import DoctorSettings
 from daemon.runtime.feature import Permission
 from daemon.runtime.findings import Finding, failure, ok, warning
 from kube.api.client import Client
@@ -20,7 +20,7 @@ _WHY_NEEDED = "Cilium's MCS controllers need that if OwnerReferencesPermissionEn
 
 
 async def check_cilium(
-    client: Client, options: Installation
+    client: Client, options: DoctorSettings
 ) -> tuple[list[Finding], CiliumConfig | None]:
     check = "cilium-config"
     try:
@@ -37,7 +37,7 @@ async def check_cilium(
         detail = f"{SYNC_KEY} is on in {config.where}, so two controllers would write each slice"
         findings = [failure(check, Fault.CILIUM_SYNC_ON, detail, TURN_OFF_CILIUM_SYNC)]
     name = config.data.get("cluster-name")
-    if name and options.cluster_name not in ("", name):
+    if name and options.cluster_name not in (None, name):
         detail = f"Cilium calls this cluster {name}, not {options.cluster_name}"
         fix = "give --cluster-name Cilium's name, or this cluster's own records may be imported"
         findings.append(warning(check, Fault.WRONG_CLUSTER_NAME, detail, fix))
@@ -48,7 +48,7 @@ async def check_cilium(
     return findings, config
 
 
-def _both_run_mcs(config: CiliumConfig, options: Installation) -> Finding:
+def _both_run_mcs(config: CiliumConfig, options: DoctorSettings) -> Finding:
     detail = f"Cilium's own MCS is on in {config.where}, so ours stands aside and writes no import"
     fix = (
         "turn ours off: set mcs.enabled=false in our chart, or drop --clustermesh-enable-mcs-api; "

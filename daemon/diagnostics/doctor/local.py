@@ -6,7 +6,7 @@ from daemon.diagnostics.cilium import CiliumConfig
 from daemon.diagnostics.doctor.access import denied
 from daemon.diagnostics.doctor.cilium import check_cilium
 from daemon.diagnostics.doctor.steps import Fault
-from daemon.diagnostics.installation import Installation
+from daemon.diagnostics.installation import DoctorSettings
 from daemon.runtime.feature import READ, Feature
 from daemon.runtime.findings import Finding, failure, ok, warning
 from kube.api.client import Client
@@ -14,7 +14,7 @@ from kube.errors import ApiError, CredentialsError
 
 
 async def check_local(
-    client: Client, features: Sequence[Feature], options: Installation, *, cilium: bool = True
+    client: Client, features: Sequence[Feature], options: DoctorSettings, *, cilium: bool = True
 ) -> tuple[list[Finding], CiliumConfig | None]:
     """The local findings, and Cilium's config if it could be read.
 
@@ -44,7 +44,7 @@ async def check_local(
     return findings, config
 
 
-async def _check_permissions(client: Client, feature: Feature, options: Installation) -> Finding:
+async def _check_permissions(client: Client, feature: Feature, options: DoctorSettings) -> Finding:
     subject, account = f"rbac: {feature.name}", options.service_account
     home = account.partition("/")[0] if account else client.credentials.namespace
     rules = [

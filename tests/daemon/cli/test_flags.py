@@ -1,16 +1,12 @@
 """Flag values, and how flags and the environment become options."""
 
-from dataclasses import fields
-
 import pytest
 import typer
 from typer.testing import CliRunner
 
-from daemon.cli.options.export import ExportOptions
 from daemon.cli.options.flags import add_command, parse_duration, parse_size
 from daemon.cli.options.run import RunOptions
 from daemon.runtime.serving.address import split_address
-from daemon.settings import ExportSettings, Settings
 
 
 def parsed(*arguments, **env):
@@ -127,13 +123,3 @@ def test_a_bad_value_is_refused_with_its_flag_and_advice(argument, advice):
 def test_a_switch_turned_off_on_the_command_line_beats_the_environment(switch):
     flag = f"--{switch.replace('_', '-')}=false"
     assert getattr(parsed("--cluster-name=west", flag, **{switch.upper(): "true"}), switch) is False
-
-
-@pytest.mark.parametrize(
-    ("options", "settings"), [(RunOptions, Settings), (ExportOptions, ExportSettings)]
-)
-def test_every_setting_has_a_flag_of_its_name(options, settings):
-    assert {field.name for field in fields(settings)} - {
-        *dir(options),
-        *options.__dataclass_fields__,
-    } == set()
