@@ -11,7 +11,10 @@ from grpc_tools import protoc
 PROTO = Path(__file__).resolve().parent
 # Each proto, the Python package that gets its code, and the generators that it needs.
 TARGETS = {
-    "clustermesh/wire/v1/endpoint_slice.proto": ("clustermesh.wire.v1", ["python", "mypy"]),
+    "clustermesh/formats/wire/v1/endpoint_slice.proto": (
+        "clustermesh.formats.wire.v1",
+        ["python", "mypy"],
+    ),
     "clustermesh_sync/debug/v1/debug.proto": (
         "daemon.debug.v1",
         ["python", "mypy", "grpc_python", "mypy_grpc"],

@@ -11,7 +11,7 @@ from bench.remote import NAMESPACE, Load, rotation
 from bench.subjects import synced
 from clustermesh.formats.keyspace import Format
 from clustermesh.formats.records import MAX_BACKENDS
-from clustermesh.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
+from clustermesh.formats.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
 from lab.clients.slices import SERVICE_LABEL
 from lab.servers.daemons import Daemon
 from lab.servers.peer import FakePeer

@@ -29,7 +29,7 @@ from clustermesh.formats.validate import (
     escaped,
     is_dns_label,
 )
-from clustermesh.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice, Endpoint
+from clustermesh.formats.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice, Endpoint
 
 _SERVICE_LABEL = "kubernetes.io/service-name"
 WEIGHT_ANNOTATION = "service.cilium.io/weight"

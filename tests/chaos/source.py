@@ -8,7 +8,7 @@ from ipaddress import IPv4Address, IPv4Network
 
 import zstandard
 
-from clustermesh.wire.v1 import endpoint_slice_pb2 as wire
+from clustermesh.formats.wire.v1 import endpoint_slice_pb2 as wire
 from lab.clients.slices import SERVICE_LABEL
 from lab.servers.peer import beat
 

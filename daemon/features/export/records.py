@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 import zstandard
 
-from clustermesh.wire.v1 import endpoint_slice_pb2 as wire
+from clustermesh.formats.wire.v1 import endpoint_slice_pb2 as wire
 from daemon.local.slices import is_port_number, is_ready, is_serving
 from kube.types import Endpoint, EndpointPort, EndpointSlice, Service, ServicePort
 

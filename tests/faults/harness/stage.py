@@ -6,7 +6,7 @@ import re
 
 import zstandard
 
-from clustermesh.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
+from clustermesh.formats.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
 from lab.clients.slices import CLUSTER_LABEL, SERVICE_LABEL, addresses_in
 from tests.faults.harness import bounds
 from tests.faults.harness.front import Front

@@ -5,7 +5,7 @@ import json
 import pytest
 import zstandard
 
-from clustermesh.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
+from clustermesh.formats.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
 from lab.clients import objects
 from lab.clients.slices import MANAGER
 from tests.support.exporting import CONFIG, HEARTBEAT, MARKERS, SLICES, Source, endpoint_slice
