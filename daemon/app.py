@@ -1,6 +1,6 @@
 """The one place that builds the parts, and hands each feature what it needs."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
@@ -105,7 +105,7 @@ async def features(
 
         built.append(MirrorController(caches, events, dry_run=settings.dry_run).feature)
     if settings.clustermesh_enable_mcs_api:
-        built.append(_mcs(settings, caches, imports))
+        built.append(_mcs(settings, caches, peers, local, policies, lambda: imports.leading))
     built += [guard.FEATURE, _steering(imports, slices, events)]
     if not settings.dry_run:
         built += [_status(caches, imports, slices, events), builtin.events(events)]
@@ -147,14 +147,25 @@ def _mesh(settings: Settings, local: LocalServices) -> Mesh:
     )
 
 
-def _mcs(settings: Settings, caches: Caches, imports: Imports) -> Feature:
+def _mcs(
+    settings: Settings,
+    caches: Caches,
+    peers: Peers,
+    local: LocalServices,
+    policies: PeerPolicies,
+    leading: Callable[[], bool],
+) -> Feature:
     from daemon.features.mcs.feature import feature
 
     return feature(
         caches,
-        imports,
+        peers,
+        local,
+        policies,
         list(filter(None, settings.clusterset_service_cidr.split(","))),
         partial(cilium_runs_mcs, caches.client, settings.cilium_namespace),
+        cluster=settings.cluster_name,
+        leading=leading,
         allowed_keys=list(filter(None, settings.allow_exported_keys.split(","))),
         hold_period=settings.clusterset_ip_hold_period,
         workers=settings.clustermesh_concurrent_service_endpoint_syncs,

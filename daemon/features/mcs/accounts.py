@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterable
 
 from clustermesh.formats.records import Export
 from daemon.features.mcs.addresses.allocator import Allocator
-from daemon.features.mcs.addresses.book import NO_PEER, Claim
+from daemon.features.mcs.addresses.book import NO_PEER, AddressBook, Claim
 from daemon.features.mcs.addresses.holds import held_for
+from daemon.features.mcs.exports.budgets import Budgets
 from daemon.features.mcs.exports.memory import remembered
 from daemon.features.mcs.exports.merge import Merged, merge
 from daemon.features.mcs.exports.sources import Sources
 from daemon.features.mcs.marks import may_adopt_import
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.runtime.caches import Caches
 from kube.cache.store import Name, Origin, name_of
 from kube.mcs import ServiceImport
-from kube.types import IpAddress, Service
+from kube.types import IP_ADDRESSES, IpAddress
 
 
 class Accounts:
@@ -22,16 +25,22 @@ class Accounts:
     """
 
     def __init__(
-        self, sources: Sources, allocator: Allocator, wake: Callable[[Name, str], None]
+        self,
+        caches: Caches,
+        policies: PeerPolicies,
+        sources: Sources,
+        budgets: Budgets,
+        book: AddressBook,
+        allocator: Allocator,
+        wake: Callable[[Name, str], None],
     ) -> None:
         # The imports that someone else has deleted, until each is made again or found unwanted.
         self.deleted: dict[Name, ServiceImport] = {}
         self._sources, self._allocator, self._wake = sources, allocator, wake
-        self._budgets, self._book = sources.budgets, allocator.book
+        self._policies, self._budgets, self._book = policies, budgets, book
         self._loaded = False
         sources.imported.handlers.append(self._import_changed)
-        sources.local.services.handlers.append(self._service_changed)
-        allocator.addresses.handlers.append(self._address_changed)
+        caches.get(IP_ADDRESSES).handlers.append(self._address_changed)
 
     def load(self) -> None:
         """Reads what is in place, unless that has been done. Call it before deciding anything."""
@@ -58,7 +67,7 @@ class Accounts:
         # One export is woken at a time. When it stops waiting, it wakes the next.
         left = self._budgets.queue(name, excesses)
         for peer in left | self._charge(name, merged.exports if merged else ()):
-            max_imports = self._sources.policies.of(peer).max_imports
+            max_imports = self._policies.of(peer).max_imports
             if waiting := self._budgets.next_in_line(peer, max_imports):
                 self._wake(waiting, peer)
 
@@ -83,11 +92,6 @@ class Accounts:
         # Our own delete takes it out of the cache, so one with a finalizer comes back as new.
         elif old and _is_live(old) and not _is_live(new):
             self.deleted[name_of(old)] = old
-
-    def _service_changed(self, _old: Service | None, new: Service | None, origin: Origin) -> None:
-        if new and origin is not Origin.WRITE:  # it may have taken an address that an import names
-            for owner in filter(None, map(self._book.owners.get, new.spec.cluster_ips)):
-                self._wake(owner, "")
 
     def _address_changed(
         self, old: IpAddress | None, new: IpAddress | None, origin: Origin

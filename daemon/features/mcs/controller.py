@@ -1,28 +1,39 @@
 """Keeps each name's ServiceImport, derived Service and conditions in line with its exports."""
 
 import time
-from collections.abc import Iterable
-from contextlib import suppress
 
 import structlog
 
 from daemon.features.mcs.accounts import Accounts
 from daemon.features.mcs.addresses.allocator import DEFAULT_RANGE, Allocator
+from daemon.features.mcs.addresses.book import AddressBook
 from daemon.features.mcs.addresses.ranges import NoAddressError
-from daemon.features.mcs.exports.memory import is_inferred, may_come_from
+from daemon.features.mcs.exports.budgets import Budgets
+from daemon.features.mcs.exports.memory import is_inferred
 from daemon.features.mcs.exports.merge import Merged
 from daemon.features.mcs.exports.sources import Sources
 from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
+from daemon.features.mcs.keys import ImportKeys
 from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import is_marked
 from daemon.features.mcs.status import with_export_status
 from daemon.features.mcs.writer import ImportWriter, Obstacle
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.peers import Peers
+from daemon.local.services import LocalServices
+from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
 from daemon.runtime.second_writer import PAUSE, SecondWriterDetector
 from kube.cache.store import Name, Origin, name_of
 from kube.errors import ApiError
 from kube.mcs import ServiceImport, derived_name, import_of
-from kube.types import IpAddress, Namespace, Object, Service, ServiceCidr
+from kube.types import (
+    IP_ADDRESSES,
+    SERVICE_CIDRS,
+    IpAddress,
+    Object,
+    ServiceCidr,
+)
 from kube.workqueue.urgency import Urgency
 
 # For an obstacle whose end may go unannounced: another's Service under the derived name.
@@ -36,7 +47,13 @@ class ImportController:
 
     def __init__(
         self,
+        caches: Caches,
+        peers: Peers,
+        local: LocalServices,
+        policies: PeerPolicies,
         sources: Sources,
+        budgets: Budgets,
+        book: AddressBook,
         allocator: Allocator,
         writer: ImportWriter,
         gate: Gate,
@@ -46,56 +63,46 @@ class ImportController:
         dry_run: bool,
     ) -> None:
         self.obstacles: dict[Name, Obstacle] = {}
-        self.conflicts: dict[Name, list[str]] = {}  # the reasons
+        self.conflicts: dict[Name, list[str]] = {}  # the reasons of the Conflict condition
         self.second_writers = SecondWriterDetector[Name]()
-        self._mesh, self._local = sources.mesh, sources.local
-        self._sources, self._allocator, self._gate, self._slices = sources, allocator, gate, slices
+        self._local, self._sources, self._gate, self._slices = local, sources, gate, slices
+        self._book, self._allocator, self._writer = book, allocator, writer
         self._dry_run = dry_run
-        self._releases = 0  # how many addresses have come free
-        self._writer = writer
-        self._accounts = Accounts(sources, allocator, lambda name, peer: self._add([name], peer))
-        self._derived = self._local.services.index(import_of)
-        # Those that have a record or an object, by namespace.
-        self._names: dict[str, set[Name]] = {}
+        self._releases = 0  # counts the events that may have freed an address
+        self._keys = keys = ImportKeys(caches, peers, sources, book)
+        self._accounts = Accounts(caches, policies, sources, budgets, book, allocator, self._add)
+        addresses = caches.get(IP_ADDRESSES)
         self.controller = Controller(
             "mcs",
             self._reconcile,
-            self._keys,
+            keys.every,
             workers=workers,
-            peer_of=self._only_exporter,
-            relist=[sources.exports, sources.imported, sources.policies.cache, allocator.addresses],
+            peer_of=keys.only_exporter,
+            relist=[sources.exports, sources.imported, policies.cache, addresses],
             reset=self._reset,
         )
-        self.controller.watch(sources.exports, lambda each: [name_of(each)])
-        self.controller.watch(sources.imported, lambda each: [name_of(each)])
-        sources.exports.unreadable_listeners.append(self.controller.add)
-        sources.imported.unreadable_listeners.append(self.controller.add)
-        sources.imported.handlers.append(self._note_takeover)
-        self._local.services.handlers.append(self._note_takeover)
-        self._local.services.handlers.append(self._service_changed)
-        self._local.namespaces.handlers.append(self._namespace_changed)
-        self._mesh.export_listeners.service.append(self._export_changed)
-        self._mesh.export_listeners.cluster.append(self._cluster_changed)
-        self._mesh.export_listeners.peer_list.append(self._add_all)
-        sources.policies.listeners.append(self._cluster_changed)
-        allocator.cidrs.handlers.append(self._cidr_changed)
-        allocator.addresses.handlers.append(self._address_changed)
-        gate.listeners.append(self._add_all)
-        slices.listeners.append(self.controller.add)
-
-    def _keys(self) -> set[Name]:
-        leftovers = filter(None, (*self._derived, *self._allocator.holds.by_import))
-        return self._sources.names().union(leftovers, self._allocator.book.claims)
-
-    def _only_exporter(self, name: Name) -> str:
-        """The peer that alone exports the name; empty if there is no such peer."""
-        views = self._mesh.export_views.items()
-        peers = [cluster for cluster, view in views if name in view.table.services]
-        return peers[0] if len(peers) == 1 and not self._sources.exports.get(*name) else ""
+        watch = self.controller.watch
+        for cache in (sources.exports, sources.imported):
+            watch(cache, lambda each: [name_of(each)])
+            watch(cache.unreadable_listeners, lambda name: [name])
+        watch(local.services.handlers, keys.of_taken_addresses, urgency=Urgency.BACKGROUND)
+        watch(local.services, keys.of_service)
+        watch(local.namespaces.handlers, keys.of_namespace, urgency=Urgency.BACKGROUND)
+        watch(peers.export_listeners, lambda _cluster, name, _urgency: [name])
+        watch(peers.export_cluster_listeners, keys.of_cluster)
+        watch(peers.removal_listeners, keys.every)
+        watch(policies.listeners, keys.of_cluster)
+        watch(gate.listeners, keys.every)
+        watch(slices.listeners, lambda name: [name])
+        sources.imported.handlers.append(self._detect_takeover)
+        local.services.handlers.append(self._detect_takeover)
+        caches.get(SERVICE_CIDRS).handlers.append(self._cidr_changed)
+        addresses.handlers.append(self._address_changed)
 
     def _reset(self) -> None:
-        for state in (self.obstacles, self.conflicts, self._names):
-            state.clear()
+        self.obstacles.clear()
+        self.conflicts.clear()
+        self._keys.reset()
         self._accounts.reset()
 
     async def _reconcile(self, name: Name) -> None:
@@ -119,11 +126,11 @@ class ImportController:
                 await self._local.services.refresh(name[0], derived_name(*name))
             raise
         finally:
-            self._index(name)
+            self._keys.untrack_if_unused(name)
 
     async def _sync(self, name: Name) -> None:
         sources = self._sources
-        self._names.setdefault(name[0], set()).add(name)
+        self._keys.track(name)
         deleted = self._accounts.deleted.get(name)
         if (merged := sources.merged(name, deleted)) is None and any(self._writer.ours(name)):
             await sources.refresh(name)
@@ -164,7 +171,7 @@ class ImportController:
             await self._local.namespaces.refresh("", name[0])
         imported = self._sources.imported.get(*name)
         awaits_finalizer = imported and imported.metadata.deletion_timestamp
-        claim = allocator.book.claims.get(name)
+        claim = self._book.claims.get(name)
         if claim and claim.until and claim.until <= time.monotonic():  # whatever is in the way
             await allocator.hold(name, in_use=False)
         if merged is None:
@@ -173,11 +180,11 @@ class ImportController:
             await allocator.hold(name, in_use=False)
         else:
             if deleted and not self._sources.imported.get(*name):
-                allocator.book.release(name)  # deleting an import is the way to move its address
+                self._book.release(name)  # deleting an import is the way to move its address
             obstacle = await self._writer.write(name, merged)
         if not awaits_finalizer and accounts.deleted.get(name) is deleted:
             accounts.deleted.pop(name, None)
-        if claim != (claim := allocator.book.claims.get(name)):
+        if claim != (claim := self._book.claims.get(name)):
             accounts.commit(name, merged)
         if claim and claim.until:
             self.controller.add_after(name, claim.until - time.monotonic(), Urgency.BACKGROUND)
@@ -206,39 +213,10 @@ class ImportController:
         elif merged and not self._writer.is_current(name, merged):
             log.info("would write import", service=name, clusters=merged.clusters)
 
-    def _index(self, name: Name) -> None:
-        sources, views = self._sources, self._mesh.export_views.values()
-        if not (
-            sources.service_export(name)
-            or sources.imported.get(*name)
-            or any(name in view.table.services for view in views)
-        ):
-            with suppress(KeyError):
-                self._names[name[0]].discard(name)
-                if not self._names[name[0]]:
-                    del self._names[name[0]]
+    def _add(self, name: Name, peer: str = "") -> None:
+        self.controller.add(name, Urgency.BACKGROUND, peer)
 
-    def _add(self, names: Iterable[Name], peer: str = "") -> None:
-        if self.controller.queue is not None:
-            for name in names:
-                self.controller.add(name, Urgency.BACKGROUND, peer)
-
-    def _add_all(self) -> None:
-        self._add(self._keys())
-
-    def _export_changed(self, cluster: str, name: Name, live: bool) -> None:
-        self.controller.add(name, Urgency.LIVE if live else Urgency.BACKGROUND, cluster)
-
-    def _cluster_changed(self, cluster: str | None) -> None:
-        if cluster is None:
-            self._add_all()
-            return
-        if view := self._mesh.export_views.get(cluster):
-            self._add(view.table.services, cluster)
-        imported = self._sources.imported.objects.items()
-        self._add((name for name, each in imported if may_come_from(each, cluster)), cluster)
-
-    def _note_takeover(self, old: Object | None, new: Object | None, _: Origin) -> None:
+    def _detect_takeover(self, old: Object | None, new: Object | None, _: Origin) -> None:
         """Cilium's operator replaces all annotations, so it takes our mark off with each write."""
         if old and new and is_marked(old) and not is_marked(new) and self._gate.is_open:
             name = import_of(old) or name_of(old)
@@ -246,24 +224,11 @@ class ImportController:
                 message = "something else keeps taking our import over; backing off"
                 log.warning(message, service=name, seconds=PAUSE, fix=SECOND_WRITER_FIX)
 
-    def _service_changed(self, old: Service | None, new: Service | None, origin: Origin) -> None:
-        if origin is Origin.WRITE:
-            return
-        for service in filter(None, (old, new)):
-            exported = name_of(service) if self._sources.service_export(name_of(service)) else None
-            for name in filter(None, (import_of(service), exported)):
-                self.controller.add(
-                    name, Urgency.BACKGROUND if origin is Origin.LIST else Urgency.LIVE
-                )
-
-    def _namespace_changed(self, old: Namespace | None, new: Namespace | None, _: Origin) -> None:
-        if new and old != new:
-            self._add(self._names.get(new.metadata.name, ()))
-
     def _cidr_changed(self, old: ServiceCidr | None, new: ServiceCidr | None, _: Origin) -> None:
         names = (DEFAULT_RANGE, *self._allocator.range_names)
         if any(each and each.metadata.name in names for each in (old, new)):
-            self._add_all()
+            for name in self._keys.every():
+                self._add(name)
         else:
             self._retry_those_without_address()
 
@@ -273,5 +238,6 @@ class ImportController:
 
     def _retry_those_without_address(self) -> None:
         self._releases += 1
-        waiting = self.obstacles.items()
-        self._add(name for name, each in waiting if isinstance(each.cause, NoAddressError))
+        for name, obstacle in self.obstacles.items():
+            if isinstance(obstacle.cause, NoAddressError):
+                self._add(name)

@@ -5,18 +5,21 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from daemon.features.mcs.addresses.allocator import Allocator
+from daemon.features.mcs.addresses.book import AddressBook
 from daemon.features.mcs.controller import ImportController
 from daemon.features.mcs.exports.budgets import Budgets
 from daemon.features.mcs.exports.sources import Sources
-from daemon.features.mcs.findings import ImportFindings
 from daemon.features.mcs.gate import Gate
 from daemon.features.mcs.leftovers import leftovers
 from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import AllowList, is_marked
-from daemon.features.mcs.problems import problems
+from daemon.features.mcs.reports.findings import ImportFindings
+from daemon.features.mcs.reports.problems import problems
 from daemon.features.mcs.status import ADDRESS_CONDITION
 from daemon.features.mcs.writer import ImportWriter
-from daemon.imports.decider import Imports
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.peers import Peers
+from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import MANAGE, READ, WATCH, Feature, OptionalApi, Permission
 from daemon.runtime.metrics import Labelled, gauge
@@ -37,27 +40,45 @@ _PERMISSIONS = (
 
 def feature(
     caches: Caches,
-    imports: Imports,
+    peers: Peers,
+    local: LocalServices,
+    policies: PeerPolicies,
     range_names: Sequence[str],
     cilium_runs_mcs: Callable[[], Awaitable[bool]],
     *,
+    cluster: str,
+    leading: Callable[[], bool],
     allowed_keys: Sequence[str],
     hold_period: float,
     workers: int,
     dry_run: bool,
 ) -> Feature:
-    allow_list = AllowList(allowed_keys)
-    sources = Sources(caches, imports, Budgets(allow_list))
-    allocator = Allocator(caches, range_names, hold_period)
-    writer = ImportWriter(caches, allocator, sources.cluster, allow_list)
+    allow_list, book = AllowList(allowed_keys), AddressBook()
+    budgets = Budgets(allow_list)
+    sources = Sources(caches, cluster, peers, local, policies, budgets)
+    allocator = Allocator(caches, book, range_names, hold_period)
+    writer = ImportWriter(caches, book, allocator, cluster, allow_list)
     gate = Gate(sources, cilium_runs_mcs)
     slices = LocalSlices(caches, sources, gate, workers=workers, dry_run=dry_run)
     importer = ImportController(
-        sources, allocator, writer, gate, slices, workers=workers, dry_run=dry_run
+        caches,
+        peers,
+        local,
+        policies,
+        sources,
+        budgets,
+        book,
+        allocator,
+        writer,
+        gate,
+        slices,
+        workers=workers,
+        dry_run=dry_run,
     )
+    findings = ImportFindings(peers, local, policies, sources, gate, importer, slices, allow_list)
 
     def by_condition(type_: str) -> dict[tuple[str, ...], float]:
-        ours = filter(is_marked, sources.imported.objects.values()) if imports.leading else ()
+        ours = filter(is_marked, sources.imported.objects.values()) if leading() else ()
         found = (c for each in ours for c in each.status.conditions if c.type == type_)
         return {**Counter[tuple[str, ...]]((condition.reason,) for condition in found)}
 
@@ -67,7 +88,7 @@ def feature(
         }
 
     def waiting() -> dict[tuple[str, ...], float]:
-        by_peer = sources.budgets.waiting.items()
+        by_peer = budgets.waiting.items()
         found = ((peer, each.limit) for peer, excesses in by_peer for each in excesses.values())
         return {**Counter[tuple[str, ...]](found)}
 
@@ -102,8 +123,8 @@ def feature(
                 lambda: bool(gate.cilium_is_on),
             ),
         ],
-        problems=partial(problems, sources, importer),
-        import_findings=ImportFindings(sources, gate, importer, slices, allow_list).of,
+        problems=partial(problems, budgets, policies, importer),
+        import_findings=findings.of,
         permissions=_PERMISSIONS,
         when_off="nothing is imported through Multi-Cluster Services",
         api=OptionalApi(

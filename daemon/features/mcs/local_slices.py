@@ -27,7 +27,7 @@ from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL, derived_name, impo
 from kube.reconciler import Options, Plan, is_owned, removal
 from kube.reconciler.plan import SliceChange, order
 from kube.reconciler.template import Template
-from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, EndpointSlice, Service
+from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, SERVICES, EndpointSlice, Service
 from kube.workqueue.urgency import Urgency
 
 # Both are Cilium's, so that its copies are adopted in place.
@@ -43,9 +43,9 @@ class LocalSlices:
         self, caches: Caches, sources: Sources, gate: Gate, *, workers: int, dry_run: bool
     ) -> None:
         self.refusals: dict[Name, str] = {}
-        self.listeners: Listeners[Name] = Listeners()
+        self.listeners: Listeners[Name] = Listeners(urgency_of=lambda _: Urgency.LIVE)
         self._sources, self._gate = sources, gate
-        self._services = sources.local.services
+        self._services = caches.get(SERVICES)
         cache = caches.get(ENDPOINT_SLICES, OTHER_SLICES)
         self._by_service = cache.index(service_of)
         self.copies = cache.index(_copied_for)
@@ -59,10 +59,11 @@ class LocalSlices:
             reset=self.refusals.clear,
         )
         self.controller.watch(sources.exports, lambda each: [name_of(each)])
-        sources.exports.unreadable_listeners.append(self.controller.add)
-        self._services.handlers.append(self._service_changed)
-        cache.handlers.append(self._slice_changed)
-        gate.listeners.append(self._add_all)
+        self.controller.watch(sources.exports.unreadable_listeners, lambda name: [name])
+        # Our own writes count here: the copies can be made only once the derived Service exists.
+        self.controller.watch(self._services.handlers, self._keys_of_service)
+        self.controller.watch(cache, self._keys_of_slice)
+        self.controller.watch(gate.listeners, self._keys)
 
     def plan(self, name: Name) -> Plan:
         """The writes that the copies still need."""
@@ -106,24 +107,18 @@ class LocalSlices:
         if refusal != before:
             self.listeners.notify(name)
 
-    def _add_all(self) -> None:
-        for name in self._keys():
-            self.controller.add(name, Urgency.BACKGROUND)
+    def _keys_of_service(
+        self, old: Service | None, new: Service | None, _: Origin
+    ) -> Iterator[Name]:
+        names = (import_of(each) or name_of(each) for each in (old, new) if each)
+        return filter(self._is_exported_or_copied, names)
 
-    def _add(self, name: Name | None, origin: Origin) -> None:
-        if name and (self._sources.service_export(name) or name in self.copies):
-            self.controller.add(name, Urgency.BACKGROUND if origin is Origin.LIST else Urgency.LIVE)
+    def _keys_of_slice(self, slice_: EndpointSlice) -> list[Name]:
+        name = _copied_for(slice_) or service_of(slice_)
+        return [name] if self._is_exported_or_copied(name) else []
 
-    def _service_changed(self, old: Service | None, new: Service | None, origin: Origin) -> None:
-        for service in filter(None, (old, new)):
-            self._add(import_of(service) or name_of(service), origin)
-
-    def _slice_changed(
-        self, old: EndpointSlice | None, new: EndpointSlice | None, origin: Origin
-    ) -> None:
-        if origin is not Origin.WRITE:
-            for each in filter(None, (old, new)):
-                self._add(_copied_for(each) or service_of(each), origin)
+    def _is_exported_or_copied(self, name: Name) -> bool:
+        return bool(self._sources.service_export(name)) or name in self.copies
 
 
 def _copied_for(slice_: EndpointSlice) -> Name | None:

@@ -7,6 +7,7 @@ import structlog
 from msgspec.structs import replace
 
 from daemon.features.mcs.addresses.allocator import Allocator
+from daemon.features.mcs.addresses.book import AddressBook
 from daemon.features.mcs.addresses.ranges import NoAddressError
 from daemon.features.mcs.exports.merge import Merged
 from daemon.features.mcs.marks import PIN, AllowList, is_marked, may_adopt_import, may_adopt_service
@@ -37,11 +38,16 @@ class ImportWriter:
     """
 
     def __init__(
-        self, caches: Caches, allocator: Allocator, cluster: str, allow_list: AllowList
+        self,
+        caches: Caches,
+        book: AddressBook,
+        allocator: Allocator,
+        cluster: str,
+        allow_list: AllowList,
     ) -> None:
         self._client = caches.client
         self._imports, self._services = caches.get(SERVICE_IMPORTS), caches.get(SERVICES)
-        self._allocator = allocator
+        self._book, self._allocator = book, allocator
         self._cluster = cluster
         self._allow_list = allow_list
 
@@ -177,13 +183,13 @@ class ImportWriter:
             return True
         if self._allocator.is_misplaced(name, service):
             return True
-        if headless or name in self._allocator.book.claims:
+        if headless or name in self._book.claims:
             return False
         # Deleting an import is the way to have its address picked anew.
         owners = (each for each in service.metadata.owner_references if each.controller)
         if all(owner.uid == imported.metadata.uid for owner in owners):
             return False
-        ranges = self._allocator.picker.ranges
+        ranges = self._allocator.ranges
         return not ranges.are_first_choices(name, service.spec.cluster_ips, _pin(merged))
 
     def _address_verdict(
@@ -192,7 +198,7 @@ class ImportWriter:
         if obstacle and isinstance(obstacle.cause, NoAddressError):
             return False, obstacle.cause.reason, str(obstacle.cause)
         if imported.spec.ips and (self._allocator.range_names or _pin(merged)):
-            ranges = self._allocator.picker.ranges
+            ranges = self._allocator.ranges
             return ranges.verdict(name_of(imported), imported.spec.ips, _pin(merged))
         return None
 

@@ -19,7 +19,7 @@ class PeerPolicies:
 
     def __init__(self, caches: Caches) -> None:
         self.cache = caches.get(PEER_POLICIES, required=True, if_unavailable=_say_off)
-        self.listeners: Listeners[str | None] = Listeners()
+        self.listeners: Listeners[str | None] = Listeners(peer_of=lambda cluster: cluster or "")
         self.unreadable = ""  # why we cannot know the policies, though there may be some
         self._policies: dict[str, Policy] = {}
         self.cache.handlers.append(self._policy_changed)

@@ -50,11 +50,13 @@ _OUTSIDE_ANY_RANGE = ("192.0.2.1", "2001:db8::1")
 class Allocator:
     """Knows the cluster's Service ranges, which addresses are taken, and whose each one is."""
 
-    def __init__(self, caches: Caches, range_names: Sequence[str], hold_period: float) -> None:
+    def __init__(
+        self, caches: Caches, book: AddressBook, range_names: Sequence[str], hold_period: float
+    ) -> None:
         self.range_names = range_names
-        self.cidrs, self.addresses = caches.get(SERVICE_CIDRS), caches.get(IP_ADDRESSES)
-        self.book = AddressBook()
-        self.holds = Holds(self.addresses)
+        self._cidrs, self._addresses = caches.get(SERVICE_CIDRS), caches.get(IP_ADDRESSES)
+        self._book = book
+        self._holds = Holds(self._addresses)
         self._client, self._services = caches.client, caches.get(SERVICES)
         self._hold_period = hold_period
         self._picker: Picker | None = None
@@ -62,21 +64,25 @@ class Allocator:
         self._waiting_since: dict[Name, float] = {}
         self._accepting: set[str] = set()  # the namespaces that accepted our last Service
         self._services.handlers.append(self._service_changed)
-        self.cidrs.handlers.append(lambda *_: self._ranges_changed())
-        self.cidrs.state_listeners.append(self._ranges_changed)
+        self._cidrs.handlers.append(lambda *_: self._ranges_changed())
+        self._cidrs.state_listeners.append(self._ranges_changed)
 
     @property
-    def picker(self) -> Picker:
+    def ranges(self) -> Ranges:
+        """The ClusterSet ranges as they are now."""
+        return self._current_picker().ranges
+
+    def _current_picker(self) -> Picker:
         if self._picker is None:
-            ranges = Ranges.of(self.range_names, self.cidrs.objects, self.cidrs.served)
-            self._picker = Picker(self.book, ranges, self._ordinary_networks())
+            ranges = Ranges.of(self.range_names, self._cidrs.objects, self._cidrs.served)
+            self._picker = Picker(self._book, ranges, self._ordinary_networks())
         return self._picker
 
     def families(self, service: Service | None) -> Sequence[str]:
         """The families that a derived Service has, or will have as far as we can tell."""
         if service and cluster_ips(service):
             return service.spec.ip_families
-        default = self.cidrs.get("", DEFAULT_RANGE)
+        default = self._cidrs.get("", DEFAULT_RANGE)
         networks = networks_of(default) if default else self._probed
         return [f"IPv{network.version}" for network in networks] if networks else FAMILIES
 
@@ -86,9 +92,9 @@ class Allocator:
         That is a hold, then a Service that agrees with its import, then an import alone.
         """
         self.reset()
-        for name in filter(None, self.holds.by_import):
-            held = self.holds.by_import[name]
-            self.book.claim(name, (each.metadata.name for each in held), peer_of(held[0]))
+        for name in filter(None, self._holds.by_import):
+            held = self._holds.by_import[name]
+            self._book.claim(name, (each.metadata.name for each in held), peer_of(held[0]))
         for imported in sorted(imports, key=lambda each: not self._agreed_addresses(each)):
             self.adopt(imported, peer(imported))
 
@@ -96,35 +102,35 @@ class Allocator:
         """Claims the addresses that the import names, as when it was restored from a backup."""
         if may_adopt_import(imported):
             name = name_of(imported)
-            claim = self.book.claims.get(name, Claim(peer=peer))
+            claim = self._book.claims.get(name, Claim(peer=peer))
             found = (*_named(imported), *self._agreed_addresses(imported), *claim.addresses)
-            self.book.claim(name, {family_of(ip): ip for ip in found}.values(), claim.peer)
+            self._book.claim(name, {family_of(ip): ip for ip in found}.values(), claim.peer)
 
     def reset(self) -> None:
-        for name in list(self.book.claims):
-            self.book.release(name)
+        for name in list(self._book.claims):
+            self._book.release(name)
         self._waiting_since.clear()
         self._accepting.clear()
         self._probed = self._picker = None
 
     def addresses_of(self, name: Name) -> list[str]:
         """The addresses that the import may name: its own, less any that another Service has."""
-        claimed, derived = self.book.claims.get(name, Claim()).addresses, _derived(name)
+        claimed, derived = self._book.claims.get(name, Claim()).addresses, _derived(name)
         held = cluster_ips(self._services.get(*derived))
         return [ip for ip in claimed if ip in held or self._is_free(name, ip)]
 
     def is_misplaced(self, name: Name, service: Service) -> bool:
         """Whether the derived Service has another import's address, or could have its own again."""
         held = {family_of(ip): ip for ip in cluster_ips(service)}
-        if any(self.book.owners.get(ip, name) != name for ip in held.values()):
+        if any(self._book.owners.get(ip, name) != name for ip in held.values()):
             return True
-        own = filter(self.picker.is_in_a_range, self.addresses_of(name))
+        own = filter(self._current_picker().is_in_a_range, self.addresses_of(name))
         return any(held.get(family_of(ip), ip) != ip for ip in own)
 
     def confirm(self, name: Name, service: Service, peers: Sequence[str]) -> None:
         """Records that the import has this Service's addresses."""
-        peer = self.book.claims.get(name, Claim(peer=peers[0])).peer
-        self.book.claim(name, cluster_ips(service), peer if peer in peers else peers[0])
+        peer = self._book.claims.get(name, Claim(peer=peers[0])).peer
+        self._book.claim(name, cluster_ips(service), peer if peer in peers else peers[0])
         self._waiting_since.pop(name, None)
 
     async def hold(self, name: Name, *, in_use: bool) -> None:
@@ -134,46 +140,46 @@ class Allocator:
         """
         if not in_use:
             self._waiting_since.pop(name, None)
-            self.book.retire(name, time.monotonic(), self._hold_period)
-        claim = self.book.claims.get(name, Claim())
+            self._book.retire(name, time.monotonic(), self._hold_period)
+        claim = self._book.claims.get(name, Claim())
         if in_use and claim.until:
-            self.book.claim(name, claim.addresses, claim.peer)
-        loose = [ip for ip in self.addresses_of(name) if ip not in self.book.services]
-        await self.holds.set(name, loose, claim.peer)
+            self._book.claim(name, claim.addresses, claim.peer)
+        loose = [ip for ip in self.addresses_of(name) if ip not in self._book.services]
+        await self._holds.set(name, loose, claim.peer)
 
     async def create(
         self, name: Name, service: Service, needed: Sequence[str], pin: str, peers: Sequence[str]
     ) -> Service:
         """Creates the import's Service at its addresses. Raises NoAddressError."""
-        before = self.book.claims.get(name, Claim())
+        before = self._book.claims.get(name, Claim())
         await self._refresh(before.addresses)
         self._wait_for_misplaced_services(name, before.addresses)
         refused: set[str] = set()
 
         def pick() -> Claim:
-            self.book.claim(name, before.addresses, before.peer)
+            self._book.claim(name, before.addresses, before.peer)
             is_free = partial(self._is_free, name, refused=refused)
             request = Request(name, self.families(None), needed, pin, is_free, self._parent)
-            return self.picker.pick(request, peers)
+            return self._current_picker().pick(request, peers)
 
         claim = pick()
         try:
             while True:
-                self.book.claim(name, claim.addresses, claim.peer)  # before another worker picks
+                self._book.claim(name, claim.addresses, claim.peer)  # before another worker picks
                 try:
                     return await self._create_at(name, service, claim.addresses)
                 except ApiError as error:
                     if not (error.code == 422 and "failed to allocate" in str(error)):
                         raise
                     await self._refresh(claim.addresses)
-                    if not self.addresses.served and self._has_waited(name):
+                    if not self._addresses.served and self._has_waited(name):
                         refused.update(claim.addresses)
                     # The apiserver takes a moment to release an address, and to see a new range.
                     # Neither is a reason to settle for another address.
                     if claim == (claim := pick()):
                         raise
         except BaseException:
-            self.book.claim(name, before.addresses, before.peer)
+            self._book.claim(name, before.addresses, before.peer)
             raise
 
     async def _create_at(self, name: Name, service: Service, ips: tuple[str, ...]) -> Service:
@@ -186,9 +192,9 @@ class Allocator:
         try:
             # The apiserver stores the IPAddresses before a quota or a webhook refuses the Service.
             # A dry run stores nothing. It has no address, which it would check in a random range.
-            if name[0] not in self._accepting or name in self.holds.by_import:
+            if name[0] not in self._accepting or name in self._holds.by_import:
                 await self._client.create(SERVICES, service, dry_run=True)
-            await self.holds.set(name, ())
+            await self._holds.set(name, ())
             created = await self._services.create(replace(service, spec=spec))
         except ApiError:
             self._accepting.discard(name[0])
@@ -198,28 +204,28 @@ class Allocator:
 
     def _is_free(self, name: Name, address: str, refused: Collection[str] = ()) -> bool:
         """Whether nothing has the address but, perhaps, this import's own Service or hold."""
-        if address in refused or self.book.services.get(address) not in (None, _derived(name)):
+        if address in refused or self._book.services.get(address) not in (None, _derived(name)):
             return False
-        found = self.addresses.get("", address)
+        found = self._addresses.get("", address)
         return not found or found.spec.parent_ref == _as_parent(name) or held_for(found) == name
 
     def _parent(self, address: str) -> ParentReference | None:
-        found = self.addresses.get("", address)
+        found = self._addresses.get("", address)
         return found.spec.parent_ref if found else None
 
     async def _refresh(self, ips: Sequence[str]) -> None:
         """Reads again who has these addresses, since an import gives one up on that answer."""
         for ip in ips:
-            if self.addresses.served:
-                await self.addresses.refresh("", ip, by_list=True)
-            if holder := self.book.services.get(ip):
+            if self._addresses.served:
+                await self._addresses.refresh("", ip, by_list=True)
+            if holder := self._book.services.get(ip):
                 await self._services.refresh(*holder)
 
     def _wait_for_misplaced_services(self, name: Name, claimed: Sequence[str]) -> None:
         """A restore may give our address to another import's Service, which we will replace."""
         for ip in claimed:
             parent = self._parent(ip)
-            holder = self.book.services.get(ip) or (parent and (parent.namespace, parent.name))
+            holder = self._book.services.get(ip) or (parent and (parent.namespace, parent.name))
             is_ours = holder and holder != _derived(name) and is_derived_name(holder[1])
             if is_ours and not self._has_waited(name):
                 raise NoAddressError("AwaitingRelease", f"another import's Service still has {ip}")
@@ -238,7 +244,7 @@ class Allocator:
 
     def _ordinary_networks(self) -> list[Network]:
         """The default ServiceCIDR, then the others that are not set aside for imports."""
-        cidrs = sorted(self.cidrs.objects.values(), key=lambda c: c.metadata.name != DEFAULT_RANGE)
+        cidrs = sorted(self._cidrs.objects.values(), key=lambda c: c.metadata.name != DEFAULT_RANGE)
         return [
             network
             for cidr in cidrs
@@ -249,7 +255,7 @@ class Allocator:
 
     async def find_ordinary_range(self, name: Name) -> None:
         """Before Kubernetes 1.33, the range shows only in the refusal of an address outside it."""
-        if self.cidrs.served or self._probed is not None:
+        if self._cidrs.served or self._probed is not None:
             return
         found = []
         for ip in _OUTSIDE_ANY_RANGE:
@@ -268,7 +274,7 @@ class Allocator:
 
     def _service_changed(self, old: Service | None, new: Service | None, _: Origin) -> None:
         if (service := new or old) and cluster_ips(old) != cluster_ips(new):
-            self.book.note_service(name_of(service), cluster_ips(old), cluster_ips(new))
+            self._book.note_service(name_of(service), cluster_ips(old), cluster_ips(new))
 
 
 def _named(imported: ServiceImport) -> list[str]:

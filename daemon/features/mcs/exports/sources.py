@@ -14,10 +14,12 @@ from daemon.features.mcs.exports.memory import exported_metadata, remembered
 from daemon.features.mcs.exports.merge import Merged, merge
 from daemon.features.mcs.exports.precedence import counted_dates, recorded_dates, with_dates
 from daemon.features.mcs.marks import may_adopt_import
-from daemon.imports.decider import Imports
 from daemon.imports.filters.policy import exclusion
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.peers import Peers
 from daemon.local.annotations import is_global_namespace
 from daemon.local.exports import Invalid, local_export
+from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from kube.api.decoding import UnreadableError
 from kube.cache.store import Name
@@ -51,14 +53,21 @@ class PeerExport(NamedTuple):
 class Sources:
     """Reads the caches and the views. Nothing here writes, so a standby answers too."""
 
-    def __init__(self, caches: Caches, imports: Imports, budgets: Budgets) -> None:
-        self.cluster = imports.settings.cluster_name
-        self.local, self.mesh, self.policies = imports.local, imports.mesh, imports.policies
-        self.budgets = budgets
+    def __init__(
+        self,
+        caches: Caches,
+        cluster: str,
+        peers: Peers,
+        local: LocalServices,
+        policies: PeerPolicies,
+        budgets: Budgets,
+    ) -> None:
+        self.cluster = cluster
+        self._peers, self._local, self._policies = peers, local, policies
+        self._budgets = budgets
         # Neither is required: a cluster that lacks the CRDs still syncs its global Services.
         self.exports = caches.get(SERVICE_EXPORTS, if_unavailable=_say_off)
         self.imported = caches.get(SERVICE_IMPORTS, if_unavailable=_say_off)
-        self._imports = imports
 
     @property
     def served(self) -> bool:
@@ -66,7 +75,7 @@ class Sources:
 
     def names(self) -> set[Name]:
         """Every name that is exported anywhere, or imported here."""
-        tables = (view.table.services for view in self.mesh.export_views.values())
+        tables = (view.table.services for view in self._peers.export_views.values())
         local = {*self.exports.objects, *self.exports.unreadable, *self.imported.objects}
         return local.union(*tables)
 
@@ -85,7 +94,7 @@ class Sources:
             return None
         imported = self.imported.get(*name) or deleted
         restricted = {
-            e.cluster for e in exports if self.policies.of(e.cluster).restricts
+            e.cluster for e in exports if self._policies.of(e.cluster).restricts
         } - local.keys()
         recorded = recorded_dates(imported) if imported else {}
         # A policy acts on the backends by itself.
@@ -98,13 +107,13 @@ class Sources:
 
     def takes_part(self, namespace: str) -> bool:
         """Whether the namespace exists and is global. No export counts in any other."""
-        exists = self.local.namespaces.get("", namespace) is not None
-        return exists and self.local.is_global_namespace(namespace)
+        exists = self._local.namespaces.get("", namespace) is not None
+        return exists and self._local.is_global_namespace(namespace)
 
     def own(self, name: Name) -> Export | Invalid | None:
         """This cluster's export, or why its ServiceExport is not valid. None without one."""
-        export, service = self.service_export(name), self.local.services.get(*name)
-        is_global = self.local.is_global_namespace(name[0])
+        export, service = self.service_export(name), self._local.services.get(*name)
+        is_global = self._local.is_global_namespace(name[0])
         return local_export(self.cluster, export, service, is_global) if export else None
 
     def service_export(self, name: Name) -> ServiceExport | None:
@@ -118,28 +127,28 @@ class Sources:
         return replace(export, spec=ServiceExportSpec(*exported_metadata(imported)))
 
     def of_peers(self, name: Name) -> Iterator[PeerExport]:
-        mesh, last = self.mesh, _last_exports(self.imported.get(*name))
-        for cluster in sorted({*mesh.export_views, *last} - {self.cluster}):
-            view, before = mesh.export_views.get(cluster), last.get(cluster)
-            if view and view.is_proved(self._imports.leading_since):
+        peers, last = self._peers, _last_exports(self.imported.get(*name))
+        for cluster in sorted({*peers.export_views, *last} - {self.cluster}):
+            view, before = peers.export_views.get(cluster), last.get(cluster)
+            if view and peers.is_proved(view):
                 current, proved = view.table.export(name), not view.table.may_be_incomplete(name)
             else:
-                current, proved = None, mesh.is_removed(cluster)
+                current, proved = None, peers.is_removed(cluster)
             if export := current if proved else before or current:
                 yield self._admitted(export, before)._replace(proved=proved)
 
     def _admitted(self, export: Export, before: Export | None) -> PeerExport:
         """What this cluster takes of a peer's export. `before` is what the import has of it."""
-        policy = self.policies.of(export.cluster)
+        policy = self._policies.of(export.cluster)
         if exclusion(policy, export.namespace):
             return PeerExport(export, left_out=BY_POLICY)
         if export.namespace in _SYSTEM_NAMESPACES:
-            namespace = self.local.namespaces.get("", export.namespace)
+            namespace = self._local.namespaces.get("", export.namespace)
             if not is_global_namespace(namespace, default=False):
                 return PeerExport(export, left_out=SYSTEM_NAMESPACE)
         if policy.unreadable:  # nothing is added, but removals go on
             return PeerExport(before) if before else PeerExport(export, left_out=BY_POLICY)
-        excess = None if export is before else self.budgets.excess(export, policy.max_imports)
+        excess = None if export is before else self._budgets.excess(export, policy.max_imports)
         if excess and before:
             kept = replace(export, labels=before.labels, annotations=before.annotations)
             return PeerExport(kept, excess=None if kept == export else excess)
@@ -150,8 +159,8 @@ class Sources:
         with suppress(UnreadableError):
             await self.exports.refresh(*name)
         if self.service_export(name):
-            await self.local.services.refresh(*name)
-        await self.local.namespaces.refresh("", name[0])
+            await self._local.services.refresh(*name)
+        await self._local.namespaces.refresh("", name[0])
 
 
 def _last_exports(imported: ServiceImport | None) -> dict[str, Export]:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from daemon.features.mcs.addresses.ranges import NoAddressError
 from daemon.features.mcs.controller import ImportController
-from daemon.features.mcs.exports.budgets import MAX_METADATA_BYTES, Limit
-from daemon.features.mcs.exports.sources import Sources
+from daemon.features.mcs.exports.budgets import MAX_METADATA_BYTES, Budgets, Limit
 from daemon.features.mcs.marks import PIN
 from daemon.imports.filters.policy import Policy
+from daemon.imports.filters.policy_cache import PeerPolicies
 from daemon.runtime.findings import Finding, about, counted, failure, some
 from kube.cache.store import Name
 
@@ -30,13 +30,15 @@ ADDRESS_FIXES = {
 }
 
 
-def problems(sources: Sources, importer: ImportController) -> Iterator[Finding]:
+def problems(
+    budgets: Budgets, policies: PeerPolicies, importer: ImportController
+) -> Iterator[Finding]:
     """One finding for each budget that a peer exceeds, and for each cause of waiting imports."""
-    for peer, excesses in sorted(sources.budgets.waiting.items()):
+    for peer, excesses in sorted(budgets.waiting.items()):
         for limit in Limit:
             if names := [name for name, each in excesses.items() if each.limit is limit]:
                 what = f"there is no room for {_listed(names, 'export')}"
-                yield about(peer, over_budget(peer, sources.policies.of(peer), limit, what))
+                yield about(peer, over_budget(peer, policies.of(peer), limit, what))
     by_reason: defaultdict[str, list[Name]] = defaultdict(list)
     for name, obstacle in importer.obstacles.items():
         if isinstance(obstacle.cause, NoAddressError):

@@ -10,13 +10,16 @@ from daemon.features.mcs.exports.sources import SYSTEM_NAMESPACE, Sources
 from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
 from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import AllowList, permitted
-from daemon.features.mcs.problems import ADDRESS_FIXES, over_budget
+from daemon.features.mcs.reports.problems import ADDRESS_FIXES, over_budget
 from daemon.features.mcs.status import ADDRESS_CONDITION
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.peers import Peers
 from daemon.imports.reasons.fixes import cause_fix
 from daemon.imports.reasons.service import namespace_finding
 from daemon.imports.reasons.source import record_rejected, rejection_of
 from daemon.local.annotations import GLOBAL_NAMESPACE
 from daemon.local.exports import Invalid, metadata_fault
+from daemon.local.services import LocalServices
 from daemon.runtime.findings import (
     RUN_DOCTOR,
     Finding,
@@ -36,6 +39,9 @@ _CHECK_SETUP = f"This says what to change:{RUN_DOCTOR} --clustermesh-enable-mcs-
 
 @dataclass(frozen=True)
 class ImportFindings:
+    peers: Peers
+    local: LocalServices
+    policies: PeerPolicies
     sources: Sources
     gate: Gate
     importer: ImportController
@@ -63,10 +69,10 @@ class ImportFindings:
                 yield warning("export", "InvalidMetadata", fault, fix)
 
     def _of_peers(self, name: Name) -> Iterator[Finding]:
-        views = self.sources.mesh.export_views
+        views = self.peers.export_views
         for export, proved, left_out, excess in self.sources.of_peers(name):
             cluster, view = export.cluster, views.get(export.cluster)
-            policy = self.sources.policies.of(cluster)
+            policy = self.policies.of(cluster)
             if excess:
                 what = "it waits" if left_out else "its new labels and annotations wait"
                 found = over_budget(cluster, policy, excess.limit, what)
@@ -90,7 +96,7 @@ class ImportFindings:
                 yield about(cluster, record_rejected(cluster, rejection, "export"))
 
     def _import(self, name: Name) -> Iterator[Finding]:
-        local = self.sources.local
+        local = self.local
         if self.gate.cilium_is_on:
             message = "Cilium's own MCS is on, so its operator writes the import"
             yield note("import", "CiliumMcsOn", message, _CHECK_SETUP)
@@ -111,7 +117,7 @@ class ImportFindings:
     def _restrictions(self, name: Name, merged: Merged) -> Iterator[Finding]:
         """What this cluster does not take from the exports as they are written."""
         for cluster, date in merged.dates.items():
-            view = self.sources.mesh.export_views.get(cluster)
+            view = self.peers.export_views.get(cluster)
             if (export := view and view.table.export(name)) and export.created != date:
                 message = (
                     f"its export counts from {date:%Y-%m-%d %H:%M:%S} UTC, since a peer that its "

@@ -1,0 +1,1 @@
+"""What `explain` and `status` report about exports and imports."""
