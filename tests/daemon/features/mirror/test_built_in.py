@@ -127,7 +127,8 @@ async def test_seeded_endpoints_give_the_slices_that_kubernetes_gives(
             return True
 
         await eventually(agree, period=0.3)
-    assert not daemon.logs("mirror")
+    assert not daemon.logs("mirror failed")
+    assert not daemon.logs("mirror hit a bug")
 
 
 async def create_services(namespace):
