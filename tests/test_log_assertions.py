@@ -17,8 +17,7 @@ HOLE = "\0"
 
 def modules(*folders):
     for path in sorted(path for folder in folders for path in (ROOT / folder).rglob("*.py")):
-        if "log" in (text := path.read_text()):
-            yield path.relative_to(ROOT), list(ast.walk(ast.parse(text)))
+        yield path.relative_to(ROOT), list(ast.walk(ast.parse(path.read_text())))
 
 
 def values(node, module):
