@@ -7,7 +7,8 @@ from functools import partial
 import structlog
 
 from clustermesh.peers.config_dir import ConfigDir
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
+from clustermesh.peers.kvstoremesh import KvStoreMeshSecret
 from clustermesh.read.mesh import Mesh
 from daemon.diagnostics.cilium import cilium_runs_mcs, warn_of_cilium_sync
 from daemon.diagnostics.explain.explainer import Explainer
@@ -143,7 +144,7 @@ def _mesh(settings: Settings, local: LocalServices) -> Mesh:
         heartbeat_timeout=settings.clustermesh_heartbeat_timeout,
         exports=settings.clustermesh_enable_mcs_api,
         max_peer_bytes=settings.max_peer_bytes,
-        sources=ConfigDir(settings.kvstoremesh_config, settings.cluster_name),
+        kvstoremesh=KvStoreMeshSecret(settings.kvstoremesh_config, settings.cluster_name),
     )
 
 

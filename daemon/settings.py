@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clustermesh.formats.keyspace import Format
-from clustermesh.peers.tls import TlsFiles
+from clustermesh.peers.tls import Credentials
 from daemon.imports.settings import OnOverlap, OnStale
 
 
@@ -53,7 +53,7 @@ class Settings(_MeshSettings):
     lease_namespace: str | None
     cilium_namespace: str | None
     debug_address: str
-    debug_tls: TlsFiles | None
+    debug_tls: Credentials | None
     mirror_endpoints: bool
     clusterset_service_cidr: str
     clusterset_ip_hold_period: float

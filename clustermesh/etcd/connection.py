@@ -14,7 +14,7 @@ from clustermesh.etcd.inbox import Inbox
 from clustermesh.etcd.messages import KeyValue, Span
 from clustermesh.etcd.watches import WatchStream
 from clustermesh.formats.keyspace import HEARTBEAT_KEY
-from clustermesh.peers.config_file import Target
+from clustermesh.peers.etcd_config import Target
 
 _PAGE_SIZE = 256
 # etcd limits a page by keys alone, so each is sized by the largest value of the one before.

@@ -8,8 +8,8 @@ import grpc
 
 from clustermesh.etcd.connection import Connection
 from clustermesh.etcd.errors import EtcdError
-from clustermesh.peers.config_file import EtcdConfig, Target, join_host_port
-from clustermesh.peers.tls import TlsError, TlsFiles
+from clustermesh.peers.etcd_config import EtcdConfig, Target, join_host_port
+from clustermesh.peers.tls import TlsError
 
 _DIAL_TIMEOUT = 5
 # How long an endpoint has to itself before the next is dialled beside it.
@@ -80,7 +80,7 @@ def _channel(target: Target, credentials: grpc.ChannelCredentials | None) -> grp
 
 def _credentials(config: EtcdConfig) -> grpc.ChannelCredentials:
     try:
-        pems = TlsFiles(config.cert_file, config.key_file, config.ca_file).read()
+        pems = config.credentials.read()
     except TlsError as error:
         raise EtcdError(str(error)) from error
     return grpc.ssl_channel_credentials(*pems)

@@ -8,41 +8,33 @@ import os
 import stat
 from pathlib import Path
 
-import msgspec
-
 from clustermesh.formats.records import MAX_CLUSTERS
 from clustermesh.formats.validate import CLUSTER_NAME_RULE, escaped, is_cluster_name
-from clustermesh.peers.config_file import MAX_FILE_BYTES, ConfigError, EtcdConfig, read_config
+from clustermesh.peers.config_file import MAX_FILE_BYTES, ConfigError, read_config
+from clustermesh.peers.etcd_config import EtcdConfig
+from clustermesh.peers.source import PeerList
 
-_Signature = tuple[int, ...]
-
-
-class Scan(msgspec.Struct, frozen=True):
-    """One reading of the directory. `peers` has each peer's config, or why it is unusable."""
-
-    peers: dict[str, EtcdConfig | str] = {}
-    warnings: tuple[str, ...] = ()
-    # Every entry. A peer's file that was overwritten with a certificate is not gone.
-    names: frozenset[str] = frozenset()
-
-    @property
-    def proves_absence(self) -> bool:
-        """Whether a missing file means a removed peer. With no good one, the mount may be bad."""
-        return any(isinstance(config, EtcdConfig) for config in self.peers.values())
+_Signature = tuple[int, ...]  # the fields of `stat` that change whenever a file does
 
 
 class ConfigDir:
+    """The `PeerSource` for Cilium's config directory."""
+
     def __init__(self, path: Path, local_cluster: str) -> None:
         self.path = path
         self._local_cluster = local_cluster
         self._files: dict[str, tuple[_Signature, EtcdConfig | str | None]] = {}
 
-    def scan(self) -> Scan:
-        """Reads only the files that changed since the last scan."""
+    @property
+    def location(self) -> str:
+        return str(self.path)
+
+    def list_peers(self) -> PeerList:
+        """Lists the directory, and parses the files that have changed since the last call."""
         try:
             names = sorted(os.listdir(self.path))
         except OSError as error:
-            return Scan(warnings=(self._no_peer(error.strerror or "unreadable"),))
+            return PeerList(warnings=(self._no_peer(error.strerror or "unreadable"),))
         self._files = {
             name: self._file(name)
             for name in names
@@ -64,7 +56,9 @@ class ConfigDir:
                 peers[name] = f"{self.path}/{name}: a mesh has at most {MAX_CLUSTERS} clusters"
         if not peers:
             warnings.append(self._no_peer("no file is named after a remote cluster"))
-        return Scan(peers, tuple(warnings), frozenset(self._files))
+        # A directory without one usable peer may just be mounted wrongly.
+        complete = any(isinstance(config, EtcdConfig) for config in peers.values())
+        return PeerList(peers, complete, frozenset(self._files), tuple(warnings))
 
     def _no_peer(self, cause: str) -> str:
         return (
@@ -79,7 +73,7 @@ class ConfigDir:
             return (), self._read(name)
         signature = (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
         known = self._files.get(name)
-        # A failure is not remembered, since its cause may lie outside the file.
+        # A file that failed is read again, since the cause may have been temporary (EMFILE).
         if known and known[0] == signature and not isinstance(known[1], str):
             return known
         config = self._read(name) if stat.S_ISREG(info.st_mode) else None
@@ -88,7 +82,7 @@ class ConfigDir:
         return signature, config
 
     def _read(self, name: str) -> EtcdConfig | str | None:
-        """The file's config or its error. None if it is no peer's, such as a certificate."""
+        """The file's config or its error. None for another kind of file, such as a certificate."""
         path = self.path / name
         try:
             with path.open("rb") as file:

@@ -1,60 +1,28 @@
 """Parses one peer's file: etcd's client YAML, with Cilium's host aliases."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import msgspec
 import yaml
 
 from clustermesh.formats.validate import canonical_address, escaped
+from clustermesh.peers.etcd_config import EtcdConfig, Target
+from clustermesh.peers.tls import Credentials
 
 MAX_FILE_BYTES = 64 * 1024
-# Endpoints times their aliases are the places to dial, so neither list may be long.
+# Every alias of every endpoint is dialled, so both lists are limited.
 _MAX_ENTRIES = 100
 _DEFAULT_PORT = 2379
 _EMPTY = (None, "", "~", "null", "Null", "NULL")
 _YES = ("true", "yes", "on")
-_FENCE = re.compile(r"^```\w*", re.MULTILINE)
 # Digits and dots alone are a stray port or a mistyped address, which a resolver might guess at.
 _is_hostname = re.compile(r"(?![0-9.]+\Z)[a-z0-9_][-a-z0-9_.]{0,252}").fullmatch
 
 
 class ConfigError(ValueError):
-    """A peer's file cannot be used. The message is escaped."""
-
-
-class Target(msgspec.Struct, frozen=True, order=True):
-    """One place to dial. TLS verifies `host`, also when `address` comes from an alias."""
-
-    host: str
-    port: int
-    tls: bool
-    address: str
-
-    def __str__(self) -> str:
-        url = f"{'https' if self.tls else 'http'}://{join_host_port(self.host, self.port)}"
-        return url if self.address == self.host else f"{url} at {self.address}"
-
-
-class EtcdConfig(msgspec.Struct, frozen=True):
-    """Where one etcd is, and our TLS files for it. Peers with equal configs share a connection."""
-
-    targets: tuple[Target, ...]
-    ca_file: Path | None = None
-    cert_file: Path | None = None
-    key_file: Path | None = None
-
-    @property
-    def is_local_cache(self) -> bool:
-        """Whether this is the local KVStoreMesh, the only use of this file name by Cilium."""
-        return self.cert_file is not None and self.cert_file.name == "local-etcd-client.crt"
-
-
-def join_host_port(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    """A peer's file cannot be used. The message is safe to print."""
 
 
 def read_config(path: Path) -> EtcdConfig:
@@ -86,26 +54,27 @@ def parse_config(content: bytes, directory: Path) -> EtcdConfig:
         targets |= {Target(host, port, tls, address) for address in aliases.get(host, [host])}
     if not targets:
         raise ConfigError("it has no endpoints: add 'endpoints: [https://HOST:2379]'")
-    return EtcdConfig(tuple(sorted(targets)), ca_file, cert_file, key_file)
+    # Cilium's chart uses this file name only for the local KVStoreMesh.
+    is_local_cache = cert_file is not None and cert_file.name == "local-etcd-client.crt"
+    credentials = Credentials(cert_file, key_file, ca_file)
+    return EtcdConfig(tuple(sorted(targets)), credentials, is_local_cache)
 
 
 def _load(content: bytes) -> dict[str, Any]:
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(f"it is larger than {MAX_FILE_BYTES >> 10} KiB")
-    # The YAML library would take the bytes too, but refuses a comment that is not UTF-8.
-    text = content.decode(json.detect_encoding(content), errors="replace")
-    # A copy from a web page or a chat brings along no-break spaces, or its code fence.
-    text = _FENCE.sub("", text.replace("\N{NO-BREAK SPACE}", " "))
+    # YAML does not count a no-break space as white space.
+    content = content.replace("\N{NO-BREAK SPACE}".encode(), b" ")
     try:
         # This loader leaves every scalar a string, so `::1` or `2379` is taken as written.
-        documents = [each for each in yaml.load_all(text, yaml.BaseLoader) if each]
+        documents = [each for each in yaml.load_all(content, yaml.BaseLoader) if each]
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = error.problem or ""
         hint = "; indent with spaces, not tabs" if "\\t" in problem else ""
         raise ConfigError(f"invalid YAML{line}: {escaped(problem, 120)}{hint}") from error
     except (yaml.YAMLError, ValueError, OverflowError) as error:
-        raise ConfigError("it is not a text file: save it as UTF-8 YAML") from error
+        raise ConfigError("it is not a text file, or not UTF-8: save it as UTF-8 YAML") from error
     except RecursionError as error:
         raise ConfigError("invalid YAML: nested too deeply") from error
     if len(documents) > 1 or (documents and not isinstance(documents[0], dict)):

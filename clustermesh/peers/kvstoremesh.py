@@ -1,32 +1,34 @@
-"""Reads Cilium's Secret cilium-kvstoremesh, which names each cached cluster's own etcd."""
+"""Cilium's Secret cilium-kvstoremesh, which says how to reach each cached cluster's own etcd."""
 
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from clustermesh.peers.config_dir import ConfigDir
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
+from clustermesh.peers.source import PeerList
+from clustermesh.peers.tls import Credentials, Pem
 
 
-def source_configs(directory: ConfigDir) -> dict[str, EtcdConfig | str]:
-    """Each source's config, or why its file is unusable. A missing directory has none.
+class KvStoreMeshSecret(ConfigDir):
+    """The `PeerSource` for that Secret: a config directory that is mounted at another path.
 
-    KVStoreMesh mounts this Secret where we mount cilium-clustermesh, and the files name their
-    certificates by that path. So a certificate that the Secret holds is read from the Secret.
+    Its files name their certificates by the path at which KVStoreMesh mounts the Secret, and we
+    mount cilium-clustermesh there. So a certificate that the Secret holds is read from the Secret.
     """
-    scan = directory.scan()
 
-    def located(path: Path | None) -> Path | None:
-        return directory.path / path.name if path and path.name in scan.names else path
+    def list_peers(self) -> PeerList:
+        found = super().list_peers()
 
-    return {
-        cluster: config
-        if isinstance(config, str)
-        else replace(
-            config,
-            ca_file=located(config.ca_file),
-            cert_file=located(config.cert_file),
-            key_file=located(config.key_file),
-        )
-        for cluster, config in scan.peers.items()
-    }
+        def relocated(pem: Pem | None) -> Pem | None:
+            if isinstance(pem, Path) and pem.name in found.names:
+                return self.path / pem.name
+            return pem
+
+        peers = {
+            cluster: replace(config, credentials=Credentials(*map(relocated, config.credentials)))
+            if isinstance(config, EtcdConfig)
+            else config
+            for cluster, config in found.peers.items()
+        }
+        return replace(found, peers=peers)

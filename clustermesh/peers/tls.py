@@ -1,10 +1,9 @@
-"""The files of one end of a TLS connection, checked before gRPC gets them."""
+"""TLS credentials: read as bytes for each new connection, and checked before gRPC gets them."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from clustermesh.formats.validate import escaped
 
@@ -15,21 +14,30 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICAT
 
 
 class TlsError(Exception):
-    """A TLS file is unusable. Unlike gRPC's own error, it says which and why."""
+    """A certificate or key is unusable. Unlike gRPC's own error, this says which one and why."""
 
 
-class TlsFiles(NamedTuple):
-    cert: Path | None
-    key: Path | None
-    ca: Path | None
+class Pem(Protocol):
+    """A PEM certificate, CA bundle or key whose content can change. A `Path` is one.
+
+    `str()` says where it comes from, for messages. Equality must not depend on the content, or a
+    rotation would look like a new config and close a working connection.
+    """
+
+    def read_bytes(self) -> bytes:
+        """The current content. Raises OSError."""
+
+
+class Credentials(NamedTuple):
+    """Our certificate and key for a TLS connection, and the CAs that we trust at its other end."""
+
+    cert: Pem | None
+    key: Pem | None
+    ca: Pem | None
 
     def read(self) -> tuple[bytes | None, bytes | None, bytes | None]:
-        """The CA, key and certificate: the order of `grpc.ssl_channel_credentials`."""
-        try:
-            cert, key, ca = (path.read_bytes() if path else None for path in self)
-        except OSError as error:
-            name = escaped(str(error.filename), 300)
-            raise TlsError(f"cannot read {name}: {error.strerror}") from error
+        """The current CA, key and certificate, in gRPC's order. Raises TlsError."""
+        cert, key, ca = (_read(pem) if pem else None for pem in self)
         if ca is not None and not any(certificates_in(ca)):
             raise TlsError(f"{self.ca} holds no PEM certificate")
         if cert is not None and not _is_key_pair(cert, key or b""):
@@ -40,12 +48,19 @@ class TlsFiles(NamedTuple):
 
 
 def certificates_in(bundle: bytes) -> Iterator["Certificate"]:
-    """Those that parse. A bundle may hold some that only laxer parsers accept."""
-    from cryptography import x509  # `--help` imports this module
+    """The certificates in a PEM bundle, skipping any that `cryptography` cannot parse."""
+    from cryptography import x509  # imported late, to keep `--help` fast
 
     for block in _CERTIFICATE.findall(bundle):
         with suppress(ValueError, x509.InvalidVersion):
             yield x509.load_pem_x509_certificate(block)
+
+
+def _read(pem: Pem) -> bytes:
+    try:
+        return pem.read_bytes()
+    except OSError as error:
+        raise TlsError(f"cannot read {escaped(str(pem), 300)}: {error.strerror}") from error
 
 
 def _is_key_pair(cert: bytes, key: bytes) -> bool:
@@ -53,7 +68,7 @@ def _is_key_pair(cert: bytes, key: bytes) -> bool:
     from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
     try:
-        # The key is our own, and validating it would hold up the loop at every dial.
+        # The key is our own, and validating it would block the event loop at every dial.
         private = load_pem_private_key(key, None, unsafe_skip_rsa_key_validation=True)
         return x509.load_pem_x509_certificate(cert).public_key() == private.public_key()
     except (ValueError, TypeError, x509.InvalidVersion, exceptions.UnsupportedAlgorithm):

@@ -10,7 +10,7 @@ import tenacity
 
 from clustermesh.etcd import DeniedError, EtcdError, FellBehindError, connect
 from clustermesh.etcd.errors import task_group
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.keyspace_sync import KeyspaceSync
 from clustermesh.publish.stats import Stats

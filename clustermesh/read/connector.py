@@ -8,7 +8,7 @@ from collections import deque
 import tenacity
 
 from clustermesh.etcd import Connection, EtcdError, connect
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.read.store.view import Cause, Problem
 from clustermesh.read.store.view_writer import ViewWriter
 

@@ -1,4 +1,12 @@
-"""Follows every cluster in the config directory, as files come, change and go."""
+"""Starts and stops the readers of each peer, as peers are added, changed and removed.
+
+A record goes through these parts:
+
+1. `EtcdConnector` keeps a connection to the peer's etcd.
+2. `PeerReader` runs a `ListWatch` on each new connection.
+3. `ListWatch` checks the peer's health, lists its records, and watches them.
+4. `ViewWriter` applies them to the peer's `View`, and calls the `Listeners`.
+"""
 
 import asyncio
 import math
@@ -10,9 +18,8 @@ from typing import Any
 import structlog
 
 from clustermesh.formats.records import Name
-from clustermesh.peers.config_dir import ConfigDir, Scan
-from clustermesh.peers.config_file import EtcdConfig
-from clustermesh.peers.kvstoremesh import source_configs
+from clustermesh.peers.etcd_config import EtcdConfig
+from clustermesh.peers.source import PeerList, PeerSource
 from clustermesh.read.connector import EtcdConnector
 from clustermesh.read.imported import Imported
 from clustermesh.read.peer_reader import PeerReader
@@ -22,7 +29,8 @@ from clustermesh.read.store.view import Cause, Problem, View
 from clustermesh.read.store.view_writer import ViewWriter
 
 _POLL_PERIOD = 1.0
-# Of a peer's budget. The share is fixed, so that neither kind of record can crowd out the other.
+# The exports' share of a peer's memory budget. It is fixed, so that neither exports nor services
+# can crowd out the other.
 _EXPORTS_SHARE = 0.2
 
 # Runs a named part for ever, restarting it if it fails.
@@ -32,61 +40,65 @@ log = structlog.get_logger()
 
 
 class Mesh:
-    """A view of each peer. Only the services that `wanted` names are kept decoded.
+    """All the peers of a `PeerSource`, with a `View` of each one's services in `views`.
 
-    With `exports`, each peer also has a view in `export_views`, of its Multi-Cluster Services
-    exports. It has a state and a proof of its own, and `export_listeners` hear of its changes.
-    `sources` names the own etcds of the peers that are read through KVStoreMesh.
+    Only the services for which `wanted` is true are kept decoded. With `exports`, each peer also
+    has a view of its Multi-Cluster Services exports in `export_views`, with its own state and
+    listeners. `kvstoremesh` gives the own etcd of each peer that is read through KVStoreMesh.
     """
 
     def __init__(
         self,
-        directory: ConfigDir,
+        source: PeerSource,
         wanted: Wanted,
         *,
         cache_ttl: float,
         heartbeat_timeout: float,
         exports: bool = False,
-        sources: ConfigDir | None = None,
+        kvstoremesh: PeerSource | None = None,
         max_peer_bytes: float = math.inf,
     ) -> None:
-        self.directory = directory
+        self.source = source
         self.listeners = Listeners()
         self.views: dict[str, View] = {}
         self.exports = exports
         self.export_listeners = Listeners()
         self.export_views: dict[str, View] = {}
-        self.scan = Scan()
+        self.peer_list = PeerList()
         self.imported = Imported()
-        self._sources = sources
+        self._kvstoremesh = kvstoremesh
         self._max_peer_bytes = max_peer_bytes
         self._wanted = wanted
         self._cache_ttl = cache_ttl
         self._heartbeat_timeout = heartbeat_timeout
-        self._readers: dict[str, list[PeerReader]] = {}  # that of the services first
+        self._readers: dict[str, list[PeerReader]] = {}  # the services' reader, then the exports'
         self._tasks: dict[str, tuple[EtcdConfig, list[asyncio.Task[None]]]] = {}
         self._connectors: dict[EtcdConfig, tuple[EtcdConnector, asyncio.Task[None]]] = {}
-        self._proves_absence = False
+        self._list_is_complete = False
 
     def configs(self) -> dict[str, EtcdConfig]:
         """The config in use for each peer, which is its last good one."""
         return {name: config for name, (config, _) in self._tasks.items()}
 
     def is_removed(self, cluster: str) -> bool:
-        """Whether the directory proves that the cluster is no peer of ours."""
-        return self._proves_absence and cluster not in self.views and cluster not in self.scan.names
+        """Whether the cluster is known to be no peer, so that its endpoints may be removed."""
+        return (
+            self._list_is_complete
+            and cluster not in self.views
+            and cluster not in self.peer_list.names
+        )
 
     def rejected(self, cluster: str) -> int:
-        """How many of a peer's keys are refused, its exports' included."""
+        """The number of a peer's rejected keys, including those of its exports."""
         return sum(len(table.rejected) for table in self.tables(cluster))
 
     def tables(self, cluster: str) -> list[Table]:
-        """A peer's services, and its exports if they are read."""
+        """The table of a peer's services, and that of its exports if they are read."""
         views = self.views[cluster], self.export_views.get(cluster)
         return [view.table for view in views if view]
 
     def reconsider(self, service: Name) -> None:
-        """Asks `wanted` about the service again. Call it when the answer may have changed."""
+        """Calls `wanted` for the service again. Use it when the result may have changed."""
         for reader, *_ in self._readers.values():
             reader.writer.reconsider(service)
 
@@ -97,46 +109,51 @@ class Mesh:
                 reader.list_watch.prove_again()
 
     async def run(self, supervise: Supervisor) -> None:
+        """Polls the source, and keeps a reader running for each usable peer, until cancelled."""
         try:
             async with asyncio.TaskGroup() as group:
-                previous = Scan()
+                previous = PeerList()
                 while True:
-                    self.scan = self.directory.scan()
+                    self.peer_list = self.source.list_peers()
                     self._log_new_problems(previous)
                     self._update_peers(previous)
-                    self._update_sources()
-                    self._follow_peers(group, supervise)
-                    previous = self.scan
+                    self._update_cached_sources()
+                    self._start_readers(group, supervise)
+                    previous = self.peer_list
                     await asyncio.sleep(_POLL_PERIOD)
         finally:
             self._tasks.clear()
             self._connectors.clear()
 
-    def _log_new_problems(self, previous: Scan) -> None:
-        for warning in self.scan.warnings:
+    def _log_new_problems(self, previous: PeerList) -> None:
+        for warning in self.peer_list.warnings:
             if warning not in previous.warnings:
-                log.warning("config directory", problem=warning)
-        for name, config in self.scan.peers.items():
+                log.warning("problem with the list of peers", problem=warning)
+        for name, config in self.peer_list.peers.items():
             if isinstance(config, str) and config != previous.peers.get(name):
                 in_use = name in self._tasks
-                log.warning("bad config file", cluster=name, error=config, last_good_kept=in_use)
+                log.warning("bad peer config", cluster=name, error=config, last_good_kept=in_use)
 
-    def _update_peers(self, previous: Scan) -> None:
-        """Adds and removes peers. Removal takes two scans: an editor may briefly hide a file."""
-        proved_before = self._proves_absence
-        self._proves_absence = self.scan.proves_absence and previous.proves_absence
-        for name in self._readers.keys() - self.scan.peers.keys() - previous.peers.keys():
-            log.info("cluster's config file is gone", cluster=name)
+    def _update_peers(self, previous: PeerList) -> None:
+        """Adds and removes peers.
+
+        A peer must be missing from two lists in a row, and the source must call both complete
+        before endpoints may go. One list may have been taken in the middle of an edit.
+        """
+        was_complete = self._list_is_complete
+        self._list_is_complete = self.peer_list.complete and previous.complete
+        for name in self._readers.keys() - self.peer_list.peers.keys() - previous.peers.keys():
+            log.info("cluster is no longer configured", cluster=name)
             self._remove(name)
-        for name in self.scan.peers.keys() - self._readers.keys():
+        for name in self.peer_list.peers.keys() - self._readers.keys():
             self._add(name)
-        others_left = previous.names - previous.peers.keys() - self.scan.names
-        if self._proves_absence and (others_left or not proved_before):
+        ignored_and_gone = previous.names - previous.peers.keys() - self.peer_list.names
+        if self._list_is_complete and (ignored_and_gone or not was_complete):
             self.listeners.peer_list_changed()
             self.export_listeners.peer_list_changed()
 
-    def _update_sources(self) -> None:
-        configs = source_configs(self._sources) if self._sources else {}
+    def _update_cached_sources(self) -> None:
+        configs = self._kvstoremesh.list_peers().peers if self._kvstoremesh else {}
         for name, readers in self._readers.items():
             for reader in readers:
                 reader.cache_check.source_config = configs.get(name)
@@ -157,7 +174,7 @@ class Mesh:
         self.export_listeners.cluster_changed(name)
 
     def _remove(self, name: str) -> None:
-        self._stop_following(name)
+        self._stop_readers(name)
         for reader in self._readers.pop(name):
             reader.writer.stop_ttl()
         del self.views[name]
@@ -165,15 +182,15 @@ class Mesh:
         self.listeners.cluster_changed(name)
         self.export_listeners.cluster_changed(name)
 
-    def _follow_peers(self, group: asyncio.TaskGroup, supervise: Supervisor) -> None:
-        for name, config in self.scan.peers.items():
+    def _start_readers(self, group: asyncio.TaskGroup, supervise: Supervisor) -> None:
+        for name, config in self.peer_list.peers.items():
             current, readers = self._tasks.get(name), self._readers[name]
             if isinstance(config, str):
                 if current is None:
                     for reader in readers:
                         reader.writer.fail(Problem(Cause.BAD_FILE, config))
             elif current is None or current[0] != config:
-                self._stop_following(name)
+                self._stop_readers(name)
                 if config not in self._connectors:
                     connector = EtcdConnector(config)
                     self._connectors[config] = (
@@ -183,10 +200,10 @@ class Mesh:
                 self._tasks[name] = config, []
                 for reader in readers:
                     reader.writer.configured(cached=config.is_local_cache)
-                    follow = partial(reader.run, self._connectors[config][0])
-                    self._tasks[name][1].append(group.create_task(supervise("peer", follow)))
+                    read = partial(reader.run, self._connectors[config][0])
+                    self._tasks[name][1].append(group.create_task(supervise("peer", read)))
 
-    def _stop_following(self, name: str) -> None:
+    def _stop_readers(self, name: str) -> None:
         if name not in self._tasks:
             return
         config, tasks = self._tasks.pop(name)

@@ -71,5 +71,5 @@ class PeerReader:
         return Problem(
             Cause.DENIED,
             f"{denial} the keys of {view.name}: "
-            "check that the file has the cluster's real name, and the certificate that it expects",
+            "check that the peer has the cluster's real name, and the certificate that it expects",
         )

@@ -125,7 +125,7 @@ async def check_stopped(client: Client, options: Installation) -> None:
 
 async def check_departed(client: Client, options: Installation, cluster: str) -> str | None:
     """Raises InUseError if the cluster is still a peer. Returns a warning if it may be one."""
-    peers = ConfigDir(options.clustermesh_config, options.cluster_name or "").scan().peers
+    peers = ConfigDir(options.clustermesh_config, options.cluster_name or "").list_peers().peers
     why = f"still has a file in {options.clustermesh_config}" if cluster in peers else ""
     if not peers:
         try:

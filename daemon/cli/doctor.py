@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from clustermesh.peers.config_dir import ConfigDir
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
 from daemon import app
 from daemon.cli import output
 from daemon.cli.options.doctor import DoctorOptions

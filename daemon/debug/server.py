@@ -8,7 +8,7 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from clustermesh.peers.tls import TlsError, TlsFiles
+from clustermesh.peers.tls import Credentials, TlsError
 from daemon.debug.service import DebugService
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import add_DebugServiceServicer_to_server
@@ -27,11 +27,11 @@ _OPTIONS = (
 log = structlog.get_logger()
 
 
-def feature(explainer: Explainer, address: str, tls: TlsFiles | None) -> Feature:
+def feature(explainer: Explainer, address: str, tls: Credentials | None) -> Feature:
     return Feature(name="debug", tasks={"debug": partial(_serve, explainer, address, tls)})
 
 
-async def _serve(explainer: Explainer, address: str, tls: TlsFiles | None) -> None:
+async def _serve(explainer: Explainer, address: str, tls: Credentials | None) -> None:
     server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=_MAX_CALLS)
     add_DebugServiceServicer_to_server(DebugService(explainer), server)
     checks = health.aio.HealthServicer()
@@ -59,7 +59,7 @@ async def _serve(explainer: Explainer, address: str, tls: TlsFiles | None) -> No
         await server.stop(None)
 
 
-def _credentials(tls: TlsFiles) -> grpc.ServerCredentials:
+def _credentials(tls: Credentials) -> grpc.ServerCredentials:
     """Reads the files again for each connection, so a rotation needs no restart."""
 
     def read() -> grpc.ServerCertificateConfiguration:

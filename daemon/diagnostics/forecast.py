@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from clustermesh.read.store.view import State
+from clustermesh.read.store.state import State
 from daemon.features.status.model import STATUSES
 from daemon.imports.decision import Decision, Reason, ServiceDecision
 from daemon.imports.filters.policy import (

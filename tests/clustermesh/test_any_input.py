@@ -72,7 +72,7 @@ def read_cluster_config(value):
 def read_peer_file(content):
     config = parse_config(content, Path("/mesh"))
     assert config.targets
-    for each in (*config.targets, config.ca_file):
+    for each in (*config.targets, config.credentials.ca):
         assert str(each).isprintable()
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from clustermesh.peers.config_file import ConfigError, EtcdConfig, Target, parse_config
+from clustermesh.peers.config_file import ConfigError, parse_config
+from clustermesh.peers.etcd_config import EtcdConfig, Target
+from clustermesh.peers.tls import Credentials
 
 FILE = """\
 endpoints:
@@ -22,7 +24,7 @@ cilium-host-aliases:
 URL = "https://east.mesh.cilium.io:32379"
 EXPECTED = EtcdConfig(
     tuple(Target("east.mesh.cilium.io", 32379, True, ip) for ip in ("192.0.2.10", "2001:db8::1")),
-    *(Path("/mesh", name) for name in ("ca.crt", "client.crt", "client.key")),
+    Credentials(*(Path("/mesh", name) for name in ("client.crt", "client.key", "ca.crt"))),
 )
 SPELLINGS = {
     "the chart's": FILE,
@@ -30,7 +32,7 @@ SPELLINGS = {
     "CR": FILE.replace("\n", "\r"),
     "BOM": FILE.encode("utf-8-sig"),
     "UTF-16": FILE.encode("utf-16"),
-    "Latin-1 comment": f"# Zürich\n{FILE}".encode("latin-1"),
+    "BOM, CRLF and spaces": f"# Zürich\n{FILE}".replace("\n", " \r\n").encode("utf-8-sig"),
     "comments": "# east\n" + FILE.replace("\n", "  # why\n"),
     "double quotes": re.sub(r"(/mesh.*|https.*)", r'"\1"', FILE),
     "single quotes": re.sub(r"(/mesh.*|https.*)", r"'\1'", FILE),
@@ -38,7 +40,6 @@ SPELLINGS = {
     "no last newline": FILE.rstrip(),
     "document markers": f"---\n{FILE}---\n",
     "indented": "".join(f"    {line}" for line in FILE.splitlines(keepends=True)),
-    "code fence": f"```yaml\n{FILE}```\n",
     "no-break spaces": FILE.replace(" ", "\N{NO-BREAK SPACE}"),
     "relative paths": FILE.replace("/mesh/", "./"),
     "no scheme": FILE.replace("https://", ""),
@@ -81,6 +82,8 @@ def test_the_port_and_scheme_have_defaults(endpoints, expected):
         (FILE.replace("    - 192", "\t- 192"), "line 9.*indent with spaces"),
         ("endpoints: [a", "invalid YAML on line 1"),
         (b"endpoints: \x00", "not a text file"),
+        (f"# Zürich\n{FILE}".encode("latin-1"), "save it as UTF-8"),
+        (f"```yaml\n{FILE}```\n", "invalid YAML on line 1"),
         ("endpoints: [{a: b}]", "must be plain text"),
         (FILE.replace("32379", "99999"), "is not of the form https://HOST:PORT"),
         ("endpoints: 2379", "endpoint '2379' is not of the form"),

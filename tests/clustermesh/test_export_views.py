@@ -8,7 +8,8 @@ from aetcd import rpc
 
 from clustermesh.peers.config_dir import ConfigDir
 from clustermesh.read.mesh import Mesh
-from clustermesh.read.store.view import Cause, State
+from clustermesh.read.store.state import State
+from clustermesh.read.store.view import Cause
 from lab.clients.etcd_admin import prefix_end
 from lab.waiting import background
 from tests.support.paths import FIXTURES

@@ -175,13 +175,13 @@ async def test_an_empty_missing_or_broken_config_directory_removes_nothing(stage
     await east.synced()
     await west.synced()
     stage.config.update({east.name: None, west.name: None})
-    await daemon.wait_for_log("config file is gone")
+    await daemon.wait_for_log("no longer configured")
     await east.keeps(seconds=3)
     await daemon.stop()
 
     shutil.rmtree(stage.config.path)
     daemon = await stage.start()
-    assert "no peer was found" in (await daemon.wait_for_log("config directory"))["problem"]
+    assert "no peer was found" in (await daemon.wait_for_log("list of peers"))["problem"]
     await east.keeps(seconds=3)
 
     stage.config.update({east.name: b"endpoints: ["})

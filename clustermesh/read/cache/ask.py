@@ -5,7 +5,7 @@ import asyncio
 from clustermesh.etcd import Connection, EtcdError, Span, connect
 from clustermesh.formats.keyspace import data_prefix
 from clustermesh.formats.validate import escaped
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.read.health import Health
 from clustermesh.read.store.view import Cause, Problem
 

@@ -15,7 +15,7 @@ import structlog
 
 from clustermesh.etcd import Connection, EtcdError, Span
 from clustermesh.formats.keyspace import EXPORTS, NODES, data_prefix
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.read.cache.ask import ask_source
 from clustermesh.read.cache.held_deletes import HeldDeletes
 from clustermesh.read.health import Dataset, Health

@@ -6,15 +6,8 @@ from enum import StrEnum
 import msgspec
 
 from clustermesh.formats.keyspace import ClusterConfig
+from clustermesh.read.store.state import State
 from clustermesh.read.store.table import Table
-
-
-class State(StrEnum):
-    CONNECTING = "connecting"  # not listed since we started
-    READY = "ready"
-    STALE = "stale"  # listed before, but not ready now: it may add backends, but not remove any
-    EXPIRED = "expired"  # not ready for longer than the cache TTL
-
 
 UNCONFIGURED = "unconfigured"  # said in place of a state, of a cluster that is no peer
 
@@ -51,13 +44,13 @@ class View:
 
     name: str
     table: Table
+    state: State = State.CONNECTING
     config: ClusterConfig | None = None  # the latest read; `table` has the one it used
     problem: Problem | None = Problem(Cause.SYNCING, "connecting")  # noqa: RUF009 (it is frozen)
     presumed_cached: bool = False  # by its file, for as long as `config` is unknown
     had_nodes: bool | None = None  # whether its cache has had node records, once that is known
     source_error: str = ""  # why its own etcd, behind the cache, could not be asked
     source_failed: bool = False  # whether that source has failed since the last listing
-    expired: bool = False
     proved_at: float | None = None  # when the table was last known to be complete
     contact_at: float | None = None
     endpoint: str = ""
@@ -68,12 +61,8 @@ class View:
     expiries: int = 0
 
     @property
-    def state(self) -> State:
-        if self.problem is None:
-            return State.READY
-        if self.expired:
-            return State.EXPIRED
-        return State.STALE if self.proved_at is not None or self.source_failed else State.CONNECTING
+    def expired(self) -> bool:
+        return self.state is State.EXPIRED
 
     def is_proved(self, since: float) -> bool:
         """Whether it was complete then or later. An older view may be behind the last leader's."""

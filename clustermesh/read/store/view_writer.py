@@ -11,6 +11,7 @@ import structlog
 from clustermesh.formats.keyspace import ClusterConfig
 from clustermesh.formats.records import Name
 from clustermesh.read.store.listeners import Listeners
+from clustermesh.read.store.state import TRANSITIONS, PeerEvent
 from clustermesh.read.store.table import RecordChange, Table, Wanted
 from clustermesh.read.store.view import Cause, Problem, View
 
@@ -68,8 +69,9 @@ class ViewWriter:
         """Replaces the table with a healthy peer's complete listing, which began `at`."""
         view = self.view
         old, view.table = view.table, table
-        view.problem, view.expired, view.proved_at, view.revision = None, False, at, revision
+        view.problem, view.proved_at, view.revision = None, at, revision
         view.source_failed = False
+        self._transition(PeerEvent.LISTED)
         self.stop_ttl()
         for service in table.services:  # what is wanted may have changed during the listing
             self.reconsider(service)
@@ -135,7 +137,9 @@ class ViewWriter:
         """Records why the cluster is not ready, and starts its cache TTL if that is a failure."""
         view = self.view
         previous, view.problem = view.problem, problem
-        view.source_failed |= problem.cause is Cause.SOURCE_EXPIRED
+        source_expired = problem.cause is Cause.SOURCE_EXPIRED
+        view.source_failed |= source_expired
+        self._transition(PeerEvent.SOURCE_EXPIRED if source_expired else PeerEvent.PROBLEM)
         if previous is None or (previous.cause, previous.writer_may_be_dead) != (
             problem.cause,
             problem.writer_may_be_dead,
@@ -161,6 +165,9 @@ class ViewWriter:
             self._expiry.cancel()
             self._expiry = None
 
+    def _transition(self, event: PeerEvent) -> None:
+        self.view.state = TRANSITIONS[self.view.state][event]
+
     def _expire_if_due(self) -> None:
         view = self.view
         # A peer that is back gets to finish its listing, however short the TTL. A failure of the
@@ -168,7 +175,7 @@ class ViewWriter:
         exempt = view.cached and not view.source_failed
         if self._ttl_ended and view.failing and not (view.expired or exempt):
             log.warning(f"{self._subject}'s cache TTL has ended", cluster=view.name)
-            view.expired = True
+            self._transition(PeerEvent.TTL_ENDED)
             view.expiries += 1
             self._listeners.cluster_changed(view.name)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from clustermesh.peers.tls import TlsError, TlsFiles
+from clustermesh.peers.tls import Credentials, TlsError
 from daemon.cli.options import flags
 from daemon.runtime.serving.address import split_address
 
@@ -25,10 +25,10 @@ class TlsFlags:
     debug_tls_ca: Annotated[Path | None, _file("The CA that vouches for the other end.")] = None
 
     @property
-    def debug_tls(self) -> TlsFiles | None:
+    def debug_tls(self) -> Credentials | None:
         """The three files. It ends the command if only some of them are given."""
         if self.debug_tls_cert and self.debug_tls_key and self.debug_tls_ca:
-            return TlsFiles(self.debug_tls_cert, self.debug_tls_key, self.debug_tls_ca)
+            return Credentials(self.debug_tls_cert, self.debug_tls_key, self.debug_tls_ca)
         if self.debug_tls_cert or self.debug_tls_key or self.debug_tls_ca:
             flags.fail(f"mutual TLS needs all of {_TLS_FLAGS}")
         return None

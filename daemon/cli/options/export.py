@@ -11,7 +11,7 @@ from daemon.cli.options import flags
 from daemon.cli.options.flags import duration, written
 
 if TYPE_CHECKING:
-    from clustermesh.peers.config_file import EtcdConfig
+    from clustermesh.peers.etcd_config import EtcdConfig
 
 
 def read_etcd_config(path: Path) -> "EtcdConfig":

@@ -2,13 +2,13 @@
 
 import ssl
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
+from clustermesh.peers.tls import Pem
 from daemon.diagnostics.doctor.steps import Fault, StepError
 from daemon.runtime.findings import Finding, ok, warning
 from kube.tls import BadCaError, BadKeyPairError, client_context
@@ -21,27 +21,29 @@ _MOUNT_FIX = (
 
 
 def check_files(config: EtcdConfig, findings: list[Finding]) -> None:
-    if config.ca_file:
+    if config.credentials.ca:
         # During a rotation, a bundle holds an old CA beside the one that counts.
-        authority = max(_read(config.ca_file), key=lambda each: each.not_valid_after_utc)
-        what = f"the CA in {config.ca_file}"
+        authority = max(_read(config.credentials.ca), key=lambda each: each.not_valid_after_utc)
+        what = f"the CA in {config.credentials.ca}"
         findings += check_dates(_CHECK, what, authority, "renew the mesh's CA")
     if client := client_certificate(config):
-        what = f"client certificate {config.cert_file}"
+        what = f"client certificate {config.credentials.cert}"
         notices = check_dates(_CHECK, what, client, "renew it, and the Secret that holds it")
         tls_context(config)
         findings += notices or [ok(_CHECK, f"we are {user_of(client)}, {valid_until(client)}")]
 
 
 def tls_context(config: EtcdConfig, *, verify: bool = True) -> ssl.SSLContext:
-    files = (config.ca_file, config.cert_file, config.key_file)
+    files = (config.credentials.ca, config.credentials.cert, config.credentials.key)
     try:
         context = client_context(*(_bytes(path) if path else None for path in files), verify=verify)
     except BadCaError as error:
-        detail = f"{config.ca_file} {error}"
+        detail = f"{config.credentials.ca} {error}"
         raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT_FIX) from error
     except BadKeyPairError as error:
-        detail = f"{config.key_file} is not the unencrypted PEM key of {config.cert_file}"
+        detail = (
+            f"{config.credentials.key} is not the unencrypted PEM key of {config.credentials.cert}"
+        )
         fix = "take the certificate and its key from the same Secret"
         raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, fix) from error
     context.set_alpn_protocols(["h2"])
@@ -49,7 +51,7 @@ def tls_context(config: EtcdConfig, *, verify: bool = True) -> ssl.SSLContext:
 
 
 def client_certificate(config: EtcdConfig) -> x509.Certificate | None:
-    return _read(config.cert_file)[0] if config.cert_file else None
+    return _read(config.credentials.cert)[0] if config.credentials.cert else None
 
 
 def unusual_key(certificate: x509.Certificate) -> str | None:
@@ -98,7 +100,7 @@ def names_of(certificate: x509.Certificate) -> list[str]:
     return [str(name.value) for name in names if isinstance(name, x509.DNSName | x509.IPAddress)]
 
 
-def _read(path: Path) -> list[x509.Certificate]:
+def _read(path: Pem) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(_bytes(path))
     except (ValueError, x509.InvalidVersion) as error:
@@ -106,7 +108,7 @@ def _read(path: Path) -> list[x509.Certificate]:
         raise StepError(_CHECK, Fault.BAD_CERTIFICATE_FILE, detail, _MOUNT_FIX) from error
 
 
-def _bytes(path: Path) -> bytes:
+def _bytes(path: Pem) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
 from daemon.diagnostics.doctor.peers import check_endpoints
 from daemon.diagnostics.doctor.steps import passed, steps
 from daemon.runtime.feature import Feature

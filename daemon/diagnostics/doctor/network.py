@@ -9,7 +9,7 @@ from cryptography import x509
 
 from clustermesh.etcd import EtcdError, connect
 from clustermesh.formats.validate import canonical_address
-from clustermesh.peers.config_file import EtcdConfig, Target, join_host_port
+from clustermesh.peers.etcd_config import EtcdConfig, Target, join_host_port
 from daemon.diagnostics.doctor import certificates
 from daemon.diagnostics.doctor.steps import Fault, StepError, steps
 from daemon.runtime.findings import Finding, ok
@@ -117,7 +117,7 @@ async def _check_key_types(config: EtcdConfig, target: Target, server: x509.Cert
     """Tries an unusual key type with gRPC, whose TLS library accepts fewer than Python's."""
     ends = {
         f"the certificate of {target}": server,
-        f"client certificate {config.cert_file}": certificates.client_certificate(config),
+        f"client certificate {config.credentials.cert}": certificates.client_certificate(config),
     }
     suspects = [
         f"{what} has a key of type {kind}"
@@ -164,7 +164,7 @@ def _verification_error(
         "tls",
         Fault.UNTRUSTED,
         f"the certificate of {target}{issuer} is not trusted: {error.verify_message}",
-        f"put the CA of the peer's cluster in {config.ca_file or 'a trusted-ca-file'}",
+        f"put the CA of the peer's cluster in {config.credentials.ca or 'a trusted-ca-file'}",
     )
 
 
@@ -174,7 +174,7 @@ def _handshake_error(
     alert = getattr(error, "reason", None) or ""
     about_us = any(word in alert for word in ("CERTIFICATE", "UNKNOWN_CA", "DECRYPT_ERROR"))
     if about_us or (after_handshake and not isinstance(error, TimeoutError)):
-        ours = config.cert_file or "a client without a certificate"
+        ours = config.credentials.cert or "a client without a certificate"
         return StepError(
             "tls",
             Fault.CLIENT_REJECTED,

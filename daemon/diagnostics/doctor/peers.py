@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from clustermesh.etcd import Connection, EtcdError, connect
 from clustermesh.peers.config_dir import ConfigDir
-from clustermesh.peers.config_file import EtcdConfig, Target
+from clustermesh.peers.etcd_config import EtcdConfig, Target
 from clustermesh.read.store.view import Cause
 from daemon.diagnostics.doctor.certificates import check_files
 from daemon.diagnostics.doctor.keys import check_keys, etcd_unreachable
@@ -24,7 +24,7 @@ async def check_peers(
 ) -> tuple[list[Finding], dict[str, list[Finding]], dict[str, int]]:
     """The findings about the directory, those about each peer, and the IDs that could be read."""
     ids: dict[str, int] = {}
-    scan = directory.scan()
+    scan = directory.list_peers()
     peers: dict[str, list[Finding]] = {}
     # Behind KVStoreMesh every file names the same etcd, which is then dialled once.
     sharing: dict[EtcdConfig, dict[str, list[Finding]]] = defaultdict(dict)

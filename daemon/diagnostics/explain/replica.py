@@ -34,10 +34,10 @@ class Replica:
             fix = "Wait for the apiserver's answer:\n  clustermesh-sync status --wait"
             yield failure("apiserver", "Starting", "still listing the local cluster", fix)
         if not self.mesh.views:
-            yield no_peers(self.mesh.directory.path)
+            yield no_peers(self.mesh.source.location)
 
     def _ignored_files(self) -> Iterator[Finding]:
-        scan = self.mesh.scan
+        scan = self.mesh.peer_list
         for message in scan.warnings if scan.peers else ():
             yield note("peers", "FileIgnored", message)
         for name, config in scan.peers.items():

@@ -12,7 +12,7 @@ from clustermesh.formats.keyspace import (
 )
 from clustermesh.formats.records import RecordError
 from clustermesh.formats.validate import escaped
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.publish.writer import lock_key, may_write, read_key
 from clustermesh.read.store.view import Cause
 from daemon.runtime.findings import Finding, failure, ok, warning

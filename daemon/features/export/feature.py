@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.publisher import Publisher, RecordSource
 from daemon.features.export import checks, metrics

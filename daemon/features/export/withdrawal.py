@@ -19,7 +19,7 @@ from clustermesh.formats.keyspace import (
 )
 from clustermesh.formats.records import RecordError
 from clustermesh.formats.validate import escaped
-from clustermesh.peers.config_file import EtcdConfig
+from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.heartbeat import heartbeat, timestamp
 from clustermesh.publish.transactions import batches

@@ -12,7 +12,8 @@ from clustermesh.formats.records import Name
 from clustermesh.peers.validity import Validity, validities
 from clustermesh.read.imported import Imported
 from clustermesh.read.mesh import Mesh
-from clustermesh.read.store.view import State, View
+from clustermesh.read.store.state import State
+from clustermesh.read.store.view import View
 from daemon.imports.decider import Imports
 from daemon.imports.filters.proof import has_nodes
 from daemon.runtime.caches import Caches

@@ -6,7 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from clustermesh.formats.records import Drop
-from clustermesh.read.store.view import UNCONFIGURED, Cause, State, View
+from clustermesh.read.store.state import State
+from clustermesh.read.store.view import UNCONFIGURED, Cause, View
 from daemon.features.status.model import ClusterStatus, Status, Tally
 from daemon.features.status.traffic import Traffic
 from daemon.imports.decider import Imports

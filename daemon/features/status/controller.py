@@ -184,7 +184,7 @@ class StatusController:
         owners = stored.metadata.owner_references if stored else ()
         is_current = any(each.uid == service.metadata.uid for each in owners)
         self._record_events(service, clusters, previous if is_current else Status())
-        fault = None if imports.mesh.views else no_peers(imports.mesh.directory.path)
+        fault = None if imports.mesh.views else no_peers(imports.mesh.source.location)
         status = summarize(clusters, traffic, fault, previous)
         (self._empty.discard if status.total_endpoints else self._empty.add)(name)
         return self._statuses.served and await self._write(service.metadata, stored, status)

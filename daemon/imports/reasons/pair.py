@@ -28,7 +28,7 @@ def source_findings(imports: Imports, pair: Pair) -> Iterator[Finding]:
         fix = f"If it is still a peer, put the file {pair.cluster} back."
         yield warning("connected", Reason.CLUSTER_REMOVED, message, fix)
     else:
-        yield no_peers(imports.mesh.directory.path)
+        yield no_peers(imports.mesh.source.location)
 
 
 def pair_findings(imports: Imports, pair: Pair) -> Iterator[Finding]:

@@ -1,7 +1,6 @@
 """Whether a remote cluster is connected, and what it publishes for one Service."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from clustermesh.formats.keyspace import Format
 from clustermesh.formats.records import Name
@@ -26,11 +25,11 @@ from kube.mcs import is_derived_name
 NO_BACKENDS = "NoBackends"
 
 
-def no_peers(directory: Path) -> Finding:
+def no_peers(location: str) -> Finding:
     return failure(
         "peers",
         Reason.NO_PEERS,
-        f"no usable peer in {directory}, so existing slices stay as they are",
+        f"no usable peer in {location}, so existing slices stay as they are",
         "Mount Cilium's cilium-clustermesh Secret there, or set --clustermesh-config. If the last "
         "peer has left for good, remove its slices with `clustermesh-sync cleanup`.",
     )

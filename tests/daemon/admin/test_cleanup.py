@@ -181,7 +181,7 @@ async def test_a_configured_peers_slices_are_refused_in_favour_of_block(
 
     # The daemon never removes its last peer's slices by itself.
     config_dir.remove("east")
-    await daemon.wait_for_log("config file is gone")
+    await daemon.wait_for_log("no longer configured")
     assert await namespace.addresses("db") == ["10.1.0.1"]
 
     async def state():

@@ -135,14 +135,18 @@ async def test_certificate_expiry_follows_the_files(mesh):
         return [end and round((end - time.time()) / 86400) for end in ends]
 
     files = read_config(mesh.config.path / "east")
-    client, ca = files.cert_file.read_bytes(), files.ca_file.read_bytes()
+    client, ca = files.credentials.cert.read_bytes(), files.credentials.ca.read_bytes()
     brief = mesh.east.etcd.authority.issue("brief", expires_in=timedelta(days=3)).cert.read_bytes()
     assert await days_left() == [365, 3650]
     try:
-        mesh.config.update({files.cert_file.name: client + brief, files.ca_file.name: brief + ca})
+        mesh.config.update(
+            {files.credentials.cert.name: client + brief, files.credentials.ca.name: brief + ca}
+        )
         assert await days_left() == [3, 3650]
-        mesh.config.update({files.cert_file.name: b"half a file", files.ca_file.name: None})
+        mesh.config.update(
+            {files.credentials.cert.name: b"half a file", files.credentials.ca.name: None}
+        )
         assert await days_left() == [None, None]
     finally:
-        mesh.config.update({files.cert_file.name: client, files.ca_file.name: ca})
+        mesh.config.update({files.credentials.cert.name: client, files.credentials.ca.name: ca})
     assert await days_left() == [365, 3650]

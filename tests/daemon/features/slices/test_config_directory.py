@@ -32,7 +32,7 @@ async def test_a_secret_volume_is_followed_through_its_swaps(
     await namespace.wait_for("db", [EAST, "10.1.0.2", WEST])
 
     volume.update({"west": b"endpoints: [\n"})
-    await daemon.wait_for_log("bad config file", cluster="west", last_good_kept=True)
+    await daemon.wait_for_log("bad peer config", cluster="west", last_good_kept=True)
     await west.put(namespace.name, "db", [WEST, "10.2.0.2"])
     await namespace.wait_for("db", [WEST, "10.2.0.2"], "west")
 
@@ -67,8 +67,8 @@ key-file: east.etcd-client.key
     daemon = await start_daemon()
     await namespace.wait_for("db", [EAST])
 
-    broken = await daemon.wait_for_log("bad config file", cluster="broken")
+    broken = await daemon.wait_for_log("bad peer config", cluster="broken")
     assert broken["error"].startswith(f"{config_dir.path}/broken: invalid YAML on line 3")
     keyless = await daemon.wait_for_log("not ready", cluster="keyless")
     assert f"{config_dir.path}/missing.key" in keyless["error"]
-    assert "west.yaml is ignored" in (await daemon.wait_for_log("config directory"))["problem"]
+    assert "west.yaml is ignored" in (await daemon.wait_for_log("list of peers"))["problem"]

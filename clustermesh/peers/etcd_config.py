@@ -1,0 +1,30 @@
+"""The addresses and credentials of one etcd."""
+
+import msgspec
+
+from clustermesh.peers.tls import Credentials
+
+
+class Target(msgspec.Struct, frozen=True, order=True):
+    """One endpoint of an etcd. We dial `address`, and TLS verifies the name `host`."""
+
+    host: str
+    port: int
+    tls: bool
+    address: str  # the same as `host`, unless a host alias gives an IP address
+
+    def __str__(self) -> str:
+        url = f"{'https' if self.tls else 'http'}://{join_host_port(self.host, self.port)}"
+        return url if self.address == self.host else f"{url} at {self.address}"
+
+
+class EtcdConfig(msgspec.Struct, frozen=True):
+    """How to connect to one etcd. Peers with equal configs share a connection."""
+
+    targets: tuple[Target, ...]
+    credentials: Credentials
+    is_local_cache: bool = False  # whether this etcd is the local cluster's KVStoreMesh
+
+
+def join_host_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
