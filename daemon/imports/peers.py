@@ -30,7 +30,7 @@ class Peers:
     def __init__(self, mesh: Mesh, term_listeners: Listeners[bool]) -> None:
         self.views: Mapping[str, View] = mesh.views
         self.export_views: Mapping[str, View] = mesh.export_views
-        self.location = str(mesh.source.location)  # where the peers are configured, for messages
+        self.location = mesh.source.location  # where the peers are configured, for messages
         self.record_listeners = _relay_records(mesh.listeners.service)
         self.export_listeners = _relay_records(mesh.export_listeners.service)
         self.cluster_listeners: Listeners[str] = Listeners(peer_of=lambda cluster: cluster)

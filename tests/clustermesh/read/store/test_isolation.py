@@ -1,13 +1,9 @@
-"""The parts that keep peers apart: the inbox, pacing, unwanted records and listeners."""
+"""What keeps one peer from delaying another: pacing, unwanted records and listeners."""
 
 import asyncio
-from types import SimpleNamespace
 
-import pytest
 from structlog.testing import capture_logs
 
-from clustermesh.etcd import Event, FellBehindError, Inbox
-from clustermesh.etcd.inbox import MAX_BYTES
 from clustermesh.formats.keyspace import ClusterConfig
 from clustermesh.formats.records import MAX_BACKENDS, Backend, with_gains
 from clustermesh.formats.service_format import service_steps
@@ -23,35 +19,8 @@ from tests.support.waits import eventually
 CART, KEY = ("shop", "cart"), b"shop/cart"
 
 
-def event(key, value=None, lease=0):
-    return Event(SimpleNamespace(key=key, value=value or b"", lease=lease), value is None)
-
-
 def addresses(record):
     return [backend.address for backend in record.backends]
-
-
-async def test_joining_keeps_the_latest_value_and_the_lease_of_each_deleted_one():
-    inbox = Inbox(None, join=True)
-    inbox.deliver([event(b"a", b"1", 1), event(b"b", b"1"), event(b"a", b"2", 2), event(b"a")])
-    inbox.deliver([event(b"a", b"3", 3), event(b"a", b"4", 4)])
-    assert await inbox.take(None) == [
-        event(b"b", b"1"),
-        event(b"a", b"", 2),
-        event(b"a"),
-        event(b"a", b"4", 4),
-    ]
-
-
-async def test_one_key_never_overflows_an_inbox_but_many_do():
-    closed, value = [], bytes(MAX_BYTES // 4)
-    inbox = Inbox(SimpleNamespace(close=closed.append), join=True)
-    inbox.deliver(event(b"a", value) for _ in range(10))
-    assert len(await inbox.take(None)) == 1
-    inbox.deliver(event(b"%d" % n, value) for n in range(4))
-    with pytest.raises(FellBehindError):
-        await inbox.take(None)
-    assert closed == [inbox]
 
 
 async def test_short_work_goes_ahead_of_any_amount_of_long_work():
@@ -80,9 +49,9 @@ async def test_the_loop_runs_between_the_announcements_of_two_large_peers():
     assert order[:3] == ["peer", "other work", "peer"]
 
 
-async def test_a_service_is_in_doubt_from_when_it_is_wanted_until_it_is_decoded():
+async def test_a_service_may_be_incomplete_from_when_it_is_wanted_until_it_is_decoded():
     wanted, heard = set(), []
-    peer = ViewWriter("east", Listeners(service=[lambda *news: heard.append(news)]))
+    peer = ViewWriter("east", Listeners(service=[lambda *arguments: heard.append(arguments)]))
     table = Table("east", ClusterConfig(7), wanted.__contains__)
     table.put(KEY, service_value())
     wanted.add(CART)  # during the listing
@@ -115,7 +84,7 @@ def test_a_failing_listener_costs_no_update():
         raise KeyError
 
     heard = []
-    both = [fail, lambda *news: heard.append(news)]
+    both = [fail, lambda *arguments: heard.append(arguments)]
     listeners = Listeners(both, both, both)
     table = Table("east", ClusterConfig(7))
     table.put(KEY, service_value())

@@ -1,4 +1,4 @@
-"""Last good records, and the doubt that an unreadable one leaves."""
+"""Last good records, and the removals that an unreadable one blocks."""
 
 import pytest
 from structlog.testing import capture_logs
@@ -49,7 +49,7 @@ def test_a_bad_value_leaves_the_last_good_one_in_force(table):
 
 
 @pytest.mark.parametrize("end", [lambda t: t.delete(KEY), lambda t: t.put(KEY, service_value())])
-def test_a_value_that_was_never_good_puts_its_service_in_doubt_until_it_goes(table, end):
+def test_a_value_that_was_never_good_blocks_its_services_removals_until_it_goes(table, end):
     for _ in range(2):
         assert table.put(KEY, b"{") == {CART}
     assert (table.may_be_incomplete(CART), table.may_be_incomplete(DB)) == (True, False)
@@ -131,7 +131,7 @@ def test_an_address_in_two_slices_has_the_ports_of_both(slices):
     assert [each.ports for each in slices.service(CART).backends] == [(Port("a", 1), Port("b", 2))]
 
 
-def test_unreadable_slices_put_their_namespace_in_doubt_until_the_last_goes(slices):
+def test_unreadable_slices_block_removals_in_their_namespace_until_the_last_goes(slices):
     slices.put(b"shop/a", b"?")
     slices.put(b"shop/b", b"?")
     slices.delete(b"shop/a")
@@ -150,7 +150,7 @@ def test_an_unreadable_slice_with_a_last_good_value_casts_no_doubt(slices):
     assert (addresses(slices), slices.may_be_incomplete(DB)) == (["10.0.0.1"], False)
 
 
-def test_a_bad_value_first_met_in_a_listing_casts_doubt_until_a_good_one_comes(table):
+def test_a_bad_value_first_met_in_a_listing_blocks_removal_until_a_good_one_comes(table):
     table.put(KEY, service_value())
     relisted = Table("east", table.config)
     relisted.put(KEY, b"{", earlier=table)

@@ -1,15 +1,15 @@
 """Cilium's JSON record."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from clustermesh.formats.records import MAX_BACKENDS, Backend, DropReason, Port, Record, RecordError
 from tests.support.encoded import HTTP, service_value
+from tests.support.paths import FIXTURES
 from tests.support.tables import decode_service
 
-KEYSPACE = json.loads((Path(__file__).parents[1] / "fixtures/keyspace.json").read_text())
+KEYSPACE = json.loads((FIXTURES / "keyspace.json").read_text())
 WEB = (Port("http", 8080),)
 CART = (Port("dns", 53, "UDP"), *WEB)
 GOOD = Backend("10.0.0.1", WEB)

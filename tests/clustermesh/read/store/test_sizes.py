@@ -79,7 +79,7 @@ def test_the_count_covers_the_memory_and_returns_to_zero(case):
     assert table.budget.used == 0
 
 
-async def test_slices_beyond_the_most_for_one_service_wait_and_leave_only_it_in_doubt():
+async def test_slices_beyond_the_most_for_one_service_wait_and_leave_only_it_incomplete():
     table = Table("east", ClusterConfig(7, format=Format.ENDPOINT_SLICES))
     table.put(b"shop/db", slice_value(name="db", service="db"))
     names = [f"cart-{n}" for n in range(MAX_SLICES + 10)]
