@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
 from clustermesh.peers.config_dir import ConfigDir
-from clustermesh.read.store.view import UNCONFIGURED
 from daemon.diagnostics.cilium import (
     SYNC_KEY,
     TURN_OFF_CILIUM_SYNC,
@@ -14,7 +13,7 @@ from daemon.diagnostics.cilium import (
 )
 from daemon.diagnostics.doctor.access import denied
 from daemon.diagnostics.installation import Installation
-from daemon.features.status.model import STATUSES
+from daemon.diagnostics.known_peers import has_status_from
 from daemon.runtime.feature import Feature, FeatureError, Permission
 from daemon.runtime.leftovers import Leftover, of_object
 from kube.api.client import Client
@@ -131,7 +130,7 @@ async def check_departed(client: Client, options: Installation, cluster: str) ->
         try:
             await check_unused(client, options)
         except InUseError:
-            if not await _has_status_from(client, cluster):
+            if not await has_status_from(client, cluster):
                 return (
                     f"a sync may be running: if {cluster} is still in its config directory, its "
                     "slices will be written again whenever it can be reached"
@@ -143,18 +142,6 @@ async def check_departed(client: Client, options: Installation, cluster: str) ->
             f"them out, run `clustermesh-sync block {cluster}`"
         )
     return None
-
-
-async def _has_status_from(client: Client, cluster: str) -> bool:
-    """Outside the daemon's pod, only what the daemon reports tells who its peers are."""
-    try:
-        statuses, _ = await client.list_all(STATUSES)
-    except ApiError as error:
-        if error.code not in (403, 404):
-            raise
-        return False
-    sources = (source for each in statuses for source in each.status.clusters)
-    return any(source.name == cluster and source.state != UNCONFIGURED for source in sources)
 
 
 async def _leases(client: Client, options: Installation) -> list[Lease]:

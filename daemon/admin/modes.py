@@ -1,20 +1,21 @@
 """Changes a peer's mode in its PeerPolicy, and follows the change to the slices."""
 
 import asyncio
+import math
+import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from daemon.diagnostics.known_peers import condition
 from daemon.imports.filters.policy import PEER_POLICIES, Mode, PeerPolicy, PeerPolicySpec
 from daemon.imports.filters.policy_cache import OWN_CLUSTER
-from daemon.local.annotations import MESH_SLICES
 from kube.api.client import MERGE_PATCH, Client, path_of
 from kube.api.decoding import decode_object
-from kube.errors import ApiError
-from kube.mcs import SOURCE_CLUSTER_LABEL
-from kube.types import ENDPOINT_SLICES, Condition, ObjectMeta
+from kube.types import ObjectMeta
 
-_PATIENCE = 5.0
+_POLL_PERIOD = 0.1
 
 
 class ModeError(Exception):
@@ -48,7 +49,7 @@ async def check(client: Client, cluster: str, change: ModeChange) -> PeerPolicy 
             "run `kubectl apply -f helm/clustermesh-sync/crds/`"
         )
     policy = await client.get(PEER_POLICIES, "", cluster)
-    if policy and names_own_cluster(policy):  # its mode has no effect, so it protects nothing
+    if policy and _names_own_cluster(policy):  # its mode has no effect, so it protects nothing
         return policy
     if (mode := mode_of(policy)) not in (change.mode, *change.only_from):
         undo = f"clustermesh-sync {'unblock' if mode == Mode.BLOCKED else 'undrain'} {cluster}"
@@ -56,7 +57,58 @@ async def check(client: Client, cluster: str, change: ModeChange) -> PeerPolicy 
     return policy
 
 
-async def set_mode(
+async def apply(
+    client: Client,
+    cluster: str,
+    old: PeerPolicy | None,
+    mode: Mode,
+    *,
+    reason: str | None,
+    timeout: float,
+    on_waiting: Callable[[str], None],
+) -> PeerPolicy | None:
+    """Sets a peer's mode, and returns its policy once the slices show it. Raises ModeError.
+
+    1. Write the mode to the PeerPolicy, which is created if `old` is None.
+    2. Wait for the daemon to apply it, and call `on_waiting` with each new cause of delay. A
+       `timeout` of 0 waits for ever.
+    3. If the daemon reports that `cluster` is its own name, undo the write and return None.
+    """
+    written = await _set_mode(client, cluster, old, mode, reason)
+    applied = await _wait_until_applied(client, written, timeout, on_waiting)
+    if _names_own_cluster(applied):
+        await _take_back(client, old, applied)
+        return None
+    exists = condition(applied, "PeerExists")
+    if exists and exists.reason == "NoSuchPeer" and mode is not Mode.ACTIVE:
+        raise ModeError(
+            f"no peer is named {cluster} here. Its policy waits for one; if the name is wrong, run "
+            f"`kubectl delete peerpolicy {cluster}`"
+        )
+    return applied
+
+
+async def _wait_until_applied(
+    client: Client, policy: PeerPolicy, timeout: float, on_waiting: Callable[[str], None]
+) -> PeerPolicy:
+    deadline, reported = time.monotonic() + (timeout or math.inf), ""
+    while True:
+        policy, awaited = await _progress(client, policy)
+        if not awaited:
+            return policy
+        if time.monotonic() > deadline:
+            raise ModeError(
+                f"gave up after {timeout:g}s: {awaited}. The policy stays, and applies "
+                "as soon as it can: see `kubectl get peerpolicies -o wide` and `clustermesh-sync "
+                "status`"
+            )
+        if awaited != reported:
+            on_waiting(awaited)
+            reported = awaited
+        await asyncio.sleep(_POLL_PERIOD)
+
+
+async def _set_mode(
     client: Client, cluster: str, old: PeerPolicy | None, mode: Mode, reason: str | None
 ) -> PeerPolicy:
     """Writes the mode and the reason, and nothing else. A new mode ends the old one's reason."""
@@ -74,7 +126,7 @@ async def set_mode(
     )
 
 
-async def follow(client: Client, written: PeerPolicy) -> tuple[PeerPolicy, str]:
+async def _progress(client: Client, written: PeerPolicy) -> tuple[PeerPolicy, str]:
     """The policy as it is now, and what it waits for: nothing, once the slices show it."""
     now = await client.get(PEER_POLICIES, "", written.metadata.name)
     if now is None or mode_of(now) != mode_of(written):
@@ -87,31 +139,15 @@ async def follow(client: Client, written: PeerPolicy) -> tuple[PeerPolicy, str]:
     return now, "no daemon has taken it up yet"
 
 
-def condition(policy: PeerPolicy, type_: str) -> Condition | None:
-    return next((each for each in policy.status.conditions if each.type == type_), None)
-
-
-def names_own_cluster(policy: PeerPolicy) -> bool:
+def _names_own_cluster(policy: PeerPolicy) -> bool:
     """Whether the daemon has reported that the policy is named after the cluster it runs in."""
     exists = condition(policy, "PeerExists")
     return exists is not None and exists.reason == OWN_CLUSTER
 
 
-async def take_back(client: Client, old: PeerPolicy | None, written: PeerPolicy) -> None:
-    """Undoes `set_mode`. A policy that sets nothing but a mode and a reason is deleted."""
+async def _take_back(client: Client, old: PeerPolicy | None, written: PeerPolicy) -> None:
+    """Undoes `_set_mode`. A policy that sets nothing but a mode and a reason is deleted."""
     if old is None or replace(old.spec, mode="", reason="") == PeerPolicySpec():
         await client.request("DELETE", path_of(PEER_POLICIES, "", written.metadata.name))
     else:
-        await set_mode(client, old.metadata.name, written, Mode(mode_of(old)), old.spec.reason)
-
-
-async def may_import_from(client: Client, cluster: str) -> bool:
-    """False if the client's cluster has no slice from that peer, or does not answer."""
-    selector = f"{MESH_SLICES},{SOURCE_CLUSTER_LABEL}={cluster}"
-    try:
-        async with asyncio.timeout(_PATIENCE):
-            return bool((await client.list_all(ENDPOINT_SLICES, selector=selector))[0])
-    except TimeoutError:
-        return False
-    except ApiError as error:
-        return error.code in (401, 403)
+        await _set_mode(client, old.metadata.name, written, Mode(mode_of(old)), old.spec.reason)

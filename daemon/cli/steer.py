@@ -1,8 +1,6 @@
 """The course of `drain` and its kin: check every cluster, change each, and wait for the slices."""
 
 import asyncio
-import math
-import time
 from contextlib import AsyncExitStack
 from typing import NamedTuple, NoReturn
 
@@ -10,17 +8,16 @@ from daemon.admin import modes
 from daemon.admin.modes import ModeChange, ModeError
 from daemon.cli.options.flags import fail, users_kubeconfig
 from daemon.cli.options.steer import SteerOptions
-from daemon.cli.output import WRONG, print_aside, print_line
+from daemon.cli.output import NO_ANSWER, WRONG, print_aside, print_line
 from daemon.cli.prompts import warn
 from daemon.diagnostics.forecast import forecast
+from daemon.diagnostics.known_peers import may_be_peer, may_import_from
 from daemon.imports.filters.policy import Mode, PeerPolicy
 from daemon.runtime.findings import counted, safe, some
 from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
 from kube.errors import ApiError
 
-_POLL_PERIOD = 0.1
-_NO_ANSWER = 2
 _RIGHTS = (
     "get, create and patch peerpolicies; delete them in the peer's own cluster; and for a dry run, "
     "list services and endpointslices"
@@ -51,7 +48,7 @@ async def _steer(options: SteerOptions, change: ModeChange) -> int:
             try:
                 await stack.enter_async_context(client)
                 # The cluster that is being drained or blocked may well be down.
-                if context == options.cluster and not await modes.may_import_from(client, context):
+                if context == options.cluster and not await may_import_from(client, context):
                     _show_skipped(prefix, context)
                     continue
                 policy = await modes.check(client, options.cluster, change)
@@ -71,7 +68,7 @@ def _describe(error: ApiError | ModeError) -> tuple[str, int]:
     if isinstance(error, ModeError):
         return str(error), WRONG
     fix = f"; run this as a user who may {_RIGHTS}" * (error.code == 403)
-    return f"{error}{fix}", _NO_ANSWER
+    return f"{error}{fix}", NO_ANSWER
 
 
 async def _change(target: _Target, options: SteerOptions, change: ModeChange) -> int:
@@ -80,16 +77,22 @@ async def _change(target: _Target, options: SteerOptions, change: ModeChange) ->
     try:
         if policy is None and change.mode is Mode.ACTIVE:
             print_line(f"{prefix}{options.cluster} has no PeerPolicy, so it is active already.")
+            await _warn_if_unknown(target, options.cluster)
         elif options.dry_run:
             await _show_forecast(target, options.cluster, change.mode)
+            await _warn_if_unknown(target, options.cluster)
+        elif applied := await modes.apply(
+            client,
+            options.cluster,
+            policy,
+            change.mode,
+            reason=options.reason,
+            timeout=options.timeout,
+            on_waiting=lambda cause: print_aside(f"{prefix}Waiting: {cause}"),
+        ):
+            _show_result(prefix, applied)
         else:
-            new = await modes.set_mode(client, options.cluster, policy, change.mode, options.reason)
-            new = await _wait(prefix, client, new, options.timeout)
-            if modes.names_own_cluster(new):
-                await modes.take_back(client, policy, new)
-                _show_skipped(prefix, options.cluster)
-            else:
-                _show_result(prefix, new)
+            _show_skipped(prefix, options.cluster)
     except (ApiError, ModeError) as error:
         message, status = _describe(error)
         print_aside(f"Error: {prefix}{message}")
@@ -97,28 +100,13 @@ async def _change(target: _Target, options: SteerOptions, change: ModeChange) ->
     return 0
 
 
-async def _wait(prefix: str, client: Client, policy: PeerPolicy, timeout: float) -> PeerPolicy:
-    deadline, said, name = time.monotonic() + (timeout or math.inf), "", policy.metadata.name
-    while True:
-        policy, awaited = await modes.follow(client, policy)
-        if not awaited:
-            break
-        if time.monotonic() > deadline:
-            raise ModeError(
-                f"gave up after {timeout:g}s: {awaited}. The policy stays, and applies "
-                "as soon as it can: see `kubectl get peerpolicies -o wide` and `clustermesh-sync "
-                "status`"
-            )
-        if awaited != said:
-            print_aside(f"{prefix}Waiting: {(said := awaited)}")
-        await asyncio.sleep(_POLL_PERIOD)
-    exists = modes.condition(policy, "PeerExists")
-    if exists and exists.reason == "NoSuchPeer" and modes.mode_of(policy) != Mode.ACTIVE:
-        raise ModeError(
-            f"no peer is named {name} here. Its policy waits for one; if the name is wrong, run "
-            f"`kubectl delete peerpolicy {name}`"
+async def _warn_if_unknown(target: _Target, cluster: str) -> None:
+    """Warns of a possibly mistyped name, for a run that writes nothing for the daemon to check."""
+    if not await may_be_peer(target.client, cluster, target.policy):
+        warn(
+            f"{target.prefix}nothing in this cluster shows a peer named {cluster}, so the name may "
+            "be wrong: `clustermesh-sync status` lists the peers"
         )
-    return policy
 
 
 def _show_skipped(prefix: str, cluster: str) -> None:

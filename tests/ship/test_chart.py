@@ -160,7 +160,8 @@ def test_every_variable_sets_a_flag(offline):
 
 
 def test_no_container_has_a_variable_that_the_commands_refuse(offline):
-    rendered = offline.render(**EVERY_OPTION)
+    mcs = {"enabled": True, "dns": {"enabled": True}}
+    rendered = offline.render(**EVERY_OPTION | {"exporter": EXPORTER, "mcs": mcs})
     pods = [pod_of(each) for (kind, _), each in rendered.items() if kind == "Deployment"]
     assert len(pods) == 3
     names = [each["name"] for pod in (*pods, pod_of(PATCH)) for each in pod["containers"][0]["env"]]

@@ -146,6 +146,31 @@ async def test_blocking_a_dead_peer_makes_its_services_ready_again(
         await mesh.west.relay.heal()
 
 
+async def test_a_run_that_writes_nothing_says_when_the_name_may_be_wrong(
+    three_services, steer, api
+):
+    async def doubted(*args):
+        ran = await steer(*args)
+        assert ran.exit_code == 0, ran.output
+        return "the name may be wrong" in ran.stderr
+
+    for command in ("drain", "block", "undrain", "unblock"):
+        assert await doubted(command, "esat", "--dry-run")
+        assert not await doubted(command, "east", "--dry-run")
+    assert await doubted("undrain", "esat")
+
+    await set_policy(api, "esat", mode="Drained")  # as a mistyped real run leaves it
+    await in_force(api, "esat", peer="unconfigured")
+    assert await doubted("drain", "esat", "--dry-run")
+
+
+async def test_a_dry_run_knows_a_blocked_peer_by_its_policy(three_services, steer, namespace):
+    assert (await steer("block", "west")).exit_code == 0
+    assert await namespace.addresses() == [EAST]
+    ran = await steer("unblock", "west", "--dry-run")
+    assert (ran.exit_code, ran.stderr) == (0, "")
+
+
 async def test_a_mistyped_peer_is_no_success(mesh, steer, api):
     ran = await steer("drain", "wset")
     assert (ran.exit_code, "kubectl delete peerpolicy wset" in ran.stderr) == (1, True)
