@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from lab.errors import LabError
 from lab.waiting import Probe, ask, until
@@ -69,6 +69,21 @@ async def output_of(
     return printed.decode(errors="replace")
 
 
+def spawn(
+    argv: Sequence[str | Path], env: Mapping[str, str], stdout: IO[bytes], stderr: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    """Starts a child that dies with this process."""
+    return subprocess.Popen(
+        tethered(argv),
+        stdin=subprocess.DEVNULL,
+        stdout=stdout,
+        stderr=stderr,
+        env=env,
+        # Ctrl-C is for the parent alone, which then ends its children in order.
+        start_new_session=True,
+    )
+
+
 class Process:
     """A child process with a log file. `async with` starts it on entry and kills it on exit."""
 
@@ -79,6 +94,8 @@ class Process:
         self.argv = list(argv)
         self.log = log
         self.env = dict(env or {})
+        # The tests replace it with a quicker way to start our own commands.
+        self.spawn = spawn
         self._child: subprocess.Popen[bytes] | None = None
         self._log_start = 0
 
@@ -112,15 +129,7 @@ class Process:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
             self._log_start = log.tell()
-            self._child = subprocess.Popen(
-                tethered(self.argv),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=clean_environment() | self.env,
-                # Ctrl-C is for the parent alone, which then ends its children in order.
-                start_new_session=True,
-            )
+            self._child = self.spawn(self.argv, clean_environment() | self.env, log, log)
 
     def send(self, number: signal.Signals) -> None:
         if self._child:

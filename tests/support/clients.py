@@ -1,14 +1,18 @@
 """kubectl, our own commands, and status objects as plain dicts."""
 
 import asyncio
+import signal
 import uuid
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from lab.host import tools
 from lab.host.process import clean_environment
 from lab.servers.daemons import PROGRAM
+from lab.waiting import until
 from tests.support.features import permissions
+from tests.support.forks import client as forks
 
 CRDS = Path(__file__).parents[2] / "helm/clustermesh-sync/crds"
 CRD = CRDS / "servicesyncstatus.yaml"
@@ -35,8 +39,19 @@ async def run(*argv, env=()):
     return Ran(process.returncode, out.decode(), err.decode())
 
 
-async def command(*args, **options):
-    return await run(*PROGRAM, *args, **options)
+async def command(*args, env=()):
+    """Runs `clustermesh-sync` to its end."""
+    with TemporaryFile() as out, TemporaryFile() as err:
+        child = forks.spawn([*PROGRAM, *args], clean_environment() | dict(env), out, err)
+        try:
+            await until(lambda: child.poll() is not None, "the command to end", timeout=240)
+        finally:
+            child.send_signal(signal.SIGKILL)
+        out.seek(0)
+        err.seek(0)
+        ran = Ran(child.poll(), out.read().decode(), err.read().decode())
+    assert "Traceback" not in ran.err, ran.err
+    return ran
 
 
 class Kubectl:

@@ -7,6 +7,7 @@ from lab.clients import objects
 from lab.clients.slices import MANAGER_LABEL, SERVICE_LABEL
 from lab.servers.daemons import Exporter
 from lab.servers.peer_files import peer_file
+from tests.support.forks import client as forks
 from tests.support.waits import eventually
 
 CONFIG = "cilium/cluster-config/east"
@@ -70,6 +71,7 @@ class Source:
             etcd_config=config,
             flags=["--clustermesh-default-global-namespace=false", "--log-level=debug", *flags],
         )
+        exporter.spawn = forks.spawn
         await self.scene.follow(exporter)
         await exporter.wait_for_log(wait)
         return exporter

@@ -13,6 +13,7 @@ from lab.servers.peer import FakePeer, keep_beating
 from lab.servers.peer_files import ConfigDirectory
 from lab.servers.relay import Relay
 from lab.waiting import background
+from tests.support.forks import client as forks
 from tests.support.waits import eventually
 
 # Every daemon that runs now, so that a failing test can show their logs.
@@ -116,6 +117,7 @@ class Scene(AsyncExitStack):
             flags=["--log-level=debug", election, *flags],
             **options,
         )
+        daemon.spawn = forks.spawn
         await self.follow(daemon)
         if ready:
             await daemon.wait_until_ready()
