@@ -52,7 +52,9 @@ async def run(settings: Settings) -> None:
 
     async with (
         Client(credentials, throttle=throttle, may_write=may_write) as client,
-        Client(credentials, throttle=throttle, urgent=True, timeout=REQUEST_TIMEOUT) as for_lease,
+        Client(
+            credentials, throttle=throttle, unthrottled=True, timeout=REQUEST_TIMEOUT
+        ) as for_lease,
         features(settings, caches := Caches(client), supervisor) as built,
     ):
         if settings.elects:

@@ -1,1 +1,1 @@
-"""Talks to the apiserver, and plans slices."""
+"""The Kubernetes side: types, client, caches, work queue, Lease and the slice reconciler."""

@@ -1,4 +1,4 @@
-"""Carries out a plan on the apiserver."""
+"""Sends the reconciler's planned writes to the apiserver."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 
 class SliceWriter(Generic[K]):
-    """Writes the slices of one key of an index at a time, through their cache."""
+    """Writes EndpointSlices through their cache. A key of `index` names one group of slices."""
 
     def __init__(
         self, cache: Informer[EndpointSlice], index: Index[K, EndpointSlice], *, dry_run: bool
@@ -34,16 +34,20 @@ class SliceWriter(Generic[K]):
         self._dry_run = dry_run
         # The slices that a failed write left in an unknown state.
         self._unknown_state: dict[K, set[Name]] = {}
-        # Each write's slice and the addresses that it lost, until `_rewrites` has none to make.
+        # For `_rewrites`: the name of each written slice, and the addresses that it lost.
         self._history: dict[K, list[tuple[str, frozenset[str]]]] = {}
 
     async def converge(
         self, key: K, plan: Callable[[], Plan], prefix: str, wrote: Callable[[Write], None]
     ) -> bool:
-        """Plans and writes. New slices are named `prefix` and a number.
+        """Calls `plan`, and sends its writes. New slices are named `prefix` and a number.
 
-        If the plan was out of date, the next one is made at once. Returns False if it stopped
-        early, because the work queue has the same key again.
+        1. Read again any slice that an earlier failure left in an unknown state.
+        2. Make the plan, and send its writes in order. `wrote` is called after each.
+        3. Write once more each slice that has an address which another slice has just lost.
+        4. If a write was based on an outdated slice, start again, up to three attempts in all.
+
+        Returns False if it stopped early, because the key is in the work queue again.
         """
         for _ in range(_ATTEMPTS - 1):
             try:
@@ -87,9 +91,10 @@ class SliceWriter(Generic[K]):
         return finished
 
     def _rewrites(self, key: K) -> Plan:
-        """A write for each slice with an address that another slice has lost since its last one.
+        """An update for each slice that has an address which another slice has since lost.
 
-        Cilium drops an address when any slice loses it, until a slice that has it is written.
+        Cilium drops an address when any slice loses it, and restores it only when a slice that has
+        it is written.
         """
         history = list(enumerate(self._history.get(key, ())))
         written_at = {name: at for at, (name, _) in history}
@@ -120,7 +125,7 @@ class SliceWriter(Generic[K]):
                     if await self._create(key, new):
                         break
         except ApiError as error:
-            # Any other 4xx is a refusal, which changed nothing and tells us nothing.
+            # After any other 4xx the slice is unchanged, so the cached copy is still right.
             if error.outdated or not 400 <= error.code < 500:
                 self._unknown_state.setdefault(key, set()).add(name_of(new))
                 if write.removed:  # the write may have been stored
@@ -135,7 +140,7 @@ class SliceWriter(Generic[K]):
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
-            # It may be our own, from a create whose answer was lost: then plan again with it.
+            # It may be ours, from a create whose response was lost. Then raise, to plan again.
             found = await self._cache.refresh(*name_of(new))
             if found and not found.metadata.deletion_timestamp and self._index.key_of(found) == key:
                 raise
@@ -144,9 +149,11 @@ class SliceWriter(Generic[K]):
 
 
 async def carry_out(plan: Plan, send: Callable[[Write], Awaitable[None]]) -> bool:
-    """Sends the writes in order. A refusal holds back only what depends on it, and is raised last.
+    """Sends a plan's writes in order. Returns False if it stopped early for newer work.
 
-    Any other failure ends the plan at once.
+    If the apiserver refuses a write, the others are still sent, but an address that was to move to
+    the refused slice stays in its old one. The first refusal is raised at the end. Any other
+    failure is raised at once.
     """
     refusals: list[ApiError] = []
     unmoved: set[str] = set()
@@ -191,14 +198,14 @@ def _stops_all_creates(refusal: ApiError) -> bool:
 
 
 def _as_sent(sent: EndpointSlice, stored: EndpointSlice) -> EndpointSlice:
-    """The stored slice, less any details that a webhook added to its endpoints or ports.
+    """The slice to cache: the stored one, without details that a webhook added to its lists.
 
-    The webhook would add them again after each write that tried to take them out.
+    If those details were cached, each plan would remove them, and the webhook would add them again.
     """
     equal = (stored.endpoints, stored.ports) == (sent.endpoints, sent.ports)
     if not equal and _routing_fields(stored) != _routing_fields(sent):
         return stored
-    # What we sent shares its parts with other objects in memory, so equal ones are worth taking.
+    # Where they are equal, cache the parts that we sent: other objects share their memory.
     meta, ours = stored.metadata, sent.metadata
     if (meta.labels, meta.owner_references) == (ours.labels, ours.owner_references):
         meta = replace(meta, labels=ours.labels, owner_references=ours.owner_references)

@@ -23,10 +23,11 @@ def conditions(
     owned: Collection[str] = (),
     generation: int = 0,
 ) -> tuple[Condition, ...]:
-    """`previous`, with a condition for each verdict. Its time changes only when its status does.
+    """Returns `previous` with a condition added or updated for each verdict.
 
-    A condition without a verdict is removed if its type is `owned`, and otherwise stays. The order
-    stays too, or two writers could keep undoing each other's.
+    A transition time changes only when the status does. A condition without a verdict is removed if
+    its type is in `owned`, and otherwise kept. The order is kept too, or two controllers could keep
+    undoing each other's writes.
     """
     result = {old.type: old for old in previous if old.type in verdicts or old.type not in owned}
     for type_, (holds, reason, message) in verdicts.items():
@@ -40,7 +41,7 @@ def conditions(
 
 
 def made_valid(listed: Iterable[Condition]) -> list[Condition]:
-    """The conditions, completed as a current CRD demands. The first MCS CRD demanded less."""
+    """Fills in the fields that current CRDs require, and that the first MCS CRD did not."""
     return [
         replace(
             each,

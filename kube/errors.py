@@ -1,4 +1,4 @@
-"""Every way in which a call to the apiserver can fail."""
+"""The errors of calls to the apiserver."""
 
 import re
 
@@ -25,7 +25,7 @@ class ApiError(Exception):
 
     @property
     def refused(self) -> bool:
-        """Whether only this write was rejected, as by a quota or a webhook: others may pass."""
+        """Whether just this write was rejected, as by a quota or a webhook. Others may succeed."""
         return self.code not in (0, 401, 404, 409, 429, 502, 503, 504)
 
 

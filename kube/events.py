@@ -19,7 +19,7 @@ EVENTS = Resource("v1", "events", Object)
 
 _COMPONENT = "clustermesh-sync"
 _PAUSE = 0.25
-# Within a window, an object gets each message once, and no more than a burst of them.
+# Within a window, an object gets each message at most once, and at most _BURST messages.
 _WINDOW = 300.0
 _BURST = 10
 _MOST_WAITING = 1000  # for each peer
@@ -45,7 +45,8 @@ class _Series:
 class Recorder:
     """Writes Events at a low rate. One that is over a limit, or cannot be written, is dropped.
 
-    Peers take turns. An Event counts for its `peer`, or else for the one whose work records it.
+    Peers take turns. An Event counts for the given `peer`, or else for the peer of the running
+    work.
     """
 
     def __init__(self, client: Client) -> None:
@@ -65,7 +66,7 @@ class Recorder:
     def note(
         self, obj: Object, reason: str, message: str, api_version: str = "v1", peer: str = ""
     ) -> None:
-        """The same, for an Event of type Normal."""
+        """Queues a Normal Event about the object, if `run` is running."""
         self._queue("Normal", obj, reason, message, api_version, peer)
 
     def _queue(
@@ -96,7 +97,7 @@ class Recorder:
         self._wakeup.set()
 
     async def run(self) -> None:
-        """Writes until cancelled. What still waits then is dropped."""
+        """Writes Events until cancelled. Those still queued then are dropped."""
         waiting = self._waiting = RoundRobin[tuple[_Series, str]]()
         try:
             while True:

@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 
 def is_fresh(lease: Lease) -> bool:
-    """Whether it was renewed within its duration, if its holder's clock and ours agree."""
+    """Whether the Lease is unexpired, assuming that its holder's clock agrees with ours."""
     if lease.spec.renew_time is None:
         return False
     age = datetime.now(UTC) - datetime.fromisoformat(lease.spec.renew_time)
@@ -34,14 +34,14 @@ def is_fresh(lease: Lease) -> bool:
 
 
 async def is_renewed(client: Client, lease: Lease, within: float) -> bool:
-    """Whether the Lease changes in that time. It may look expired only because clocks differ."""
+    """Waits `within` seconds, and says whether the Lease has changed. Clock skew cannot fool it."""
     await asyncio.sleep(within)
     later = await client.get(LEASES, lease.metadata.namespace, lease.metadata.name)
     return later is not None and later.spec != lease.spec
 
 
 class Elector:
-    """Competes for a Lease. Its client must be `urgent`, so that nothing delays a renewal."""
+    """Competes for a Lease. Its client must be `unthrottled`, so that nothing delays a renewal."""
 
     def __init__(self, client: Client, namespace: str, name: str, identity: str) -> None:
         self.identity = identity
@@ -57,7 +57,7 @@ class Elector:
         return self._seen.spec.holder_identity if self._seen else ""
 
     def leading(self) -> bool:
-        """Whether we lead. It goes by the clock, so it is false right after a process freeze."""
+        """Whether we are the leader. It checks the clock, so it is false after a long freeze."""
         return time.monotonic() < self._leads_until
 
     async def run(self, lead: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -87,7 +87,7 @@ class Elector:
         try:
             claimed = await self._try_claim()
         except ApiError as error:
-            if error.code != 409:  # a lost race is an election at work
+            if error.code != 409:  # a conflict only means that another replica was faster
                 self.error = error
                 log.warning("cannot use the Lease", lease="/".join(self._name), error=str(error))
             return False

@@ -23,7 +23,7 @@ HEADLESS = "Headless"
 
 
 def derived_name(namespace: str, name: str) -> str:
-    """The name of the Service that carries an import's traffic, the same as Cilium gives it."""
+    """The name of the Service that carries an import's traffic. Cilium uses the same name."""
     digest = hashlib.sha256(f"{namespace}/{name}".encode()).digest()
     return f"derived-{base64.b32hexencode(digest)[:10].decode().lower()}"
 

@@ -13,7 +13,11 @@ def with_ours(
     labels: Mapping[str, str | None],
     annotations: Mapping[str, str | None],
 ) -> ObjectMeta:
-    """`meta` with our values. It removes keys given as None, and ours that are not given."""
+    """Returns `meta` with our owner, labels and annotations.
+
+    A key whose value is None is removed. So is a key that we wrote earlier and that is not given
+    now.
+    """
     written, owners = meta.managed_fields, meta.owner_references
     return replace(
         meta,
@@ -26,7 +30,7 @@ def with_ours(
 def with_controller(
     owners: tuple[OwnerReference, ...], controller: OwnerReference
 ) -> tuple[OwnerReference, ...]:
-    """`owners` with this as the one controller. Plain owners of other kinds stay."""
+    """Returns `owners` with this as the only controller. Plain owners of other kinds are kept."""
     if controller in owners:
         return owners
     return (controller, *(o for o in owners if not o.controller and o.kind != controller.kind))

@@ -12,13 +12,13 @@ class BadCaError(Exception):
 
 
 class BadKeyPairError(Exception):
-    """An unusable key pair. The message is a clause about "the certificate" or "the key"."""
+    """An unusable key pair. The message says what is wrong with the certificate or the key."""
 
 
 def client_context(
     ca: bytes | None, cert: bytes | None = None, key: bytes | None = None, *, verify: bool = True
 ) -> ssl.SSLContext:
-    """A context from PEM data. Only a `ca` of None, not an empty one, means the system's."""
+    """Builds a TLS context from PEM data. The system's CAs are used only if `ca` is None."""
     # Not `create_default_context`: from Python 3.13 it refuses older CAs that Go accepts.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # For Go any certificate in the CA file ends a chain. OpenSSL would want a self-signed one.

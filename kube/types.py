@@ -9,13 +9,13 @@ import msgspec
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 MANAGED_BY_LABEL = "endpointslice.kubernetes.io/managed-by"
 HEADLESS_LABEL = "service.kubernetes.io/headless"
-# Our user agent, after which the apiserver names us in managedFields.
+# Our user agent. The apiserver uses it as our manager name in managedFields.
 FIELD_MANAGER = "clustermesh-sync"
 _CILIUM_MANAGER = "cilium-operator"  # followed by its cloud, as in cilium-operator-generic
 
 
 class Model(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
-    """A piece of API JSON. These form no cycles, so the collector need not visit them."""
+    """The base of all API structs. They form no cycles, so the garbage collector skips them."""
 
 
 class OwnerReference(Model, frozen=True):
@@ -28,10 +28,10 @@ class OwnerReference(Model, frozen=True):
 
 
 class WrittenKeys:
-    """The label and annotation keys that managedFields credits to us.
+    """The label and annotation keys that we wrote, according to managedFields.
 
-    Those of the controller that we adopted the object from count too. What an admission webhook
-    adds is credited to nobody.
+    Keys written by the controller from which we adopted the object count as ours. Keys that an
+    admission webhook added belong to no manager.
     """
 
     __slots__ = ("annotations", "labels")
@@ -105,14 +105,14 @@ class Namespace(Object, frozen=True):
 
 
 class _Absent(str):
-    """An empty text that is not written, whereas an ordinary "" is."""
+    """An empty string that is left out of the JSON, whereas an ordinary "" is written."""
 
 
 _ABSENT: str = _Absent()
 
 
 class Condition(Model, frozen=True):
-    """One condition. Current CRDs require its texts, even if empty, and older ones do not."""
+    """A status condition. Current CRDs require its string fields even if they are empty."""
 
     type: str
     status: str = _ABSENT
@@ -162,7 +162,7 @@ class Service(Object, frozen=True):
 
 
 def cluster_ips(service: Service | None) -> tuple[str, ...]:
-    """Its addresses. A headless Service has none."""
+    """The Service's cluster IPs. A headless Service has none."""
     return service.spec.cluster_ips if service and service.spec.cluster_ip != "None" else ()
 
 
@@ -276,8 +276,8 @@ class IpAddress(Object, frozen=True):
 class Resource(msgspec.Struct, Generic[T], frozen=True):
     """Where a kind is served, and the struct that it decodes to.
 
-    `older` are group versions with the same fields, for a cluster that lacks `group_version`.
-    The struct of such a resource cannot say its version, so the client adds that and `kind`.
+    `older` lists group versions with the same fields, for a cluster that lacks `group_version`. For
+    such a resource the client adds `apiVersion` and `kind` to each object that it sends.
     """
 
     group_version: str

@@ -15,7 +15,7 @@ from daemon.local.annotations import MESH_SLICES
 from daemon.local.steered import source_endpoints
 from daemon.runtime.leftovers import existing
 from kube.api.client import Client
-from kube.reconciler.hostnames import recording
+from kube.reconciler.hostnames import with_original_hostnames
 from kube.types import ENDPOINT_SLICES, EndpointSlice, ObjectReference
 
 
@@ -24,7 +24,7 @@ def in_operator_form(slice_: EndpointSlice) -> EndpointSlice:
     pod = partial(ObjectReference, "cilium.io", "store.ClusterService", slice_.metadata.namespace)
     return replace(
         slice_,
-        metadata=recording(slice_.metadata, (), {}),
+        metadata=with_original_hostnames(slice_.metadata, (), {}),
         endpoints=tuple(
             replace(each, target_ref=pod(f"fake-pod-{each.addresses[0]}"))
             for each in source_endpoints(slice_)  # the operator does no steering

@@ -1,1 +1,1 @@
-"""What any of our processes is made of: tasks, caches, controllers, findings, probes and logs."""
+"""The parts that all our processes share: tasks, caches, controllers, findings, probes, logs."""

@@ -18,19 +18,21 @@ from kube.workqueue.urgency import Urgency
 K = TypeVar("K", bound=Hashable)
 P = ParamSpec("P")
 
-# Queued in one turn of the loop, so that probes are answered while 100,000 are.
+# A run's first keys are queued this many at a time, so that probes are answered in between.
 _KEYS_AT_ONCE = 1000
 
 
 class Controller(Generic[K]):
-    """Calls `reconcile` for each key that is added, and again, with backoff, while it raises.
+    """A work queue with a reconcile function. A key is retried, with backoff, while that raises.
 
-    A run is one term as leader, or the whole life of the process if not `leader_only`. It begins by
-    listing the `relist` caches again, since a standby's watch may be behind. Then it takes all
-    `keys`, as each resync does. `tasks` run beside it, and `reset` is called when it ends.
-    Between runs, adding a key does nothing.
+    A run lasts for one term as leader or, if not `leader_only`, for the life of the process:
 
-    Peers take turns. Name the `peer` whose change adds a key; `peer_of` gives it for other adds.
+    1. List the `relist` caches again, since a standby's watch may be behind.
+    2. Queue all `keys`. Each resync does that again.
+    3. Reconcile the queued keys, while `tasks` run alongside.
+    4. When the run ends, call `reset`. Until the next run, adding a key does nothing.
+
+    Peers take turns in the queue. `peer_of` gives the peer of a key that is added without one.
     """
 
     def __init__(
@@ -70,12 +72,12 @@ class Controller(Generic[K]):
 
     @property
     def depth(self) -> int:
-        """How many keys are waiting, in work or backing off."""
+        """The number of keys that are waiting, being reconciled or backing off."""
         return len(self.queue or ())
 
     @property
     def backlog(self) -> int:
-        """How many keys wait for nothing but a free worker."""
+        """The number of keys that wait only for a free worker."""
         return self.queue.backlog if self.queue else 0
 
     @overload

@@ -1,4 +1,4 @@
-"""The record in which a feature tells the process, doctor and cleanup all that they need of it."""
+"""The `Feature` record, which describes one feature to the process, to doctor and to cleanup."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ MANAGE = (*READ, "create", "update", "delete")
 
 
 class FeatureError(Exception):
-    """A failure of a server that only one feature knows. `code` is 0 if there was no answer."""
+    """An error from a feature's own server, such as Consul. `code` is 0 if it did not answer."""
 
     def __init__(self, message: str, code: int = 0) -> None:
         super().__init__(message)
@@ -31,9 +31,10 @@ class FeatureError(Exception):
 
 
 class Permission(NamedTuple):
-    """A rule of a Role. `resource` may end in a subresource.
+    """An RBAC rule that a feature needs. `resource` may end in a subresource.
 
-    It is cluster-wide, unless it has a `name`: that object is in `namespace`, or else in our own.
+    The rule is cluster-wide unless it has a `name`. A named object is in `namespace`, or else in
+    our own namespace.
     """
 
     group: str
@@ -44,9 +45,9 @@ class Permission(NamedTuple):
 
 
 class OptionalApi(NamedTuple):
-    """A kind that a cluster may lack, with what doctor then says.
+    """A kind that a cluster may lack, with the problem and the fix that doctor then reports.
 
-    If it is `binding`, a cluster that has it cannot be synced without the right to read it.
+    `binding` means that, where the kind is installed, the sync needs permission to read it.
     """
 
     resource: Resource[Any]
@@ -57,7 +58,7 @@ class OptionalApi(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Feature:
-    """What one feature consists of. Making one does no I/O, so doctor and cleanup make them too."""
+    """The parts of one feature. Building it does no I/O, so doctor and cleanup build it too."""
 
     name: str
     controllers: Sequence[Controller[Any]] = ()
@@ -66,11 +67,11 @@ class Feature:
     collectors: Sequence[Collector] = ()
     # For status: what is wrong, summed up over all Services.
     problems: Callable[[], Iterable[Finding]] = tuple
-    # For explain: what it has to say of one Service.
+    # For explain: its findings about one Service.
     findings: Callable[[Name], Iterable[Finding]] = lambda _: ()
-    # And of the steps that lead to a derived Service, given its name or that of its import.
+    # For explain: its findings about an import, given that name or the derived Service's.
     import_findings: Callable[[Name], Iterable[Finding]] = lambda _: ()
-    # For doctor. If the daemon runs without those permissions, `when_off` says what it then lacks.
+    # For doctor. `when_off` says what stops working if the daemon lacks these permissions.
     permissions: Sequence[Permission] = ()
     when_off: str = ""
     api: OptionalApi | None = None

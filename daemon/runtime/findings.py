@@ -1,4 +1,4 @@
-"""The one form in which explain, doctor, status objects and Events say what they found."""
+"""`Finding`: the result of a check, as explain, doctor, status objects and Events report it."""
 
 from collections.abc import Collection, Iterable
 from enum import IntEnum
@@ -12,15 +12,15 @@ RUN_DOCTOR = "\n  clustermesh-sync doctor"
 class Severity(IntEnum):
     OK = 1
     NOTE = 2  # worth knowing, but nothing is wrong
-    WARNING = 3  # endpoints may not work as hoped
+    WARNING = 3  # endpoints may not work as intended
     ERROR = 4  # endpoints are missing or outdated
 
 
 class Finding(msgspec.Struct, frozen=True):
-    """The result of one check. `subject` is what was checked, and `reason` a stable CamelCase word.
+    """The result of one check. `subject` is what was checked; `reason` is a CamelCase code.
 
-    A line of `fix` that starts with two spaces is a command to run. No text holds a time of ours,
-    so equal states give equal findings.
+    A line of `fix` that starts with two spaces is a command to run. No text includes the current
+    time, so equal states give equal findings.
     """
 
     subject: str
@@ -52,6 +52,7 @@ def failure(subject: str, reason: str, message: str, fix: str = "") -> Finding:
 
 
 def about(cluster: str, finding: Finding) -> Finding:
+    """Returns the finding, marked as being about that remote cluster."""
     return msgspec.structs.replace(finding, cluster=cluster)
 
 
@@ -62,18 +63,18 @@ def worst(findings: Iterable[Finding]) -> Finding | None:
 
 
 def counted(count: int, noun: str) -> str:
-    """As in "1 slice" and "2 addresses"."""
+    """A count with its noun, such as "1 slice" or "2 addresses"."""
     return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
 def some(items: Collection[str], limit: int = 3) -> str:
-    """As in "a, b, c and 2 more"."""
+    """The first few items as text, such as "a, b, c and 2 more"."""
     rest = len(items) - limit
     return ", ".join(islice(items, limit)) + (f" and {rest} more" if rest > 0 else "")
 
 
 def safe(text: str) -> str:
-    """`text` with control characters, and those that reorder text, written as escapes."""
+    """Escapes the characters that are not printable, such as controls and direction marks."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

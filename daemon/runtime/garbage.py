@@ -5,15 +5,15 @@ import gc
 import time
 
 _SHORTEST_PERIOD = 30.0
-# Of the event loop's time, so that a large process is paused less often.
+# The share of time that collections may take. A large process therefore collects less often.
 _SHARE = 0.0005
 
 
 async def collect_periodically() -> None:
-    """Runs full collections, which Python would put off for ever.
+    """Runs a full garbage collection from time to time.
 
-    It starts one by counting allocations, and few of ours count. Meanwhile each TLS connection that
-    ended in an error keeps its buffers, of 256 KiB.
+    Python starts one only after many allocations of tracked objects, and few of ours are tracked.
+    Without this, each TLS connection that ended in an error would keep its 256 KiB of buffers.
     """
     pause = 0.0
     while True:

@@ -5,7 +5,7 @@ import socket
 
 
 def new_identity() -> str:
-    """A name for this process, so that a restarted Pod does not resume its predecessor's term."""
+    """A unique name for this process, so that a restarted Pod does not resume its old term."""
     return f"{socket.gethostname()}_{os.urandom(4).hex()}"
 
 

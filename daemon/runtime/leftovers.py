@@ -18,19 +18,19 @@ class Leftover(NamedTuple):
     cluster: str
     detail: str
     remove: Callable[[], Awaitable[None]]
-    last: bool = False  # it can go only after the others
+    last: bool = False  # it must be removed after all others
 
 
 def of_object(
     client: Client, resource: Resource[T], obj: T, cluster: str = "", detail: str = ""
 ) -> Leftover:
-    """A Kubernetes object. Its removal fails if it has changed since it was read, and shown."""
+    """A Leftover for a Kubernetes object. Removing it fails if the object has since changed."""
     meta, remove = obj.metadata, partial(_delete, client, resource, obj)
     return Leftover(resource.model.__name__, meta.namespace, meta.name, cluster, detail, remove)
 
 
 async def existing(client: Client, resource: Resource[T], selector: str = "") -> list[T]:
-    """The objects that are not being deleted already."""
+    """Lists the objects, without those that are already being deleted."""
     objects, _ = await client.list_all(resource, selector=selector)
     return [each for each in objects if not each.metadata.deletion_timestamp]
 

@@ -31,7 +31,7 @@ def gauge(name: str, help_text: str, read: Callable[[], float]) -> Gauge:
 
 @dataclass(frozen=True)
 class Labelled:
-    """Series that are read when Prometheus asks. `read` gives each value by its labels' values."""
+    """A metric with labels, read at each scrape. `read` maps label values to a number."""
 
     name: str
     help_text: str

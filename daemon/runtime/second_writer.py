@@ -1,4 +1,4 @@
-"""Notices a second writer of our objects, so that we do not fight it at the apiserver's expense."""
+"""Detects another writer of our objects, so that a fight does not overload the apiserver."""
 
 import time
 from collections import OrderedDict, deque
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 _REPAIRS = 5
-PAUSE = 60  # seconds; also the time within which that many repairs start one
+PAUSE = 60  # seconds; a pause starts after _REPAIRS repairs within this time
 
 K = TypeVar("K", bound=Hashable)
 
@@ -22,25 +22,26 @@ class SecondWriterDetector(Generic[K]):
     """Pauses the repair of a key whose objects keep being edited."""
 
     def __init__(self) -> None:
-        self._keys: OrderedDict[K, _History] = OrderedDict()  # the longest quiet first
+        self._keys: OrderedDict[K, _History] = OrderedDict()  # least recently repaired first
 
     def pause_left(self, key: K) -> float:
+        """The seconds until the key may be repaired again; 0 if it is not paused."""
         history = self._keys.get(key)
         return max(0, history.paused_until - time.monotonic()) if history else 0
 
     def paused(self) -> int:
-        """How many keys are left unrepaired now."""
+        """The number of keys that are paused now."""
         return sum(1 for key in self._keys if self.pause_left(key))
 
     def repaired(self, key: K) -> bool:
-        """Notes a repair, and returns whether a pause begins with it."""
+        """Records a repair, and returns whether it starts a pause."""
         now = time.monotonic()
         while self._keys and next(iter(self._keys.values())).repairs[-1] < now - 2 * PAUSE:
             self._keys.popitem(last=False)
         history = self._keys[key] = self._keys.pop(key, _History())
         history.repairs.append(now)
         frequent = len(history.repairs) == _REPAIRS and history.repairs[0] > now - PAUSE
-        # A writer that is still there after one pause gets the next at once.
+        # If the other writer is still there after a pause, the next pause starts at once.
         begins = bool(frequent or history.paused_until) and not self.pause_left(key)
         if begins:
             history.paused_until = now + PAUSE

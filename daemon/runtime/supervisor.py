@@ -18,10 +18,10 @@ log = structlog.get_logger()
 
 
 class Supervisor:
-    """Runs named tasks, some of them only while this replica leads.
+    """Runs named tasks, some of them only while this replica is the leader.
 
-    Without an elector it always leads. `term_listeners` hear True before the leader's tasks start,
-    and False after they have ended.
+    Without an elector it is always the leader. `term_listeners` are called with True before the
+    leader's tasks start, and with False after they have ended.
     """
 
     def __init__(self) -> None:
@@ -53,11 +53,11 @@ class Supervisor:
             await self._run_all(self.tasks | {"election": self._stand_for_election})
 
     async def supervise(self, name: str, task: Callable[[], Awaitable[None]]) -> None:
-        """Runs the task until it returns."""
+        """Runs the task until it returns, and restarts it each time that it raises."""
         restarts = self.restarts.labels(name)
         while True:
-            # A task of its own tells our cancellation from any inside it, so a failure during
-            # clean-up cannot turn a shutdown into a restart.
+            # `gather` runs it as a separate task, and still raises if we are cancelled. So an error
+            # during the task's clean-up cannot turn a shutdown into a restart.
             failure = (await asyncio.gather(task(), return_exceptions=True))[0]
             if failure is None:
                 return

@@ -58,11 +58,11 @@ class Client(Transport):
 
     @cached_property
     def _served(self) -> dict[Resource[Any], Resource[Any]]:
-        """Each resource, at the version that `serves` last found."""
+        """The version at which each resource was last found to be served."""
         return {}
 
     async def as_served(self, resource: Resource[T]) -> Resource[T]:
-        """The resource at the newest of its versions that the cluster has, as last discovered."""
+        """The resource at the newest version that the cluster served at the last discovery."""
         if resource.older and resource not in self._served:
             await self.serves(resource)
         return self._served.get(resource, resource)
@@ -80,7 +80,7 @@ class Client(Transport):
     async def get(self, resource: Resource[T], namespace: str, name: str) -> T | None:
         path = await self._path(resource, namespace, name)
         body = await self._get(path)
-        # A version that is no longer served answers 404 too, which must not pass for a deletion.
+        # A version that is no longer served answers 404 too, but the object still exists.
         if body is None and resource.older and await self.serves(resource):
             current = await self._path(resource, namespace, name)
             body = None if current == path else await self._get(current)
@@ -103,7 +103,8 @@ class Client(Transport):
     async def update(self, resource: Resource[T], obj: T) -> T:
         """Replaces the object, provided that its UID and resourceVersion are still `obj`'s.
 
-        Only for a kind whose every field is modelled; any other needs `patch`.
+        Use it only for a kind whose struct has every field. It would erase the others, so any other
+        kind needs `patch`.
         """
         path = await self._path(resource, obj.metadata.namespace, obj.metadata.name)
         body = await self._body(resource, obj)
@@ -121,7 +122,7 @@ class Client(Transport):
         try:
             body = await self.request("PATCH", path, changes, content_type=MERGE_PATCH)
         except ApiError as error:
-            # A list is written whole, and others' conditions in it may predate a stricter CRD.
+            # The patch repeats other controllers' conditions, which a newer CRD may reject.
             status = changes.get("status", {})
             listed = list(status.get("conditions") or ())
             valid = msgspec.to_builtins(made_valid(msgspec.convert(listed, list[Condition])))
@@ -152,7 +153,8 @@ class Client(Transport):
     ) -> tuple[list[T], int]:
         """Every matching object, and the revision at which they were read.
 
-        One that is unreadable has only its metadata, so that it does not pass for absent.
+        An object that cannot be decoded is returned with only its metadata, so that the caller does
+        not treat it as absent.
         """
         objects: list[T] = []
         async for page, revision in self.pages(resource, namespace, selector, fields):  # noqa: B007
@@ -165,7 +167,7 @@ class Client(Transport):
     async def pages(
         self, resource: Resource[T], namespace: str = "", selector: str = "", fields: str = ""
     ) -> AsyncIterator[tuple[list[T | Unreadable], int]]:
-        """The matching objects in at least one page, each with the one revision of them all."""
+        """Yields each page of a listing, with the listing's revision. There is at least one."""
         if resource.older:
             self._served.pop(resource, None)  # its CRD may have changed since the last listing
         collection = await self._path(resource, namespace)
@@ -203,10 +205,10 @@ class Client(Transport):
 
 
 def _merge_patch(old: Any, new: Any) -> Any:
-    """The JSON merge patch from one value to another. Null removes a key; a list goes whole."""
+    """The JSON merge patch from `old` to `new`. Null removes a key; lists are replaced whole."""
     if not isinstance(old, dict) or not isinstance(new, dict | None):
         return new
-    new = new or {}  # so that a map which we empty keeps the keys that we never saw
+    new = new or {}  # remove our keys one by one, since null would remove unknown keys too
     keys = (key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
     return {key: _merge_patch(old.get(key), new.get(key)) for key in keys}
 

@@ -15,12 +15,15 @@ from kube.types import Condition, Model, Object, T, WrittenKeys
 
 D = TypeVar("D")
 
-# The fields that a model may require, and that no CRD can loosen.
+# The fields that a struct may require. The apiserver guarantees them, whatever the CRD says.
 _HEAD = ("apiVersion", "kind", "metadata", "addressType")
 
 
 class Unreadable(Object, frozen=True):
-    """An object that exists, but does not fit its model. `head` is the JSON that identifies it."""
+    """An object that exists, but cannot be decoded into its struct.
+
+    `cause` is the decoding error. `head` is the JSON of only its identifying fields.
+    """
 
     cause: str
     head: bytes
@@ -31,7 +34,7 @@ class Unreadable(Object, frozen=True):
 
 
 class UnreadableError(ApiError):
-    """The one object that was asked for does not fit its model."""
+    """The requested object exists, but cannot be decoded into its struct."""
 
     def __init__(self, model: type[Object], obj: Unreadable) -> None:
         name = f"{obj.metadata.namespace}/{obj.metadata.name}".removeprefix("/")
@@ -68,7 +71,10 @@ def decode_page(body: bytes, model: Any) -> tuple[list[Any], ListMeta]:
 
 
 def decode_item(body: bytes | msgspec.Raw, model: type[T]) -> T | Unreadable:
-    """Reads a null as an absent field, as Go does, and skips a condition that is malformed."""
+    """Decodes one object of a listing or a watch, or returns it as Unreadable.
+
+    As in Go, a null counts as an absent field. A malformed condition is skipped.
+    """
     try:
         return decode(body, model)
     except ApiError:
@@ -85,7 +91,7 @@ def decode_item(body: bytes | msgspec.Raw, model: type[T]) -> T | Unreadable:
 
 
 def decode_object(body: bytes, model: type[T]) -> T:
-    """The same, for an answer that is one object. Raises UnreadableError."""
+    """Decodes a response that is one object, as `decode_item` does. Raises UnreadableError."""
     if isinstance(obj := decode_item(body, model), Unreadable):
         raise UnreadableError(model, obj)
     return obj

@@ -12,10 +12,11 @@ T = TypeVar("T")
 async def with_resend(
     send: Callable[[], Coroutine[Any, Any, T]], resend_after: float, reconnect: Callable[[], None]
 ) -> T:
-    """The first answer to a request that is sent again, on a new connection, after `resend_after`.
+    """Sends a request, and returns the first response.
 
-    Cancelling the first instead would starve a write that waits for a slow admission webhook.
-    At most one of the two takes effect, since our writes carry a name or a resourceVersion.
+    If none has come after `resend_after` seconds, it sends the request again on a new connection.
+    The first attempt keeps running, since it may only be waiting for a slow admission webhook. At
+    most one attempt takes effect, because our writes carry a name or a resourceVersion.
     """
     second: asyncio.Task[T] | None = None
     waiting = True
@@ -29,7 +30,7 @@ async def with_resend(
     def answered(task: asyncio.Task[T]) -> None:
         if not task.cancelled():
             error = task.exception()
-            # A 429 may only mean that the first try holds the last seat.
+            # A 429 may only mean that the first attempt uses the apiserver's last free slot.
             if waiting and not (isinstance(error, ApiError) and error.code == 429):
                 first.reschedule(0)
 

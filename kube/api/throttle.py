@@ -1,4 +1,4 @@
-"""Decides when a request may leave: within the rate limit, and as many at once as are served."""
+"""Limits the rate of requests and, after a 429, how many are in flight at once."""
 
 import asyncio
 import heapq
@@ -18,7 +18,7 @@ _GROWTH_PER_SECOND = 1.0
 
 
 class Throttle:
-    """Admits the most urgent waiting request first. Concurrency has no limit until a 429."""
+    """A limiter that sends the most urgent request first. Concurrency is unlimited until a 429."""
 
     def __init__(self, qps: float = 0) -> None:
         self.in_flight = 0
@@ -32,10 +32,11 @@ class Throttle:
 
     @property
     def limit(self) -> float:
+        """How many requests may be in flight. After a 429, it grows back slowly."""
         return self._limit + max(0, time.monotonic() - self._grows_from) * _GROWTH_PER_SECOND
 
     async def run(self, urgency: Urgency, request: Callable[[], Awaitable[T]]) -> T:
-        """Makes the request once it may leave, and counts it as in flight until it ends."""
+        """Waits until the request may be sent, sends it, and counts it until it ends."""
         if self._interval or self._limit < math.inf:
             await self._wait_for_turn(urgency)
         else:
@@ -46,9 +47,10 @@ class Throttle:
             self._release()
 
     def overloaded(self, retry_after: float) -> None:
-        """Lowers the limit after a 429, for a request that is no longer in flight.
+        """Lowers the limit after a 429. The rejected request must no longer count as in flight.
 
-        The limit falls to one below what is being served, which leaves a seat for the Lease.
+        The new limit is one less than the requests in flight, so that the apiserver has capacity
+        left for a renewal of the Lease.
         """
         now = time.monotonic()
         if self.limit < 2 and not self.in_flight:  # not even one request is served

@@ -1,4 +1,4 @@
-"""HTTP to the apiserver: credentials that rotate, pacing, and errors turned into ApiError."""
+"""HTTP requests to the apiserver, with current credentials, throttling and ApiError on failure."""
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -30,15 +30,16 @@ _RESEND_AFTER = 12.0
 # A WebSocket has no deadline, so only a ping finds that its link is dead.
 _PING_PERIOD = 20.0
 
-# managedFields is all that needs the hook. Null leaves them as the apiserver has them.
+# The hook encodes managedFields as null, which tells the apiserver to leave them unchanged.
 _encode = msgspec.json.Encoder(enc_hook=lambda _: None).encode
 
 
 class Transport:
-    """Sends requests. `may_write` is asked last thing before anything but a GET leaves.
+    """An HTTP session with the apiserver.
 
-    An `urgent` transport never waits for its throttle, and makes that throttle's other users slow
-    down when it meets a 429.
+    `may_write` is checked just before any request other than a GET is sent. An `unthrottled`
+    transport never waits for its throttle, but a 429 that it gets still slows down the throttle's
+    other users.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Transport:
         credentials: Credentials | CredentialSource,
         *,
         throttle: Throttle | None = None,
-        urgent: bool = False,
+        unthrottled: bool = False,
         timeout: float = _TIMEOUT,
         resend_after: float = _RESEND_AFTER,
         connect_timeout: float = _CONNECT_TIMEOUT,
@@ -57,7 +58,7 @@ class Transport:
             credentials = CredentialSource.of(credentials)
         self._source = credentials
         self._throttle = throttle or Throttle()
-        self._urgent = urgent
+        self._unthrottled = unthrottled
         self._resend_after = resend_after
         self._timeout = aiohttp.ClientTimeout(
             total=timeout, connect=connect_timeout, ceil_threshold=math.inf
@@ -103,7 +104,7 @@ class Transport:
     async def open(
         self, method: str, path: str, timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """An answer to read as it arrives. It counts as in flight only until it begins."""
+        """Yields a response to read as a stream. It is in flight only until its headers arrive."""
         try:
             async with await self._throttled(partial(self._send, method, path, timeout)) as answer:
                 yield answer
@@ -180,7 +181,9 @@ class Transport:
     async def _throttled(self, request: Callable[[], Awaitable[T]]) -> T:
         try:
             return await (
-                request() if self._urgent else self._throttle.run(current_urgency.get(), request)
+                request()
+                if self._unthrottled
+                else self._throttle.run(current_urgency.get(), request)
             )
         except ApiError as error:
             if error.code == 429:

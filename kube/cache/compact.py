@@ -11,7 +11,7 @@ V = TypeVar("V")
 
 
 def compacted(obj: T) -> T:
-    """An equal object, made of parts that the objects listed before it have too."""
+    """Returns an equal object that shares repeated values with recently listed objects."""
     meta = obj.metadata
     meta = replace(
         meta,

@@ -1,4 +1,4 @@
-"""Keeps a Store equal to the apiserver, and writes through it."""
+"""An informer: it keeps a Store equal to the apiserver, and stores the results of our writes."""
 
 import asyncio
 import math
@@ -49,12 +49,12 @@ class Informer(Store[T]):
         self.denied = False  # the kind exists, but we may not read it
         self.state_listeners: Listeners[[]] = Listeners()
         self.unavailable_listeners: Listeners[ApiError] = Listeners()
-        self.wanted = asyncio.Event()  # it starts when this is set
+        self.wanted = asyncio.Event()  # `run` waits until this is set
         self.wanted.set()
         self._client = client
         self._selector = selector
         self._namespace = namespace
-        self._held_back: dict[Name, list[tuple[T | Unreadable, bool]]] = {}
+        self._delayed_events: dict[Name, list[tuple[T | Unreadable, bool]]] = {}
         self._requests: Counter[Name] = Counter()
         self._interrupt: asyncio.Timeout | None = None  # ends the current listing or watch early
         self._awaiting_listing: list[asyncio.Event] = []
@@ -67,7 +67,7 @@ class Informer(Store[T]):
 
     @property
     def failing(self) -> bool:
-        """Whether the cache cannot be kept current. A 410 only asks for a new listing."""
+        """Whether listing or watching fails. A 410 does not count: it only needs a new listing."""
         return self.error is not None and self.error.code != 410
 
     async def run(self) -> None:
@@ -93,7 +93,11 @@ class Informer(Store[T]):
         return max(_BACKOFF(state), self.error.retry_after if self.error else 0)
 
     async def _list_and_watch_once(self) -> None:
-        """Runs until a failure, which it raises for a backoff unless the watch had been steady."""
+        """Lists and watches until something fails.
+
+        It raises the error, so that the caller backs off, unless the watch had run for a while or
+        the kind is optional and unavailable.
+        """
         self._watching_since = math.inf
         try:
             await self._list_then_watch()
@@ -101,39 +105,46 @@ class Informer(Store[T]):
             self.error = error
             if await self._pause_if_unavailable(error):
                 return
-            say = log.debug if error.code == 410 else log.warning
-            say("cannot watch", resource=self.resource.plural, error=str(error))
+            log_at_level = log.debug if error.code == 410 else log.warning
+            log_at_level("cannot watch", resource=self.resource.plural, error=str(error))
             if error.retry_after or time.monotonic() < self._watching_since + _STEADY_AFTER:
                 raise
 
     async def _pause_if_unavailable(self, error: ApiError) -> bool:
+        """Handles an error that may mean that an optional kind is missing or forbidden.
+
+        Returns True if the caller should list again without a backoff. Once the kind is known to be
+        unavailable, this empties the cache and sleeps first. A kind that was listed before and is
+        now forbidden keeps its objects.
+        """
         if not self.optional or error.code not in (403, 404):
             return False
         if error.code == 404 and self.resource.older and await self._client.serves(self.resource):
-            return False  # only our version of the kind is gone, and its objects are not
+            return False  # the kind is served at another version, so its objects still exist
         if error.code == 403 and self.served:
-            # A starting apiserver denies everything for a moment, so the listing stays in force.
+            # A starting apiserver denies everything for a moment, so keep the cached objects.
             self._denied_since = min(self._denied_since, time.monotonic())
             if time.monotonic() > self._denied_since + _STEADY_AFTER:
                 self.denied = True
-                self._announce(len(self._awaiting_listing))
+                self._report_state(len(self._awaiting_listing))
             return False
         if error.code == 403 and not self.synced.is_set() and self._denied_since == math.inf:
-            # It denies discovery too until it has started, so only a denial after that counts.
+            # A starting apiserver denies discovery too. So trust a 403 only after discovery works.
             await self._client.serves(self.resource)
             self._denied_since = time.monotonic()
             return True
-        # A request is authorized before its kind is looked up, so a 403 does not tell.
+        # Authorization comes first, so a missing kind can answer 403 too. Discovery tells which.
         self.denied = error.code == 403 and await self._client.serves(self.resource)
         if self.served or not self.synced.is_set():
             self.unavailable_listeners.notify(error)
         self.served, self.error = False, None
         self.finish_listing((), 0)
-        self._announce(len(self._awaiting_listing))
+        self._report_state(len(self._awaiting_listing))
         await asyncio.sleep(_UNAVAILABLE_PAUSE)
         return True
 
-    def _announce(self, awaiting: int) -> None:
+    def _report_state(self, awaiting: int) -> None:
+        """Marks the cache as synced, and wakes the first `awaiting` callers of `relist`."""
         self.state_listeners.notify()
         self.synced.set()
         for _ in range(awaiting):
@@ -167,11 +178,11 @@ class Informer(Store[T]):
                     revision = event.revision
                     if event.object is None:
                         continue
-                    held_back = self._held_back.get(name_of(event.object))
-                    if held_back is None:
+                    delayed = self._delayed_events.get(name_of(event.object))
+                    if delayed is None:
                         self.observe(event.object, event.deleted)
                     else:
-                        held_back.append((event.object, event.deleted))
+                        delayed.append((event.object, event.deleted))
             if time.monotonic() - started < 1:
                 raise ApiError("the apiserver ended the watch at once")
 
@@ -187,39 +198,41 @@ class Informer(Store[T]):
         if self.failing:
             log.info("watching again", resource=self.resource.plural)
         self.error = None
-        self._announce(awaiting)
+        self._report_state(awaiting)
         return revision
 
     async def create(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
-        with self._holding_events(name_of(obj)):
+        """Creates the object, and caches what `to_cache` makes of the response."""
+        with self._delaying_events(name_of(obj)):
             created = await self._client.create(self.resource, obj)
             self.learn(to_cache(created), Origin.WRITE)
         return created
 
     async def update(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
-        with self._holding_events(name_of(obj)):
+        with self._delaying_events(name_of(obj)):
             updated = await self._client.update(self.resource, obj)
             self.learn(to_cache(updated), Origin.WRITE)
         return updated
 
     async def patch(self, old: T, new: T, subresource: str = "") -> T:
-        with self._holding_events(name_of(old)):
+        with self._delaying_events(name_of(old)):
             patched = await self._client.patch(self.resource, old, new, subresource)
             self.learn(patched, Origin.WRITE)
         return patched
 
     async def delete(self, obj: T) -> None:
-        with self._holding_events(name_of(obj)):
+        with self._delaying_events(name_of(obj)):
             await self._client.delete(self.resource, obj)
             self.forget(obj, Origin.WRITE)
 
     async def refresh(self, namespace: str, name: str, *, by_list: bool = False) -> T | None:
-        """Reads one object now, without waiting for the watch. None if it is not one of ours.
+        """Reads one object from the apiserver now, and updates the cache with the result.
 
+        Returns None if the object does not exist, or is outside the selector or the namespace.
         `by_list` is for an account that may list the kind, but not get it. Raises UnreadableError.
         """
         cached = self._latest((namespace, name))
-        with self._holding_events((namespace, name)):
+        with self._delaying_events((namespace, name)):
             try:
                 current = await self._read(namespace, name, by_list)
             except UnreadableError as error:
@@ -242,18 +255,18 @@ class Informer(Store[T]):
         return found
 
     @contextmanager
-    def _holding_events(self, name: Name) -> Iterator[None]:
-        """Delays the object's watch events, which often arrive before the write's response."""
-        self._held_back.setdefault(name, [])
+    def _delaying_events(self, name: Name) -> Iterator[None]:
+        """Delays the object's watch events during a request, since they can beat its response."""
+        self._delayed_events.setdefault(name, [])
         self._requests[name] += 1
         try:
             yield
         finally:
             self._requests[name] -= 1
-            # Not before the last answer, which might bring back an object that was since deleted.
+            # Wait for the last response, or it could restore an object that an event has deleted.
             if not self._requests[name]:
                 del self._requests[name]
-                for obj, deleted in self._held_back.pop(name):
+                for obj, deleted in self._delayed_events.pop(name):
                     self.observe(obj, deleted)
 
     def _selects(self, obj: T) -> bool:

@@ -35,6 +35,7 @@ def name_of(obj: Object) -> Name:
 
 
 def service_of(slice_: Object) -> Name:
+    """The namespace and name of the Service that an EndpointSlice belongs to."""
     return slice_.metadata.namespace, slice_.metadata.labels.get(SERVICE_NAME_LABEL, "")
 
 
@@ -70,11 +71,14 @@ class Index(Generic[K, T]):
 
 
 class Store(Generic[T]):
-    """Objects by name, with any number of indexes. Handlers get the old and the new object.
+    """Objects by namespace and name, with any number of indexes.
 
-    An object that cannot be decoded is in `unreadable`, and its last readable version, if this
-    process saw one, stays in `objects`. So check `unreadable` before taking a name for absent.
-    `unreadable_listeners` hear of each name that enters or leaves it, or whose cause changes.
+    `handlers` are called with the old object, the new object and the origin of each change.
+
+    An object that cannot be decoded is in `unreadable`. Its last readable version, if this process
+    saw one, stays in `objects`. So check `unreadable` before treating a name as absent.
+    `unreadable_listeners` are called with each name that enters or leaves `unreadable`, or whose
+    decoding error changes.
     """
 
     def __init__(self) -> None:
@@ -86,10 +90,10 @@ class Store(Generic[T]):
         self.unreadable_listeners: Listeners[Name] = Listeners(urgency_of=lambda _: Urgency.LIVE)
         self._indexes: dict[Callable[[T], Any], Index[Any, T]] = {}
         self._listed_at = 0
-        self._gone: dict[
-            str, Object
-        ] = {}  # by UID, those whose deletion the watch has yet to report
-        self._from_requests: set[Name] | None = None  # what answers told us during a listing
+        # By UID, the objects that we know to be deleted, until the watch reports that too.
+        self._deleted: dict[str, Object] = {}
+        # During a listing, the names that were stored from responses to our own requests.
+        self._from_requests: set[Name] | None = None
 
     def get(self, namespace: str, name: str) -> T | None:
         return self.objects.get((namespace, name))
@@ -103,26 +107,28 @@ class Store(Generic[T]):
         return self._indexes[key_of]
 
     def begin_listing(self) -> None:
-        self._gone.clear()
+        self._deleted.clear()
         self._from_requests = set()
 
     def take_page(self, page: Iterable[T | Unreadable], *, at_once: bool) -> list[T | Unreadable]:
-        """A page's objects, to keep for `finish_listing`. Those that we have are not held twice.
+        """Returns the objects of one page of a listing, to be passed to `finish_listing`.
 
-        With `at_once` new ones are stored now, which spreads the work of a first listing. That is
-        only for a store that nobody trusts yet: a later listing must show all together.
+        An unchanged object is replaced by its cached copy, to save memory. With `at_once`, new
+        objects are stored now, which spreads the work of the first listing. Later listings must not
+        do that, because readers would see a mix of two listings.
         """
         kept: list[T | Unreadable] = []
         for obj in page:
             cached = self.objects.get(name := name_of(obj))
             kept.append(cached if cached is not None and cached == obj else compacted(obj))
-            if at_once and cached is None and obj.metadata.uid not in self._gone:
+            if at_once and cached is None and obj.metadata.uid not in self._deleted:
                 self._set(name, kept[-1], Origin.LIST)
         return kept
 
     def finish_listing(self, objects: Sequence[T | Unreadable], revision: int) -> None:
-        # Only these may be newer than the listing. Others that look newer are from before a
-        # restore of the apiserver's storage.
+        """Replaces the contents with a complete listing, except where a request saw newer data."""
+        # Only a response that arrived during the listing can be newer than it. Any other object
+        # with a higher revision dates from before a restore of the apiserver's storage.
         newer = {
             name
             for name in self._from_requests or ()
@@ -131,11 +137,13 @@ class Store(Generic[T]):
         self._from_requests = None
         self._listed_at = revision
         # The watch starts here, so it will never report a deletion that the listing reflects.
-        uids = {obj.metadata.uid for obj in objects} if self._gone else ()
-        self._gone = {
-            uid: obj for uid, obj in self._gone.items() if uid in uids or _revision(obj) > revision
+        uids = {obj.metadata.uid for obj in objects} if self._deleted else ()
+        self._deleted = {
+            uid: obj
+            for uid, obj in self._deleted.items()
+            if uid in uids or _revision(obj) > revision
         }
-        listed = {name_of(obj): obj for obj in objects if obj.metadata.uid not in self._gone}
+        listed = {name_of(obj): obj for obj in objects if obj.metadata.uid not in self._deleted}
         for name, obj in listed.items():
             cached = self._latest(name)
             if obj is not cached and obj != cached and name not in newer:
@@ -145,16 +153,16 @@ class Store(Generic[T]):
 
     def observe(self, obj: T | Unreadable, deleted: bool) -> None:
         """Applies a watch event."""
-        if obj.metadata.uid in self._gone:
+        if obj.metadata.uid in self._deleted:
             if deleted:
-                del self._gone[obj.metadata.uid]
+                del self._deleted[obj.metadata.uid]
         elif self._is_newer(obj):
             self._set(name_of(obj), None if deleted else obj, Origin.WATCH)
 
     def learn(self, obj: T | Unreadable, origin: Origin) -> None:
         """Stores an object that a request returned, unless a newer version is cached."""
         if self._is_newer(obj):
-            self._gone.pop(obj.metadata.uid, None)
+            self._deleted.pop(obj.metadata.uid, None)
             self._set(name_of(obj), obj, origin)
             if self._from_requests is not None:
                 self._from_requests.add(name_of(obj))
@@ -163,7 +171,7 @@ class Store(Generic[T]):
         """Removes an object that a request deleted, or found to be gone."""
         cached = self._latest(name_of(obj))
         if cached is not None and cached.metadata.uid == obj.metadata.uid:
-            self._gone[obj.metadata.uid] = cached
+            self._deleted[obj.metadata.uid] = cached
             self._set(name_of(obj), None, origin)
 
     def _latest(self, name: Name) -> Object | None:

@@ -1,6 +1,6 @@
-"""Every field of a kubeconfig's cluster, user and context, and which may not go together.
+"""The structs for a kubeconfig's clusters, users and contexts, with their validation.
 
-A rule raises ValueError, which msgspec reports with the place in the document.
+Validation raises ValueError, which msgspec reports with the place in the document.
 """
 
 from typing import Any, Literal

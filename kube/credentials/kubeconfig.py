@@ -38,7 +38,7 @@ class _File(msgspec.Struct, rename="kebab"):
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves as text two kinds of plain value that Go's YAML leaves as text."""
+    """A YAML loader that keeps timestamps and "=" as strings, as Go's does."""
 
 
 for _tag in ("timestamp", "value"):
@@ -46,7 +46,7 @@ for _tag in ("timestamp", "value"):
 
 
 class Kubeconfig:
-    """The files as they are now. An entry is checked only when it is asked for."""
+    """A snapshot of some kubeconfig files. An entry is validated only when it is asked for."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         self.name = f"kubeconfig {os.pathsep.join(paths)}"
@@ -110,7 +110,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _normalized(entry: dict[str, Any], directory: str) -> dict[str, Any]:
-    """The entry with its paths starting at its file's directory, and its base64 unwrapped."""
+    """The entry with its paths resolved against `directory`, and no whitespace in its base64."""
     entry = dict(entry)
     for key, value in entry.items():
         if key in _PATHS and value and isinstance(value, str):

@@ -58,7 +58,7 @@ class Login:
         try:
             self._profile = self._profile.read_again()
         except CredentialsError as error:
-            # The token file or plugin that it named can still renew.
+            # The last good profile's token file or plugin can still supply new credentials.
             self._warn(f"the kubeconfig's last good version stays in use: {error}")
         return self._profile
 

@@ -1,4 +1,4 @@
-"""What a request to the apiserver needs, wherever it came from."""
+"""The credentials that a request to the apiserver needs, whatever their source."""
 
 import math
 import ssl

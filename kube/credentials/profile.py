@@ -18,7 +18,7 @@ _HEADER_NAME_SIGNS = "!#$&'*+^`|"
 
 
 class Profile(msgspec.Struct, frozen=True):
-    """A context with its two entries. `paths` is empty for a pod's service account."""
+    """A context with its cluster and user. `paths` is empty for a pod's service account."""
 
     context: Context
     cluster: Cluster
@@ -26,7 +26,10 @@ class Profile(msgspec.Struct, frozen=True):
     paths: tuple[str, ...] = ()
 
     def read_again(self) -> "Profile":
-        """The same two entries as they are now, wherever the contexts have come to point."""
+        """Reads the same cluster and user again, even if the context now names others.
+
+        Raises CredentialsError if the server or the identity has changed.
+        """
         if not self.paths:
             return self
         now = _entries(Kubeconfig(self.paths), self.context, self.paths)
@@ -46,7 +49,7 @@ class Profile(msgspec.Struct, frozen=True):
         return tuple(headers)
 
     def _identity(self) -> dict[str, object]:
-        """What decides where requests go and whose they are, under the names a user knows."""
+        """The settings that decide the server and the identity, by their names in messages."""
         cluster, user = self.cluster, self.user
         oidc = user.auth_provider.config if user.auth_provider else {}
         return {

@@ -13,15 +13,15 @@ from kube.credentials.model import Credentials
 from kube.errors import CredentialsError
 
 Warn = Callable[[str], None]
-# Its argument says that what a plugin gave before will no longer do.
+# Loads credentials. If its argument is true, an exec plugin must be run again.
 Load = Callable[[bool], Awaitable[Credentials]]
 
 _PERIOD = 60.0
 _SHORTEST_PAUSE = 1.0
 _LONGEST_PAUSE = 10.0
-# The rest of their life is the time that a failing plugin has to recover.
+# Credentials are renewed before they expire, which gives a failing plugin time to recover.
 _RENEW_AT_SHARE_OF_LIFE = 0.8
-# Enough for a renewal that only reads files, so that the request that starts it gains by it.
+# The request that starts a renewal waits this long, which is enough for one that reads files.
 _BRIEF_WAIT = 0.05
 
 
@@ -30,10 +30,11 @@ def log_warning(message: str) -> None:
 
 
 class CredentialSource:
-    """The last good credentials and their TLS context. Each client holds it with `async with`.
+    """The last good credentials and their TLS context. Each client opens it with `async with`.
 
-    A renewal runs beside the requests, which wait for it only if they have nothing else to send.
-    It is a task of this source, not of a request: a slow plugin must outlast a Lease's timeout.
+    A renewal runs in the background. Requests wait for it only if the current credentials have
+    expired or were rejected. It has its own task, so that a request's short timeout does not cancel
+    a slow plugin.
     """
 
     credentials: Credentials
@@ -53,7 +54,7 @@ class CredentialSource:
 
     @classmethod
     def of(cls, credentials: Credentials) -> Self:
-        """A source that only reads the same certificate files again."""
+        """A source of fixed credentials. Only their certificate files are read again."""
 
         async def load(_: bool) -> Credentials:
             return credentials
@@ -75,7 +76,7 @@ class CredentialSource:
             await asyncio.wait([renewal])
 
     async def current(self) -> Credentials:
-        """What to send now. Raises CredentialsError if they have expired and cannot be renewed."""
+        """The credentials to send. Raises CredentialsError if they expired and renewal fails."""
         now = time.monotonic()
         if self._reconnect and now >= self._reconnected_at + _SHORTEST_PAUSE:
             # Connections are pooled by TLS context. A new one leaves behind idle connections
@@ -94,7 +95,7 @@ class CredentialSource:
         return self.credentials
 
     def rejected(self, credentials: Credentials) -> None:
-        """Takes note of a 401, unless it was for credentials that have been replaced since."""
+        """Records a 401, unless it was for credentials that have since been replaced."""
         self._rejected |= credentials == self.credentials
 
     def connection_failed(self) -> None:

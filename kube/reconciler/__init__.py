@@ -29,7 +29,13 @@ def reconcile(
     existing: Sequence[EndpointSlice],
     options: Options,
 ) -> Plan:
-    """The writes, in a safe order, that make `existing` hold exactly the pods' endpoints."""
+    """Returns the writes, in a safe order, that make `existing` hold just the pods' endpoints.
+
+    1. Turn the pods into endpoints, grouped by IP family and port set.
+    2. Delete the slices of a family that the Service lacks, and those that it does not own.
+    3. Pack each family's endpoints into its remaining slices, and into new ones.
+    4. Order the writes, so that an endpoint that moves is never missing.
+    """
     pods = list(pods)
     hostnames = {pod.ip: pod.original_hostname for pod in pods if pod.original_hostname}
     template = Template.of(service, options)
@@ -49,5 +55,5 @@ def reconcile(
 
 
 def removal(existing: Sequence[EndpointSlice]) -> Plan:
-    """The writes that leave no slice."""
+    """Returns the writes that delete all of the slices."""
     return order(SliceChange(old, None) for old in existing if not old.metadata.deletion_timestamp)

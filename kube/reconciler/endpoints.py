@@ -19,7 +19,7 @@ _ELSEWHERE = "elsewhere.clustermesh-sync.dev"
 
 
 class Pod(msgspec.Struct, frozen=True, gc=False):
-    """One canonical address, with its ports, conditions and Auto-mode hints already resolved."""
+    """The reconciler's input for one address, with its ports, conditions and Auto-mode hints."""
 
     ip: str
     ports: Ports
@@ -40,7 +40,7 @@ class HintMode(Enum):
     NONE = auto()
     AUTO = auto()  # the pods' own hints
     ZONAL = auto()  # each ready endpoint's zone
-    SAME_NODE = auto()  # that, and a node
+    SAME_NODE = auto()  # each ready endpoint's zone, and a node hint
 
 
 _DISTRIBUTIONS = {

@@ -18,10 +18,10 @@ def original_hostnames(meta: ObjectMeta) -> dict[str, str]:
     return {address: hostname for address, _, hostname in entries if hostname}
 
 
-def recording(
+def with_original_hostnames(
     meta: ObjectMeta, endpoints: Iterable[Endpoint], hostnames: Mapping[str, str]
 ) -> ObjectMeta:
-    """`meta` for a slice of these endpoints. `hostnames` may have other addresses too."""
+    """Returns `meta` with the annotation set to the `hostnames` of just these endpoints."""
     addresses = (each.addresses[0] for each in endpoints) if hostnames else ()
     value = ",".join(f"{each}={hostnames[each]}" for each in addresses if each in hostnames)
     if meta.annotations.get(ANNOTATION, "") == value:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf
 
 from kube.reconciler.endpoints import Groups, Ports, port_set
-from kube.reconciler.hostnames import recording
+from kube.reconciler.hostnames import with_original_hostnames
 from kube.reconciler.plan import SliceChange
 from kube.reconciler.template import Template
 from kube.types import Endpoint, EndpointSlice
@@ -14,7 +14,7 @@ from kube.types import Endpoint, EndpointSlice
 
 @dataclass(slots=True)
 class _Draft:
-    """What a slice is to hold. `old` is None until we know which slice, if any, it replaces."""
+    """The planned contents of a slice. `old` is the slice that it updates, once that is chosen."""
 
     old: EndpointSlice | None
     ports: Ports
@@ -29,7 +29,13 @@ def pack(
     hostnames: Mapping[str, str],
     limit: int,
 ) -> Iterator[SliceChange]:
-    """The changes that put the `wanted` endpoints into slices. It empties `wanted`."""
+    """Yields the changes that put the `wanted` endpoints into slices. It empties `wanted`.
+
+    1. Keep each wanted endpoint in the slice that has it, and drop the other endpoints.
+    2. Add the new endpoints to the slices that have changed anyway, and then to new slices.
+    3. If there is no endpoint at all, plan one empty placeholder.
+    4. Reuse slices that are no longer needed in place of new ones, and delete the rest.
+    """
 
     def is_current(draft: _Draft) -> bool:
         old = draft.old
@@ -38,7 +44,7 @@ def pack(
             and old.endpoints == tuple(draft.endpoints)
             and port_set(old.ports) == draft.ports
             and template.matches(old.metadata)
-            and recording(old.metadata, old.endpoints, hostnames) == old.metadata
+            and with_original_hostnames(old.metadata, old.endpoints, hostnames) == old.metadata
         )
 
     by_ports: dict[Ports, list[EndpointSlice]] = defaultdict(list)
@@ -66,7 +72,7 @@ def pack(
     for draft in drafts:
         if not is_current(draft):
             meta = template.stamp(draft.old.metadata if draft.old else None)
-            meta = recording(meta, draft.endpoints, hostnames)
+            meta = with_original_hostnames(meta, draft.endpoints, hostnames)
             yield SliceChange(
                 draft.old, EndpointSlice(meta, family, (*draft.endpoints,), draft.ports)
             )
@@ -80,7 +86,10 @@ def _prune(
     pending: dict[str, Endpoint],
     is_current: Callable[[_Draft], bool],
 ) -> tuple[list[_Draft], list[_Draft], list[EndpointSlice]]:
-    """Leaves each wanted endpoint in the first slice that has it, and takes it out of `pending`."""
+    """Keeps each wanted endpoint in the first slice that has it, and removes it from `pending`.
+
+    Returns the slices that changed, those that did not, and those that lost every endpoint.
+    """
     changed: list[_Draft] = []
     untouched: list[_Draft] = []
     emptied: list[EndpointSlice] = []
@@ -103,7 +112,11 @@ def _place(
     untouched: list[_Draft],
     limit: int,
 ) -> list[_Draft]:
-    """Fills the slices that are written anyway, then new ones; a remainder may join an old one."""
+    """Adds the `pending` endpoints to slices, and returns the drafts that need a write.
+
+    It fills the slices that are written anyway, and then new ones. A last, partial batch goes into
+    an unchanged slice if one has room for all of it.
+    """
     for draft in sorted(changed, key=lambda draft: -len(draft.endpoints)):
         room = max(0, limit - len(draft.endpoints))
         draft.endpoints += pending[:room]
@@ -121,7 +134,7 @@ def _place(
 
 
 def _recycle(spare: list[EndpointSlice], new: Sequence[_Draft]) -> None:
-    """Turns a create and a delete into one update, of the slice that has most in common with it."""
+    """Gives each new draft the spare slice with most of its addresses, which saves a write."""
     if not new:
         return
     # From the end, a placeholder is taken first.

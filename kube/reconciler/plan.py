@@ -1,4 +1,4 @@
-"""Orders writes so that an address which stays is in some slice after every one of them."""
+"""Orders slice writes, so that an address that moves between slices is never missing."""
 
 from collections.abc import Iterable, Set
 from enum import StrEnum
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kube.reconciler.hostnames import original_hostnames, recording
+from kube.reconciler.hostnames import original_hostnames, with_original_hostnames
 from kube.types import EndpointSlice, ObjectMeta
 
 
@@ -64,19 +64,20 @@ def order(changes: Iterable[SliceChange], *, may_create: bool = True) -> Plan:
 
 
 def gains(write: Write) -> frozenset[str]:
-    """The addresses that this write's slice lacks unless the write is made."""
+    """The addresses that the write adds to its slice."""
     return _after(write) - _addresses(write.old)
 
 
 def loses_any(write: Write, addresses: Set[str]) -> bool:
+    """Whether the write removes any of these addresses from its slice."""
     return not addresses.isdisjoint(_addresses(write.old) - _after(write))
 
 
 def reduced(write: Write, unmoved: Set[str], *, with_gains: bool) -> Write | None:
-    """The part of an update or a delete that needs no other write; None if there is none.
+    """The part of an update or a delete that depends on no other write; None if there is none.
 
-    `unmoved` addresses were to move to a slice that could not be written, so they stay.
-    Endpoints that are gone still go.
+    `unmoved` addresses were to move to a slice that could not be written, so they stay in this one.
+    Endpoints that no longer exist are still removed. New ones are added only `with_gains`.
     """
     old = write.old
     if old is None:
@@ -92,7 +93,7 @@ def reduced(write: Write, unmoved: Set[str], *, with_gains: bool) -> Write | Non
             has_room = with_gains and len(endpoints) < len(write.slice.endpoints)
             if has_room or new.addresses[0] in endpoints:
                 endpoints[new.addresses[0]] = new
-    meta = recording(old.metadata, endpoints.values(), hostnames)
+    meta = with_original_hostnames(old.metadata, endpoints.values(), hostnames)
     smaller = replace(old, metadata=meta, endpoints=tuple(endpoints.values()))
     return None if smaller == old else _write(SliceChange(old, smaller))
 
@@ -114,6 +115,7 @@ def _write(change: SliceChange) -> Write:
 
 
 def _split(update: Write) -> tuple[Write, Write]:
+    """Turns an update into the create of a new slice and the delete of the old one."""
     meta = update.slice.metadata
     fresh = ObjectMeta(
         namespace=meta.namespace,

@@ -10,7 +10,7 @@ S = TypeVar("S")
 
 
 class _Settled(NamedTuple, Generic[S]):
-    """A slice that needed no write for these sources. It is full, so it can take no others."""
+    """A full slice that needed no write, with the sources that its endpoints were made from."""
 
     slice: EndpointSlice
     ips: tuple[str, ...]
@@ -48,16 +48,16 @@ class SettledSlices(Generic[S]):
                     for ip in old.ips:
                         del rest[ip]
                     continue
-                # One of each family stays in, or an empty family would get a placeholder.
+                # The reconciler must see one slice of each family, or it adds a placeholder.
                 families_kept.add(slice_.address_type)
             unsettled.append(slice_)
 
         plan = reconcile(service, *to_pods([*rest.values()]), unsettled, options)
-        # The sources' own strings are looked up faster than equal ones.
+        # Store the dict's own key strings: a lookup by the identical object is faster.
         source_keys = dict(zip(rest, rest, strict=True))
         written = {write.slice.metadata.name for write in plan}
         for slice_ in unsettled:
-            # What is being deleted may go unwritten without being right.
+            # During a deletion, a slice may get no write even though it is wrong.
             deleting = service.metadata.deletion_timestamp or slice_.metadata.deletion_timestamp
             full = len(slice_.endpoints) >= options.max_endpoints
             if full and not deleting and slice_.metadata.name not in written:

@@ -35,7 +35,7 @@ def is_owned(slice_: EndpointSlice, owner: Object) -> bool:
 
 
 class Template(msgspec.Struct, frozen=True):
-    """The part of a slice's metadata that is ours. None stands for a key that must be absent."""
+    """The part of a slice's metadata that we own. A value of None means that the key is absent."""
 
     namespace: str
     labels: dict[str, str | None]
@@ -56,6 +56,7 @@ class Template(msgspec.Struct, frozen=True):
         return cls(meta.namespace, labels, options.annotations, owner)
 
     def matches(self, meta: ObjectMeta) -> bool:
+        """Whether `meta` has all of our values, and no label of ours that is no longer wanted."""
         return (
             self.owner in meta.owner_references
             and all(meta.labels.get(key) == value for key, value in self.labels.items())

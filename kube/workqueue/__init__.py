@@ -1,1 +1,1 @@
-"""The work queue, with its priorities and its turns among peers."""
+"""The work queue, which serves keys by urgency and lets peers take turns."""

@@ -50,14 +50,16 @@ class _DelayedAdd(NamedTuple):
 
 
 class WorkQueue(Generic[K]):
-    """Runs `handle` for each key, `workers` at a time. A key that fails is retried for ever.
+    """A queue that calls `handle` for each key, in up to `workers` tasks at a time.
 
-    Errors of the `expected` kinds are logged as one line, and any other with its traceback.
-    An error's `retry_after`, if it has one, is the least that its key waits.
+    A key that fails is retried with backoff until it succeeds. An error's `retry_after`, if it has
+    one, is the shortest delay. Errors of the `expected` types are logged as one line, and any other
+    with its traceback.
 
-    Within each urgency, peers take turns. A key is queued for the `peer` that is given, else
-    for `peer_of(key)`, else for the peer whose work is adding it, else for this cluster. A key
-    that several peers ask for runs at the first turn of any, and its retries keep those peers.
+    Within each urgency, peers take turns. A key's peer is the first of these that is not empty: the
+    `peer` argument, `peer_of(key)`, and the peer of the work that adds the key. With none, the key
+    counts for the local cluster. A key that was added for several peers runs at the first turn of
+    any of them, and its retries keep those peers.
     """
 
     def __init__(
@@ -76,19 +78,19 @@ class WorkQueue(Generic[K]):
         self._batch_period = batch_period
         self._peer_of = peer_of
         self._ready = {urgency: RoundRobin[K]() for urgency in _QUEUED}
-        self._peers: dict[K, tuple[str, ...]] = {}  # those that asked for the key's next run
+        self._peers: dict[K, tuple[str, ...]] = {}  # the peers for which each key was added
         self._paused: dict[K, asyncio.Future[None]] = {}  # handlers that have lent their worker
-        self._waiting: dict[K, Urgency] = {}  # ready, or to be so once its handler is done
+        self._waiting: dict[K, Urgency] = {}  # in `_ready`, or joins it when its handler ends
         self._active: set[K] = set()
         self._timers: dict[K, _DelayedAdd] = {}
         self._batch_ends: dict[K, float] = {}
-        self._sweep: asyncio.TimerHandle | None = None
+        self._batch_cleanup: asyncio.TimerHandle | None = None
         self._batched: dict[K, asyncio.TimerHandle] = {}  # changed again within their batch period
-        self._interrupted: set[K] = set()
+        self._interrupted: set[K] = set()  # keys whose handler was told to stop early
         self._failures: dict[K, tenacity.RetryCallState] = {}
         self._turns = 0
         self._free_workers = workers
-        # Keys that fail slowly must leave workers for the rest.
+        # Retries get only half of the workers, because a failure may take as long as a timeout.
         self._retry_slots = max(1, workers // 2)
         self._wakeup = asyncio.Event()
 
@@ -101,7 +103,7 @@ class WorkQueue(Generic[K]):
 
     @property
     def backlog(self) -> int:
-        """How many keys wait for nothing but a free worker, retries and resyncs aside."""
+        """The number of keys that wait only for a free worker, without retries and resyncs."""
         return sum(len(keys) for urgency, keys in self._ready.items() if urgency < Urgency.RETRY)
 
     def add(self, key: K, urgency: Urgency = Urgency.LIVE, peer: str = "") -> None:
@@ -110,7 +112,7 @@ class WorkQueue(Generic[K]):
         A BATCHED key is queued as LIVE at once, unless that was already done within the batch
         period. Then it is queued when that period ends.
         """
-        self._note_peer(key, peer)
+        self._record_peer(key, peer)
         if urgency is Urgency.BATCHED:
             self._enqueue_batched(key)
         else:
@@ -123,10 +125,11 @@ class WorkQueue(Generic[K]):
 
         If a key is added like this twice, the earlier time and the higher urgency apply.
         """
-        self._note_peer(key, peer)
+        self._record_peer(key, peer)
         self._enqueue_after(key, delay, Urgency.LIVE if urgency is Urgency.BATCHED else urgency)
 
-    def _note_peer(self, key: K, peer: str) -> None:
+    def _record_peer(self, key: K, peer: str) -> None:
+        """Records the peer in whose turn the key may run next."""
         peer = peer or self._peer_of(key) or current_peer.get()
         if peer not in (peers := self._peers.get(key, ())):
             self._peers[key] = (*peers, peer)
@@ -168,7 +171,9 @@ class WorkQueue(Generic[K]):
         self._enqueue(key, Urgency.LIVE)
         if self._batch_period:
             self._batch_ends[key] = now + self._batch_period
-            self._sweep = self._sweep or loop.call_later(self._batch_period, self._forget_batches)
+            self._batch_cleanup = self._batch_cleanup or loop.call_later(
+                self._batch_period, self._forget_batches
+            )
 
     async def run(self) -> None:
         """Hands keys to handlers until cancelled."""
@@ -193,7 +198,7 @@ class WorkQueue(Generic[K]):
             every = list(keys())
             pause = 0.0
             for key in every:
-                if key not in self:  # or this would cut a backoff short
+                if key not in self:  # adding a key that is backing off would retry it early
                     self.add(key, Urgency.RESYNC)
                 if (pause := pause + period / 2 / len(every)) >= _SHORTEST_RESYNC_PAUSE:
                     await asyncio.sleep(pause)
@@ -210,9 +215,9 @@ class WorkQueue(Generic[K]):
     def _forget_batches(self) -> None:
         now, loop = time.monotonic(), asyncio.get_running_loop()
         self._batch_ends = {key: end for key, end in self._batch_ends.items() if end > now}
-        self._sweep = None
+        self._batch_cleanup = None
         if self._batch_ends:
-            self._sweep = loop.call_later(self._batch_period, self._forget_batches)
+            self._batch_cleanup = loop.call_later(self._batch_period, self._forget_batches)
 
     def _next_urgency(self) -> Urgency | None:
         for urgency in _ORDERS[self._turns % len(_ORDERS)]:
@@ -273,16 +278,19 @@ class WorkQueue(Generic[K]):
                 self._interrupted.discard(key)
 
     async def _yield_worker(self, key: K, urgency: Urgency, peer: str) -> bool:
-        """Lends the key's worker to any live key that waits. False if the key itself changed."""
+        """Lends the key's worker to a waiting live key, and waits to get a worker back.
+
+        Returns False if the key itself has changed meanwhile, so that its plan is outdated.
+        """
         if self._ready[Urgency.LIVE] and not self._free_workers:
-            # Live work gives way to all of its own peer's, but only takes turns with other peers'.
+            # A live key waits for all live keys of its own peer, but takes turns with other peers.
             stays_live = urgency is Urgency.LIVE and not self._ready[Urgency.LIVE].count(peer)
             self._ready[Urgency.LIVE if stays_live else Urgency.RESUMED].put(key, (peer,))
             resumed = self._paused[key] = asyncio.get_running_loop().create_future()
             self._free_workers += 1
             self._wakeup.set()
             await resumed
-        # Only once while it keeps changing, or its last writes might never be reached.
+        # A key that keeps changing is interrupted only once, or its last writes would starve.
         if self._waiting.get(key) is Urgency.LIVE and key not in self._interrupted:
             self._interrupted.add(key)
             return False

@@ -21,10 +21,11 @@ class RoundRobin(Generic[K]):
         return len(self._peers)
 
     def count(self, peer: str) -> int:
+        """The number of keys in the peer's line."""
         return len(self._lines.get(peer, ()))
 
     def put(self, key: K, peers: Iterable[str]) -> None:
-        """Adds the key to each of those lines that it is not in yet."""
+        """Adds the key to the line of each of these peers, unless it is already in that line."""
         for peer in peers:
             if peer not in self._lines:
                 self._lines[peer] = OrderedDict()

@@ -1,7 +1,8 @@
-"""Renders the records that answer a question, whoever asks it and however they spell it.
+"""Renders the DNS records that answer a question, independent of the client and letter case.
 
-dnspython takes far longer over a record than all the rest does, so each is rendered once and kept.
-It fits anywhere in any reply, since it points at nothing but the question's name.
+Rendering with dnspython is the slowest step, so each record is rendered once and cached. A rendered
+record is valid anywhere in any reply, because its only compression pointer is to the question's
+name.
 """
 
 import heapq
@@ -22,7 +23,7 @@ from dns.rdtypes.IN.SRV import SRV
 from daemon.features.dns.records import ZONE, Host, Labels, Records
 from daemon.features.dns.zone import VERSION_NAME
 
-# The types that some name has. RFC 8482 lets ANY be answered with one: the first that the name has.
+# The record types that we serve. As RFC 8482 allows, ANY gets the first one that the name has.
 TYPES = (RdataType.A, RdataType.AAAA, RdataType.SRV, RdataType.SOA, RdataType.TXT)
 
 _TTL = 5  # as CoreDNS gives cluster.local
@@ -33,7 +34,11 @@ _QUESTION_OFFSET = 12
 
 
 class Answer(NamedTuple):
-    """The sections of a reply. `records` may be cut at any of `ends`, to fit a smaller one."""
+    """The rendered answer and additional sections of a reply.
+
+    `ends` has the offset at which each record ends, so that `records` can be cut to fit a smaller
+    reply.
+    """
 
     records: bytes = b""
     ends: Sequence[int] = ()
@@ -43,7 +48,7 @@ class Answer(NamedTuple):
 
 
 def answer_for(name: Labels, kind: int, found: Sequence[Records], size: int) -> Answer:
-    """As many of the name's records of that type as fit in `size` bytes. No others are visited."""
+    """Renders as many of the name's records of that type as fit in `size` bytes, and no more."""
     if kind == RdataType.ANY:
         answers = (answer_for(name, each, found, size) for each in TYPES)
         return next((each for each in answers if each.records), Answer())
@@ -59,6 +64,7 @@ def answer_for(name: Labels, kind: int, found: Sequence[Records], size: int) -> 
 
 
 def records_rendered() -> int:
+    """The number of records rendered since the start, for a metric."""
     return sum(each.cache_info().misses for each in (_address, _target_address, _service))
 
 
@@ -90,7 +96,7 @@ def _services(found: Sequence[Records], size: int) -> Answer:
 def _targets(
     found: Sequence[Records],
 ) -> Iterator[tuple[Labels, tuple[Host, ...], tuple[tuple[int, ...], ...]]]:
-    """Each target's name once, with its host and its ports in each slice that has it."""
+    """Yields each SRV target once: its name, and its host and ports from each slice."""
 
     def pairs(records: Records) -> Iterator[tuple[Host, tuple[int, ...]]]:
         return ((host, records.ports) for host in records.hosts)

@@ -1,4 +1,4 @@
-"""Puts the DNS server together."""
+"""Builds the DNS server's feature, with its metrics."""
 
 from prometheus_client.core import CounterMetricFamily
 
@@ -15,7 +15,7 @@ from kube.types import ENDPOINT_SLICES
 
 
 def feature(caches: Caches, supervisor: Supervisor, address: str) -> Feature:
-    # A missing CRD or right is no proof that a name is gone, so neither counts as an empty zone.
+    # A missing CRD or permission does not prove that a name is gone, so neither is optional.
     imports = caches.get(mcs.SERVICE_IMPORTS, required=True)
     slices = caches.get(ENDPOINT_SLICES, mcs.IMPORT_NAME_LABEL, required=True)
     zone = Zone(imports, slices)

@@ -1,4 +1,4 @@
-"""Reads a DNS query, and puts an answer in the reply to it."""
+"""Parses DNS queries, and builds their replies."""
 
 import re
 from bisect import bisect_right
@@ -53,7 +53,7 @@ class Edns(NamedTuple):
 
 
 class Query(NamedTuple):
-    """What a reply depends on. A packet that we cannot read as a query has only ID and flags."""
+    """The parts of a query that its reply depends on. A malformed one has only ID and flags."""
 
     id: int
     flags: int
@@ -65,9 +65,11 @@ class Query(NamedTuple):
 
 
 def reply_key(packet: bytes) -> ReplyKey | None:
-    """All that a small reply depends on but ID and letter case, if the query has the usual form.
+    """The key under which the packet's reply is cached; None if the query has an unusual form.
 
-    It does not check the name: a key is of use only once `parse` has read a packet that has it.
+    The key has everything that a small reply depends on, except the ID and the letter case. The
+    name is not validated, because a reply is cached only after `parse` has accepted a packet with
+    that key.
     """
     if len(packet) > _LONGEST_QUERY or not (match := _USUAL_QUERY.match(packet)):
         return None
@@ -78,13 +80,13 @@ def reply_key(packet: bytes) -> ReplyKey | None:
 
 
 def is_small(query: Query, answer: Answer) -> bool:
-    """Whether every client can take the whole answer, so that its payload size changes nothing."""
+    """Whether the whole reply fits in 512 bytes, so that it is the same for every client."""
     size = _HEADER_SIZE + len(query.question) + len(answer.records) + len(answer.additional)
     return answer.complete and size + len(_opt(0)) <= _PLAIN_SIZE
 
 
 def reuse(reply: bytes, packet: bytes, key: ReplyKey) -> bytes:
-    """The reply to another packet with that key, given this one's ID and spelling of the name."""
+    """Adapts a cached reply to this packet, by copying in its ID and its spelling of the name."""
     end = _HEADER_SIZE + len(key[1])
     return b"".join((packet[:2], reply[2:_HEADER_SIZE], packet[_HEADER_SIZE:end], reply[end:]))
 
@@ -130,7 +132,7 @@ def _edns(parser: Parser, records: int) -> Edns | None:
 
 
 def refusal(query: Query) -> Rcode | None:
-    """The error for anything but a plain question about our zone."""
+    """The error code for a query that we do not answer; None for a plain one about our zone."""
     if query.flags & _OPCODE:
         return Rcode.NOTIMP
     if not query.question:

@@ -35,10 +35,11 @@ class Host(NamedTuple):
 
 
 class Records(msgspec.Struct, frozen=True, eq=False, gc=False):
-    """What one object gives one name. A name that only has names below it gets an empty one.
+    """The records that one object adds to one name. They are empty if it has only subdomains.
 
-    There is an SRV record for each port at each host. That product can run to millions, so only its
-    factors are stored. Addresses are sorted by their hash, and hosts by the hash of their name.
+    There is an SRV record for each port at each host. There can be millions, so the ports and the
+    hosts are stored separately. Addresses are sorted by their hash, and hosts by the hash of their
+    name.
     """
 
     ipv4: tuple[bytes, ...] = ()
@@ -55,12 +56,12 @@ def service_name(namespace: str, name: str) -> Labels:
 
 
 def slice_families(imported: ServiceImport | None) -> frozenset[str]:
-    """The IP families whose slices give the import names. Only a headless import has any."""
+    """The IP families whose slices add DNS names for the import. Only a headless one has any."""
     return _families(imported) if imported and _is_headless(imported) else frozenset()
 
 
 def import_names(imported: ServiceImport) -> Names:
-    """The name of the import's namespace and, unless it is headless, its own names."""
+    """The DNS names for the import's namespace and, unless it is headless, for the import."""
     service = service_name(imported.metadata.namespace, imported.metadata.name)
     names = {service[1:]: Records()}
     if _is_headless(imported) or not _is_valid(service):
@@ -76,10 +77,10 @@ def import_names(imported: ServiceImport) -> Names:
 
 
 def slice_names(service: Labels, slice_: EndpointSlice, families: frozenset[str]) -> Names:
-    """The names of a headless import's slice, if it is of one of those families.
+    """The DNS names that a headless import's slice adds, if it has one of these families.
 
-    A Pod has a name of its own while its source calls it ready. It is among the service's records
-    only while it is ready here too, which a reserve is not.
+    A Pod has its own name while it is ready in its source cluster. It is also in the service's
+    records only while it is ready in this cluster, which a reserve is not.
     """
     if (family := slice_.address_type.lower()) not in families:
         return {}
@@ -146,7 +147,7 @@ def _is_headless(imported: ServiceImport) -> bool:
 
 
 def _families(imported: ServiceImport) -> frozenset[str]:
-    """Those that the import lists. If it lists none that we know, it has both."""
+    """The import's IP families. If it lists no known family, it has both."""
     listed = {each.strip().lower() for each in imported.spec.ip_families}
     return frozenset(listed & _FAMILIES.keys() or _FAMILIES)
 
@@ -157,7 +158,7 @@ def _is_ready(conditions: Conditions) -> bool:
 
 
 def _packed(texts: Iterable[str], family: str) -> list[bytes]:
-    """Those of the texts that are addresses of the family. The CRD takes any text."""
+    """Packs the texts that are addresses of the family. The CRD allows any text."""
     addresses = []
     for text in texts:
         try:
@@ -172,7 +173,7 @@ def _numbers(ports: Iterable[ImportPort | EndpointPort]) -> tuple[int, ...]:
 
 
 def _hostname_for(address: str) -> str:
-    """What CoreDNS calls an endpoint without a hostname. A hostname cannot end in a hyphen."""
+    """The name that CoreDNS gives an endpoint without a hostname. It cannot end in a hyphen."""
     dashed = address.replace(".", "-").replace(":", "-")
     return f"{dashed}0" if dashed.endswith("-") else dashed
 

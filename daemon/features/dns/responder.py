@@ -27,12 +27,13 @@ _ANSWERED = frozenset((*TYPES, RdataType.ANY))
 
 
 class Responder:
-    """Keeps one answer for each name, type and transport, which serves every form of the question.
+    """Turns a query packet into a reply packet, through two caches.
 
-    It also keeps finished UDP replies that are small, since parsing is most of their cost.
+    One cache has a rendered answer for each name, type and transport. The other has whole small UDP
+    replies, which saves parsing the query.
 
-    A name's answers and replies are kept until it changes, or until it is the least recently used
-    and the cache has more than `limit` bytes. Names and types that the zone lacks take no room.
+    A name's entries are dropped when its records change. The least recently used name is dropped
+    when the caches exceed `limit` bytes. Names and types that the zone lacks are not cached.
     """
 
     def __init__(self, zone: Zone, listed: Callable[[], bool], limit: int = 16 << 20) -> None:

@@ -20,7 +20,7 @@ class Server:
 
     def __init__(self, address: str, respond: Callable[[bytes, bool], bytes | None]) -> None:
         self.listening = asyncio.Event()
-        # The one that has been silent for longest comes first.
+        # The connection that has been idle for longest comes first.
         self.connections: dict[asyncio.StreamWriter, None] = {}
         self._address = address
         self._respond = respond
@@ -33,7 +33,7 @@ class Server:
 
                 def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
                     self._admit(writer)
-                    group.create_task(self._converse(reader, writer))
+                    group.create_task(self._serve_connection(reader, writer))
 
                 server = await asyncio.start_server(accept, sock=tcp, backlog=_MAX_CONNECTIONS)
                 loop.add_reader(udp, self._read_datagrams, udp)
@@ -67,16 +67,18 @@ class Server:
                     udp.sendto(reply, client)
 
     def _admit(self, writer: asyncio.StreamWriter) -> None:
-        """Makes room by ending the most idle connection, so that idle ones lock nobody out."""
+        """Adds a connection. At the limit it closes the longest idle one, to lock no client out."""
         if len(self.connections) >= _MAX_CONNECTIONS:
-            self._end(next(iter(self.connections)))
+            self._close(next(iter(self.connections)))
         self.connections[writer] = None
 
-    def _end(self, writer: asyncio.StreamWriter) -> None:
+    def _close(self, writer: asyncio.StreamWriter) -> None:
         self.connections.pop(writer, None)
         writer.transport.abort()
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _serve_connection(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         try:
             with suppress(OSError, EOFError):  # a timeout is an OSError
                 while not writer.is_closing():
@@ -84,7 +86,7 @@ class Server:
                         await self._exchange(reader, writer)
                     await asyncio.sleep(0)  # a long pipeline of queries must not hold up others
         finally:
-            self._end(writer)
+            self._close(writer)
 
     async def _exchange(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         length = int.from_bytes(await reader.readexactly(_LENGTH_SIZE))

@@ -26,9 +26,10 @@ def _import_of(slice_: EndpointSlice) -> Name:
 
 
 class Zone:
-    """For each name, the records that each object gives it.
+    """The records of each DNS name, kept separately for each object that adds some.
 
-    An object's change replaces only its own records. `listeners` hear each name that it touches.
+    A change to an object replaces only that object's records. `listeners` are called with each name
+    that it affects.
     """
 
     def __init__(self, imports: Store[ServiceImport], slices: Store[EndpointSlice]) -> None:
@@ -43,11 +44,11 @@ class Zone:
         slices.handlers.append(self._slice_changed)
 
     def find(self, name: Labels) -> Sequence[Records]:
-        """The name's records, which are empty only if there is no such name."""
+        """The name's records. The sequence is empty only if the name does not exist."""
         return self._records.get(name, ())
 
     def is_unreadable(self, name: Labels) -> bool:
-        """Whether the name is, or is below, that of an import which cannot be decoded."""
+        """Whether the name belongs to a ServiceImport that cannot be decoded."""
         service, namespace = (b"", b"", *name[: -len(SERVICES)])[-2:]
         return (namespace.decode("latin-1"), service.decode("latin-1")) in self._imports.unreadable
 

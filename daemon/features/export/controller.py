@@ -1,4 +1,4 @@
-"""Keeps the desired keys equal to the cluster's global, shared Services."""
+"""Turns the cluster's global, shared Services into the etcd keys that should exist."""
 
 import asyncio
 
@@ -19,16 +19,16 @@ _BATCH_PERIOD = 0.1
 
 
 class ExportController:
-    """Turns Services and their slices into desired keys, which are complete after `rebuild`."""
+    """Keeps `desired` up to date with the Services. It is complete once `rebuild` returns."""
 
     def __init__(self, caches: Caches, local: LocalServices, desired: DesiredKeys) -> None:
         self._caches = caches
         self._local = local
         self._desired = desired
-        # Were imports exported again, two clusters could keep a dead address alive between them.
+        # Imported slices are left out, or two clusters could keep a dead address alive for ever.
         slices = caches.get(ENDPOINT_SLICES, annotations.OTHER_SLICES, required=True)
         self._slices = slices.index(service_of)
-        self._encoded: dict[Name, bytes] = {}  # spares a changed slice's siblings the work
+        self._encoded: dict[Name, bytes] = {}  # so that only a changed slice is encoded again
         self.controller = Controller(
             "export", self._reconcile, self._names, batch_period=_BATCH_PERIOD
         )
@@ -37,11 +37,11 @@ class ExportController:
         slices.handlers.append(self._slice_changed)
 
     async def rebuild(self) -> None:
-        """Lists the cluster again, and brings every Service's records in line with that."""
+        """Lists the cluster again, and rebuilds the records of every Service."""
         async with asyncio.TaskGroup() as group:
             for cache in self._caches.required:
                 group.create_task(cache.relist())
-        # Not by waiting for the queue to empty, which it never does in a busy cluster.
+        # Update each one here. In a busy cluster, waiting for an empty queue would never end.
         for name in self._names():
             self._update(name)
             await asyncio.sleep(0)
@@ -70,7 +70,7 @@ class ExportController:
         return (
             annotations.is_shared(service)
             and service.spec.type != "ExternalName"
-            # A Namespace that its watch has yet to report may be one that opts out.
+            # A Namespace that is not cached yet may turn out not to be global.
             and self._local.namespaces.get("", namespace) is not None
             and self._local.is_global_namespace(namespace)
         )

@@ -1,4 +1,4 @@
-"""The records of the export feature."""
+"""Builds the exporter's features: one for Services, and one for ServiceExports if those are on."""
 
 import asyncio
 from functools import partial

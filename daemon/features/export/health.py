@@ -9,12 +9,12 @@ from kube.errors import ApiError
 from kube.types import NAMESPACES
 
 _CHECK_PERIOD = 2.0
-# One broken connection is not worth a hand-over, which costs a listing of the whole cluster.
+# A shorter problem is ignored, since handing over to another replica costs a full listing.
 _GRACE = 3.0
 
 
 class ApiserverHealth:
-    """Checks the informers, and probes the link, on which a watch can be silent for long."""
+    """Checks the informers, and also sends a request, since a dead watch can stay silent."""
 
     def __init__(self, caches: Caches) -> None:
         self._caches = caches
@@ -32,7 +32,7 @@ class ApiserverHealth:
         return f"cannot watch {failing[0].resource.plural}: {failing[0].error}" if failing else ""
 
     async def wait_for_outage(self) -> str:
-        """Returns a problem once it has lasted."""
+        """Waits until a problem has lasted for a few seconds, and returns it."""
         healthy_at = time.monotonic()
         while True:
             await asyncio.sleep(_CHECK_PERIOD)

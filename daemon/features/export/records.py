@@ -18,6 +18,7 @@ _zstd = zstandard.ZstdCompressor(write_checksum=True)
 def service_record(
     cluster: str, cluster_id: int, service: Service, slices: Iterable[EndpointSlice]
 ) -> bytes:
+    """Encodes a Service and its backends as Cilium's JSON ClusterService record."""
     backends: dict[str, _Ports] = {}
     hostnames: dict[str, str] = {}
     zones: dict[str, object] = {}
@@ -49,7 +50,7 @@ def service_record(
 
 
 def _takes_traffic(endpoint: Endpoint) -> bool:
-    """The record has no conditions, so a terminating endpoint that still serves looks ready."""
+    """Whether to export the endpoint. The record has no conditions, so serving counts as ready."""
     return is_ready(endpoint.conditions) or is_serving(endpoint.conditions)
 
 
@@ -62,6 +63,7 @@ def _ports(ports: Iterable[EndpointPort | ServicePort]) -> _Ports:
 
 
 def slice_record(cluster: str, cluster_id: int, source: EndpointSlice) -> bytes:
+    """Encodes one EndpointSlice as Cilium's compressed protobuf record."""
     message = wire.ClusterEndpointSlice(
         cluster=cluster,
         cluster_id=cluster_id,

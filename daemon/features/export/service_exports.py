@@ -1,4 +1,4 @@
-"""Keeps the desired export records equal to the cluster's valid ServiceExports."""
+"""Turns the cluster's valid ServiceExports into the etcd keys that should exist."""
 
 import asyncio
 from contextlib import suppress
@@ -19,27 +19,27 @@ from kube.mcs import GROUP, SERVICE_EXPORTS, ServiceExport
 from kube.types import Object
 
 # How long the ordinary records wait for a listing of the ServiceExports.
-_LISTING_PATIENCE = 10.0
+_LISTING_TIMEOUT = 10.0
 
 log = structlog.get_logger()
 
 
 class ServiceExportController:
-    """Turns ServiceExports into desired keys, and says whether those are all that there are.
+    """Keeps `desired` up to date with the ServiceExports, and tells it if they are complete.
 
-    Its cache is not a required one: Services are exported even while it cannot be listed.
+    Its cache is not required, so Services are exported even while it cannot be listed.
     """
 
     def __init__(self, caches: Caches, local: LocalServices, desired: DesiredKeys) -> None:
-        self._cache = caches.get(SERVICE_EXPORTS, if_unavailable=self._say_unavailable)
+        self._cache = caches.get(SERVICE_EXPORTS, if_unavailable=self._log_unavailable)
         self._client = caches.client
         self._local = local
         self._desired = desired
         self._names: set[Name] = set()  # of those that have a record
-        # Changes do not go through the queue: a listing must have its records once it is known.
+        # These bypass the queue: the records must exist when the listing is marked as complete.
         self._cache.handlers.append(self._export_changed)
         self._cache.unreadable_listeners.append(self._update)
-        self._cache.state_listeners.append(self._note_listing)
+        self._cache.state_listeners.append(self._listing_ended)
         local.listeners.append(lambda name, _: self._update(name))
         resync = Controller("export-mcs", self._reconcile, self._all_names)
         self.feature = Feature(
@@ -55,18 +55,18 @@ class ServiceExportController:
         )
 
     async def relist(self) -> None:
-        """Distrusts the cache until it is listed again, and waits a while for that."""
+        """Marks the exports as incomplete, and waits a limited time for a new listing."""
         self._desired.set_exports_known(False)
         with suppress(TimeoutError, ApiError):
-            async with asyncio.timeout(_LISTING_PATIENCE):
+            async with asyncio.timeout(_LISTING_TIMEOUT):
                 await self._cache.relist()
-                # A missing CRD is looked for only now and then. It may have come since, and the
-                # lock's last holder may have published its objects.
+                # The informer checks for a missing CRD only every 15 s. If it has been installed
+                # since, the previous exporter may have published exports that we must not delete.
                 if not (self._cache.served or await self._client.serves(SERVICE_EXPORTS)):
                     self._desired.set_exports_known(True)
 
-    def _note_listing(self) -> None:
-        """A cluster without the CRD has no exports. One that denies them to us may have any."""
+    def _listing_ended(self) -> None:
+        """Marks the exports as complete, unless we may not read them. No CRD means no exports."""
         self._desired.set_exports_known(not self._cache.denied)
 
     def _all_names(self) -> set[Name]:
@@ -94,7 +94,7 @@ class ServiceExportController:
         local, export = self._local, self._cache.get(*name)
         if export is None and (unreadable := self._cache.unreadable.get(name)):
             export = unreadable.metadata_only(ServiceExport)
-        # A Namespace that its watch has yet to report may be one that opts out.
+        # A Namespace that is not cached yet may turn out not to be global.
         if export is None or local.namespaces.get("", name[0]) is None:
             return None
         is_global = local.is_global_namespace(name[0])
@@ -104,7 +104,7 @@ class ServiceExportController:
             return None
         return encode_export(found)
 
-    def _say_unavailable(self, error: ApiError) -> None:
+    def _log_unavailable(self, error: ApiError) -> None:
         if self._cache.denied:
             fix = "let the exporter list and watch serviceexports, as the chart's mcs.enabled does"
             log.error("cannot read ServiceExports", error=str(error), fix=fix)

@@ -1,7 +1,8 @@
 """Withdraws a cluster from the mesh, by publishing that it has no Services.
 
-Readers keep their endpoints when a cluster's config or markers go. So those stay, on a new lease
-that nobody renews, and vouch for the deletes until they expire.
+Readers keep their endpoints if a cluster's config or sync markers disappear. So we delete only the
+records, and put the config and the markers on a new lease that nobody renews. Until it expires,
+readers see a complete cluster with no Services.
 """
 
 from collections.abc import AsyncIterator
@@ -25,7 +26,7 @@ from clustermesh.publish.heartbeat import heartbeat, timestamp
 from clustermesh.publish.transactions import batches
 from clustermesh.publish.writer import Writer, may_write, read_key
 from daemon.features.export.checks import GRANT_FIX, REACH_FIX, unwritable
-from daemon.features.export.writers import living_writer
+from daemon.features.export.writers import active_writer
 from daemon.runtime.feature import FeatureError
 from daemon.runtime.findings import counted
 from daemon.runtime.identity import new_identity
@@ -53,7 +54,7 @@ class Withdrawal:
     max_clusters: int
 
     async def leftovers(self) -> list[Leftover]:
-        """The cluster's records. They go together, so each one's `remove` removes all."""
+        """The cluster's records. They are deleted together, so any `remove` removes them all."""
         async with self._connect() as connection:
             records = await self._records(connection)
         found = []
@@ -84,7 +85,7 @@ class Withdrawal:
                 await writer.release()
 
     async def _write(self, writer: Writer, desired: DesiredKeys) -> None:
-        # The deletes go first, or a reader that had given up would import the records again.
+        # Delete first. New markers would make a reader that had dropped the records import them.
         for batch in batches([(key, None) for key in await self._records(writer.connection)]):
             await writer.commit(batch)
         config = config_key(self.cluster).encode(), desired.config
@@ -94,7 +95,7 @@ class Withdrawal:
         """Checks that we may withdraw, and gives the config and markers to leave behind."""
         if denied := await unwritable(connection, self.cluster, await self._exports(connection)):
             raise DeniedError(f"we may not write {', '.join(denied)}")
-        if writer := await living_writer(connection, self.cluster):
+        if writer := await active_writer(connection, self.cluster):
             raise FeatureError(writer, REFUSED)
         cluster_id, config = self.cluster_id, b""
         if stored := await read_key(connection, config_key(self.cluster)):
@@ -111,7 +112,7 @@ class Withdrawal:
         return desired
 
     async def _exports(self, connection: Connection) -> bool:
-        """Whether there may be export records. A role that never wrote any need not reach them."""
+        """Whether export records may exist. If none can, our etcd role needs no access to them."""
         if await may_write(connection, Span.prefix(data_prefix(self.cluster, EXPORTS))):
             return True
         stored = await read_key(connection, config_key(self.cluster))

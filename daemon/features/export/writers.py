@@ -14,8 +14,8 @@ from clustermesh.publish.writer import lock_key, read_key
 _WATCH_FOR_RENEWAL = 3.0
 
 
-async def living_writer(connection: Connection, cluster: str) -> str:
-    """What writes them, and what to do about it; empty if nothing does."""
+async def active_writer(connection: Connection, cluster: str) -> str:
+    """Describes what still writes the cluster's keys, and how to stop it. Empty if nothing does."""
     if held := await read_key(connection, lock_key(cluster)):
         return (
             f"the exporter {escaped(held.value)} holds the lock of {cluster}: stop every "
@@ -37,7 +37,7 @@ async def living_writer(connection: Connection, cluster: str) -> str:
 
 
 async def _is_foreign(connection: Connection, cluster: str, config: KeyValue) -> bool:
-    """Cilium's config can equal an exporter's, but only Cilium publishes nodes."""
+    """Whether something other than our exporter wrote the keys. Only Cilium publishes nodes."""
     with suppress(DeniedError):
         if await connection.count(Span.prefix(data_prefix(cluster, "nodes"))):
             return True
@@ -45,7 +45,7 @@ async def _is_foreign(connection: Connection, cluster: str, config: KeyValue) ->
 
 
 async def _looks_alive(connection: Connection, config: KeyValue) -> bool:
-    """Cilium renews only every few minutes, so this goes by the signs that readers go by."""
+    """Whether the heartbeat and the lease are fresh. Cilium renews too rarely to wait for it."""
     beat = await read_key(connection, HEARTBEAT_KEY)
     seconds = age(beat.value) if beat else None
     if seconds is not None and seconds >= READERS_TIMEOUT:
@@ -57,6 +57,7 @@ async def _looks_alive(connection: Connection, config: KeyValue) -> bool:
 
 
 async def _is_renewed(connection: Connection, lease: int) -> bool:
+    """Watches the lease for a few seconds, and says whether something renews it."""
     before, granted = await connection.lease_left(lease)
     if granted - before > _WATCH_FOR_RENEWAL:
         return False

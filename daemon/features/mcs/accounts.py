@@ -1,4 +1,4 @@
-"""Keeps the peers' budgets and the address book in step with the imports, while we lead."""
+"""Keeps the peers' budgets and the address book up to date with the imports, on the leader."""
 
 from collections.abc import Callable, Iterable
 
@@ -19,9 +19,10 @@ from kube.types import IP_ADDRESSES, IpAddress
 
 
 class Accounts:
-    """Calls `wake` with each name to reconcile again, and the peer whose turn that takes.
+    """The leader's record of which imports and addresses count against which peer.
 
-    Nothing here is stored apart: a new leader reads it all from the imports and the holds.
+    It is only in memory: a new leader rebuilds it from the ServiceImports and the address holds.
+    `enqueue` is called with each name that must be reconciled again, and the peer to queue it for.
     """
 
     def __init__(
@@ -32,22 +33,22 @@ class Accounts:
         budgets: Budgets,
         book: AddressBook,
         allocator: Allocator,
-        wake: Callable[[Name, str], None],
+        enqueue: Callable[[Name, str], None],
     ) -> None:
-        # The imports that someone else has deleted, until each is made again or found unwanted.
+        # Imports that someone else deleted. Each stays until it is recreated or no longer needed.
         self.deleted: dict[Name, ServiceImport] = {}
-        self._sources, self._allocator, self._wake = sources, allocator, wake
+        self._sources, self._allocator, self._enqueue = sources, allocator, enqueue
         self._policies, self._budgets, self._book = policies, budgets, book
         self._loaded = False
         sources.imported.handlers.append(self._import_changed)
         caches.get(IP_ADDRESSES).handlers.append(self._address_changed)
 
     def load(self) -> None:
-        """Reads what is in place, unless that has been done. Call it before deciding anything."""
+        """Rebuilds the record from the caches, once in each term. Call it before any decision."""
         if self._loaded:
             return
         imports = list(filter(may_adopt_import, self._sources.imported.objects.values()))
-        self._allocator.load(imports, self._payer)
+        self._allocator.load(imports, self._charged_peer)
         exports = {name_of(each): remembered(each).values() for each in imports}
         for name in exports.keys() | self._book.claims.keys():
             self._charge(name, exports.get(name, ()))
@@ -60,27 +61,27 @@ class Accounts:
         self._allocator.reset()
 
     def commit(self, name: Name, merged: Merged | None) -> None:
-        """Charges the peers for this merge, and lets in what waited for any room that it frees."""
-        takes_part = self._sources.takes_part(name[0])
-        of_peers = self._sources.of_peers(name) if takes_part else ()
+        """Charges the merge to its peers, and queues a waiting export if that frees room."""
+        is_global_namespace = self._sources.is_global_namespace(name[0])
+        of_peers = self._sources.of_peers(name) if is_global_namespace else ()
         excesses = {each.export.cluster: each.excess for each in of_peers if each.excess}
-        # One export is woken at a time. When it stops waiting, it wakes the next.
+        # Only one waiting export is queued. Its own reconcile then queues the next.
         left = self._budgets.queue(name, excesses)
         for peer in left | self._charge(name, merged.exports if merged else ()):
             max_imports = self._policies.of(peer).max_imports
             if waiting := self._budgets.next_in_line(peer, max_imports):
-                self._wake(waiting, peer)
+                self._enqueue(waiting, peer)
 
     def _charge(self, name: Name, exports: Iterable[Export]) -> set[str]:
-        # An address that is kept for a peer's former import keeps its place in that peer's budget.
+        # An address that is held for a peer's former import still counts in that peer's budget.
         sizes = {self._book.claims.get(name, Claim()).peer: 0}
         sizes |= {export.cluster: self._budgets.size_of(export) for export in exports}
         local = (NO_PEER, self._sources.cluster)
         return self._budgets.charge(name, {p: size for p, size in sizes.items() if p not in local})
 
-    def _payer(self, imported: ServiceImport) -> str:
+    def _charged_peer(self, imported: ServiceImport) -> str:
         exports = remembered(imported).values()
-        return merge(exports).payers(self._sources.cluster)[0] if exports else NO_PEER
+        return merge(exports).chargeable_peers(self._sources.cluster)[0] if exports else NO_PEER
 
     def _import_changed(
         self, old: ServiceImport | None, new: ServiceImport | None, origin: Origin
@@ -88,8 +89,9 @@ class Accounts:
         if not self._loaded or origin is Origin.WRITE:
             return
         if new and old is None:
-            self._allocator.adopt(new, self._payer(new))
-        # Our own delete takes it out of the cache, so one with a finalizer comes back as new.
+            self._allocator.adopt(new, self._charged_peer(new))
+        # Only someone else's delete gets here. After ours, an import that a finalizer keeps has
+        # already left the cache, so its next event has no `old`.
         elif old and _is_live(old) and not _is_live(new):
             self.deleted[name_of(old)] = old
 
@@ -104,7 +106,7 @@ class Accounts:
         if new is None and owner and owner == held and self._book.claims[owner].until:
             self._book.release(owner)
         if name := held or (None if new else owner):
-            self._wake(name, "")
+            self._enqueue(name, "")
 
 
 def _is_live(imported: ServiceImport | None) -> bool:

@@ -1,4 +1,12 @@
-"""Keeps each name's ServiceImport, derived Service and conditions in line with its exports."""
+"""Reconciles one name's ServiceImport, derived Service and ServiceExport status.
+
+1. Merge the local export and the peers' exports (`exports/`).
+2. Charge the result to the peers' budgets (`accounts.py`).
+3. Write or remove the ServiceImport and its derived Service (`writer.py`, `addresses/`).
+4. Write the conditions of the local ServiceExport (`status.py`).
+
+`keys.py` says which names each event affects.
+"""
 
 import time
 
@@ -36,8 +44,8 @@ from kube.types import (
 )
 from kube.workqueue.urgency import Urgency
 
-# For an obstacle whose end may go unannounced: another's Service under the derived name.
-_LOOK_AGAIN = 5.0
+# An obstacle may end without an event for us, as when a foreign Service has the derived name.
+_RECHECK_PERIOD = 5.0
 
 log = structlog.get_logger()
 
@@ -120,7 +128,7 @@ class ImportController:
         try:
             await self._sync(name)
         except ApiError as error:
-            if error.outdated:  # so that the retry plans on what is there, though a watch lags
+            if error.outdated:  # the watches may lag, so read the objects before the retry
                 await self._sources.imported.refresh(*name)
                 await self._sources.refresh(name)
                 await self._local.services.refresh(name[0], derived_name(*name))
@@ -143,13 +151,15 @@ class ImportController:
             and imported
             and not is_marked(imported)
         ):
-            return  # only its own status lists exports, and our mark would let us delete it
+            # Only the import's own status says that it is exported. If we marked it as ours, we
+            # could later delete an import that we did not make.
+            return
         self.conflicts.pop(name, None)
         if merged and merged.conflicts:
             self.conflicts[name] = [conflict.reason for conflict in merged.conflicts]
         if self._dry_run:
             self._accounts.deleted.pop(name, None)
-            self._say_what_would_change(name, merged)
+            self._log_dry_run(name, merged)
             return
         own, releases = sources.own(name), self._releases
         if obstacle := await self._write(name, merged, deleted):
@@ -165,14 +175,16 @@ class ImportController:
     async def _write(
         self, name: Name, merged: Merged | None, deleted: ServiceImport | None
     ) -> Obstacle | None:
-        """Writes or removes the import, and comes back when an address that it keeps is due."""
+        """Writes or removes the import. If it holds an unused address, queues the release."""
         allocator, accounts, obstacle = self._allocator, self._accounts, None
-        if merged and deleted:  # perhaps along with its namespace
+        if merged and deleted:  # its namespace may be terminating too
             await self._local.namespaces.refresh("", name[0])
         imported = self._sources.imported.get(*name)
         awaits_finalizer = imported and imported.metadata.deletion_timestamp
         claim = self._book.claims.get(name)
-        if claim and claim.until and claim.until <= time.monotonic():  # whatever is in the way
+        if (
+            claim and claim.until and claim.until <= time.monotonic()
+        ):  # even if the write then fails
             await allocator.hold(name, in_use=False)
         if merged is None:
             await self._writer.remove(name)
@@ -198,16 +210,18 @@ class ImportController:
         if isinstance(obstacle.cause, ApiError):
             raise obstacle.cause
         if released_meanwhile and isinstance(obstacle.cause, NoAddressError):
-            self.controller.add(name, Urgency.LIVE)  # the event came before we were known to wait
+            # The release came before this name was in `obstacles`, so it did not queue it.
+            self.controller.add(name, Urgency.LIVE)
         else:
-            self.controller.add_after(name, _LOOK_AGAIN, Urgency.BACKGROUND)
+            self.controller.add_after(name, _RECHECK_PERIOD, Urgency.BACKGROUND)
 
     def _export_problem(self, name: Name) -> str:
+        """Why the local export's backends are not in the import; empty if they are."""
         if obstacle := self.obstacles.get(name):
             return f"the import is not ready: {obstacle.message}"
         return self._slices.refusals.get(name, "")
 
-    def _say_what_would_change(self, name: Name, merged: Merged | None) -> None:
+    def _log_dry_run(self, name: Name, merged: Merged | None) -> None:
         if merged is None and any(self._writer.ours(name)):
             log.info("would remove import", service=name)
         elif merged and not self._writer.is_current(name, merged):
@@ -217,7 +231,7 @@ class ImportController:
         self.controller.add(name, Urgency.BACKGROUND, peer)
 
     def _detect_takeover(self, old: Object | None, new: Object | None, _: Origin) -> None:
-        """Cilium's operator replaces all annotations, so it takes our mark off with each write."""
+        """Detects Cilium's operator as a second writer. Each of its writes removes our mark."""
         if old and new and is_marked(old) and not is_marked(new) and self._gate.is_open:
             name = import_of(old) or name_of(old)
             if self.second_writers.repaired(name):

@@ -1,6 +1,7 @@
-"""Tells the labels and annotations that we have copied to an object from those that others set.
+"""Tracks which labels and annotations we copied from an export, and which ones others set.
 
-managedFields say so too, but a backup drops them. So an annotation has a digest of each copy.
+managedFields record that too, but a backup drops them. So an annotation holds a digest of each
+copied entry.
 """
 
 from collections.abc import Mapping
@@ -30,9 +31,10 @@ def written_keys(meta: ObjectMeta) -> WrittenKeys:
 def as_copies(
     meta: ObjectMeta, labels: Mapping[str, str], annotations: Mapping[str, str]
 ) -> tuple[dict[str, str | None], dict[str, str | None]]:
-    """The changes that replace the object's earlier copies with these. None removes a key.
+    """The label and annotation changes that replace our earlier copies with these.
 
-    An entry that someone else has already set stays theirs.
+    A value of None removes the key. An entry that someone else has already set is not recorded as
+    ours.
     """
     written = written_keys(meta)
     digests = sorted(

@@ -1,4 +1,4 @@
-"""The record of the Multi-Cluster Services feature, with its metrics."""
+"""Builds the Multi-Cluster Services feature, with its metrics."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence

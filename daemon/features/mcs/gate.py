@@ -9,7 +9,7 @@ from daemon.features.mcs.exports.sources import Sources
 from kube.errors import ApiError
 from kube.listeners import Listeners
 
-# It polls, so that `get` on one ConfigMap is the only right that it needs.
+# We poll Cilium's ConfigMap, because that needs only the permission to `get` that one object.
 _POLL_PERIOD = 10.0
 
 SECOND_WRITER_FIX = (
@@ -21,7 +21,10 @@ log = structlog.get_logger()
 
 
 class Gate:
-    """Open while the CRDs are served and Cilium's own MCS is off. `listeners` hear it open."""
+    """Says whether we may write imports: the CRDs are served, and Cilium's own MCS is off.
+
+    `listeners` are called each time that becomes true.
+    """
 
     def __init__(self, sources: Sources, cilium_runs_mcs: Callable[[], Awaitable[bool]]) -> None:
         self.listeners: Listeners[[]] = Listeners()
@@ -38,20 +41,21 @@ class Gate:
         return self.cilium_is_on is False and self._sources.served
 
     async def run(self) -> None:
+        """Polls Cilium's configuration. If we may never read it, its MCS counts as off."""
         while True:
             listed = self._listed.is_set()
             try:
-                self._note(await self._cilium_runs_mcs())
+                self._set_cilium_is_on(await self._cilium_runs_mcs())
             except ApiError as error:
                 log.debug("cannot tell whether Cilium's own MCS is on", error=str(error))
                 if error.code == 403 and self.cilium_is_on is None:
                     if not listed:  # a starting apiserver denies everything for a moment
                         await self._listed.wait()
                         continue
-                    self._note(False)
+                    self._set_cilium_is_on(False)
             await asyncio.sleep(1 if self.cilium_is_on is None else _POLL_PERIOD)
 
-    def _note(self, is_on: bool) -> None:
+    def _set_cilium_is_on(self, is_on: bool) -> None:
         if is_on and not self.cilium_is_on:
             message = (
                 "Cilium's own MCS is on, so we leave imports to it and write only their slices"

@@ -1,4 +1,4 @@
-"""What cleanup removes of the imports. ServiceExports are the users' own, and stay."""
+"""Lists the MCS objects that cleanup removes. ServiceExports belong to users, and are kept."""
 
 from collections.abc import Awaitable, Callable
 
@@ -19,7 +19,7 @@ from kube.types import ENDPOINT_SLICES, IP_ADDRESSES, MANAGED_BY_LABEL, SERVICES
 async def leftovers(
     client: Client, cilium_runs_mcs: Callable[[], Awaitable[bool]], cluster: str | None
 ) -> list[Leftover]:
-    """All that carries our mark, or else what `cluster` has put in the imports."""
+    """Every object that we made for imports or, given a `cluster`, only that peer's part."""
     imports = await _marked(client, SERVICE_IMPORTS)
     services = await _marked(client, SERVICES, IMPORT_NAME_LABEL)
     slices = await _marked(client, ENDPOINT_SLICES, f"{MANAGED_BY_LABEL}={MANAGER}")
@@ -42,11 +42,12 @@ async def leftovers(
         ),
         *(of_object(client, ENDPOINT_SLICES, each, detail="local backends") for each in slices),
     ]
-    return [] if found and await cilium_runs_mcs() else found  # which is about to adopt them
+    # If Cilium's own MCS is on, its operator adopts these objects, so they must stay.
+    return [] if found and await cilium_runs_mcs() else found
 
 
 def _export_in(client: Client, imported: ServiceImport, cluster: str) -> Leftover:
-    """A departed cluster's export, as remembered by an import that other clusters export too."""
+    """A Leftover that removes one cluster's stored export from an import that others share."""
     meta = imported.metadata
     notes = meta.annotations | {DEPARTED_ANNOTATION: " ".join([*departed(imported), cluster])}
 

@@ -37,7 +37,11 @@ _LONGEST_LABEL = 63
 
 
 class LocalSlices:
-    """Reconciles exported names. `listeners` hear of each whose entry in `refusals` has changed."""
+    """The controller that copies the slices of each exported Service.
+
+    `refusals` has the error of each name whose copy the apiserver refused. `listeners` are called
+    with a name when its entry there changes.
+    """
 
     def __init__(
         self, caches: Caches, sources: Sources, gate: Gate, *, workers: int, dry_run: bool
@@ -88,7 +92,7 @@ class LocalSlices:
             return
         derived = name[0], derived_name(*name)
         exported = isinstance(self._sources.own(name), Export) and self._services.get(*derived)
-        if self.copies[name] and not exported:  # they would go on the word of caches, which may lag
+        if self.copies[name] and not exported:  # the caches may lag, so confirm before deleting
             await self._sources.refresh(name)
             await self._services.refresh(*derived)
         try:
@@ -96,11 +100,13 @@ class LocalSlices:
             await self._writer.converge(name, plan, f"{derived[1]}-", lambda _: None)
         except ApiError as error:
             if error.refused:
-                self._note(name, f"an EndpointSlice of the derived Service was refused: {error}")
+                self._set_refusal(
+                    name, f"an EndpointSlice of the derived Service was refused: {error}"
+                )
             raise
-        self._note(name, "")
+        self._set_refusal(name, "")
 
-    def _note(self, name: Name, refusal: str) -> None:
+    def _set_refusal(self, name: Name, refusal: str) -> None:
         before = self.refusals.pop(name, "")
         if refusal:
             self.refusals[name] = refusal
@@ -135,7 +141,7 @@ def _changes(
     originals: Sequence[EndpointSlice],
     existing: Sequence[EndpointSlice],
 ) -> Iterator[SliceChange]:
-    """One copy for each original, with only the ports on which it agrees with the import."""
+    """Yields the changes that leave one copy of each original, less the ports in conflict."""
     imported = [Port(port.name, port.port, port.protocol) for port in derived.spec.ports]
     refused = {port.name for port in refused_ports(export.ports, imported)}
     live = (each for each in existing if not each.metadata.deletion_timestamp)
@@ -162,5 +168,5 @@ def _changes(
 
 
 def _as_label(name: str) -> str:
-    """A slice's name may be longer than a label's value."""
+    """A slice's name as a label value. A name that is too long for one is hashed."""
     return name if len(name) <= _LONGEST_LABEL else sha256(name.encode()).hexdigest()[:32]

@@ -14,7 +14,7 @@ from kube.types import HEADLESS_LABEL, SERVICE_NAME_LABEL, Object, Service
 MARK = {annotations.MANAGED: "true"}
 PIN = "clustermesh-sync.dev/clusterset-ip"
 
-# An export may set these, and so may the importing cluster, which then wins.
+# An export may set these. If the importing cluster sets one too, its value wins.
 _STEERING = frozenset((*PARSERS, annotations.AFFINITY))
 _ALWAYS_ALLOWED = _STEERING | {
     PIN,
@@ -30,11 +30,11 @@ _RESERVED = (
     "service.cilium.io/local-endpointslice",
     *(annotations.GLOBAL, annotations.ALIASES[annotations.GLOBAL]),
     *(annotations.SHARED, annotations.ALIASES[annotations.SHARED]),
-    # These tell kube-proxy and Kubernetes' controllers whose a Service or a slice is.
+    # These tell kube-proxy and Kubernetes' controllers who manages a Service or a slice.
     "endpointslice.kubernetes.io/",
     "service.kubernetes.io/service-proxy-name",
     *(SERVICE_NAME_LABEL, HEADLESS_LABEL),
-    # A deployment tool would take the object for its own, and might prune it.
+    # A deployment tool would treat the object as its own, and might prune it.
     "app.kubernetes.io/managed-by",
     "app.kubernetes.io/instance",  # Argo CD's mark before 3.0
     "addonmanager.kubernetes.io/",
@@ -52,7 +52,7 @@ _RESERVED = (
 
 
 def permitted(exported: Mapping[str, str]) -> dict[str, str]:
-    """An export's labels or annotations, less those that only this cluster may set."""
+    """An export's labels or annotations, without the keys that only this cluster may set."""
     return {
         key: value
         for key, value in exported.items()
@@ -61,9 +61,10 @@ def permitted(exported: Mapping[str, str]) -> dict[str, str]:
 
 
 class AllowList(NamedTuple):
-    """Which of an import's labels and annotations reach its Service, its slices and Consul.
+    """The exported labels and annotations that may reach a Service, its slices and Consul.
 
-    Other controllers act on a Service's metadata, and one would publish a DNS name for it.
+    The list is needed because other controllers act on a Service's metadata. For example, one may
+    publish a DNS name for it.
     """
 
     patterns: Sequence[str] = ()  # in lower case, where `*` matches anything
@@ -89,11 +90,12 @@ def local_steering(obj: Object | None) -> dict[str, str]:
 
 
 def is_marked(obj: Object) -> bool:
+    """Whether the object has the annotation that marks it as written by us."""
     return MARK.items() <= obj.metadata.annotations.items()
 
 
 def may_adopt_import(imported: ServiceImport) -> bool:
-    """Whether it is ours or Cilium's, and not that of another implementation."""
+    """Whether the import is ours or Cilium's, and not that of another MCS implementation."""
     keys = (*MARK, DERIVED_SERVICE_ANNOTATION, annotations.IP_FAMILIES)
     return not imported.metadata.annotations.keys().isdisjoint(keys)
 

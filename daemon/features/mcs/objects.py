@@ -1,4 +1,4 @@
-"""The ServiceImport and the derived Service that a merge asks for. It does no I/O."""
+"""Builds the desired ServiceImport and derived Service from a merge. It does no I/O."""
 
 from collections.abc import Mapping, Sequence
 
@@ -52,7 +52,7 @@ def wanted_import(
     addresses: Sequence[str],
     local_cluster: str,
 ) -> ServiceImport:
-    """`old` with our part in line. It names those of the `addresses` that are of its families."""
+    """Returns `old` with our fields updated. It gets those `addresses` that are in `families`."""
     winner = merged.winner
     old = old or ServiceImport(ObjectMeta(winner.name, winner.namespace))
     ips = tuple(ip for family in families for ip in addresses if family_of(ip) == family)
@@ -92,7 +92,7 @@ def wanted_service(
     import_version: str,
     allow_list: AllowList,
 ) -> Service:
-    """`old` with our part in line. A new one that is not headless is yet to get its addresses."""
+    """Returns `old` with our fields updated. For a new Service, the allocator adds the address."""
     winner = merged.winner
     old = old or Service(
         ObjectMeta(derived_name(winner.namespace, winner.name), winner.namespace),
@@ -126,7 +126,7 @@ def wanted_service(
     }
     labels[IMPORT_NAME_LABEL] = winner.name
     uid = imported.metadata.uid
-    # An owner of either version will do.
+    # Keep an existing owner reference, whichever API version it names.
     owner = next(
         (each for each in old.metadata.owner_references if each.uid == uid),
         OwnerReference(import_version, "ServiceImport", winner.name, uid, True, True),
@@ -135,7 +135,10 @@ def wanted_service(
 
 
 def _withheld_ports(old: Service, merged: Merged) -> str:
-    """Where we do not know what a cluster exports, what was withheld from it still is."""
+    """The annotation that lists the ports on which each cluster's backends must not be used.
+
+    A cluster whose export is only inferred keeps its previous entries.
+    """
     unknown = tuple(f"{each.cluster}/" for each in merged.exports if is_inferred(each))
     before = old.metadata.annotations.get(WITHHELD_PORTS, "").split(",")
     lost = (

@@ -1,4 +1,4 @@
-"""The statuses of ServiceImports and ServiceExports. It does no I/O."""
+"""Builds the statuses of ServiceImports and ServiceExports. It does no I/O."""
 
 from collections.abc import Mapping, Sequence
 
@@ -24,7 +24,10 @@ def with_import_status(
     problem: Verdict | None,
     address: Verdict | None,
 ) -> ServiceImport:
-    """`problem` is why the import cannot be used, and `address` how it came by its addresses."""
+    """Returns the import with its status updated.
+
+    `problem` is its Ready condition, if it is not ready. `address` is its ClusterSetIP condition.
+    """
     verdicts = {"Ready": problem or (True, "Ready", "its derived Service is in place")}
     if address:
         verdicts[ADDRESS_CONDITION] = address
@@ -42,7 +45,7 @@ def with_import_status(
 def with_export_status(
     export: ServiceExport, own: Export | Invalid, merged: Merged | None, problem: str
 ) -> ServiceExport:
-    """`problem` is what keeps a valid export's backends from the mesh."""
+    """Returns the export with its conditions updated. `problem` is why it is not ready, if so."""
     verdicts: dict[str, Verdict]
     if isinstance(own, Invalid):
         verdicts = {
@@ -72,7 +75,7 @@ def _valid(export: ServiceExport) -> Verdict:
 
 
 def _conflict(merged: Merged, previous: Sequence[Condition]) -> Verdict:
-    if any(map(is_inferred, merged.exports)):  # what was last said is all that is known
+    if any(map(is_inferred, merged.exports)):  # an export is unknown, so keep the last condition
         for each in previous:
             if each.type == "Conflict":
                 return each.status == "True", each.reason, each.message

@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 
 class Obstacle(NamedTuple):
-    """Why an import cannot be used, as its Ready condition says it."""
+    """Why an import is not ready. The message and the reason go into its Ready condition."""
 
     message: str
     reason: str = "Pending"
@@ -32,9 +32,11 @@ class Obstacle(NamedTuple):
 
 
 class ImportWriter:
-    """A refusal of one write holds back only those that depend on it, and shows in the status.
+    """Writes and removes imports and their derived Services.
 
-    An address is held before the import stops naming it, so a crash between two writes loses none.
+    If the apiserver refuses a write, only the writes that depend on it are skipped, and the status
+    reports it. An address is held before the import stops naming it, so a crash between two writes
+    loses no address.
     """
 
     def __init__(
@@ -55,7 +57,7 @@ class ImportWriter:
         return self._services.get(name[0], derived_name(*name))
 
     def ours(self, name: Name) -> tuple[Service | None, ServiceImport | None]:
-        """Those of the two objects that carry our mark, and are not being deleted."""
+        """The derived Service and the import. Each is None if not ours, or if terminating."""
         service, imported = self.derived(name), self._imports.get(*name)
         return (
             service if service and _may_delete(service) else None,
@@ -63,7 +65,7 @@ class ImportWriter:
         )
 
     def is_current(self, name: Name, merged: Merged) -> bool:
-        """Whether the derived Service exists, and the import is as the merge has it."""
+        """Whether the derived Service exists, and the import matches the merge."""
         imported = self._imports.get(*name)
         return bool(self.derived(name)) and imported == self._wanted(imported, name, merged)
 
@@ -78,7 +80,14 @@ class ImportWriter:
             log.info("removed an import", service=name)
 
     async def write(self, name: Name, merged: Merged) -> Obstacle | None:
-        """Brings the objects in line."""
+        """Updates the objects to match the merge. Returns why the import is not ready, if so.
+
+        1. Create the ServiceImport if it is missing, since it owns the derived Service.
+        2. Create, replace or patch the derived Service.
+        3. Hold any address of the import that no Service has.
+        4. Update the ServiceImport, which can now name its addresses.
+        5. Update its status.
+        """
         imported = self._imports.get(*name)
         if imported and not may_adopt_import(imported):
             return Obstacle("a ServiceImport of this name belongs to another controller")
@@ -100,7 +109,8 @@ class ImportWriter:
                 imported = await _store(self._imports.update, wanted)
         except ApiError as error:
             obstacle = _refusal("ServiceImport", error)
-            # A restricted peer that the status listed, with no date recorded, could take over.
+            # Keep the old list. A restricted peer that is listed before its date is stored could
+            # become the winner.
             clusters = [each.cluster for each in imported.status.clusters]
         problem = obstacle and (False, obstacle.reason, obstacle.message)
         address = self._address_verdict(imported, merged, obstacle)
@@ -132,9 +142,9 @@ class ImportWriter:
                 await self._services.delete(service)
                 service = None
             service = service or await self._create_service(imported, merged)
-            if service:  # a new one too, since only now are its families certain
+            if service:  # patch a new one too, since only now are its families known
                 if not is_headless(service):
-                    self._allocator.confirm(name, service, merged.payers(self._cluster))
+                    self._allocator.confirm(name, service, merged.chargeable_peers(self._cluster))
                 wanted = await self._wanted_service(service, imported, merged)
                 await self._patch_service(service, wanted)
         except NoAddressError as error:
@@ -155,7 +165,7 @@ class ImportWriter:
         return wanted_service(old, merged, families, imported, version, self._allow_list)
 
     async def _create_service(self, imported: ServiceImport, merged: Merged) -> Service | None:
-        """None if this cluster has none of the exported IP families."""
+        """Creates the derived Service. Returns None if the cluster has no exported IP family."""
         name = name_of(imported)
         await self._allocator.find_ordinary_range(name)
         if not (families := self._families(merged, None)):
@@ -163,7 +173,7 @@ class ImportWriter:
         new = _for_older_clusters(await self._wanted_service(None, imported, merged))
         if is_headless(new):
             return await self._services.create(new)
-        peers = merged.payers(self._cluster)
+        peers = merged.chargeable_peers(self._cluster)
         return await self._allocator.create(name, new, families, _pin(merged), peers)
 
     async def _patch_service(self, service: Service, wanted: Service) -> None:
@@ -232,7 +242,7 @@ def _may_delete(obj: Service | ServiceImport) -> bool:
 
 
 def _refusal(what: str, error: ApiError) -> Obstacle:
-    """Raises any error but a refusal of this one write: the next write would fare no better."""
+    """Turns a refused write into an Obstacle. Other errors are raised: later writes would fail."""
     if not error.refused:
         raise error
     return Obstacle(f"the {what} was refused: {error}", cause=error)

@@ -1,4 +1,4 @@
-"""Keeps the mirrored slices of each Endpoints object in line with it."""
+"""Keeps the mirrored slices of each Endpoints object up to date."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -29,7 +29,7 @@ _problem = partial(warning, "mirror", "MirrorProblem")
 
 
 class MirrorController:
-    """Reconciles Endpoints. Its caches are not required: a denial here must not stop the sync."""
+    """Reconciles Endpoints. Its caches are not required, so a denial does not stop the sync."""
 
     def __init__(self, caches: Caches, events: Recorder, *, dry_run: bool) -> None:
         self._client = caches.client
@@ -78,7 +78,7 @@ class MirrorController:
     async def _reconcile(self, name: Name) -> None:
         try:
             if name[1] and self._ours[name] and self._skip(name):
-                # Slices are about to go because of what caches say, and any of them may lag.
+                # The caches may lag, so confirm the reason before deleting slices.
                 await self._endpoints.refresh(*name)
                 await self._services.refresh(*name)
                 for theirs in self._built_in[name]:

@@ -70,7 +70,7 @@ def contents_of(endpoints: Endpoints) -> Contents:
 
 
 def repack(subsets: Iterable[Subset]) -> Iterator[Subset]:
-    """A subset for each set of ports that have the same addresses, which are sorted as text."""
+    """Regroups subsets, so that ports with the same addresses share one. Addresses are sorted."""
     first_seen: dict[tuple[str, str], Address] = {}
     readiness: defaultdict[EndpointPort | None, dict[tuple[str, str], bool]] = defaultdict(dict)
     for subset in subsets:

@@ -25,7 +25,7 @@ from kube.types import (
     Service,
 )
 
-# Not the mesh's manager, whose slices are never exported.
+# This differs from the manager of imported slices, because those are never exported.
 MANAGER = "endpointslice-mirror.clustermesh-sync.dev"
 MIRRORED_SLICES = f"{MANAGED_BY_LABEL}={MANAGER}"
 BUILT_IN_SLICES = f"{MANAGED_BY_LABEL}=endpointslicemirroring-controller.k8s.io"
@@ -36,7 +36,7 @@ _NOT_COPIED = (TRIGGER_TIME_ANNOTATION, "kubectl.kubernetes.io/last-applied-conf
 
 
 class Skip(StrEnum):
-    """Kubernetes' five reasons not to mirror, and one of ours."""
+    """A reason not to mirror. The first five are those of Kubernetes' own controller."""
 
     NO_ENDPOINTS = "there is no Endpoints object of this name"
     LABEL = f"the Endpoints object has the label {SKIP_LABEL}=true"
@@ -52,6 +52,7 @@ def skip(
     built_in: Iterable[EndpointSlice],
     ours: Iterable[EndpointSlice],
 ) -> Skip | None:
+    """The reason not to mirror the Endpoints object; None if it should be mirrored."""
     if endpoints is None:
         return Skip.NO_ENDPOINTS
     if endpoints.metadata.labels.get(SKIP_LABEL) == "true":
@@ -63,13 +64,13 @@ def skip(
     if service.spec.selector is not None:
         return Skip.SELECTOR
     theirs = [each for each in _not_deleting(built_in) if is_owned(each, endpoints)]
-    # That controller writes one slice at a time and may stall, so ours outlast its last write.
-    if theirs and (not _not_deleting(ours) or _cover(theirs, contents_of(endpoints))):
+    # That controller writes one slice at a time and may stall, so keep ours until it is done.
+    if theirs and (not _not_deleting(ours) or _have_all_addresses(theirs, contents_of(endpoints))):
         return Skip.BUILT_IN
     return None
 
 
-def _cover(slices: Iterable[EndpointSlice], contents: Contents) -> bool:
+def _have_all_addresses(slices: Iterable[EndpointSlice], contents: Contents) -> bool:
     """Whether the slices have every address of the contents, with its ports and readiness."""
     held = _targets((_group(each), each.endpoints) for each in slices)
     return _targets(contents.groups.items()) <= held
@@ -105,7 +106,11 @@ def mirror(endpoints: Endpoints, contents: Contents, existing: Sequence[Endpoint
         old = kept.get(group) or _take_spare(spare, group.family)
         meta = _metadata(old.metadata if old else ObjectMeta(), endpoints.metadata)
         ports = port_set(group.ports)
-        if not (old and _untimed(old.metadata) == _untimed(meta) and _holds(old, group, members)):
+        if not (
+            old
+            and _without_trigger_time(old.metadata) == _without_trigger_time(meta)
+            and _holds(old, group, members)
+        ):
             changes.append(SliceChange(old, EndpointSlice(meta, group.family, members, ports)))
     changes += [SliceChange(old, None) for old in spare]
     return order(changes, may_create=not endpoints.metadata.deletion_timestamp)
@@ -119,8 +124,8 @@ def are_current(slices: Sequence[EndpointSlice], contents: Contents) -> bool:
     )
 
 
-def _untimed(meta: ObjectMeta) -> ObjectMeta:
-    """`meta` without the time that a rewrite leaves on a slice, which needs no further write."""
+def _without_trigger_time(meta: ObjectMeta) -> ObjectMeta:
+    """Blanks the trigger time, so that a difference in only that causes no write."""
     return replace(meta, annotations=meta.annotations | {TRIGGER_TIME_ANNOTATION: ""})
 
 

@@ -1,4 +1,4 @@
-"""Logging to stderr: a line an event, with nothing in it that a terminal would act on."""
+"""Logging to stderr, one line for each event, with terminal control characters escaped."""
 
 import atexit
 import logging
@@ -62,7 +62,7 @@ def _log_uncaught(failure: Any) -> None:
 
 
 class _Forwarder(logging.Handler):
-    """Gives what libraries log the same form as the rest, at the level that they chose."""
+    """Passes the records of Python's `logging` to structlog, at their own level."""
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -76,7 +76,7 @@ class _Forwarder(logging.Handler):
 
 
 def _is_lost_link(error: BaseException | None) -> bool:
-    """Whether it is uvloop's word on a TLS handshake that outlived its request's own failure."""
+    """Whether this is uvloop's error for a TLS handshake whose request has already failed."""
     return isinstance(error, ConnectionError) or str(error).endswith("; the handler is closed")
 
 
@@ -112,6 +112,6 @@ class _Throttle:
 
 
 def _render_text(logger: WrappedLogger, method: str, event: EventDict) -> str:
-    """logfmt. structlog escapes only quotes and newlines, and remote text can hold worse."""
+    """Renders an event as logfmt. It escapes control characters, which structlog does not."""
     paths = {key: "/".join(map(str, v)) for key, v in event.items() if isinstance(v, tuple)}
     return safe(_logfmt(logger, method, {**event, **paths}))

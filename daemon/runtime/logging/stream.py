@@ -21,9 +21,9 @@ _LOST = Counter(
 
 
 class LogStream:
-    """A bounded buffer of lines for a file descriptor. Lines that do not get there are counted.
+    """A bounded buffer of log lines for a file descriptor. It counts the lines that it loses.
 
-    `report` renders the line that tells the reader how many it has missed.
+    `report` renders the log line that says how many were lost.
     """
 
     def __init__(self, descriptor: int, report: Callable[[int], str]) -> None:

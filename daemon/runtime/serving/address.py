@@ -1,4 +1,4 @@
-"""HOST:PORT, as the flags take it."""
+"""Parses the HOST:PORT values of flags."""
 
 import re
 from typing import NamedTuple
@@ -13,7 +13,7 @@ class Address(NamedTuple):
 
 
 def split_address(text: str) -> Address:
-    """Raises ValueError. As in Go, an empty host means every IPv4 interface."""
+    """Parses HOST:PORT, or raises ValueError. An empty host means every IPv4 interface."""
     match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([-\w.]*)):(\d{1,5})", text, re.ASCII)
     if not match or int(match[3]) > 65535:
         raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9890")

@@ -41,7 +41,7 @@ async def serve(address: str, why_unready: Callable[[], list[str]]) -> None:
 
 
 async def _scrape() -> bytes:
-    """The metrics as text. With 511 peers they are many, so other work runs between families."""
+    """Renders the metrics. It yields between families, since a large mesh has many series."""
     chunks = []
     for family in REGISTRY.collect():
         chunks.append(generate_latest(SimpleNamespace(collect=[family].copy)))

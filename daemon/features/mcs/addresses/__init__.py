@@ -1,1 +1,1 @@
-"""ClusterSet IPs: which address an import gets, and how it stays that import's."""
+"""ClusterSet IPs: how an import gets its address, and how it keeps it."""

@@ -42,13 +42,13 @@ from kube.types import (
 
 DEFAULT_RANGE = "kubernetes"
 # How long an import waits for an address that should come free, before it takes another.
-_PATIENCE = 10.0
+_RELEASE_TIMEOUT = 10.0
 # Reserved for documentation, so they lie in no Service range.
 _OUTSIDE_ANY_RANGE = ("192.0.2.1", "2001:db8::1")
 
 
 class Allocator:
-    """Knows the cluster's Service ranges, which addresses are taken, and whose each one is."""
+    """Creates derived Services at the right addresses, and holds addresses that have no Service."""
 
     def __init__(
         self, caches: Caches, book: AddressBook, range_names: Sequence[str], hold_period: float
@@ -60,9 +60,9 @@ class Allocator:
         self._client, self._services = caches.client, caches.get(SERVICES)
         self._hold_period = hold_period
         self._picker: Picker | None = None
-        self._probed: list[Network] | None = None  # the ordinary range, where no ServiceCIDR says
+        self._probed_range: list[Network] | None = None  # see `find_ordinary_range`
         self._waiting_since: dict[Name, float] = {}
-        self._accepting: set[str] = set()  # the namespaces that accepted our last Service
+        self._accepting_namespaces: set[str] = set()  # those that accepted our last Service
         self._services.handlers.append(self._service_changed)
         self._cidrs.handlers.append(lambda *_: self._ranges_changed())
         self._cidrs.state_listeners.append(self._ranges_changed)
@@ -79,17 +79,21 @@ class Allocator:
         return self._picker
 
     def families(self, service: Service | None) -> Sequence[str]:
-        """The families that a derived Service has, or will have as far as we can tell."""
+        """The IP families of a derived Service or, if it has no address yet, of the cluster."""
         if service and cluster_ips(service):
             return service.spec.ip_families
         default = self._cidrs.get("", DEFAULT_RANGE)
-        networks = networks_of(default) if default else self._probed
+        networks = networks_of(default) if default else self._probed_range
         return [f"IPv{network.version}" for network in networks] if networks else FAMILIES
 
     def load(self, imports: Sequence[ServiceImport], peer: Callable[[ServiceImport], str]) -> None:
-        """Fills the address book from the cluster. An address goes to the strongest evidence.
+        """Fills the address book from the cluster's objects.
 
-        That is a hold, then a Service that agrees with its import, then an import alone.
+        If several imports name one address, it goes to the first of these:
+
+        1. The import that has a hold on it.
+        2. The import whose derived Service has it.
+        3. An import that only names it.
         """
         self.reset()
         for name in filter(None, self._holds.by_import):
@@ -99,7 +103,7 @@ class Allocator:
             self.adopt(imported, peer(imported))
 
     def adopt(self, imported: ServiceImport, peer: str) -> None:
-        """Claims the addresses that the import names, as when it was restored from a backup."""
+        """Claims the addresses that an import already names, as after a restore from a backup."""
         if may_adopt_import(imported):
             name = name_of(imported)
             claim = self._book.claims.get(name, Claim(peer=peer))
@@ -110,17 +114,20 @@ class Allocator:
         for name in list(self._book.claims):
             self._book.release(name)
         self._waiting_since.clear()
-        self._accepting.clear()
-        self._probed = self._picker = None
+        self._accepting_namespaces.clear()
+        self._probed_range = self._picker = None
 
     def addresses_of(self, name: Name) -> list[str]:
-        """The addresses that the import may name: its own, less any that another Service has."""
+        """The addresses that the import has claimed, except any that another Service now has."""
         claimed, derived = self._book.claims.get(name, Claim()).addresses, _derived(name)
         held = cluster_ips(self._services.get(*derived))
         return [ip for ip in claimed if ip in held or self._is_free(name, ip)]
 
     def is_misplaced(self, name: Name, service: Service) -> bool:
-        """Whether the derived Service has another import's address, or could have its own again."""
+        """Whether the derived Service must be recreated at another address.
+
+        That is so if it has another import's address, or if its import's own address is free again.
+        """
         held = {family_of(ip): ip for ip in cluster_ips(service)}
         if any(self._book.owners.get(ip, name) != name for ip in held.values()):
             return True
@@ -134,9 +141,10 @@ class Allocator:
         self._waiting_since.pop(name, None)
 
     async def hold(self, name: Name, *, in_use: bool) -> None:
-        """Holds those of the import's addresses that no Service has.
+        """Creates a hold for each address of the import that no Service has.
 
-        If it is gone or headless, they are not `in_use`, and are released after the hold period.
+        `in_use` is false if the import is gone or headless. Its addresses are then released after
+        the hold period.
         """
         if not in_use:
             self._waiting_since.pop(name, None)
@@ -144,13 +152,19 @@ class Allocator:
         claim = self._book.claims.get(name, Claim())
         if in_use and claim.until:
             self._book.claim(name, claim.addresses, claim.peer)
-        loose = [ip for ip in self.addresses_of(name) if ip not in self._book.services]
-        await self._holds.set(name, loose, claim.peer)
+        without_service = [ip for ip in self.addresses_of(name) if ip not in self._book.services]
+        await self._holds.set(name, without_service, claim.peer)
 
     async def create(
         self, name: Name, service: Service, needed: Sequence[str], pin: str, peers: Sequence[str]
     ) -> Service:
-        """Creates the import's Service at its addresses. Raises NoAddressError."""
+        """Creates the import's derived Service. Raises NoAddressError.
+
+        1. Read again who has the addresses that the import had before.
+        2. Pick the addresses, and claim them in the book.
+        3. Create the Service. If the apiserver cannot allocate an address, pick again.
+        4. If that fails, restore the earlier claim.
+        """
         before = self._book.claims.get(name, Claim())
         await self._refresh(before.addresses)
         self._wait_for_misplaced_services(name, before.addresses)
@@ -183,27 +197,28 @@ class Allocator:
             raise
 
     async def _create_at(self, name: Name, service: Service, ips: tuple[str, ...]) -> Service:
-        # When the apiserver refuses one of two addresses, it may hold the other for a minute. To
-        # ask and retry would leave one or the other held, perhaps for ever.
+        # When the apiserver refuses one of two addresses, it may hold the other for a minute. If
+        # we kept retrying, one of the two would always be held.
         if unreleased := [ip for ip in ips if self._parent(ip) == _as_parent(name)]:
             message = f"the apiserver has yet to release {' and '.join(unreleased)}"
             raise NoAddressError("AwaitingRelease", message)
         spec = replace(service.spec, cluster_ip=ips[0] if ips else "", cluster_ips=ips)
         try:
             # The apiserver stores the IPAddresses before a quota or a webhook refuses the Service.
-            # A dry run stores nothing. It has no address, which it would check in a random range.
-            if name[0] not in self._accepting or name in self._holds.by_import:
+            # So try a dry run first. It names no address, because a dry run would check that
+            # against a random range.
+            if name[0] not in self._accepting_namespaces or name in self._holds.by_import:
                 await self._client.create(SERVICES, service, dry_run=True)
             await self._holds.set(name, ())
             created = await self._services.create(replace(service, spec=spec))
         except ApiError:
-            self._accepting.discard(name[0])
+            self._accepting_namespaces.discard(name[0])
             raise
-        self._accepting.add(name[0])
+        self._accepting_namespaces.add(name[0])
         return created
 
     def _is_free(self, name: Name, address: str, refused: Collection[str] = ()) -> bool:
-        """Whether nothing has the address but, perhaps, this import's own Service or hold."""
+        """Whether the address is unused, or is used only by this import's own Service or hold."""
         if address in refused or self._book.services.get(address) not in (None, _derived(name)):
             return False
         found = self._addresses.get("", address)
@@ -214,7 +229,7 @@ class Allocator:
         return found.spec.parent_ref if found else None
 
     async def _refresh(self, ips: Sequence[str]) -> None:
-        """Reads again who has these addresses, since an import gives one up on that answer."""
+        """Reads again who has these addresses, so that a stale cache makes no import lose one."""
         for ip in ips:
             if self._addresses.served:
                 await self._addresses.refresh("", ip, by_list=True)
@@ -222,7 +237,11 @@ class Allocator:
                 await self._services.refresh(*holder)
 
     def _wait_for_misplaced_services(self, name: Name, claimed: Sequence[str]) -> None:
-        """A restore may give our address to another import's Service, which we will replace."""
+        """Raises NoAddressError, for a while, if another import's Service has a claimed address.
+
+        That can happen after a restore. The other import's reconcile replaces its Service, which
+        frees the address.
+        """
         for ip in claimed:
             parent = self._parent(ip)
             holder = self._book.services.get(ip) or (parent and (parent.namespace, parent.name))
@@ -232,10 +251,10 @@ class Allocator:
 
     def _has_waited(self, name: Name) -> bool:
         now = time.monotonic()
-        return now > self._waiting_since.setdefault(name, now) + _PATIENCE
+        return now > self._waiting_since.setdefault(name, now) + _RELEASE_TIMEOUT
 
     def _agreed_addresses(self, imported: ServiceImport) -> tuple[str, ...]:
-        """The derived Service's addresses, if the import names one or is about to."""
+        """The derived Service's addresses, if the import names one of them or is too new to."""
         service = self._services.get(*_derived(name_of(imported)))
         held, named = cluster_ips(service), _named(imported)
         owners = service.metadata.owner_references if service else ()
@@ -251,11 +270,14 @@ class Allocator:
             if cidr.metadata.name == DEFAULT_RANGE or cidr.metadata.name not in self.range_names
             if not cidr.metadata.deletion_timestamp
             for network in networks_of(cidr)
-        ] or (self._probed or [])
+        ] or (self._probed_range or [])
 
     async def find_ordinary_range(self, name: Name) -> None:
-        """Before Kubernetes 1.33, the range shows only in the refusal of an address outside it."""
-        if self._cidrs.served or self._probed is not None:
+        """Finds the cluster's Service range where ServiceCIDRs are not served (before 1.33).
+
+        A dry run asks for an address outside any range, and the apiserver's error names the range.
+        """
+        if self._cidrs.served or self._probed_range is not None:
             return
         found = []
         for ip in _OUTSIDE_ANY_RANGE:
@@ -267,14 +289,14 @@ class Allocator:
                 if error.code != 422:
                     raise
                 found += re.findall(r"range of valid IPs is ([0-9a-f.:]+/\d+)", str(error))
-        self._probed, self._picker = list(map(ip_network, found)), None
+        self._probed_range, self._picker = list(map(ip_network, found)), None
 
     def _ranges_changed(self) -> None:
         self._picker = None
 
     def _service_changed(self, old: Service | None, new: Service | None, _: Origin) -> None:
         if (service := new or old) and cluster_ips(old) != cluster_ips(new):
-            self._book.note_service(name_of(service), cluster_ips(old), cluster_ips(new))
+            self._book.record_service(name_of(service), cluster_ips(old), cluster_ips(new))
 
 
 def _named(imported: ServiceImport) -> list[str]:

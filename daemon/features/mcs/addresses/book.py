@@ -11,9 +11,9 @@ from typing import NamedTuple
 from daemon.features.mcs.addresses.ranges import Network, usable
 from kube.cache.store import Name
 
-# Stands for this cluster where a peer's name would. It has no share to keep within.
+# The peer name of the local cluster, whose imports are not limited to a share of a range.
 NO_PEER = ""
-# Of an ordinary range, imports leave this much free. Of their room, one peer leaves this much.
+# Imports leave this part of an ordinary range free. One peer leaves this part of the rest free.
 _LEFT_FREE = 1 / 4
 
 
@@ -40,18 +40,18 @@ class Claim(NamedTuple):
 
     addresses: tuple[str, ...] = ()
     peer: str = NO_PEER
-    until: float | None = None  # when it ends, once the import no longer uses them
+    until: float | None = None  # when the claim ends; None while the import uses the addresses
 
 
 class AddressBook:
-    """Each address belongs to at most one import: the first to claim it, until that claim ends."""
+    """The owner of each address. The first import to claim one owns it until the claim ends."""
 
     def __init__(self) -> None:
         self.claims: dict[Name, Claim] = {}
         self.owners: dict[str, Name] = {}
         self.services: dict[str, Name] = {}  # the Service that has each address
         self._pools: Sequence[Pool] = ()
-        # Each address in use, as its pool and the peer that it counts against. None is no import.
+        # The pool and the peer of each used address. The peer is None if no import owns it.
         self._counted: dict[str, tuple[Pool, str | None]] = {}
         self._counts: Counter[tuple[Pool, str | None]] = Counter()
         self._used: Counter[Pool] = Counter()
@@ -70,23 +70,23 @@ class AddressBook:
         self.claim(name, (), NO_PEER)
 
     def retire(self, name: Name, now: float, period: float) -> None:
-        """Notes that the import does not use its addresses, and releases them after `period`."""
+        """Records that the import's addresses are unused. A call after `period` releases them."""
         if claim := self.claims.get(name):
             until = now + period if claim.until is None else claim.until
             self.claims[name] = claim._replace(until=until)
             if until <= now:
                 self.release(name)
 
-    def note_service(self, service: Name, before: Sequence[str], after: Sequence[str]) -> None:
-        """Takes a change in the cluster IPs of any Service."""
+    def record_service(self, service: Name, before: Sequence[str], after: Sequence[str]) -> None:
+        """Records a change in the cluster IPs of any Service."""
         for address in before:
             if self.services.get(address) == service:
                 del self.services[address]
         self.services.update(dict.fromkeys(after, service))
         self._recount((*before, *after))
 
-    def count_in(self, pools: Sequence[Pool]) -> None:
-        """Sets the pools. An address that is in several counts in the first."""
+    def set_pools(self, pools: Sequence[Pool]) -> None:
+        """Sets the pools in which addresses are counted. An address counts in its first pool."""
         self._pools = pools
         self._recount([*self._counted, *self.owners, *self.services])
 
@@ -96,7 +96,7 @@ class AddressBook:
         return pool.size - left_free - self._used[pool]
 
     def has_share(self, pool: Pool, peer: str) -> bool:
-        """Whether the peer may take one more address, and still leave its peers their part."""
+        """Whether the peer may take one more address. No peer may fill the pool by itself."""
         for_imports = self.room(pool) + self._used[pool] - self._counts[pool, None]
         return peer == NO_PEER or self._counts[pool, peer] < for_imports * (1 - _LEFT_FREE)
 

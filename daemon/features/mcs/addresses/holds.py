@@ -1,4 +1,4 @@
-"""Holds an import's addresses while no Service has them, each by an IPAddress object.
+"""Holds: IPAddress objects that reserve an import's addresses while no Service has them.
 
 The apiserver gives no Service an address for which an IPAddress exists, and the object outlasts
 both our restart and the import's namespace. Before Kubernetes 1.33 there is no such kind, and only
@@ -32,6 +32,7 @@ def held_for(address: IpAddress) -> Name | None:
 
 
 def peer_of(hold: IpAddress) -> str:
+    """The peer whose budget the held address counts against."""
     return hold.metadata.annotations.get(_PEER_ANNOTATION, "")
 
 
@@ -43,7 +44,7 @@ class Holds:
         self.by_import = cache.index(held_for)
 
     async def set(self, name: Name, addresses: Collection[str], peer: str = "") -> None:
-        """Holds just these addresses for the import."""
+        """Creates and deletes holds, so that the import has one for just these addresses."""
         held = {each.metadata.name: each for each in self.by_import[name]}
         for address in held.keys() - addresses:
             await self._delete(held[address])
@@ -61,7 +62,7 @@ class Holds:
             if error.refused:
                 message = "cannot hold an import's address, so another Service may get it"
                 log.warning(message, service=name, address=address, error=str(error))
-            elif error.code != 409:  # if it is not released yet, its release brings us back here
+            elif error.code != 409:  # still allocated; its release queues the import again
                 raise
 
     async def _delete(self, hold: IpAddress) -> None:

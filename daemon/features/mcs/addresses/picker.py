@@ -23,9 +23,10 @@ FAMILIES = ("IPv4", "IPv6")
 
 
 class Request(NamedTuple):
-    """What one import asks for.
+    """One import's request for addresses.
 
     It gets an address for each of the cluster's `families`, since a Service cannot get one later.
+    `needed` are the families that the import exports, and `pin` is its clusterset-ip annotation.
     """
 
     name: Name
@@ -37,7 +38,7 @@ class Request(NamedTuple):
 
 
 class Picker:
-    """Picks for one set of ranges. `ordinary` is empty if we cannot tell what that range is."""
+    """Picks addresses from fixed ranges. `ordinary` is the cluster's Service range, if known."""
 
     def __init__(self, book: AddressBook, ranges: Ranges, ordinary: Sequence[Network]) -> None:
         self.ranges, self.ordinary = ranges, ordinary
@@ -46,7 +47,7 @@ class Picker:
         apart = [n for n in ranges.networks if not any(map(n.overlaps, ordinary))]
         # A ClusterSet range within the ordinary one takes its room from that.
         self._named_pools = self._ordinary_pools | _pools(apart, ordinary=False)
-        book.count_in([*self._ordinary_pools.values(), *self._named_pools.values()])
+        book.set_pools([*self._ordinary_pools.values(), *self._named_pools.values()])
 
     def pick(self, request: Request, peers: Sequence[str]) -> Claim:
         """The addresses, counted against the first of `peers` that has room.
@@ -81,7 +82,7 @@ class Picker:
                     raise
         if (pool := self._ordinary_pools.get(family)) is None:
             return None
-        # No other cluster picks alike here, so no address is worth waiting for.
+        # Clusters need not agree on an ordinary address, so skip any that is not yet released.
         choices = (ip for network in pool.networks for ip in ordinary_order(request.name, network))
         free = (ip for ip in choices if request.is_free(ip) and not request.is_allocated(ip))
         return self._first(pool, free, peer)
@@ -100,11 +101,12 @@ class Picker:
         raise self.ranges.why_none(f"IPv{pool.networks[0].version}")
 
     def is_in_a_range(self, address: str) -> bool:
+        """Whether the apiserver can allocate the address. It is true if the ranges are unknown."""
         return not self.ordinary or can_allocate([*self.ordinary, *self.ranges.networks], address)
 
 
 def _pools(networks: Sequence[Network], *, ordinary: bool) -> dict[str, Pool]:
-    """A pool for each family. A network within another adds no address."""
+    """Groups the networks into a pool for each family, without those inside another network."""
     distinct = list(dict.fromkeys(networks))
     outermost = [
         network

@@ -15,7 +15,7 @@ Network = IPv4Network | IPv6Network
 
 
 class NoAddressError(Exception):
-    """There is no address for an import now. `reason` is that of its condition."""
+    """An import cannot get an address now. `reason` goes into its ClusterSetIP condition."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
@@ -41,15 +41,15 @@ def can_allocate(networks: Sequence[Network], text: str) -> bool:
 
 
 def probe_order(name: Name, network: Network) -> Iterator[str]:
-    """Each address of the network, from the import's first choice upward and round.
+    """Each address of the network, starting at the hash of the name and wrapping around.
 
-    Clusters agree only while they all do this alike, so it must never change.
+    Clusters pick the same address only if they all use this order, so it must never change.
     """
     return _from_hash(name, network, usable(network))
 
 
 def ordinary_order(name: Name, network: Network) -> Iterator[str]:
-    """The same for an ordinary range, but its lowest addresses come last.
+    """Like `probe_order`, but for an ordinary range, whose lowest addresses come last.
 
     Kubernetes leaves those to Services with a fixed address, such as the cluster's DNS.
     """
@@ -65,7 +65,7 @@ def _from_hash(name: Name, network: Network, numbers: range) -> Iterator[str]:
 
 
 class Ranges(NamedTuple):
-    """The ServiceCIDRs that the flag names, in its order, and why any of them cannot be used."""
+    """The ServiceCIDRs of --clusterset-service-cidr, in order, and why any cannot be used."""
 
     names: Sequence[str]
     networks: Sequence[Network]
@@ -86,7 +86,7 @@ class Ranges(NamedTuple):
         return cls(names, networks, problems)
 
     def choices(self, name: Name, family: str, pin: str) -> Iterator[str]:
-        """The import's addresses of one family, the most wanted first."""
+        """The addresses of one family that the import may get, in order of preference."""
         yield from (each for each in self._pinned(pin)[0] if family_of(each) == family)
         for network in self.networks:
             if f"IPv{network.version}" == family:
@@ -99,7 +99,7 @@ class Ranges(NamedTuple):
         return any(f"IPv{network.version}" == family for network in self.networks)
 
     def why_none(self, family: str) -> NoAddressError:
-        """Why none of the `choices` is free."""
+        """The error that says why none of the `choices` of that family is free."""
         problems = list(self.problems)
         if self.has(family):
             full = (str(each) for each in self.networks if f"IPv{each.version}" == family)
@@ -110,7 +110,7 @@ class Ranges(NamedTuple):
         return NoAddressError(problems[0][0], "; ".join(message for _, message in problems))
 
     def verdict(self, name: Name, ips: Sequence[str], pin: str) -> Verdict:
-        """Whether these are the addresses that every cluster would pick, and if not, why."""
+        """The ClusterSetIP condition: whether every cluster would pick these addresses."""
         pinned, problems = self._pinned(pin)
         problems += self.problems
         for ip in ips:
@@ -136,7 +136,7 @@ class Ranges(NamedTuple):
         return ", ".join(self.names)
 
     def _pinned(self, pin: str) -> tuple[list[str], list[tuple[str, str]]]:
-        """The pinned addresses, or else what is wrong. A peer may not choose outside the ranges."""
+        """Parses a pin into its addresses and its problems. It must lie within the ranges."""
         words = pin.replace(",", " ").split()
         ips = [ip for word in words[:2] if (ip := canonical_address(word.lower()))]
         if len({family_of(ip) for ip in ips}) < len(words):

@@ -1,1 +1,1 @@
-"""Which exports of a name count, and what they merge into."""
+"""Collects the exports of one name, and merges them into what its import should be."""

@@ -1,6 +1,6 @@
-"""Keeps each peer within its budgets of imports and of exported labels and annotations. No I/O.
+"""Limits each peer's number of imports, and the size of its exported metadata. No I/O.
 
-What is in place stays, and the excess waits for room.
+Existing imports are kept. An export that would exceed a limit waits until there is room.
 """
 
 from collections import Counter, defaultdict
@@ -31,7 +31,7 @@ class Excess(NamedTuple):
 
 
 class Budgets:
-    """What each peer uses, by import. Asking changes nothing: only `charge` and `queue` do."""
+    """Each peer's use of its budgets, by import. Only `charge`, `queue` and `clear` change it."""
 
     def __init__(self, allow_list: AllowList) -> None:
         self.waiting: defaultdict[str, dict[Name, Excess]] = defaultdict(dict)
@@ -45,10 +45,10 @@ class Budgets:
             state.clear()
 
     def size_of(self, export: Export) -> int:
-        """About as many bytes as its labels and annotations take in the apiserver.
+        """Estimates the bytes that the export's labels and annotations take in the apiserver.
 
-        A key is repeated in managedFields and has a digest. What the allow-list passes is on the
-        Service too.
+        Each key is repeated in managedFields and has a digest. An entry on the allow-list is also
+        on the Service.
         """
         labels, annotations = export.labels, export.annotations
         if not (labels or annotations):
@@ -81,7 +81,7 @@ class Budgets:
         return {peer for peer, size in before.items() if sizes.get(peer, -1) < size}
 
     def queue(self, name: Name, excesses: Mapping[str, Excess]) -> set[str]:
-        """Records whose exports of the name wait. Returns the peers whose export no longer does."""
+        """Records which peers' exports of the name wait. Returns the peers that stopped waiting."""
         left = {p for p, names in self.waiting.items() if name in names and p not in excesses}
         for peer in left:
             del self.waiting[peer][name]

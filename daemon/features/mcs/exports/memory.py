@@ -1,6 +1,6 @@
-"""Records the peers' exports on their ServiceImport, for when a peer cannot be asked.
+"""Stores the peers' exports in an annotation of their ServiceImport, and reads them back.
 
-After a restart the merge then has the same inputs as before, whichever peers are down.
+After a restart the merge then has the same inputs as before, even if a peer is down.
 """
 
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ DEPARTED_ANNOTATION = "clustermesh-sync.dev/departed"
 _MAX_BYTES = 64 * 1024
 _MAX_METADATA_BYTES = 8 * 1024  # of one export
 _METADATA = ("labels", "annotations")
-# Older than any real export. It is the time of one that was only inferred.
+# Older than any real export. It marks an export as inferred.
 _LONG_AGO = datetime(1, 1, 1, tzinfo=UTC)
 _IDENTITY = ("cluster", "namespace", "name", "created")
 
@@ -39,9 +39,10 @@ class _Group(msgspec.Struct, omit_defaults=True):
 
 
 def recorded(exports: Iterable[Export]) -> str | None:
-    """The annotation's value, if there is anything to record.
+    """Encodes the exports as the annotation's value; None if there is nothing to store.
 
-    What does not fit is left out, the largest first, so that one peer costs no other its record.
+    If they do not fit, the largest are left out first, so that one peer cannot crowd out the
+    others.
     """
     groups: dict[bytes, _Group] = {}
     for export in exports:
@@ -56,9 +57,10 @@ def recorded(exports: Iterable[Export]) -> str | None:
 
 
 def remembered(imported: ServiceImport) -> dict[str, Export]:
-    """The export of each cluster that the import was last made from.
+    """The exports that the import was last made from, by cluster.
 
-    Where it has no record of one, as when Cilium made it, the import as it stands is taken for it.
+    If the status lists a cluster that the annotation lacks, as when Cilium made the import, that
+    cluster's export is inferred from the import's own spec.
     """
     known = _read(imported)
     unknown = (each.cluster for each in imported.status.clusters if each.cluster not in known)
@@ -67,16 +69,18 @@ def remembered(imported: ServiceImport) -> dict[str, Export]:
 
 
 def departed(imported: ServiceImport) -> list[str]:
+    """The clusters that `cleanup --cluster` has removed from the import."""
     return imported.metadata.annotations.get(DEPARTED_ANNOTATION, "").split()
 
 
 def may_come_from(imported: ServiceImport, cluster: str) -> bool:
-    """A quick test that is true at least of the clusters that `remembered` gives."""
+    """Whether `remembered` may include the cluster. It is fast, but has false positives."""
     listed = ClusterStatus(cluster) in imported.status.clusters
     return listed or f'"{cluster}"' in imported.metadata.annotations.get(EXPORTS_ANNOTATION, "")
 
 
 def is_inferred(export: Export) -> bool:
+    """Whether the export was inferred from an import's spec, and not read from its cluster."""
     return export.created == _LONG_AGO
 
 
@@ -123,7 +127,7 @@ def _inferred(imported: ServiceImport, cluster: str) -> Export:
 
 
 def exported_metadata(imported: ServiceImport) -> tuple[dict[str, str], dict[str, str]]:
-    """The labels and annotations that the import has from its winning export."""
+    """The labels and annotations that we copied to the import from its winning export."""
     meta, written = imported.metadata, written_keys(imported.metadata)
     return (
         permitted({k: v for k, v in meta.labels.items() if k in written.labels}),

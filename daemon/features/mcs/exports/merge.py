@@ -15,12 +15,12 @@ class Conflict(NamedTuple):
 
 
 class Merged(NamedTuple):
-    """What every cluster makes of the same exports. The winner decides all but the ports."""
+    """The merge of one name's exports. Ports are combined, and the oldest decides the rest."""
 
     exports: tuple[Export, ...]  # the oldest first
     ports: tuple[Port, ...]
     conflicts: tuple[Conflict, ...]
-    dates: Mapping[str, datetime] = {}  # from which restricted peers' exports count
+    dates: Mapping[str, datetime] = {}  # the effective dates of restricted peers' exports
     left_out: Sequence[str] = ()  # the peers whose exports do not count, and so bring no backends
 
     @property
@@ -31,16 +31,16 @@ class Merged(NamedTuple):
     def clusters(self) -> list[str]:
         return sorted(export.cluster for export in self.exports)
 
-    def payers(self, local_cluster: str) -> list[str]:
-        """The peers whose share an address may count against: none, if this cluster exports it."""
+    def chargeable_peers(self, local_cluster: str) -> list[str]:
+        """The peers that the import's address may count against; NO_PEER if it is exported here."""
         clusters = [export.cluster for export in self.exports]
         return [NO_PEER] if local_cluster in clusters else clusters
 
     def families_for(self, available: Collection[str]) -> tuple[str, ...]:
-        """The families of the import in a cluster that has only these.
+        """The import's IP families in a cluster that has the `available` ones.
 
-        They are the winner's, so that no younger export takes an address away. A cluster with
-        none of those does better with some backends than with none.
+        They are the winner's, so that no younger export takes an address away. If the cluster has
+        none of those, the next oldest export with an available family decides.
         """
         if not self.winner.ip_families:  # Cilium says nothing of them before 1.19
             return tuple(available)
@@ -71,7 +71,7 @@ def merge(exports: Iterable[Export]) -> Merged:
 
 
 def refused_ports(offered: Iterable[Port], ports: Iterable[Port]) -> list[Port]:
-    """Those of a cluster's ports that the import does not have under that name and number."""
+    """The `offered` ports that the import's `ports` lack, by name, protocol and number."""
     kept = {(port.name, port.protocol, port.number) for port in ports}
     return [port for port in offered if (port.name, port.protocol, port.number) not in kept]
 

@@ -31,28 +31,31 @@ def recorded_dates(imported: ServiceImport) -> dict[str, datetime]:
 
 
 def describe_dates(dates: Mapping[str, datetime]) -> str | None:
-    """The annotation's value."""
+    """Encodes the dates as the annotation's value; None if there are none."""
     return msgspec.json.encode(dates, order="sorted").decode() if dates else None
 
 
 def counted_dates(
     exports: Sequence[Export],
-    standing: Mapping[str, Export],
+    current_exports: Mapping[str, Export],
     recorded: Mapping[str, datetime],
     restricted: Collection[str],
     now: datetime,
 ) -> dict[str, datetime]:
-    """The date from which each restricted export counts. `standing` are those in the import."""
+    """The effective date of each restricted peer's export, by cluster.
+
+    `current_exports` are already part of the import, and `recorded` are the dates that it stores.
+    """
     dates = {}
     for export in exports:
-        before = standing.get(export.cluster)
+        before = current_exports.get(export.cluster)
         if export.cluster in recorded:
             dates[export.cluster] = max(export.created, recorded[export.cluster])
         elif export.cluster in restricted and before and not is_inferred(export):
             dates[export.cluster] = max(export.created, before.created)
-    ahead = [each for each in with_dates(exports, dates) if each.cluster in standing]
+    ahead = [each for each in with_dates(exports, dates) if each.cluster in current_exports]
     for export in exports:
-        if export.cluster in restricted and export.cluster not in {*standing, *dates}:
+        if export.cluster in restricted and export.cluster not in {*current_exports, *dates}:
             overtakes = any(is_inferred(each) or export.created <= each.created for each in ahead)
             latest = max((each.created for each in ahead), default=now)
             just_after = latest + timedelta(microseconds=1)

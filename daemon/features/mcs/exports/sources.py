@@ -1,4 +1,4 @@
-"""Which exports count for an import: this cluster's, and each peer's as far as it is proved."""
+"""Collects the exports that count for an import, from the local cluster and from each peer."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -39,19 +39,19 @@ log = structlog.get_logger()
 
 
 class PeerExport(NamedTuple):
-    """One peer's export. `left_out` is the reason why it does not count, if it does not.
+    """One peer's export. If it does not count for the import, `left_out` is the reason.
 
-    With an `excess`, one that counts has the labels and annotations that it had before.
+    An export that counts but has an `excess` keeps its previous labels and annotations.
     """
 
     export: Export
-    proved: bool = True  # or else it is as the import last recorded it
+    proved: bool = True  # false if the peer has not confirmed it, so it may be outdated
     left_out: str = ""
     excess: Excess | None = None
 
 
 class Sources:
-    """Reads the caches and the views. Nothing here writes, so a standby answers too."""
+    """A read-only view of the local and remote exports. It works on a standby too."""
 
     def __init__(
         self,
@@ -66,11 +66,12 @@ class Sources:
         self._peers, self._local, self._policies = peers, local, policies
         self._budgets = budgets
         # Neither is required: a cluster that lacks the CRDs still syncs its global Services.
-        self.exports = caches.get(SERVICE_EXPORTS, if_unavailable=_say_off)
-        self.imported = caches.get(SERVICE_IMPORTS, if_unavailable=_say_off)
+        self.exports = caches.get(SERVICE_EXPORTS, if_unavailable=_log_unavailable)
+        self.imported = caches.get(SERVICE_IMPORTS, if_unavailable=_log_unavailable)
 
     @property
     def served(self) -> bool:
+        """Whether we can list both ServiceExports and ServiceImports."""
         return self.exports.served and self.imported.served
 
     def names(self) -> set[Name]:
@@ -80,11 +81,12 @@ class Sources:
         return local.union(*tables)
 
     def merged(self, name: Name, deleted: ServiceImport | None = None) -> Merged | None:
-        """The merge of the exports that count; None if none does.
+        """The merge of the exports that count; None if there is none.
 
-        `deleted` is the import as someone has just deleted it. Its winner still stands.
+        `deleted` is the import, if someone has just deleted it. It is used so that the winner stays
+        the same.
         """
-        if not self.takes_part(name[0]):
+        if not self.is_global_namespace(name[0]):
             return None
         own = self.own(name)
         local = {self.cluster: own} if isinstance(own, Export) else {}
@@ -97,15 +99,15 @@ class Sources:
             e.cluster for e in exports if self._policies.of(e.cluster).restricts
         } - local.keys()
         recorded = recorded_dates(imported) if imported else {}
-        # A policy acts on the backends by itself.
+        # A peer that its policy excludes is not listed: the policy filter removes its backends.
         left_out = [e.export.cluster for e in of_peers if e.left_out not in ("", BY_POLICY)]
         if not (restricted or recorded):
             return merge(exports)._replace(left_out=left_out)
-        standing = _last_exports(imported) | local if imported else {}
-        dates = counted_dates(exports, standing, recorded, restricted, datetime.now(UTC))
+        current_exports = _last_exports(imported) | local if imported else {}
+        dates = counted_dates(exports, current_exports, recorded, restricted, datetime.now(UTC))
         return merge(with_dates(exports, dates))._replace(dates=dates, left_out=left_out)
 
-    def takes_part(self, namespace: str) -> bool:
+    def is_global_namespace(self, namespace: str) -> bool:
         """Whether the namespace exists and is global. No export counts in any other."""
         exists = self._local.namespaces.get("", namespace) is not None
         return exists and self._local.is_global_namespace(namespace)
@@ -117,7 +119,7 @@ class Sources:
         return local_export(self.cluster, export, service, is_global) if export else None
 
     def service_export(self, name: Name) -> ServiceExport | None:
-        """The ServiceExport. An unreadable one keeps the labels and annotations of its import."""
+        """The local ServiceExport. If it is unreadable, its spec is taken from the import."""
         export, unreadable = self.exports.get(*name), self.exports.unreadable.get(name)
         if export or not unreadable:
             return export
@@ -127,6 +129,11 @@ class Sources:
         return replace(export, spec=ServiceExportSpec(*exported_metadata(imported)))
 
     def of_peers(self, name: Name) -> Iterator[PeerExport]:
+        """Yields each peer's export of the name.
+
+        While a peer's data is incomplete or in doubt, the export that the import has stored for it
+        is used, so an outage removes nothing.
+        """
         peers, last = self._peers, _last_exports(self.imported.get(*name))
         for cluster in sorted({*peers.export_views, *last} - {self.cluster}):
             view, before = peers.export_views.get(cluster), last.get(cluster)
@@ -138,7 +145,7 @@ class Sources:
                 yield self._admitted(export, before)._replace(proved=proved)
 
     def _admitted(self, export: Export, before: Export | None) -> PeerExport:
-        """What this cluster takes of a peer's export. `before` is what the import has of it."""
+        """Applies the peer's policy and budgets. `before` is the export as the import stores it."""
         policy = self._policies.of(export.cluster)
         if exclusion(policy, export.namespace):
             return PeerExport(export, left_out=BY_POLICY)
@@ -146,7 +153,7 @@ class Sources:
             namespace = self._local.namespaces.get("", export.namespace)
             if not is_global_namespace(namespace, default=False):
                 return PeerExport(export, left_out=SYSTEM_NAMESPACE)
-        if policy.unreadable:  # nothing is added, but removals go on
+        if policy.unreadable:  # accept no new or changed export, but still apply removals
             return PeerExport(before) if before else PeerExport(export, left_out=BY_POLICY)
         excess = None if export is before else self._budgets.excess(export, policy.max_imports)
         if excess and before:
@@ -155,7 +162,7 @@ class Sources:
         return PeerExport(export, left_out=excess.limit if excess else "", excess=excess)
 
     async def refresh(self, name: Name) -> None:
-        """Reads again the local objects that say whether the name is exported, before a delete."""
+        """Reads the ServiceExport, its Service and its Namespace again. Call it before a delete."""
         with suppress(UnreadableError):
             await self.exports.refresh(*name)
         if self.service_export(name):
@@ -167,6 +174,6 @@ def _last_exports(imported: ServiceImport | None) -> dict[str, Export]:
     return remembered(imported) if imported and may_adopt_import(imported) else {}
 
 
-def _say_off(error: ApiError) -> None:
+def _log_unavailable(error: ApiError) -> None:
     message = "Multi-Cluster Services wait for their CRDs, and for permission to read them"
     log.warning(message, error=str(error))

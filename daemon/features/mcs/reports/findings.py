@@ -1,4 +1,4 @@
-"""What explain says of an import: each step from its exports to its derived Service."""
+"""The findings of `explain` for an import: each step from its exports to its derived Service."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ class ImportFindings:
     allow_list: AllowList
 
     def of(self, name: Name) -> list[Finding]:
-        """For an import's own name or its derived Service's. Empty for any other."""
+        """The findings for the name of an import or of its derived Service. Others have none."""
         if is_derived_name(name[1]):
             names = (each for each in self.sources.names() if each[0] == name[0])
             name = next((each for each in names if derived_name(*each) == name[1]), name)
@@ -115,7 +115,7 @@ class ImportFindings:
             yield warning("import", "NoExport", "there is none, since none of its exports counts")
 
     def _restrictions(self, name: Name, merged: Merged) -> Iterator[Finding]:
-        """What this cluster does not take from the exports as they are written."""
+        """Findings for the dates and the keys of the exports that this cluster overrides."""
         for cluster, date in merged.dates.items():
             view = self.peers.export_views.get(cluster)
             if (export := view and view.table.export(name)) and export.created != date:
@@ -145,12 +145,10 @@ class ImportFindings:
             yield failure("import", "SecondWriter", message, f"To stop it, {SECOND_WRITER_FIX}.")
         elif obstacle := self.importer.obstacles.get(name):
             yield failure("import", obstacle.reason, obstacle.message, advice)
-        elif ready and ready.status != "True":  # as the leader has found
+        elif ready and ready.status != "True":  # on a standby, only the status has the obstacle
             yield failure("import", ready.reason, ready.message, advice)
         elif not (imported and ready):
-            why = (
-                self.importer.controller.errors.get(name) or "only a leader writes, and no dry run"
-            )
+            why = self.importer.controller.errors.get(name) or "this is a standby or a dry run"
             yield warning("import", "WritesPending", f"it is yet to be written: {why}")
         else:
             at = f" at {' and '.join(imported.spec.ips)}" if imported.spec.ips else ""

@@ -1,4 +1,4 @@
-"""What `status` says of the exports and imports that wait, with the fixes that `explain` shares."""
+"""The findings of `status` for exports and imports that wait. `explain` uses the same fixes."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ def problems(
 
 
 def over_budget(peer: str, policy: Policy, limit: Limit, what: str) -> Finding:
-    """`what` says what waits."""
+    """The finding for a peer that is over a limit. `what` is a clause that says what waits."""
     if limit is Limit.METADATA:
         cause = f"{peer} may export {MAX_METADATA_BYTES >> 20} MiB of labels and annotations"
         fix = f"In {peer}, shorten the ServiceExports' exportedLabels and exportedAnnotations."

@@ -64,11 +64,11 @@ class Cluster:
 
     def add_service(self, name, address):
         self.services[name] = address
-        self.book.note_service(name, (), (address,))
+        self.book.record_service(name, (), (address,))
 
     def lose_service(self, name):
         if name in self.services:
-            self.book.note_service(name, (self.services.pop(name),), ())
+            self.book.record_service(name, (self.services.pop(name),), ())
 
     def add_own_service(self, name):
         free = (str(ip) for ip in ORDINARY.hosts() if str(ip) not in self.book.owners)
