@@ -65,7 +65,7 @@ _ALONE = {
 
 
 async def _compare(directory: Path, peer: Path | None, rounds: int) -> report.Results:
-    """The subjects take turns, so that a shared machine's slow spells fall on all of them."""
+    """Runs the standard load on each subject in turn, so that machine noise affects them alike."""
     measurements: dict[str, Callable[[Path, Remotes], Awaitable[standard.Figures]]] = {
         report.FLOOR: standard.measure_floor,
         report.OURS: partial(standard.measure, subject=subjects.daemon),
@@ -117,7 +117,7 @@ def main(
     """Measure the daemon on real servers. Run nothing else on the machine meanwhile."""
     if peer and not os.access(peer, os.X_OK):
         raise typer.BadParameter(f"{peer} is not executable", param_hint="--peer")
-    for package in ("clustermesh", "daemon", "kube"):  # as an installed copy is
+    for package in ("clustermesh", "daemon", "kube"):  # an installed copy is precompiled too
         compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
     gc.disable()  # a collection here would be timed as the subject's latency
     try:

@@ -23,7 +23,7 @@ _CRDS = Path(__file__).parent.parent / "helm/clustermesh-sync/crds"
 
 
 class Local:
-    """`imported` times the addresses that are to reach the imported slices."""
+    """The importing cluster. `imported` times each address until it is in an imported slice."""
 
     def __init__(self, plane: ControlPlane) -> None:
         self.plane = plane
@@ -38,7 +38,10 @@ class Local:
         await for_each(names, create)
 
     async def writes(self, *resources: str) -> int:
-        """By the apiserver's count, which unlike a watch includes writes that change nothing."""
+        """Counts the writes to these resources, from the apiserver's metrics.
+
+        Unlike a watch, this includes writes that change nothing.
+        """
         text = (await self.plane.client.request("GET", "/metrics")).decode()
         lines = [line for line in text.splitlines() if line.startswith("apiserver_request_total")]
         return sum(
@@ -51,7 +54,7 @@ class Local:
 
 
 async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> None:
-    """With as many writers as the daemon has workers."""
+    """Calls `act` on each item, with as many concurrent calls as the daemon has workers."""
     remaining = iter(items)
 
     async def work() -> None:

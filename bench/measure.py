@@ -18,7 +18,7 @@ from lab.waiting import task_group
 
 SECONDS = 20  # of each timed run
 
-Change = Callable[[Source], Awaitable[None]]
+BackendChange = Callable[[Source], Awaitable[None]]
 Rows = dict[str, str]  # of the report: what was measured, and the result
 
 
@@ -38,8 +38,8 @@ def resident_mib(process: Process) -> float:
     return psutil.Process(process.pid).memory_info().rss / 2**20
 
 
-def timed_change(local: Local, then: Change | None = None) -> Change:
-    """Replaces one backend. Its clock starts before the put, and `then` follows the put."""
+def timed_change(local: Local, then: BackendChange | None = None) -> BackendChange:
+    """A function that replaces one backend in etcd, starts its clock, and then calls `then`."""
 
     async def change(source: Source) -> None:
         address, record = source.replace_backend()
@@ -59,7 +59,7 @@ class Start(NamedTuple):
 
 
 async def until_all_written(local: Local, sources: list[Source], start: Awaitable[object]) -> Start:
-    """Waits, from `start` on, until every source has a slice."""
+    """Awaits `start`, and measures the time until every source has a slice."""
     say(f"writing {len(sources):,} slices")
     for source in sources:
         local.imported.expect(source.addresses[0])
@@ -78,6 +78,8 @@ def percentile_ms(ascending: list[float], share: float) -> float:
 
 @dataclass(frozen=True)
 class Churn:
+    """The result of one run of changes at a fixed rate."""
+
     latencies: list[float]
     cpu_ms: float  # of the subject, for each change
     rate: float  # at which the changes were really made
@@ -90,7 +92,7 @@ async def churn(
     stopwatch: Stopwatch,
     subject: Process | None,
     sources: Iterator[Source],
-    change: Change,
+    change: BackendChange,
     rate: float,
     seconds: float,
 ) -> Churn:
@@ -114,7 +116,7 @@ async def churn(
 
 
 async def until_quiet(process: Process, longest: float = 180) -> None:
-    """Waits out the work that follows a start, so that it is not charged to the next figure."""
+    """Waits until the process is idle, so that its earlier work is not in the next figure."""
     say(f"waiting up to {longest:g} s for {process.name} to rest")
     deadline = time.monotonic() + longest
     while time.monotonic() < deadline:

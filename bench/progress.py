@@ -33,4 +33,4 @@ def noting_stolen_time() -> Iterator[None]:
 
 
 def _stolen_seconds() -> float:
-    return getattr(psutil.cpu_times(), "steal", 0.0)  # only Linux counts them
+    return psutil.cpu_times().steal

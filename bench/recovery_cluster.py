@@ -19,7 +19,7 @@ FIRST, SECOND = "db", "web"  # Services; only the first exists at the start
 
 
 class Cluster:
-    """Everything that it starts ends with `stack`."""
+    """An importing cluster with its peers and daemons. All that it starts ends with `stack`."""
 
     def __init__(self, directory: Path, stack: AsyncExitStack) -> None:
         self.plane = ControlPlane(directory / "kubernetes", in_memory=True)

@@ -20,8 +20,8 @@ from lab.waiting import background
 NAMESPACE = "bench"
 _PER_SLICE = 100
 
-# The peers stand for other machines, so they should take little of this one: they tick at etcd's
-# default pace rather than the lab's, seldom commit, and keep off the apiserver's disk.
+# Real peers run on other machines, so these should use little of this one. They use etcd's default
+# election timing, commit seldom, and keep their data in memory.
 _QUIET = ("--heartbeat-interval=100", "--election-timeout=1000", "--backend-batch-interval=5s")
 
 # Never repeated, so that seeing an address in a slice identifies one change.
@@ -34,6 +34,8 @@ def new_addresses(number: int) -> list[str]:
 
 @dataclass(frozen=True)
 class Load:
+    """The size of a mesh: peers, Services in each peer, and backends in each Service."""
+
     peers: int = 10
     services: int = 500
     backends: int = 10
@@ -63,7 +65,7 @@ class Source:
     addresses: list[str] = field(default_factory=list)
 
     def replace_backend(self) -> tuple[str, bytes]:
-        """The new address, and the record that has it in place of the oldest."""
+        """Replaces the oldest backend. Returns the new address, and the new record."""
         self.addresses = [*self.addresses[1:], next(_addresses)]
         record = self.peer.record(NAMESPACE, self.service, self.addresses)
         return self.addresses[-1], msgspec.json.encode(record)

@@ -56,7 +56,7 @@ _SLICES = Resource("discovery.k8s.io/v1", "endpointslices", _Slice)
 
 
 async def watch_slices(stopwatch: Stopwatch, client: Client, selector: str) -> None:
-    """Shows the stopwatch each endpoint of each slice that is written from now on."""
+    """Reports to the stopwatch each endpoint of each slice that is written from now on."""
     _, revision = await client.list_all(_SLICES, selector=selector)
     while True:
         async for event in client.watch(_SLICES, revision, selector=selector):

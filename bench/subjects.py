@@ -85,7 +85,7 @@ def operator(local: Local, mesh: Remotes, program: Path, flags: Sequence[str]) -
 
 
 class Floor:
-    """No controller: the slice that a controller would write is written straight away."""
+    """The baseline: it writes each slice directly, with no controller in between."""
 
     def __init__(self, local: Local, manager: str = MANAGER) -> None:
         self._local = local

@@ -79,7 +79,7 @@ x-exporter: &exporter
   entrypoint: [python, -m, lab.compose, exec, exporter]
   healthcheck:
     <<: *healthcheck
-    # It writes its sync marker after all of its records.
+    # The exporter is healthy once it has written its sync marker, which follows all its records.
     test:
       - CMD-SHELL
       - . /lab/$$CLUSTER/etcdctl.env && test -n "$$(etcdctl get --prefix cilium/synced/)"
@@ -100,7 +100,7 @@ services:
     <<: *container
     build: {<<: *build, target: lab}
     entrypoint: [python, -m, lab.compose, prepare, "${COMPOSE_PROJECT_NAME}"]
-    # It hands the volume to the servers' user, and the kubeconfigs to their directory's owner.
+    # It runs as root to chown the volume to the servers' user, and the kubeconfigs to yours.
     user: "0:0"
     cap_add: [CHOWN, DAC_OVERRIDE, FOWNER]
     volumes: ["state:/lab", "${KUBECONFIG_DIRECTORY:-./kubeconfigs}:/kubeconfigs"]

@@ -86,7 +86,7 @@ class _Model:
 
 
 async def capacity(directory: Path) -> Rows:
-    """The peers are behind KVStoreMesh, as those of a large mesh are."""
+    """Measures each size, with the peers behind KVStoreMesh as in a large mesh."""
     loads = (_BASE, _MORE_PEERS, _MORE_ENDPOINTS, _MORE_SLICES, *_CHECKS)
     costs: dict[Load, _Cost] = {}
     for number, load in enumerate(loads, 1):
@@ -106,7 +106,7 @@ async def capacity(directory: Path) -> Rows:
 async def _measure(directory: Path, load: Load) -> _Cost:
     async with synced(directory, load, cached=True) as (local, mesh, daemon, _):
         await until_quiet(daemon, longest=30)
-        # Only the peers bear on it. One heartbeat falls in a minute.
+        # Idle CPU depends only on the number of peers. A minute includes one heartbeat.
         rest = 1000 * await cores_used(daemon, 60) if load in (_BASE, _MORE_PEERS) else None
         changes = rotation(mesh.sources)
         busy = await churn(local.imported, daemon, changes, timed_change(local), _RATE, _SECONDS)

@@ -1,4 +1,4 @@
-"""The clusterset.local server, asked by a light client that shares the cores with it."""
+"""Measures the clusterset.local server, with a cheap client, since the two share the cores."""
 
 import asyncio
 import socket

@@ -34,7 +34,7 @@ class _Record(msgspec.Struct):
 
 
 class ExportingCluster:
-    """A cluster called east, as its exporter and another cluster's daemon are told of it."""
+    """A cluster called east: its exporter, and the peer file with which a daemon reads it."""
 
     def __init__(self, directory: Path, east: Local, etcd: MeshEtcd, *flags: str) -> None:
         config, self.etcd_config = (
@@ -55,7 +55,10 @@ class ExportingCluster:
 
 
 async def export(directory: Path) -> Rows:
-    """Some Services have a Pod, and Kubernetes makes their slices. We write those of the rest."""
+    """Measures the exporter's latency, CPU and memory.
+
+    Some Services have a Pod, and Kubernetes makes their slices. The benchmark writes the rest.
+    """
     names = Load(services=_SERVICES).names
     selecting, others = names[:_WITH_A_POD], names[_WITH_A_POD:]
     in_slice, in_record = Stopwatch(), Stopwatch()

@@ -11,7 +11,7 @@ from bench import subjects
 from bench.local import Local, local_cluster
 from bench.measure import (
     SECONDS,
-    Change,
+    BackendChange,
     Churn,
     Rows,
     churn,
@@ -31,7 +31,7 @@ _PROBE_PERIOD = 0.1
 
 
 async def tenfold(directory: Path) -> Rows:
-    """The floor, and then the daemon, each on a new local cluster."""
+    """Measures 50,000 slices: first the floor and then the daemon, each on a new cluster."""
     async with remotes(directory, Load(services=5000)) as mesh:
         announce("the floor")
         async with local_cluster(directory / "floor", mesh.load.names) as local:
@@ -59,7 +59,7 @@ async def tenfold(directory: Path) -> Rows:
 
 
 async def twentyfold(directory: Path) -> Rows:
-    """A first start, changes, and a restart, which has the most to list and check."""
+    """Measures 100,000 slices: a first start, changes, and a restart."""
     load, worst = Load(services=10_000), _Worst()
     async with (
         remotes(directory, load) as mesh,
@@ -91,7 +91,7 @@ async def twentyfold(directory: Path) -> Rows:
 
 @dataclass
 class _Worst:
-    """The worst that a kubelet would have seen of the daemon."""
+    """The daemon's highest memory use and slowest /healthz answer, as a kubelet would see them."""
 
     memory_mib: float = 0
     probe_s: float = 0
@@ -111,7 +111,7 @@ class _Worst:
 
 
 async def _runs(
-    local: Local, mesh: Remotes, daemon: Daemon | None, then: Change | None
+    local: Local, mesh: Remotes, daemon: Daemon | None, then: BackendChange | None
 ) -> list[Churn]:
     await until_quiet(local.plane.apiserver, longest=9)
     sources, change = rotation(mesh.sources), timed_change(local, then)

@@ -28,7 +28,7 @@ _WRITTEN = ("endpointslices", "services", "serviceimports")
 
 
 async def imports(directory: Path) -> Rows:
-    """Each peer exports its own hundred names, with ten backends each."""
+    """Measures 1,000 imports: each peer exports its own 100 names, with ten backends each."""
     rows: Rows = {}
     ours, floors = [], []
     async with remotes(directory, Load(peers=_PEERS, services=0)) as mesh:

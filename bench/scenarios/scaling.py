@@ -1,4 +1,4 @@
-"""The daemon alone, away from the standard load. Each scenario gives rows for the report."""
+"""Measures the daemon with many peers, over a restart, at its top rate, and with unrelated data."""
 
 import os
 import time

@@ -25,7 +25,7 @@ LARGE_SERVICE = 5000
 
 
 class Figures(msgspec.Struct):
-    """The floor has no process, and so no start-up, CPU or memory."""
+    """One subject's results in one round. The floor has no start-up, CPU or memory figures."""
 
     first_write_s: float | None
     start_s: float
@@ -85,7 +85,7 @@ async def _large_service(local: Local, remotes: Remotes, process: Process) -> fl
     await local.create_services(["large"])
     await local.imported.latencies()
     await until_quiet(process, longest=60)
-    # Slower than the batch period, so that no two changes are joined.
+    # Slower than the batch period, so that no two changes are batched.
     result = await churn(local.imported, process, repeat(source), timed_change(local), 1.5, SECONDS)
     await peer.delete(NAMESPACE, "large")
     return result.cpu_ms

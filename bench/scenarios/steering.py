@@ -9,7 +9,15 @@ from typing import NamedTuple
 
 from bench import subjects
 from bench.local import Local, for_each, local_cluster
-from bench.measure import SECONDS, Change, Rows, churn, launch, until_all_written, until_quiet
+from bench.measure import (
+    SECONDS,
+    BackendChange,
+    Rows,
+    churn,
+    launch,
+    until_all_written,
+    until_quiet,
+)
 from bench.progress import announce, say
 from bench.remote import NAMESPACE, Load, Remotes, Source, remotes, rotation
 from lab.clients import objects
@@ -31,7 +39,7 @@ class _Figures(NamedTuple):
 
 
 async def steering(directory: Path) -> Rows:
-    """Each Service has one local endpoint, and ten in the peer."""
+    """Measures drains and failovers. Each Service has one local endpoint, and ten in the peer."""
     floors, ours = [], []
     async with remotes(directory, _LOAD) as mesh:
         for number in range(_ROUNDS):
@@ -118,7 +126,7 @@ async def _until_reserves(local: Local, mesh: Remotes, start: Awaitable[object])
     return (await local.imported.latencies())[-1]
 
 
-async def _fail_over(local: Local, mesh: Remotes, then: Change) -> float:
+async def _fail_over(local: Local, mesh: Remotes, then: BackendChange) -> float:
     async def change(source: Source) -> None:
         local.imported.expect(source.addresses[0])
         await _write_own(local, source.service, "PUT", [])

@@ -1,1 +1,1 @@
-"""What commands change in clusters. Nothing here prints."""
+"""The changes that commands make in clusters, and the checks that guard them. Nothing prints."""

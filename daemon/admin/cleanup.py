@@ -1,4 +1,4 @@
-"""Finds what the features have written, tells whether it is still in use, and removes it."""
+"""Finds the objects that the daemon wrote, checks that they are unused, and removes them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -33,12 +33,15 @@ class InUseError(Exception):
 
 
 async def find(features: Sequence[Feature], cluster: str | None) -> list[Leftover]:
-    """What the features wrote for one remote cluster, or for all."""
+    """Lists what the features wrote for one remote cluster, or for all if `cluster` is None."""
     return [each for f in features if f.leftovers for each in await f.leftovers(cluster)]
 
 
 async def remove(leftovers: Sequence[Leftover]) -> dict[Leftover, str]:
-    """Removes them. Returns each one that was tried, with its error or an empty string."""
+    """Removes the leftovers, those marked `last` after the others.
+
+    Returns each one that was tried, with its error message, or "" if it was removed.
+    """
     results: dict[Leftover, str] = {}
     for last in (False, True):
         results |= await attempt({each: each.remove for each in leftovers if each.last == last})
@@ -46,7 +49,10 @@ async def remove(leftovers: Sequence[Leftover]) -> dict[Leftover, str]:
 
 
 async def attempt(writes: Mapping[K, Callable[[], Awaitable[object]]]) -> dict[K, str]:
-    """Makes the writes. Returns each one that was tried, with its error or an empty string."""
+    """Runs the writes concurrently, and carries on after one that the server refuses.
+
+    Returns the key of each write that was tried, with its error message, or "" if it succeeded.
+    """
     results: dict[K, str] = {}
     pending = iter(writes.items())
 
@@ -58,7 +64,7 @@ async def attempt(writes: Mapping[K, Callable[[], Awaitable[object]]]) -> dict[K
             except (ApiError, FeatureError) as error:
                 changed = error.code == 409
                 results[key] = "it changed after it was listed" if changed else str(error)
-                if not error.code:  # the rest would each wait in vain
+                if not error.code:  # no answer: each further write would only time out too
                     return
 
     await asyncio.gather(*(work() for _ in range(_WORKERS)))
@@ -66,7 +72,10 @@ async def attempt(writes: Mapping[K, Callable[[], Awaitable[object]]]) -> dict[K
 
 
 async def idle_lease(client: Client, lease: Lease) -> list[Leftover]:
-    """The Lease, if we may delete it. The daemon's own role may not, and it does no harm."""
+    """Our unheld Lease as a leftover, or nothing if we may not delete it.
+
+    The daemon's own role may not delete it, and leaving it does no harm.
+    """
     meta = lease.metadata
     delete = Permission("coordination.k8s.io", "leases", ("delete",), meta.name, meta.namespace)
     return (
@@ -75,7 +84,10 @@ async def idle_lease(client: Client, lease: Lease) -> list[Leftover]:
 
 
 async def check_unused(client: Client, options: Installation) -> list[Lease]:
-    """Returns our Leases if nothing is using the slices. Otherwise raises InUseError."""
+    """Raises InUseError if a daemon leads or Cilium's sync is on, or if we cannot tell.
+
+    Otherwise it returns our Leases, which nobody holds.
+    """
     try:
         leases = await _leases(client, options)
         holder = await _holder(client, leases)
@@ -145,7 +157,10 @@ async def check_departed(client: Client, options: Installation, cluster: str) ->
 
 
 async def _leases(client: Client, options: Installation) -> list[Lease]:
-    """Our Leases, from all namespaces: outside its pod, the daemon's is seldom the default."""
+    """Finds our Leases, in all namespaces unless --lease-namespace names one.
+
+    The kubeconfig's default namespace is seldom the daemon's.
+    """
     name = options.lease_name
     if (
         not options.lease_namespace
@@ -159,6 +174,7 @@ async def _leases(client: Client, options: Installation) -> list[Lease]:
 
 
 async def _holder(client: Client, leases: list[Lease]) -> str | None:
+    """Says who holds one of the Leases, for an error message. None if all are free."""
     for lease in leases:
         meta, holder = lease.metadata, lease.spec.holder_identity
         # A Lease that was just released is about to be taken, if there is a standby.

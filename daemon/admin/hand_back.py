@@ -1,8 +1,9 @@
-"""Rewrites imported slices so that Cilium's operator recognises what is in them.
+"""Rewrites imported slices so that Cilium's operator can take them over without a gap.
 
-The operator knows an endpoint by its address, hostname and targetRef, and a slice by its ports.
-What it does not recognise it takes out and adds again, maybe in another slice and a later write.
-Any other difference, such as the zone, it corrects in place.
+The operator identifies an endpoint by its address, hostname and targetRef, and a slice by its
+ports. It removes an endpoint that it does not recognise and adds it again, possibly in a later
+write, so the endpoint would be missing for a moment. It corrects any other difference, such as the
+zone, in place.
 """
 
 from collections.abc import Sequence
@@ -40,9 +41,9 @@ async def find(client: Client) -> list[EndpointSlice]:
 
 
 async def rewrite(client: Client, slices: Sequence[EndpointSlice]) -> dict[str, str]:
-    """Returns each slice that was tried, as NAMESPACE/NAME, with its error or an empty string.
+    """Updates the slices to the operator's form, except any that changed since it was read.
 
-    One that has changed since it was read is left as it is.
+    Returns each slice that was tried, as NAMESPACE/NAME, with its error message or "".
     """
     return await attempt(
         {

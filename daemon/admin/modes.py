@@ -1,4 +1,4 @@
-"""Changes a peer's mode in its PeerPolicy, and follows the change to the slices."""
+"""Sets a peer's mode (Active, Drained or Blocked) in its PeerPolicy, and waits for the effect."""
 
 import asyncio
 import math
@@ -23,7 +23,10 @@ class ModeError(Exception):
 
 
 class ModeChange(NamedTuple):
-    """`only_from` has the modes that may be left: an undrain must not end a block."""
+    """The mode that a command sets, and the modes that it may replace.
+
+    For example, `undrain` replaces only Drained, so that it cannot end a block by accident.
+    """
 
     mode: Mode
     only_from: tuple[Mode, ...]
@@ -49,7 +52,7 @@ async def check(client: Client, cluster: str, change: ModeChange) -> PeerPolicy 
             "run `kubectl apply -f helm/clustermesh-sync/crds/`"
         )
     policy = await client.get(PEER_POLICIES, "", cluster)
-    if policy and _names_own_cluster(policy):  # its mode has no effect, so it protects nothing
+    if policy and _names_own_cluster(policy):  # it has no effect, so any mode may be replaced
         return policy
     if (mode := mode_of(policy)) not in (change.mode, *change.only_from):
         undo = f"clustermesh-sync {'unblock' if mode == Mode.BLOCKED else 'undrain'} {cluster}"
@@ -111,14 +114,14 @@ async def _wait_until_applied(
 async def _set_mode(
     client: Client, cluster: str, old: PeerPolicy | None, mode: Mode, reason: str | None
 ) -> PeerPolicy:
-    """Writes the mode and the reason, and nothing else. A new mode ends the old one's reason."""
+    """Writes only the policy's mode and reason. A new mode clears the old mode's reason."""
     if old is None:
         spec = PeerPolicySpec(mode, reason or "")
         new = PeerPolicy(ObjectMeta(cluster), PEER_POLICIES.group_version, "PeerPolicy", spec)
         return await client.create(PEER_POLICIES, new)
     if reason is None and mode_of(old) == mode:
         return old
-    # With no resourceVersion, since the daemon may write the status at any time.
+    # The patch has no resourceVersion, or the daemon's writes to the status would cause conflicts.
     patch = {"spec": {"mode": mode, "reason": reason or None}}
     path = path_of(PEER_POLICIES, "", cluster)
     return decode_object(
@@ -127,7 +130,7 @@ async def _set_mode(
 
 
 async def _progress(client: Client, written: PeerPolicy) -> tuple[PeerPolicy, str]:
-    """The policy as it is now, and what it waits for: nothing, once the slices show it."""
+    """Reads the policy again. Also returns why the slices do not show it yet, or "" if they do."""
     now = await client.get(PEER_POLICIES, "", written.metadata.name)
     if now is None or mode_of(now) != mode_of(written):
         raise ModeError("someone else has changed or deleted the PeerPolicy meanwhile")

@@ -1,4 +1,4 @@
-"""The course of `cleanup`: list, check, ask, remove, and see that it stays removed."""
+"""The `cleanup` command, and `cleanup --withdraw`."""
 
 import asyncio
 import time
@@ -31,12 +31,19 @@ _WATCH_FOR_RETURN = 1.0
 
 
 def clean_up(options: CleanupOptions) -> None:
+    """Removes what the daemon wrote, for one remote cluster or for all.
+
+    1. List and print the objects, and check that nothing still uses them.
+    2. Ask for confirmation, unless --yes is given.
+    3. Remove them.
+    4. List again a moment later, and fail if a running sync has written them again.
+    """
     client = Client(kubeconfig_credentials(options.kubeconfig, options.context, warn))
-    # Whatever is off now may have been on, and have left something.
+    # Turn the optional features on: one that is off now may have left objects while it was on.
     settings = replace(
         installed_daemon(options), mirror_endpoints=True, clustermesh_enable_mcs_api=True
     )
-    # The question is asked between runs of the loop, where Ctrl-C ends it at once.
+    # The prompt runs outside the event loop, so that Ctrl-C ends it at once.
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
         try:
@@ -49,7 +56,7 @@ def clean_up(options: CleanupOptions) -> None:
             if not options.yes:
                 items = counted(len(found), "item")
                 confirm(f"Remove {items} of the cluster at {client.credentials.server}?")
-                if not options.cluster:  # the answer may have taken long
+                if not options.cluster:  # a daemon may have started during the prompt
                     runner.run(cleanup.check_unused(client, settings_from(options, Installation)))
             runner.run(_remove(features, options.cluster, found))
         except cleanup.InUseError as error:
@@ -63,6 +70,7 @@ def clean_up(options: CleanupOptions) -> None:
 
 
 def withdraw(options: CleanupOptions) -> None:
+    """Removes this cluster's records from the exporter's etcd, and publishes it as empty."""
     assert options.etcd_config
     assert options.cluster_name
     etcd, name = read_etcd_config(options.etcd_config), options.cluster_name
@@ -95,17 +103,17 @@ def withdraw(options: CleanupOptions) -> None:
 
 
 async def _find(client: Client, features: list[Feature], options: CleanupOptions) -> list[Leftover]:
-    """Lists and shows what would go. Raises InUseError."""
+    """Lists and prints the objects to remove. Raises InUseError if they are still in use."""
     installation, cluster = settings_from(options, Installation), options.cluster
     checks = [] if options.dry_run else [check for each in features for check in each.checks]
-    for check in checks:  # rather than stop half-way
+    for check in checks:  # fail now, rather than with half of the objects removed
         if (problem := worst(await check())) and problem.severity is Severity.ERROR:
             fail(safe(f"{problem.message}: {problem.fix}"))
     found = await cleanup.find(features, cluster)
     try:
         for lease in () if cluster else await cleanup.check_unused(client, installation):
             found += await cleanup.idle_lease(client, lease)
-    finally:  # what we wrote is worth seeing, also if it may not be removed
+    finally:  # show the objects even if they are in use
         _show(found, f"Apiserver: {client.credentials.server}")
     if not found:
         await _say_nothing_found(features, cluster)

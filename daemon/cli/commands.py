@@ -1,4 +1,7 @@
-"""The commands, with their help. Each imports what it runs, to keep `--help` quick."""
+"""The list of commands. Each docstring is that command's `--help` text.
+
+A command imports its implementation only when it runs, which keeps `--help` quick.
+"""
 
 import typer
 
@@ -34,7 +37,7 @@ def export(options: ExportOptions) -> None:
 def dns(options: DnsOptions) -> None:
     """Answer DNS queries for clusterset.local until stopped.
 
-    It serves this cluster's ServiceImports, for the cluster's own DNS to forward to.
+    It answers from this cluster's ServiceImports. Have the cluster's DNS forward that zone to it.
     """
     prepare_to_import()
     from daemon import app, settings
@@ -47,7 +50,7 @@ def status(options: StatusOptions) -> None:
     """Show the daemon's role and each remote cluster's state.
 
     With --kubeconfig or --context it asks that cluster's leader. With several contexts it prints
-    one table of which cluster sees which.
+    one table of how each cluster sees the others.
 
     Exit status: 0 if all is well, 1 if not, 2 if the daemon does not answer.
     """
@@ -98,10 +101,14 @@ def diff(options: FilterOptions) -> None:
 
 
 def drain(options: SteerOptions) -> None:
-    """Move traffic away from a peer: its endpoints become reserves.
+    """Move traffic away from a peer.
 
-    A Service that has no other ready endpoint is spared, and named. Cilium's own datapath is not
-    steered. Exit status: 0 once the slices show it, 1 if they do not, 2 without an answer.
+    The peer's endpoints become reserves: they stay in the slices, but are not ready. A Service that
+    has no other ready endpoint keeps the peer's, and is listed as spared. This affects readers of
+    EndpointSlices, not Cilium's own datapath.
+
+    Exit status: 0 once the slices show the change, 1 if they do not, 2 if the apiserver does not
+    answer or refuses the request.
     """
     _steer(options, "drain")
 
@@ -112,9 +119,9 @@ def undrain(options: SteerOptions) -> None:
 
 
 def block(options: SteerOptions) -> None:
-    """Remove all of a peer's endpoints, also a Service's last, and keep them out.
+    """Remove all of a peer's endpoints, and keep them out.
 
-    Exit status: as for drain.
+    Unlike drain, it also removes a Service's last endpoints. Exit status: as for drain.
     """
     _steer(options, "block")
 
@@ -131,10 +138,11 @@ def _steer(options: SteerOptions, command: str) -> None:
 
 
 def doctor(options: DoctorOptions) -> None:
-    """Check each peer, our permissions and Cilium's config. Needs no running daemon.
+    """Check each peer, the daemon's permissions and Cilium's config.
 
-    With --etcd-config it checks the exporter instead. Exits with 1 if a check failed. Warnings
-    alone leave the status 0.
+    It needs no running daemon. With --etcd-config it checks the exporter instead.
+
+    Exit status: 1 if a check failed, otherwise 0, even with warnings.
     """
     from daemon.cli.doctor import examine_and_print
 
@@ -144,10 +152,11 @@ def doctor(options: DoctorOptions) -> None:
 def cleanup(options: CleanupOptions) -> None:
     """Show what the daemon wrote and, once confirmed, remove it.
 
-    Without --cluster it removes everything, but not while a daemon leads or Cilium's sync
-    is on. With --withdraw it removes what the exporter wrote instead. With --hand-back it
-    removes nothing, and prepares the slices for Cilium's operator. Exits with 1 if it
-    refused, was not confirmed, or something remains.
+    Without --cluster it removes everything, but refuses while a daemon leads or Cilium's sync is
+    on. With --withdraw it removes what the exporter wrote instead. With --hand-back it removes
+    nothing, and prepares the slices for Cilium's operator.
+
+    Exit status: 1 if it refused, was not confirmed, or something remains.
     """
     from daemon.cli.cleanup import clean_up, withdraw
     from daemon.cli.hand_back import hand_back

@@ -1,4 +1,4 @@
-"""Runs doctor's checks, and prints what they found."""
+"""The `doctor` command: runs the checks, and prints what they found."""
 
 import asyncio
 from collections import Counter
@@ -34,7 +34,7 @@ _CHECK_WIDTH = 16
 
 
 class Row(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A finding, under the names that doctor's JSON has."""
+    """One finding as doctor prints it. The field names are the keys of its JSON output."""
 
     check: str
     result: str
@@ -51,7 +51,7 @@ def rows(findings: list[Finding]) -> list[Row]:
 
 
 def _sentence(fix: str) -> str:
-    """The fix with a capital, and a full stop unless commands follow."""
+    """Capitalises a fix, and adds a full stop unless it ends in commands to run."""
     return fix and fix[0].upper() + fix[1:] + ("" if "\n" in fix or fix.endswith(".") else ".")
 
 
@@ -59,11 +59,11 @@ class _Report(msgspec.Struct, omit_defaults=True):
     healthy: bool
     local: list[Row]
     peers: dict[str, list[Row]]
-    etcd: list[Row] = []  # the exporter's
+    etcd: list[Row] = []  # the checks of the exporter's etcd
 
 
 def examine_and_print(options: DoctorOptions) -> int:
-    """Returns the exit status."""
+    """Runs the checks, prints the report, and returns the exit status."""
     etcd = read_etcd_config(options.etcd_config) if options.etcd_config else None
     report = asyncio.run(_examine_exporter(options, etcd) if etcd else _examine(options))
     if options.output is Format.TABLE:
@@ -74,6 +74,7 @@ def examine_and_print(options: DoctorOptions) -> int:
 
 
 async def examine_local(options: DoctorOptions) -> tuple[list[Finding], CiliumConfig | None]:
+    """Checks this cluster. Also returns Cilium's config, if it could be read."""
     client, warnings = _client(options)
     settings = replace(
         installed_daemon(options),
@@ -89,7 +90,7 @@ async def examine_local(options: DoctorOptions) -> tuple[list[Finding], CiliumCo
 
 
 def _client(options: DoctorOptions) -> tuple[Client, list[Finding]]:
-    """A client, and the list that gets its kubeconfig's problems when it is opened."""
+    """Returns a client, and a list that receives the kubeconfig's warnings when it is opened."""
     warnings: list[Finding] = []
 
     def warn(problem: str) -> None:
@@ -102,7 +103,7 @@ def _client(options: DoctorOptions) -> tuple[Client, list[Finding]]:
 async def _examine_exporter(options: DoctorOptions, etcd: EtcdConfig) -> _Report:
     client, warnings = _client(options)
     built = app.export_features(installed_exporter(options), etcd, Caches(client))
-    # Their checks are of etcd, and wait until that has been reached.
+    # The features' own checks need etcd, so `check_etcd` runs them once it has connected.
     unchecked = [replace(feature, checks=()) for feature in built]
     (local, _), remote = await asyncio.gather(
         check_local(client, unchecked, settings_from(options, DoctorSettings), cilium=False),

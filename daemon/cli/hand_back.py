@@ -1,4 +1,4 @@
-"""The course of `cleanup --hand-back`: list, check, ask, rewrite, and see that it lasts."""
+"""The `cleanup --hand-back` command."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -27,11 +27,18 @@ _NEXT_STEP = (
 
 
 def hand_back(options: CleanupOptions) -> None:
+    """Prepares the imported slices for Cilium's operator.
+
+    1. List and print the slices that need rewriting, and check that the daemon has stopped.
+    2. Ask for confirmation, unless --yes is given.
+    3. Rewrite them.
+    4. List again a moment later, and fail if a running sync has changed them back.
+    """
     client = Client(kubeconfig_credentials(options.kubeconfig, options.context, warn))
     installation = settings_from(options, Installation)
     if options.consul_address:
         warn("--hand-back leaves Consul's entries as they are, and nothing will update them")
-    # The question is asked between runs of the loop, where Ctrl-C ends it at once.
+    # The prompt runs outside the event loop, so that Ctrl-C ends it at once.
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
         try:
@@ -47,7 +54,8 @@ def hand_back(options: CleanupOptions) -> None:
             else:
                 if not options.yes:
                     confirm(f"Rewrite {what} of the cluster at {client.credentials.server}?")
-                    runner.run(cleanup.check_stopped(client, installation))  # time has passed
+                    # A daemon may have started during the prompt.
+                    runner.run(cleanup.check_stopped(client, installation))
                 runner.run(_rewrite(client))
         except cleanup.InUseError as error:
             fail(safe(str(error)), WRONG)
@@ -71,7 +79,8 @@ def _row(slice_: EndpointSlice) -> tuple[str, ...]:
 
 
 async def _rewrite(client: Client) -> None:
-    # Nothing is removed, so the answer holds for the slices as they are by now.
+    # List again, since the slices may have changed. Nothing is removed, so there is no need to ask
+    # for confirmation again.
     found = await slices.find(client)
     results = await slices.rewrite(client, found)
     for name, why in results.items():

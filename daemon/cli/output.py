@@ -1,4 +1,4 @@
-"""How commands print: kubectl's tables, JSON and YAML. Nothing printed can act on a terminal."""
+"""Prints tables, JSON and YAML. Control characters are escaped, since text may come from peers."""
 
 import json
 import shutil
@@ -29,7 +29,9 @@ class Format(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class OutputFlag:
-    output: Annotated[Format, typer.Option("--output", "-o", help="How to print.")] = Format.TABLE
+    output: Annotated[Format, typer.Option("--output", "-o", help="The output format.")] = (
+        Format.TABLE
+    )
 
 
 class Painted(str):

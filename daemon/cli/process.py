@@ -14,16 +14,19 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def prepare_to_import() -> None:
-    """Readies the process for its imports, which take most of the time to its first write."""
-    for number in _SIGNALS:  # until the loop takes them over
+    """Prepares a long-lived command for its Python imports, which are most of its start-up time."""
+    for number in _SIGNALS:  # until the event loop installs its own handlers
         signal.signal(number, lambda *_: sys.exit(0))
-    gc.disable()  # imports leave next to no garbage
+    gc.disable()  # importing makes almost no garbage; `run_until_signal` enables it again
     # Where rich is installed, structlog imports it for a renderer that we do not use.
     sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
 
 
 def _reserve_standard_descriptors() -> None:
-    """Opens any of descriptors 0 to 2 that is closed, or a socket might get stderr's text."""
+    """Opens /dev/null on stdin, stdout or stderr if it is closed.
+
+    Otherwise a socket could get that descriptor, and log lines would be written to the socket.
+    """
     while (descriptor := os.open(os.devnull, os.O_RDONLY)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

@@ -1,4 +1,4 @@
-"""The warnings and the question of a command that changes something."""
+"""Warnings and the confirmation prompt, for commands that change a cluster."""
 
 import sys
 

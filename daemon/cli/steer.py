@@ -1,4 +1,4 @@
-"""The course of `drain` and its kin: check every cluster, change each, and wait for the slices."""
+"""The `drain`, `undrain`, `block` and `unblock` commands."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -33,12 +33,18 @@ class _Target(NamedTuple):
 
 
 def steer(options: SteerOptions, command: str) -> int:
+    """Sets a peer's mode in each cluster named by --context, and returns the exit status.
+
+    1. Check that the change is allowed in every cluster, and stop if it is not.
+    2. Change all clusters concurrently, or with --dry-run print what would happen.
+    3. Wait until each cluster's slices show the new mode, and print the result.
+    """
     return asyncio.run(_steer(options, modes.MODE_CHANGES[command]))
 
 
 async def _steer(options: SteerOptions, change: ModeChange) -> int:
     contexts = list(dict.fromkeys(options.context or [""]))
-    # Without a context, the current one of a file that nobody named might be any cluster.
+    # ~/.kube/config is read only with --context: its current context could be any cluster.
     path = users_kubeconfig(options.kubeconfig) if options.context else options.kubeconfig
     async with AsyncExitStack() as stack:
         targets = []
@@ -47,7 +53,7 @@ async def _steer(options: SteerOptions, change: ModeChange) -> int:
             client = Client(kubeconfig_credentials(path, context or None, warn))
             try:
                 await stack.enter_async_context(client)
-                # The cluster that is being drained or blocked may well be down.
+                # Skip the context of the peer itself, which may well be down.
                 if context == options.cluster and not await may_import_from(client, context):
                     _show_skipped(prefix, context)
                     continue
@@ -132,13 +138,13 @@ async def _show_forecast(target: _Target, cluster: str, mode: Mode) -> None:
         f"{prefix}{cluster} is {before} and would be {mode.lower()}. It has {gives} here. "
         "This was a dry run."
     )
-    for fate, names in {
+    for outcome, names in {
         "would be spared": found.spared,
         "would have no endpoint": found.emptied,
         "would have no endpoint for a port or an IP family": found.narrowed,
     }.items():
         if names:
-            print_line(f"{prefix}{counted(len(names), 'Service')} {fate}:")
+            print_line(f"{prefix}{counted(len(names), 'Service')} {outcome}:")
             _show_names(names, len(names))
     if found.presumed_healthy and mode is Mode.DRAINED:
         warn(

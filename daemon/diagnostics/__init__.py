@@ -1,1 +1,1 @@
-"""What explain, diff, doctor and cleanup find. Nothing here prints."""
+"""The findings of explain, diff, doctor and dry runs. Nothing here writes to a cluster."""

@@ -23,6 +23,8 @@ log = structlog.get_logger()
 
 
 class CiliumConfig(Object, frozen=True):
+    """The ConfigMap cilium-config."""
+
     data: dict[str, str] = {}
 
     @property
@@ -64,9 +66,9 @@ async def cilium_runs_mcs(client: Client, namespace: str | None) -> bool:
 
 
 async def warn_of_cilium_sync(client: Client, namespace: str | None, period: float = 60) -> None:
-    """Logs each time that Cilium's own sync is found turned on, or off again.
+    """Logs when Cilium's own EndpointSlice sync is turned on, and when it is turned off again.
 
-    It polls, so that `get` on one ConfigMap is the only right that it needs.
+    It polls instead of watching, so that it needs only `get` on one ConfigMap.
     """
     was_on = False
     while True:

@@ -1,4 +1,4 @@
-"""What a change of a peer's mode would do, for a dry run of `drain` and the like.
+"""Predicts the effect of a new mode for a peer, for `drain --dry-run` and `block --dry-run`.
 
 It reads what the daemon has written to the apiserver, and runs the daemon's own policy filter and
 routing on that. So it needs no connection to the daemon, and changes nothing in it.
@@ -39,18 +39,23 @@ _ByCluster = Mapping[str, Sequence[EndpointSlice]]
 
 @dataclass
 class Forecast:
-    """The lists name Services, as NAMESPACE/NAME."""
+    """The predicted effect on this cluster's Services, which are listed as NAMESPACE/NAME."""
 
-    endpoints: int = 0  # the peer's that are ready or reserves now
+    endpoints: int = 0  # the peer's endpoints that are ready or reserves now
     services: int = 0
-    spared: list[str] = field(default_factory=list)
+    spared: list[str] = field(default_factory=list)  # keep the peer's endpoints, having no others
     emptied: list[str] = field(default_factory=list)  # left with no ready endpoint
     narrowed: list[str] = field(default_factory=list)  # left with none for some port or family
     presumed_healthy: list[str] = field(default_factory=list)  # peers that no status reports on
 
 
 async def forecast(client: Client, cluster: str, mode: Mode) -> Forecast:
-    """What the slices would show once the peer is in that mode."""
+    """Predicts what the slices would show once the peer `cluster` is in that mode.
+
+    1. List the slices, Services, policies and peer states.
+    2. Decide each Service that has endpoints from the peer again, with the new mode.
+    3. Report the Services that would be spared, or would lose their last ready endpoints.
+    """
     imported: defaultdict[Name, dict[str, list[EndpointSlice]]] = defaultdict(dict)
     local: defaultdict[Name, list[EndpointSlice]] = defaultdict(list)
     for each in (await client.list_all(ENDPOINT_SLICES))[0]:
@@ -91,7 +96,7 @@ def _settled(
     """Each cluster's decision once all writes are made and all delays are over."""
     rules = recorded_rules(each for own in slices.values() for each in own)
     decided = ServiceDecision(None, service, rules)
-    # This cluster's name only places its endpoints in a tier, and they count in any.
+    # The local cluster's name is not needed: its endpoints count as ready in any tier.
     routing = Routing.from_slices("", slices)
     for cluster, own in slices.items():
         policy, state = policies.get(cluster, NO_POLICY), states.get(cluster, State.READY)

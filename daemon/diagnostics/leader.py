@@ -20,6 +20,8 @@ _CHECK_PODS = "Check that the daemon's Pods run, and read their logs."
 
 @dataclass(frozen=True)
 class Leader:
+    """The replica that holds the Lease: its name in the Lease, its Pod and its debug port."""
+
     identity: str
     pod: Pod
     port: int
@@ -29,7 +31,12 @@ class Leader:
 
 
 async def find_leader(client: Client, name: str, namespace: str | None, usual_port: int) -> Leader:
-    """The holder of the Lease of that name. Raises NoAnswerError or ApiError."""
+    """Finds the replica that holds the Lease `name`. Raises NoAnswerError or ApiError.
+
+    1. Find the Leases of that name, and pick the one that is held.
+    2. Find the holder's Pod.
+    3. Read the debug port from the Pod's arguments or variables, or else use `usual_port`.
+    """
     lease = await _held_lease(client, await _leases(client, name, namespace))
     pod = await _pod_of(client, lease)
     address = next((a for c in pod.spec.containers if (a := _debug_address(c)) is not None), None)
@@ -49,7 +56,11 @@ def forbidden(right: str, namespace: str) -> NoAnswerError:
 
 
 async def _leases(client: Client, name: str, namespace: str | None) -> list[Lease]:
-    """Searches all namespaces, or else the likely ones: a context seldom names the daemon's."""
+    """Finds the Leases of that name, in `namespace` if one is given.
+
+    Otherwise it searches all namespaces, since a context seldom names the daemon's. If that is
+    forbidden, it tries the context's namespace and kube-system.
+    """
     found = None if namespace else await find_by_name(client, LEASES, name)
     where = "any namespace"
     if found is None:
@@ -116,7 +127,7 @@ async def _pod_of(client: Client, lease: Lease) -> Pod:
 
 
 def _debug_address(container: Container) -> str | None:
-    """The address that the container's arguments or variables give, if they do."""
+    """The --debug-address in the container's arguments or variables, or None."""
     words = [*container.command, *container.args]
     given = [each.value for each in container.env if each.name == _VARIABLE and each.value]
     for word, following in zip(words, [*words[1:], ""], strict=False):

@@ -2,7 +2,10 @@
 
 
 class NoAnswerError(Exception):
-    """Its message names the cause and the fix. Unless it is `final`, the cause may pass."""
+    """The daemon could not be asked. The message names the cause and the fix.
+
+    `final` means that trying again will not help.
+    """
 
     def __init__(self, message: str, *, final: bool = False) -> None:
         super().__init__(message)

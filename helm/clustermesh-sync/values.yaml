@@ -33,21 +33,22 @@ sync:
   dryRun: false
   # The most endpoints in one slice, 1 to 1000.
   endpointsPerSlice: 100
-  # A service's first change is written at once; further ones within this period are joined.
+  # A Service's first change is written at once. Further changes within this period are batched.
   batchPeriod: 500ms
-  # How often everything is checked again, changed or not. 0s is never.
+  # How often everything is reconciled, changed or not. 0s is never.
   resyncPeriod: 10m
   # How many services are written at a time.
   concurrentSyncs: 16
   # How long a peer that is not ready keeps its endpoints. 0s is for ever.
   cacheTTL: 0s
-  # What becomes of them after that: withdraw or unready.
+  # What to do with its endpoints after that: withdraw removes them, unready marks them not ready.
   onStale: withdraw
   # The most memory that one peer's records may take, such as 256Mi. The daemon's default if empty.
   maxPeerBytes: ""
-  # Take service.cilium.io/affinity as the failover order of a Service that has none of ours.
+  # Use service.cilium.io/affinity as the failover order of a Service that has no
+  # clustermesh-sync.dev/failover annotation.
   affinityAsFailover: false
-  # Whether a Namespace without clustermesh.cilium.io/global takes part. Keep it as in Cilium.
+  # Treat a Namespace without clustermesh.cilium.io/global as global. Use the same value as Cilium.
   defaultGlobalNamespace: true
 
 log:
@@ -63,7 +64,8 @@ status:
 serviceCIDRGuard:
   # Withhold a remote backend whose address belongs to a local Service.
   enabled: true
-  # What becomes of one that only lies inside a local service range: warn or withhold.
+  # What to do with a backend that is inside a local service CIDR, but is no Service's address: warn
+  # or withhold.
   onOverlap: warn
 
 mirrorEndpoints:
@@ -80,7 +82,7 @@ mcs:
   # Further exported labels and annotations that may pass from a ServiceImport to its Service, slices
   # and Consul: keys, or prefixes that end in *, such as [team, example.com/*].
   allowExportedKeys: []
-  # How long an import that is gone keeps its address. If empty, 10m.
+  # How long to keep a removed import's ClusterSet IP, in case it returns. If empty, 10m.
   clustersetIPHoldPeriod: ""
   dns:
     # Serve clusterset.local, for the cluster's DNS to forward to. It works without mcs.enabled too.
@@ -138,7 +140,8 @@ resources:
     memory: 1Gi
 
 podDisruptionBudget:
-  # Let a drain evict one replica at a time of the daemon, of the exporter and of the DNS server.
+  # Let a node drain evict only one replica at a time of the daemon, the exporter and the DNS
+  # server.
   enabled: true
 
 # As in a pod's spec. Without constraints of your own, replicas prefer different nodes.
@@ -169,7 +172,7 @@ serviceMonitor:
   # Needs the Prometheus Operator.
   enabled: false
   interval: 30s
-  # Those that your Prometheus selects by.
+  # The labels by which your Prometheus selects ServiceMonitors.
   labels: {}
 
 alerts:
@@ -198,15 +201,15 @@ exporter:
   clusterID: 0
   # 255 or 511, as in the rest of the mesh.
   maxConnectedClusters: 255
-  # both, services or endpointslices. Cilium up to 1.20 reads services, which has no conditions;
-  # 1.21 is to read only endpointslices.
+  # both, services or endpointslices. Cilium up to 1.20 reads only services, which has no endpoint
+  # conditions. Cilium 1.21 is planned to read only endpointslices.
   format: both
   etcd:
     # The URLs of the etcd to write to. Required when enabled.
     endpoints: []
     # A Secret with tls.crt, tls.key and ca.crt of a user that may write. Required when enabled.
     secretName: ""
-  # One writes at a time.
+  # One replica writes; the others stand by.
   replicas: 2
   resources:
     requests:

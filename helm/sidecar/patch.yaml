@@ -2,7 +2,8 @@
 #
 # Peers reach etcd only while every container of this pod is ready. That is why this one has no
 # probes, all of its mounts and settings but the cluster's name are optional, and its memory
-# limit is far above its need.
+# limit is far above its need. Take care with a variable that you add: the container exits if its
+# name or its value is wrong.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -10,8 +11,8 @@ metadata:
 spec:
   template:
     spec:
-      # A patch would put it first, and so make it the target of `kubectl logs` and `exec`.
-      # Names that the pod lacks do no harm.
+      # Without this, the patch would put our container first, which makes it the default of
+      # `kubectl logs` and `exec`. A listed container that the Pod lacks is ignored.
       $setElementOrder/containers:
         [{name: etcd}, {name: apiserver}, {name: kvstoremesh}, {name: clustermesh-sync}]
       containers:

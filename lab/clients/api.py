@@ -1,4 +1,4 @@
-"""Kubernetes objects as plain dicts, so that checks do not lean on the types under test."""
+"""A Kubernetes client that uses plain dicts, so that checks do not rely on the types under test."""
 
 from typing import Any
 from urllib.parse import urlencode
@@ -17,7 +17,7 @@ _PLURAL_ENDINGS = {"endpoints": "endpoints", "policy": "policies", "ss": "sses",
 
 def client_for(server: str, identity: Identity) -> Client:
     files = (str(identity.ca), str(identity.cert), str(identity.key))
-    # Patient, since the lab's servers may all be starting at once on a small machine.
+    # The timeouts are long, since all of the lab's servers may be starting at once.
     return Client(
         Credentials(server, *files),
         timeout=60,
@@ -49,7 +49,10 @@ def _collection_of(obj: Json) -> str:
 
 
 class Api:
-    """Calls take whole objects, with `apiVersion` and `kind`, and raise `kube.errors.ApiError`."""
+    """Reads and writes Kubernetes objects as dicts.
+
+    Calls take whole objects, with `apiVersion` and `kind`, and raise `kube.errors.ApiError`.
+    """
 
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -74,7 +77,7 @@ class Api:
         return await self.request("POST", _collection_of(obj), obj)
 
     async def apply(self, obj: Json) -> Json:
-        """Creates or updates it, and its status if it has one, as a kubelet would have."""
+        """Creates or updates the object. If it has a status, that is written too."""
         query, content_type = "?fieldManager=lab&force=true", "application/apply-patch+yaml"
         applied = await self.request("PATCH", path_of(obj) + query, obj, content_type)
         if "status" in obj:
@@ -87,7 +90,7 @@ class Api:
         return await self.request("PATCH", path, changes, "application/merge-patch+json")
 
     async def delete(self, obj: Json) -> None:
-        """Without a grace period, since no kubelet would end it. It may be gone already."""
+        """Deletes the object if it exists. There is no grace period, since no kubelet may run."""
         try:
             await self.request("DELETE", path_of(obj), {"gracePeriodSeconds": 0})
         except ApiError as error:
@@ -97,7 +100,7 @@ class Api:
     async def ready(self) -> bool:
         try:
             await self.client.request("GET", "/readyz")
-            # Made by a controller that readiness does not wait for.
+            # /readyz does not wait for the controller that creates this Service.
             await self.client.request("GET", "/api/v1/namespaces/default/services/kubernetes")
         except ApiError:
             return False

@@ -1,4 +1,4 @@
-"""A small etcd client for setting scenes. It shares no code with the one under test."""
+"""A small etcd client for setting up tests. It shares no code with the client under test."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -33,7 +33,11 @@ def prefix_end(prefix: str) -> bytes:
 
 
 class EtcdAdmin:
-    """Calls wait up to `timeout` seconds for the server to come up. Writes give their revision."""
+    """An etcd client that authenticates with a certificate.
+
+    Calls wait up to `timeout` seconds for the server to come up. `put` and `delete` return the new
+    revision.
+    """
 
     def __init__(self, address: str, identity: Identity, timeout: float = 30) -> None:
         files = (identity.ca, identity.key, identity.cert)
@@ -89,13 +93,13 @@ class EtcdAdmin:
         return [lease.ID for lease in answer.leases]
 
     async def status(self, timeout: float | None = None) -> Any:
-        """Tells `leader`, and in `header` the `cluster_id`, `member_id` and `revision`."""
+        """The member's status. It has `leader`, and a `header` with the IDs and the revision."""
         method = rpc.MaintenanceStub(self.channel).Status
         return await self.call(method, rpc.StatusRequest(), timeout)
 
     async def compact(self) -> None:
         """Forgets all history, so that a watch can resume from no earlier revision."""
-        # etcd keeps the revision that it compacts at, so spend one on nothing that matters.
+        # etcd keeps the revision that it compacts at, so make that one a throwaway write.
         await self.put("lab/compaction", b"")
         revision = await self.delete("lab/compaction")
         await self.call(self._kv.Compact, rpc.CompactionRequest(revision=revision, physical=True))

@@ -1,4 +1,4 @@
-"""Short descriptions turned into Kubernetes objects."""
+"""Builds Kubernetes objects as dicts, from a few arguments."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -66,7 +66,7 @@ def pod(
     ready: bool = True,
     **spec: Any,
 ) -> Json:
-    """A Pod that claims to run. `Api.apply` writes its status too."""
+    """A Pod whose status says that it runs. `Api.apply` writes that status too."""
     container = {"name": "app", "image": "none"}
     return {
         "apiVersion": "v1",

@@ -1,4 +1,4 @@
-"""Asking a cluster's CoreDNS."""
+"""Sends DNS queries to a cluster's CoreDNS."""
 
 import dns.asyncquery
 import dns.exception

@@ -1,4 +1,4 @@
-"""Reading and watching imported EndpointSlices, with none of the daemon's own machinery."""
+"""Reads and watches imported EndpointSlices, without using the daemon's own caches."""
 
 import asyncio
 import time
@@ -36,13 +36,16 @@ async def mesh_slices(
 
 
 def addresses_in(slices: Iterable[Json]) -> list[str]:
-    """Sorted, and with duplicates kept, so that a comparison finds them."""
+    """All addresses in the slices, sorted. Duplicates are kept, so that a test notices them."""
     return sorted(a for s in slices for e in s.get("endpoints") or () for a in e["addresses"])
 
 
 @dataclass(frozen=True, slots=True)
 class SliceEvent:
-    """`addresses` are those of all slices of this service and cluster, after the event."""
+    """One change to an imported slice.
+
+    `addresses` are those of all slices of this Service and cluster, after the change.
+    """
 
     time: float  # time.monotonic() on arrival
     type: str  # ADDED, MODIFIED or DELETED; LISTED for what was there at the start
@@ -103,11 +106,11 @@ class SliceWatcher:
     async def catch_up(self, timeout: float = 60) -> None:
         """Waits until the watch has delivered what the apiserver holds."""
 
-        async def level() -> bool:
+        async def caught_up() -> bool:
             listed = await mesh_slices(self._api, self._namespace)
             return set(map(_version, listed)) == set(map(_version, self.slices.values()))
 
-        await until(level, "the slice watch to catch up", timeout)
+        await until(caught_up, "the slice watch to catch up", timeout)
 
     def _path(self, **query: str) -> str:
         query["labelSelector"] = _IMPORTED

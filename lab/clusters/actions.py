@@ -12,7 +12,7 @@ from lab.host.process import clean_environment
 from lab.nodes import actions as with_nodes
 from lab.waiting import together, until
 
-_PATIENCE = 30
+_SYNC_TIMEOUT = 30
 
 
 async def info(directory: Path) -> None:
@@ -20,7 +20,7 @@ async def info(directory: Path) -> None:
 
 
 async def kubectl(directory: Path, cluster: str) -> tuple[list[str], dict[str, str]]:
-    """The command and the environment with which kubectl leaves ~/.kube alone."""
+    """The command line and environment for kubectl, set so that it does not touch ~/.kube."""
     access = (await ask_lab(directory))[cluster]
     settings = {"KUBECONFIG": access.kubeconfig, "KUBECACHEDIR": str(directory / cluster / "cache")}
     return [str(await tools.program("kubectl"))], clean_environment() | settings
@@ -64,7 +64,7 @@ async def scale(directory: Path, cluster: str, service: str, replicas: int) -> N
         if await _follows(clusters[peer], service, cluster, wanted):
             return f"{peer} has followed."
         log = "its daemon's log" if clusters[peer].nodes else f"{directory}/{peer}/daemon.log"
-        return f"{peer} has not followed within {_PATIENCE} s; see {log}"
+        return f"{peer} has not followed within {_SYNC_TIMEOUT} s; see {log}"
 
     print(*await together(*(outcome(peer.name) for peer in demo.peers_of(source))), sep="\n")
 
@@ -91,5 +91,5 @@ async def _follows(access: Access, service: str, source: str, wanted: list[str])
             return addresses_in(await mesh_slices(api, demo.NAMESPACE, service, source)) == wanted
 
         with suppress(LabError):
-            return bool(await until(arrived, "the slices", _PATIENCE, period=0.1))
+            return bool(await until(arrived, "the slices", _SYNC_TIMEOUT, period=0.1))
     return False

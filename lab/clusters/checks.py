@@ -1,4 +1,4 @@
-"""Whether the demo has arrived everywhere."""
+"""Checks that the demo's endpoints have reached every cluster's slices and DNS."""
 
 from kube.mcs import derived_name
 from lab.clients.resolver import resolve

@@ -19,7 +19,7 @@ from lab.servers.control_plane import ControlPlane
 
 
 class Access(msgspec.Struct, frozen=True):
-    """The ways into one cluster."""
+    """The addresses and credentials of one running cluster, and whether it is cut off."""
 
     server: str
     admin: tuple[str, str, str]
@@ -92,7 +92,10 @@ async def serving(directory: Path, mesh: Mesh | NodeMesh) -> AsyncIterator[None]
 async def ask_lab(
     directory: Path, action: str = "describe", *clusters: str, archive: str = ""
 ) -> dict[str, Access]:
-    """Has the lab cut, silence or heal the clusters, or load an image. Gives its state after."""
+    """Sends an action to the running lab, and returns each cluster's state afterwards.
+
+    The action is describe, cut, silence, heal or load.
+    """
     try:
         with _socket_path(directory) as path:
             async with (

@@ -9,7 +9,7 @@ from lab.clients.api import Api, Json
 NAMESPACE = "shop"
 # `db` is headless, so DNS answers with its endpoints. `web` has a cluster IP.
 SERVICES = ("db", "web")
-# Not global: some clusters have it, with a ServiceExport.
+# This Service is not global. Only some clusters have it, and export it with a ServiceExport.
 EXPORTED = "cart"
 REPLICAS = 2
 MAX_REPLICAS = 200
@@ -35,7 +35,7 @@ def peers_of(cluster: Cluster) -> list[Cluster]:
 
 
 def addresses(clusters: Iterable[Cluster], service: str, replicas: int = REPLICAS) -> list[str]:
-    """Those of the service's Pods in these clusters, sorted."""
+    """The sorted addresses of the Service's Pods in these clusters."""
     return sorted(_address(cluster, service, n) for cluster in clusters for n in range(replicas))
 
 

@@ -19,7 +19,7 @@ def default_directory() -> Path:
 
 @contextmanager
 def claimed(directory: Path, clusters: list[str]) -> Iterator[None]:
-    """Clears what the last lab left for these clusters, and keeps other labs out."""
+    """Locks the directory against other labs, and removes the last lab's files from it."""
     with ExitStack() as stack:
         try:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -50,9 +50,11 @@ class Site:
 
 
 class Mesh:
+    """The running clusters, and the relays between them."""
+
     def __init__(self, sites: dict[str, Site], links: dict[tuple[str, str], Relay]) -> None:
         self.sites = sites
-        # (reader, source): the way from one cluster's daemon to another's mesh etcd.
+        # By (reader, source): the relay from one cluster's daemon to another's mesh etcd.
         self.links = links
         self.cut_off: set[str] = set()
 
@@ -60,7 +62,7 @@ class Mesh:
         return [process for site in self.sites.values() for process in site.processes()]
 
     async def cut(self, cluster: str, *, silently: bool = False) -> None:
-        """Parts a cluster from the others, both ways. Its own servers still reach each other."""
+        """Disconnects a cluster from the others, both ways. Its own servers stay connected."""
         self.cut_off.add(cluster)
         for ends, relay in self.links.items():
             if cluster in ends:

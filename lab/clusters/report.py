@@ -28,7 +28,7 @@ async def print_slices(clusters: Mapping[str, Access]) -> None:
 
 
 async def print_answer(cluster: str, access: Access, name: str, kind: str = "A") -> bool:
-    """Says whether there was any record."""
+    """Prints a cluster's DNS answer for a name, and returns whether it had any record."""
     records = await resolve(access.dns_port, name, kind)
     question = f"{kind.upper()} records of {escaped(qualified(name))}"
     print(f"CoreDNS in {cluster} has {len(records) or 'no'} {question}{':' if records else '.'}")
@@ -137,14 +137,14 @@ def _steps_with_nodes(lab: str, directory: Path) -> dict[str, list[str]]:
 
 
 def lab_command(directory: Path) -> str:
-    """How to reach this lab from another shell."""
+    """The `clustermesh-lab` command line that reaches this lab from another shell."""
     usual = directory == default_directory().resolve()
     option = "" if usual else f" --directory {shlex.quote(str(directory))}"
     return _sudo() + _command("clustermesh-lab", "lab") + option
 
 
 def _sudo() -> str:
-    """A lab that was started with sudo has files that only root may read."""
+    """The prefix "sudo " if the lab was started with it, since only root may read its files."""
     return "sudo " if os.geteuid() == 0 and "SUDO_USER" in os.environ else ""
 
 

@@ -1,4 +1,4 @@
-"""The life of a lab: start, check, show, wait, stop."""
+"""Runs a lab: starts the clusters, checks the demo, prints a guide, and waits for Ctrl-C."""
 
 import asyncio
 import signal
@@ -35,7 +35,7 @@ async def run_lab(directory: Path, daemon_flags: Sequence[str], *, once: bool, n
     except asyncio.CancelledError:
         if once:
             raise LabError("stopped before the check was done") from None
-        # After a hang-up there is no terminal to tell.
+        # After SIGHUP there is no terminal to print to.
         if sys.stdout.isatty():
             print(f"\nThe lab has stopped. Its logs stay in {directory} until the next start.")
 
@@ -69,7 +69,7 @@ async def _run_with_nodes(directory: Path, daemon_flags: Sequence[str], *, once:
     print(f"Starting the clusters {', '.join(demo.CLUSTERS)}, each with a node, in {directory}")
     print("This takes about a minute.")
     start = time.monotonic()
-    # One replica of each starts sooner, and is all that one node has a use for.
+    # One replica of each starts sooner, and is enough for a single node.
     values = {"replicas": 1, "exporter": {"replicas": 1}, "extraArgs": list(daemon_flags)}
     mcs = multicluster.VALUES["mcs"]
     values["mcs"] = mcs | {"dns": mcs["dns"] | {"replicas": 1}}
@@ -114,7 +114,7 @@ def _cancel_on_signals() -> None:
     assert task
 
     def cancel() -> None:
-        # An impatient second Ctrl-C must not break off the clean-up.
+        # A second Ctrl-C must not interrupt the clean-up.
         if not task.cancelling():
             task.cancel()
 
@@ -125,7 +125,7 @@ def _cancel_on_signals() -> None:
 
 
 async def _report_deaths(alive: list[Process]) -> None:
-    """The rest goes on, since ending a process is a fair experiment."""
+    """Reports each process that ends. The lab keeps running, since users kill them on purpose."""
     while True:
         await asyncio.sleep(1)
         for process in [process for process in alive if not process.running]:

@@ -1,1 +1,1 @@
-"""Clusters with a real node each, in which Pods run and packets flow. `mesh.py` is the way in."""
+"""Clusters with a real node each, in which Pods run and packets flow. Start at `mesh.py`."""

@@ -18,12 +18,12 @@ _LABEL = "[a-z0-9-]{1,63}"
 _TARGET = re.compile(
     rf"(?:({_LABEL})/)?({_LABEL})(?:\.({_LABEL})(?:\.svc[.a-z]*)?)?(?::(\d{{1,5}}))?"
 )
-# Each may take seconds to time out, and the next would only say the same.
-_FAILURES_ALONE = 3
+# Stop after this many failures with no success, since each may take seconds to time out.
+_MAX_INITIAL_FAILURES = 3
 
 
 async def request(cluster: str, access: Access, target: str, count: int) -> bool:
-    """Prints which clusters answered, and says whether every request was."""
+    """Sends requests from a Pod, and prints which clusters answered. False if one failed."""
     if not access.nodes:
         raise LabError("no Pod runs in this lab to send a request: start it with --nodes")
     if not (match := _TARGET.fullmatch(target.strip().lower())):
@@ -39,7 +39,7 @@ async def request(cluster: str, access: Access, target: str, count: int) -> bool
     env = {"KUBECONFIG": access.kubeconfig, "HOME": str(Path(access.kubeconfig).parent)}
     async with stream.requests(env, host, port, count=count, period=0) as sent:
         await until(
-            lambda: sent.ended or (not sent.counts and len(sent.failures) >= _FAILURES_ALONE),
+            lambda: sent.ended or (not sent.counts and len(sent.failures) >= _MAX_INITIAL_FAILURES),
             "the requests to end",
             timeout=60 + 10 * count,
         )
@@ -49,7 +49,7 @@ async def request(cluster: str, access: Access, target: str, count: int) -> bool
 
 
 async def scale(access: Access, cluster: str, service: str, replicas: int) -> list[str]:
-    """Gives the addresses of the Pods once just that many run."""
+    """Scales a demo Service's Pods, and returns their addresses once exactly that many run."""
     if replicas > MAX_REPLICAS:
         raise LabError(f"a node has room for {MAX_REPLICAS} Pods of a service, not {replicas}")
     workload = workloads.backends(

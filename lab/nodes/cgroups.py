@@ -24,7 +24,7 @@ PREFIX = "clustermesh-lab-"
 # Where the node's own programs run: in version 2, a group with children may hold no process.
 DAEMONS = "daemons"
 _NEEDED = {"cpu", "memory", "pids"}
-# A group competes for the CPU as one process, and a node is dozens. These count it as four.
+# By default a cgroup gets one process's CPU share. A node runs dozens, so give it four shares.
 _WEIGHTS = {"cpu.shares": "4096", "cpu.weight": "400"}
 
 
@@ -39,7 +39,10 @@ class Hierarchy:
 
 
 def hierarchies(root: Path = ROOT, membership: Path = Path("/proc/self/cgroup")) -> list[Hierarchy]:
-    """Places nodes as near to this process's groups as can be, so that its limits cover them."""
+    """Finds where to create the nodes' cgroups in each mounted hierarchy.
+
+    They go as close to this process's own cgroups as possible, so that its limits cover them.
+    """
     own = dict(line.split(":", 2)[1:] for line in membership.read_text().splitlines())
     if not (root / "cgroup.controllers").exists():
         mounts = {names: root / names.removeprefix("name=") for names in own if names}

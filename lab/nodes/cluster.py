@@ -19,18 +19,19 @@ from lab.servers.control_plane import ControlPlane
 from lab.servers.etcd import MeshEtcd
 from lab.waiting import together
 
-# Of the chart.
+# Where the chart is installed.
 NAMESPACE, RELEASE = "kube-system", "clustermesh-sync"
 ADMIN_SECRET = "mesh-etcd"
 
 _CTR = ("ctr", "--namespace=k8s.io")
-_PATIENCE = 180
+_TIMEOUT = 180
 
 
 class Cluster:
-    """`api`, `kubeconfig` and `etcd.admin` work from the machine, through its loopback.
+    """A cluster with one real node.
 
-    The control plane and the mesh etcd are processes in the node's network, not Pods.
+    The control plane and the mesh etcd are processes in the node's network, not Pods. `api`,
+    `kubeconfig` and `etcd.admin` work from the machine, through its loopback.
     """
 
     def __init__(self, identity: demo.Cluster, node: Node, *, in_memory: bool = False) -> None:
@@ -72,7 +73,7 @@ class Cluster:
         corefile = node.directory / "Corefile"
         corefile.write_text(settings.corefile(self.kubeconfig))
         await run(node.process(await tools.program("coredns"), f"-conf={corefile}"))
-        await kubelet.until(self._takes_pods, "the node was ready", _PATIENCE)
+        await kubelet.until(self._takes_pods, "the node was ready", _TIMEOUT)
         await run(await settings.kube_proxy(node, self.identity, self.kubeconfig, proxy_mode))
 
     def processes(self) -> list[Process]:
@@ -81,7 +82,7 @@ class Cluster:
         return [self.node.holder, *control, *self.etcd.members, *self._servers.values()]
 
     async def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
-        """What it printed. A failure raises LabError."""
+        """Runs kubectl, and returns its output. A failure raises LabError."""
         program = await tools.program("kubectl")
         return await output_of(program, *arguments, stdin=stdin, env=self._env)
 
@@ -107,7 +108,7 @@ class Cluster:
     async def rolled_out(self, namespace: str, *workloads: str) -> None:
         """Waits for workloads such as `deployment/web-east`, or for all in the namespace."""
         await self.kubectl(
-            *("rollout", "status", f"--namespace={namespace}", f"--timeout={_PATIENCE}s"),
+            *("rollout", "status", f"--namespace={namespace}", f"--timeout={_TIMEOUT}s"),
             *(workloads or ["deployments,statefulsets"]),
         )
 

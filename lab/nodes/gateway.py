@@ -1,4 +1,4 @@
-"""Carries connections from the machine's loopback into a node. It is the only way in.
+"""Forwards ports from the machine's loopback into a node, which is otherwise unreachable.
 
     python -m lab.nodes.gateway NETWORK_NAMESPACE PORT[:NODE_PORT]...
 

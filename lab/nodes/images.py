@@ -72,12 +72,18 @@ def busybox_files(program: Path) -> Files:
 
 
 def busybox_image(archive: Path, program: Path) -> Path:
-    """A shell, `httpd` and `wget`. Left to itself it sleeps, so it is each Pod's sandbox too."""
+    """Writes an image with a shell, `httpd` and `wget`.
+
+    Its default command sleeps, so it also serves as each Pod's sandbox image.
+    """
     return write_image(archive, BUSYBOX, busybox_files(program), Cmd=["sleep", "infinity"])
 
 
 def daemon_image(archive: Path, tag: str = DAEMON, packages: Iterable[Path] = ()) -> Path:
-    """This Python with the daemon. `packages` are another version's, with its dependencies."""
+    """Writes an image with this Python and the daemon.
+
+    To package another release instead, pass its code and dependencies as `packages`.
+    """
     packages = list(packages or _installed())
     python, stdlib = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
     modules = [path for path in stdlib.iterdir() if not _UNNEEDED.fullmatch(path.name)]

@@ -33,7 +33,7 @@ _PEERS_MOUNT = Path("/var/lib/cilium/clustermesh")
 
 
 class NodeMesh:
-    """`kubeconfig` has a context for each cluster, by its name."""
+    """The running clusters with nodes. `kubeconfig` has a context for each, by its name."""
 
     def __init__(self, clusters: dict[str, Cluster], kubeconfig: Path) -> None:
         self.clusters = clusters
@@ -108,7 +108,7 @@ class NodeMesh:
         await together(*(cluster.load_image(archive) for cluster in self.clusters.values()))
 
     async def cut(self, cluster: str, *, silently: bool = False) -> None:
-        """Parts a cluster's mesh links, both ways. Requests between the Pods still flow."""
+        """Blocks a cluster's etcd connections, both ways. Requests between the Pods still flow."""
         self.cut_off[cluster] = silently
         await self._apply_cuts()
 
@@ -136,9 +136,9 @@ async def running_nodes(
     install: bool = True,
     in_memory: bool = False,
 ) -> AsyncIterator[NodeMesh]:
-    """`proxy_modes` names the clusters, from `demo.CLUSTERS`, each with kube-proxy's mode.
+    """Starts the clusters, installs the chart with `values`, and yields once its Pods are ready.
 
-    It yields once the chart's Pods are ready. `values` are the chart's.
+    `proxy_modes` names the clusters, from `demo.CLUSTERS`, each with kube-proxy's mode.
     """
     await machine.require_support()
     machine.require_visible(directory, tools.cache_directory())

@@ -30,7 +30,7 @@ async def running_switch(directory: Path, programs: Programs) -> AsyncIterator[P
 
 
 async def connect(switch: Process, node: Node, cluster: Cluster, peers: Iterable[Cluster]) -> None:
-    """Plugs the node in, with a route to the Pods of each peer."""
+    """Connects the node to the bridge, and adds a route to the Pods of each peer."""
     cable = [
         f"link add port{cluster.id} type veth peer name eth0 netns {node.holder.pid}",
         f"link set port{cluster.id} master mesh up",
@@ -48,7 +48,10 @@ async def connect(switch: Process, node: Node, cluster: Cluster, peers: Iterable
 
 
 async def refuse(node: Node, port: int, readers: dict[Cluster, bool]) -> None:
-    """Shuts just these clusters' Pods out of a port of the node; silently where that is True."""
+    """Blocks a port of the node for the Pods of `readers`, and replaces the earlier rules.
+
+    A reader's value is True to drop its packets, and False to reset its connections.
+    """
     rules = [
         f"ip saddr {pod_range(reader)} tcp dport {port} "
         + ("drop" if silently else "reject with tcp reset")

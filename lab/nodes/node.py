@@ -15,7 +15,8 @@ from lab.host.process import Process, output_of
 from lab.nodes import cgroups
 from lab.nodes.machine import PRIVATE_FOLDERS, Programs
 
-# The kubelet insists on these, which hold for the whole machine. It is shown copies instead.
+# The kubelet requires these sysctls, but they apply to the whole machine. So files with these
+# values are mounted over them in the node.
 _KERNEL_SETTINGS = {
     "vm/overcommit_memory": 1,
     "vm/panic_on_oom": 0,
@@ -31,7 +32,8 @@ class _Forked(Process):
     """A program behind `nsenter` or `unshare`, which fork it and wait for it."""
 
     def send(self, number: signal.Signals) -> None:
-        # Were its parent killed first, the node could not end until the machine had reaped it.
+        # Signal the child. If the parent died first, the node could not end until the machine's
+        # init had reaped the child.
         if number in (signal.SIGTERM, signal.SIGKILL) and self.running:
             with suppress(OSError, ValueError):  # It is not yet forked, or has just ended.
                 child = int(Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text())
@@ -41,6 +43,8 @@ class _Forked(Process):
 
 @dataclass(frozen=True)
 class Node:
+    """A running node, on which commands and processes can be started."""
+
     name: str
     directory: Path
     programs: Programs

@@ -52,11 +52,11 @@ async def kubelet(node: Node, cluster: Cluster, kubeconfig: Path, admin: Identit
         "resolvConf": "",
         "cgroupDriver": "cgroupfs",
         "failSwapOn": False,
-        # The machine is not ours to tune.
+        # Do not change the machine's kernel settings.
         "protectKernelDefaults": True,
         "oomScoreAdj": 0,
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",
-        # Nothing that is evicted or collected could be pulled again.
+        # Turn eviction and image collection off, since the node cannot pull an image again.
         "evictionHard": {"memory.available": "1Mi"},
         "imageGCHighThresholdPercent": 100,
     }
@@ -77,7 +77,7 @@ async def kube_proxy(node: Node, cluster: Cluster, kubeconfig: Path, mode: str) 
         f"--kubeconfig={kubeconfig}",
         f"--proxy-mode={mode}",
         f"--cluster-cidr={pod_range(cluster)}",
-        # The machine is not ours to tune.
+        # Do not change the machine's kernel settings.
         "--conntrack-max-per-core=0",
         "--oom-score-adj=0",
     )

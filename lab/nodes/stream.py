@@ -33,7 +33,7 @@ class Reply(msgspec.Struct, frozen=True):
 
 
 class Stream:
-    """`replies` grows while the requests go on. Clear it to count afresh."""
+    """The outcomes of the requests so far. Clear `replies` to start counting again."""
 
     def __init__(self, target: str) -> None:
         self.target = target

@@ -128,7 +128,8 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(monitoring, sce
     await scene.daemon(f"--http-address={daemon.http_address}", kubeconfig=kubeconfig, ready=False)
 
     async def unreadable():
-        return "The PeerPolicies may not be read, so no remote endpoint is added." in await raised()
+        summary = "The daemon is not allowed to read PeerPolicies, so no remote endpoint is added."
+        return summary in await raised()
 
     await eventually(unreadable)
 

@@ -1,4 +1,4 @@
-"""Reaches the daemon, and turns a failed call into a message that names the fix."""
+"""Connects to the daemon's debug API, and turns a failed call into a message with a fix."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from daemon.diagnostics.no_answer import NoAnswerError
 from daemon.runtime.findings import safe
 from daemon.runtime.serving.address import Address, split_address
 
-# In the daemon's pod, the commands get its listening address from the environment.
+# In the daemon's Pod, a command inherits the listen address, which may be a wildcard.
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
@@ -43,6 +43,7 @@ def connect(options: ClientFlags) -> Iterator[DebugServiceStub]:
 
 @contextmanager
 def failing_without_answer() -> Iterator[None]:
+    """Ends the command with status 2 if the block raises NoAnswerError."""
     try:
         yield
     except NoAnswerError as error:
@@ -67,7 +68,7 @@ def _reach_address(options: ClientFlags) -> Iterator[DebugServiceStub]:
 
 @contextmanager
 def _reach_leader(options: ClientFlags, context: str | None) -> Iterator[DebugServiceStub]:
-    from daemon.cli.ask.tunnel import tunnel_to_leader  # its imports would slow the other way
+    from daemon.cli.ask.tunnel import tunnel_to_leader  # slow to import, and only needed here
 
     # The tunnel ends on the Pod's loopback, so the certificate is checked as it is in the Pod.
     server_name = options.debug_tls_server_name or "127.0.0.1"
@@ -95,6 +96,7 @@ def as_data(message: Message) -> dict[str, Any]:
 
 
 def mention_role(replica: pb.Replica) -> None:
+    """Prints a note to stderr if the replica that answered is a standby or a dry run."""
     if replica.role == pb.ROLE_STANDBY:
         print_aside(
             f"This replica is a standby; the leader is {replica.leader or 'not known yet'}. "

@@ -1,4 +1,4 @@
-"""Gets one daemon's status, judges it, and waits for it to be good."""
+"""Gets one daemon's status, finds its first problem, and implements `status --wait`."""
 
 import time
 from collections.abc import Callable
@@ -19,7 +19,10 @@ _LEADER_SEARCH_PERIOD = 1.0
 def get_status(
     options: StatusOptions, context: str | None, say: Callable[[str], None]
 ) -> tuple[pb.ListClustersResponse, str]:
-    """The status, and what --wait still lacked when time was up. Raises NoAnswerError."""
+    """Returns the daemon's status, and what --wait was still waiting for if it timed out.
+
+    `say` prints progress. Raises NoAnswerError.
+    """
     if options.wait:
         return _wait(options, context, say)
     with reach(options, context) as stub:
@@ -27,7 +30,7 @@ def get_status(
 
 
 def first_problem(status: pb.ListClustersResponse) -> str:
-    """What is wrong, in words that follow "waiting for". Empty if nothing is."""
+    """Describes the first problem, to follow "waiting for". Empty if there is none."""
     if finding := next(filter(is_wrong, status.findings), None):
         return f"the end of {finding.reason}"
     unready = [c for c in status.clusters if c.state != "ready" and c.mode != BLOCKED]
@@ -66,7 +69,8 @@ def _wait(
                             say(f"The leader is now {status.replica.identity}")
                         leader = status.replica.identity
                     awaited = first_problem(status) or _work_left(status)
-                    # Twice in a row, since the last writes leave the backlog before they are made.
+                    # Require two good answers in a row: a write leaves the backlog before it is
+                    # made.
                     if (was_done and not awaited) or time.monotonic() > deadline:
                         return status, awaited
                     was_done = not awaited

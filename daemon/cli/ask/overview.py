@@ -1,4 +1,4 @@
-"""`status` for several contexts: one table of which cluster sees which."""
+"""`status` for several contexts: one table of how each cluster sees the others."""
 
 from dataclasses import dataclass
 from functools import partial

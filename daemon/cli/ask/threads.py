@@ -1,4 +1,4 @@
-"""Runs a function beside a command, without delaying that command's end at Ctrl-C."""
+"""Runs a function in a background thread that does not delay the exit at Ctrl-C."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -9,7 +9,7 @@ R = TypeVar("R")
 
 
 def in_thread(function: Callable[[], R]) -> Future[R]:
-    """Unlike a ThreadPoolExecutor's, the thread is not waited for when the process exits."""
+    """Calls `function` in a daemon thread. A ThreadPoolExecutor would be joined at exit."""
     future: Future[R] = Future()
 
     def run() -> None:

@@ -23,7 +23,10 @@ from kube.errors import ApiError, CredentialsError
 
 @dataclass
 class Tunnel:
-    """`error` says why its last connection failed, of which gRPC sees only that it closed."""
+    """A Unix socket that is forwarded to the leader.
+
+    `error` says why its last connection failed, since gRPC sees only that it was closed.
+    """
 
     leader: Leader
     socket: str
@@ -32,10 +35,13 @@ class Tunnel:
 
 @contextmanager
 def tunnel_to_leader(options: ClientFlags, context: str | None) -> Iterator[Tunnel]:
-    """Raises NoAnswerError. The commands block, so the tunnel has a thread and a loop to itself."""
+    """Finds the leader, and opens a tunnel to it. Raises NoAnswerError.
+
+    The commands make blocking calls, so the tunnel runs in its own thread and event loop.
+    """
     opened: Future[Tunnel] = Future()
     closed: Future[None] = Future()
-    # Unlike a port on loopback, a socket in a private folder lends our rights to no other user.
+    # Other users of this machine could connect to a loopback port, but not to this socket.
     with tempfile.TemporaryDirectory(prefix="clustermesh-sync-") as folder:
         served = in_thread(
             lambda: asyncio.run(_serve(options, context, f"{folder}/debug", opened, closed))

@@ -10,7 +10,7 @@ from daemon.cli.options import flags
 from daemon.cli.options.debug import TlsFlags
 from daemon.cli.output import OutputFlag
 
-_LEADER_PATIENCE = 10.0
+_LEADER_CALL_TIMEOUT = 10.0
 
 
 def _parse_service(text: str) -> str:
@@ -30,7 +30,7 @@ def _namespace(help_text: str) -> Any:
 
 
 def _locate(service: str | None, namespace: str | None) -> tuple[str, str]:
-    """The namespace and name that `shop/db`, or `-n shop db`, stands for. Either may be empty."""
+    """Parses `shop/db`, or `-n shop db`, into a namespace and a name. Either may be empty."""
     own, _, name = (service or "").rpartition("/")
     if name and not (own or namespace):
         flags.fail(f"{name} needs its namespace, such as shop/{name}; or add -n NAMESPACE")
@@ -61,8 +61,8 @@ class _Leader:
     kubeconfig: Annotated[
         str | None,
         typer.Option(
-            help="Ask the leader in this kubeconfig's cluster, through its apiserver. The "
-            "variables of this flag and --context are `run`'s too, so they alone do not.",
+            help="Ask the leader in this kubeconfig's cluster, through its apiserver. This flag "
+            "or --context must be on the command line: a variable alone does not ask the leader.",
             metavar="FILE",
         ),
     ] = None
@@ -79,7 +79,7 @@ class _Leader:
     lease_namespace: Annotated[
         str | None,
         typer.Option(
-            help="That Lease's namespace. Without it, the Lease is searched for.",
+            help="That Lease's namespace. Default: search all namespaces.",
             parser=flags.parse_dns_label,
             metavar="NAME",
         ),
@@ -98,7 +98,11 @@ class _Leader:
 
     @property
     def asks_leader(self) -> bool:
-        """Variables do not count: beside a daemon they are set for `run`, which we then ask."""
+        """Whether --kubeconfig or --context is on the command line.
+
+        Their variables do not count: on a daemon's host they are set for `run`, and a command there
+        should ask that daemon.
+        """
         return self._typed("kubeconfig") or self._typed("context")
 
     @property
@@ -141,7 +145,8 @@ class FilterOptions(ClientFlags, _Filter):
 @dataclass(frozen=True, kw_only=True)
 class _Wait:
     wait: Annotated[
-        bool, typer.Option("--wait", help="Wait, up to --timeout, until all is ready and written.")
+        bool,
+        typer.Option("--wait", help="Wait, up to --timeout, for ready peers and no queued write."),
     ] = False
 
 
@@ -149,16 +154,21 @@ class _Wait:
 class StatusOptions(ClientFlags, _Wait):
     @property
     def call_timeout(self) -> float | None:
-        """A leader that hangs loses the Lease, so `--wait` must soon look for the next."""
+        """The deadline of one call.
+
+        It is short with `--wait`, since a leader that hangs loses the Lease and we must look for
+        the next one.
+        """
         if self.wait and self.asks_leader:
-            return min(self.timeout or _LEADER_PATIENCE, _LEADER_PATIENCE)
+            return min(self.timeout or _LEADER_CALL_TIMEOUT, _LEADER_CALL_TIMEOUT)
         return super().call_timeout
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Rejected:
     rejected: Annotated[
-        bool, typer.Option("--rejected", help="List the refused records, and why, instead.")
+        bool,
+        typer.Option("--rejected", help="List the rejected records instead, with the reasons."),
     ] = False
 
 

@@ -37,7 +37,7 @@ class ConsulAddressFlag:
     consul_address: Annotated[
         str | None,
         typer.Option(
-            help="The Consul agent whose catalog lists the synced services. Without it: none.",
+            help="The Consul agent that synced Services are published to. Default: Consul is off.",
             parser=parse_address,
             metavar="URL",
         ),

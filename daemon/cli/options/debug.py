@@ -20,13 +20,15 @@ def _file(help_text: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class TlsFlags:
-    debug_tls_cert: Annotated[Path | None, _file("Our certificate for the debug API (PEM).")] = None
+    debug_tls_cert: Annotated[
+        Path | None, _file("This end's PEM certificate for the debug API.")
+    ] = None
     debug_tls_key: Annotated[Path | None, _file("That certificate's key.")] = None
-    debug_tls_ca: Annotated[Path | None, _file("The CA that vouches for the other end.")] = None
+    debug_tls_ca: Annotated[Path | None, _file("The CA of the other end's certificate.")] = None
 
     @property
     def debug_tls(self) -> Credentials | None:
-        """The three files. It ends the command if only some of them are given."""
+        """The three TLS files, or None. Ends the command if only some of them are given."""
         if self.debug_tls_cert and self.debug_tls_key and self.debug_tls_ca:
             return Credentials(self.debug_tls_cert, self.debug_tls_key, self.debug_tls_ca)
         if self.debug_tls_cert or self.debug_tls_key or self.debug_tls_ca:
@@ -41,7 +43,7 @@ class DebugServerFlags(TlsFlags):
     )
     debug_insecure: Annotated[
         bool,
-        typer.Option("--debug-insecure", help="Let the debug API leave loopback without TLS."),
+        typer.Option("--debug-insecure", help="Allow a non-loopback --debug-address without TLS."),
     ] = False
 
     def check_debug_flags(self) -> None:

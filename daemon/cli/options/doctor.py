@@ -21,7 +21,7 @@ def _parse_account(text: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class InstallationFlags(ConsulAddressFlag, flags.LeaseFlags, flags.KubeFlags):
-    """How to find an installation without asking its daemon."""
+    """The flags with which doctor and cleanup find an installation, without asking its daemon."""
 
     cluster_name: Annotated[
         str | None,
@@ -61,14 +61,14 @@ class DoctorOptions(InstallationFlags, OutputFlag):
     service_account: Annotated[
         str | None,
         typer.Option(
-            help="Check this account's permissions instead of our own.",
+            help="Check this ServiceAccount's permissions instead of your own.",
             parser=_parse_account,
             metavar="NAMESPACE/NAME",
         ),
     ] = None
     leader_election: Annotated[bool, typer.Option(help="Check the Lease's permissions.")] = True
     mirror_endpoints: Annotated[
-        bool, typer.Option("--mirror-endpoints", help="Check the mirror's permissions too.")
+        bool, typer.Option("--mirror-endpoints", help="Check the permissions for mirroring too.")
     ] = False
     clustermesh_enable_mcs_api: Annotated[
         bool,
@@ -79,10 +79,10 @@ class DoctorOptions(InstallationFlags, OutputFlag):
         bool, typer.Option("--dry-run", help="Check only what `run --dry-run` needs: reading.")
     ] = False
     clustermesh_heartbeat_timeout: Annotated[
-        float, duration("A heartbeat older than this has stopped.")
+        float, duration("A peer fails the check if its heartbeat is older than this.")
     ] = written("2m")
     timeout: Annotated[
-        float, duration("How long to wait for a name, a connection, a handshake or the apiserver.")
+        float, duration("How long to wait for DNS, a connection, a handshake or the apiserver.")
     ] = written("5s")
 
     def __post_init__(self) -> None:

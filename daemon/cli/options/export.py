@@ -53,17 +53,18 @@ class _ExportFlags:
     format: Annotated[
         ExportFormat,
         typer.Option(
-            help="The records to write. Cilium up to 1.20 reads services, which has no conditions."
+            help="The record format to write. Cilium up to 1.20 reads only `services`, "
+            "which has no endpoint conditions."
         ),
     ] = ExportFormat.BOTH
     max_connected_clusters: Annotated[
         int, typer.Option(help="255 or 511, as in the rest of the mesh.", metavar="COUNT")
     ] = 255
-    kvstore_lease_ttl: Annotated[float, duration("How long the keys outlast this process.")] = (
-        written("15m")
-    )
+    kvstore_lease_ttl: Annotated[
+        float, duration("How long the keys stay after the exporter stops.")
+    ] = written("15m")
     heartbeat_period: Annotated[
-        float, duration("How often the heartbeat is written. Cilium gives up after 2m without.")
+        float, duration("How often to write the heartbeat. Cilium expects one within 2m.")
     ] = written("1m")
     http_address: Annotated[
         str, flags.listen_address("Where /healthz, /readyz and /metrics listen.")

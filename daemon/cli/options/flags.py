@@ -1,4 +1,7 @@
-"""What the commands' flags have in common. A command's flags are the fields of one dataclass."""
+"""Parsers and flags that several commands share.
+
+A command's flags are the fields of one dataclass, which `add_command` turns into typer options.
+"""
 
 import inspect
 import os
@@ -28,6 +31,8 @@ _LONGEST_DURATION = 10 * 365 * 24 * 3600
 
 
 class _Command(TyperCommand):
+    """A typer command that also accepts Cilium's way of writing switches."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         for param in self.params:
@@ -35,13 +40,14 @@ class _Command(TyperCommand):
                 param.show_envvar = False  # the epilog gives the rule once
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Also takes switches as Cilium's flags are written: --flag=true and --flag=false."""
+        """Rewrites --flag=true and --flag=false to --flag and --no-flag, and then parses."""
         spellings: dict[str, list[str]] = {}
         for param in self.params:
             if isinstance(param, TyperOption) and param.is_flag:
                 spellings[f"{param.opts[0]}=true"] = param.opts[:1]
                 spellings[f"{param.opts[0]}=false"] = param.secondary_opts[:1]
-                # A switch with no --no- form is turned off by leaving it out, variable and all.
+                # A switch without a --no- form is turned off by dropping it and ignoring its
+                # variable.
                 param.allow_from_autoenv = f"{param.opts[0]}=false" not in args
         return super().parse_args(ctx, [new for arg in args for new in spellings.get(arg, [arg])])
 
@@ -82,12 +88,12 @@ def fail(message: str, status: int = 2) -> NoReturn:
 
 
 def users_kubeconfig(given: str | None) -> str:
-    """The file that kubectl would read, for a command whose user has named a cluster."""
+    """The kubeconfig that kubectl would read: `given`, else KUBECONFIG, else ~/.kube/config."""
     return given or os.environ.get("KUBECONFIG") or "~/.kube/config"
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from Go's notation."""
+    """Parses a Go duration such as 1m30s into seconds."""
     if text != "0" and (not text or _TERM.sub("", text)):
         raise typer.BadParameter(f"{text!r} is not a duration: write it like 500ms, 10s or 1m30s")
     seconds = sum(float(number) * _UNITS[unit] for number, unit in _TERM.findall(text))
@@ -102,7 +108,7 @@ def duration(help_text: str, *names: str) -> Any:
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from Kubernetes' notation. Letter case and a final B make no difference."""
+    """Parses a Kubernetes quantity such as 160Mi into bytes. Case and a final B are ignored."""
     if not (match := _SIZE.fullmatch(text.strip().lower())):
         raise typer.BadParameter(f"{text!r} is not a size: write it like 160Mi, 1Gi or 200M")
     number, prefix, binary = match.groups()
@@ -118,7 +124,10 @@ def size(help_text: str) -> Any:
 
 
 def written(default: str) -> Any:
-    """A default as a user would type it, for a flag that has a parser."""
+    """Marks a default as text, such as "10s", that the flag's parser will convert.
+
+    It returns Any, so that the type checker accepts the text as the default of a numeric field.
+    """
     return default
 
 
@@ -166,8 +175,8 @@ def parse_service_cidrs(text: str) -> str:
 ClustersetServiceCidr = Annotated[
     str,
     typer.Option(
-        help="The ServiceCIDR from which an import gets the same address in every cluster. "
-        "Further ones, after commas, are used when it is full.",
+        help="The ServiceCIDR that gives each ServiceImport the same address in every cluster. "
+        "List several with commas: each is used when the one before is full.",
         parser=parse_service_cidrs,
         metavar="NAME",
     ),
@@ -183,18 +192,18 @@ ClusterName = Annotated[
 CiliumNamespace = Annotated[
     str | None,
     typer.Option(
-        help="Where cilium-config is. Without it: kube-system, else any namespace.",
+        help="The namespace of cilium-config. Default: kube-system, then any other.",
         parser=parse_dns_label,
         metavar="NAME",
     ),
 ]
 DEFAULT_RESYNC_PERIOD = written("10m")
 ResyncPeriod = Annotated[
-    float, duration("How often everything is checked again, changed or not; 0s is never.")
+    float, duration("How often to reconcile everything, changed or not; 0s is never.")
 ]
 DefaultGlobalNamespace = Annotated[
     bool,
-    typer.Option(help="Whether a Namespace without clustermesh.cilium.io/global takes part."),
+    typer.Option(help="Treat a Namespace without clustermesh.cilium.io/global as global."),
 ]
 
 
@@ -212,8 +221,10 @@ class LogFormat(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class LogFlags:
-    log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO
-    log_format: Annotated[LogFormat, typer.Option(help="Logs go to stderr.")] = LogFormat.TEXT
+    log_level: Annotated[LogLevel, typer.Option(help="The lowest level to log.")] = LogLevel.INFO
+    log_format: Annotated[LogFormat, typer.Option(help="The format of the logs, on stderr.")] = (
+        LogFormat.TEXT
+    )
 
 
 Kubeconfig = Annotated[
@@ -222,7 +233,7 @@ Kubeconfig = Annotated[
         "--kubeconfig",
         "--k8s-kubeconfig-path",
         envvar=["CLUSTERMESH_SYNC_KUBECONFIG", "CLUSTERMESH_SYNC_K8S_KUBECONFIG_PATH"],
-        help="The local cluster's kubeconfig. Without it: KUBECONFIG, else the pod's account.",
+        help="The local cluster's kubeconfig. Default: KUBECONFIG, then the Pod's ServiceAccount.",
         metavar="FILE",
     ),
 ]
@@ -239,12 +250,15 @@ class KubeFlags:
 @dataclass(frozen=True, kw_only=True)
 class LeaseFlags:
     lease_name: Annotated[
-        str, typer.Option(help="The Lease's name.", parser=parse_dns_label, metavar="NAME")
+        str,
+        typer.Option(
+            help="The name of the leader election Lease.", parser=parse_dns_label, metavar="NAME"
+        ),
     ] = "clustermesh-sync"
     lease_namespace: Annotated[
         str | None,
         typer.Option(
-            help="The Lease's namespace. Without it: the pod's, or the kubeconfig context's.",
+            help="The Lease's namespace. Default: the Pod's, or the kubeconfig context's.",
             parser=parse_dns_label,
             metavar="NAME",
         ),

@@ -34,7 +34,7 @@ class _SyncFlags:
     kvstoremesh_config: Annotated[
         Path,
         typer.Option(
-            help="KVStoreMesh's directory, if any, which names the etcds behind its cache.",
+            help="KVStoreMesh's directory, if any, with a file per cluster that it caches.",
             readable=False,
         ),
     ] = Path("/var/lib/cilium/kvstoremesh")
@@ -43,10 +43,11 @@ class _SyncFlags:
         int, typer.Option(min=1, max=1000, help="The most endpoints to put in one slice.")
     ] = 100
     clustermesh_endpoint_updates_batch_period: Annotated[
-        float, duration("A service's first change is written at once; more within this are joined.")
+        float,
+        duration("A Service's first change is written at once. Later ones are batched this long."),
     ] = written("500ms")
     clustermesh_concurrent_service_endpoint_syncs: Annotated[
-        int, typer.Option(min=1, max=1000, help="How many services are written at a time.")
+        int, typer.Option(min=1, max=1000, help="How many Services to sync at a time.")
     ] = 16
     resync_period: flags.ResyncPeriod = flags.DEFAULT_RESYNC_PERIOD
     k8s_client_qps: Annotated[
@@ -56,21 +57,22 @@ class _SyncFlags:
         float, duration("How long a peer that is not ready keeps its endpoints; 0s is for ever.")
     ] = written("0s")
     on_stale: Annotated[
-        OnStale, typer.Option(help="What becomes of a peer's endpoints when that time is up.")
+        OnStale, typer.Option(help="What to do with a peer's endpoints when the cache TTL ends.")
     ] = OnStale.WITHDRAW
     clustermesh_heartbeat_timeout: Annotated[
         float, duration("A peer turns stale when its heartbeat stops for this long.")
     ] = written("2m")
     max_peer_bytes: Annotated[
-        int, flags.size("The most memory that one peer's records may take; further ones wait.")
+        int, flags.size("The memory limit for one peer's records. Records over it are not applied.")
     ] = written("160Mi")
     clustermesh_default_global_namespace: flags.DefaultGlobalNamespace = True
     on_cidr_overlap: Annotated[
-        OnOverlap, typer.Option(help="What becomes of a backend inside a local service range.")
+        OnOverlap,
+        typer.Option(help="What to do with a remote backend inside a local service CIDR."),
     ] = OnOverlap.WARN
     affinity_as_failover: Annotated[
         bool,
-        typer.Option(help="Take service.cilium.io/affinity as the Service's failover order."),
+        typer.Option(help="Use service.cilium.io/affinity as the Service's failover order."),
     ] = False
     mirror_endpoints: Annotated[
         bool,
@@ -81,7 +83,7 @@ class _SyncFlags:
     ] = False
     clusterset_service_cidr: flags.ClustersetServiceCidr = ""
     clusterset_ip_hold_period: Annotated[
-        float, duration("How long an import that is gone keeps its address, in case it returns.")
+        float, duration("How long to keep a removed import's ClusterSet IP, in case it returns.")
     ] = written("10m")
     allow_exported_keys: Annotated[
         str,

@@ -18,7 +18,7 @@ class SteerOptions:
         typer.Argument(help="The peer's name.", parser=flags.parse_cluster_name, metavar="CLUSTER"),
     ]
     reason: Annotated[
-        str | None, typer.Option(help="Why, for whoever sees the mode.", metavar="TEXT")
+        str | None, typer.Option(help="A note that is shown with the peer's mode.", metavar="TEXT")
     ] = None
     kubeconfig: flags.Kubeconfig = None
     context: Annotated[
@@ -29,7 +29,7 @@ class SteerOptions:
     ] = None
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")] = False
     timeout: Annotated[
-        float, duration("How long to wait for the slices to show it; 0s is for ever.")
+        float, duration("How long to wait for the slices to change; 0s is for ever.")
     ] = written("2m")
 
     def __post_init__(self) -> None:

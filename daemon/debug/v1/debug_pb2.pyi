@@ -50,7 +50,7 @@ class _LevelEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Level.ValueType
     LEVEL_NOTE: _Level.ValueType  # 2
     """Worth knowing, but nothing is wrong."""
     LEVEL_WARNING: _Level.ValueType  # 3
-    """Endpoints may not work as hoped."""
+    """Some endpoints may not work."""
     LEVEL_ERROR: _Level.ValueType  # 4
     """Endpoints are missing or outdated."""
 
@@ -61,7 +61,7 @@ LEVEL_OK: Level.ValueType  # 1
 LEVEL_NOTE: Level.ValueType  # 2
 """Worth knowing, but nothing is wrong."""
 LEVEL_WARNING: Level.ValueType  # 3
-"""Endpoints may not work as hoped."""
+"""Some endpoints may not work."""
 LEVEL_ERROR: Level.ValueType  # 4
 """Endpoints are missing or outdated."""
 Global___Level: _TypeAlias = Level  # noqa: Y015
@@ -169,10 +169,10 @@ class Replica(_message.Message):
     """The local cluster."""
     role: Global___Role.ValueType
     identity: _builtins.str
-    """Its own name in the Lease, and the holder's. Both are empty without leader election."""
+    """This replica's name in the Lease, and the leader's. Both are empty without leader election."""
     leader: _builtins.str
     ready: _builtins.bool
-    """Whether the local cluster has been listed."""
+    """Whether the replica has filled its caches from the local apiserver."""
     def __init__(
         self,
         *,
@@ -284,7 +284,7 @@ class SyncState(_message.Message):
     CONTESTED_PAIRS_FIELD_NUMBER: _builtins.int
     slices: _builtins.int
     queue_depth: _builtins.int
-    """Pairs that are waiting, in work or backing off."""
+    """Pairs that are queued, being written, or backing off after an error."""
     backlog: _builtins.int
     """Those of them that wait only for a free worker."""
     failing_pairs: _builtins.int
@@ -661,10 +661,10 @@ class RejectedRecord(_message.Message):
     """Without the cluster's prefix, and escaped."""
     reason: _builtins.str
     namespace: _builtins.str
-    """The service that it speaks for, as far as can be told."""
+    """The service that the key belongs to, if that is known."""
     name: _builtins.str
     has_last_good: _builtins.bool
-    """Whether an earlier value of the key stays in force."""
+    """Whether the key's last valid value is still used."""
     def __init__(
         self,
         *,
@@ -749,7 +749,7 @@ class ExplainServiceRequest(_message.Message):
     namespace: _builtins.str
     name: _builtins.str
     cluster: _builtins.str
-    """Optional: walk this source cluster only."""
+    """Optional: check only this source cluster."""
     def __init__(
         self,
         *,
@@ -986,7 +986,7 @@ Global___ClusterEvent: _TypeAlias = ClusterEvent  # noqa: Y015
 
 @_typing.final
 class RecordEvent(_message.Message):
-    """A remote record changed. Changes that follow each other quickly may be joined."""
+    """A remote record changed. Changes that follow each other quickly may be merged into one."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -998,7 +998,7 @@ class RecordEvent(_message.Message):
     SHARED_FIELD_NUMBER: _builtins.int
     REJECTION_FIELD_NUMBER: _builtins.int
     backends: _builtins.int
-    """How many it has now."""
+    """How many backends the record has now."""
     deleted: _builtins.bool
     shared: _builtins.bool
     rejection: _builtins.str
@@ -1046,7 +1046,7 @@ class WriteEvent(_message.Message):
     deleted_slices: _builtins.int
     error: _builtins.str
     delay_seconds: _builtins.float
-    """From receiving the remote change, if that was the cause."""
+    """The time from receiving the remote change to this write, if a remote change caused it."""
     @_builtins.property
     def added(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property

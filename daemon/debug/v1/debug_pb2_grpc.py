@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class DebugServiceStub:
-    """What one replica knows and decides. No call changes anything, and standbys answer too.
+    """The read-only debug API of one replica. Standbys answer too.
 
     States, causes and reasons are strings with the same values as in logs, metrics and status
     objects. Later releases may add values.
@@ -76,7 +76,7 @@ class DebugServiceStub:
 
 
 class DebugServiceServicer:
-    """What one replica knows and decides. No call changes anything, and standbys answer too.
+    """The read-only debug API of one replica. Standbys answer too.
 
     States, causes and reasons are strings with the same values as in logs, metrics and status
     objects. Later releases may add values.
@@ -111,7 +111,7 @@ class DebugServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ExplainService(self, request, context):
-        """The path from each cluster to one Service's slices, and the first thing wrong on it.
+        """Checks each step from the remote clusters to one Service's slices, and gives the first problem.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -178,7 +178,7 @@ def add_DebugServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class DebugService:
-    """What one replica knows and decides. No call changes anything, and standbys answer too.
+    """The read-only debug API of one replica. Standbys answer too.
 
     States, causes and reasons are strings with the same values as in logs, metrics and status
     objects. Later releases may add values.

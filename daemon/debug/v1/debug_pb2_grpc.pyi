@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class DebugServiceStub:
-    """What one replica knows and decides. No call changes anything, and standbys answer too.
+    """The read-only debug API of one replica. Standbys answer too.
 
     States, causes and reasons are strings with the same values as in logs, metrics and status
     objects. Later releases may add values.
@@ -46,7 +46,7 @@ class DebugServiceStub:
     ListRejectedRecords: _grpc.UnaryUnaryMultiCallable[_debug_pb2.ListRejectedRecordsRequest, _debug_pb2.ListRejectedRecordsResponse]
     """The keys whose current value is refused, in pages."""
     ExplainService: _grpc.UnaryUnaryMultiCallable[_debug_pb2.ExplainServiceRequest, _debug_pb2.ExplainServiceResponse]
-    """The path from each cluster to one Service's slices, and the first thing wrong on it."""
+    """Checks each step from the remote clusters to one Service's slices, and gives the first problem."""
     Diff: _grpc.UnaryStreamMultiCallable[_debug_pb2.DiffRequest, _debug_pb2.DiffResponse]
     """Compares the remote records with the local slices. The last message is the summary."""
     Watch: _grpc.UnaryStreamMultiCallable[_debug_pb2.WatchRequest, _debug_pb2.WatchResponse]
@@ -54,7 +54,7 @@ class DebugServiceStub:
 
 @_typing.type_check_only
 class DebugServiceAsyncStub(DebugServiceStub):
-    """What one replica knows and decides. No call changes anything, and standbys answer too.
+    """The read-only debug API of one replica. Standbys answer too.
 
     States, causes and reasons are strings with the same values as in logs, metrics and status
     objects. Later releases may add values.
@@ -70,14 +70,14 @@ class DebugServiceAsyncStub(DebugServiceStub):
     ListRejectedRecords: _aio.UnaryUnaryMultiCallable[_debug_pb2.ListRejectedRecordsRequest, _debug_pb2.ListRejectedRecordsResponse]  # type: ignore[assignment]
     """The keys whose current value is refused, in pages."""
     ExplainService: _aio.UnaryUnaryMultiCallable[_debug_pb2.ExplainServiceRequest, _debug_pb2.ExplainServiceResponse]  # type: ignore[assignment]
-    """The path from each cluster to one Service's slices, and the first thing wrong on it."""
+    """Checks each step from the remote clusters to one Service's slices, and gives the first problem."""
     Diff: _aio.UnaryStreamMultiCallable[_debug_pb2.DiffRequest, _debug_pb2.DiffResponse]  # type: ignore[assignment]
     """Compares the remote records with the local slices. The last message is the summary."""
     Watch: _aio.UnaryStreamMultiCallable[_debug_pb2.WatchRequest, _debug_pb2.WatchResponse]  # type: ignore[assignment]
     """Changes from now on. A reader that falls behind is dropped with RESOURCE_EXHAUSTED."""
 
 class DebugServiceServicer(metaclass=_abc_1.ABCMeta):
-    """What one replica knows and decides. No call changes anything, and standbys answer too.
+    """The read-only debug API of one replica. Standbys answer too.
 
     States, causes and reasons are strings with the same values as in logs, metrics and status
     objects. Later releases may add values.
@@ -121,7 +121,7 @@ class DebugServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _debug_pb2.ExplainServiceRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_debug_pb2.ExplainServiceResponse, _abc.Awaitable[_debug_pb2.ExplainServiceResponse]]:
-        """The path from each cluster to one Service's slices, and the first thing wrong on it."""
+        """Checks each step from the remote clusters to one Service's slices, and gives the first problem."""
 
     @_abc_1.abstractmethod
     def Diff(

@@ -1,1 +1,1 @@
-"""`doctor`: checks, without a running daemon, all that the daemon depends on."""
+"""The checks of `doctor`, which cover what the daemon depends on and need no running daemon."""

@@ -1,4 +1,4 @@
-"""Asks the apiserver what it would allow. The questions change nothing."""
+"""Checks RBAC permissions with access reviews, which the apiserver does not store."""
 
 import asyncio
 from collections.abc import Iterable

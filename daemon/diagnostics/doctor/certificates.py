@@ -1,4 +1,4 @@
-"""Reads a peer's certificate files, and judges a certificate's dates."""
+"""Checks a peer's certificate files, and a certificate's validity period."""
 
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -21,8 +21,9 @@ _MOUNT_FIX = (
 
 
 def check_files(config: EtcdConfig, findings: list[Finding]) -> None:
+    """Checks the CA and client certificate files, and adds to `findings`. Raises StepError."""
     if config.credentials.ca:
-        # During a rotation, a bundle holds an old CA beside the one that counts.
+        # During a rotation the bundle also holds the old CA, so check the one that expires last.
         authority = max(_read(config.credentials.ca), key=lambda each: each.not_valid_after_utc)
         what = f"the CA in {config.credentials.ca}"
         findings += check_dates(_CHECK, what, authority, "renew the mesh's CA")
@@ -55,7 +56,7 @@ def client_certificate(config: EtcdConfig) -> x509.Certificate | None:
 
 
 def unusual_key(certificate: x509.Certificate) -> str | None:
-    """The type of its key, unless it is one that gRPC's TLS library is sure to accept."""
+    """Names the certificate's key type if gRPC's TLS library may refuse it. Otherwise None."""
     try:
         key = certificate.public_key()
     except (ValueError, UnsupportedAlgorithm):
@@ -70,7 +71,7 @@ def unusual_key(certificate: x509.Certificate) -> str | None:
 
 
 def check_dates(check: str, what: str, certificate: x509.Certificate, fix: str) -> list[Finding]:
-    """Raises StepError outside its dates, and warns towards their end."""
+    """Raises StepError if the certificate is not valid now, and warns if it expires soon."""
     start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
     now = datetime.now(UTC)
     if now > end:
@@ -78,7 +79,7 @@ def check_dates(check: str, what: str, certificate: x509.Certificate, fix: str) 
     if now < start:
         detail = f"{what} is not valid until {_date(start)}"
         raise StepError(check, Fault.NOT_YET_VALID, detail, "check our clock, and its issuer's")
-    # A short-lived certificate is always near its end. It is late once its renewal is overdue.
+    # A short-lived certificate always expires soon, so warn only in the last quarter of its life.
     if end - now < min(_WARN_BEFORE_EXPIRY, (end - start) / 4):
         return [warning(check, Fault.EXPIRES_SOON, f"{what} expires at {_date(end)}", fix)]
     return []

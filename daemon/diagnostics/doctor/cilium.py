@@ -1,4 +1,4 @@
-"""Checks that the local Cilium can live beside us."""
+"""Checks that the local Cilium's settings do not conflict with ours."""
 
 from daemon.diagnostics.cilium import (
     SYNC_KEY,
@@ -65,7 +65,10 @@ def _both_run_mcs(config: CiliumConfig, options: DoctorSettings) -> Finding:
 
 
 async def _check_operator(client: Client, config: CiliumConfig) -> Finding:
-    """Checks a right that Cilium's chart gives the operator only while its own sync is on."""
+    """Checks that cilium-operator may update services/finalizers, which its MCS needs.
+
+    Cilium's chart grants that only while Cilium's own EndpointSlice sync is on.
+    """
     namespace, role = config.metadata.namespace, f"{_OPERATOR}-finalizers"
     account, right = f"{namespace}/{_OPERATOR}", "update services/finalizers"
     grant = (

@@ -1,4 +1,4 @@
-"""Checks that no two clusters of the mesh have one ID."""
+"""Checks that no two clusters of the mesh have the same ID."""
 
 from collections.abc import Iterator, Mapping
 
@@ -15,7 +15,10 @@ _FIX = (
 def check_ids(
     ids: Mapping[str, int], own_id: int | None, cilium: CiliumConfig | None
 ) -> Iterator[tuple[str, Finding]]:
-    """Each peer whose ID another has too, or this cluster. An ID of 0 means that none is set."""
+    """Yields a failure for each peer that shares its ID with another peer or with this cluster.
+
+    An ID of 0 means that none is set.
+    """
     own_id = own_id or (cilium.cluster_id if cilium else 0)
     # Without --cluster-name, this cluster's own file is checked as if it were a peer's.
     own_name = cilium.data.get("cluster-name") if cilium else None

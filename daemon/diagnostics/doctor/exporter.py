@@ -1,4 +1,4 @@
-"""Checks the way to the exporter's etcd as a peer's is checked, and then its keys."""
+"""Checks the connection to the exporter's etcd, and then the exporter's keys in it."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from daemon.diagnostics.doctor.steps import passed, steps
 from daemon.runtime.feature import Feature
 from daemon.runtime.findings import Finding
 
-# By check, in place of the fixes that speak of a peer and its clustermesh-apiserver.
+# The connection checks are shared with peers. These replace the fixes that mention a peer.
 _FIXES = {
     "certificates": "make the files that --etcd-config names PEM, and readable by this user",
     "name": "correct the endpoint in --etcd-config",

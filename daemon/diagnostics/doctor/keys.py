@@ -21,7 +21,14 @@ async def check_keys(
     ids: dict[str, int],
     exports: bool,
 ) -> list[Finding]:
-    """Also adds the cluster's ID to `ids`, if it gets as far as that."""
+    """Checks a peer's keys in this order, and stops at the first failure.
+
+    1. We may read them.
+    2. The cluster config is valid. Its ID is added to `ids`.
+    3. The sync marker says that the records are complete.
+    4. The heartbeat is recent.
+    5. With `exports`, the ServiceExport records can be read.
+    """
     findings: list[Finding] = []
     with steps(findings):
         try:
@@ -54,7 +61,7 @@ async def _check(
     for span in health.spans:
         await _count(connection, cluster, span)
     verdict = await health.check(connection)
-    # Syncing only means that a daemon would look a few more times before it lists.
+    # Syncing is no fault: it only means that a daemon would check a few more times before listing.
     problem = None if isinstance(verdict, Dataset) or verdict.cause is Cause.SYNCING else verdict
     if not configs:
         assert problem is not None

@@ -16,9 +16,10 @@ from kube.errors import ApiError, CredentialsError
 async def check_local(
     client: Client, features: Sequence[Feature], options: DoctorSettings, *, cilium: bool = True
 ) -> tuple[list[Finding], CiliumConfig | None]:
-    """The local findings, and Cilium's config if it could be read.
+    """Checks the apiserver, each feature's permissions, Cilium, and each feature's own checks.
 
-    It opens the client, since bad credentials are a finding too.
+    It opens the client itself, so that bad credentials become a finding. It also returns Cilium's
+    config, if that could be read.
     """
     findings: list[Finding] = []
     config = None
@@ -69,6 +70,6 @@ async def _check_permissions(client: Client, feature: Feature, options: DoctorSe
     if feature.when_off:
         return warning(subject, Fault.FORBIDDEN, f"{message}, so {feature.when_off}", fix)
     if all(rule.resource.endswith("/finalizers") for rule in missing):
-        message += ", which matters if OwnerReferencesPermissionEnforcement is on"
+        message += ", which is needed if OwnerReferencesPermissionEnforcement is on"
         return warning(subject, Fault.FORBIDDEN, message, fix)
     return failure(subject, Fault.FORBIDDEN, message, fix)

@@ -105,7 +105,7 @@ async def _handshake(
     try:
         der = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
         presented.append(x509.load_der_x509_certificate(der))
-        # Under TLS 1.3 a client hears that it was rejected only when it reads.
+        # Under TLS 1.3 a client learns that it was rejected only when it reads.
         writer.write(_HTTP2_PREFACE)
         if not await reader.read(1):
             raise ConnectionResetError

@@ -1,4 +1,4 @@
-"""Checks every peer in the config directory at once, each step by step."""
+"""Checks all peers in the config directory concurrently."""
 
 import asyncio
 from collections import defaultdict
@@ -22,7 +22,10 @@ from daemon.runtime.findings import Finding, Severity, failure, ok, warning
 async def check_peers(
     directory: ConfigDir, timeout: float, heartbeat_timeout: float, exports: bool = False
 ) -> tuple[list[Finding], dict[str, list[Finding]], dict[str, int]]:
-    """The findings about the directory, those about each peer, and the IDs that could be read."""
+    """Checks each peer's file, its certificates, the connection to its etcd, and its keys.
+
+    Returns the findings about the directory, those about each peer, and each peer's cluster ID.
+    """
     ids: dict[str, int] = {}
     scan = directory.list_peers()
     peers: dict[str, list[Finding]] = {}
@@ -38,7 +41,7 @@ async def check_peers(
         for config, clusters in sharing.items():
             group.create_task(_check_etcd(config, clusters, timeout, check))
 
-    # Each of a scan's warnings ends in its fix. That there is no peer comes last.
+    # A scan's warnings have the form "problem: fix". If there is no peer, the last one says so.
     notes = [text.rpartition(": ")[::2] for text in scan.warnings]
     if peers:
         summary = ok("directory", f"{directory.path} (peers: {len(peers)})")
@@ -70,7 +73,10 @@ async def _check_etcd(
 async def check_endpoints(
     config: EtcdConfig, timeout: float, findings: list[Finding]
 ) -> list[Target]:
-    """Adds to `findings`, and gives the endpoints that work. Raises StepError."""
+    """Checks the certificates and each etcd endpoint, and returns the endpoints that work.
+
+    It adds to `findings`, and raises StepError for a bad certificate.
+    """
     if any(target.tls for target in config.targets):
         check_files(config, findings)
     results = await asyncio.gather(*(check_target(config, t, timeout) for t in config.targets))

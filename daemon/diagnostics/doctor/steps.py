@@ -8,7 +8,7 @@ from daemon.runtime.findings import Finding, Severity, failure
 
 
 class Fault(StrEnum):
-    """The causes that only `doctor` tells apart. The rest are a view's `Cause`."""
+    """The causes that only `doctor` reports. It also uses the daemon's own, in `Cause`."""
 
     NO_PEERS = "NoPeersConfigured"
     FILE_IGNORED = "FileIgnored"
@@ -39,7 +39,7 @@ class Fault(StrEnum):
 
 
 class StepError(Exception):
-    """A failure that leaves the later steps nothing to check."""
+    """A failed check, after which the remaining checks of the series cannot run."""
 
     def __init__(self, check: str, cause: str, detail: str, fix: str) -> None:
         super().__init__(detail)
@@ -48,7 +48,7 @@ class StepError(Exception):
 
 @contextmanager
 def steps(findings: list[Finding]) -> Iterator[None]:
-    """Ends at the first StepError, which becomes the last finding."""
+    """Runs a series of checks. A StepError ends the block, and is added to `findings`."""
     try:
         yield
     except StepError as error:

@@ -56,15 +56,15 @@ spec:
                   enum: [Active, Drained, Blocked]
                   default: Active
                   description: >-
-                    Drained: its endpoints are reserves, except where they are a Service's last.
-                    Blocked: it has no endpoints at all.
+                    Drained: the peer's endpoints stay in the slices but are not ready, except in a
+                    Service that has no other ready endpoint. Blocked: all of them are removed.
                 reason:
                   type: string
                   maxLength: 256
-                  description: Why, for whoever sees the mode.
+                  description: A note that is shown with the mode, such as why the peer is drained.
                 namespaces:
                   type: object
-                  description: The namespaces that it may give endpoints to, as globs like team-*.
+                  description: The namespaces that import from the peer, as globs like team-*.
                   properties:
                     allow:
                       type: array
@@ -79,7 +79,7 @@ spec:
                       items: *glob
                 allowedCIDRs:
                   type: array
-                  description: Any other address is dropped. Without this list, none is.
+                  description: Addresses outside these CIDRs are dropped. If unset, all are allowed.
                   minItems: 1
                   maxItems: 256
                   items:
@@ -91,14 +91,15 @@ spec:
                   type: integer
                   minimum: 0
                   description: >-
-                    The most endpoints that it may have over all Services. Those in place stay,
-                    additions wait, and removals go on.
+                    The most endpoints that the peer may have over all Services. At the limit,
+                    existing endpoints stay, new ones wait, and removals still apply.
                 maxImports:
                   type: integer
                   minimum: 0
                   description: >-
-                    The most ServiceImports that its exports may be part of; 5000 if unset. Those in
-                    place stay, and the rest wait. An address kept for a former import counts too.
+                    The most ServiceImports that the peer's exports may be part of; 5000 if unset.
+                    At the limit, existing imports stay and new ones wait. A ClusterSet IP that is
+                    kept for a removed import counts too.
             status:
               type: object
               properties:
@@ -113,7 +114,7 @@ spec:
                   description: The local Services that the peer publishes, or has slices for.
                 pendingServices:
                   type: integer
-                  description: Those whose slices do not show this generation yet.
+                  description: The Services whose slices do not show this generation yet.
                 readyEndpoints: {type: integer}
                 reserveEndpoints:
                   type: integer
@@ -123,7 +124,7 @@ spec:
                   description: Backends that this policy keeps out of the slices.
                 withheld:
                   type: array
-                  description: The same, by reason.
+                  description: The withheld backends, by reason.
                   items:
                     type: object
                     required: [reason, count]
@@ -136,7 +137,7 @@ spec:
                   description: Services that still use the drained peer, having no other endpoint.
                 spared:
                   type: array
-                  description: The first 1000 of them.
+                  description: The names of the first 1000 spared Services.
                   items: {type: string}
                 conditions:
                   type: array

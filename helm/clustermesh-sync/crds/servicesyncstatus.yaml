@@ -110,7 +110,7 @@ spec:
                       state:
                         type: string
                         description: >-
-                          Of the cluster as a whole: ready, connecting, stale, expired or
+                          The state of the whole cluster: ready, connecting, stale, expired or
                           unconfigured.
                       cached:
                         type: boolean
@@ -123,7 +123,7 @@ spec:
                         description: Synced, or the first thing that is wrong.
                       message:
                         type: string
-                        description: What is wrong, in words.
+                        description: A description of the problem.
                       readyEndpoints: {type: integer}
                       totalEndpoints: {type: integer}
                       slices:

@@ -32,8 +32,8 @@ groups:
           summary: The endpoints of {{ $labels.target_cluster }} may be out of date.
           description: "`clustermesh-sync status` gives the cause."
       - alert: ClusterMeshSyncCertificateExpiresSoon
-        # In the last quarter of its life, and at most 30 days ahead: a short-lived certificate is
-        # always near its end, and late only once its renewal is overdue.
+        # This fires in the last quarter of a certificate's life, and at most 30 days ahead, since a
+        # short-lived certificate always expires soon.
         expr: >-
           min by (target_cluster, certificate) (
           clustermesh_sync_remote_cluster_certificate_expiration_timestamp_seconds
@@ -52,7 +52,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The PeerPolicies may not be read, so no remote endpoint is added.
+          summary: The daemon is not allowed to read PeerPolicies, so no remote endpoint is added.
           description: Upgrade the chart, or grant the right that `clustermesh-sync doctor` names.
       - alert: ClusterMeshSyncStaysFailedOver
         expr: max by (namespace, service) (clustermesh_sync_failover_tier) > 1
@@ -92,7 +92,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.target_cluster }} publishes records that cannot be used."
-          description: The last good value of each stays in force. The log says what is wrong.
+          description: The last valid value of each is still used. The log says what is wrong.
       - alert: ClusterMeshSyncPeerOverBudget
         expr: >-
           max by (target_cluster) (clustermesh_sync_remote_cluster_over_budget) == 1

@@ -34,7 +34,8 @@ daemon:
   extraVolumes: []
   extraVolumeMounts: []
 
-# These also shape the exporter's and the DNS server's pods, so beside those they are not warned of.
+# These also apply to the exporter's and the DNS server's Pods, so there is no warning if one of
+# those is installed.
 pods:
   serviceAccount: {annotations: {}}
   image: {repository: clustermesh-sync, tag: "", digest: "", pullPolicy: IfNotPresent, pullSecrets: []}

@@ -1,5 +1,6 @@
-# Each probe that fails is a Warning Event, so this one waits until the container is ready.
-# After a minute any answer will do: a restart would not bring the apiserver back.
+# The startup probe. Each failed probe makes a Warning Event, so this one waits until the container
+# is ready. After a minute it accepts any HTTP answer, since a restart would not fix an unreachable
+# apiserver.
 import http.client
 import os
 import sys

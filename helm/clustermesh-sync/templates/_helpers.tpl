@@ -1,6 +1,6 @@
 {{/*
-Objects have fixed names, whatever the release is called. Two releases would undo each other's
-slices, and this way Helm refuses the second.
+Objects have fixed names, whatever the release is called. Helm therefore refuses a second
+release, which would fight the first over the slices.
 */}}
 
 {{- define "clustermesh-sync.labels" -}}

@@ -1,6 +1,6 @@
 {{/*
-In sidecar mode, a warning that names each value that is set in vain, and the variables that would
-do the same in the patch. Empty if there is none.
+In sidecar mode, a warning that names each value that is set but has no effect, and the variables
+to set in the patch instead. Empty if there is no such value.
 */}}
 {{- define "clustermesh-sync.sidecarWarning" -}}
 {{- if eq .Values.mode "sidecar" }}
@@ -20,7 +20,7 @@ WARNING: these values do not reach the sidecar, whose container comes from its p
 {{- $variables = append $variables (printf "%s=%v" $variable $value) }}
 {{- end }}
 {{- end }}
-Make those changes in helm/sidecar/patch.yaml. Keep a feature's switch here too, for its rights.
+Make those changes in helm/sidecar/patch.yaml. Also keep each feature enabled here, for its RBAC.
 {{- with $variables }}
 The container needs these variables:
   {{- join "\n" . | nindent 2 }}

@@ -75,7 +75,7 @@ spec:
                 fieldRef: {fieldPath: status.podIP}
             - {name: CLUSTERMESH_SYNC_HTTP_ADDRESS, value: "[$(POD_IP)]:9891"}
           {{- include "clustermesh-sync.probes" . | nindent 10 }}
-          {{- /* It goes on answering until every node has stopped sending it new queries. */}}
+          {{- /* The Pod keeps answering until every node has stopped sending it new queries. */}}
           lifecycle:
             preStop:
               exec:

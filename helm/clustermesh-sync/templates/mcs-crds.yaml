@@ -1,7 +1,8 @@
 {{- /*
-These are not in crds/, which Helm installs whatever the values say. A CRD that someone else
-installed is left alone. Ours outlive the switch and the release, since deleting one deletes every
-ServiceExport, and are upgraded for as long as they are ours.
+The ServiceExport and ServiceImport CRDs. They are not in crds/, which Helm installs whatever the
+values say. A CRD that someone else installed is left alone. One that this release installed is
+upgraded with it, and is kept after mcs.enabled=false or an uninstall, since deleting the CRD would
+delete every ServiceExport.
 */}}
 {{- $before := (lookup "v1" "ConfigMap" .Release.Namespace "clustermesh-sync-crds").data | default dict }}
 {{- $now := dict }}

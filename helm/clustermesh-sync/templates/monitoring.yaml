@@ -32,7 +32,7 @@ metadata:
   labels:
     {{- merge (dict) $.Values.serviceMonitor.labels (include "clustermesh-sync.labels" $ | fromYaml) | toYaml | nindent 4 }}
 spec:
-  {{- /* The others' jobs are named after their Services, which keeps them off the daemon's dashboard. */}}
+  {{- /* The exporter's and DNS jobs get their Service's name, which keeps them off the dashboard. */}}
   {{- if eq $component "sync" }}
   jobLabel: app.kubernetes.io/name
   {{- end }}
@@ -40,7 +40,7 @@ spec:
     matchLabels:
       {{- include "clustermesh-sync.selector" $component | nindent 6 }}
   endpoints:
-    {{- /* Or the target's `namespace` and `service` would displace those of a Service's metrics. */}}
+    {{- /* Without honorLabels, Prometheus would replace our `namespace` and `service` labels. */}}
     - {port: http, interval: {{ $.Values.serviceMonitor.interval }}, honorLabels: true}
 {{- end }}
 {{- end }}

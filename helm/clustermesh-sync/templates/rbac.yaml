@@ -45,7 +45,7 @@ rules:
   - {apiGroups: [multicluster.x-k8s.io], resources: [serviceimports/finalizers], verbs: [update]}
   # The derived Services.
   - {apiGroups: [""], resources: [services], verbs: [create, patch, delete]}
-  # To hold the address of an import that is gone for the moment.
+  # To reserve a removed import's ClusterSet IP, in case the import returns.
   - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [create, delete]}
   {{- end }}
   {{- end }}
