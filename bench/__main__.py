@@ -1,4 +1,4 @@
-"""`python -m bench`: measures, and prints the tables of docs/performance.md."""
+"""`python -m bench`: measures, and prints the tables of docs/reference/performance.md."""
 
 import compileall
 import gc

@@ -1,4 +1,4 @@
-"""`python -m bench.recovery`: measures the times that docs/failures.md promises.
+"""`python -m bench.recovery`: measures the times that docs/concepts/failures.md promises.
 
 Three clusters suffer their faults at the same time, so it takes about a minute.
 """

@@ -1,4 +1,4 @@
-# Three Kubernetes clusters in a mesh, a container for each process. See docs/compose.md.
+# Three Kubernetes clusters in a mesh, a container for each process. See docs/develop/lab.md.
 name: clustermesh
 
 x-build: &build

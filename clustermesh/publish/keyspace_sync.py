@@ -108,7 +108,7 @@ class KeyspaceSync:
             return await self._list_and_watch(self._exports)
         self._exports_denied = True
         if self._desired.exports:
-            fix = "grant that prefix to our etcd user's role, as docs/export.md shows"
+            fix = "grant that prefix to our etcd user's role, as docs/start/export.md shows"
             log.error(
                 "etcd denies us the export records", key=self._exports.start.decode(), fix=fix
             )

@@ -131,7 +131,7 @@ hostAliases: []
 # One replica writes; the others stand by with full caches.
 replicas: 2
 
-# The request fits 10,000 slices, and the limit 100,000. docs/performance.md has the formulas.
+# The request fits 10,000 slices, and the limit 100,000. See docs/reference/performance.md.
 resources:
   requests:
     cpu: 100m

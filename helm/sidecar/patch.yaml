@@ -1,4 +1,4 @@
-# Adds the daemon to Cilium's clustermesh-apiserver pod. Read "The sidecar" in docs/install.md.
+# Adds the daemon to Cilium's clustermesh-apiserver pod. Read "The sidecar" in docs/operate/cilium.md.
 #
 # Peers reach etcd only while every container of this pod is ready. That is why this one has no
 # probes, all of its mounts and settings but the cluster's name are optional, and its memory

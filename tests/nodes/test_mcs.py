@@ -1,5 +1,7 @@
 """Real requests reach an exported service by its name in clusterset.local."""
 
+import re
+
 import pytest
 
 from kube import mcs
@@ -7,9 +9,10 @@ from lab.clients.resolver import resolve
 from lab.clients.slices import SLICES
 from lab.clusters import multicluster
 from lab.nodes.cluster import NAMESPACE
+from lab.nodes.images import BUSYBOX
 from lab.nodes.workloads import PORT
 from lab.waiting import together
-from tests.nodes.pages import run_steps
+from tests.manual.pages import commands, environment, run_script
 
 pytestmark = [pytest.mark.xdist_group("nodes"), pytest.mark.timeout(900)]
 
@@ -59,5 +62,14 @@ async def test_no_look_up_fails_while_the_dns_server_rolls(mesh, east):
     assert stream.failures == []
 
 
-async def test_the_steps_of_the_manual_end_in_an_answered_request(mesh, tmp_path):
-    assert "west says hello" in (await run_steps("mcs.md", mesh, tmp_path)).splitlines()
+async def test_both_ways_to_share_a_first_service_end_in_an_answered_request(mesh, tmp_path):
+    env = await environment(tmp_path, KUBECONFIG=str(mesh.kubeconfig), IMAGE=BUSYBOX)
+    printed = await run_script(commands("start/first-service.md", r"\d"), env, tmp_path)
+    assert re.search(r"^hello\.west\.0 +IPv4 +8080 +10\.2\.0\.\d+", printed, re.MULTILINE)
+    assert printed.splitlines().count("west says hello") == 2
+
+
+async def test_the_check_after_an_install_passes(east, tmp_path):
+    check = commands("start/install.md", "The chart").splitlines()[-1]
+    env = await environment(tmp_path, KUBECONFIG=str(east.kubeconfig))
+    assert ", 0 failed" in await run_script(check, env, tmp_path)

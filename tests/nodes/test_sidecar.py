@@ -1,4 +1,4 @@
-"""The sidecar in a real Pod beside an etcd, and each risk that docs/install.md lists for it."""
+"""The sidecar in a real Pod beside an etcd, and each risk in docs/operate/cilium.md."""
 
 import json
 from contextlib import asynccontextmanager

@@ -1,4 +1,4 @@
-"""The upgrade of docs/install.md, from each release's chart and image, under load."""
+"""The upgrade of docs/start/install.md, from each release's chart and image, under load."""
 
 import asyncio
 

@@ -114,7 +114,7 @@ def test_the_notes_name_the_values_that_do_not_reach_the_sidecar(cluster, restri
 
 def test_the_gitops_manifest_applies_to_a_bare_cluster_and_then_changes_nothing(cluster, tmp_path):
     """It runs the values and the commands of the guide."""
-    guide = (ROOT / "docs" / "install.md").read_text().partition("## GitOps")[2]
+    guide = (ROOT / "docs/start/install.md").read_text().partition("## GitOps")[2]
     values, script = re.findall(r"```\w+\n(.*?)```", guide, re.DOTALL)[:2]
     render, apply = map(shlex.split, script.replace("\\\n", "").splitlines())
     (tmp_path / "values.yaml").write_text(values)

@@ -117,7 +117,7 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(monitoring, sce
     expected.add("large publishes more than its budget, so some records wait.")
     expected.add("shop/db has failed over to tier 2.")
     await eventually(raised, expected)
-    manual = (ROOT / "docs/metrics.md").read_text()
+    manual = (ROOT / "docs/operate/monitoring.md").read_text()
     (nobody_writes,) = re.findall(r"Is nobody writing\? \| `(.*)`", manual)
     assert not (await ask(prometheus, "query", query=nobody_writes))["result"]
     await daemon.kill()

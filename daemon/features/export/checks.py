@@ -17,7 +17,7 @@ from clustermesh.publish.writer import lock_key, may_write, read_key
 from clustermesh.read.store.view import Cause
 from daemon.runtime.findings import Finding, failure, ok, warning
 
-GRANT_FIX = "use the certificate of an etcd user with the role in docs/export.md"
+GRANT_FIX = "use the certificate of an etcd user with the role in docs/start/export.md"
 REACH_FIX = "check the endpoints in --etcd-config, and that etcd is up and has a leader"
 
 

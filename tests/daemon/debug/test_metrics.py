@@ -19,7 +19,7 @@ from tests.support.waits import eventually
 
 pytestmark = pytest.mark.xdist_group("debug-metrics")
 
-MANUAL = ROOT / "docs/metrics.md"
+MANUAL = ROOT / "docs/operate/monitoring.md"
 PREFIX = "clustermesh_sync_"
 CILIUMS = """
     remote_clusters endpoints_desired num_endpoint_slices desired_endpoint_slices

@@ -142,7 +142,7 @@ async def test_the_right_that_ciliums_mcs_loses_with_its_sync_is_named_with_a_wo
     found = await check_local(DoctorOptions(kubeconfig=str(admin), timeout=30))
     (lacking,) = [row for row in found if row.result != "ok"]
     assert (lacking.result, lacking.cause) == ("warning", "CiliumOperatorLacksPermission")
-    guide = (ROOT / "docs" / "cilium-sync.md").read_text().replace("\\\n", "")
+    guide = (ROOT / "docs/operate/cilium.md").read_text().replace("\\\n", "")
     for line in lacking.fix.splitlines()[1:]:
         assert line.split() in map(str.split, guide.splitlines())
         await kubectl(*line.split()[1:])

@@ -1,8 +1,6 @@
 """`doctor --etcd-config` and `cleanup --withdraw`, and the etcd roles of the docs."""
 
 import json
-import re
-import shlex
 from functools import partial
 
 import pytest
@@ -15,11 +13,10 @@ from daemon.cli import app
 from daemon.features.export import checks
 from daemon.features.export.withdrawal import Withdrawal
 from daemon.runtime.feature import FeatureError
-from lab.host import tools
 from lab.servers.peer_files import peer_file
 from lab.waiting import background
-from tests.ship.commands import ROOT
-from tests.support.clients import account_with, command, run
+from tests.manual.pages import commands, environment, run_script
+from tests.support.clients import account_with, command
 from tests.support.exporting import CONFIG, HEARTBEAT, SERVICES, Source
 
 LOCK = "clustermesh-sync/exporter/east"
@@ -37,12 +34,17 @@ def etcd_file(scene, etcd, role="admin", endpoints=None):
 
 async def apply_documented_roles(etcd):
     admin = etcd.identity("admin")
-    etcdctl = [await tools.program("etcdctl"), f"--endpoints={etcd.endpoints[0]}"]
-    etcdctl += [f"--cacert={admin.ca}", f"--cert={admin.cert}", f"--key={admin.key}"]
-    lines = re.findall(r"^etcdctl (.*)", (ROOT / "docs/export.md").read_text(), re.MULTILINE)
-    for line in ("user delete remote", *lines):
-        ran = await run(*etcdctl, *shlex.split(line))
-        assert ran.status == 0, ran.err
+    settings = {
+        "ENDPOINTS": etcd.endpoints[0],
+        "CACERT": admin.ca,
+        "CERT": admin.cert,
+        "KEY": admin.key,
+    }
+    env = await environment(etcd.directory, **{f"ETCDCTL_{k}": str(v) for k, v in settings.items()})
+    # This etcd has its own address and Cilium's users, of which only root may stay.
+    _, roles = commands("start/export.md", "3").replace("in root ", "in ").split("\n", 1)
+    script = f"etcdctl user delete remote; etcdctl role delete remote; {roles}"
+    await run_script(script, env, etcd.directory)
     etcd.authority.issue("exporter-east")
 
 

@@ -1,4 +1,4 @@
-"""What a peer's exports cannot do: the lines of docs/trust.md that are about imports."""
+"""What a peer's exports cannot do: the lines of docs/concepts/trust.md about imports."""
 
 import json
 from ipaddress import ip_network
