@@ -126,7 +126,28 @@ async def test_a_source_that_goes_on_without_nodes_is_ready_again(stage):
     await east.becomes("stale", "SourceExpired")
     await east.delete("web")
     await east.put("db", A, C)
+
+    async def status_after_another_put():
+        await east.put("other", C)
+        return await east.status()
+
+    await eventually(status_after_another_put, ("ready", ""), period=0.25)
     await east.shows([A, C], [])
+
+
+@scenario
+async def test_a_writer_that_returns_briefly_without_nodes_removes_nothing(stage):
+    east = await cached(stage)
+    await east.etcd.admin.delete("cilium/.heartbeat")
+    await stage.start("--clustermesh-heartbeat-timeout=1s")
+    await east.synced()
+    await east.peer.delete_all(NODES)
+    await east.becomes("stale", "SourceExpired")
+    await east.peer.delete_all(SERVICES)
+    await east.put("db", A, C)
+    await east.shows([A, C], [B])
+    await east.keeps(db=[A, C], seconds=5)
+    assert await east.status() == ("stale", "SourceExpired")
 
 
 @scenario

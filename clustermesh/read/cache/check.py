@@ -18,6 +18,7 @@ from clustermesh.formats.keyspace import EXPORTS, NODES, data_prefix
 from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.read.cache.ask import ask_source
 from clustermesh.read.cache.held_deletes import HeldDeletes
+from clustermesh.read.cache.node_loss import NodeLoss
 from clustermesh.read.health import Dataset, Health
 from clustermesh.read.imported import Imported
 from clustermesh.read.store.view import Cause, Problem
@@ -64,8 +65,7 @@ class CacheCheck:
         self._redial_at = 0.0
         self._restarted: bool | None = None  # whether we began with its slices marked
         self._expired = False  # whether its nodes have been gone since the last listing
-        self._nodes_lost_at = 0, 0  # the cache's etcd ID, and its revision
-        self._written_without_nodes_at: float | None = None
+        self._node_loss: NodeLoss | None = None
         self._counts: _Counts | None = None
 
     def listed(self) -> None:
@@ -114,7 +114,7 @@ class CacheCheck:
     async def _count_nodes(self, cache: Connection) -> int:
         if nodes := await cache.count(self.nodes):
             self._writer.saw_nodes(True)
-            self._nodes_lost_at = 0, 0
+            self._node_loss = None
         return nodes
 
     async def _ask(self, cache: Connection, source: Dataset, keys: Span, nodes: int) -> bool:
@@ -155,16 +155,13 @@ class CacheCheck:
         if nodes or not self._view.had_nodes:
             return None
         self._counts, self._expired = None, True
-        if self._nodes_lost_at[0] != cache.etcd_id:
-            self._nodes_lost_at = cache.etcd_id, cache.revision
-            self._written_without_nodes_at = None
-        # Cilium may have given way to a writer that publishes no nodes, such as our exporter.
-        if self._written_without_nodes_at is None:
-            for kind in (source.config.format, EXPORTS):
-                records = Span.prefix(data_prefix(self._view.name, kind, cached=True))
-                if await cache.last_put(records) > self._nodes_lost_at[1]:
-                    self._written_without_nodes_at = time.monotonic()
-        elif time.monotonic() > self._written_without_nodes_at + self._heartbeat_timeout:
+        if self._node_loss is None or self._node_loss.etcd_id != cache.etcd_id:
+            self._node_loss = NodeLoss(cache.etcd_id, cache.revision, self._heartbeat_timeout)
+        last_puts = [
+            await cache.last_put(Span.prefix(data_prefix(self._view.name, kind, cached=True)))
+            for kind in (source.config.format, EXPORTS)
+        ]
+        if self._node_loss.writer_is_alive(max(last_puts)):
             self._writer.saw_nodes(False)
             return None
         return _NO_NODES
