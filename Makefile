@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-PYTEST := $(BIN)/pytest --dist loadgroup -rfEs
+# More than there are cores, since the tests spend much of their time waiting for timers.
+WORKERS ?= 6
+PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder -rfEs
 SYSTEM_TESTS := tests/ship/containers tests/chaos/test_chaos.py \
 	$(wildcard tests/compatibility/test_upgrade*.py)
 
@@ -27,14 +29,14 @@ quick: lint ## Lint, then run the tests that need no server
 	$(BIN)/pytest --quick --quiet --numprocesses 2 $(ARGS)
 
 test: compiled ## Run the tests that need neither root nor Docker; ARGS=path runs just those
-	$(PYTEST) --numprocesses 4 $(or $(ARGS),$(addprefix --ignore=,$(SYSTEM_TESTS) tests/nodes))
+	$(PYTEST) --numprocesses $(WORKERS) $(or $(ARGS),$(addprefix --ignore=,$(SYSTEM_TESTS) tests/nodes))
 
 test-system: compiled ## Run the containers, the chaos run, the upgrades and real Pods, as root
 	$(PYTEST) --numprocesses 3 $(SYSTEM_TESTS)
 	@# Alone, since a request fails if a change takes longer to spread than a Pod takes to stop.
 	$(PYTEST) tests/nodes
 
-# The tests start hundreds of processes, which may not be allowed to cache bytecode themselves.
+# Compiles once what each worker and each child process would, under PYTHONDONTWRITEBYTECODE.
 compiled: $(READY)
 	$(BIN)/python -m compileall -q clustermesh daemon kube lab
 

@@ -56,20 +56,47 @@ settings.load_profile("seeded")
 
 # A test needs a server if it uses one of these fixtures, or has the mark `servers`.
 _SERVER_FIXTURES = {"control_plane", "plane_with_crds", "nodes_supported", "scene", "offline"}
+# Each of these groups needs a control plane with CRDs. Any other module is a group of its own.
+_FEATURES = "tests/daemon/features"
+_GROUPS = {
+    "mcs-parts": (f"{_FEATURES}/mcs/addresses/", f"{_FEATURES}/mcs/exports/"),
+    "mcs": (f"{_FEATURES}/mcs/",),
+    "steering": (f"{_FEATURES}/steering/", f"{_FEATURES}/status/", "tests/daemon/debug/test_modes"),
+    "commands": ("tests/daemon/admin/", "tests/daemon/diagnostics/", "tests/daemon/imports/"),
+}
+_LONG_MODULES = ("tests/faults/", "tests/lab/test_command.py", "tests/ship/")
 
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run only tests that need no server")
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
-        items[:] = [
-            item
-            for item in items
-            if _SERVER_FIXTURES.isdisjoint(item.fixturenames)
-            and not item.get_closest_marker("servers")
-        ]
+        items[:] = [item for item in items if not _needs_a_server(item)]
+    for item in filter(_needs_a_server, items):
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    # Long groups go first and short tests last, so that all workers finish together.
+    items.sort(key=lambda item: (not _needs_a_server(item), not _is_in_a_long_group(item)))
+
+
+def _needs_a_server(item):
+    marked = item.get_closest_marker("servers") is not None
+    return marked or not _SERVER_FIXTURES.isdisjoint(item.fixturenames)
+
+
+def _group_of(item):
+    """One worker runs a whole group, so that the group's servers start only once."""
+    for name, paths in _GROUPS.items():
+        if item.nodeid.startswith(paths):
+            return name
+    return item.module.__name__
+
+
+def _is_in_a_long_group(item):
+    return _group_of(item) in _GROUPS or item.nodeid.startswith(_LONG_MODULES)
 
 
 def pytest_configure(config):
@@ -82,6 +109,10 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith(("KUBECONFIG", "KUBERNETES_SERVICE_", "CLUSTERMESH_SYNC_")):
             del os.environ[name]
+    # Linux shares the CPU between sessions, and each server has one. In a single session, all
+    # workers together would get as much as one server, and their relays and probes would lag.
+    if hasattr(config, "workerinput"):
+        os.setsid()
     # Children inherit an ignored signal, as under nohup or `&`, but not a handler.
     for number in (signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:

@@ -172,7 +172,9 @@ class Process:
         tail = "\n".join(f"  {line[:400]}" for line in self.output().splitlines()[-15:])
         return LabError(f"{problem}. The end of {self.log}:\n{tail or '  (empty)'}")
 
-    async def until(self, probe: Probe, what: str, timeout: float = 120) -> Any:
+    async def until(
+        self, probe: Probe, what: str, timeout: float = 120, period: float = 0.05
+    ) -> Any:
         """Polls `probe`, and returns its first true result.
 
         On a timeout, or as soon as the process ends, it raises a LabError with the end of the log.
@@ -186,6 +188,6 @@ class Process:
             return result
 
         try:
-            return await until(checked, f"{self.name}: {what}", timeout, period=0.05)
+            return await until(checked, f"{self.name}: {what}", timeout, period)
         except LabError as error:
             raise self.failure(str(error)) from error

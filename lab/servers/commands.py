@@ -55,8 +55,9 @@ def etcd_flags(
 
     `members` maps each member's name to its peer URL. A new `token` gives a new etcd cluster ID.
     """
-    # A lone member elects itself only after this timeout, and can never lose the vote.
-    election = 100 if len(members) == 1 else 1000
+    # A lone member elects itself only after this timeout, and can never lose the vote. A shorter
+    # one makes its clock tick so often that an idle etcd costs twice the CPU.
+    election = 250 if len(members) == 1 else 1000
     return [
         f"--name={name}",
         f"--data-dir={data}",

@@ -86,7 +86,7 @@ class ControlPlane:
     async def start(self) -> None:
         """Starts kube-apiserver, always on the same port, and waits until it is ready."""
         self.apiserver.start()
-        await self.apiserver.until(self.api.ready, "it was ready", timeout=180)
+        await self.apiserver.until(self.api.ready, "it was ready", timeout=180, period=0.25)
 
     async def stop(self) -> None:
         """Kills kube-apiserver, and keeps its etcd."""

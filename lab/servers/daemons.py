@@ -60,6 +60,8 @@ class _Command(Process):
     async def metric(self, name: str, **labels: str) -> float | None:
         """The sum of the samples with that full name and those labels; None if there is none."""
         _, text = await self.get("/metrics")
+        # Parsing is slow, so it gets only the lines that may match.
+        text = "".join(line for line in text.splitlines(keepends=True) if line.startswith(name))
         values = [
             sample.value
             for family in text_string_to_metric_families(text)

@@ -16,7 +16,7 @@ from tests.compatibility.facts import assert_kept
 from tests.compatibility.release import TODAY, ReleaseError, install
 from tests.support.clients import run
 
-pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("compatibility")]
+pytestmark = pytest.mark.servers
 
 # The format `services` cannot say that an endpoint is terminating, and `both` includes it.
 CHANGED_ON_PURPOSE = {

@@ -20,11 +20,7 @@ from tests.support.scene import Scene
 from tests.support.waits import eventually
 
 # The first test's set-up runs every query with each release, which takes minutes on a busy machine.
-pytestmark = [
-    pytest.mark.servers,
-    pytest.mark.xdist_group("compatibility"),
-    pytest.mark.timeout(900),
-]
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]
 
 # JSON keys whose values are prose, or differ from one process to the next.
 UNPINNED = {"detail", "fix", "identity", "leader", "revision", "time"}

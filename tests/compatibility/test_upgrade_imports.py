@@ -22,7 +22,7 @@ from tests.support.scene import Scene
 from tests.support.steering import FAILOVER, QUALIFY, in_force, set_policy, states_in
 from tests.support.waits import eventually
 
-pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("compatibility")]
+pytestmark = pytest.mark.servers
 
 IMPORTS = ("cart", "pg", "search")
 CONFLICT = ("True", "LabelsConflict,AnnotationsConflict")

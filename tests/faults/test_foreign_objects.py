@@ -27,8 +27,6 @@ from tests.support.mcs_crds import MCS_CRDS
 from tests.support.scene import Scene
 from tests.support.waits import eventually, stays
 
-pytestmark = pytest.mark.xdist_group("foreign-objects")
-
 UNREADABLE = "cannot read an object; keeping what was made from it"
 HELD = {"metadata": {"finalizers": ["example.org/hold"]}}
 OURS = "clustermesh-sync.dev/v1alpha1"

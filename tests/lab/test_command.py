@@ -19,7 +19,7 @@ from lab.host.process import Process
 from tests.support.waits import eventually
 
 LAB = [sys.executable, "-m", "lab"]
-pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("lab-command")]
+pytestmark = pytest.mark.servers
 
 
 def run(*argv, **env):

@@ -13,7 +13,7 @@ from tests.ship import cilium
 from tests.ship.commands import CHART, EVERY_OPTION, EXPORTER, ROOT, SIDECAR, CommandError, Commands
 from tests.support.scene import Scene
 
-pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("helm")]
+pytestmark = pytest.mark.servers
 
 
 def operator_crd(kind):

@@ -25,15 +25,16 @@ async def eventually(probe, expected=_ANY_TRUE_VALUE, *, timeout=60, period=0.05
     An AssertionError or ApiError from the probe means "not yet"; the last one is raised.
     """
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while True:
         try:
             return await _check(probe, expected)
         except (AssertionError, ApiError) as error:
-            if time.monotonic() > deadline:
+            if time.monotonic() > started + timeout:
                 error.add_note(f"still so after {timeout:g} s")
                 raise
-        await asyncio.sleep(period)
+        # A long wait asks less often: most probes cost the apiserver a request.
+        await asyncio.sleep(max(period, min((time.monotonic() - started) / 8, 0.25)))
 
 
 async def stays(probe, expected=_ANY_TRUE_VALUE, *, seconds=1, period=0.05):

@@ -23,8 +23,6 @@ from tests.support.debug_api import (
 )
 from tests.support.waits import eventually
 
-pytestmark = pytest.mark.xdist_group("debug-api")
-
 
 async def test_reflection_and_health_answer(mesh):
     assert SERVICE in (await grpcurl(mesh.daemon, "list"))[1].split()

@@ -18,8 +18,6 @@ from tests.support.debug_api import (
 )
 from tests.support.waits import eventually
 
-pytestmark = pytest.mark.xdist_group("debug-explain")
-
 
 def test_every_cause_and_drop_reason_has_a_fix():
     fixes = [cause_fix(cause, "east") for cause in Cause]

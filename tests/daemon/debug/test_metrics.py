@@ -6,7 +6,6 @@ import time
 from datetime import timedelta
 
 import aiohttp
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from clustermesh.peers.config_file import read_config
@@ -16,8 +15,6 @@ from lab.host.tools import program
 from tests.support.debug_api import until_verdict
 from tests.support.paths import ROOT
 from tests.support.waits import eventually
-
-pytestmark = pytest.mark.xdist_group("debug-metrics")
 
 MANUAL = ROOT / "docs/operate/monitoring.md"
 PREFIX = "clustermesh_sync_"

@@ -6,8 +6,6 @@ with the module's others. Each is still a test that is selected, and passes or f
 
 import inspect
 
-import pytest
-
 
 def scenario(play):
     async def test(request, performances, **_):
@@ -20,4 +18,4 @@ def scenario(play):
         [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
     )
     test.play, test.shares = play, stage == "shared"
-    return pytest.mark.xdist_group(play.__module__)(test)
+    return test

@@ -16,7 +16,7 @@ from tests.ship.containers.kubelet import Kubelet
 from tests.ship.containers.stack import PROJECT, running_stack
 from tests.support.waits import eventually, stays
 
-pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]
 
 EAST, WEST, NORTH = demo.CLUSTERS.values()
 IMAGE = {"repository": f"{PROJECT}-sync", "tag": "latest"}

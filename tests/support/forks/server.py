@@ -21,7 +21,7 @@ import sys
 
 _PR_SET_PDEATHSIG = 1
 # Optional features are left out: a command imports those only if they are on, with their metrics.
-_PRELOADED = ("daemon.cli", "daemon.app", "uvloop")
+_PRELOADED = ("daemon.cli", "daemon.app", "daemon.debug.server", "cryptography.x509", "uvloop")
 
 
 def serve(requests):

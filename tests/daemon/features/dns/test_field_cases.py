@@ -32,7 +32,7 @@ from tests.support.scene import Scene
 from tests.support.steering import FAILOVER, QUALIFY, set_policy
 from tests.support.waits import eventually
 
-pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("dns-field-cases")]
+pytestmark = pytest.mark.servers
 
 SHOP = "shop.svc.clusterset.local."
 NO_NAME, NO_DATA = ("NXDOMAIN", []), ("NOERROR", [])

@@ -18,7 +18,7 @@ from tests.support.mcs_crds import install_mcs_crds
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 
-pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("dns")]
+pytestmark = pytest.mark.servers
 
 CART = ("NOERROR", ["10.96.0.7"])
 

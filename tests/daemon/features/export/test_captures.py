@@ -15,8 +15,6 @@ from tests.support.tables import decode_service
 
 CILIUM = json.loads((FIXTURES / "keyspace.json").read_text())
 
-pytestmark = pytest.mark.xdist_group("export-captures")
-
 
 @pytest.fixture(scope="module")
 async def ours(control_plane, tmp_path_factory):

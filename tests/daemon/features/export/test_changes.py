@@ -12,8 +12,6 @@ from tests.support.exporting import CONFIG, HEARTBEAT, MARKERS, SLICES, Source, 
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 
-pytestmark = pytest.mark.xdist_group("export-changes")
-
 
 @pytest.fixture(scope="module")
 async def source(control_plane, tmp_path_factory):

@@ -11,7 +11,7 @@ from tests.support.exporting import SLICES, Source, endpoint_slice
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 
-pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("export-leftovers")]
+pytestmark = pytest.mark.servers
 
 
 @pytest.fixture(scope="module")

@@ -28,8 +28,6 @@ CILIUM = json.loads((FIXTURES / "mcs-keyspace.json").read_text())["east"]
 MCS = "--clustermesh-enable-mcs-api"
 MARKER = f"{MARKERS}cilium/state/serviceexports/v1"
 
-pytestmark = pytest.mark.xdist_group("export-mcs")
-
 
 @pytest.fixture(scope="module")
 async def plane(tmp_path_factory):

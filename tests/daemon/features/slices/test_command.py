@@ -12,8 +12,6 @@ from tests.daemon.features.slices.shapes import annotate, many_addresses, sizes,
 from tests.support.scene import Scene
 from tests.support.waits import eventually, stays
 
-pytestmark = pytest.mark.xdist_group("sync-command")
-
 ONE = "10.1.0.1"
 NO_LISTENERS = ("--debug-address=", "--http-address=")
 KUBECONFIG = """

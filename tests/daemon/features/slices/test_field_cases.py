@@ -1,11 +1,7 @@
 """Inputs that have tripped up similar controllers."""
 
-import pytest
-
 from tests.daemon.features.slices.shapes import LONG_CLUSTER, column, sizes, writes
 from tests.support.waits import eventually
-
-pytestmark = pytest.mark.xdist_group("sync-field-cases")
 
 ONE, TWO, THREE, SIX = "10.1.0.1", "10.1.0.2", "10.1.0.3", "fd00:1::1"
 

@@ -8,8 +8,6 @@ from tests.daemon.features.slices.shapes import column, writes
 from tests.support.paths import FIXTURES
 from tests.support.waits import eventually
 
-pytestmark = pytest.mark.xdist_group("sync-repair")
-
 ONE = "10.1.0.1"
 OPERATOR_SLICE = FIXTURES / "operator-slice.yaml"
 

@@ -14,8 +14,6 @@ from tests.daemon.features.slices.shapes import (
 from tests.support.encoded import endpoint, port, slice_value
 from tests.support.waits import eventually, stays
 
-pytestmark = pytest.mark.xdist_group("sync-slices")
-
 ONE, TWO, SIX = "10.1.0.1", "10.1.0.2", "fd00:1::1"
 READY = {"ready": True, "serving": True, "terminating": False}
 
