@@ -21,11 +21,13 @@ from daemon.features.status.clusters import SliceProgress
 from daemon.features.status.controller import StatusController
 from daemon.features.steering import feature as steering
 from daemon.features.steering.policy_status import PolicyStatusController
-from daemon.imports.decider import Imports
 from daemon.imports.filters import guard
 from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
+from daemon.imports.reasons.pair import PairReasons
 from daemon.imports.settings import ImportSettings
+from daemon.local.endpoints import LocalEndpoints
 from daemon.local.services import LocalServices
 from daemon.runtime import builtin, manager
 from daemon.runtime.caches import Caches
@@ -77,19 +79,25 @@ async def run(settings: Settings) -> None:
 async def features(
     settings: Settings, caches: Caches, supervisor: Supervisor
 ) -> AsyncIterator[list[Feature]]:
-    """The records of all that is on. Nothing runs yet, and what is off is not even imported."""
+    """Builds each feature that is turned on, without starting it. The others are not imported."""
     local = LocalServices(caches, settings.clustermesh_default_global_namespace)
+    local_endpoints, policies = LocalEndpoints(caches), PeerPolicies(caches)
     mesh = _mesh(settings, local)
-    peers, policies = Peers(mesh, supervisor.term_listeners), PeerPolicies(caches)
+    peers = Peers(mesh, supervisor.term_listeners)
     address_guard = guard.AddressGuard(caches, settings.on_cidr_overlap)
     choices = ImportSettings(
         settings.cluster_name, settings.on_stale, settings.affinity_as_failover
     )
-    imports = Imports(caches, mesh, peers, local, policies, address_guard, choices)
-    mesh.imported = peers_feature.LocalImports(imports, caches)
-    supervisor.term_listeners.append(imports.set_leading)
-    events = Recorder(caches.client)
+    imports = Imports(caches, peers, local, local_endpoints, policies, address_guard, choices)
+    supervisor.term_listeners.append(lambda _: imports.reset())
+    # The mesh decodes only the records that a local Service asks for.
+    local.listeners.append(lambda name, _: mesh.reconsider(name))
+    mesh.imported = peers_feature.LocalImports(caches, peers, local, imports)
+    reasons, events = PairReasons(peers, local, policies, imports), Recorder(caches.client)
     slices = SliceController(
+        peers,
+        local,
+        policies,
         imports,
         per_slice=settings.clustermesh_endpoints_per_slice,
         workers=settings.clustermesh_concurrent_service_endpoint_syncs,
@@ -99,8 +107,8 @@ async def features(
     verbs, name = ("get", "create", "update"), settings.lease_name
     lease = Permission("coordination.k8s.io", "leases", verbs, name, settings.lease_namespace)
     built = [
-        peers_feature.feature(mesh, supervisor),
-        slices_feature.feature(caches.client, imports, slices),
+        peers_feature.feature(mesh, peers, supervisor),
+        slices_feature.feature(caches.client, local, imports, slices),
         builtin.election(supervisor, lease if settings.elects else None, settings.dry_run),
     ]
     if settings.mirror_endpoints:
@@ -108,10 +116,19 @@ async def features(
 
         built.append(MirrorController(caches, events, dry_run=settings.dry_run).feature)
     if settings.clustermesh_enable_mcs_api:
-        built.append(_mcs(settings, caches, peers, local, policies, lambda: imports.leading))
-    built += [guard.FEATURE, _steering(imports, slices, events)]
-    if not settings.dry_run:
-        built += [_status(caches, imports, slices, events), builtin.events(events)]
+        built.append(_mcs(settings, caches, peers, local, policies, supervisor.leading))
+    steering_feature = partial(steering.feature, peers, local, policies, imports, events)
+    if settings.dry_run:
+        built += [guard.FEATURE, steering_feature(None)]
+    else:
+        cluster, progress = settings.cluster_name, _progress_of(slices)
+        policy_status = PolicyStatusController(peers, policies, imports, cluster)
+        status = StatusController(
+            caches, peers, local, local_endpoints, imports, reasons, progress, events, cluster
+        )
+        _report_syncs(slices, policy_status, status)
+        built += [guard.FEATURE, steering_feature(policy_status), status.feature]
+        built.append(builtin.events(events))
     async with AsyncExitStack() as stack:
         if settings.consul_address:
             from daemon.features.consul.client import Consul
@@ -122,8 +139,11 @@ async def features(
             scope = settings.consul_allow_namespaces, settings.consul_deny_namespaces
             controller = ConsulController(
                 await stack.enter_async_context(consul),
+                peers,
+                local,
+                policies,
                 imports,
-                Sources(caches, imports, settings.cluster_name, *scope),
+                Sources(caches, local, imports, settings.cluster_name, *scope),
                 events,
                 batch_period=settings.clustermesh_endpoint_updates_batch_period,
                 dry_run=settings.dry_run,
@@ -131,10 +151,14 @@ async def features(
             built.append(controller.feature)
         if settings.debug_address:
             from daemon.debug import server
+            from daemon.debug.service import DebugService
 
             replica = Replica(settings.cluster_name, settings.dry_run, supervisor, caches, mesh)
-            explainer = Explainer(replica, imports, slices, built)
-            built.append(server.feature(explainer, settings.debug_address, settings.debug_tls))
+            explainer = Explainer(
+                caches.client, replica, peers, local, imports, reasons, slices, built
+            )
+            service = DebugService(replica, peers, policies, imports, slices, explainer, built)
+            built.append(server.feature(service, settings.debug_address, settings.debug_tls))
         yield built
 
 
@@ -176,32 +200,29 @@ def _mcs(
     )
 
 
-def _status(caches: Caches, imports: Imports, slices: SliceController, events: Recorder) -> Feature:
-    progress = SliceProgress(
+def _progress_of(slices: SliceController) -> SliceProgress:
+    return SliceProgress(
         lambda: slices.controller.backlog,
         slices.is_pending,
         partial(write_problems, slices),
         slices.second_writers.pause_left,
     )
-    status = StatusController(caches, imports, progress, events)
+
+
+def _report_syncs(
+    slices: SliceController, policy_status: PolicyStatusController, status: StatusController
+) -> None:
+    """Tells both status features of each sync, since no feature may import another."""
+    slices.listeners.append(
+        lambda sync: policy_status.slices_synced(
+            sync.pair, sync.decision if sync.finished else None, sync.policy, sync.error
+        )
+    )
     slices.listeners.append(
         lambda sync: status.slices_synced(
             sync.pair, wrote=bool(sync.writes), failed=bool(sync.error)
         )
     )
-    return status.feature
-
-
-def _steering(imports: Imports, slices: SliceController, events: Recorder) -> Feature:
-    if slices.dry_run:
-        return steering.feature(imports, None, events)
-    status = PolicyStatusController(imports)
-    slices.listeners.append(
-        lambda sync: status.slices_synced(
-            sync.pair, sync.decision if sync.finished else None, sync.policy, sync.error
-        )
-    )
-    return steering.feature(imports, status, events)
 
 
 async def export(settings: ExportSettings, etcd: EtcdConfig) -> None:

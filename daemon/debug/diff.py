@@ -5,26 +5,30 @@ from collections.abc import AsyncIterator
 from daemon.debug import messages
 from daemon.debug.selection import Selection
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.diagnostics.diff import Difference, compare, read_problems
-from daemon.diagnostics.explain.explainer import Explainer
+from daemon.diagnostics.diff import Differ, Difference
+from daemon.diagnostics.explain.replica import Replica
 from daemon.imports.filters.policy import Mode
+from daemon.imports.filters.policy_cache import PeerPolicies
 from daemon.imports.pairs import Pair
 from daemon.imports.reasons.source import connection_finding, hidden_services, over_budget
 from daemon.runtime.findings import Finding
 
 
-async def diff(explainer: Explainer, selection: Selection) -> AsyncIterator[pb.DiffResponse]:
-    imports, unreadable = explainer.imports, await read_problems(explainer.replica)
-    views = selection.views(imports)
+async def diff(
+    selection: Selection, replica: Replica, policies: PeerPolicies, differ: Differ
+) -> AsyncIterator[pb.DiffResponse]:
+    """Streams each difference and each thing that cannot be compared, and then a summary."""
+    unreadable = await replica.probe()
+    views = selection.views()
     summary = pb.DiffSummary(cached_clusters=[view.name for view in views if view.cached])
     differs, uncertain = False, bool(unreadable)
     for step in unreadable:
         yield _unknown(step)
     if not any(step.subject == "apiserver" for step in unreadable):
-        async for pair in selection.pairs(imports):
-            if imports.local.refusal(pair.name) and pair not in imports.slices:
+        async for pair in selection.pairs():
+            if (comparison := differ.compare(pair)) is None:
                 continue
-            difference, doubt, left_out = compare(explainer, pair)
+            difference, doubt, left_out = comparison
             summary.compared_pairs += 1
             summary.left_out_backends += left_out
             if difference:
@@ -35,7 +39,7 @@ async def diff(explainer: Explainer, selection: Selection) -> AsyncIterator[pb.D
                 yield _unknown(doubt, *pair.name)
     # Last, so that a cluster which failed during the walk counts too.
     for view in views:
-        if imports.policies.of(view.name).mode is Mode.BLOCKED:
+        if policies.of(view.name).mode is Mode.BLOCKED:
             continue  # whatever it publishes, nothing of it belongs here
         if view.problem or view.table.budget.exceeded:
             uncertain = True
@@ -46,7 +50,7 @@ async def diff(explainer: Explainer, selection: Selection) -> AsyncIterator[pb.D
                 yield _unknown(step, namespace)
     no_difference = pb.DIFF_RESULT_UNKNOWN if uncertain else pb.DIFF_RESULT_EQUAL
     summary.result = pb.DIFF_RESULT_DIFFERENT if differs else no_difference
-    summary.replica.CopyFrom(messages.replica(explainer.replica))
+    summary.replica.CopyFrom(messages.replica(replica))
     yield pb.DiffResponse(summary=summary)
 
 

@@ -4,17 +4,15 @@ import time
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from clustermesh.read.mesh import Mesh
-from clustermesh.read.store.entry import Entry, Summary
+from clustermesh.read.store.entry import Entry
 from clustermesh.read.store.view import View
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.diagnostics.explain.explainer import Explainer
 from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices.controller import SliceController
-from daemon.imports.decider import Imports
 from daemon.imports.filters.policy import Mode, Policy
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
-from daemon.imports.reasons.pair import verdict
+from daemon.imports.peers import Peers
 from daemon.imports.reasons.source import connection_finding
 from daemon.runtime.findings import Finding
 
@@ -36,14 +34,14 @@ def step(found: Finding) -> pb.Step:
 
 
 def replica(this: Replica) -> pb.Replica:
-    elector = this.supervisor.elector
-    role = pb.ROLE_LEADER if this.supervisor.leading() else pb.ROLE_STANDBY
+    identity, leader = this.identities
+    role = pb.ROLE_LEADER if this.leading else pb.ROLE_STANDBY
     return pb.Replica(
         cluster_name=this.cluster_name,
         role=pb.ROLE_DRY_RUN if this.dry_run else role,
-        identity=elector.identity if elector else "",
-        leader=elector.holder if elector else "",
-        ready=this.supervisor.ready,
+        identity=identity,
+        leader=leader,
+        ready=this.ready,
     )
 
 
@@ -61,7 +59,7 @@ def problem(view: View) -> pb.Step | None:
     return step(connection_finding(view)) if view.problem else None
 
 
-def cluster(mesh: Mesh, view: View, policy: Policy) -> pb.Cluster:
+def cluster(peers: Peers, view: View, policy: Policy) -> pb.Cluster:
     message = pb.Cluster(
         name=view.name,
         state=view.state,
@@ -74,7 +72,7 @@ def cluster(mesh: Mesh, view: View, policy: Policy) -> pb.Cluster:
         revision=view.revision,
         services=len(view.table.services),
         backends=sum(entry.summary.backends for entry in view.table.records.values()),
-        rejected_records=mesh.rejected(view.name),
+        rejected_records=sum(len(table.rejected) for table in peers.tables(view.name)),
         failures=view.failures,
         mode=policy.mode,
         mode_reason=policy.reason,
@@ -89,29 +87,6 @@ def cluster(mesh: Mesh, view: View, policy: Policy) -> pb.Cluster:
     return message
 
 
-def entries_of(mesh: Mesh, pair: Pair) -> list[Entry]:
-    view = mesh.views.get(pair.cluster)
+def entries_of(peers: Peers, pair: Pair) -> list[Entry]:
+    view = peers.views.get(pair.cluster)
     return view.table.entries(pair.name) if view else []
-
-
-def summary(explainer: Explainer, pair: Pair, found: Summary | None = None) -> pb.ServiceSummary:
-    """One row of `services`. `found` is from a caller that has decoded the record."""
-    imports = explainer.imports
-    view = imports.mesh.views.get(pair.cluster)
-    found = found or (view.table.summary(pair.name) if view else None) or Summary()
-    slices, decision = imports.slices[pair], imports.decision_for(pair)
-    status = "Starting"  # until then, every Service would seem to be missing
-    if explainer.replica.supervisor.ready:
-        of_writes = explainer.write_findings(pair, explainer.slices.plan(pair))
-        status = verdict(imports, pair, of_writes).reason
-    return pb.ServiceSummary(
-        namespace=pair.namespace,
-        name=pair.service,
-        cluster=pair.cluster,
-        backends=found.backends,
-        ready_backends=found.ready,
-        drops=len(decision.drops) or found.drops,
-        endpoints=sum(len(slice_.endpoints) for slice_ in slices),
-        slices=len(slices),
-        status=status,
-    )

@@ -5,7 +5,8 @@ import base64
 import bisect
 import time
 from collections.abc import AsyncIterator, Iterable
-from typing import NamedTuple, Self, TypeVar
+from dataclasses import dataclass
+from typing import Self, TypeVar
 
 import grpc
 import msgspec
@@ -13,8 +14,8 @@ import msgspec
 from clustermesh.formats.validate import escaped, is_dns_label
 from clustermesh.read.store.view import View
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.imports.decider import Imports
-from daemon.imports.pairs import Pair
+from daemon.imports.pairs import Pair, PairIndex
+from daemon.imports.peers import Peers
 from daemon.runtime.findings import some
 
 T = TypeVar("T")
@@ -41,19 +42,27 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
             pause_at = time.monotonic() + _TIME_SLICE
 
 
-class Selection(NamedTuple):
+@dataclass(frozen=True)
+class Selection:
     """A request's filter. An empty field matches everything."""
 
-    cluster: str
-    namespace: str
-    name: str
+    peers: Peers
+    index: PairIndex
+    cluster: str = ""
+    namespace: str = ""
+    name: str = ""
 
     @classmethod
     def of(
-        cls, imports: Imports, request: pb.Filter | pb.GetServiceRequest | pb.ExplainServiceRequest
+        cls,
+        peers: Peers,
+        index: PairIndex,
+        request: pb.Filter | pb.GetServiceRequest | pb.ExplainServiceRequest,
     ) -> Self:
-        self = cls(request.cluster, request.namespace, request.name)
-        for field, value in self._asdict().items():
+        """The selection of a request. Raises RequestError for a bad name or an unknown cluster."""
+        self = cls(peers, index, request.cluster, request.namespace, request.name)
+        for field in ("cluster", "namespace", "name"):
+            value = getattr(self, field)
             required = field != "cluster" and not isinstance(request, pb.Filter)
             if (value or required) and not is_dns_label(value):
                 raise RequestError(
@@ -61,9 +70,9 @@ class Selection(NamedTuple):
                     f"{field} '{escaped(value)}' must be 1 to 63 lower-case letters, digits and "
                     "dashes",
                 )
-        if self.cluster and not (self.views(imports) or imports.pairs.of_cluster(self.cluster)):
-            peers = some(sorted(imports.mesh.views), 10) or "none"
-            message = f"there is no remote cluster {self.cluster}; the peers are: {peers}"
+        if self.cluster and not (self.views() or index.of_cluster(self.cluster)):
+            names = some(sorted(peers.views), 10) or "none"
+            message = f"there is no remote cluster {self.cluster}; the peers are: {names}"
             raise RequestError(grpc.StatusCode.INVALID_ARGUMENT, message)
         return self
 
@@ -74,13 +83,13 @@ class Selection(NamedTuple):
             and self.name in ("", pair.service)
         )
 
-    def views(self, imports: Imports) -> list[View]:
+    def views(self) -> list[View]:
         return [
-            view for name, view in sorted(imports.mesh.views.items()) if self.cluster in ("", name)
+            view for name, view in sorted(self.peers.views.items()) if self.cluster in ("", name)
         ]
 
-    async def pairs(self, imports: Imports) -> AsyncIterator[Pair]:
-        index = imports.pairs
+    async def pairs(self) -> AsyncIterator[Pair]:
+        index = self.index
         one_service = self.namespace and self.name
         candidates = index.of_service((self.namespace, self.name)) if one_service else index
         async for pair in paced(candidates):

@@ -12,7 +12,6 @@ from clustermesh.peers.tls import Credentials, TlsError
 from daemon.debug.service import DebugService
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import add_DebugServiceServicer_to_server
-from daemon.diagnostics.explain.explainer import Explainer
 from daemon.runtime.feature import Feature
 from daemon.runtime.serving.listen import listen
 
@@ -27,13 +26,13 @@ _OPTIONS = (
 log = structlog.get_logger()
 
 
-def feature(explainer: Explainer, address: str, tls: Credentials | None) -> Feature:
-    return Feature(name="debug", tasks={"debug": partial(_serve, explainer, address, tls)})
+def feature(service: DebugService, address: str, tls: Credentials | None) -> Feature:
+    return Feature(name="debug", tasks={"debug": partial(_serve, service, address, tls)})
 
 
-async def _serve(explainer: Explainer, address: str, tls: Credentials | None) -> None:
+async def _serve(service: DebugService, address: str, tls: Credentials | None) -> None:
     server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=_MAX_CALLS)
-    add_DebugServiceServicer_to_server(DebugService(explainer), server)
+    add_DebugServiceServicer_to_server(service, server)
     checks = health.aio.HealthServicer()
     await checks.set(_SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)

@@ -3,7 +3,7 @@
 # ruff: noqa: N802 (the proto names the methods)
 
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ import grpc
 from msgspec import to_builtins
 
 from clustermesh.read.store.decoding import read
-from clustermesh.read.store.entry import summarize
+from clustermesh.read.store.entry import Summary, summarize
 from clustermesh.read.store.rejections import Rejection
 from daemon.debug import messages
 from daemon.debug.diff import diff
@@ -20,15 +20,20 @@ from daemon.debug.selection import RequestError, Selection, paced, page
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import DebugServiceServicer
 from daemon.debug.watch import watch
+from daemon.diagnostics.diff import Differ
 from daemon.diagnostics.explain.explainer import Explainer
+from daemon.diagnostics.explain.replica import Replica
+from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import all_write_problems
-from daemon.imports.decider import Imports
 from daemon.imports.filters.policy import Mode
 from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
+from daemon.imports.peers import Peers
 from daemon.imports.reasons.exports import exports_problem
 from daemon.imports.reasons.source import over_budget
 from daemon.imports.reasons.steering import unreadable_policies
+from daemon.runtime.feature import Feature
 from daemon.runtime.findings import Finding, Severity, about, failure
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -53,40 +58,57 @@ def _policy_problems(policies: PeerPolicies, clusters: list[str]) -> Iterator[Fi
             yield about(cluster, failure("policy", "PolicyUnreadable", message, fix))
 
 
-def _export_problems(imports: Imports) -> Iterator[Finding]:
+def _export_problems(peers: Peers, policies: PeerPolicies) -> Iterator[Finding]:
     """Those of peers whose services are ready. Any other peer's own problem says enough."""
-    for cluster, view in sorted(imports.mesh.export_views.items()):
-        blocked = imports.policies.of(cluster).mode is Mode.BLOCKED
-        if view.problem and view.failing and not (blocked or imports.mesh.views[cluster].problem):
+    for cluster, view in sorted(peers.export_views.items()):
+        blocked = policies.of(cluster).mode is Mode.BLOCKED
+        if view.problem and view.failing and not (blocked or peers.views[cluster].problem):
             yield about(cluster, exports_problem(cluster, view.problem))
 
 
-def _budget_problems(imports: Imports) -> Iterator[Finding]:
-    for cluster in sorted(imports.mesh.views):
-        if imports.policies.of(cluster).mode is not Mode.BLOCKED:
-            yield from (over_budget(t) for t in imports.mesh.tables(cluster) if t.budget.exceeded)
+def _budget_problems(peers: Peers, policies: PeerPolicies) -> Iterator[Finding]:
+    for cluster in sorted(peers.views):
+        if policies.of(cluster).mode is not Mode.BLOCKED:
+            yield from (over_budget(t) for t in peers.tables(cluster) if t.budget.exceeded)
 
 
 class DebugService(DebugServiceServicer):
-    def __init__(self, explainer: Explainer) -> None:
+    """Answers the calls in debug.proto. No call changes anything, so a standby answers too."""
+
+    def __init__(
+        self,
+        replica: Replica,
+        peers: Peers,
+        policies: PeerPolicies,
+        imports: Imports,
+        slices: SliceController,
+        explainer: Explainer,
+        features: Sequence[Feature],
+    ) -> None:
+        self._replica = replica
+        self._peers = peers
+        self._policies = policies
+        self._imports = imports
+        self._slices = slices
         self._explainer = explainer
-        self._imports = explainer.imports
-        self._replica = partial(messages.replica, explainer.replica)
+        self._features = features
+        self._differ = Differ(peers, imports, slices, explainer)
+        self._select = partial(Selection.of, peers, imports.pairs)
 
     async def ListClusters(
         self, request: pb.ListClustersRequest, context: Context
     ) -> pb.ListClustersResponse:
-        views, slices = Selection("", "", "").views(self._imports), self._explainer.slices
-        findings = [*self._explainer.replica.findings(), *all_write_problems(slices)]
-        policies = self._imports.policies
+        views = Selection(self._peers, self._imports.pairs).views()
+        policies, slices = self._policies, self._slices
+        findings = [*self._replica.findings(), *all_write_problems(slices)]
         findings += _policy_problems(policies, [view.name for view in views])
-        findings += _export_problems(self._imports)
-        findings += _budget_problems(self._imports)
-        findings += (each for feature in self._explainer.features for each in feature.problems())
+        findings += _export_problems(self._peers, policies)
+        findings += _budget_problems(self._peers, policies)
+        findings += (each for feature in self._features for each in feature.problems())
         return pb.ListClustersResponse(
-            replica=self._replica(),
+            replica=messages.replica(self._replica),
             clusters=[
-                messages.cluster(self._imports.mesh, view, policies.of(view.name))
+                messages.cluster(self._peers, view, policies.of(view.name))
                 async for view in paced(views)
             ],
             sync=messages.sync_state(self._imports, slices),
@@ -98,24 +120,24 @@ class DebugService(DebugServiceServicer):
         self, request: pb.ListServicesRequest, context: Context
     ) -> pb.ListServicesResponse:
         async with _aborting_on_error(context):
-            pairs, token = await page(
-                Selection.of(self._imports, request.filter).pairs(self._imports), request
-            )
-        response = pb.ListServicesResponse(replica=self._replica(), next_page_token=token)
+            pairs, token = await page(self._select(request.filter).pairs(), request)
+        response = pb.ListServicesResponse(
+            replica=messages.replica(self._replica), next_page_token=token
+        )
         async for pair in paced(pairs):
-            response.services.append(messages.summary(self._explainer, pair))
+            response.services.append(self._summary(pair))
         return response
 
     async def GetService(
         self, request: pb.GetServiceRequest, context: Context
     ) -> pb.GetServiceResponse:
         async with _aborting_on_error(context):
-            selection = Selection.of(self._imports, request)
-        response = pb.GetServiceResponse(replica=self._replica())
-        for pair in sorted([pair async for pair in selection.pairs(self._imports)]):
-            if found := await read(messages.entries_of(self._imports.mesh, pair)):
+            selection = self._select(request)
+        response = pb.GetServiceResponse(replica=messages.replica(self._replica))
+        for pair in sorted([pair async for pair in selection.pairs()]):
+            if found := await read(messages.entries_of(self._peers, pair)):
                 decision = self._imports.decision_for(pair)
-                summary = messages.summary(self._explainer, pair, summarize(found))
+                summary = self._summary(pair, summarize(found))
                 record = response.records.add(summary=summary, shared=found.shared)
                 async for backend in paced(found.backends):
                     record.backends.append(pb.Backend(**to_builtins(backend)))
@@ -137,7 +159,7 @@ class DebugService(DebugServiceServicer):
         found: dict[tuple[str, str], Rejection] = {}
 
         async def keys(selection: Selection) -> AsyncIterator[tuple[str, str]]:
-            views, of_exports = selection.views(self._imports), self._imports.mesh.export_views
+            views, of_exports = selection.views(), self._peers.export_views
             for view in (*views, *(of_exports[v.name] for v in views if v.name in of_exports)):
                 async for rejection in paced(list(view.table.rejected.values())):
                     # A key that hides its service may be the one that is asked for.
@@ -147,8 +169,10 @@ class DebugService(DebugServiceServicer):
                         yield view.name, rejection.key
 
         async with _aborting_on_error(context):
-            chosen, token = await page(keys(Selection.of(self._imports, request.filter)), request)
-        response = pb.ListRejectedRecordsResponse(replica=self._replica(), next_page_token=token)
+            chosen, token = await page(keys(self._select(request.filter)), request)
+        response = pb.ListRejectedRecordsResponse(
+            replica=messages.replica(self._replica), next_page_token=token
+        )
         for cluster, key in chosen:
             rejection = found[cluster, key]
             response.records.add(
@@ -165,11 +189,11 @@ class DebugService(DebugServiceServicer):
         self, request: pb.ExplainServiceRequest, context: Context
     ) -> pb.ExplainServiceResponse:
         async with _aborting_on_error(context):
-            selection = Selection.of(self._imports, request)
+            selection = self._select(request)
         name = selection.namespace, selection.name
         verdict, findings = await self._explainer.explain(name, selection.cluster)
         return pb.ExplainServiceResponse(
-            replica=self._replica(),
+            replica=messages.replica(self._replica),
             verdict=messages.step(verdict),
             steps=map(messages.step, findings),
         )
@@ -178,13 +202,30 @@ class DebugService(DebugServiceServicer):
         self, request: pb.DiffRequest, context: Context
     ) -> AsyncIterator[pb.DiffResponse]:
         async with _aborting_on_error(context):
-            selection = Selection.of(self._imports, request.filter)
-        async for response in diff(self._explainer, selection):
+            selection = self._select(request.filter)
+        async for response in diff(selection, self._replica, self._policies, self._differ):
             yield response
 
     async def Watch(  # type: ignore[override]
         self, request: pb.WatchRequest, context: Context
     ) -> None:
         async with _aborting_on_error(context):
-            selection = Selection.of(self._imports, request.filter)
-            await watch(self._explainer, selection, context.write)
+            selection = self._select(request.filter)
+            await watch(selection, self._replica, self._peers, self._slices, context.write)
+
+    def _summary(self, pair: Pair, found: Summary | None = None) -> pb.ServiceSummary:
+        """One row of `services`. A caller that has decoded the record passes it as `found`."""
+        view = self._peers.views.get(pair.cluster)
+        found = found or (view.table.summary(pair.name) if view else None) or Summary()
+        slices, decision = self._imports.slices[pair], self._imports.decision_for(pair)
+        return pb.ServiceSummary(
+            namespace=pair.namespace,
+            name=pair.service,
+            cluster=pair.cluster,
+            backends=found.backends,
+            ready_backends=found.ready,
+            drops=len(decision.drops) or found.drops,
+            endpoints=sum(len(slice_.endpoints) for slice_ in slices),
+            slices=len(slices),
+            status=self._explainer.status_of(pair),
+        )

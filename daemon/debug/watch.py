@@ -16,32 +16,37 @@ from clustermesh.read.store.entry import Entry
 from daemon.debug import messages
 from daemon.debug.selection import RequestError, Selection
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.diagnostics.explain.explainer import Explainer
-from daemon.features.slices.controller import Outcome
-from daemon.imports.decider import Imports
+from daemon.diagnostics.explain.replica import Replica
+from daemon.features.slices.controller import Outcome, SliceController
 from daemon.imports.pairs import Pair
+from daemon.imports.peers import Peers
 from daemon.imports.reasons.source import rejection_of
 from kube.reconciler import Verb
+from kube.workqueue.urgency import Urgency
 
 # Lag tells a slow reader from a burst: listing a peer announces all its services in one instant.
 _MAX_LAG = 10.0
 _MAX_BACKLOG = 200_000
 _BATCH_SECONDS = 0.002
 
-_Change = str | Pair | Outcome  # a cluster, a record, or a sync
+_Subject = str | Pair | Outcome  # a cluster, a record, or a sync
 
 log = structlog.get_logger()
 
 
 async def watch(
-    explainer: Explainer, selection: Selection, send: Callable[[pb.WatchResponse], Awaitable[None]]
+    selection: Selection,
+    replica: Replica,
+    peers: Peers,
+    slices: SliceController,
+    send: Callable[[pb.WatchResponse], Awaitable[None]],
 ) -> None:
     """Streams events until cancelled. Raises RequestError if the reader is too slow."""
-    subscription, mesh = _Subscription(explainer.imports, selection), explainer.imports.mesh
+    subscription = _Subscription(peers, selection)
     subscriptions: tuple[tuple[list[Any], object], ...] = (
-        (mesh.listeners.cluster, subscription.cluster_changed),
-        (mesh.listeners.service, subscription.record_changed),
-        (explainer.slices.listeners, subscription.synced),
+        (peers.cluster_listeners, subscription.cluster_changed),
+        (peers.record_listeners, subscription.record_changed),
+        (slices.listeners, subscription.synced),
     )
     try:
         with ExitStack() as stack:
@@ -51,8 +56,7 @@ async def watch(
             events, since = await subscription.start(), time.monotonic()
             while True:
                 async with asyncio.timeout(since + _MAX_LAG - time.monotonic()):
-                    replica = messages.replica(explainer.replica)
-                    await send(pb.WatchResponse(replica=replica, events=events))
+                    await send(pb.WatchResponse(replica=messages.replica(replica), events=events))
                 events, since = await subscription.take()
     except TimeoutError:
         subscription.backlog.clear()
@@ -64,9 +68,9 @@ async def watch(
 class _Subscription:
     """The changes that one reader has yet to be sent."""
 
-    def __init__(self, imports: Imports, selection: Selection) -> None:
-        self.backlog: deque[tuple[float, _Change]] = deque(maxlen=_MAX_BACKLOG)
-        self._imports = imports
+    def __init__(self, peers: Peers, selection: Selection) -> None:
+        self.backlog: deque[tuple[float, _Subject]] = deque(maxlen=_MAX_BACKLOG)
+        self._peers = peers
         self._selection = selection
         self._arrived = asyncio.Event()
         self._overflowed = False
@@ -80,7 +84,7 @@ class _Subscription:
         if self._selection.cluster in ("", cluster):
             self._enqueue(cluster)
 
-    def record_changed(self, cluster: str, name: Name, _live: bool) -> None:
+    def record_changed(self, cluster: str, name: Name, _: Urgency) -> None:
         if self._selection.matches(pair := Pair(*name, cluster)) and pair not in self._waiting:
             self._waiting.add(pair)
             self._enqueue(pair)
@@ -89,19 +93,17 @@ class _Subscription:
         if (outcome.writes or outcome.error) and self._selection.matches(outcome.pair):
             self._enqueue(outcome)
 
-    def _enqueue(self, change: _Change) -> None:
+    def _enqueue(self, subject: _Subject) -> None:
         self._overflowed |= len(self.backlog) == _MAX_BACKLOG
-        self.backlog.append((time.monotonic(), change))
+        self.backlog.append((time.monotonic(), subject))
         self._arrived.set()
 
     async def start(self) -> list[pb.Event]:
-        async for pair in self._selection.pairs(self._imports):
-            if entries := messages.entries_of(self._imports.mesh, pair):
+        async for pair in self._selection.pairs():
+            if entries := messages.entries_of(self._peers, pair):
                 self._records[pair] = entries
         now = time.monotonic()
-        events = [
-            await self._event(now, view.name) for view in self._selection.views(self._imports)
-        ]
+        events = [await self._event(now, view.name) for view in self._selection.views()]
         return [event for event in events if event]
 
     async def take(self) -> tuple[list[pb.Event], float]:
@@ -120,23 +122,23 @@ class _Subscription:
                 self._arrived.clear()
         return events, since
 
-    async def _event(self, at: float, change: _Change) -> pb.Event | None:
-        if isinstance(change, str):
-            event = pb.Event(cluster=change, cluster_state=self._cluster_event(change))
+    async def _event(self, at: float, subject: _Subject) -> pb.Event | None:
+        if isinstance(subject, str):
+            event = pb.Event(cluster=subject, cluster_state=self._cluster_event(subject))
         else:
-            pair = change if isinstance(change, Pair) else change.pair
+            pair = subject if isinstance(subject, Pair) else subject.pair
             event = pb.Event(
                 cluster=pair.cluster,
                 namespace=pair.namespace,
                 name=pair.service,
-                record=await self._record_event(change) if isinstance(change, Pair) else None,
-                write=_write_event(change) if isinstance(change, Outcome) else None,
+                record=await self._record_event(subject) if isinstance(subject, Pair) else None,
+                write=_write_event(subject) if isinstance(subject, Outcome) else None,
             )
         event.time.CopyFrom(messages.timestamp(at))
         return event if event.HasField("kind") else None
 
     def _cluster_event(self, cluster: str) -> pb.ClusterEvent | None:
-        view = self._imports.mesh.views.get(cluster)
+        view = self._peers.views.get(cluster)
         if view is None:
             self._records = {k: v for k, v in self._records.items() if k.cluster != cluster}
             return pb.ClusterEvent(state="removed") if self._states.pop(cluster, None) else None
@@ -148,9 +150,9 @@ class _Subscription:
 
     async def _record_event(self, pair: Pair) -> pb.RecordEvent | None:
         self._waiting.discard(pair)
-        view = self._imports.mesh.views.get(pair.cluster)
+        view = self._peers.views.get(pair.cluster)
         rejection = rejection_of(view.table, pair.name) if view else None
-        sent, entries = self._records.pop(pair, []), messages.entries_of(self._imports.mesh, pair)
+        sent, entries = self._records.pop(pair, []), messages.entries_of(self._peers, pair)
         if view and pair.name in view.table.rejected:
             entries = sent  # over the limit, so its slices stay as they were
         was_refused, refused = self._rejections.pop(pair, ""), rejection.reason if rejection else ""

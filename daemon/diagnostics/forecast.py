@@ -106,7 +106,7 @@ def _settled(
             connecting=state == State.CONNECTING,
             stale=state not in (State.READY, State.CONNECTING),
         )
-        routing.take(decided, cluster)
+        routing.update_cluster(decided, cluster)
     routing.route(decided, local, lambda cluster: ready_endpoints(service, slices[cluster]), 0)
     routing.route(decided, local, routing.ready.__getitem__, math.inf)
     return {cluster: routing.steered(service, cluster, own) for cluster, own in slices.items()}

@@ -22,6 +22,10 @@ class LocalEndpoints:
         self._cache.handlers.append(self._slice_changed)
         self._cache.state_listeners.append(self._state_changed)
 
+    def start_watching(self) -> None:
+        """Starts the watch, unless it runs already. Until then, no endpoints are known."""
+        self._cache.wanted.set()
+
     def of(self, service: Service) -> list[Endpoint] | None:
         """The Service's endpoints that its clients can reach; None while they are being listed."""
         if (slices := self._current(service)) is None:
@@ -33,7 +37,6 @@ class LocalEndpoints:
         return None if slices is None else ready_endpoints(service, slices)
 
     def _current(self, service: Service) -> list[EndpointSlice] | None:
-        self._cache.wanted.set()
         return current_slices(service, self._slices[name_of(service)]) if self._listed else None
 
     def _slice_changed(

@@ -87,6 +87,7 @@ class Controller(Generic[K]):
         keys_of: Callable[[T], Iterable[K]],
         *,
         urgency: Urgency | None = None,
+        delay: float = 0,
     ) -> None: ...
 
     @overload
@@ -96,6 +97,7 @@ class Controller(Generic[K]):
         keys_of: Callable[P, Iterable[K]],
         *,
         urgency: Urgency | None = None,
+        delay: float = 0,
     ) -> None: ...
 
     def watch(
@@ -104,6 +106,7 @@ class Controller(Generic[K]):
         keys_of: Callable[..., Iterable[K]],
         *,
         urgency: Urgency | None = None,
+        delay: float = 0,
     ) -> None:
         """Queues the keys that `keys_of` returns for each event of `source`.
 
@@ -113,13 +116,18 @@ class Controller(Generic[K]):
         For `Listeners`, `keys_of` gets the event's arguments, and the source gives the urgency
         and the peer. Watch a cache's `handlers` to see both versions at once, or our own writes.
 
-        `urgency` overrides the event's own. `keys_of` is called only during a run.
+        `urgency` overrides the event's own. With a `delay`, keys are queued as by `add_after`.
+        `keys_of` is called only during a run.
         """
 
         def add(keys: Iterable[K], of_event: Urgency, peer: str = "") -> None:
             # A key that was added twice would count as a second change in its batch period.
+            chosen = of_event if urgency is None else urgency
             for key in dict.fromkeys(keys):
-                self.add(key, of_event if urgency is None else urgency, peer)
+                if delay:
+                    self.add_after(key, delay, chosen, peer)
+                else:
+                    self.add(key, chosen, peer)
 
         if isinstance(source, Store):
 

@@ -12,16 +12,18 @@ from msgspec.structs import replace
 from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import write_problems
-from daemon.imports.decider import Imports
 from daemon.imports.decision import EXCLUSIONS, Action, Reason
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
+from daemon.imports.peers import Peers
 from daemon.imports.reasons.annotations import annotation_findings
 from daemon.imports.reasons.backends import clash_findings
-from daemon.imports.reasons.pair import pair_findings
+from daemon.imports.reasons.pair import PairReasons
 from daemon.imports.reasons.service import service_findings
 from daemon.imports.reasons.source import NO_BACKENDS, export_fix
 from daemon.local.annotations import OTHER_SLICES, is_shared
 from daemon.local.opt_in import Refusal
+from daemon.local.services import LocalServices
 from daemon.local.slices import usable
 from daemon.local.steered import is_reserve
 from daemon.runtime.feature import Feature
@@ -37,6 +39,7 @@ from daemon.runtime.findings import (
     warning,
     worst,
 )
+from kube.api.client import Client
 from kube.cache.store import Name
 from kube.errors import ApiError
 from kube.mcs import derived_name, is_derived_name
@@ -48,15 +51,21 @@ _LOOKUP_TIMEOUT = 2
 
 @dataclass(frozen=True)
 class Explainer:
+    """Builds the answer to `clustermesh-sync explain`. It only reads."""
+
+    client: Client
     replica: Replica
+    peers: Peers
+    local: LocalServices
     imports: Imports
+    reasons: PairReasons
     slices: SliceController
     features: Sequence[Feature]
 
     async def explain(self, name: Name, only: str = "") -> tuple[Finding, list[Finding]]:
         """The verdict, and each finding on the way. `only` narrows it to one cluster."""
-        findings, local = self.replica.findings(), self.imports.local
-        if not self.replica.supervisor.ready:  # every Service would seem to be missing
+        findings, local = self.replica.findings(), self.local
+        if not self.replica.ready:  # every Service would seem to be missing
             return worst(findings) or findings[0], findings
         steps = [each for feature in self.features for each in feature.import_findings(name)]
         steps = [each for each in steps if not only or each.cluster in ("", only)]
@@ -77,15 +86,17 @@ class Explainer:
         """Adds the steps from each cluster's record to this Service's slices."""
         imports, derived = self.imports, is_derived_name(name[1])
         own = await self._local_endpoints(name)
-        endpoints = {} if imports.local.refusal(name) else {self.replica.cluster_name: own}
-        findings += service_findings(imports.local, name)
-        for obj in (imports.local.services.get(*name), imports.local.namespaces.get("", name[0])):
-            findings += annotation_findings(imports, obj) if obj else ()
-        clusters = {*imports.mesh.views, *(pair.cluster for pair in imports.pairs.of_service(name))}
+        endpoints = {} if self.local.refusal(name) else {self.replica.cluster_name: own}
+        findings += service_findings(self.local, name)
+        for obj in (self.local.services.get(*name), self.local.namespaces.get("", name[0])):
+            findings += (
+                annotation_findings(obj, self.peers, self.replica.cluster_name) if obj else ()
+            )
+        clusters = {*self.peers.views, *(pair.cluster for pair in imports.pairs.of_service(name))}
         for cluster in [only] if only else sorted(clusters):
             pair = Pair(*name, cluster)
             found = (
-                *pair_findings(imports, pair),
+                *self.reasons.findings(pair),
                 *self.write_findings(pair, self.slices.plan(pair)),
             )
             findings += (about(cluster, finding) for finding in found)
@@ -93,7 +104,7 @@ class Explainer:
                 backends = usable(imports.decide(name).service, decision.backends)
                 endpoints[cluster] = [(backend.address, backend.hostname) for backend in backends]
             await asyncio.sleep(0)
-        if service := imports.local.services.get(*name):
+        if service := self.local.services.get(*name):
             # An import's names in DNS hold the cluster, so equal hostnames do not clash.
             by_hostname = service.spec.cluster_ip == "None" and not derived
             findings += clash_findings(endpoints, headless=by_hostname)
@@ -105,6 +116,12 @@ class Explainer:
             return worst(findings) or _provides(len(own)), findings
         return self._verdict(name, only, findings), findings
 
+    def status_of(self, pair: Pair) -> str:
+        """The reason of the pair's verdict, for the STATUS column of `services`."""
+        if not self.replica.ready:  # every Service would seem to be missing
+            return "Starting"
+        return self.reasons.verdict(pair, self.write_findings(pair, self.slices.plan(pair))).reason
+
     def write_findings(self, pair: Pair, plan: Plan) -> Iterator[Finding]:
         """Whether the pair's slices hold what was decided, and if not, what is in the way."""
         problems = list(write_problems(self.slices, pair))
@@ -114,7 +131,7 @@ class Explainer:
         names = some(sorted(slice_.metadata.name for slice_ in slices))
         held = f"{counted(len(endpoints), 'endpoint')}, {ready} ready{_in_reserve(endpoints)}"
         held += f", in {names}"
-        view = self.imports.mesh.views.get(pair.cluster)
+        view = self.peers.views.get(pair.cluster)
         unproved = self.imports.decision_for(pair).action is Action.HOLD or (view and view.problem)
         if plan:
             yield self._pending(held if slices else "none", plan, blocked=bool(problems))
@@ -122,7 +139,7 @@ class Explainer:
             yield note("slices", "Kept", f"{held}; kept until there is news")
         elif slices:
             yield ok("slices", held)
-            if self.replica.supervisor.leading() and not (problems or self.replica.dry_run):
+            if self.replica.leading and not (problems or self.replica.dry_run):
                 yield ok("writes", "no error")
         yield from problems
 
@@ -135,18 +152,17 @@ class Explainer:
             fix = "Run the daemon without --dry-run."
             return failure("slices", "DryRun", f"{message}, but this is a dry run", fix)
         fix = "Ask again in a moment. If this lasts, see the queue in `clustermesh-sync status`."
-        if not self.replica.supervisor.leading():
+        if not self.replica.leading:
             fix = "If this lasts, ask the leader, which knows why it has not written."
         return warning("slices", "WritesPending", message, fix)
 
     async def _local_endpoints(self, name: Name) -> list[tuple[str, str]]:
         """The local addresses and hostnames, to find clashes. Empty if they cannot be read."""
         selector = f"{SERVICE_NAME_LABEL}={name[1]},{OTHER_SLICES}"
-        if self.imports.local.refusal(name) in (None, Refusal.SYNC_OFF):
+        if self.local.refusal(name) in (None, Refusal.SYNC_OFF):
             with suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(_LOOKUP_TIMEOUT):
-                    client = self.replica.caches.client
-                    slices, _ = await client.list_all(ENDPOINT_SLICES, name[0], selector)
+                    slices, _ = await self.client.list_all(ENDPOINT_SLICES, name[0], selector)
                 return [(e.addresses[0], e.hostname or "") for s in slices for e in s.endpoints]
         return []
 
@@ -187,7 +203,7 @@ class Explainer:
 
     def _similar_name(self, name: Name) -> Name | None:
         """The Service that someone who typed this unknown name may have meant."""
-        local = self.imports.local
+        local = self.local
         neighbours = [service.metadata.name for service in local.by_namespace[name[0]]]
         if close := get_close_matches(name[1], neighbours[:1000], n=1, cutoff=0.75):
             return name[0], close[0]

@@ -1,5 +1,6 @@
 """Findings about this replica: whether it can read both sides, and whether it writes."""
 
+import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ from daemon.runtime.caches import Caches
 from daemon.runtime.findings import RUN_DOCTOR, Finding, failure, note, ok, warning
 from daemon.runtime.supervisor import Supervisor
 from kube.errors import ApiError
+from kube.types import NAMESPACES
+
+_PROBE_TIMEOUT = 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,21 @@ class Replica:
     caches: Caches
     mesh: Mesh
 
+    @property
+    def ready(self) -> bool:
+        """Whether the local cluster has been listed."""
+        return self.supervisor.ready
+
+    @property
+    def leading(self) -> bool:
+        return self.supervisor.leading()
+
+    @property
+    def identities(self) -> tuple[str, str]:
+        """This replica's identity and the leader's. Both are empty without leader election."""
+        elector = self.supervisor.elector
+        return (elector.identity, elector.holder) if elector else ("", "")
+
     def findings(self) -> list[Finding]:
         return [*self.read_problems(), *self._ignored_files(), self._role()]
 
@@ -29,12 +48,25 @@ class Replica:
         failing = self.caches.failing()
         if failing and (error := failing[0].error):
             kinds = ", ".join(each.resource.plural for each in failing)
-            yield apiserver_failure(f"cannot watch {kinds}", error)
+            yield _apiserver_failure(f"cannot watch {kinds}", error)
         elif not self.supervisor.ready:
             fix = "Wait for the apiserver's answer:\n  clustermesh-sync status --wait"
             yield failure("apiserver", "Starting", "still listing the local cluster", fix)
         if not self.mesh.views:
             yield no_peers(self.mesh.source.location)
+
+    async def probe(self) -> list[Finding]:
+        """The `read_problems`. If none is known it asks the apiserver, as a watch fails late."""
+        if known := list(self.read_problems()):
+            return known
+        try:
+            async with asyncio.timeout(_PROBE_TIMEOUT):
+                await self.caches.client.get(NAMESPACES, "", "default")
+        except TimeoutError:
+            return [_apiserver_failure("cannot read", ApiError("no answer in time"))]
+        except ApiError as error:
+            return [_apiserver_failure("cannot read", error)]
+        return []
 
     def _ignored_files(self) -> Iterator[Finding]:
         scan = self.mesh.peer_list
@@ -64,7 +96,7 @@ class Replica:
         return ok("role", "this replica is the leader")
 
 
-def apiserver_failure(what: str, error: ApiError) -> Finding:
+def _apiserver_failure(what: str, error: ApiError) -> Finding:
     if error.code == 403:
         fix = "Give the daemon's account its ClusterRole. This lists what is missing:"
     else:

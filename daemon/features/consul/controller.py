@@ -15,9 +15,12 @@ from daemon.features.consul.names import Names
 from daemon.features.consul.plan import Instances, PortChoice, Source, changes, instances_for
 from daemon.features.consul.settings import NAME, PORT, ignored, settings_of, sync_problems
 from daemon.features.consul.sources import Sources
-from daemon.imports.decider import Imports
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
+from daemon.imports.peers import Peers
 from daemon.local.opt_in import Refusal
+from daemon.local.services import LocalServices
 from daemon.runtime.controller import Controller
 from daemon.runtime.feature import Feature
 from daemon.runtime.findings import Finding, counted, ok, warning
@@ -52,6 +55,9 @@ class ConsulController:
     def __init__(
         self,
         consul: Consul,
+        peers: Peers,
+        local: LocalServices,
+        policies: PeerPolicies,
         imports: Imports,
         sources: Sources,
         events: Recorder,
@@ -59,6 +65,8 @@ class ConsulController:
         batch_period: float,
         dry_run: bool,
     ) -> None:
+        self._peers = peers
+        self._local = local
         self._imports = imports
         self._sources = sources
         self._events = events
@@ -76,12 +84,12 @@ class ConsulController:
             peer_of=imports.pairs.only_source,
             expected=(ConsulError, ApiError),
             # While a peer is out of reach, its backends are those of the imported slices.
-            relist=[sources.own_cache, imports.slice_cache, imports.policies.cache],
+            relist=[sources.own_cache, imports.slice_cache, policies.cache],
             tasks=[lambda: self._catalog.follow(self._is_removed)],
             reset=self._reset,
         )
         imports.listeners.append(lambda pair, _: self._backends_changed(pair))
-        imports.local.listeners.append(self._service_changed)
+        local.listeners.append(self._service_changed)
         sources.own_cache.handlers.append(self._own_slice_changed)
         self.feature = Feature(
             name="consul",
@@ -118,7 +126,7 @@ class ConsulController:
         self._changed: dict[Name, set[Pair]] = {}
 
     async def _reconcile(self, name: Name) -> None:
-        catalog, local = self._catalog, self._imports.local
+        catalog, local = self._catalog, self._local
         await catalog.current.wait()
         if catalog.pairs.of_service(name) and local.refusal(name):
             await local.refresh(name)  # our copy of the Service may be outdated
@@ -126,6 +134,7 @@ class ConsulController:
                 return
         elif not self._sources.exclusion(name):
             await local.confirm_abandoned(name, self._sources.own[name])
+        self._imports.commit(name)
         changed, ports = self._changed.pop(name, ()), self._ports.get(name)
         if not (changed and ports):
             changed, ports = (), PortChoice()
@@ -146,7 +155,7 @@ class ConsulController:
         registered = self._catalog.pairs.of_service(name)
         if self._sources.exclusion(name):
             return _Goal(_nothing(registered), self._exclusion_problems(name))
-        settings = settings_of(self._imports.local.services.objects[name])
+        settings = settings_of(self._local.services.objects[name])
         problems = [*settings.problems]
         if (owner := self._names.owner(settings.name)) != name:
             message = (
@@ -171,7 +180,7 @@ class ConsulController:
         return _Goal(wanted, problems, settings.name)
 
     def _exclusion_problems(self, name: Name) -> Sequence[Finding]:
-        services = self._imports.local.services.objects
+        services = self._local.services.objects
         return () if self._sources.out_of_scope(name) else sync_problems(services[name])
 
     async def _write(self, goal: _Goal) -> bool:
@@ -200,7 +209,7 @@ class ConsulController:
         for new in (each for each in problems if each not in known):
             facts = {"service": name, "problem": new.message, "fix": new.fix}
             log.warning("a Service needs attention for Consul", **facts)
-            service = self._imports.local.services.objects[name]
+            service = self._local.services.objects[name]
             self._events.warn(service, new.reason, f"{new.message}. {new.fix}")
 
     def _findings(self, name: Name) -> Iterator[Finding]:
@@ -223,7 +232,7 @@ class ConsulController:
                 yield _progress(catalog, goal)
 
     def _is_removed(self, cluster: str) -> bool:
-        return cluster != self._sources.cluster and self._imports.mesh.is_removed(cluster)
+        return cluster != self._sources.cluster and self._peers.is_removed(cluster)
 
     def _look_at(self, name: Name) -> None:
         self._ports.pop(name, None)
@@ -241,7 +250,7 @@ class ConsulController:
             self._backends_changed(Pair(*name, self._sources.cluster))
 
     def _service_changed(self, name: Name, _: Origin) -> None:
-        service = None if self._sources.exclusion(name) else self._imports.local.services.get(*name)
+        service = None if self._sources.exclusion(name) else self._local.services.get(*name)
         self._names.claim(name, settings_of(service).name if service else "")
         self._look_at(name)
 

@@ -6,10 +6,11 @@ from clustermesh.formats.records import Record, merge
 from daemon.features.consul.namespaces import split_namespaces
 from daemon.features.consul.plan import Source
 from daemon.features.consul.settings import SYNC, opts_out
-from daemon.imports.decider import Imports
 from daemon.imports.decision import Action, Reason
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.local import annotations
+from daemon.local.services import LocalServices
 from daemon.local.slices import backends_in, current_slices, usable
 from daemon.runtime.caches import Caches
 from kube.cache.store import Name, service_of
@@ -20,11 +21,18 @@ class Sources:
     """Takes remote backends from the decision, and those of `cluster` from its own slices."""
 
     def __init__(
-        self, caches: Caches, imports: Imports, cluster: str, allowed: str, denied: str
+        self,
+        caches: Caches,
+        local: LocalServices,
+        imports: Imports,
+        cluster: str,
+        allowed: str,
+        denied: str,
     ) -> None:
         self.cluster = cluster
         self.own_cache = caches.get(ENDPOINT_SLICES, annotations.OTHER_SLICES)
         self.own = self.own_cache.index(service_of)
+        self._local = local
         self._imports = imports
         self._allowed, self._denied = split_namespaces(allowed), split_namespaces(denied)
 
@@ -32,13 +40,11 @@ class Sources:
         """Why the Service is not published; empty if it is."""
         if reason := self.out_of_scope(name):
             return reason
-        return (
-            f"it has {SYNC}=false" if opts_out(self._imports.local.services.objects[name]) else ""
-        )
+        return f"it has {SYNC}=false" if opts_out(self._local.services.objects[name]) else ""
 
     def out_of_scope(self, name: Name) -> str:
         """Why the Service is not published whatever its Consul annotations say; else empty."""
-        if self._imports.local.refusal(name):
+        if self._local.refusal(name):
             return "the Service is not synced"
         if not self._denied.isdisjoint(("*", name[0])):
             return "its namespace is in --consul-deny-namespaces"
@@ -49,10 +55,10 @@ class Sources:
     def of(self, pair: Pair) -> Source:
         """One cluster's backends, for a Service that is published."""
         service = self._imports.decide(pair.name).service
-        source = self._local(service, pair) if pair.cluster == self.cluster else self._remote(pair)
+        source = self._own(service, pair) if pair.cluster == self.cluster else self._remote(pair)
         return source._replace(backends=usable(service, source.backends))
 
-    def _local(self, service: Service, pair: Pair) -> Source:
+    def _own(self, service: Service, pair: Pair) -> Source:
         slices = current_slices(service, self.own[pair.name])
         records = [Record(pair.name, tuple(backends_in([each]))) for each in slices]
         return Source(merge(records).backends if records and annotations.is_shared(service) else ())

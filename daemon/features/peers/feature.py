@@ -14,26 +14,33 @@ from clustermesh.read.imported import Imported
 from clustermesh.read.mesh import Mesh
 from clustermesh.read.store.state import State
 from clustermesh.read.store.view import View
-from daemon.imports.decider import Imports
 from daemon.imports.filters.proof import has_nodes
+from daemon.imports.imports import Imports
+from daemon.imports.peers import Peers
+from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature
 from daemon.runtime.metrics import Labelled, gauge
 from daemon.runtime.supervisor import Supervisor
 from kube.mcs import SERVICE_IMPORTS, ClusterStatus
+from kube.workqueue.urgency import Urgency
 
 _MCS_PREFIX = "derived-"
 
 
-def feature(mesh: Mesh, supervisor: Supervisor) -> Feature:
+def feature(mesh: Mesh, peers: Peers, supervisor: Supervisor) -> Feature:
     tasks = {"mesh": partial(mesh.run, supervisor.supervise)}
-    return Feature(name="mesh", tasks=tasks, collectors=_PeerMetrics(mesh).collectors())
+    return Feature(name="mesh", tasks=tasks, collectors=_PeerMetrics(mesh, peers).collectors())
 
 
 class LocalImports(Imported):
     """Tells the mesh what the local caches hold of each peer, once they are listed."""
 
-    def __init__(self, imports: Imports, caches: Caches) -> None:
+    def __init__(
+        self, caches: Caches, peers: Peers, local: LocalServices, imports: Imports
+    ) -> None:
+        self._peers = peers
+        self._local = local
         self._imports = imports
         self._caches = caches
 
@@ -51,8 +58,8 @@ class LocalImports(Imported):
             listed = ClusterStatus(cluster)
             return {n for n, each in cache.objects.items() if listed in each.status.clusters}, set()
         in_use = {pair.name for pair in imports.pairs.of_cluster(cluster) if pair in imports.slices}
-        wanted = imports.mesh.views[cluster].table.wanted
-        return in_use, set(filter(wanted, imports.local.services.objects))
+        wanted = self._peers.views[cluster].table.wanted
+        return in_use, set(filter(wanted, self._local.services.objects))
 
     async def _listed(self) -> None:
         for cache in self._caches.required:
@@ -60,12 +67,12 @@ class LocalImports(Imported):
 
 
 class _PeerMetrics:
-    def __init__(self, mesh: Mesh) -> None:
+    def __init__(self, mesh: Mesh, peers: Peers) -> None:
         self._mesh = mesh
         self._exports: defaultdict[str, set[Name]] = defaultdict(set)
         if not mesh.exports:
-            mesh.listeners.service.append(self._record_changed)
-            mesh.listeners.cluster.append(self._cluster_changed)
+            peers.record_listeners.append(self._record_changed)
+            peers.cluster_listeners.append(self._cluster_changed)
 
     def collectors(self) -> list[Collector]:
         views, started_at = self._mesh.views.values(), time.monotonic()
@@ -140,7 +147,7 @@ class _PeerMetrics:
         exports = self._mesh.export_views.get(view.name)
         return len(exports.table.services if exports else self._exports[view.name])
 
-    def _record_changed(self, cluster: str, name: Name, _live: bool) -> None:
+    def _record_changed(self, cluster: str, name: Name, _: Urgency) -> None:
         if name[1].startswith(_MCS_PREFIX):
             summary = self._mesh.views[cluster].table.summary(name)
             if summary and summary.backends:

@@ -2,14 +2,18 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 import structlog
 
 from daemon.features.slices.planner import Planner
-from daemon.imports.decider import Imports
 from daemon.imports.decision import Decision, Reason
 from daemon.imports.filters.policy import Policy
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair, pair_of
+from daemon.imports.peers import Peers
+from daemon.local.services import LocalServices
 from daemon.runtime.controller import Controller
 from daemon.runtime.second_writer import PAUSE, SecondWriterDetector
 from kube.apply import SliceWriter
@@ -49,7 +53,16 @@ class SliceController:
     """Reconciles pairs. `listeners` hear of each sync, and `stop_listeners` when a term ends."""
 
     def __init__(
-        self, imports: Imports, *, per_slice: int, workers: int, batch_period: float, dry_run: bool
+        self,
+        peers: Peers,
+        local: LocalServices,
+        policies: PeerPolicies,
+        imports: Imports,
+        *,
+        per_slice: int,
+        workers: int,
+        batch_period: float,
+        dry_run: bool,
     ) -> None:
         self.per_slice = per_slice
         self.dry_run = dry_run
@@ -63,13 +76,16 @@ class SliceController:
             workers=workers,
             batch_period=batch_period,
             peer_of=lambda pair: pair.cluster,
-            relist=[imports.policies.cache],
+            relist=[policies.cache],
             tasks=[self._relist],
             reset=self._reset,
         )
+        self._local = local
+        self._policies = policies
         self._imports = imports
+        self._new_planner = partial(Planner, peers, imports, per_slice)
         self._writer = SliceWriter(imports.slice_cache, imports.slices, dry_run=dry_run)
-        self._planner = Planner(imports, per_slice)
+        self._planner = self._new_planner()
         self._received: dict[Pair, float] = {}  # when its oldest unwritten live change arrived
         self._edited_by_others: set[Pair] = set()
         self._until_listed: set[Pair] | None = set()  # put off at the start of a term
@@ -78,7 +94,7 @@ class SliceController:
 
     def plan(self, pair: Pair) -> Plan:
         """The writes that the pair's slices still need. It changes nothing."""
-        return Planner(self._imports, self.per_slice).plan(pair, self._imports.decision_for(pair))
+        return self._new_planner().plan(pair, self._imports.decision_for(pair))
 
     def is_pending(self, pair: Pair) -> bool:
         """Whether the pair waits for its turn, and not because it has failed."""
@@ -116,7 +132,7 @@ class SliceController:
 
     def _reset(self) -> None:
         self._until_listed = set()
-        self._planner = Planner(self._imports, self.per_slice)
+        self._planner = self._new_planner()
         self._received.clear()
         self._edited_by_others.clear()
         self.stop_listeners.notify()
@@ -155,20 +171,22 @@ class SliceController:
         pair = outcome.pair
 
         def plan() -> Plan:
+            self._imports.commit(pair.name)
             outcome.decision = self._imports.decision_for(pair)
-            outcome.policy = self._imports.policies.of(pair.cluster)
+            outcome.policy = self._policies.of(pair.cluster)
             return self._planner.plan(pair, outcome.decision)
 
         if self._deletes_based_on_cached_service(pair):
-            await self._imports.local.refresh(pair.name)
+            await self._local.refresh(pair.name)
         # Neither name can hold a dot, so no two pairs share a prefix.
         prefix = f"{pair.service}.{pair.cluster}."
         outcome.finished = await self._writer.converge(pair, plan, prefix, outcome.writes.append)
+        self._imports.commit(pair.name)  # our own writes can change a decision, and queue no key
         unproved = outcome.decision is not None and outcome.decision.reason is Reason.UNPROVED
         return outcome.finished and (bool(outcome.writes) or not unproved)
 
     def _deletes_based_on_cached_service(self, pair: Pair) -> bool:
         """Whether slices would go for what our copy of the Service says, which may be outdated."""
-        decided = self._imports.decide(pair.name)
+        decided = self._imports.commit(pair.name)
         slices = self._imports.slices[pair]
         return any(decided.refusal or not is_owned(each, decided.service) for each in slices)

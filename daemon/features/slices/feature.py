@@ -4,8 +4,9 @@ from functools import partial
 
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.metrics import SliceMetrics
-from daemon.imports.decider import Imports
+from daemon.imports.imports import Imports
 from daemon.local.annotations import MESH_SLICES
+from daemon.local.services import LocalServices
 from daemon.runtime.feature import MANAGE, READ, Feature, Permission
 from daemon.runtime.leftovers import Leftover, existing, of_object
 from kube.api.client import Client
@@ -13,11 +14,13 @@ from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.types import ENDPOINT_SLICES
 
 
-def feature(client: Client, imports: Imports, slices: SliceController) -> Feature:
+def feature(
+    client: Client, local: LocalServices, imports: Imports, slices: SliceController
+) -> Feature:
     return Feature(
         name="sync",
         controllers=[slices.controller],
-        collectors=SliceMetrics(imports, slices).collectors,
+        collectors=SliceMetrics(local, imports, slices).collectors,
         permissions=[
             Permission("", "services", READ),
             Permission("", "namespaces", READ),

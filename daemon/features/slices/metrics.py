@@ -9,9 +9,10 @@ from prometheus_client.registry import Collector
 
 from clustermesh.formats.records import Drop
 from daemon.features.slices.controller import Outcome, SliceController
-from daemon.imports.decider import Imports
 from daemon.imports.decision import Action, Decision
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
+from daemon.local.services import LocalServices
 from daemon.runtime.metrics import Labelled, gauge, histogram
 from kube.reconciler import Verb
 from kube.reconciler.endpoints import HintMode, hint_mode
@@ -25,7 +26,8 @@ _Counts = tuple[tuple[tuple[str, ...], int], ...]  # a count for each set of lab
 
 
 class SliceMetrics:
-    def __init__(self, imports: Imports, slices: SliceController) -> None:
+    def __init__(self, local: LocalServices, imports: Imports, slices: SliceController) -> None:
+        self._local = local
         self._imports = imports
         self._slices = slices
         self._changes: dict[tuple[str, ...], int] = {(verb,): 0 for verb in Verb}
@@ -72,7 +74,7 @@ class SliceMetrics:
             removed += len(write.removed)
         self._added.observe(added)
         self._removed.observe(removed)
-        service = self._imports.local.services.objects.get(pair.name)
+        service = self._local.services.objects.get(pair.name)
         auto = service is not None and hint_mode(service) is HintMode.AUTO
         self._written[auto].observe(len(outcome.writes))
         if outcome.delay is not None:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from clustermesh.formats.records import Backend
 from daemon.features.slices.standins import StandIns, stand_ins
-from daemon.imports.decider import Imports
 from daemon.imports.decision import Action, Decision
 from daemon.imports.filters.proof import CACHED_ANNOTATION, NODES_ANNOTATION, has_nodes
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
+from daemon.imports.peers import Peers
 from daemon.imports.steering.routing import DRAINED_ANNOTATION
 from daemon.local import annotations
 from kube.mcs import SOURCE_CLUSTER_LABEL
@@ -22,7 +23,8 @@ _WORTH_KEEPING = 50
 class Planner:
     """Plans a pair's writes. It remembers enough that the next plan costs only what has changed."""
 
-    def __init__(self, imports: Imports, endpoints_per_slice: int) -> None:
+    def __init__(self, peers: Peers, imports: Imports, endpoints_per_slice: int) -> None:
+        self._peers = peers
         self._imports = imports
         self._per_slice = endpoints_per_slice
         self._stand_ins: dict[Pair, StandIns] = {}
@@ -43,7 +45,7 @@ class Planner:
 
         decided = self._imports.decide(pair.name)
         service = decided.service
-        view = self._imports.mesh.views.get(pair.cluster)
+        view = self._peers.views.get(pair.cluster)
         options = Options(
             annotations.MESH_MANAGER,
             self._per_slice,

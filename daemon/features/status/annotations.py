@@ -1,19 +1,31 @@
 """Records an Event for each annotation that is not understood, also where it stops the sync."""
 
-from daemon.imports.decider import Imports
+from daemon.imports.imports import Imports
+from daemon.imports.peers import Peers
 from daemon.imports.reasons.annotations import annotation_findings
+from daemon.local.services import LocalServices
 from daemon.runtime.controller import Controller
 from daemon.runtime.findings import Finding
 from kube.cache.store import Name, Origin, name_of
 from kube.events import Recorder
 from kube.types import Object
+from kube.workqueue.urgency import Urgency
 
 
 class AnnotationController:
     """Reconciles Services, and Namespaces, whose names have an empty namespace."""
 
-    def __init__(self, imports: Imports, events: Recorder) -> None:
-        self._imports = imports
+    def __init__(
+        self,
+        peers: Peers,
+        local: LocalServices,
+        imports: Imports,
+        events: Recorder,
+        cluster_name: str,
+    ) -> None:
+        self._peers = peers
+        self._local = local
+        self._cluster_name = cluster_name
         self._events = events
         self._reported: dict[Name, list[Finding]] = {}
         self.controller = Controller(
@@ -23,23 +35,24 @@ class AnnotationController:
             peer_of=imports.pairs.only_source,
             reset=self._reported.clear,
         )
-        imports.local.services.handlers.append(self._changed)
-        imports.local.namespaces.handlers.append(self._changed)
+        self.controller.watch(local.services.handlers, self._keys_of, urgency=Urgency.LIVE)
+        self.controller.watch(local.namespaces.handlers, self._keys_of, urgency=Urgency.LIVE)
 
     def _faulty(self) -> list[Name]:
-        local = self._imports.local
+        local = self._local
         objects = (*local.services.objects.values(), *local.namespaces.objects.values())
         return [name_of(each) for each in objects if self._findings(each)]
 
     def _findings(self, obj: Object | None) -> list[Finding]:
-        return list(annotation_findings(self._imports, obj)) if obj else []
+        return list(annotation_findings(obj, self._peers, self._cluster_name)) if obj else []
 
-    def _changed(self, old: Object | None, new: Object | None, _: Origin) -> None:
+    def _keys_of(self, old: Object | None, new: Object | None, _: Origin) -> list[Name]:
         if (obj := new or old) and (name_of(obj) in self._reported or self._findings(new)):
-            self.controller.add(name_of(obj))
+            return [name_of(obj)]
+        return []
 
     async def _reconcile(self, name: Name) -> None:
-        local = self._imports.local
+        local = self._local
         obj = local.services.get(*name) if name[0] else local.namespaces.get(*name)
         known = self._reported.pop(name, [])
         if obj and (found := self._findings(obj)):

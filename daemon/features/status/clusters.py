@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -10,11 +11,11 @@ from clustermesh.read.store.state import State
 from clustermesh.read.store.view import UNCONFIGURED, Cause, View
 from daemon.features.status.model import ClusterStatus, Status, Tally
 from daemon.features.status.traffic import Traffic
-from daemon.imports.decider import Imports
 from daemon.imports.decision import Reason, Standing
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
-from daemon.imports.reasons.pair import source_findings, verdict
-from daemon.imports.reasons.steering import standing_finding
+from daemon.imports.peers import Peers
+from daemon.imports.reasons.pair import PairReasons
 from daemon.runtime.findings import Finding, worst
 from kube.cache.store import Name
 
@@ -32,59 +33,64 @@ class SliceProgress(NamedTuple):
     pause_left: Callable[[Pair], float]  # until repairs resume, after a second writer
 
 
-def cluster_statuses(
-    imports: Imports, progress: SliceProgress, name: Name, traffic: Traffic
-) -> list[ClusterStatus]:
-    """Those with a record or a slice. With no endpoint at all, also any that cannot be asked."""
-    describe = partial(_describe, imports, progress, traffic)
-    found = {pair.cluster: describe(pair) for pair in imports.pairs.of_service(name)}
-    if not any(cluster.total_endpoints for cluster in found.values()):
-        for cluster, view in imports.mesh.views.items():
-            if cluster not in found and (view.problem or view.table.may_be_incomplete(name)):
-                found[cluster] = describe(Pair(*name, cluster))
-    return [found[cluster] for cluster in sorted(found)]
+@dataclass(frozen=True)
+class ClusterStatuses:
+    """Builds the `clusters` list of a Service's status."""
 
+    peers: Peers
+    imports: Imports
+    reasons: PairReasons
+    progress: SliceProgress
 
-def is_starting(
-    imports: Imports, progress: SliceProgress, name: Name, now: list[ClusterStatus], stored: Status
-) -> bool:
-    """Whether a status would only tell of a start-up, or of first slices that are on their way."""
-    # A cluster that is not listed yet may be known only from the stored status.
-    views = (imports.mesh.views.get(cluster.name) for cluster in (*now, *stored.clusters))
-    return any(v and v.problem and not v.failing for v in views) or any(
-        c.reason == Reason.UNPROVED or (not c.slices and progress.is_pending(Pair(*name, c.name)))
-        for c in now
-    )
+    def of_service(self, name: Name, traffic: Traffic) -> list[ClusterStatus]:
+        """The clusters that have a record or a slice for the Service.
 
+        If it has no endpoint at all, the clusters that cannot be read are listed too.
+        """
+        describe = partial(self._describe, traffic)
+        found = {pair.cluster: describe(pair) for pair in self.imports.pairs.of_service(name)}
+        if not any(cluster.total_endpoints for cluster in found.values()):
+            for cluster, view in self.peers.views.items():
+                if cluster not in found and (view.problem or view.table.may_be_incomplete(name)):
+                    found[cluster] = describe(Pair(*name, cluster))
+        return [found[cluster] for cluster in sorted(found)]
 
-def _describe(
-    imports: Imports, progress: SliceProgress, traffic: Traffic, pair: Pair
-) -> ClusterStatus:
-    decision, slices = imports.decision_for(pair), imports.slices[pair]
-    endpoints = [endpoint for slice_ in slices for endpoint in slice_.endpoints]
-    ready = sum(endpoint.conditions.ready is not False for endpoint in endpoints)
-    # Faults of single backends do not break the sync.
-    broken = worst((*source_findings(imports, pair), *progress.problems(pair)))
-    why = broken
-    if not broken and decision.backends and decision.standing is not Standing.LEAVING:
-        why = standing_finding(imports, pair, decision)
-    if not (why or ready):
-        why = verdict(imports, pair, ())
-    reason, message = (why.reason, why.message) if why else (Reason.SYNCED, "")
-    view = imports.mesh.views.get(pair.cluster)
-    return ClusterStatus(
-        name=pair.cluster,
-        state=_state(view),
-        cached=decision.cached or bool(view and view.cached),
-        synced=broken is None,
-        reason=str(reason),
-        message=_UNREACHABLE if reason == Cause.UNREACHABLE else message[:_LONGEST_MESSAGE],
-        ready_endpoints=ready,
-        total_endpoints=len(endpoints),
-        slices=len(slices),
-        drops=_tally(decision.drops),
-        warnings=_tally((*decision.warnings, *traffic.warnings.get(pair.cluster, ()))),
-    )
+    def is_starting(self, name: Name, now: list[ClusterStatus], stored: Status) -> bool:
+        """Whether a peer is still connecting, or the Service's first slices are still queued."""
+        # A cluster that is not listed yet may be known only from the stored status.
+        views = (self.peers.views.get(cluster.name) for cluster in (*now, *stored.clusters))
+        return any(v and v.problem and not v.failing for v in views) or any(
+            c.reason == Reason.UNPROVED
+            or (not c.slices and self.progress.is_pending(Pair(*name, c.name)))
+            for c in now
+        )
+
+    def _describe(self, traffic: Traffic, pair: Pair) -> ClusterStatus:
+        decision, slices = self.imports.decision_for(pair), self.imports.slices[pair]
+        endpoints = [endpoint for slice_ in slices for endpoint in slice_.endpoints]
+        ready = sum(endpoint.conditions.ready is not False for endpoint in endpoints)
+        # Faults of single backends do not break the sync.
+        broken = worst((*self.reasons.of_source(pair), *self.progress.problems(pair)))
+        why = broken
+        if not broken and decision.standing is not Standing.LEAVING:
+            why = self.reasons.of_standing(pair)
+        if not (why or ready):
+            why = self.reasons.verdict(pair, ())
+        reason, message = (why.reason, why.message) if why else (Reason.SYNCED, "")
+        view = self.peers.views.get(pair.cluster)
+        return ClusterStatus(
+            name=pair.cluster,
+            state=_state(view),
+            cached=decision.cached or bool(view and view.cached),
+            synced=broken is None,
+            reason=str(reason),
+            message=_UNREACHABLE if reason == Cause.UNREACHABLE else message[:_LONGEST_MESSAGE],
+            ready_endpoints=ready,
+            total_endpoints=len(endpoints),
+            slices=len(slices),
+            drops=_tally(decision.drops),
+            warnings=_tally((*decision.warnings, *traffic.warnings.get(pair.cluster, ()))),
+        )
 
 
 def _state(view: View | None) -> str:

@@ -2,30 +2,35 @@
 
 import asyncio
 import time
+from functools import partial
 
 import structlog
 from msgspec.structs import replace
 
 from daemon.features.status.annotations import AnnotationController
-from daemon.features.status.clusters import SliceProgress, cluster_statuses, is_starting
+from daemon.features.status.clusters import ClusterStatuses, SliceProgress
 from daemon.features.status.conditions import problems, summarize
 from daemon.features.status.model import STATUSES, ClusterStatus, ServiceSyncStatus, Status
 from daemon.features.status.pace import Pace
 from daemon.features.status.traffic import traffic_of
-from daemon.imports.decider import Imports
 from daemon.imports.decision import Reason
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
+from daemon.imports.peers import Peers
+from daemon.imports.reasons.pair import PairReasons
 from daemon.imports.reasons.source import no_peers
+from daemon.local.endpoints import LocalEndpoints
 from daemon.local.opt_in import Refusal
+from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
 from daemon.runtime.feature import MANAGE, Feature, OptionalApi, Permission
 from daemon.runtime.leftovers import Leftover, existing, of_object
-from kube.cache.store import Name, Origin, name_of
+from kube.cache.store import Name, name_of
 from kube.errors import ApiError
 from kube.events import Recorder
 from kube.ownership import with_controller
-from kube.types import Object, ObjectMeta, OwnerReference, Service
+from kube.types import ObjectMeta, OwnerReference, Service
 from kube.workqueue.urgency import Urgency
 
 _DEBOUNCE = 2.0
@@ -39,11 +44,24 @@ class StatusController:
     """Reconciles Services. The live lane is for what may change a condition, not mere counts."""
 
     def __init__(
-        self, caches: Caches, imports: Imports, progress: SliceProgress, events: Recorder
+        self,
+        caches: Caches,
+        peers: Peers,
+        local: LocalServices,
+        local_endpoints: LocalEndpoints,
+        imports: Imports,
+        reasons: PairReasons,
+        progress: SliceProgress,
+        events: Recorder,
+        cluster_name: str,
     ) -> None:
         self._client = caches.client
         self._statuses = caches.get(STATUSES, if_unavailable=_say_off)
+        self._peers = peers
+        self._local = local
+        self._local_endpoints = local_endpoints
         self._imports = imports
+        self._clusters = ClusterStatuses(peers, imports, reasons, progress)
         self._progress = progress
         self._events = events
         self._pace = Pace(progress.backlog)
@@ -59,15 +77,17 @@ class StatusController:
             tasks=[self._poll],
             reset=self._reset,
         )
-        imports.listeners.append(self._decision_changed)
-        imports.mesh.listeners.cluster.append(self._cluster_changed)
-        imports.local.listeners.append(lambda name, _: self._schedule(name))
-        imports.local_endpoints.listeners.append(self._local_endpoints_changed)
-        self._statuses.handlers.append(self._status_changed)
-        self._statuses.unreadable_listeners.append(self._schedule)
+        watch = partial(self._controller.watch, urgency=Urgency.LIVE, delay=_DEBOUNCE)
+        watch(imports.listeners, self._keys_of_decision)
+        watch(local_endpoints.listeners, self._keys_of_local_endpoints, urgency=Urgency.BACKGROUND)
+        watch(self._statuses, lambda status: [name_of(status)])
+        watch(self._statuses.unreadable_listeners, lambda name: [name])
+        local.listeners.append(lambda name, _: self._schedule(name))
+        peers.cluster_listeners.append(self._cluster_changed)
+        annotations = AnnotationController(peers, local, imports, events, cluster_name)
         self.feature = Feature(
             name="status",
-            controllers=[self._controller, AnnotationController(imports, events).controller],
+            controllers=[self._controller, annotations.controller],
             permissions=[Permission("clustermesh-sync.dev", STATUSES.plural, MANAGE)],
             when_off="status objects are off",
             api=OptionalApi(
@@ -91,7 +111,7 @@ class StatusController:
             self._schedule(name, Urgency.BACKGROUND, peer=pair.cluster)
 
     def _names(self) -> set[Name]:
-        local = self._imports.local
+        local = self._local
         return {
             *self._statuses.objects,
             *self._statuses.unreadable,
@@ -106,26 +126,29 @@ class StatusController:
     def _schedule(
         self, name: Name, urgency: Urgency = Urgency.LIVE, delay: float = _DEBOUNCE, peer: str = ""
     ) -> None:
-        if self._stored(name) or not self._imports.local.refusal(name):
+        if self._needs_status(name):
             self._controller.add_after(name, delay, urgency, peer)
         else:
             self._forget(name)
 
-    def _decision_changed(self, pair: Pair, urgency: Urgency) -> None:
-        if urgency is not Urgency.BATCHED:  # that shows in the counts only once it is written
-            self._schedule(pair.name, peer=pair.cluster)
+    def _needs_status(self, name: Name) -> bool:
+        """Whether the Service is synced, or has a status object that must be deleted."""
+        return bool(self._stored(name)) or not self._local.refusal(name)
 
-    def _local_endpoints_changed(self, name: Name | None) -> None:
-        service = self._imports.local.services.objects.get(name) if name else None
-        if name and service and service.spec.cluster_ip == "None":  # a hostname may now clash
-            self._schedule(name, Urgency.BACKGROUND)
+    def _keys_of_decision(self, pair: Pair, urgency: Urgency) -> list[Name]:
+        # A changed record shows in the counts only once it is written, which `slices_synced` sees.
+        return (
+            [pair.name] if urgency is not Urgency.BATCHED and self._needs_status(pair.name) else []
+        )
+
+    def _keys_of_local_endpoints(self, name: Name | None) -> list[Name]:
+        """A headless Service, since a local hostname may now clash with a remote one."""
+        service = self._local.services.objects.get(name) if name else None
+        headless = service is not None and service.spec.cluster_ip == "None"
+        return [name] if name and headless and self._needs_status(name) else []
 
     def _cluster_changed(self, _: str) -> None:
         self._clusters_changed = True
-
-    def _status_changed(self, old: Object | None, new: Object | None, origin: Origin) -> None:
-        if origin is not Origin.WRITE and (changed := new or old):
-            self._schedule(name_of(changed))
 
     async def _poll(self) -> None:
         """Follows what bears on many Services: the CRD, and the state of each cluster."""
@@ -161,7 +184,7 @@ class StatusController:
     async def _sync(self, name: Name) -> bool:
         """Returns whether it wrote."""
         imports, progress, stored = self._imports, self._progress, self._stored(name)
-        if refusal := imports.local.refusal(name):
+        if refusal := self._local.refusal(name):
             self._forget(name)
             undecided = refusal is Refusal.NAMESPACE_UNKNOWN
             if undecided or stored is None or stored.metadata.deletion_timestamp:
@@ -170,21 +193,21 @@ class StatusController:
             return True
 
         previous, now = stored.status if stored else Status(), time.monotonic()
-        traffic = traffic_of(imports, name)
-        clusters = cluster_statuses(imports, progress, name, traffic)
-        starting = is_starting(imports, progress, name, clusters, previous) or not traffic.complete
+        service = self._local.services.objects[name]
+        traffic = traffic_of(service, imports, self._local_endpoints)
+        clusters = self._clusters.of_service(name, traffic)
+        starting = self._clusters.is_starting(name, clusters, previous) or not traffic.complete
         if starting and now < self._deferred.setdefault(name, now) + _PATIENCE:
             self._schedule(name)
             return False
         self._deferred.pop(name, None)
         if pause := max(map(progress.pause_left, imports.pairs.of_service(name)), default=0):
             self._schedule(name, Urgency.BACKGROUND, pause)  # no event marks its end
-        service = imports.local.services.objects[name]
         # After a restore from a backup, the stored problems had their Events on another Service.
         owners = stored.metadata.owner_references if stored else ()
         is_current = any(each.uid == service.metadata.uid for each in owners)
         self._record_events(service, clusters, previous if is_current else Status())
-        fault = None if imports.mesh.views else no_peers(imports.mesh.source.location)
+        fault = None if self._peers.views else no_peers(self._peers.location)
         status = summarize(clusters, traffic, fault, previous)
         (self._empty.discard if status.total_endpoints else self._empty.add)(name)
         return self._statuses.served and await self._write(service.metadata, stored, status)

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from clustermesh.formats.records import Drop
-from daemon.imports.decider import Imports
+from daemon.imports.imports import Imports
 from daemon.imports.reasons.backends import missing_ports
 from daemon.imports.rules import LOCAL_WORD
+from daemon.local.endpoints import LocalEndpoints
 from daemon.local.slices import is_ready, ports_of, reaches
 from daemon.local.steered import is_reserve
 from daemon.runtime.findings import some
-from kube.cache.store import Name
+from kube.cache.store import name_of
 from kube.types import Endpoint, EndpointSlice, Service
 
 
@@ -24,9 +25,10 @@ class Traffic(NamedTuple):
     complete: bool  # false until the local endpoints are listed, if they matter
 
 
-def traffic_of(imports: Imports, name: Name) -> Traffic:
-    service = imports.local.services.objects[name]
-    slices = {pair.cluster: imports.slices[pair] for pair in imports.pairs.of_service(name)}
+def traffic_of(service: Service, imports: Imports, local_endpoints: LocalEndpoints) -> Traffic:
+    """The Service's usable endpoints. To compare hostnames, it starts watching the local ones."""
+    pairs = imports.pairs.of_service(name_of(service))
+    slices = {pair.cluster: imports.slices[pair] for pair in pairs}
     reached = [
         endpoint
         for own in slices.values()
@@ -43,7 +45,10 @@ def traffic_of(imports: Imports, name: Name) -> Traffic:
         cluster: [e for each in own for e in each.endpoints if e.hostname and not is_reserve(e)]
         for cluster, own in slices.items()
     }
-    local = imports.local_endpoints.of(service) if any(named.values()) else []
+    if not any(named.values()):
+        return Traffic(ready, reserves, {}, complete=True)
+    local_endpoints.start_watching()
+    local = local_endpoints.of(service)
     return Traffic(ready, reserves, _hostname_clashes(named, local or []), local is not None)
 
 

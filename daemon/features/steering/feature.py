@@ -5,43 +5,54 @@ from collections.abc import Iterator
 import structlog
 
 from daemon.features.steering.policy_status import PolicyStatusController
-from daemon.imports.decider import Imports
 from daemon.imports.filters.policy import PEER_POLICIES
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.imports import Imports
+from daemon.imports.peers import Peers
 from daemon.imports.reasons.steering import tier_findings, unreadable_policies
 from daemon.imports.rules import LOCAL_WORD
-from daemon.imports.steering.tracker import Shift
+from daemon.imports.steering.routing import TierChange
+from daemon.local.services import LocalServices
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
 from daemon.runtime.findings import Finding, some
 from daemon.runtime.metrics import Labelled, counter, gauge
-from kube.cache.store import Name
+from kube.cache.store import Name, name_of
 from kube.events import Recorder
+from kube.types import Service
 
 log = structlog.get_logger()
 
 
-def feature(imports: Imports, status: PolicyStatusController | None, events: Recorder) -> Feature:
-    """`status` is None in a dry run."""
+def feature(
+    peers: Peers,
+    local: LocalServices,
+    policies: PeerPolicies,
+    imports: Imports,
+    events: Recorder,
+    status: PolicyStatusController | None,
+) -> Feature:
+    """Builds the steering feature. `status` is None in a dry run, which writes none."""
     failovers = counter("failovers", "Times that a Service's traffic reached a later tier.")
     failbacks = counter("failbacks", "Times that a Service's traffic left its last tier.")
 
-    def shifted(shift: Shift) -> None:
-        if imports.leading:
-            (failovers if shift.new_tier > shift.old_tier else failbacks).inc()
-            _record(imports, events, shift)
+    def tier_changed(name: Name, change: TierChange) -> None:
+        (failovers if change.new_tier > change.old_tier else failbacks).inc()
+        _report(events, local.services.objects[name], imports.pairs.only_source(name), change)
 
     def findings(name: Name) -> Iterator[Finding]:
-        if cause := imports.policies.unreadable:
+        if cause := policies.unreadable:
             yield unreadable_policies(cause)
-        yield from tier_findings(imports, name)
+        if routing := imports.routing_for(name):
+            yield from tier_findings(routing)
 
     def tiers() -> dict[tuple[str, ...], float]:
-        routings = imports.steering.routings.items() if imports.leading else ()
+        routings = imports.committed_routings.items()
         return {name: (each.last_tier or 0) + 1 for name, each in routings if each.rules.order}
 
     def modes() -> dict[tuple[str, ...], float]:
-        return {(name, imports.policies.of(name).mode): 1 for name in imports.mesh.views}
+        return {(name, policies.of(name).mode): 1 for name in peers.views}
 
-    imports.steering.listeners.append(shifted)
+    imports.tier_listeners.append(tier_changed)
     return Feature(
         name="steering",
         controllers=[status.controller] if status else [],
@@ -53,7 +64,7 @@ def feature(imports: Imports, status: PolicyStatusController | None, events: Rec
             gauge(
                 "peer_policies_unreadable",
                 "1 while we may not read the PeerPolicies.",
-                lambda: bool(imports.policies.unreadable),
+                lambda: bool(policies.unreadable),
             ),
         ],
         findings=findings,
@@ -71,15 +82,14 @@ def feature(imports: Imports, status: PolicyStatusController | None, events: Rec
     )
 
 
-def _record(imports: Imports, events: Recorder, shift: Shift) -> None:
-    service = imports.local.services.objects[shift.name]
-    peer = imports.pairs.only_source(shift.name)
-    tier = f"tier {shift.new_tier + 1} ({some([each or LOCAL_WORD for each in shift.clusters])})"
-    if shift.new_tier > shift.old_tier:
-        log.warning("failed over", service=shift.name, to=tier)
+def _report(events: Recorder, service: Service, peer: str, change: TierChange) -> None:
+    """Logs a failover or failback, and records its Event."""
+    tier = f"tier {change.new_tier + 1} ({some([each or LOCAL_WORD for each in change.clusters])})"
+    if change.new_tier > change.old_tier:
+        log.warning("failed over", service=name_of(service), to=tier)
         message = f"earlier tiers have too few ready endpoints, so {tier} takes traffic"
         events.warn(service, "FailedOver", message, peer=peer)
     else:
-        log.info("failed back", service=shift.name, to=tier)
+        log.info("failed back", service=name_of(service), to=tier)
         message = f"{tier} is enough again, so later tiers are reserves"
         events.note(service, "FailedBack", message, peer=peer)

@@ -1,17 +1,20 @@
 """Keeps each PeerPolicy's status. `drain` and the other commands wait on it."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
 from daemon.features.steering.summary import Effect, effect_on, summarize
-from daemon.imports.decider import Imports
 from daemon.imports.decision import Decision, Standing
 from daemon.imports.filters.policy import Mode, PeerPolicy, Policy
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
+from daemon.imports.peers import Peers
 from daemon.runtime.controller import Controller
-from kube.cache.store import Origin
 from kube.errors import ApiError
+from kube.workqueue.urgency import Urgency
 
 _PERIOD_WHILE_APPLYING = 0.5
 _PERIOD = 3.0
@@ -29,9 +32,14 @@ class _Progress:
 class PolicyStatusController:
     """Reconciles the peers that have a policy."""
 
-    def __init__(self, imports: Imports) -> None:
+    def __init__(
+        self, peers: Peers, policies: PeerPolicies, imports: Imports, cluster_name: str
+    ) -> None:
+        self._peers = peers
+        self._policies = policies
+        self._cluster_name = cluster_name
         self._imports = imports
-        self._cache = imports.policies.cache
+        self._cache = policies.cache
         self._progress: dict[str, _Progress] = {}
         self.controller = Controller(
             "policy-status",
@@ -39,9 +47,10 @@ class PolicyStatusController:
             lambda: [name for _, name in self._cache.objects],
             reset=self._progress.clear,
         )
-        imports.policies.listeners.append(self._policy_changed)
-        imports.mesh.listeners.cluster.append(self._schedule)
-        self._cache.handlers.append(self._object_changed)
+        policies.listeners.append(self._policy_changed)
+        watch = partial(self.controller.watch, urgency=Urgency.LIVE, delay=_PERIOD_WHILE_APPLYING)
+        watch(peers.cluster_listeners, lambda peer: [peer] if self._cache.get("", peer) else [])
+        watch(self._cache, lambda policy: [policy.metadata.name])
 
     def slices_synced(
         self, pair: Pair, shown: Decision | None, policy: Policy | None, error: ApiError | None
@@ -54,7 +63,7 @@ class PolicyStatusController:
         delay = _PERIOD
         if pair in progress.pending:
             progress.pending[pair] = str(error or "")
-            current = self._imports.policies.of(pair.cluster)
+            current = self._policies.of(pair.cluster)
             if shown and policy == current and not _still_drains(current, shown):
                 del progress.pending[pair]
             delay = _PERIOD_WHILE_APPLYING if progress.pending else 0
@@ -63,7 +72,9 @@ class PolicyStatusController:
     def _progress_of(self, cluster: str) -> _Progress:
         """A new policy, and a new term, has every pair of the peer synced, so all start pending."""
         if cluster not in self._progress:
-            pairs = set(filter(self._imports.matters, self._imports.pairs.of_cluster(cluster)))
+            pairs = set(
+                filter(self._imports.needs_reconcile, self._imports.pairs.of_cluster(cluster))
+            )
             self._progress[cluster] = _Progress(dict.fromkeys(pairs, ""), pairs)
         return self._progress[cluster]
 
@@ -71,10 +82,6 @@ class PolicyStatusController:
         for each in [cluster] if cluster else list(self._progress):
             self._progress.pop(each, None)
             self._schedule(each)
-
-    def _object_changed(self, _: PeerPolicy | None, new: PeerPolicy | None, origin: Origin) -> None:
-        if new and origin is not Origin.WRITE:
-            self._schedule(new.metadata.name)
 
     def _schedule(self, cluster: str, delay: float = _PERIOD_WHILE_APPLYING) -> None:
         if self._cache.get("", cluster):
@@ -90,9 +97,16 @@ class PolicyStatusController:
         while progress.changed:
             pair = progress.changed.pop()
             progress.effects.pop(pair, None)
-            if pair in imports.pairs and imports.matters(pair):
+            if pair in imports.pairs and imports.needs_reconcile(pair):
                 progress.effects[pair] = effect_on(imports, pair)
-        status = summarize(imports, policy, progress.effects, progress.pending)
+        status = summarize(
+            policy,
+            self._peers.views.get(cluster),
+            progress.effects,
+            progress.pending,
+            unreadable=self._policies.of(cluster).unreadable,
+            local_cluster=self._cluster_name,
+        )
         if status != policy.status:
             try:
                 await self._cache.patch(policy, replace(policy, status=status), "status")
@@ -104,7 +118,7 @@ class PolicyStatusController:
         """Whether a status would only tell that we have restarted under a policy in force."""
         if policy.status.observed_generation != policy.metadata.generation:
             return False
-        view = self._imports.mesh.views.get(policy.metadata.name)
+        view = self._peers.views.get(policy.metadata.name)
         connecting = bool(view and view.problem and not view.failing)
         return connecting or (bool(progress.pending) and not any(progress.pending.values()))
 

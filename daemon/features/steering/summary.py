@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from clustermesh.read.store.view import UNCONFIGURED
-from daemon.imports.decider import Imports
+from clustermesh.read.store.view import UNCONFIGURED, View
 from daemon.imports.decision import Reason
 from daemon.imports.filters.policy import PeerPolicy, PeerPolicyStatus, Withheld, WithheldTally
 from daemon.imports.filters.policy_cache import OWN_CLUSTER
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.local.slices import is_ready
 from daemon.local.steered import is_reserve
@@ -39,14 +39,20 @@ def effect_on(imports: Imports, pair: Pair) -> Effect:
 
 
 def summarize(
-    imports: Imports,
     policy: PeerPolicy,
+    view: View | None,
     effects: Mapping[Pair, Effect],
     pending: Mapping[Pair, str],
+    *,
+    unreadable: str,
+    local_cluster: str,
 ) -> PeerPolicyStatus:
-    """`pending` has the pairs whose slices do not show the policy yet, each with any error."""
+    """The status that the policy should have.
+
+    `pending` has the pairs whose slices do not show the policy yet, each with any write error.
+    `unreadable` says why the policy cannot be read, and is empty if it can.
+    """
     cluster = policy.metadata.name
-    view = imports.mesh.views.get(cluster)
     totals: Counter[str] = Counter()
     examples: dict[str, str] = {}
     for pair in sorted(pair for pair, effect in effects.items() if effect.withheld):
@@ -54,9 +60,9 @@ def summarize(
             totals[reason] += count
             examples.setdefault(reason, "/".join(pair.name))
     spared = sorted("/".join(pair.name) for pair, effect in effects.items() if effect.spared)
-    in_force = _in_force(imports.policies.of(cluster).unreadable, pending)
+    in_force = _in_force(unreadable, pending)
     exists = (True, "PeerConfigured", "the config directory has this peer")
-    if cluster == imports.settings.cluster_name:
+    if cluster == local_cluster:
         exists = (False, OWN_CLUSTER, f"{cluster} is this cluster, so the policy has no effect")
     elif view is None:
         exists = (False, "NoSuchPeer", f"the config directory has no peer named {cluster}")

@@ -43,13 +43,17 @@ class EndpointLimits:
         self._pairs = pairs
         self._wake = wake
         self._budgets: dict[str, _Budget] = {}
+        # Each peer's endpoints in the slices, counted once for `screen` until a slice changes.
+        self._totals: dict[str, int] = {}
 
     def screen(self, decision: Decision, service: Service, pair: Pair, policy: Policy) -> Decision:
         """The decision without the backends for which there is no room."""
         if (limit := _limit_of(policy)) is None:
             return decision
-        budget = self._budget(pair.cluster)
-        room = limit - budget.total + budget.used.get(pair, 0)
+        if budget := self._budgets.get(pair.cluster):
+            room = limit - budget.total + budget.used.get(pair, 0)
+        else:  # nothing is committed, as on a standby
+            room = limit - self._total_in_slices(pair.cluster) + self._held(pair)
         may_replace = decision.reason is Reason.SYNCED and not policy.unreadable
         wanted = usable(service, decision.backends)
         over = _excess(wanted, self._in_place(budget, pair), room, may_replace)
@@ -100,6 +104,7 @@ class EndpointLimits:
 
     def recount(self, pair: Pair) -> None:
         """Updates what the pair uses. Call it when its slices have changed."""
+        self._totals.pop(pair.cluster, None)
         if budget := self._budgets.get(pair.cluster):
             others = budget.total - budget.used.pop(pair, 0)
             # Nothing is kept above a lowered limit.
@@ -112,6 +117,7 @@ class EndpointLimits:
                 self._wake(next(iter(budget.waiting)))
 
     def reset(self) -> None:
+        self._totals.clear()
         for cluster in list(self._budgets):
             self._drop_budget(cluster)
 
@@ -142,9 +148,14 @@ class EndpointLimits:
         used = {pair: self._held(pair) for pair in self._pairs.of_cluster(cluster)}
         return _Budget(total=sum(used.values()), used=used)
 
-    def _in_place(self, budget: _Budget, pair: Pair) -> Set[str]:
+    def _total_in_slices(self, cluster: str) -> int:
+        if cluster not in self._totals:
+            self._totals[cluster] = sum(map(self._held, self._pairs.of_cluster(cluster)))
+        return self._totals[cluster]
+
+    def _in_place(self, budget: _Budget | None, pair: Pair) -> Set[str]:
         # An endpoint that is still in the slices may have given its place to another already.
-        if pair in budget.admitted:
+        if budget and pair in budget.admitted:
             return budget.admitted[pair]
         return {e.addresses[0] for each in self._slices[pair] for e in each.endpoints}
 

@@ -25,11 +25,10 @@ def proof(
     view: View,
     existing: Sequence[EndpointSlice],
     *,
-    leading_since: float,
+    proved: bool,
     on_stale: OnStale,
 ) -> Decision:
     """The backends that one cluster gives the Service. Only a proved absence removes one."""
-    proved = view.is_proved(leading_since)
     cached = view.table.config.cached if proved else _marked_cached(existing)
     expired = view.expired and (view.source_failed or not cached)
     if expired and on_stale is OnStale.WITHDRAW:

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from clustermesh.formats.validate import escaped
 from daemon.imports import rules
-from daemon.imports.decider import Imports
+from daemon.imports.peers import Peers
 from daemon.local import annotations
 from daemon.runtime.findings import Finding, some, warning
 from kube.types import Object, Service
@@ -29,7 +29,7 @@ _ON_SERVICES: _Checks = {
 _ON_NAMESPACES: _Checks = {annotations.GLOBAL_NAMESPACE: _FLAG}
 
 
-def annotation_findings(imports: Imports, obj: Object) -> Iterator[Finding]:
+def annotation_findings(obj: Object, peers: Peers, cluster_name: str) -> Iterator[Finding]:
     """The faults in the annotations of a Service or a Namespace."""
     is_service = isinstance(obj, Service)
     checks = _ON_SERVICES if is_service else _ON_NAMESPACES
@@ -39,7 +39,7 @@ def annotation_findings(imports: Imports, obj: Object) -> Iterator[Finding]:
         elif is_service and key.lower().startswith("clustermesh-sync."):
             yield from _misspelt(key)
         if is_service and key == rules.FAILOVER:
-            yield from _unknown_clusters(imports, value)
+            yield from _unknown_clusters(value, {*peers.views, cluster_name})
 
 
 def _invalid(key: str, value: str, parse: Callable[[str], object], fate: str) -> Iterator[Finding]:
@@ -57,8 +57,8 @@ def _misspelt(key: str) -> Iterator[Finding]:
         yield warning("annotations", "UnknownAnnotation", message, f"Did you mean {meant}?")
 
 
-def _unknown_clusters(imports: Imports, order: str) -> Iterator[Finding]:
-    known = {*imports.mesh.views, *imports.steering.local_names, rules.OTHERS}
+def _unknown_clusters(order: str, clusters: set[str]) -> Iterator[Finding]:
+    known = {*clusters, rules.LOCAL_WORD, rules.OTHERS}
     with suppress(ValueError):
         if unknown := [
             name for tier in rules.parse_order(order) for name in tier if name not in known

@@ -1,53 +1,73 @@
-"""The findings on the way from one remote cluster to one Service."""
+"""Explains the decision for one pair: the peer's connection, its record, and each backend."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-from daemon.imports.decider import Imports
 from daemon.imports.decision import EXCLUSIONS, Action, Reason
+from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
+from daemon.imports.peers import Peers
 from daemon.imports.reasons.backends import backend_findings
 from daemon.imports.reasons.service import refusal_finding
 from daemon.imports.reasons.source import connection_finding, no_peers, record_finding
 from daemon.imports.reasons.steering import exclusion_finding, standing_finding
+from daemon.local.services import LocalServices
 from daemon.runtime.findings import Finding, ok, warning, worst
 
 _WHY_NONE = ("record", "policy", "tier")  # the subjects that say why no endpoint is ready
 
 
-def source_findings(imports: Imports, pair: Pair) -> Iterator[Finding]:
-    """Whether the cluster is connected, and what it publishes."""
-    decision = imports.decision_for(pair)
-    if decision.reason in EXCLUSIONS:  # so nothing about the cluster can harm the Service
-        yield exclusion_finding(imports, pair, decision)
-    elif view := imports.mesh.views.get(pair.cluster):
-        found = [connection_finding(view), record_finding(view, pair.name, decision)]
-        # That endpoints were taken away matters more than why the peer is still out of reach.
-        yield from filter(None, reversed(found) if decision.reason is Reason.EXPIRED else found)
-    elif imports.mesh.is_removed(pair.cluster):
-        message = "its file has left the config directory, so its slices go too"
-        fix = f"If it is still a peer, put the file {pair.cluster} back."
-        yield warning("connected", Reason.CLUSTER_REMOVED, message, fix)
-    else:
-        yield no_peers(imports.mesh.source.location)
+@dataclass(frozen=True)
+class PairReasons:
+    """Gives the findings about a pair, so that status objects and `explain` say the same."""
 
+    peers: Peers
+    local: LocalServices
+    policies: PeerPolicies
+    imports: Imports
 
-def pair_findings(imports: Imports, pair: Pair) -> Iterator[Finding]:
-    """Those of the source, then those of single backends."""
-    yield from source_findings(imports, pair)
-    decision = imports.decision_for(pair)
-    if decision.action is Action.PUBLISH:
-        yield from backend_findings(imports.decide(pair.name).service, pair.cluster, decision)
-    if decision.backends and (found := standing_finding(imports, pair, decision)):
-        yield found
+    def of_source(self, pair: Pair) -> Iterator[Finding]:
+        """Whether the peer is connected, and what it publishes for the Service."""
+        decision = self.imports.decision_for(pair)
+        if decision.reason in EXCLUSIONS:  # then the peer's health cannot affect the Service
+            rules = self.imports.decide(pair.name).rules
+            yield exclusion_finding(pair, decision, self.policies.of(pair.cluster), rules)
+        elif view := self.peers.views.get(pair.cluster):
+            found = [connection_finding(view), record_finding(view, pair.name, decision)]
+            # That the endpoints were withdrawn is more important than why the peer is not ready.
+            yield from filter(None, reversed(found) if decision.reason is Reason.EXPIRED else found)
+        elif self.peers.is_removed(pair.cluster):
+            message = "its file is no longer in the config directory, so its slices are deleted"
+            fix = f"If it is still a peer, put the file {pair.cluster} back."
+            yield warning("connected", Reason.CLUSTER_REMOVED, message, fix)
+        else:
+            yield no_peers(self.peers.location)
 
+    def of_standing(self, pair: Pair) -> Finding | None:
+        """Why the peer's ready endpoints take no traffic, or take it despite a drain."""
+        decision, routing = self.imports.decision_for(pair), self.imports.routing_for(pair.name)
+        if not (routing and decision.backends):
+            return None
+        return standing_finding(pair.cluster, decision, self.policies.of(pair.cluster), routing)
 
-def verdict(imports: Imports, pair: Pair, of_writes: Iterable[Finding]) -> Finding:
-    """The first thing wrong with the pair, or why it has no endpoints, or `Synced`."""
-    if reason := imports.local.refusal(pair.name):
-        return refusal_finding(imports.local, pair.name, reason)
-    findings = [*pair_findings(imports, pair), *of_writes]
-    return (
-        worst(findings)
-        or next((each for each in findings if each.subject in _WHY_NONE and each.reason), None)
-        or ok("slices", "the slices hold what the cluster publishes", Reason.SYNCED)
-    )
+    def findings(self, pair: Pair) -> Iterator[Finding]:
+        """The findings about the peer, then about single backends, then about steering."""
+        yield from self.of_source(pair)
+        decision = self.imports.decision_for(pair)
+        if decision.action is Action.PUBLISH:
+            service = self.imports.decide(pair.name).service
+            yield from backend_findings(service, pair.cluster, decision)
+        if found := self.of_standing(pair):
+            yield found
+
+    def verdict(self, pair: Pair, of_writes: Iterable[Finding]) -> Finding:
+        """The pair's worst problem, or else why it has no ready endpoints, or else `Synced`."""
+        if reason := self.local.refusal(pair.name):
+            return refusal_finding(self.local, pair.name, reason)
+        findings = [*self.findings(pair), *of_writes]
+        return (
+            worst(findings)
+            or next((each for each in findings if each.subject in _WHY_NONE and each.reason), None)
+            or ok("slices", "the slices hold what the cluster publishes", Reason.SYNCED)
+        )

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from daemon.imports.decider import Imports
 from daemon.imports.decision import Decision, Reason, Standing
+from daemon.imports.filters.policy import Policy
 from daemon.imports.pairs import Pair
-from daemon.imports.rules import FAILOVER, LOCAL_WORD
+from daemon.imports.rules import FAILOVER, LOCAL_WORD, Rules
 from daemon.imports.steering.routing import FAILBACK_DELAY, Routing
 from daemon.imports.steering.tiers import LOCAL
 from daemon.runtime.findings import RUN_DOCTOR, Finding, counted, failure, note, ok, some, warning
-from kube.cache.store import Name
 
 
 def unreadable_policies(cause: str) -> Finding:
@@ -18,33 +17,33 @@ def unreadable_policies(cause: str) -> Finding:
     return failure("policy", "PolicyUnreadable", message, fix)
 
 
-def exclusion_finding(imports: Imports, pair: Pair, decision: Decision) -> Finding:
+def exclusion_finding(pair: Pair, decision: Decision, policy: Policy, rules: Rules) -> Finding:
     """Why the cluster may give the Service nothing, for a reason in `EXCLUSIONS`."""
     subject, cluster = "policy", pair.cluster
     if decision.reason is Reason.BLOCKED:
-        cause = f"it is {imports.policies.of(cluster).described}"
+        cause = f"it is {policy.described}"
         fix = f"To import from it again:\n  clustermesh-sync unblock {cluster}"
     elif decision.reason is Reason.NAMESPACE_DENIED:
         cause = f"its PeerPolicy does not allow namespace {pair.namespace}"
         fix = f"To import it, change spec.namespaces:\n  kubectl edit peerpolicy {cluster}"
     else:
-        subject, cause = "tier", f'it is in no tier of "{imports.decide(pair.name).rules.text}"'
+        subject, cause = "tier", f'it is in no tier of "{rules.text}"'
         fix = f"To import it, add {cluster} or * to the Service's annotation {FAILOVER}."
     left_out = f": {counted(decision.excluded, 'backend')} left out" if decision.excluded else ""
     return note(subject, decision.reason, cause + left_out, fix)
 
 
-def standing_finding(imports: Imports, pair: Pair, decision: Decision) -> Finding | None:
+def standing_finding(
+    cluster: str, decision: Decision, policy: Policy, routing: Routing
+) -> Finding | None:
     """Why the cluster's ready endpoints take no traffic, or do despite a drain."""
-    standing, drained = decision.standing, imports.policies.of(pair.cluster).described
+    standing, drained = decision.standing, policy.described
     if standing is Standing.DRAINED:
-        fix = f"To use them again:\n  clustermesh-sync undrain {pair.cluster}"
+        fix = f"To use them again:\n  clustermesh-sync undrain {cluster}"
         return note("policy", standing, f"it is {drained}, so its endpoints are reserves", fix)
     if decision.spared:
         message = f"it is {drained}, but has the Service's last ready endpoints"
-        message += (
-            f"{_only_for(imports.steering.routings[pair.name], [pair.cluster])}, which stay in use"
-        )
+        message += f"{_only_for(routing, [cluster])}, which stay in use"
         return warning(
             "policy", standing, message, "Run the Service's Pods in another cluster too."
         )
@@ -59,11 +58,10 @@ def standing_finding(imports: Imports, pair: Pair, decision: Decision) -> Findin
     return None
 
 
-def tier_findings(imports: Imports, name: Name) -> Iterator[Finding]:
+def tier_findings(routing: Routing) -> Iterator[Finding]:
     """Each failover tier: who is in it, whether it is in use, and why."""
-    decided = imports.decide(name)
-    routing, rules = imports.steering.routings.get(name), decided.rules
-    if decided.refusal or routing is None or not rules.order:
+    rules = routing.rules
+    if not rules.order:
         return
     yield ok("failover", f"{rules.text}, until {counted(rules.min_ready, 'endpoint')} ready")
     before = 0

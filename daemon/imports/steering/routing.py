@@ -4,6 +4,7 @@ Each frontend is routed separately, so no port or IP family loses its last ready
 here reads a clock, arms a timer or notifies anyone, so a dry run can use it too.
 """
 
+import dataclasses
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -43,6 +44,14 @@ class Placement(NamedTuple):
     unused: frozenset[Frontend] = frozenset()
 
 
+class TierChange(NamedTuple):
+    """A failover or failback: the last tier that takes traffic changes. Tiers count from 0."""
+
+    old_tier: int
+    new_tier: int
+    clusters: list[str]  # those of the new tier that have ready endpoints
+
+
 @dataclass
 class Routing:
     """Where the traffic of one Service goes. Only one with tiers or a drained peer has this.
@@ -64,8 +73,8 @@ class Routing:
     tiers: list[list[str]] = field(default_factory=list)
     last_tier: int | None = None
     inherited: bool = True  # `last_tier` is still as the slices gave it
-    decided: ServiceDecision | None = None  # the one that it was routed for
-    outdated: bool = False
+    next_departure: float | None = None  # when the next failback delay ends
+    outdated: bool = True  # `route` must be called again
 
     @classmethod
     def from_slices(cls, cluster_name: str, slices: Mapping[str, Sequence[EndpointSlice]]) -> Self:
@@ -76,6 +85,12 @@ class Routing:
         tiers = (tier_of(rules, cluster, cluster_name) or 0 for cluster in self.in_use)
         self.last_tier = max(tiers, default=0)
         return self
+
+    def copy(self) -> Self:
+        """A routing that can be updated without changing this one."""
+        # These three are changed in place. Every other field is only ever replaced.
+        offered, ready, unconfirmed = self.offered.copy(), self.ready.copy(), set(self.unconfirmed)
+        return dataclasses.replace(self, offered=offered, ready=ready, unconfirmed=unconfirmed)
 
     @property
     def in_use(self) -> set[str]:
@@ -92,7 +107,7 @@ class Routing:
         ready = counts[frontend] if frontend else max(counts.values(), default=0)
         return Supply(ready, decision.stale, decision.drained) if decision else Supply(ready)
 
-    def take(self, decided: ServiceDecision, cluster: str) -> None:
+    def update_cluster(self, decided: ServiceDecision, cluster: str) -> None:
         """Notes a cluster's new decision. Only a change that can move traffic sets `outdated`."""
         before = self._inputs(cluster, decided.rules.min_ready)
         self.unconfirmed.discard(cluster)
@@ -108,11 +123,14 @@ class Routing:
 
     def route(
         self, decided: ServiceDecision, local: Counter[Frontend] | None, shown: Shown, now: float
-    ) -> None:
-        """Places every cluster. `local` is None while this cluster's endpoints are being listed."""
+    ) -> TierChange | None:
+        """Places every cluster, and returns the failover or failback that this causes, if any.
+
+        `local` counts this cluster's ready endpoints. It is None while they are being listed.
+        """
         rules, frontends = decided.rules, frontends_of(decided.service)
         for cluster in self.offered.keys() - decided.clusters.keys():
-            self.take(decided, cluster)
+            self.update_cluster(decided, cluster)
         assumed = Counter(dict.fromkeys(frontends, sys.maxsize))
         self.ready[LOCAL] = assumed if local is None else local
         (self.unconfirmed.add if local is None else self.unconfirmed.discard)(LOCAL)
@@ -125,10 +143,12 @@ class Routing:
         requested = (rules, drained) != (self.rules, self.drained)
         if rules != self.rules:
             self.last_tier = None
-        self.decided, self.outdated, self.rules, self.drained = decided, False, rules, drained
+        self.outdated, self.rules, self.drained = False, rules, drained
         self.routes = {each: self._route(each, shown, now, requested) for each in frontends}
         served = [f for f in frontends if any(counts[f] for counts in self.ready.values())]
         self.placements = {c: self._place(c, served or frontends) for c in self.ready}
+        self.next_departure = min((at for at in self.departures if at > now), default=None)
+        return None if local is None else self._update_last_tier()
 
     def steered(self, service: Service, cluster: str, slices: Sequence[EndpointSlice]) -> Decision:
         """The cluster's decision, with reserves for the backends that are to take no traffic."""
@@ -146,6 +166,18 @@ class Routing:
                 [reserves.get(each.address, each) for each in decision.backends]
             )
         return replace(decision, standing=standing)
+
+    def _update_last_tier(self) -> TierChange | None:
+        # The slices that a new routing starts from do not say whether local endpoints were in use.
+        inherited, self.inherited = self.inherited, False
+        in_use = self.in_use
+        for tier, members in reversed(list(enumerate(self.tiers))):
+            if active := [c for c in members if c in in_use and self.ready[c]]:
+                before, self.last_tier = self.last_tier, tier
+                if before is None or before == tier or (inherited and LOCAL in active):
+                    return None
+                return TierChange(before, tier, active)
+        return None
 
     def _inputs(self, cluster: str, min_ready: int) -> object:
         if cluster not in self.ready:

@@ -15,14 +15,15 @@ def world(tmp_path):
     return World(tmp_path, [f"c{number}" for number in range(200)])
 
 
-def test_a_change_runs_the_filters_for_its_own_cluster_only(world, monkeypatch):
-    before, told, ran = dict(world.imports.decide(NAME).clusters), [], []
+@pytest.mark.parametrize("ask", ["decide", "commit"])
+def test_a_change_runs_the_filters_for_its_own_cluster_only(world, monkeypatch, ask):
+    before, told, ran = world.imports.commit(NAME).clusters, [], []
     proof = decider.proof
     monkeypatch.setattr(decider, "proof", lambda *a, **k: ran.append(a[1].name) or proof(*a, **k))
-    world.imports.listeners.append(lambda *news: told.append(news))
+    world.imports.listeners.append(lambda *event: told.append(event))
 
     world.put("c7", "10.1.0.2")
-    after = world.imports.decide(NAME).clusters
+    after = getattr(world.imports, ask)(NAME).clusters
     assert (ran, told) == (["c7"], [(Pair(*NAME, "c7"), Urgency.BATCHED)])
     assert [backend.address for backend in after["c7"].backends] == ["10.1.0.2"]
     assert [name for name in before if after[name] is not before[name]] == ["c7"]
@@ -41,3 +42,15 @@ def test_a_new_leader_decides_nothing_from_an_older_view(world):
     assert world.imports.decision_for(Pair(*NAME, "c7")).reason is Reason.SYNCED
     world.set_leading(True)
     assert world.imports.decision_for(Pair(*NAME, "c7")).reason is Reason.UNPROVED
+
+
+def test_a_standby_that_is_asked_about_each_cluster_runs_its_filters_once(world, monkeypatch):
+    ran, proof = [], decider.proof
+    monkeypatch.setattr(decider, "proof", lambda *a, **k: ran.append(a[1].name) or proof(*a, **k))
+    for cluster in world.peers:
+        world.imports.decision_for(Pair(*NAME, cluster))
+    assert sorted(ran) == sorted(world.peers)
+
+    world.put("c7", "10.1.0.2")
+    [backend] = world.imports.decision_for(Pair(*NAME, "c7")).backends
+    assert backend.address == "10.1.0.2"

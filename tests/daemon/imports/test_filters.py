@@ -40,7 +40,9 @@ def view_of(value=None, *, listed=True, expired=False, cached=False):
 
 
 def outcome(view, existing=EXISTING, leading_since=0, on_stale=OnStale.WITHDRAW):
-    decision = proof(service(), view, existing, leading_since=leading_since, on_stale=on_stale)
+    decision = proof(
+        service(), view, existing, proved=view.is_proved(leading_since), on_stale=on_stale
+    )
     return decision.action, decision.reason, {b.address: b.ready for b in decision.backends}
 
 

@@ -34,7 +34,7 @@ async def test_changes_between_two_writes_get_no_more_than_the_limit(world):
     world.settle()
     for addresses in (["10.1.0.2"], [EAST, "10.1.0.2"]):
         world.put("east", *addresses)
-        world.imports.decide(NAME)
+        world.imports.commit(NAME)
     assert len(world.settle() - {WEST}) == 1
 
 
@@ -71,7 +71,7 @@ async def test_a_bad_order_changes_nothing_also_without_slices(world):
 
 async def test_a_restart_reports_no_failover_that_has_happened_already(world):
     shifts = []
-    world.imports.steering.listeners.append(shifts.append)
+    world.imports.tier_listeners.append(lambda _, change: shifts.append(change))
     world.run_locally(LOCAL)
     order(world, "* > local")
     for cluster in world.peers:

@@ -11,13 +11,14 @@ from clustermesh.peers.config_dir import ConfigDir
 from clustermesh.read.mesh import Mesh
 from clustermesh.read.store.view_writer import ViewWriter
 from daemon.features.slices.planner import Planner
-from daemon.imports.decider import Imports
 from daemon.imports.filters.guard import AddressGuard
 from daemon.imports.filters.policy import PeerPolicy, PeerPolicySpec
 from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.imports.settings import ImportSettings, OnOverlap
 from daemon.local.annotations import GLOBAL, OTHER_SLICES
+from daemon.local.endpoints import LocalEndpoints
 from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from kube.listeners import Listeners
@@ -49,16 +50,17 @@ class World:
         mesh = Mesh(ConfigDir(directory, "local"), lambda _: True, cache_ttl=0, heartbeat_timeout=1)
         guard = AddressGuard(caches, OnOverlap.WARN)
         self.policies, terms = PeerPolicies(caches), Listeners()
-        peers, settings = Peers(mesh, terms), ImportSettings("here")
-        self.imports = Imports(caches, mesh, peers, self.local, self.policies, guard, settings)
-        terms.append(self.imports.set_leading)
+        self._peers, settings = Peers(mesh, terms), ImportSettings("here")
+        inputs = self._peers, self.local, LocalEndpoints(caches), self.policies, guard
+        self.imports = Imports(caches, *inputs, settings)
+        terms.append(lambda _: self.imports.reset())
         self.set_leading = terms.notify
         self.peers = {name: ViewWriter(name, mesh.listeners) for name in clusters}
         self.told = set()
         self.imports.listeners.append(lambda pair, _: self.told.add(pair))
-        self._own = caches.get(ENDPOINT_SLICES, OTHER_SLICES)
-        self._own.served = True
-        self._own.state_listeners.notify()
+        self.own_slices = caches.get(ENDPOINT_SLICES, OTHER_SLICES, on_demand=True)
+        self.own_slices.served = True
+        self.own_slices.state_listeners.notify()
         self._revisions = count(1)
         self.local.namespaces.observe(Namespace(self._meta("shop", namespace="")), deleted=False)
         for name, peer in self.peers.items():
@@ -95,7 +97,7 @@ class World:
         for family in ("IPv4", "IPv6"):
             meta = self._meta(family, labels={SERVICE_NAME_LABEL: "foo"})
             own = tuple(Endpoint((a,)) for a in addresses if (":" in a) == (family == "IPv6"))
-            self._own.observe(EndpointSlice(meta, family, own, listed), deleted=False)
+            self.own_slices.observe(EndpointSlice(meta, family, own, listed), deleted=False)
 
     def set_policy(self, cluster, **spec):
         meta = self._meta(cluster, namespace="", generation=next(self._revisions))
@@ -105,17 +107,20 @@ class World:
     def sync(self, pair):
         """Makes the pair's writes. Yields after each."""
         self.told.discard(pair)
-        for write in Planner(self.imports, 2).plan(pair, self.imports.decision_for(pair)):
+        self.imports.commit(pair.name)
+        planner = Planner(self._peers, self.imports, 2)
+        for write in planner.plan(pair, self.imports.decision_for(pair)):
             revision = str(next(self._revisions))
             name = write.slice.metadata.name or revision
             meta = replace(write.slice.metadata, name=name, uid=name, resource_version=revision)
             written = replace(write.slice, metadata=meta)
             self.imports.slice_cache.observe(written, deleted=write.verb is Verb.DELETE)
             yield
+        self.imports.commit(pair.name)
 
     def ready(self):
         """The addresses that DNS would give."""
-        slices = (*self._own.objects.values(), *self.imports.slice_cache.objects.values())
+        slices = (*self.own_slices.objects.values(), *self.imports.slice_cache.objects.values())
         endpoints = (endpoint for each in slices for endpoint in each.endpoints)
         return {each.addresses[0] for each in endpoints if each.conditions.ready is not False}
 

@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 from daemon.cli import main
-from daemon.imports.decider import Imports
+from daemon.imports.imports import Imports
 
 _service_changed = Imports._service_changed
 
