@@ -1,4 +1,4 @@
-"""One connection to one etcd. A revision read on it means nothing on any other."""
+"""One gRPC connection to one etcd."""
 
 import asyncio
 import time
@@ -17,19 +17,22 @@ from clustermesh.formats.keyspace import HEARTBEAT_KEY
 from clustermesh.peers.etcd_config import Target
 
 _PAGE_SIZE = 256
-# etcd limits a page by keys alone, so each is sized by the largest value of the one before.
+# etcd limits a page by its number of keys, not its bytes. So we start small, and size each page
+# by the largest value in the previous one.
 _FIRST_PAGE_SIZE = 8
 _PAGE_BYTES = 4 * 1024 * 1024
 _CALL_TIMEOUT = 10
 _PAGE_TIMEOUT = 120
 _PROBE_PERIOD = 3
-# A member that lost its quorum then fails our calls, where it would have gone quiet.
+# With this, an etcd member that has lost quorum fails our calls instead of going silent.
 _REQUIRE_LEADER = (("hasleader", "true"),)
 # Keeps a few hundred peers that list at once under etcd's limit on streams.
 _CONCURRENT_CALLS = 64
 
 
 class Connection:
+    """Reads and watches one etcd. Its revisions cannot be compared with another etcd's."""
+
     def __init__(self, channel: grpc.aio.Channel, target: Target) -> None:
         self.target = target
         self.etcd_id = 0
@@ -50,9 +53,10 @@ class Connection:
             return await self._call(method, request, timeout)
 
     async def probe(self, timeout: float = _CALL_TIMEOUT) -> None:
-        """Proves that the link carries bytes and that etcd has a leader.
+        """Checks that the connection works and that etcd has a leader.
 
-        A read is used, since etcd disconnects frequent pingers and may ignore a progress request.
+        It reads a key, because etcd disconnects clients that ping often, and may ignore a watch's
+        progress request.
         """
         with suppress(DeniedError):
             await self._call(self.kv.Range, _range(Span.key(HEARTBEAT_KEY)), timeout)
@@ -76,7 +80,7 @@ class Connection:
     async def pages(
         self, span: Span, revision: int = 0, *, keys_only: bool = False
     ) -> AsyncGenerator[tuple[int, Sequence[KeyValue]], None]:
-        """The span in at least one page, each with the one revision that all are read at."""
+        """Yields the span's keys as (revision, page), at least once. All have the same revision."""
         size = _FIRST_PAGE_SIZE
         while True:
             request = _range(span, limit=size, revision=revision, keys_only=keys_only)
@@ -96,17 +100,17 @@ class Connection:
             size = max(1, min(_PAGE_BYTES // largest, _PAGE_SIZE))
 
     async def lease_left(self, lease: int) -> tuple[int, int]:
-        """The seconds left and the seconds granted. The first is negative once it is gone."""
+        """A lease's seconds left, which are negative once it has expired, and its granted TTL."""
         request = rpc.LeaseTimeToLiveRequest(ID=lease)
         response = await self.call(self.leases.LeaseTimeToLive, request)
         return response.TTL, response.grantedTTL
 
     def inbox(self, *, join: bool = False) -> Inbox:
-        """A context for watches, which get their events while `serve` runs."""
+        """A new `Inbox` to open watches on. It gets events only while `serve` runs."""
         return Inbox(self._watch_stream(), join)
 
     async def serve(self, after_probe: Callable[[], None] = lambda: None) -> None:
-        """Runs the watches and probes the link. Ends only by raising EtcdError."""
+        """Runs the watches and probes the connection. Ends only by raising EtcdError."""
         stream = self._watch_stream()
         error = EtcdError("the connection is closed")
         try:
@@ -138,7 +142,7 @@ class Connection:
         return response
 
     def _check_header(self, header: Any) -> None:
-        """gRPC redials by itself, and behind one address there may be a different etcd."""
+        """Raises if another etcd answered, which can happen when gRPC reconnects by itself."""
         self.contact_at = time.monotonic()
         self.etcd_id = self.etcd_id or header.cluster_id
         if header.cluster_id != self.etcd_id:

@@ -12,7 +12,7 @@ from clustermesh.peers.etcd_config import EtcdConfig, Target, join_host_port
 from clustermesh.peers.tls import TlsError
 
 _DIAL_TIMEOUT = 5
-# How long an endpoint has to itself before the next is dialled beside it.
+# How long we wait for an endpoint before we also dial the next one.
 _HEAD_START = 0.5
 _MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 
@@ -21,7 +21,7 @@ _MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 async def connect(
     config: EtcdConfig, order: Sequence[Target] | None = None
 ) -> AsyncIterator[Connection]:
-    """Connects, or raises EtcdError. It reads the certificates each time, so they can rotate."""
+    """Connects, or raises EtcdError. It reads the credentials each time, so they can rotate."""
     targets = order or config.targets
     credentials = _credentials(config) if any(target.tls for target in targets) else None
     connections = [Connection(_channel(target, credentials), target) for target in targets]
@@ -65,7 +65,7 @@ def _channel(target: Target, credentials: grpc.ChannelCredentials | None) -> grp
     address = f"dns:///{join_host_port(target.address, target.port)}"
     options: list[tuple[str, object]] = [
         ("grpc.max_receive_message_length", _MAX_MESSAGE_BYTES),
-        # Or a new channel would inherit the old one's socket, which may be the silent one.
+        # Without this, a new channel would reuse the old one's socket, which may be dead.
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),

@@ -1,4 +1,4 @@
-"""Every way in which a call to etcd can fail."""
+"""The errors of calls to etcd, and their translation from gRPC's."""
 
 import asyncio
 import re
@@ -14,14 +14,14 @@ from clustermesh.formats.validate import escaped
 T = TypeVar("T")
 
 _DENIALS = ("permission denied", "user name is empty", "user name not found")
-# gRPC starts its message with load-balancing details, which say nothing for one address.
+# gRPC starts its message with load-balancing details, which are noise for a single address.
 _PREAMBLE = re.compile(
     r"^(.*last error: )?([A-Z_]+: )?(ipv[46]:\S+: )?(Failed to connect to remote host: )?"
 )
 
 
 class EtcdError(Exception):
-    """A failed call to etcd. The message is escaped."""
+    """A failed call to etcd. The message is safe to print."""
 
 
 class DeniedError(EtcdError):
@@ -37,6 +37,7 @@ class FellBehindError(EtcdError):
 
 
 def from_reason(reason: str) -> EtcdError:
+    """The error for a message from etcd or gRPC."""
     if any(denial in reason for denial in _DENIALS):
         return DeniedError("permission denied")
     too_large = "larger than max" in reason or "request is too large" in reason
@@ -63,7 +64,7 @@ async def translated(call: Awaitable[T]) -> T:
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
-    """A TaskGroup that raises its first EtcdError as it is."""
+    """A TaskGroup that raises its first EtcdError directly, not in an ExceptionGroup."""
     try:
         async with asyncio.TaskGroup() as group:
             yield group
@@ -77,7 +78,7 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
 
 
 async def _clearing_frames(call: Awaitable[T]) -> T:
-    """Awaits a call. A traceback that held it would keep a closed channel's socket open."""
+    """Awaits a call, and clears a failure's traceback, which would keep the socket open."""
     try:
         return await call
     except BaseException as error:

@@ -9,7 +9,7 @@ from clustermesh.etcd.errors import EtcdError, FellBehindError
 from clustermesh.etcd.messages import Event, Span
 
 MAX_BYTES = 32 * 1024 * 1024
-# A reader that joins changes applies a batch all at once, which must not take long.
+# A reader that uses `join` applies each batch without a pause, so a batch must stay small.
 MAX_JOINED_EVENTS = 10_000
 _EVENT_BYTES = 256
 
@@ -23,17 +23,17 @@ class _Stream(Protocol):
 
 
 class Inbox:
-    """Collects the events of some watches. Those of different watches come in no set order.
+    """Collects the events of some watches. Events of different watches come in no set order.
 
-    With `join`, only a key's latest value is kept. Every delete stays, and so does the put before
-    it, without its value: that put's lease tells an expiry from a deliberate delete.
+    With `join`, a put replaces any waiting put of the same key. Deletes are never dropped. The put
+    before a delete is kept without its value, because its lease shows whether the key expired.
     """
 
     def __init__(self, stream: _Stream, join: bool) -> None:
         self._stream = stream
         self._join = join
         self._events: dict[int, Event] = {}  # in order of arrival
-        self._puts: dict[bytes, int] = {}  # of the keys whose last event is a put
+        self._puts: dict[bytes, int] = {}  # by key, the number of its last event if that is a put
         self._numbers = count()
         self._bytes = 0
         self._error: EtcdError | None = None
@@ -51,7 +51,10 @@ class Inbox:
         await self._stream.create(self, span, from_revision, puts)
 
     async def take(self, timeout: float | None) -> list[Event]:
-        """All waiting events; none after `timeout` or `wake`. FellBehindError if some were lost."""
+        """Waits for events and returns them all; none if `timeout` or `wake` comes first.
+
+        Raises FellBehindError if events were lost.
+        """
         if not self._woken.is_set():
             timer = asyncio.get_running_loop().call_later(timeout, self.wake) if timeout else None
             try:

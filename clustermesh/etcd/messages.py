@@ -1,4 +1,4 @@
-"""Types for the parts of etcd's untyped messages that leave this package."""
+"""Typed keys, events and key ranges, used in place of etcd's untyped protobuf messages."""
 
 from collections.abc import Collection
 from typing import NamedTuple, Self
@@ -7,7 +7,7 @@ import msgspec
 
 
 class KeyValue(msgspec.Struct, gc=False):
-    """The fields that we read of etcd's message of this name, which may stand in for it."""
+    """The fields that we read of etcd's KeyValue message. Reads return that message itself."""
 
     key: bytes
     value: bytes
@@ -17,7 +17,7 @@ class KeyValue(msgspec.Struct, gc=False):
 
 
 def detached(kv: KeyValue) -> KeyValue:
-    """Copies etcd's message, which would keep its whole response in memory."""
+    """A copy of etcd's message. The original keeps its whole response in memory."""
     return KeyValue(kv.key, kv.value, kv.create_revision, kv.mod_revision, kv.lease)
 
 

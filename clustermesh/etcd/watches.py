@@ -15,12 +15,15 @@ from clustermesh.etcd.inbox import Inbox
 from clustermesh.etcd.messages import Event, Span, detached
 
 _CREATE_TIMEOUT = 15
-# Each peer awaits one at a time. This bounds the queue too, as only a created watch is cancelled.
+# The most watch requests that may be unanswered; each reader has at most one. This also bounds the
+# request queue, since a cancel is sent only for a watch that was created.
 _MAX_UNANSWERED = 2048
 _DELETE = rpc.Event.DELETE
 
 
 class WatchStream:
+    """One gRPC watch stream. It creates and cancels watches, and routes events to their inboxes."""
+
     def __init__(self, call: Any, check_header: Callable[[Any], None]) -> None:
         self.inboxes: dict[Inbox, list[int]] = {}
         self._call = call
@@ -29,7 +32,8 @@ class WatchStream:
         self._requests: asyncio.Queue[Any] = asyncio.Queue()
         self._creating: deque[tuple[Inbox, asyncio.Future[EtcdError | None]]] = deque()
         self._watches: dict[int, Inbox] = {}
-        # Left to choose, older etcds deny a watch under ID 0, and so silence the one that has it.
+        # We choose the watch IDs, from 1. Older etcds report a denied watch under ID 0, which
+        # would stop the events of a working watch with that ID.
         self._ids = count(1)
 
     async def create(self, inbox: Inbox, span: Span, from_revision: int, puts: bool) -> None:
@@ -63,7 +67,7 @@ class WatchStream:
 
     def fail(self, error: EtcdError) -> None:
         self._error = error
-        self._call = None  # or it would keep the socket open for as long as we are remembered
+        self._call = None  # a reference to the call would keep its socket open
         for inbox in self.inboxes:
             inbox.fail(error)
         for _, answer in self._creating:

@@ -46,7 +46,7 @@ def decode_export(cluster: str, key: Name, value: bytes) -> Export:
 
 
 def decode_time(written: str) -> datetime:
-    """A creation time, as an Export holds it. Raises RecordError."""
+    """Parses an export's creation time into UTC and whole seconds. Raises RecordError."""
     try:
         time = msgspec.convert(written, datetime)
         # The oldest export wins, and Go writes the year 1 for a time that was never set.
@@ -70,7 +70,7 @@ def _affinity_timeout(record: _Struct) -> int:
 
 
 def _text_map(written: _Struct, name: str, limit: int) -> dict[str, str]:
-    """Cilium 1.18 capitalises the field's name, and later ones write it both ways."""
+    """The labels or annotations. Cilium 1.18 capitalises the field; later versions write both."""
     for spelling in (name, name.capitalize()):
         if found := members(written.get(spelling, NULL), name, limit):
             return {key: text(raw, name) for key, raw in found.items()}

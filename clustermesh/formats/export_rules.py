@@ -76,7 +76,7 @@ def check_annotations(annotations: Mapping[str, str]) -> None:
             raise RecordError(f"annotations: '{escaped(key)}' is not a valid key")
     if sum(len(k) + len(v.encode()) for k, v in annotations.items()) > _MAX_ANNOTATION_BYTES:
         raise RecordError(f"annotations: larger than {_MAX_ANNOTATION_BYTES >> 10} KiB in all")
-    # The apiserver validates these, alone among a Service's annotations.
+    # These are the only annotations of a Service whose values the apiserver validates.
     if _SOURCE_RANGES in annotations:
         raise RecordError(f"annotations: only a LoadBalancer may have {_SOURCE_RANGES}")
     if len({annotations[key] for key in _TOPOLOGY if key in annotations}) > 1:

@@ -1,4 +1,7 @@
-"""Reads JSON as leniently as Go does, a level at a time, so that memory stays bounded."""
+"""Reads JSON as Go does: field names ignore case, and null is the zero value.
+
+It decodes one level at a time, so that a hostile record cannot take unbounded memory.
+"""
 
 from collections.abc import Callable
 from itertools import count

@@ -8,7 +8,7 @@ from clustermesh.formats.gojson import NULL, fields, scalar
 from clustermesh.formats.records import MAX_CLUSTERS, RecordError
 
 HEARTBEAT_KEY = "cilium/.heartbeat"
-# The name in a key of Multi-Cluster Services' records, which lie beside those of either format.
+# The other kinds of record that we read, as keys name them: Multi-Cluster Services exports, nodes.
 EXPORTS = "serviceexports"
 NODES = "nodes"
 
@@ -21,15 +21,17 @@ class Format(StrEnum):
 
 
 class ClusterConfig(msgspec.Struct, frozen=True):
+    """The key in which a cluster publishes its ID and its capabilities."""
+
     id: int = 0
-    synced_canaries: bool = False
-    cached: bool = False
+    synced_canaries: bool = False  # whether its writer puts sync markers
+    cached: bool = False  # whether this is KVStoreMesh's copy
     format: Format = Format.SERVICES
-    exports_enabled: bool | None = None  # None from a writer that knows nothing of exports
+    exports_enabled: bool | None = None  # None if its writer does not support exports
 
     @property
     def has_exports(self) -> bool:
-        """Whether its export records count. For Cilium they do even while they are not enabled."""
+        """Whether its writer supports exports. Like Cilium, we then read them even if disabled."""
         return self.exports_enabled is not None
 
 
@@ -42,6 +44,7 @@ def markers_prefix(cluster: str) -> str:
 
 
 def marker_key(cluster: str, kind: str, cached: bool = False) -> str:
+    """The key of a sync marker, which a writer puts once it has written all records of a kind."""
     return markers_prefix(cluster) + _root(kind, cached)
 
 
@@ -61,7 +64,7 @@ def decode_cluster_config(value: bytes) -> ClusterConfig:
     cluster_id = scalar(config, "id", 0)
     if not 0 <= cluster_id <= MAX_CLUSTERS:
         raise RecordError(f"id is not between 1 and {MAX_CLUSTERS}")
-    # Slices carry conditions, so they are preferred. Like Cilium, take any mode as having them.
+    # Slices carry conditions, so they are preferred. As in Cilium, any mode means it has slices.
     has_slices = scalar(capabilities, "endpointSlicesExportMode", "")
     knows_exports = capabilities.get("serviceexportsenabled", NULL) != NULL
     return ClusterConfig(

@@ -1,4 +1,4 @@
-"""What a remote cluster says about a service, once it is canonical and valid."""
+"""A peer's services and exports after decoding and validation, whatever their format in etcd."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -20,7 +20,7 @@ Name = tuple[str, str]  # namespace, name
 
 
 class RecordError(ValueError):
-    """A whole record is refused."""
+    """A record is invalid, and is rejected as a whole."""
 
 
 class UnusedRecordError(RecordError):
@@ -86,13 +86,13 @@ class Export(msgspec.Struct, frozen=True):
     affinity_timeout: int = 0  # seconds; set exactly when the affinity is ClientIP
     internal_traffic_policy: str = ""
     traffic_distribution: str = ""
-    ip_families: tuple[str, ...] = ()  # Cilium says nothing of them before 1.19
+    ip_families: tuple[str, ...] = ()  # Cilium publishes them from 1.19
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):
-    """The backends that one key gives `service`, one for each address; or its export."""
+    """The content of one key: backends of `service`, one for each address, or else its export."""
 
     service: Name
     backends: tuple[Backend, ...] = ()
@@ -102,7 +102,8 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     export: Export | None = None
 
 
-# By the identity of two port sets, which are kept beside their union so that it stays theirs.
+# A cache of merged port sets, keyed by the `id` of both inputs. Each value also holds the inputs,
+# so that Python cannot reuse their ids.
 _Unions = dict[tuple[int, int], tuple[tuple[Port, ...], ...]]
 
 
@@ -138,14 +139,14 @@ def _join(one: Backend, other: Backend, unions: _Unions) -> Backend:
 
 
 def without_losses(old: Record, new: Record) -> Record:
-    """`new`, plus the backends of `old` that it lacks."""
+    """`new`, plus the backends of `old` that it lacks. This is what a stale peer may apply."""
     if old.service != new.service or not new.shared:
         return old
     return replace(new, backends=with_gains(old.backends, new.backends))
 
 
 def with_gains(old: Iterable[Backend], new: Iterable[Backend]) -> tuple[Backend, ...]:
-    """All of `old`, as `new` has them now, and as many further ones as the limit allows."""
+    """Every backend of `old`, updated from `new`, plus new ones up to the limit."""
     backends = {backend.address: backend for backend in old}
     room = max(len(backends), MAX_BACKENDS)
     backends.update({backend.address: backend for backend in new})

@@ -64,7 +64,8 @@ def service_steps(cluster: str, key: Name, value: bytes, previous: Record | None
         yield
         entries += (members(record.get(name, NULL), name, MAX_BACKENDS),)
     yield
-    # Past that size a record may be refused as a whole, which a part of it would not show.
+    # Only large records are decoded incrementally. One above _MAX_DISTINCT_BYTES is not, since
+    # decoding only its changes would miss that it breaks that limit.
     keep = len(entries[0]) >= _LARGE and len(value) <= _MAX_DISTINCT_BYTES
     original = previous.original if keep and previous else None
     if original and (new := (yield from _decode_changes(original, entries))):
@@ -80,7 +81,10 @@ def service_steps(cluster: str, key: Name, value: bytes, previous: Record | None
 
 
 def _decode_changes(old: Original, entries: tuple[_Struct, ...]) -> Steps[Original | None]:
-    """Decodes only what changed. None if that is invalid or not canonical: then decode all."""
+    """Decodes only the backends that changed. None if the whole record must be decoded instead.
+
+    That is so when a changed backend is invalid, or its address is not in canonical form.
+    """
     changed: list[str] = []
     for before, after in zip(old.entries, entries, strict=True):
         # Popping leaves the keys that went. `map` keeps the pass over thousands of them in C.
@@ -137,7 +141,7 @@ class _DecodedValues(dict[bytes, T]):
     def column(
         self, addresses: Iterable[str], raws: list[msgspec.Raw], drops: list[Drop]
     ) -> Steps[list[T]]:
-        """The value of each address."""
+        """The decoded value for each address. Invalid ones are added to `drops`."""
         if raws and raws.count(raws[0]) == len(raws):
             values = [self._decode_once(bytes(raws[0]))] * len(raws)
         else:
@@ -159,7 +163,7 @@ class _DecodedValues(dict[bytes, T]):
             raise RecordError(
                 f"{self._what}: over {_MAX_DISTINCT_BYTES >> 20} MiB of distinct ones"
             )
-        # Only small ones outlive the record, or a hostile peer could fill the cache with megabytes.
+        # Only small values are cached across records, or a peer could fill the cache with junk.
         small = len(data) <= _SMALL
         self[data], fault = _decode_cached(self._decode, data) if small else self._decode(data)
         if fault:

@@ -36,7 +36,7 @@ WEIGHT_ANNOTATION = "service.cilium.io/weight"
 _ENDPOINTS = ClusterEndpointSlice.ENDPOINTS_FIELD_NUMBER
 _MAX_OTHER_FIELDS = 5000
 _MAX_ENDPOINT_BYTES = 16 * 1024
-# Fed to zstd a little at a time, since four bytes of it can stand for 128 KiB.
+# zstd gets this many bytes at a time, since four compressed bytes can expand to 128 KiB.
 _COMPRESSED_STEP = 256
 _FIELDS_A_STEP = 512
 
@@ -101,7 +101,10 @@ def _decompress(value: bytes) -> Steps[bytearray]:
 
 
 def _split(payload: bytearray) -> Steps[tuple[ClusterEndpointSlice, Iterator[bytearray]]]:
-    """Sets the endpoints aside unparsed: parsed at once, 16 MiB of them can take a gigabyte."""
+    """Parses the slice without its endpoints, and returns those as bytes to parse one by one.
+
+    Parsed all at once, 16 MiB of endpoints can take a gigabyte.
+    """
     head = bytearray()
     starts, ends = array("L"), array("L")
     others = at = 0
@@ -188,7 +191,7 @@ def _unchecked_backends(
         for port in head.ports
     )
     if known and known[0].ports == ports:
-        ports = known[0].ports  # so that comparing each backend with its old self skips them
+        ports = known[0].ports  # the same object makes comparing old and new backends fast
     ipv6 = head.address_type == "IPv6"
     in_use = not is_zero_weight(_text(head.annotations.get(WEIGHT_ANNOTATION, "")))
     for raw in endpoints:

@@ -1,4 +1,4 @@
-"""The apiserver's rules, applied on entry so that one bad backend cannot spoil a whole slice."""
+"""The apiserver's validation rules, applied early so that one bad backend cannot fail a slice."""
 
 import re
 import socket
@@ -62,7 +62,7 @@ def _is_forbidden(address: str) -> bool:
 
 
 def clean_ports(ports: Iterable[Port]) -> tuple[tuple[Port, ...], str]:
-    """The usable ports, sorted, and what is wrong with the first that is not."""
+    """The valid ports, sorted, and the error of the first invalid one."""
     usable: dict[str, Port] = {}
     first_fault = ""
     for port in ports:

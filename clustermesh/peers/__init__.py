@@ -1,1 +1,1 @@
-"""Who the peers are: their names, their etcd addresses and our credentials for them."""
+"""The peers' names, etcd addresses and credentials. Start at `source.py`."""

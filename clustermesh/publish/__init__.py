@@ -1,1 +1,1 @@
-"""Writing a cluster's own records to an etcd, as clustermesh-apiserver would."""
+"""Writes this cluster's records to etcd, as clustermesh-apiserver does. See `publisher.py`."""

@@ -1,4 +1,4 @@
-"""What a cluster wants an etcd to hold: its records, its cluster config and its sync markers."""
+"""The desired state of this cluster's etcd: its records, cluster config and sync markers."""
 
 from collections.abc import Callable, Collection, Mapping
 from itertools import product
@@ -21,8 +21,8 @@ _ALWAYS_MARKED = ("identities", "ip", "nodes", EXPORTS, "services")
 class DesiredKeys:
     """The keys and values that an etcd should hold for one cluster.
 
-    `listeners` are told each key whose record changes, and `exports_marker` when `exports_known`
-    does. While that is false, the export records are not to be taken for all that there are.
+    `listeners` are called with each key whose record changes, and with `exports_marker` when
+    `exports_known` changes. While that is false, the list of exports may be incomplete.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class DesiredKeys:
             marker_key(cluster, kind).encode() for kind in sorted({*_ALWAYS_MARKED, *formats})
         ]
         self.records: dict[bytes, bytes] = {}
-        # Keys whose source cannot be read. A value that etcd already has is better than ours.
+        # Keys whose Kubernetes object cannot be read. If etcd has a value for one, it stays.
         self.keep_stored: set[bytes] = set()
         self.listeners: list[Callable[[bytes], None]] = []
         self._keys: dict[Name, tuple[bytes, ...]] = {}
@@ -52,14 +52,14 @@ class DesiredKeys:
 
     @property
     def services(self) -> Collection[Name]:
-        """Those that have a record."""
+        """The services that have at least one record."""
         return self._keys.keys()
 
     def key(self, kind: str, name: Name) -> bytes:
         return (data_prefix(self.cluster, kind) + "/".join(name)).encode()
 
     def replace(self, service: Name, records: Mapping[bytes, bytes]) -> None:
-        """Makes these all the records of the service."""
+        """Sets a service's records, and removes any others that it had."""
         for key in self._keys.pop(service, ()):
             # A relabelled slice keeps its key, which its new service may have claimed already.
             if key not in records and self._owners.get(key) == service:

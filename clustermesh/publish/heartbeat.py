@@ -1,4 +1,4 @@
-"""The heartbeat key, by which readers tell that an etcd still has a writer."""
+"""The heartbeat key, which shows readers that an etcd's writer is alive."""
 
 from datetime import UTC, datetime
 
@@ -24,6 +24,6 @@ def age(beat: bytes) -> float | None:
 
 
 def needs_continuing(last: bytes, period: float) -> bool:
-    """Whether the beat after `last` is due, and readers have not yet given up on it."""
+    """Whether the next heartbeat is due, and `last` has not yet timed out for readers."""
     seconds = age(last)
     return seconds is not None and min(period, READERS_TIMEOUT / 2) <= seconds < READERS_TIMEOUT

@@ -1,4 +1,11 @@
-"""Lists a cluster's keys in etcd, writes the difference, then follows the desired keys."""
+"""Makes this cluster's keys in etcd equal to the desired keys, and keeps them so.
+
+1. List and watch the cluster's keys.
+2. Write the records that differ.
+3. Write the cluster config and the sync markers, which tell readers that the records are complete.
+4. Delete the records of a format that is no longer published.
+5. Write each further change and the heartbeat, until something else changes one of our keys.
+"""
 
 import asyncio
 import time
@@ -23,9 +30,10 @@ log = structlog.get_logger()
 
 
 class KeyspaceSync:
-    """Keeps one etcd equal to the desired keys, until something else changes it.
+    """One run of this module's steps. `Publisher` starts another whenever it returns.
 
-    `fallbacks` outlives it, and holds the last value that fitted of each key too large now.
+    `fallbacks` is shared between runs. For each key whose record is too large for etcd, it has the
+    last value that fitted.
     """
 
     def __init__(
@@ -43,42 +51,42 @@ class KeyspaceSync:
         self._stats = stats
         self._config_key = config_key(desired.cluster).encode()
         self._exports = Span.prefix(data_prefix(desired.cluster, EXPORTS))
-        # An etcd role from before the exports lacks their prefix, and must serve all the rest.
+        # Our etcd role may lack the exports' prefix. Everything else is then still published.
         self._exports_denied = False
-        self._needs_pass = False
+        self._needs_restart = False
         self._stored: dict[bytes, bytes] = {}
-        self._off_lease: set[bytes] = set()
+        self._on_other_lease: set[bytes] = set()
         self._changed: set[bytes] = set()
-        self._echoes: dict[bytes, int] = {}  # our writes that the watch has yet to report
+        self._own_writes: dict[bytes, int] = {}  # our writes that the watch has yet to report
 
     async def run(self, heartbeat_period: float) -> None:
-        """Returns when the keys need another pass, as when something else has changed them."""
-        self._desired.listeners.append(self._note_change)
+        """Returns when the keys must be listed again, as when something else has changed them."""
+        self._desired.listeners.append(self._on_desired_change)
         try:
             await self._catch_up()
             await self._keep_up(heartbeat_period)
         finally:
-            self._desired.listeners.remove(self._note_change)
+            self._desired.listeners.remove(self._on_desired_change)
 
     async def _keep_up(self, heartbeat_period: float) -> None:
         beat_at = time.monotonic() + heartbeat_period
-        while not self._needs_pass:
+        while not self._needs_restart:
             self._stats.services, self._stats.keys = len(self._desired.services), len(self._stored)
             events = await self._inbox.take(max(beat_at - time.monotonic(), 0.01))
-            if foreign := [event.kv.key for event in events if not self._is_echo(event)]:
+            if foreign := [event.kv.key for event in events if not self._is_own_write(event)]:
                 log.warning(
                     "something else changed our keys; repairing", key=escaped(foreign[0], 320)
                 )
                 return
             await self._write_records(self._take_changed())
             if time.monotonic() >= beat_at:
-                await self._beat()
+                await self._write_heartbeat()
                 beat_at = time.monotonic() + heartbeat_period
                 if self._desired.exports and self._exports_denied:
-                    self._needs_pass |= await may_write(self._writer.connection, self._exports)
+                    self._needs_restart |= await may_write(self._writer.connection, self._exports)
 
     async def _catch_up(self) -> None:
-        """Readers go by the config and the markers, so those follow the data they vouch for."""
+        """Steps 1 to 4. The markers come after the records, or readers would see a partial set."""
         desired = self._desired
         slices_marker = marker_key(desired.cluster, Format.ENDPOINT_SLICES).encode()
         stored: list[bytes] = []
@@ -92,7 +100,7 @@ class KeyspaceSync:
 
         self._stats.too_large.intersection_update(desired.records)
         written = await self._write_records({*stored, *desired.records, *self._take_changed()})
-        await self._announce()
+        await self._write_config_and_markers()
         if slices_marker in self._stored and slices_marker not in desired.markers:
             retired.insert(0, slices_marker)
         await self._write([(key, None) for key in retired])
@@ -114,8 +122,8 @@ class KeyspaceSync:
             )
         return []
 
-    def _holds_exports(self) -> bool:
-        """Whether the stored export records must stay as they are, with no marker to vouch."""
+    def _exports_are_frozen(self) -> bool:
+        """Whether we cannot publish all exports. The stored ones then stay, without a marker."""
         return self._desired.exports and (self._exports_denied or not self._desired.exports_known)
 
     async def _list_and_watch(self, span: Span) -> list[bytes]:
@@ -127,38 +135,38 @@ class KeyspaceSync:
                 wanted = self._desired.records.get(kv.key)
                 self._stored[kv.key] = wanted if wanted and wanted == kv.value else kv.value
                 if kv.lease != self._writer.lease:
-                    self._off_lease.add(kv.key)
+                    self._on_other_lease.add(kv.key)
         await self._inbox.watch(span, revision + 1)
         return keys
 
-    async def _announce(self) -> None:
+    async def _write_config_and_markers(self) -> None:
         new_config = self._differs(self._config_key, self._desired.config)
         changes: list[KeyChange] = [(self._config_key, self._desired.config)] if new_config else []
         markers = list(self._desired.markers)
-        if self._needs_pass or self._holds_exports():
+        if self._needs_restart or self._exports_are_frozen():
             markers.remove(marker := self._desired.exports_marker)
             if marker in self._stored:
                 changes.insert(0, (marker, None))
-        # A marker older than the config may be one that says nothing of the config's format.
+        # A new config needs new markers, since readers distrust a marker that is older than it.
         changes += [
             (key, timestamp())
             for key in markers
-            if new_config or key not in self._stored or key in self._off_lease
+            if new_config or key not in self._stored or key in self._on_other_lease
         ]
         await self._write(changes)
-        await self._beat()
+        await self._write_heartbeat()
 
-    async def _beat(self) -> None:
+    async def _write_heartbeat(self) -> None:
         await self._writer.commit([heartbeat()])
         self._stats.heartbeat_at = time.time()
 
-    def _fits(self, key: bytes) -> None:
+    def _clear_too_large(self, key: bytes) -> None:
         self._fallbacks.pop(key, None)
         self._stats.too_large.discard(key)
 
-    def _note_change(self, key: bytes) -> None:
+    def _on_desired_change(self, key: bytes) -> None:
         if key == self._desired.exports_marker:
-            self._needs_pass = True
+            self._needs_restart = True
         else:
             self._changed.add(key)
         self._inbox.wake()
@@ -170,25 +178,25 @@ class KeyspaceSync:
     async def _write_records(self, keys: Iterable[bytes]) -> int:
         changes = []
         for key in sorted(keys):
-            # A record that is held is written only to move it to our lease.
-            held = key.startswith(self._exports.start) and self._holds_exports()
-            held |= key in self._desired.keep_stored and key in self._stored
-            value = (self._stored if held else self._desired.records).get(key)
+            # A frozen record is written only to move it to our lease.
+            frozen = key.startswith(self._exports.start) and self._exports_are_frozen()
+            frozen |= key in self._desired.keep_stored and key in self._stored
+            value = (self._stored if frozen else self._desired.records).get(key)
             if self._differs(key, value):
                 changes.append((key, value))
             else:
-                self._fits(key)
+                self._clear_too_large(key)
         if len(changes) > 1:
             ranks = {}
             for key, value in changes:
                 ranks[key] = rank(self._desired, key, self._stored.get(key), value)
-                await asyncio.sleep(0)  # or a long backlog would keep the lock from being renewed
+                await asyncio.sleep(0)  # lets the lock be renewed during a long backlog
             changes.sort(key=lambda change: ranks[change[0]])
         await self._write(changes)
         return len(changes)
 
     def _differs(self, key: bytes, value: bytes | None) -> bool:
-        return self._stored.get(key) != value or key in self._off_lease
+        return self._stored.get(key) != value or key in self._on_other_lease
 
     async def _write(self, changes: Sequence[KeyChange]) -> None:
         for batch in batches(changes):
@@ -202,7 +210,7 @@ class KeyspaceSync:
                         await self._write([change])
             else:
                 for key, _ in batch:
-                    self._fits(key)
+                    self._clear_too_large(key)
 
     async def _fall_back(self, key: bytes, refused: bytes | None) -> None:
         """Writes part of a service record, or else keeps the key's last value that fitted."""
@@ -229,16 +237,16 @@ class KeyspaceSync:
         for key, value in changes:
             log.debug("deleted" if value is None else "wrote", key=escaped(key, 320))
             self._stats.writes["delete" if value is None else "put"] += 1
-            self._echoes[key] = revision
-            self._off_lease.discard(key)
+            self._own_writes[key] = revision
+            self._on_other_lease.discard(key)
             if value is None:
                 del self._stored[key]
             else:
                 self._stored[key] = value
 
-    def _is_echo(self, event: Event) -> bool:
-        """Also true of another's change that a later write of ours has made good."""
-        ours = self._echoes.get(event.kv.key, 0)
+    def _is_own_write(self, event: Event) -> bool:
+        """Whether the event is our write, or another's that we have since overwritten."""
+        ours = self._own_writes.get(event.kv.key, 0)
         if event.kv.mod_revision == ours:
-            del self._echoes[event.kv.key]
+            del self._own_writes[event.kv.key]
         return event.kv.mod_revision <= ours

@@ -1,4 +1,10 @@
-"""Keeps a cluster's keys in one etcd equal to the desired ones, across outages of any kind."""
+"""Publishes this cluster's keys to one etcd, through outages of etcd or the apiserver.
+
+1. Connect, and retry after any etcd error.
+2. Wait for the exporter lock. While nobody has it, keep the stored keys from expiring.
+3. With the lock, list the local cluster again, and run `KeyspaceSync`.
+4. If our copy of the local cluster stops being current, give up the lock and go back to step 2.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -16,14 +22,14 @@ from clustermesh.publish.keyspace_sync import KeyspaceSync
 from clustermesh.publish.stats import Stats
 from clustermesh.publish.writer import Writer
 
-# Bounds the cost of something that keeps changing our keys.
+# Limits our writes if something else keeps changing our keys.
 _REPAIR_PAUSE = 0.5
 
 log = structlog.get_logger()
 
 
 class RecordSource(NamedTuple):
-    """What a publisher needs from whatever fills the desired keys."""
+    """The callbacks of whatever fills the desired keys from the local cluster."""
 
     problem: Callable[[], Awaitable[str]]  # why it is not current now; empty if it is
     wait_for_outage: Callable[[], Awaitable[str]]  # returns a problem that has lasted
@@ -82,7 +88,7 @@ class Publisher:
             preserving.cancel()
 
     async def _lead(self, writer: Writer) -> None:
-        """Returns when the source has failed, so that an exporter with a better one can write."""
+        """Writes until the source fails, so that an exporter with a working one can take over."""
         async with task_group() as group:
             tasks = group.create_task(writer.renew()), group.create_task(self._write(writer))
             problem = await self._source.wait_for_outage()
@@ -91,8 +97,8 @@ class Publisher:
                 task.cancel()
 
     async def _write(self, writer: Writer) -> None:
-        # Only a listing that begins under the lock is sure to be no older than what the last
-        # holder wrote: a watch can be behind unnoticed.
+        # Our watch of the apiserver may lag unnoticed. Only a listing that starts after we took
+        # the lock is sure to be at least as new as what the last holder wrote.
         await self._source.rebuild()
         while True:
             with writer.connection.inbox() as inbox, suppress(FellBehindError):
@@ -103,7 +109,7 @@ class Publisher:
     def _note_failure(self, state: tenacity.RetryCallState) -> None:
         error = state.outcome.exception() if state.outcome else None
         denied = isinstance(error, DeniedError)
-        self.stats.reachable = denied  # a denial is an answer
+        self.stats.reachable = denied  # etcd did answer
         self.stats.errors += 1
         fix = "give --etcd-config the certificate of a user that may write, such as admin-<cluster>"
         log.warning(

@@ -14,7 +14,10 @@ _BATCH_BYTES = 512 * 1024
 
 
 def rank(desired: DesiredKeys, key: bytes, old: bytes | None, new: bytes | None) -> int:
-    """A change's place in the order: gains go first, as an endpoint may be changing slices."""
+    """A sort key that puts additions before removals, so a moving endpoint is never missing.
+
+    0 only adds endpoints, 1 adds and removes, 2 only removes, and 3 deletes the key.
+    """
     if new is None:
         return 3
     prefix = data_prefix(desired.cluster, Format.ENDPOINT_SLICES).encode()
@@ -34,6 +37,7 @@ def _addresses(desired: DesiredKeys, path: bytes, value: bytes) -> set[str]:
 
 
 def batches(changes: Sequence[KeyChange]) -> Iterator[list[KeyChange]]:
+    """Splits the changes, in order, into groups that each fit one etcd transaction."""
     batch: list[KeyChange] = []
     size = 0
     for key, value in changes:

@@ -1,4 +1,4 @@
-"""The right to write a cluster's keys: a lock against other exporters, and a lease."""
+"""The lock that lets one exporter at a time write a cluster's keys, and the keys' lease."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -34,7 +34,8 @@ async def read_key(connection: Connection, key: str) -> KeyValue | None:
 async def may_write(connection: Connection, span: Span) -> bool:
     """Whether our user may read and write the span. It changes nothing."""
     start, end = span
-    # etcd authorizes a transaction's operations even if its condition fails, as this must.
+    # etcd checks permissions for a transaction's operations even if its condition is false, and
+    # this condition is never true.
     never = rpc.Compare(key=start, target="VERSION", result="LESS", version=0)
     operations = [
         rpc.RequestOp(request_range=rpc.RangeRequest(key=start, range_end=end)),
@@ -81,7 +82,7 @@ class Writer:
             elif await self._take_lock(held.mod_revision if held else 0):
                 break
             await asyncio.sleep(_LOCK_POLL_PERIOD)
-        # On the last writer's lease, a restart rewrites nothing.
+        # Reusing the last writer's lease means that a restart rewrites no key.
         lease, ttl = await self._stored_lease()
         self.lease = lease if ttl == self._ttl else await self._grant(self._ttl)
 
@@ -94,8 +95,9 @@ class Writer:
     async def preserve(self, heartbeat_period: float) -> None:
         """Renews the stored keys' lease and the heartbeat whenever nobody holds the lock.
 
-        Else an outage of the apiserver would end with every key expired. It changes no record,
-        and revives nothing that readers have given up on. Ends only by raising EtcdError.
+        Without this, every key would expire during a long outage of the apiserver. It changes no
+        record, and does not renew a lease or heartbeat that readers already count as dead. Ends
+        only by raising EtcdError.
         """
         while True:
             if not await self._read(self._lock) and (lease := (await self._stored_lease())[0]):
@@ -106,11 +108,11 @@ class Writer:
             await asyncio.sleep(_LOCK_POLL_PERIOD)
 
     async def renew(self) -> None:
-        """Ends only by raising EtcdError."""
+        """Keeps renewing the keys' lease and the lock's. Ends only by raising EtcdError."""
         while True:
             for lease in (self.lease, self._lock_lease):
                 await self._renew(lease)
-            # Readers take a lease that is half spent for a dead writer's.
+            # Readers count the writer as dead once half of the lease's TTL has passed.
             await asyncio.sleep(min(self._ttl, _LOCK_TTL) / 4)
 
     async def commit(self, changes: Sequence[KeyChange]) -> int:
@@ -123,7 +125,7 @@ class Writer:
         return int(response.header.revision)
 
     async def release(self) -> None:
-        """Spares a successor the wait for the lock's expiry. The keys and their lease stay."""
+        """Deletes the lock, so that a successor need not wait. The keys and their lease stay."""
         if self._lock_lease:
             with suppress(EtcdError, TimeoutError):
                 async with asyncio.timeout(_UNLOCK_TIMEOUT):
@@ -142,11 +144,12 @@ class Writer:
         return bool((await self._transact(self._lock_at(revision), [take])).succeeded)
 
     async def _stored_lease(self) -> tuple[int, int]:
-        """The last writer's lease and its TTL, if it is fit to go on with; else zeros."""
+        """The last writer's lease and its TTL, if over half of that is left; otherwise zeros."""
         config = await self._read(config_key(self._cluster).encode())
         if config and config.lease:
             left, granted = await self.connection.lease_left(config.lease)
-            # Past half-way, readers distrust the keys. They must, until we have checked them.
+            # With less left, readers distrust the keys. Renewing would make them trust records
+            # that we have not checked yet.
             if left > granted / 2:
                 return config.lease, granted
         return 0, 0
@@ -165,7 +168,7 @@ class Writer:
         return await self.connection.call(self.connection.kv.Txn, request)
 
     async def _keep_alive(self, request: Any, **options: object) -> Any:
-        """etcd offers this only as a stream; here it is a call like any other."""
+        """Renews a lease once. It wraps etcd's streaming call so that `Connection.call` fits."""
         stream = self.connection.leases.LeaseKeepAlive(iter([request]), **options)
         responses = [response async for response in stream]
         if not responses:

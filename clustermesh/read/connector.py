@@ -1,4 +1,4 @@
-"""Keeps one connection open for all the peers whose files name the same etcd."""
+"""Keeps one connection open for all the peers that are read from the same etcd."""
 
 import asyncio
 import random
@@ -12,14 +12,18 @@ from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.read.store.view import Cause, Problem
 from clustermesh.read.store.view_writer import ViewWriter
 
-# Replicas behind one name are separate etcds. If no peer's services are healthy here, try another.
+# Each clustermesh-apiserver replica has its own etcd. If no peer's services have been healthy on a
+# connection for this many seconds, we reconnect, which may reach another replica.
 _LONGEST_UNHEALTHY = 30.0
 # From 0.2 s to 3 s. With a dial's 5 s timeout, an etcd that is back is reached within 10 s.
 _BACKOFF = tenacity.wait_exponential(0.2, max=1) + tenacity.wait_random_exponential(0.3, max=2)
 
 
 class EtcdConnector:
-    """One etcd's connection, which is dialled again whenever it fails."""
+    """Connects to one etcd, and connects again with backoff whenever the connection fails.
+
+    Each of `writers` is told of every failure and every successful probe.
+    """
 
     def __init__(self, config: EtcdConfig) -> None:
         self.writers: list[ViewWriter] = []
@@ -30,6 +34,7 @@ class EtcdConnector:
         self._healthy_at = 0.0
 
     async def connection(self) -> Connection:
+        """The open connection. Waits until there is one."""
         while self._connection is None:
             await self._connected.wait()
         return self._connection
@@ -48,12 +53,12 @@ class EtcdConnector:
                     raise
                 except EtcdError as error:
                     for writer in self.writers:
-                        writer.fail(Problem(Cause.UNREACHABLE, str(error)))
+                        writer.set_problem(Problem(Cause.UNREACHABLE, str(error)))
                     raise
 
     async def _connect_and_serve(self, retry: tenacity.RetryCallState) -> None:
         async with connect(self._config, self._targets) as connection:
-            # Whatever ends this connection, the other endpoints get the first try after it.
+            # When this connection ends, the other endpoints are tried first.
             self._targets.remove(connection.target)
             self._targets.append(connection.target)
             self._connection, self._healthy_at = connection, time.monotonic()
@@ -68,7 +73,7 @@ class EtcdConnector:
         retry.attempt_number = 1  # the connection has lasted, so the backoff starts over
         now, endpoint = time.monotonic(), str(connection.target)
         for writer in self.writers:
-            writer.contacted(endpoint, connection.etcd_id, connection.contact_at)
+            writer.record_contact(endpoint, connection.etcd_id, connection.contact_at)
             if not (writer.view.failing or writer.view.table.exports):
                 self._healthy_at = now
         if now > self._healthy_at + _LONGEST_UNHEALTHY:
@@ -76,4 +81,4 @@ class EtcdConnector:
 
 
 class _NoHealthyPeerError(EtcdError):
-    """We closed a working connection to try another endpoint. The peers keep their problems."""
+    """We closed a working connection to try another endpoint. This is not reported as an outage."""

@@ -1,4 +1,15 @@
-"""Decides whether a peer's etcd is complete, and its writer alive."""
+"""Decides whether a peer's etcd holds all its records, so that a missing one was really deleted.
+
+The writer is the process that publishes them: clustermesh-apiserver, KVStoreMesh or our exporter.
+When it dies its leases expire, and etcd deletes every record. A peer is healthy if:
+
+1. Its cluster config exists and is valid.
+2. Its sync marker exists, if the config promises one. A writer puts that key after its records.
+3. Its heartbeat, if it has one, has changed within the timeout.
+4. The marker's lease is being renewed.
+5. Something has been written since records last expired.
+6. The marker is not older than the config, or else the number of records has stopped growing.
+"""
 
 import time
 from collections.abc import Callable, Iterable
@@ -27,36 +38,38 @@ _REPLICAS_REMEMBERED = 8
 
 
 class Dataset(msgspec.Struct, frozen=True):
-    """What a listing was read from. If any of it changes, the peer is listed again."""
+    """Identifies the records of a healthy peer. When it changes, the peer is listed again."""
 
     config: ClusterConfig
     prefix: str
-    # When the config and the marker were created: either may have been away between two looks.
+    # The create revisions of the config and the marker. They show if either key was deleted and
+    # written again between two checks.
     created: tuple[int, int]
 
 
 @dataclass
 class _History:
-    """What we have seen of one etcd. Each pair ends in the time when we saw it."""
+    """What the health checks remember of one etcd. Each float is the time of the observation."""
 
     revision: int = 0
-    heartbeat: tuple[int, float] | None = None  # the revision of the latest
+    heartbeat: tuple[int, float] | None = None  # the revision of the latest heartbeat
     expiry: tuple[int, float] | None = None  # the revision at which records expired
-    filling: tuple[Dataset, int, float] | None = None  # the most records that it has had
-    filled: Dataset | None = None
+    filling: tuple[Dataset, int, float] | None = None  # the highest record count so far
+    filled: Dataset | None = None  # the dataset that was last found complete
 
 
 class Health:
-    """The health checks of one peer's services, or of its `exports`.
+    """The health checks of one peer's services, or with `exports` of its exports.
 
-    It outlives connections, so a redial resets no timeout.
+    It outlives connections, so that reconnecting resets no timeout. `on_config` is called with each
+    cluster config that is read.
     """
 
     def __init__(
         self,
         cluster: str,
         heartbeat_timeout: float,
-        read_config: Callable[[ClusterConfig], None] = lambda _: None,
+        on_config: Callable[[ClusterConfig], None] = lambda _: None,
         exports: bool = False,
     ) -> None:
         self.spans = (
@@ -66,47 +79,53 @@ class Health:
         )
         self.cluster = cluster
         self._exports = exports
-        self._read_config = read_config
+        self._on_config = on_config
         self._heartbeat_timeout = heartbeat_timeout
-        self._seen = _History()
-        self._histories: dict[int, _History] = {}  # by etcd cluster ID, the longest unseen first
+        self._history = _History()
+        self._histories: dict[int, _History] = {}  # by etcd cluster ID, least recently used first
 
     def heartbeat_left(self) -> float | None:
         """Seconds until the heartbeat counts as stopped; None if this etcd never had one."""
-        if self._seen.heartbeat is None:
+        if self._history.heartbeat is None:
             return None
-        return self._seen.heartbeat[1] + self._heartbeat_timeout - time.monotonic()
+        return self._history.heartbeat[1] + self._heartbeat_timeout - time.monotonic()
 
-    def saw_heartbeat(self, kv: KeyValue) -> None:
-        # Its value is the writer's clock, which we have no reason to trust.
-        if self._seen.heartbeat is None or kv.mod_revision > self._seen.heartbeat[0]:
-            self._seen.heartbeat = kv.mod_revision, time.monotonic()
+    def record_heartbeat(self, kv: KeyValue) -> None:
+        # The value is a time on the writer's clock, which may be wrong, so we use our own.
+        if self._history.heartbeat is None or kv.mod_revision > self._history.heartbeat[0]:
+            self._history.heartbeat = kv.mod_revision, time.monotonic()
 
-    async def saw_deletes(self, connection: Connection, leases: Iterable[int], at: int) -> None:
-        """Notes whether deletes were expiries. etcd shows that only by their lease being gone."""
+    async def check_for_expiry(
+        self, connection: Connection, leases: Iterable[int], at: int
+    ) -> None:
+        """Records an expiry at revision `at` if any of the deleted keys' leases is gone.
+
+        etcd reports an expiry as an ordinary delete, so only the lease tells them apart.
+        """
         for lease in leases:
             if lease and (await connection.lease_left(lease))[0] < 0:
-                self._seen.expiry = at, time.monotonic()
+                self._history.expiry = at, time.monotonic()
                 return
 
     async def check(self, connection: Connection) -> Dataset | Problem:
+        """The records to list if the peer is healthy, or else its problem."""
         keys = await connection.read(*self.spans)
         self._select_history(connection)
         if heartbeat := keys.get(HEARTBEAT_KEY.encode()):
-            self.saw_heartbeat(heartbeat)
+            self.record_heartbeat(heartbeat)
         verdict = await self._check_keys(connection, keys)
         if isinstance(verdict, Problem) and verdict.cause is not Cause.SYNCING:
-            self._seen.filling = self._seen.filled = None
+            self._history.filling = self._history.filled = None
         return verdict
 
     def _select_history(self, connection: Connection) -> None:
         """Switches to this etcd's history. Each replica of a peer is a separate etcd."""
-        seen = self._histories.pop(connection.etcd_id, None)
+        history = self._histories.pop(connection.etcd_id, None)
         # Up to Cilium 1.15 a new etcd has its predecessor's ID, and only its revisions differ.
-        if seen is None or connection.revision < seen.revision:
-            seen = _History()
-        seen.revision = connection.revision
-        self._seen = self._histories[connection.etcd_id] = seen
+        if history is None or connection.revision < history.revision:
+            history = _History()
+        history.revision = connection.revision
+        self._history = self._histories[connection.etcd_id] = history
         if len(self._histories) > _REPLICAS_REMEMBERED:
             del self._histories[next(iter(self._histories))]
 
@@ -121,24 +140,24 @@ class Health:
             config = decode_cluster_config(stored.value)
         except RecordError as error:
             return Problem(Cause.BAD_CONFIG, f"{config_key(cluster)} is invalid: {error}")
-        self._read_config(config)
+        self._on_config(config)
         kind = EXPORTS if self._exports else config.format
-        # A writer that knows nothing of exports has no marker for them. Its services' marker
-        # shows that it is alive, and so that its config is right to claim none.
+        # A writer that does not support exports has no marker for them. Its services' marker
+        # is used instead: if that writer is alive, the cluster really has no exports.
         wanted = marker_key(cluster, kind if config.has_exports else config.format, config.cached)
         marker = keys.get(wanted.encode()) if config.synced_canaries else stored
         if marker is None:
             return Problem(Cause.NO_MARKER, f"its etcd has no sync marker {wanted}")
         prefix = data_prefix(cluster, kind, config.cached)
-        source = Dataset(config, prefix, (stored.create_revision, marker.create_revision))
+        dataset = Dataset(config, prefix, (stored.create_revision, marker.create_revision))
         # KVStoreMesh writes markers for kinds that it does not carry, so one that is older than
         # the config may be from before a change of format.
         marked_complete = config.synced_canaries and marker.mod_revision >= stored.mod_revision
         return (
             await self._writer_problem(connection, marker.lease)
-            or await self._expiry_problem(connection, source, keys.values())
-            or await self._filling_problem(connection, source, marked_complete)
-            or source
+            or await self._expiry_problem(connection, dataset, keys.values())
+            or await self._filling_problem(connection, dataset, marked_complete)
+            or dataset
         )
 
     async def _writer_problem(self, connection: Connection, lease: int) -> Problem | None:
@@ -146,40 +165,46 @@ class Health:
         if left is not None and left <= 0:
             return Problem(Cause.NO_HEARTBEAT, f"no heartbeat for {self._heartbeat_timeout:g}s")
         if lease:
-            # A writer renews with two thirds left. Its leases run out up to a third apart, so
-            # once any records have expired, the marker's lease is well past half-way. This needs
-            # no memory, and so holds across our own restarts.
+            # A live writer renews each lease when two thirds of its TTL are left, so a dead
+            # writer's leases end at most a third of the TTL apart. By the time any record
+            # expires, the marker's lease has less than half left. This check needs no history,
+            # so it also works just after we restart.
             seconds, granted = await connection.lease_left(lease)
             if seconds < 0 or seconds + 1 < granted / 2:
                 return Problem(Cause.LEASES_EXPIRING, "its writer has stopped renewing its leases")
         return None
 
     async def _expiry_problem(
-        self, connection: Connection, source: Dataset, keys: Iterable[KeyValue]
+        self, connection: Connection, dataset: Dataset, keys: Iterable[KeyValue]
     ) -> Problem | None:
-        """Waits for a write after an expiry: that tells a restarted writer from a dead one."""
-        if self._seen.expiry is None:
+        """After records have expired, the peer is unhealthy until its writer puts something."""
+        if self._history.expiry is None:
             return None
-        revision, since = self._seen.expiry
-        last_record = await connection.last_put(Span.prefix(source.prefix))
+        revision, since = self._history.expiry
+        last_record = await connection.last_put(Span.prefix(dataset.prefix))
         if max(last_record, *(kv.mod_revision for kv in keys)) > revision:
-            self._seen.expiry = None
+            self._history.expiry = None
             return None
-        self._seen.filled = None
+        self._history.filled = None
         if time.monotonic() < since + self._heartbeat_timeout:
             message = "records expired: waiting for its writer's next write"
             return Problem(Cause.SYNCING, message, writer_may_be_dead=True)
         return Problem(Cause.LEASES_EXPIRING, "records expired, and nothing was written since")
 
     async def _filling_problem(
-        self, connection: Connection, source: Dataset, marked_complete: bool
+        self, connection: Connection, dataset: Dataset, marked_complete: bool
     ) -> Problem | None:
-        seen = self._seen
-        if not marked_complete and source != seen.filled:
-            count, now = await connection.count(Span.prefix(source.prefix)), time.monotonic()
-            if seen.filling is None or seen.filling[0] != source or seen.filling[1] < count:
-                seen.filling = source, count, now
-            if now < seen.filling[2] + (_QUIET_PERIOD if count else _QUIET_PERIOD_IF_EMPTY):
+        """Without a current sync marker, waits until the number of records stops growing."""
+        history = self._history
+        if not marked_complete and dataset != history.filled:
+            count, now = await connection.count(Span.prefix(dataset.prefix)), time.monotonic()
+            if (
+                history.filling is None
+                or history.filling[0] != dataset
+                or history.filling[1] < count
+            ):
+                history.filling = dataset, count, now
+            if now < history.filling[2] + (_QUIET_PERIOD if count else _QUIET_PERIOD_IF_EMPTY):
                 return Problem(Cause.SYNCING, "it has not marked its data as complete: waiting")
-        seen.filling, seen.filled = None, source
+        history.filling, history.filled = None, dataset
         return None

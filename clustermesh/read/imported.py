@@ -1,4 +1,4 @@
-"""What the local cluster holds of each peer. After a restart, it is our only memory."""
+"""What the readers need to know of the local cluster, which is all that survives our restart."""
 
 from collections.abc import Set
 
@@ -6,12 +6,16 @@ from clustermesh.formats.records import Name
 
 
 class Imported:
-    """Answers for a local cluster that holds nothing. The daemon overrides it."""
+    """What has been imported from each peer. This base class has nothing; the daemon extends it."""
 
     async def had_nodes(self, cluster: str) -> bool:
-        """Whether the cluster's slices were written while its cache had node records."""
+        """Whether the local slices record that KVStoreMesh had node records for this cluster."""
         return False
 
     async def priorities(self, cluster: str, exports: bool) -> tuple[Set[Name], Set[Name]]:
-        """The cluster's services, or exports, that are in use here; and all that are wanted."""
+        """The names to read first from a peer that is over its memory budget.
+
+        The first set has the services (or exports) that are already imported from this peer. The
+        second has every service that the local cluster wants.
+        """
         return frozenset(), frozenset()

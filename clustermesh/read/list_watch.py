@@ -1,4 +1,11 @@
-"""One pass over a peer on one connection: wait until it is healthy, list it, then watch it."""
+"""Lists and watches one peer on one connection.
+
+1. Watch the peer's cluster config, sync markers and heartbeat, and wait until it is healthy.
+2. Start watching its records, and list them at one revision.
+3. Check its health again. If that is unchanged, the listing replaces the view's table.
+4. Apply each batch of watch events. Check health before any delete, since it may be an expiry.
+5. Return when the peer needs a new listing, for example because it has recovered.
+"""
 
 import time
 from contextlib import suppress
@@ -17,7 +24,7 @@ from clustermesh.read.store.pacing import wait_to_announce
 from clustermesh.read.store.view import Cause, Problem
 from clustermesh.read.store.view_writer import ViewWriter
 
-# A lease that is renewed again makes no event, so an unhealthy peer is also polled.
+# Renewing a lease causes no watch event, so an unhealthy peer is also polled.
 _POLL_PERIOD = 2.0
 # A peer that is over its budget spends at most a tenth of its time being listed again.
 _REST_BETWEEN_LISTINGS = 9
@@ -27,7 +34,7 @@ log = structlog.get_logger()
 
 
 class ListWatch:
-    """Reads one peer on one connection, and hands what it reads to that peer."""
+    """One listing of a peer and the watch that follows it, both applied to its `ViewWriter`."""
 
     def __init__(
         self,
@@ -50,90 +57,93 @@ class ListWatch:
         self._inbox = inbox
         self._leases: dict[bytes, int] = {}
         self._proof_wanted = False
-        self._proof: tuple[float, int] | None = None  # holds once we reach that revision
+        self._proof: tuple[float, int] | None = None  # when we asked, and the revision to reach
 
     def prove_again(self) -> None:
+        """Asks for the view's `proved_at` to be renewed once the watch has caught up with etcd."""
         self._proof_wanted = True
         self._inbox.wake()
 
     async def run(self) -> None:
         """Lists and watches. Returns when the peer has to be listed again."""
         try:
-            await self._follow()
+            await self._list_then_watch()
         except FellBehindError:
             log.warning("fell behind a cluster's changes; listing again", cluster=self._view.name)
-            self._writer.fail(Problem(Cause.SYNCING, "fell behind its changes"))
-            # Any of our keys may be among the deletes that were lost, and may have expired.
+            self._writer.set_problem(Problem(Cause.SYNCING, "fell behind its changes"))
+            # The lost events may include the expiry of any key, so check every lease.
             await self._connection.probe()
             leases, now = set(self._leases.values()), self._connection.revision
-            await self._health.saw_deletes(self._connection, leases, now)
+            await self._health.check_for_expiry(self._connection, leases, now)
 
-    async def _follow(self) -> None:
+    async def _list_then_watch(self) -> None:
         for span in self._health.spans:
             await self._inbox.watch(span)
-        while isinstance(source := await self._check(), Problem):
-            self._writer.fail(source)
+        while isinstance(dataset := await self._check(), Problem):
+            self._writer.set_problem(dataset)
             await self._inbox.take(_POLL_PERIOD)
-        self._writer.fail(Problem(Cause.SYNCING, "listing its records"))
-        if await self._list(source):
-            await self._watch(source)
+        self._writer.set_problem(Problem(Cause.SYNCING, "listing its records"))
+        if await self._list(dataset):
+            await self._watch(dataset)
 
     async def _check(self) -> Dataset | Problem:
-        """What to list, or why a listing would prove nothing now."""
+        """The records to list, or the reason why a listing could be incomplete now."""
         verdict = await self._health.check(self._connection)
         if isinstance(verdict, Problem) or not verdict.config.cached:
             return verdict
-        # Each batch of events leads here while the peer is not ready, and this check may dial.
+        # While the peer is not ready this runs for each batch of events. The cache check may
+        # dial the source's etcd, so it is rate-limited.
         if self._view.problem and time.monotonic() < self._recheck_at:
             return self._view.problem
-        if problem := await self._cache.of_listing(self._connection, verdict):
+        if problem := await self._cache.check_listing(self._connection, verdict):
             self._recheck_at = time.monotonic() + _POLL_PERIOD / 2
         return problem or verdict
 
-    async def _list(self, source: Dataset) -> bool:
+    async def _list(self, dataset: Dataset) -> bool:
+        """Lists the records into the view. False if the peer's health changed meanwhile."""
         started = time.monotonic()
         # Watched first: etcd can lose a delete for a watch that starts in the compacted past.
-        await self._inbox.watch(Span.prefix(source.prefix))
-        if source.config.cached:  # of the puts we need only to know that there has been one
+        await self._inbox.watch(Span.prefix(dataset.prefix))
+        if dataset.config.cached:  # node puts are needed only until we have seen a first node
             await self._inbox.watch(self._cache.nodes, puts=not self._view.had_nodes)
-        listing = Listing(self._connection, source, self._view.table)
+        listing = Listing(self._connection, dataset, self._view.table)
         await listing.run(self._imported)
         table, self._leases = listing.table, listing.leases
         took = time.monotonic() - started
         self._relist_at = time.monotonic() + max(_POLL_PERIOD, _REST_BETWEEN_LISTINGS * took)
         # The peer must have been healthy from before the listing until after it.
-        if await self._check() != source:
+        if await self._check() != dataset:
             return False
         await wait_to_announce(len(table.services))
-        # A link that broke meanwhile has been reported, which must not be undone. An overflow
-        # is another matter: a noisy peer might otherwise never be listed.
+        # If the connection broke during that wait, the peer must not be marked ready. An inbox
+        # overflow is tolerated, or a peer with constant changes might never become ready.
         with suppress(FellBehindError):
             self._inbox.raise_if_failed()
         self._writer.listed(table, started, listing.revision)
         self._cache.listed()
         return True
 
-    async def _watch(self, source: Dataset) -> None:
-        prefix, listed = source.prefix.encode(), self._view.revision
+    async def _watch(self, dataset: Dataset) -> None:
+        prefix, listed = dataset.prefix.encode(), self._view.revision
         while True:
             events = await self._inbox.take(self._longest_wait())
             events = [event for event in events if _is_after_listing(event.kv, prefix, listed)]
-            if await self._needs_health_check(events, prefix) and await self._must_list(source):
+            if await self._needs_health_check(events, prefix) and await self._needs_relist(dataset):
                 return
             values = {
                 kv.key[len(prefix) :]: None if deleted else kv.value
                 for kv, deleted in events
                 if kv.key.startswith(prefix)
             }
-            if source.config.cached:
+            if dataset.config.cached:
                 nodes_changed = any(kv.key.startswith(self._cache.nodes.start) for kv, _ in events)
-                await self._hold_deletes(source, values, nodes_changed)
+                await self._hold_deletes(dataset, values, nodes_changed)
             revisions = [kv.mod_revision for kv, _ in events if kv.key.startswith(prefix)]
             await self._apply(values, max(revisions, default=self._view.revision))
-            await self._confirm_current(source)
+            await self._confirm_current(dataset)
             if self._waiting_records_may_fit():
-                if source.config.cached:
-                    await self._cache.presume_settled(self._connection, source)
+                if dataset.config.cached:
+                    await self._cache.skip_settling(self._connection, dataset)
                 return
 
     def _waiting_records_may_fit(self) -> bool:
@@ -144,22 +154,24 @@ class ListWatch:
     def _longest_wait(self) -> float | None:
         polled = self._view.problem or self._view.table.budget.exceeded
         left = _POLL_PERIOD if polled else self._health.heartbeat_left()
-        waits = [max(each, 0.01) for each in (left, self._held.check_in()) if each is not None]
+        waits = [
+            max(each, 0.01) for each in (left, self._held.seconds_until_check()) if each is not None
+        ]
         return min(waits, default=None)
 
-    async def _must_list(self, source: Dataset) -> bool:
-        """Checks the peer's health. A peer that has changed or recovered is listed again."""
+    async def _needs_relist(self, dataset: Dataset) -> bool:
+        """Checks the peer's health. True if it has recovered, or its dataset has changed."""
         recovering = self._view.problem is not None
         verdict = await (self._check() if recovering else self._health.check(self._connection))
         if isinstance(verdict, Problem):
-            self._writer.fail(verdict)
+            self._writer.set_problem(verdict)
             return False
-        return recovering or verdict != source
+        return recovering or verdict != dataset
 
     async def _hold_deletes(
-        self, source: Dataset, values: dict[bytes, bytes | None], nodes_changed: bool
+        self, dataset: Dataset, values: dict[bytes, bytes | None], nodes_changed: bool
     ) -> None:
-        """Takes a cache's deletes out of `values`, and puts back those that have proved real."""
+        """Takes KVStoreMesh's new deletes out of `values`, and adds those now confirmed."""
         held, problem = self._held, None
         for key, value in list(values.items()):
             if value is not None:
@@ -168,23 +180,26 @@ class ListWatch:
                 held.add(key, entry.service)
                 del values[key]
         if nodes_changed and not self._view.problem:
-            problem = await self._cache.of_nodes(self._connection, source)
-        if held.check_in() == 0 and not (problem or self._view.problem):
-            problem = await self._cache.of_deletes(self._connection, source, held)
+            problem = await self._cache.check_nodes(self._connection, dataset)
+        if held.seconds_until_check() == 0 and not (problem or self._view.problem):
+            problem = await self._cache.check_deletes(self._connection, dataset, held)
         if problem:
-            self._writer.fail(problem)
-        if self._view.problem:  # the listing that follows its recovery finds the real ones
+            self._writer.set_problem(problem)
+        if self._view.problem:  # the listing after its recovery will find the real deletes
             held.keys.clear()
         values.update(dict.fromkeys(held.take_released()))
 
     async def _needs_health_check(self, events: list[Event], prefix: bytes) -> bool:
-        """Whether to check health first. Expired records may go before their marker does."""
+        """Records the events' heartbeats and leases, and says whether to check health first.
+
+        Every delete needs a check, because records may expire before the sync marker does.
+        """
         needed = not events or self._proof_wanted or self._view.problem is not None
         leases: set[int] = set()
         deleted_at = 0
         for kv, deleted in events:
             if kv.key == _HEARTBEAT and not deleted:
-                self._health.saw_heartbeat(kv)
+                self._health.record_heartbeat(kv)
             elif not kv.key.startswith(prefix):
                 needed = True
             elif deleted:
@@ -193,7 +208,7 @@ class ListWatch:
             else:
                 self._leases[kv.key[len(prefix) :]] = kv.lease
         if leases:
-            await self._health.saw_deletes(self._connection, leases, deleted_at)
+            await self._health.check_for_expiry(self._connection, leases, deleted_at)
         left = self._health.heartbeat_left()
         return needed or bool(leases) or (left is not None and left <= 0)
 
@@ -206,14 +221,14 @@ class ListWatch:
             if not view.table.holds(key):
                 self._leases.pop(key, None)
 
-    async def _confirm_current(self, source: Dataset) -> None:
-        """Confirms the view once it has caught up with all that was put before it was asked."""
+    async def _confirm_current(self, dataset: Dataset) -> None:
+        """Answers `prove_again`, once the view has every put that etcd had when we asked."""
         if self._view.problem or self._held.keys:
             return
         if self._proof_wanted:
             self._proof_wanted = False
             asked_at = time.monotonic()
-            self._proof = asked_at, await self._connection.last_put(Span.prefix(source.prefix))
+            self._proof = asked_at, await self._connection.last_put(Span.prefix(dataset.prefix))
         if self._proof and self._view.revision >= self._proof[1]:
             await wait_to_announce(len(self._view.table.services))
             self._writer.confirm(self._proof[0])

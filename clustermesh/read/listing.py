@@ -1,4 +1,4 @@
-"""Reads one prefix of a peer into a new table, within the peer's budget."""
+"""Lists one peer's records into a new table, within the peer's memory budget."""
 
 from collections.abc import Callable, Set
 from contextlib import aclosing
@@ -16,18 +16,18 @@ from clustermesh.read.store.table import RecordChange, Table
 class Listing:
     """One listing, all at one revision. `leases` has the lease of each key in `table`."""
 
-    def __init__(self, connection: Connection, source: Dataset, earlier: Table) -> None:
+    def __init__(self, connection: Connection, dataset: Dataset, earlier: Table) -> None:
         self.revision = 0
         self._connection = connection
-        self._source = source
+        self._dataset = dataset
         self._earlier = earlier
         self._start_over()
 
     async def run(self, imported: Imported) -> None:
-        """Reads in the order of the keys. If not all fit, the most needed are read first:
+        """Reads the records in key order. If they do not all fit, starts over in this order:
 
-        1. The services that the local cluster has from this peer.
-        2. The other services that it wants.
+        1. The services that are already imported from this peer.
+        2. The other services that the local cluster wants.
         3. The rest, for as long as there is room.
         """
         if not self._earlier.budget.exceeded:
@@ -36,28 +36,29 @@ class Listing:
             self._start_over()
         cluster, exports, budget = self.table.cluster, self.table.exports, self.table.budget
         budget.in_use, wanted = await imported.priorities(cluster, exports)
-        budget.sought = budget.in_use | wanted
+        budget.prioritized = budget.in_use | wanted
         unreadable = await self._read_services(budget.in_use)
         unreadable |= await self._read_services(wanted - budget.in_use)
         if not await self._read_rest():
             for service in unreadable:
                 budget.leave_out(service)
         budget.listed()
-        if (await imported.priorities(cluster, exports))[1] - budget.sought:
-            budget.ask_for_listing()
+        if (await imported.priorities(cluster, exports))[1] - budget.prioritized:
+            budget.request_listing()
 
     def _start_over(self) -> None:
         old = self._earlier
         self.table = Table(
-            old.cluster, self._source.config, old.wanted, old.exports, old.budget.limit
+            old.cluster, self._dataset.config, old.wanted, old.exports, old.budget.limit
         )
         self.leases: dict[bytes, int] = {}
 
     async def _wanted_ones_fit(self, imported: Imported) -> bool:
-        """Whether the wanted services have room to be decoded.
+        """Whether the budget has room to decode the wanted services.
 
-        At our start none is wanted yet. Were they decoded as the local Services arrive, one that
-        was waiting before the restart could take the room of one that is in use.
+        Just after a restart the local Services are not loaded, so nothing is wanted yet. If records
+        were decoded in the order in which those arrive, a service that was left out before the
+        restart could take the room of one that is in use.
         """
         table, pace = self.table, Pace()
         most = table.budget.used + sum(entry.decoded_bytes for entry in table.records.values())
@@ -69,7 +70,7 @@ class Listing:
         return not table.budget.exceeded
 
     async def _read_services(self, services: Set[Name]) -> set[Name]:
-        """Reads those services. Returns the namespaces with a refused key that may be theirs."""
+        """Reads those services. Returns the namespaces with a rejected key of unknown service."""
         unreadable: set[Name] = set()
 
         def may_be_theirs(key: bytes) -> bool:
@@ -96,8 +97,8 @@ class Listing:
         takes_change: Callable[[RecordChange], bool],
         until_full: bool,
     ) -> bool:
-        table, start = self.table, len(self._source.prefix)
-        span = Span.prefix(self._source.prefix + under)
+        table, start = self.table, len(self._dataset.prefix)
+        span = Span.prefix(self._dataset.prefix + under)
         async with aclosing(self._connection.pages(span, self.revision)) as pages:
             async for revision, page in pages:
                 self.revision = revision

@@ -188,7 +188,7 @@ class Mesh:
             if isinstance(config, str):
                 if current is None:
                     for reader in readers:
-                        reader.writer.fail(Problem(Cause.BAD_FILE, config))
+                        reader.writer.set_problem(Problem(Cause.BAD_FILE, config))
             elif current is None or current[0] != config:
                 self._stop_readers(name)
                 if config not in self._connectors:
@@ -199,7 +199,7 @@ class Mesh:
                     )
                 self._tasks[name] = config, []
                 for reader in readers:
-                    reader.writer.configured(cached=config.is_local_cache)
+                    reader.writer.set_presumed_cached(cached=config.is_local_cache)
                     read = partial(reader.run, self._connectors[config][0])
                     self._tasks[name][1].append(group.create_task(supervise("peer", read)))
 

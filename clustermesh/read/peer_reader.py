@@ -1,4 +1,4 @@
-"""Follows one remote cluster's services, or its exports, from one connection to the next."""
+"""Keeps one peer's view up to date across reconnections."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from clustermesh.read.health import Health
 from clustermesh.read.imported import Imported
 from clustermesh.read.list_watch import ListWatch
 from clustermesh.read.store.decoding import (
-    announce_in_turns,
+    announce_backlog,
     decode_newly_wanted,
     reconsider_periodically,
 )
@@ -21,22 +21,23 @@ _RETRY_PERIOD = 2.0
 
 
 class PeerReader:
+    """Reads one peer's services, or its exports, by running one `ListWatch` after another."""
+
     def __init__(self, writer: ViewWriter, imported: Imported, heartbeat_timeout: float) -> None:
         self.writer = writer
         self.list_watch: ListWatch | None = None
         self.cache_check = CacheCheck(writer, imported, heartbeat_timeout)
         self._imported = imported
         self._exports = writer.view.table.exports
-        self._health = Health(
-            writer.view.name, heartbeat_timeout, writer.read_config, self._exports
-        )
+        self._health = Health(writer.view.name, heartbeat_timeout, writer.set_config, self._exports)
 
     async def run(self, connector: EtcdConnector) -> None:
-        self.writer.fail(Problem(Cause.SYNCING, "connecting"))
+        """Reads from the connector's etcd until cancelled."""
+        self.writer.set_problem(Problem(Cause.SYNCING, "connecting"))
         connector.writers.append(self.writer)
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(announce_in_turns(self.writer))
+                group.create_task(announce_backlog(self.writer))
                 group.create_task(decode_newly_wanted(self.writer))
                 group.create_task(reconsider_periodically(self.writer))
                 while True:
@@ -45,7 +46,9 @@ class PeerReader:
             connector.writers.remove(self.writer)
 
     async def _list_and_watch(self, connector: EtcdConnector, connection: Connection) -> None:
-        self.writer.contacted(str(connection.target), connection.etcd_id, connection.contact_at)
+        self.writer.record_contact(
+            str(connection.target), connection.etcd_id, connection.contact_at
+        )
         try:
             with connection.inbox(join=True) as inbox:
                 self.list_watch = ListWatch(
@@ -56,8 +59,8 @@ class PeerReader:
                 finally:
                     self.list_watch = None
         except EtcdError as error:
-            if connector.is_current(connection):  # else the link has said why
-                self.writer.fail(self._problem(error, connection))
+            if connector.is_current(connection):  # otherwise the connector has reported it
+                self.writer.set_problem(self._problem(error, connection))
                 await asyncio.sleep(_RETRY_PERIOD)
 
     def _problem(self, error: EtcdError, connection: Connection) -> Problem:

@@ -1,4 +1,4 @@
-"""Asks a cached cluster's own etcd whether the cache is right to lack the records that it lacks."""
+"""Checks at a cached cluster's own etcd that the records missing from the cache are really gone."""
 
 import asyncio
 
@@ -28,15 +28,17 @@ async def ask_source(
             return Problem(cause, message, writer_may_be_dead=True)
         if verdict.config.cached:
             raise EtcdError(f"{source.target} is a cache too")
-        there = data_prefix(health.cluster, kind).encode()
-        here = data_prefix(health.cluster, kind, cached=True).encode()
-        async for _, page in source.pages(keys.under(there), keys_only=True):
-            missing = await _absent(cache, here, {kv.key[len(there) :] for kv in page})
+        source_prefix = data_prefix(health.cluster, kind).encode()
+        cache_prefix = data_prefix(health.cluster, kind, cached=True).encode()
+        async for _, page in source.pages(keys.under(source_prefix), keys_only=True):
+            missing = await _absent(
+                cache, cache_prefix, {kv.key[len(source_prefix) :] for kv in page}
+            )
             if missing:
-                # Such a record may be so new that it is not copied yet, or be deleted by now.
+                # The record may not have been copied yet, or may just have been deleted.
                 await asyncio.sleep(_COPY_TIME)
-                missing = await _absent(cache, here, missing)
-                missing -= await _absent(source, there, missing)
+                missing = await _absent(cache, cache_prefix, missing)
+                missing -= await _absent(source, source_prefix, missing)
             if missing:
                 message = f"the cache lacks {escaped(min(missing))}, which {source.target} has"
                 return Problem(Cause.SOURCE_UNCONFIRMED, message)
@@ -44,7 +46,7 @@ async def ask_source(
 
 
 async def _absent(connection: Connection, prefix: bytes, keys: set[bytes]) -> set[bytes]:
-    """Those of the keys that this etcd does not have under the prefix."""
+    """The given keys that this etcd does not have under the prefix."""
     absent = set(keys)
     if keys:
         async for _, page in connection.pages(Span.around(keys).under(prefix), keys_only=True):

@@ -1,10 +1,10 @@
 """Decides whether the records that are missing from KVStoreMesh's cache were really deleted.
 
-The cache's heartbeat, markers and leases are its own, so they stay healthy when the source's
-writer dies and its records expire. There are two other kinds of evidence:
+The cache has its own heartbeat, markers and leases. They stay healthy when the source's writer dies
+and its records expire, so `Health` cannot tell. We use other evidence, in this order:
 
-1. The source's own etcd, if we have a file for it and it answers.
-2. The source's node records. A live cluster that had some still has some.
+1. The source's own etcd, if we have credentials for it and it answers.
+2. The source's node records. A live cluster always has nodes, so if they all go, they expired.
 """
 
 import math
@@ -24,9 +24,9 @@ from clustermesh.read.imported import Imported
 from clustermesh.read.store.view import Cause, Problem
 from clustermesh.read.store.view_writer import ViewWriter
 
-# How long the counts must stand before a listing.
+# How long the cache's counts must be unchanged before it is listed.
 _QUIET_PERIOD = 5.0
-# How long an empty prefix is waited for, when its records may be on their way back.
+# The same for a cache that has become empty, whose records may be about to return.
 _QUIET_PERIOD_IF_EMPTY = 30.0
 # A dial that times out delays the peer's other changes, so a failed one is not soon repeated.
 _REDIAL_PERIOD = 60.0
@@ -40,7 +40,7 @@ log = structlog.get_logger()
 
 @dataclass
 class _Counts:
-    """The extremes of a cache's counts while we wait for them to settle."""
+    """The lowest and highest key counts seen in the cache, and when one of them last moved."""
 
     fewest_nodes: int
     fewest_records: int
@@ -52,7 +52,7 @@ class CacheCheck:
     """The checks of one cached peer's services, or of its exports. It outlives connections."""
 
     def __init__(self, writer: ViewWriter, imported: Imported, heartbeat_timeout: float) -> None:
-        self.source_config: EtcdConfig | str | None = None  # text says why its file is unusable
+        self.source_config: EtcdConfig | str | None = None  # a string is the config's error
         self.nodes = Span.prefix(data_prefix(writer.view.name, NODES, cached=True))
         self._writer = writer
         self._view = writer.view
@@ -63,128 +63,141 @@ class CacheCheck:
         )
         self._source_problem: Problem | None = None  # from its last answer
         self._redial_at = 0.0
-        self._restarted: bool | None = None  # whether we began with its slices marked
-        self._expired = False  # whether its nodes have been gone since the last listing
+        self._had_nodes_before_restart: bool | None = None  # as the local slices record it
+        self._nodes_were_lost = False  # at any time since the last listing
         self._node_loss: NodeLoss | None = None
         self._counts: _Counts | None = None
 
     def listed(self) -> None:
-        self._counts, self._expired = None, False
+        """Resets the wait for the cache to settle, after a successful listing."""
+        self._counts, self._nodes_were_lost = None, False
 
-    async def presume_settled(self, cache: Connection, source: Dataset) -> None:
-        """Spares the next listing its wait, for a caller that has seen every change until now."""
-        records = await cache.count(Span.prefix(source.prefix))
+    async def skip_settling(self, cache: Connection, dataset: Dataset) -> None:
+        """Lets the next listing start at once. The caller must have seen every change until now."""
+        records = await cache.count(Span.prefix(dataset.prefix))
         self._counts = _Counts(await cache.count(self.nodes), records, records, -math.inf)
 
-    async def of_listing(self, cache: Connection, source: Dataset) -> Problem | None:
-        """Why a listing of the cache would not prove a record absent; None if it would."""
+    async def check_listing(self, cache: Connection, dataset: Dataset) -> Problem | None:
+        """The reason why a listing of the cache could be incomplete now, if there is one."""
         nodes = await self._count_nodes(cache)
-        if await self._ask(cache, source, _ALL_KEYS, nodes):
+        if await self._ask_source(cache, dataset, _ALL_KEYS, nodes):
             return self._source_problem
-        return await self._node_problem(cache, source, nodes) or await self._unsettled(
-            cache, source, nodes
+        return await self._node_problem(cache, dataset, nodes) or await self._settling_problem(
+            cache, dataset, nodes
         )
 
-    async def of_nodes(self, cache: Connection, source: Dataset) -> Problem | None:
-        """The problem, if any, now that node records have been deleted."""
-        return None if await self._count_nodes(cache) else await self.of_listing(cache, source)
+    async def check_nodes(self, cache: Connection, dataset: Dataset) -> Problem | None:
+        """The peer's problem, if any, after its node records have changed."""
+        return None if await self._count_nodes(cache) else await self.check_listing(cache, dataset)
 
-    async def of_deletes(
-        self, cache: Connection, source: Dataset, held: HeldDeletes
+    async def check_deletes(
+        self, cache: Connection, dataset: Dataset, held: HeldDeletes
     ) -> Problem | None:
-        """Releases the held deletes if they are real. Returns the problem if they are not."""
+        """Releases the held deletes once they are confirmed. Returns the peer's problem, if any."""
         nodes = await self._count_nodes(cache)
-        if await self._ask(cache, source, Span.around(held.keys), nodes):
+        if await self._ask_source(cache, dataset, Span.around(held.keys), nodes):
             if self._source_problem is None:
                 held.release()
             return self._source_problem
-        if problem := await self._node_problem(cache, source, nodes):
+        if problem := await self._node_problem(cache, dataset, nodes):
             return problem
         if self._view.had_nodes:
-            records = await cache.count(Span.prefix(source.prefix))
+            records = await cache.count(Span.prefix(dataset.prefix))
             held.release_if_settled(nodes, records)
         elif self.source_config:
             message = f"its deletes cannot be confirmed at its source: {self._view.source_error}"
             self._source_problem = Problem(Cause.SOURCE_UNCONFIRMED, message)
             return self._source_problem
-        else:  # waiting would bring no evidence
+        else:  # with no nodes and no source to ask, waiting would tell us nothing
             held.release()
         return None
 
     async def _count_nodes(self, cache: Connection) -> int:
         if nodes := await cache.count(self.nodes):
-            self._writer.saw_nodes(True)
+            self._writer.set_had_nodes(True)
             self._node_loss = None
         return nodes
 
-    async def _ask(self, cache: Connection, source: Dataset, keys: Span, nodes: int) -> bool:
-        """Asks the source's own etcd. Returns whether `_source_problem` is the verdict."""
+    async def _ask_source(
+        self, cache: Connection, dataset: Dataset, keys: Span, nodes: int
+    ) -> bool:
+        """Asks the source's own etcd. True if `_source_problem` now has the answer to use."""
         config = self.source_config
         if not isinstance(config, EtcdConfig):
             self._source_problem = None
-            self._note_error(config or "")
+            self._report_source_error(config or "")
             return False
         if self._source_problem is None and nodes and time.monotonic() < self._redial_at:
             return False
-        kind = EXPORTS if self._view.table.exports else source.config.format
+        kind = EXPORTS if self._view.table.exports else dataset.config.format
         try:
             self._source_problem = await ask_source(config, self._source_health, cache, kind, keys)
         except EtcdError as error:
             await cache.probe()  # raises if it was the cache that failed
-            self._note_error(str(error))
+            self._report_source_error(str(error))
             self._redial_at = time.monotonic() + _REDIAL_PERIOD
-            # A source that was unhealthy does not become healthy by going away.
+            # A source that was unhealthy at its last answer stays so while it is unreachable.
             return self._source_problem is not None
-        self._note_error("")
+        self._report_source_error("")
         if self._source_problem is None:
-            self._writer.saw_nodes(bool(nodes))
+            self._writer.set_had_nodes(bool(nodes))
         return True
 
-    def _note_error(self, error: str) -> None:
+    def _report_source_error(self, error: str) -> None:
         if error and not self._view.source_error:
             log.warning(
                 "cannot ask a cached cluster's own etcd", cluster=self._view.name, error=error
             )
-        self._writer.asked_source(error)
+        self._writer.set_source_error(error)
 
-    async def _node_problem(self, cache: Connection, source: Dataset, nodes: int) -> Problem | None:
-        if self._restarted is None:
-            self._restarted = await self._imported.had_nodes(self._view.name)
+    async def _node_problem(
+        self, cache: Connection, dataset: Dataset, nodes: int
+    ) -> Problem | None:
+        """A problem if the cache once had node records of this cluster, and now has none."""
+        if self._had_nodes_before_restart is None:
+            self._had_nodes_before_restart = await self._imported.had_nodes(self._view.name)
             if self._view.had_nodes is None:
-                self._writer.saw_nodes(self._restarted)
+                self._writer.set_had_nodes(self._had_nodes_before_restart)
         if nodes or not self._view.had_nodes:
             return None
-        self._counts, self._expired = None, True
+        self._counts, self._nodes_were_lost = None, True
         if self._node_loss is None or self._node_loss.etcd_id != cache.etcd_id:
             self._node_loss = NodeLoss(cache.etcd_id, cache.revision, self._heartbeat_timeout)
         last_puts = [
             await cache.last_put(Span.prefix(data_prefix(self._view.name, kind, cached=True)))
-            for kind in (source.config.format, EXPORTS)
+            for kind in (dataset.config.format, EXPORTS)
         ]
         if self._node_loss.writer_is_alive(max(last_puts)):
-            self._writer.saw_nodes(False)
+            self._writer.set_had_nodes(False)
             return None
         return _NO_NODES
 
-    async def _unsettled(self, cache: Connection, source: Dataset, nodes: int) -> Problem | None:
-        """Waits until the cache is neither being emptied nor filled again.
+    async def _settling_problem(
+        self, cache: Connection, dataset: Dataset, nodes: int
+    ) -> Problem | None:
+        """A problem until the cache's counts have stopped changing.
 
-        KVStoreMesh copies each prefix apart, and writes no new marker when a writer returns.
+        KVStoreMesh copies nodes and services independently, and writes no new sync marker when the
+        source's writer returns. So the cache may be half emptied or half refilled.
         """
-        view, expired = self._view, self._expired
+        view, nodes_were_lost = self._view, self._nodes_were_lost
         starting = view.proved_at is None
-        if not view.had_nodes or (starting and not self._restarted):
+        if not view.had_nodes or (starting and not self._had_nodes_before_restart):
             return None
-        records, now = await cache.count(Span.prefix(source.prefix)), time.monotonic()
+        records, now = await cache.count(Span.prefix(dataset.prefix)), time.monotonic()
         seen = self._counts or _Counts(nodes, records, records, now)
         if nodes < seen.fewest_nodes or not seen.fewest_records <= records <= seen.most_records:
             fewest, most = min(records, seen.fewest_records), max(records, seen.most_records)
             seen = _Counts(min(nodes, seen.fewest_nodes), fewest, most, now)
         self._counts = seen
-        had_records = (expired or not view.table.exports) if starting else bool(view.table.records)
+        had_records = (
+            (nodes_were_lost or not view.table.exports) if starting else bool(view.table.records)
+        )
         quiet = _QUIET_PERIOD_IF_EMPTY if had_records and not records else _QUIET_PERIOD
         if now >= seen.changed_at + quiet:
             return None
         return Problem(
-            Cause.SYNCING, "waiting for KVStoreMesh's copy to settle", writer_may_be_dead=expired
+            Cause.SYNCING,
+            "waiting for KVStoreMesh's copy to settle",
+            writer_may_be_dead=nodes_were_lost,
         )

@@ -1,4 +1,4 @@
-"""The deletes from KVStoreMesh's cache that wait for evidence of a live source."""
+"""Holds back deletes from KVStoreMesh's cache until they are known not to be an expiry."""
 
 import time
 
@@ -6,13 +6,13 @@ from clustermesh.formats.records import Name
 
 # KVStoreMesh copies an expiry one key at a time, so its first delete looks like an ordinary one.
 _GRACE = 0.5
-# How long the node records get to follow a mass delete.
+# After a mass delete, how long we wait to see whether the node records expire too.
 _HOLD = 10.0
 _LONGEST_HOLD = 60.0
 
 
 class HeldDeletes:
-    """Deleted keys, each with its service. They are released together."""
+    """The deleted keys that wait, each with its service. They are all released together."""
 
     def __init__(self) -> None:
         self.keys: dict[bytes, Name] = {}
@@ -26,8 +26,8 @@ class HeldDeletes:
             self._fewest = None
         self.keys[key] = service
 
-    def check_in(self) -> float | None:
-        """Seconds until the evidence is to be read again; None if nothing is held."""
+    def seconds_until_check(self) -> float | None:
+        """Seconds until the deletes should be checked again; None if none is held."""
         return max(self._check_at - time.monotonic(), 0) if self.keys else None
 
     def release(self) -> None:
@@ -35,7 +35,11 @@ class HeldDeletes:
         self.keys.clear()
 
     def release_if_settled(self, nodes: int, records: int) -> None:
-        """Given the cache's counts, releases one service soon, and more once the counts stand."""
+        """Releases the deletes once the cache's counts have stopped falling.
+
+        The wait is short for one service. It is long for several services or the last one, since
+        that is how an expiry looks.
+        """
         now = time.monotonic()
         fewest = self._fewest or (nodes + 1, records + 1)
         if nodes < fewest[0] or records < fewest[1]:

@@ -1,1 +1,1 @@
-"""What we hold in memory of one peer: its records, and its state."""
+"""One peer's records and state in memory. Start at `view.py`."""

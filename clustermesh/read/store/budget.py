@@ -1,4 +1,4 @@
-"""The bytes that one table may hold, and what is known once records have been left out."""
+"""The memory budget of one peer's table (--max-peer-bytes)."""
 
 import math
 from collections.abc import Iterable, Set
@@ -8,25 +8,26 @@ from clustermesh.formats.records import Name
 # How much of the limit each kind of record may fill. The room that is kept free lets a newly
 # wanted service in beside any number of unwanted ones, and lets those in use grow.
 UNWANTED, WANTED, IN_USE = 0.75, 0.875, 1.0
-# A change costs time for each slice of its service, however empty they are.
+# For one service. Each of its changes costs time for every slice, even an empty one.
 MAX_SLICES = 5000
 # Records change their size all the time. Less freed room than this is not worth a listing.
 _WORTH_A_LISTING = 0.01
 
 
 class Budget:
-    """Counts a table's bytes.
+    """Counts a table's bytes, and tracks which services are complete once records do not fit.
 
-    Keys that are left out may be endless, so they are not remembered. Once `exceeded`, it knows
-    instead which services are complete. Any other may have records that the table lacks.
+    A peer can have any number of keys, so the ones that were left out are not remembered. Once the
+    budget is `exceeded`, it remembers the complete services instead. Any other service may have
+    records that the table lacks.
     """
 
     def __init__(self, limit: float = math.inf) -> None:
         self.limit = limit
         self.used = 0
         self.exceeded = False
-        self.in_use: Set[Name] = frozenset()  # what the local cluster had when the listing began
-        self.sought: Set[Name] = frozenset()  # what the listing read first, `in_use` included
+        self.in_use: Set[Name] = frozenset()  # already imported when the listing began
+        self.prioritized: Set[Name] = frozenset()  # what the listing read first, `in_use` included
         self.decoded: set[Name] = set()  # the services that are charged for their decoded records
         self._charges: dict[Name, int] = {}
         self._complete: dict[str, set[str]] = {}  # names by namespace
@@ -37,10 +38,11 @@ class Budget:
         return self.exceeded and self.used < self._retry_below
 
     def listed(self) -> None:
+        """Records the end of a listing. Another is worthwhile only after some room is freed."""
         self._retry_below = self.used - self.limit * _WORTH_A_LISTING
 
-    def ask_for_listing(self) -> None:
-        """Notes that a new listing may let in what waits, or find that nothing does."""
+    def request_listing(self) -> None:
+        """Asks for a new listing, since records that were left out may now fit or be gone."""
         self._retry_below = math.inf
 
     def has_room(self, service: Name, growth: int, wanted: bool) -> bool:
@@ -52,7 +54,7 @@ class Budget:
         return self._charges.get(service, 0)
 
     def charge(self, service: Name, size: int, decoded: bool) -> None:
-        """Sets the bytes of a service's entries."""
+        """Sets how many bytes a service uses, and whether that includes its decoded records."""
         self.used += size - self._charges.pop(service, 0)
         if size:
             self._charges[service] = size
@@ -63,11 +65,11 @@ class Budget:
         return self.exceeded and service[1] not in self._complete.get(service[0], ())
 
     def leave_out(self, service: Name) -> None:
-        """Notes a record that did not fit. Without a name, it may be any in that namespace."""
+        """Marks a service as incomplete. An empty name marks its whole namespace."""
         if not self.exceeded:
             self.exceeded = True
-            self.mark_complete((*self.sought, *self.decoded))
-            self.ask_for_listing()
+            self.mark_complete((*self.prioritized, *self.decoded))
+            self.request_listing()
         if service[1]:
             self._complete.get(service[0], set()).discard(service[1])
         else:

@@ -27,7 +27,11 @@ async def decode_batch(
     gains_only: bool = False,
     takes: Callable[[RecordChange], bool] = lambda _: True,
 ) -> list[RecordChange]:
-    """Decodes the new values of some distinct keys into the changes that fit the table's budget."""
+    """Decodes the new values of distinct keys, and returns the changes that fit the budget.
+
+    A value of None is a delete. `earlier` and `gains_only` are as for `Table.decode`. Changes for
+    which `takes` is false are skipped.
+    """
     pace = Pace()
     changes: list[RecordChange] = []
     listed: Counter[Name] = Counter()
@@ -39,7 +43,7 @@ async def decode_batch(
             continue
         wanted, growth = table.wanted(change.service), table.growth(change)
         if entry := change.entry:
-            # Let go now of what `apply` would, or a batch could hold any amount decoded.
+            # Free now the decoded records that `apply` would free, to bound the batch's memory.
             listed[entry.service] += entry.summary.listed
             too_many = listed[entry.service] > max(MAX_BACKENDS, entry.summary.listed)
             if too_many or not wanted:
@@ -71,8 +75,8 @@ async def decode_newly_wanted(writer: ViewWriter) -> None:
         await writer.decode_needed.wait()
 
 
-async def announce_in_turns(writer: ViewWriter) -> None:
-    """Announces the changes that were too many to announce at once."""
+async def announce_backlog(writer: ViewWriter) -> None:
+    """Calls the listeners for large batches of changes, with pauses for other work."""
     while True:
         await writer.announcement_needed.wait()
         pace = Pace()
@@ -81,9 +85,9 @@ async def announce_in_turns(writer: ViewWriter) -> None:
 
 
 async def reconsider_periodically(writer: ViewWriter) -> None:
-    """Makes up for any call of `reconsider` that was missed.
+    """Checks every minute which services are wanted, in case a `reconsider` call was missed.
 
-    A pass is spread over its period. In one go, that of a large mesh would delay live changes.
+    The work is spread over the minute, since on a large mesh it would delay urgent changes.
     """
     while True:
         services = list(writer.view.table.services)
@@ -100,7 +104,8 @@ async def _decode_service(writer: ViewWriter, service: Name, pace: Pace) -> None
         for entry in view.table.entries(service):
             entry.record = await pace.run(entry.decoded())
     except RecordError as error:
-        # How deeply a value may nest depends on the stack. The service stays in doubt.
+        # A value that decoded once can fail later, since the nesting limit depends on the stack.
+        # The service stays undecoded, which blocks the removal of its endpoints.
         log.warning("cannot decode a record again", cluster=view.name, error=str(error))
         view.table.undecoded.discard(service)
     else:

@@ -1,4 +1,4 @@
-"""The last good value of one etcd key: its bytes, its counts, and its record while wanted."""
+"""The last valid value of one etcd key: its bytes, its counts and, while wanted, its record."""
 
 from collections.abc import Sequence
 
@@ -76,9 +76,10 @@ class Summary(msgspec.Struct, frozen=True, gc=False):
 
 
 class Entry(msgspec.Struct, eq=False, gc=False):
-    """One version of one key. Only `record` changes, as its service is wanted or not.
+    """One version of one key. Only `record` changes: it is set while the service is wanted.
 
-    While its peer may add but not remove, `base` is the last value that was taken whole.
+    A stale peer may add backends but not remove any. `base` is then the last value from before it
+    became stale, and the record has the backends of both `base` and `value`.
     """
 
     decoder: Decoder
@@ -89,7 +90,7 @@ class Entry(msgspec.Struct, eq=False, gc=False):
     summary: Summary
     drops_hash: int
     kept_bytes: int
-    decoded_bytes: int  # on top, while `record` is set
+    decoded_bytes: int  # in addition to `kept_bytes`, while `record` is set
     record: Record | None
 
     def decoded(self) -> Steps[Record]:
@@ -104,8 +105,12 @@ class Entry(msgspec.Struct, eq=False, gc=False):
 def next_entry(
     decoder: Decoder, name: Name, value: bytes, previous: Entry | None, gains_only: bool
 ) -> Steps[Entry]:
-    """The entry for a key's new value; `previous` if that changes nothing. Raises RecordError."""
-    # An entry with a base holds more than its value says, so it must give way to a whole one.
+    """The entry for a key's new value, or `previous` if nothing changed. Raises RecordError.
+
+    With `gains_only`, the backends of `previous` are kept even if the value lacks them.
+    """
+    # An entry with a base has backends that its value lacks. It is not reused once removals are
+    # allowed again, even if the value is the same.
     reusable = previous if previous and (gains_only or previous.base is None) else None
     if reusable and reusable.value == value and reusable.decoder == decoder:
         return reusable

@@ -14,9 +14,13 @@ log = structlog.get_logger()
 class Listeners:
     """Callbacks for changes in the mesh. One that raises is logged, and the others still run.
 
-    `service` is told whether the change is live, as opposed to found by a listing or decoded late.
-    `cluster` is called for anything that may affect all of a cluster's services, and `directory`
-    when the config directory may prove more clusters absent than before.
+    - `service(cluster, name, urgent)`: one service's records have changed.
+    - `cluster(cluster)`: something has changed that may affect all of that cluster's services.
+    - `peer_list()`: `Mesh.is_removed` may now be true for more clusters.
+
+    `urgent` is true when the change has just come from the etcd watch, so traffic may be waiting
+    for it. It is false for bulk work: a listing, or a record that is decoded because it has become
+    wanted. Urgent changes should be handled first.
     """
 
     service: list[Callable[[str, Name, bool], None]] = field(default_factory=list)
@@ -33,9 +37,9 @@ class Listeners:
         _notify(self.peer_list)
 
 
-def _notify(listeners: Iterable[Callable[..., None]], *news: object) -> None:
+def _notify(listeners: Iterable[Callable[..., None]], *arguments: object) -> None:
     for listener in tuple(listeners):
         try:
-            listener(*news)
+            listener(*arguments)
         except Exception:
-            log.exception("a listener failed", listener=repr(listener), news=repr(news))
+            log.exception("a listener failed", listener=repr(listener), arguments=repr(arguments))

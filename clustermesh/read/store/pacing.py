@@ -21,10 +21,10 @@ _FEW_SERVICES = 512
 
 
 class Pace:
-    """Paces one piece of work, such as a listing or a batch of changes.
+    """Splits one piece of work, such as a listing or a batch of changes, into time slices.
 
-    Its first time slice runs at once, so small work waits for nobody. For each further one it
-    takes turns with all other paced work, and the loop gets a pause between any two turns.
+    The first slice runs at once, so small work never waits. For each further slice it takes turns
+    with all other paced work, and the event loop is free between any two turns.
     """
 
     def __init__(self) -> None:
@@ -56,9 +56,10 @@ class Pace:
 
 
 async def wait_to_announce(services: int) -> None:
-    """Waits for a turn to announce a whole cluster, which must be done without a pause.
+    """Waits for a turn to call the listeners for all of a large peer's services.
 
-    Large peers that start together would otherwise hold up the loop for the sum of their times.
+    Those calls cannot be paused. If several large peers became ready together, they would block the
+    event loop for the sum of their times.
     """
     if services > _FEW_SERVICES:
         async with _shared(asyncio.get_running_loop()).announcement:
@@ -66,7 +67,7 @@ async def wait_to_announce(services: int) -> None:
 
 
 class _Turns(NamedTuple):
-    """What the paced work of one loop waits for."""
+    """The locks that all paced work on one event loop shares."""
 
     time_slice: asyncio.Lock
     announcement: asyncio.Lock

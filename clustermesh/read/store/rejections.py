@@ -1,4 +1,4 @@
-"""One cluster's rejected values, and the services whose backends they leave uncertain."""
+"""One peer's rejected values, and the services whose endpoints must stay because of them."""
 
 from collections import Counter
 
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from clustermesh.formats.records import Name
 
-# Further ones cost no more than their keys do in etcd, and no line in the log.
+# Rejections beyond this many are not logged, and keep no reason, to bound memory and log volume.
 MAX_EXPLAINED = 1000
 _UNEXPLAINED = f"the reasons of only {MAX_EXPLAINED:,} refused keys are kept"
 
@@ -16,30 +16,33 @@ log = structlog.get_logger()
 
 
 class Rejection(msgspec.Struct, frozen=True, gc=False):
-    """A key whose current value is refused. `key` and `reason` are escaped.
+    """A key whose current value is invalid. `key` and `reason` are safe to print.
 
-    `service` is what it would have spoken for. Its name is empty where the value alone could
-    have told, and so is its namespace where not even the key makes sense.
+    `service` is the service that the key belongs to. Its name is empty if only the value would have
+    told, as for a slice. Its namespace is empty too if the key itself is invalid.
     """
 
     key: str
     reason: str
     service: Name
     has_last_good: bool
-    blocks_removal: bool  # we may have missed a good value, or never had one
+    blocks_removal: bool  # true if we never had a valid value, or may have missed one
 
 
 class Rejections(dict[bytes | Name, Rejection]):
-    """Rejections by key, or by service where its keys are refused together."""
+    """Rejections by key, or by service if all of a service's keys are rejected together."""
 
     def __init__(self, cluster: str) -> None:
-        self.removal_blocks: Counter[Name] = Counter()  # `service` of each one that casts doubt
+        self.removal_blocks: Counter[Name] = Counter()  # by service, how many have `blocks_removal`
         self._cluster = cluster
 
-    def note(
+    def record(
         self, key: bytes | Name, rejection: Rejection | None, known: Rejection | None = None
     ) -> set[Name]:
-        """Sets or clears one, and returns the affected services. `known` is not logged again."""
+        """Sets or clears a key's rejection, and returns the affected services.
+
+        A rejection that equals `known` has been logged before, and is not logged again.
+        """
         old = self.pop(key, None)
         if old and old.blocks_removal:
             self.removal_blocks[old.service] -= 1

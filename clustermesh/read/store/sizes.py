@@ -1,4 +1,4 @@
-"""Estimates of the memory that records take, from above. The wire size says little of it."""
+"""Upper estimates of the memory that decoded records take, for the budget."""
 
 import sys
 from operator import attrgetter

@@ -1,4 +1,4 @@
-"""The last good value under each key of one cluster's prefix, grouped by service."""
+"""The last valid value of each of one peer's keys, grouped by service."""
 
 import math
 from collections import defaultdict
@@ -37,7 +37,7 @@ log = structlog.get_logger()
 
 
 class RecordChange(NamedTuple):
-    """What one key is to hold. `known` is the rejection that it had before."""
+    """The new content of one key; empty for a delete. `known` is its previous rejection."""
 
     key: bytes
     name: Name | None
@@ -81,7 +81,7 @@ class Table:
         self.kind = self._decoder.kind
 
     def service(self, name: Name) -> Record | None:
-        """A service's record. None means absent only if `may_be_incomplete` is false."""
+        """A decoded service's record. None means absent only if `may_be_incomplete` is false."""
         return decoded_record(self.entries(name))
 
     def export(self, name: Name) -> Export | None:
@@ -90,9 +90,12 @@ class Table:
         return record.export if record else None
 
     def may_be_incomplete(self, name: Name) -> bool:
-        """Whether the service may have backends that `service` does not give."""
-        refused = name in self.removal_blocks or (name[0], "") in self.removal_blocks
-        return refused or self.budget.may_lack(name) or not self.is_decoded(name)
+        """Whether the service may have backends that `service` lacks, so none may be removed.
+
+        That is so if a record was rejected, did not fit the budget, or is not decoded yet.
+        """
+        blocked = name in self.removal_blocks or (name[0], "") in self.removal_blocks
+        return blocked or self.budget.may_lack(name) or not self.is_decoded(name)
 
     def is_decoded(self, name: Name) -> bool:
         return all(entry.record for entry in self.entries(name))
@@ -119,14 +122,15 @@ class Table:
     def decode(
         self, key: bytes, value: bytes | None, earlier: "Table | None", gains_only: bool
     ) -> Steps[RecordChange]:
-        """The change that a key's value, or None for its deletion, asks of `apply`.
+        """Turns a key's value, or None for a delete, into a change for `apply`.
 
-        `earlier` is the table that this one will replace; its last good values carry over.
+        `earlier` is the table that this one will replace, whose last valid values carry over. With
+        `gains_only`, the change removes no backend.
         """
         name = self._decoder.name(key)
-        source = earlier if earlier and earlier.kind == self.kind else self
-        previous = source.records.get(name) if name else None
-        known = source.rejected.get(key)
+        old_table = earlier if earlier and earlier.kind == self.kind else self
+        previous = old_table.records.get(name) if name else None
+        known = old_table.rejected.get(key)
         if value is None:
             return RecordChange(key, name)
         try:
@@ -137,11 +141,14 @@ class Table:
             return RecordChange(key, name, previous if gains_only else None)
         except RecordError as error:
             service = previous.service if previous else self._decoder.service(name)
-            # Between two listings there may have been a better value, which a leader has written.
-            doubt = known.blocks_removal if known else previous is None or earlier is not None
+            # A listing may have missed a valid value that another replica saw and wrote to the
+            # slices. Our older value must not remove those endpoints.
+            blocks_removal = (
+                known.blocks_removal if known else previous is None or earlier is not None
+            )
             # An export has the same key as the record of the Service that it exports.
             shown = escaped(key, 320) + (" (export)" if self.exports else "")
-            rejection = Rejection(shown, str(error), service, bool(previous), doubt)
+            rejection = Rejection(shown, str(error), service, bool(previous), blocks_removal)
             return RecordChange(key, name, previous, rejection, known)
         drops = entry.record.drops if entry.record else ()
         if drops and entry.drops_hash != (previous and previous.drops_hash):
@@ -168,10 +175,10 @@ class Table:
         return size
 
     def leave_out(self, change: RecordChange) -> RecordChange | None:
-        """Notes that the change does not fit, and returns what to apply in its place, if any."""
+        """Records that the change does not fit, and returns what to apply instead, if anything."""
         self.budget.leave_out(change.service)
         if not self.exports and self.wanted(change.service):
-            self.budget.ask_for_listing()  # which takes it ahead of the unwanted ones
+            self.budget.request_listing()  # a listing reads wanted services first
         old = self.records.get(change.name) if change.name else None
         if old is None:
             return None
@@ -185,12 +192,12 @@ class Table:
         moved: defaultdict[Name, set[Name]] = defaultdict(set)  # keys that came, went or changed
         for key, name, new, rejection, known in changes:
             self.budget.used -= rejection_bytes(key, self.rejected.get(key))
-            changed |= self.rejected.note(key, rejection, known)
+            changed |= self.rejected.record(key, rejection, known)
             self.budget.used += rejection_bytes(key, self.rejected.get(key))
             if not (new and name in self.records):
-                self.budget.ask_for_listing()  # it may have freed room, or have been waiting
+                self.budget.request_listing()  # this may free room, or be a key that was left out
             if new and not rejection and self.kind is not Format.ENDPOINT_SLICES:
-                self.budget.mark_complete([new.service])  # which has no other key
+                self.budget.mark_complete([new.service])  # in this format a service has one key
             if name and new is not (old := self.records.get(name)):
                 if old:
                     del self.records[name]
@@ -208,7 +215,7 @@ class Table:
     def reconsider(self, name: Name) -> None:
         """Frees the decoded records of an unwanted service, or marks a wanted one for decoding.
 
-        One that has no room to be decoded stays in doubt.
+        A wanted service that does not fit the budget stays undecoded, and so `may_be_incomplete`.
         """
         budget, entries = self.budget, self._entries(name)
         self.undecoded.discard(name)
@@ -223,15 +230,21 @@ class Table:
         budget.charge(name, whole if decoded else kept, decoded)
         for entry in () if decoded else entries:
             entry.record = None
-        newly_wanted = budget.may_lack(name) and name not in budget.sought and self.wanted(name)
+        newly_wanted = (
+            budget.may_lack(name) and name not in budget.prioritized and self.wanted(name)
+        )
         if newly_wanted and not self.exports:
-            budget.ask_for_listing()
+            budget.request_listing()
 
     def _entries(self, name: Name) -> list[Entry]:
         return [self.records[key] for key in self.services.get(name, ())]
 
     def _regroup(self, service: Name, names: set[Name]) -> None:
-        """Updates a service's keys. Over the limit all are rejected, so order does not matter."""
+        """Updates the list of a service's keys.
+
+        If they have too many backends in total, all of them are rejected, so that the result does
+        not depend on the order in which they arrived.
+        """
         found = map(self.records.get, names.union(self.services.pop(service, ())))
         entries = [entry for entry in found if entry and entry.service == service]
         rejection = None
@@ -240,4 +253,4 @@ class Table:
         if len(entries) > 1 and sum(entry.summary.listed for entry in entries) > MAX_BACKENDS:
             reason = f"the service's slices have more than {MAX_BACKENDS:,} endpoints in all"
             rejection = Rejection(f"{'/'.join(service)}-*", reason, service, False, True)
-        self.rejected.note(service, rejection)
+        self.rejected.record(service, rejection)

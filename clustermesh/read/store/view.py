@@ -1,4 +1,4 @@
-"""What we know of one remote cluster, and how far it can be trusted."""
+"""One peer's records and state, as the rest of the program reads them."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,13 +9,13 @@ from clustermesh.formats.keyspace import ClusterConfig
 from clustermesh.read.store.state import State
 from clustermesh.read.store.table import Table
 
-UNCONFIGURED = "unconfigured"  # said in place of a state, of a cluster that is no peer
+UNCONFIGURED = "unconfigured"  # shown instead of a state for a cluster that is not a peer
 
 
 class Cause(StrEnum):
     """Why a cluster is not ready."""
 
-    SYNCING = "Syncing"  # the only one that is no failure
+    SYNCING = "Syncing"  # the only cause that is not a failure
     BAD_FILE = "BadConfigFile"
     UNREACHABLE = "Unreachable"
     DENIED = "PermissionDenied"
@@ -30,14 +30,16 @@ class Cause(StrEnum):
 
 
 class Problem(msgspec.Struct, frozen=True):
+    """The reason why a peer is not ready, with a message for the user."""
+
     cause: Cause
     message: str
-    writer_may_be_dead: bool = False  # it is no failure yet, but its writer may have died
+    writer_may_be_dead: bool = False  # with SYNCING: records have expired, so it may be failing
 
 
 @dataclass(eq=False)
 class View:
-    """One remote cluster's records and state, which only its `ViewWriter` changes.
+    """One peer's records and state. Only its `ViewWriter` changes it.
 
     Times are `time.monotonic()`.
     """
@@ -45,27 +47,30 @@ class View:
     name: str
     table: Table
     state: State = State.CONNECTING
-    config: ClusterConfig | None = None  # the latest read; `table` has the one it used
+    config: ClusterConfig | None = None  # the latest; `table.config` is that of the listing
     problem: Problem | None = Problem(Cause.SYNCING, "connecting")  # noqa: RUF009 (it is frozen)
-    presumed_cached: bool = False  # by its file, for as long as `config` is unknown
-    had_nodes: bool | None = None  # whether its cache has had node records, once that is known
-    source_error: str = ""  # why its own etcd, behind the cache, could not be asked
-    source_failed: bool = False  # whether that source has failed since the last listing
+    presumed_cached: bool = False  # from `EtcdConfig.is_local_cache`; used until `config` is read
+    had_nodes: bool | None = None  # whether KVStoreMesh has had its node records; None if unknown
+    source_error: str = ""  # why its own etcd, behind KVStoreMesh, could not be read
+    source_failed: bool = False  # whether it has had SOURCE_EXPIRED since the last listing
     proved_at: float | None = None  # when the table was last known to be complete
-    contact_at: float | None = None
+    contact_at: float | None = None  # when its etcd last answered
     endpoint: str = ""
     etcd_id: int = 0
     revision: int = 0
     failures: int = 0
     last_failure: tuple[Problem, float] | None = None
-    expiries: int = 0
+    expiries: int = 0  # how often its cache TTL has ended
 
     @property
     def expired(self) -> bool:
         return self.state is State.EXPIRED
 
     def is_proved(self, since: float) -> bool:
-        """Whether it was complete then or later. An older view may be behind the last leader's."""
+        """Whether the table was known to be complete at or after that time.
+
+        A new leader asks this, since an older table may be behind what the last leader wrote.
+        """
         return self.proved_at is not None and self.proved_at >= since
 
     @property
@@ -75,5 +80,5 @@ class View:
 
     @property
     def cached(self) -> bool:
-        """Whether we see it through KVStoreMesh."""
+        """Whether the peer is read through KVStoreMesh."""
         return self.config.cached if self.config else self.presumed_cached

@@ -1,4 +1,4 @@
-"""The owner of one remote cluster's view: every change to it is made, and announced, here."""
+"""Makes every change to one peer's view, and announces it to the listeners."""
 
 import asyncio
 import math
@@ -22,9 +22,9 @@ log = structlog.get_logger()
 
 
 class ViewWriter:
-    """Applies what is read from a cluster's etcd to its view, and times its cache TTL.
+    """Applies what is read from a peer's etcd to its `View`, and times its cache TTL.
 
-    A cluster's `exports` have a ViewWriter of their own, so that they fail apart from its services.
+    A peer's exports have their own ViewWriter, so that they can fail while its services work.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class ViewWriter:
         self.view = View(name, Table(name, ClusterConfig(), wanted, exports, max_bytes))
         self.decode_needed = asyncio.Event()  # set when `table.undecoded` has a service to decode
         self.announcement_needed = asyncio.Event()  # set while `announce_next` has work
-        self._unannounced: OrderedDict[Name, bool] = OrderedDict()  # to whether it is live
+        self._unannounced: OrderedDict[Name, bool] = OrderedDict()  # the values are `urgent`
         self._warned_of_budget = False
         self._listeners = listeners
         self._subject = "cluster's export list" if exports else "cluster"
@@ -47,26 +47,26 @@ class ViewWriter:
         self._expiry: asyncio.TimerHandle | None = None
         self._ttl_ended = False
 
-    def configured(self, *, cached: bool) -> None:
+    def set_presumed_cached(self, *, cached: bool) -> None:
         self.view.presumed_cached = cached
 
-    def contacted(self, endpoint: str, etcd_id: int, at: float) -> None:
+    def record_contact(self, endpoint: str, etcd_id: int, at: float) -> None:
         self.view.endpoint, self.view.etcd_id, self.view.contact_at = endpoint, etcd_id, at
 
-    def read_config(self, config: ClusterConfig) -> None:
+    def set_config(self, config: ClusterConfig) -> None:
         self.view.config = config
 
-    def saw_nodes(self, had_nodes: bool) -> None:
-        """Records whether the cache has had node records, which the slices remember for us."""
+    def set_had_nodes(self, had_nodes: bool) -> None:
+        """Records whether the cache has had node records. A change is written to the slices."""
         before, self.view.had_nodes = self.view.had_nodes, had_nodes
         if before != had_nodes and self.view.proved_at is not None:
             self._listeners.cluster_changed(self.view.name)
 
-    def asked_source(self, error: str) -> None:
+    def set_source_error(self, error: str) -> None:
         self.view.source_error = error
 
     def listed(self, table: Table, at: float, revision: int = 0) -> None:
-        """Replaces the table with a healthy peer's complete listing, which began `at`."""
+        """Replaces the table with a complete listing that began `at`, and makes the peer ready."""
         view = self.view
         old, view.table = view.table, table
         view.problem, view.proved_at, view.revision = None, at, revision
@@ -103,7 +103,7 @@ class ViewWriter:
             not name and namespace and (namespace, "") not in table.removal_blocks
             for namespace, name in changed
         ):
-            # The removals that waited in that namespace may go ahead.
+            # A rejected slice had blocked removals in its whole namespace, and no longer does.
             self._listeners.cluster_changed(self.view.name)
         self._log_budget()
         if self.view.table.undecoded:
@@ -121,7 +121,7 @@ class ViewWriter:
         self._announce([service], urgent=False)
 
     def announce_next(self) -> bool:
-        """Announces one of the changes that wait. Returns whether there was one."""
+        """Announces one change from the backlog. Returns False if the backlog is empty."""
         if not self._unannounced:
             self.announcement_needed.clear()
             return False
@@ -133,8 +133,8 @@ class ViewWriter:
         self.view.proved_at = at
         self._listeners.cluster_changed(self.view.name)
 
-    def fail(self, problem: Problem) -> None:
-        """Records why the cluster is not ready, and starts its cache TTL if that is a failure."""
+    def set_problem(self, problem: Problem) -> None:
+        """Records why the peer is not ready, and starts its cache TTL if that is a failure."""
         view = self.view
         previous, view.problem = view.problem, problem
         source_expired = problem.cause is Cause.SOURCE_EXPIRED
@@ -170,8 +170,8 @@ class ViewWriter:
 
     def _expire_if_due(self) -> None:
         view = self.view
-        # A peer that is back gets to finish its listing, however short the TTL. A failure of the
-        # cache itself does not count, or one local outage would be the loss of every peer.
+        # A peer that is only syncing does not expire, however short the TTL. Nor does a peer
+        # whose KVStoreMesh is down, or one local outage would remove every peer's endpoints.
         exempt = view.cached and not view.source_failed
         if self._ttl_ended and view.failing and not (view.expired or exempt):
             log.warning(f"{self._subject}'s cache TTL has ended", cluster=view.name)

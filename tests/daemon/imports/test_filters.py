@@ -34,7 +34,7 @@ def view_of(value=None, *, listed=True, expired=False, cached=False):
             table.put(b"shop/foo", value)
         peer.listed(table, LISTED_AT)
     if expired:
-        peer.fail(Problem(Cause.UNREACHABLE, "cut off"))
+        peer.set_problem(Problem(Cause.UNREACHABLE, "cut off"))
         peer.end_ttl()
     return peer.view
 

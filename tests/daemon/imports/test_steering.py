@@ -52,15 +52,17 @@ async def test_a_drained_peer_that_has_not_answered_since_a_restart_is_not_put_t
     world.set_policy("west", mode="Drained")
     assert world.settle() == {EAST}
     world.restart()
-    world.peers["east"].fail(CUT)
+    world.peers["east"].set_problem(CUT)
     assert world.settle() == {EAST}
 
 
 async def test_a_peer_whose_records_expire_does_not_count(world):
     assert order(world, "west > east") == {WEST}
-    world.peers["west"].fail(Problem(Cause.SYNCING, "listing"))
+    world.peers["west"].set_problem(Problem(Cause.SYNCING, "listing"))
     assert world.settle() == {WEST}
-    world.peers["west"].fail(Problem(Cause.SYNCING, "records expired", writer_may_be_dead=True))
+    world.peers["west"].set_problem(
+        Problem(Cause.SYNCING, "records expired", writer_may_be_dead=True)
+    )
     assert world.settle() == {WEST, EAST}
 
 

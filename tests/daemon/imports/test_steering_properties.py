@@ -77,7 +77,7 @@ class History:
         if peer.view.problem:
             peer.listed(peer.view.table, time.monotonic())
         else:
-            peer.fail(Problem(Cause.UNREACHABLE, "cut"))
+            peer.set_problem(Problem(Cause.UNREACHABLE, "cut"))
 
     def restart(self):
         self.world.restart()

@@ -26,14 +26,14 @@ def test_the_docstring_shows_the_table_that_the_code_uses():
 def test_a_peer_expires_only_while_it_fails_and_only_a_listing_makes_it_ready():
     writer = ViewWriter("east", Listeners())
     unreachable, syncing = Problem(Cause.UNREACHABLE, ""), Problem(Cause.SYNCING, "")
-    writer.fail(unreachable)
+    writer.set_problem(unreachable)
     assert writer.view.state is State.CONNECTING
     writer.listed(Table("east", ClusterConfig(7)), 1)
-    writer.fail(syncing)
+    writer.set_problem(syncing)
     writer.end_ttl()
     assert writer.view.state is State.STALE
     for problem in (unreachable, unreachable, syncing):
-        writer.fail(problem)
+        writer.set_problem(problem)
         assert writer.view.state is State.EXPIRED
     writer.listed(Table("east", ClusterConfig(7)), 2)
     assert (writer.view.state, writer.view.expiries) == (State.READY, 1)
