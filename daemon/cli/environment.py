@@ -45,6 +45,7 @@ def unknown_variables(root: TyperGroup, names: Iterable[str]) -> list[str]:
         for flag in param.opts
         if flag.startswith("--")
     }
+    flags["HELP"] = "--help"  # typer adds this flag to every command, outside of `params`
     problems = []
     for name in sorted(names):
         rest = name.removeprefix(_PREFIX)
