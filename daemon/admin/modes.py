@@ -49,7 +49,7 @@ async def check(client: Client, cluster: str, change: ModeChange) -> PeerPolicy 
     if not await client.serves(PEER_POLICIES):
         raise ModeError(
             "the PeerPolicy CRD is not installed, and Helm does not add it in an upgrade: "
-            "run `kubectl apply -f helm/clustermesh-sync/crds/`"
+            "run `kubectl apply --server-side --force-conflicts -f helm/clustermesh-sync/crds/`"
         )
     policy = await client.get(PEER_POLICIES, "", cluster)
     if policy and _names_own_cluster(policy):  # it has no effect, so any mode may be replaced

@@ -93,7 +93,8 @@ class StatusController:
             api=OptionalApi(
                 STATUSES,
                 "the ServiceSyncStatus CRD is not installed",
-                "install it from the chart:\n  kubectl apply -f helm/clustermesh-sync/crds/",
+                "install it from the chart:\n"
+                "  kubectl apply --server-side --force-conflicts -f helm/clustermesh-sync/crds/",
             ),
             leftovers=self._leftovers,
         )

@@ -76,7 +76,8 @@ def feature(
         api=OptionalApi(
             PEER_POLICIES,
             "the PeerPolicy CRD is not installed",
-            "install it from the chart:\n  kubectl apply -f helm/clustermesh-sync/crds/",
+            "install it from the chart:\n"
+            "  kubectl apply --server-side --force-conflicts -f helm/clustermesh-sync/crds/",
             binding=True,
         ),
     )
