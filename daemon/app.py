@@ -22,7 +22,7 @@ from daemon.features.status.controller import StatusController
 from daemon.features.steering import feature as steering
 from daemon.features.steering.policy_status import PolicyStatusController
 from daemon.imports.filters import guard
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.pair import PairReasons
@@ -81,7 +81,7 @@ async def features(
 ) -> AsyncIterator[list[Feature]]:
     """Builds each feature that is turned on, without starting it. The others are not imported."""
     local = LocalServices(caches, settings.clustermesh_default_global_namespace)
-    local_endpoints, policies = LocalEndpoints(caches), PeerPolicies(caches)
+    local_endpoints, policies = LocalEndpoints(caches), PolicyCache(caches)
     mesh = _mesh(settings, local)
     peers = Peers(mesh, supervisor.term_listeners)
     address_guard = guard.AddressGuard(caches, settings.on_cidr_overlap)
@@ -179,7 +179,7 @@ def _mcs(
     caches: Caches,
     peers: Peers,
     local: LocalServices,
-    policies: PeerPolicies,
+    policies: PolicyCache,
     leading: Callable[[], bool],
 ) -> Feature:
     from daemon.features.mcs.feature import feature

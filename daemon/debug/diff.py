@@ -8,14 +8,14 @@ from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.diff import Differ, Difference
 from daemon.diagnostics.explain.replica import Replica
 from daemon.imports.filters.policy import Mode
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.pairs import Pair
 from daemon.imports.reasons.source import connection_finding, hidden_services, over_budget
 from daemon.runtime.findings import Finding
 
 
 async def diff(
-    selection: Selection, replica: Replica, policies: PeerPolicies, differ: Differ
+    selection: Selection, replica: Replica, policies: PolicyCache, differ: Differ
 ) -> AsyncIterator[pb.DiffResponse]:
     """Streams each difference and each thing that cannot be compared, and then a summary."""
     unreadable = await replica.probe()
@@ -28,15 +28,15 @@ async def diff(
         async for pair in selection.pairs():
             if (comparison := differ.compare(pair)) is None:
                 continue
-            difference, doubt, left_out = comparison
+            difference, unknown, left_out = comparison
             summary.compared_pairs += 1
             summary.left_out_backends += left_out
             if difference:
                 differs = True
                 yield _difference(pair, difference)
-            if doubt:
+            if unknown:
                 uncertain = True
-                yield _unknown(doubt, *pair.name)
+                yield _unknown(unknown, *pair.name)
     # Last, so that a cluster which failed during the walk counts too.
     for view in views:
         if policies.of(view.name).mode is Mode.BLOCKED:

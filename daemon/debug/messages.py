@@ -1,4 +1,4 @@
-"""Turns what the daemon knows into the API's messages."""
+"""Converts findings and the daemon's state into the protobuf messages of the debug API."""
 
 import time
 

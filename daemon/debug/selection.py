@@ -27,13 +27,15 @@ _MAX_PAGE_SIZE = 5000
 
 
 class RequestError(Exception):
+    """A call that must be aborted with this gRPC status code and message."""
+
     def __init__(self, code: grpc.StatusCode, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Yields the items, and lets other tasks run after each time slice."""
+    """Yields the items, and lets other tasks run every few milliseconds."""
     pause_at = time.monotonic() + _TIME_SLICE
     for item in items:
         yield item
@@ -44,7 +46,7 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
 
 @dataclass(frozen=True)
 class Selection:
-    """A request's filter. An empty field matches everything."""
+    """The peers and pairs that a request's filter matches. An empty field matches everything."""
 
     peers: Peers
     index: PairIndex

@@ -1,4 +1,4 @@
-"""The calls of DebugService."""
+"""Implements the calls of the gRPC DebugService."""
 
 # ruff: noqa: N802 (the proto names the methods)
 
@@ -26,7 +26,7 @@ from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import all_write_problems
 from daemon.imports.filters.policy import Mode
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
@@ -47,7 +47,7 @@ async def _aborting_on_error(context: Context) -> AsyncIterator[None]:
         await context.abort(error.code, str(error))
 
 
-def _policy_problems(policies: PeerPolicies, clusters: list[str]) -> Iterator[Finding]:
+def _policy_problems(policies: PolicyCache, clusters: list[str]) -> Iterator[Finding]:
     if policies.unreadable:
         yield unreadable_policies(policies.unreadable)
         return
@@ -58,15 +58,15 @@ def _policy_problems(policies: PeerPolicies, clusters: list[str]) -> Iterator[Fi
             yield about(cluster, failure("policy", "PolicyUnreadable", message, fix))
 
 
-def _export_problems(peers: Peers, policies: PeerPolicies) -> Iterator[Finding]:
-    """Those of peers whose services are ready. Any other peer's own problem says enough."""
+def _export_problems(peers: Peers, policies: PolicyCache) -> Iterator[Finding]:
+    """The peers whose exports cannot be read, although their Services can."""
     for cluster, view in sorted(peers.export_views.items()):
         blocked = policies.of(cluster).mode is Mode.BLOCKED
         if view.problem and view.failing and not (blocked or peers.views[cluster].problem):
             yield about(cluster, exports_problem(cluster, view.problem))
 
 
-def _budget_problems(peers: Peers, policies: PeerPolicies) -> Iterator[Finding]:
+def _budget_problems(peers: Peers, policies: PolicyCache) -> Iterator[Finding]:
     for cluster in sorted(peers.views):
         if policies.of(cluster).mode is not Mode.BLOCKED:
             yield from (over_budget(t) for t in peers.tables(cluster) if t.budget.exceeded)
@@ -79,7 +79,7 @@ class DebugService(DebugServiceServicer):
         self,
         replica: Replica,
         peers: Peers,
-        policies: PeerPolicies,
+        policies: PolicyCache,
         imports: Imports,
         slices: SliceController,
         explainer: Explainer,
@@ -141,7 +141,7 @@ class DebugService(DebugServiceServicer):
                 record = response.records.add(summary=summary, shared=found.shared)
                 async for backend in paced(found.backends):
                     record.backends.append(pb.Backend(**to_builtins(backend)))
-                # A decision has the record's drops and the guard's, but none unless it publishes.
+                # Only a decision that publishes has drops, which include the record's own.
                 async for drop in paced(decision.drops or found.drops):
                     record.drops.add(**to_builtins(drop))
         if not response.records:
@@ -162,7 +162,7 @@ class DebugService(DebugServiceServicer):
             views, of_exports = selection.views(), self._peers.export_views
             for view in (*views, *(of_exports[v.name] for v in views if v.name in of_exports)):
                 async for rejection in paced(list(view.table.rejected.values())):
-                    # A key that hides its service may be the one that is asked for.
+                    # A key whose Service is unknown may be the one that is asked for.
                     namespace, name = rejection.service
                     if selection.matches(Pair(namespace, name or selection.name, view.name)):
                         found[view.name, rejection.key] = rejection

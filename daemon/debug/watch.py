@@ -17,19 +17,19 @@ from daemon.debug import messages
 from daemon.debug.selection import RequestError, Selection
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.explain.replica import Replica
-from daemon.features.slices.controller import Outcome, SliceController
+from daemon.features.slices.controller import SliceController, SyncOutcome
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.source import rejection_of
 from kube.reconciler import Verb
 from kube.workqueue.urgency import Urgency
 
-# Lag tells a slow reader from a burst: listing a peer announces all its services in one instant.
+# A client is dropped for its lag, since a long backlog is normal just after a peer is listed.
 _MAX_LAG = 10.0
 _MAX_BACKLOG = 200_000
 _BATCH_SECONDS = 0.002
 
-_Subject = str | Pair | Outcome  # a cluster, a record, or a sync
+_Subject = str | Pair | SyncOutcome  # a cluster, a record, or a sync
 
 log = structlog.get_logger()
 
@@ -66,7 +66,7 @@ async def watch(
 
 
 class _Subscription:
-    """The changes that one reader has yet to be sent."""
+    """The changes that have not been sent to one client yet."""
 
     def __init__(self, peers: Peers, selection: Selection) -> None:
         self.backlog: deque[tuple[float, _Subject]] = deque(maxlen=_MAX_BACKLOG)
@@ -74,8 +74,8 @@ class _Subscription:
         self._selection = selection
         self._arrived = asyncio.Event()
         self._overflowed = False
-        self._waiting: set[Pair] = set()  # in the backlog, where one look serves all their changes
-        # What the reader was last told, to tell it only the difference.
+        self._waiting: set[Pair] = set()  # already in the backlog, so not added again
+        # What the client was last sent, so that it is sent only the difference.
         self._states: dict[str, tuple[str, str]] = {}
         self._records: dict[Pair, list[Entry]] = {}
         self._rejections: dict[Pair, str] = {}
@@ -89,7 +89,7 @@ class _Subscription:
             self._waiting.add(pair)
             self._enqueue(pair)
 
-    def synced(self, outcome: Outcome) -> None:
+    def synced(self, outcome: SyncOutcome) -> None:
         if (outcome.writes or outcome.error) and self._selection.matches(outcome.pair):
             self._enqueue(outcome)
 
@@ -99,6 +99,7 @@ class _Subscription:
         self._arrived.set()
 
     async def start(self) -> list[pb.Event]:
+        """Remembers the current records, and returns an event with each peer's state."""
         async for pair in self._selection.pairs():
             if entries := messages.entries_of(self._peers, pair):
                 self._records[pair] = entries
@@ -123,6 +124,7 @@ class _Subscription:
         return events, since
 
     async def _event(self, at: float, subject: _Subject) -> pb.Event | None:
+        """The event for one backlog entry; None if nothing that the client sees has changed."""
         if isinstance(subject, str):
             event = pb.Event(cluster=subject, cluster_state=self._cluster_event(subject))
         else:
@@ -132,7 +134,7 @@ class _Subscription:
                 namespace=pair.namespace,
                 name=pair.service,
                 record=await self._record_event(subject) if isinstance(subject, Pair) else None,
-                write=_write_event(subject) if isinstance(subject, Outcome) else None,
+                write=_write_event(subject) if isinstance(subject, SyncOutcome) else None,
             )
         event.time.CopyFrom(messages.timestamp(at))
         return event if event.HasField("kind") else None
@@ -177,7 +179,7 @@ class _Subscription:
         )
 
 
-def _write_event(outcome: Outcome) -> pb.WriteEvent:
+def _write_event(outcome: SyncOutcome) -> pb.WriteEvent:
     added = {address for write in outcome.writes for address in write.added}
     removed = {address for write in outcome.writes for address in write.removed}
     verbs = Counter(write.verb for write in outcome.writes)

@@ -20,7 +20,7 @@ from kube.types import EndpointSlice
 
 
 class Difference(NamedTuple):
-    """The addresses that differ. With none, only the slices' labels, owner or number are wrong."""
+    """The addresses that differ. If there are none, the slices' metadata or number is wrong."""
 
     missing: list[str]
     extra: list[str]
@@ -29,8 +29,10 @@ class Difference(NamedTuple):
 
 
 class Comparison(NamedTuple):
+    """The result of comparing one pair's slices with its decision."""
+
     difference: Difference | None
-    doubt: Finding | None  # why this pair's record, from a cluster that is ready, proves nothing
+    unknown: Finding | None  # why the record cannot be compared, though its peer is ready
     left_out: int  # backends that are absent on purpose
 
 
@@ -56,9 +58,9 @@ class Differ:
         record = None
         if view and not (view.problem or decided.refusal):
             record = record_finding(view, pair.name, decision)
-        doubt = about(pair.cluster, record) if record and record.is_problem else None
+        unknown = about(pair.cluster, record) if record and record.is_problem else None
         plan = self.slices.plan(pair)
-        return Comparison(self._difference(pair, plan) if plan else None, doubt, left_out)
+        return Comparison(self._difference(pair, plan) if plan else None, unknown, left_out)
 
     def _difference(self, pair: Pair, plan: Plan) -> Difference:
         added = {address for write in plan for address in write.added}

@@ -20,7 +20,7 @@ from daemon.imports.decision import EXCLUSIONS, Action, Decision, Reason, Servic
 from daemon.imports.filters.guard import AddressGuard
 from daemon.imports.filters.limits import EndpointLimits
 from daemon.imports.filters.policy import excluded, peer_policy
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.filters.ports import agreed_ports
 from daemon.imports.filters.proof import kept, proof, with_health
 from daemon.imports.pairs import Pair, PairIndex
@@ -61,7 +61,7 @@ class Decider:
     peers: Peers
     local: LocalServices
     local_endpoints: LocalEndpoints
-    policies: PeerPolicies
+    policies: PolicyCache
     pairs: PairIndex
     slices: Index[Pair, EndpointSlice]
     guard: AddressGuard

@@ -1,4 +1,4 @@
-"""What was decided for a Service, and why."""
+"""The types that hold a decision: what to do with a Service's slices, and why."""
 
 from collections.abc import Sequence
 from enum import Enum, StrEnum, auto
@@ -13,17 +13,21 @@ from kube.types import ObjectMeta, Service
 
 
 class Action(Enum):
+    """What to do with the slices that a Service has from one cluster."""
+
     PUBLISH = auto()
     REMOVE = auto()
-    HOLD = auto()  # nothing is proved, so the slices stay as they are
+    HOLD = auto()  # the peer's data may be incomplete, so the slices stay as they are
 
 
 class Reason(StrEnum):
+    """Why that action was chosen. Users see these values in status objects and in `explain`."""
+
     # Remove, because of this cluster's own settings.
     BLOCKED = "PeerBlocked"
     NAMESPACE_DENIED = "NamespaceNotAllowed"
     IN_NO_TIER = "InNoTier"
-    # Remove, because absence is proved.
+    # Remove, because the peer or its record is known to be gone, or is not shared.
     CLUSTER_REMOVED = "ClusterRemoved"
     NO_RECORD = "NoRecord"
     NOT_SHARED = "NotShared"
@@ -44,7 +48,7 @@ class Standing(StrEnum):
     """Whether a cluster's ready endpoints take traffic."""
 
     IN_USE = "InUse"
-    SPARED = "Spared"  # drained, but a port or an IP family has no others
+    SPARED = "Spared"  # drained, but it has the last ready endpoints of a port or IP family
     LEAVING = "Leaving"  # about to become reserves
     RESERVE = "InReserve"  # its tier is not needed
     DRAINED = "Drained"
@@ -55,14 +59,18 @@ class Standing(StrEnum):
 
 
 class Decision(msgspec.Struct, frozen=True):
-    """One cluster's part. `drops` were left out of `backends`; `warnings` name some in it."""
+    """The backends that a Service gets from one cluster, and what to do with their slices.
+
+    `drops` lists the backends that were left out or trimmed. `warnings` lists backends that are
+    kept although they have a problem.
+    """
 
     action: Action
     reason: Reason | Refusal
     backends: Sequence[Backend] = ()
     drops: tuple[Drop, ...] = ()
     warnings: tuple[Drop, ...] = ()
-    cached: bool = False
+    cached: bool = False  # its peer is read through KVStoreMesh
     excluded: int = 0  # how many backends it has, if the reason is one of `EXCLUSIONS`
     stale: bool = False  # its peer has failed
     connecting: bool = False  # its peer has neither failed nor confirmed these backends
@@ -71,16 +79,17 @@ class Decision(msgspec.Struct, frozen=True):
 
     @property
     def spared(self) -> bool:
-        """Whether its peer is drained and yet takes traffic."""
+        """Whether the peer is drained but still takes traffic, since no other cluster can."""
         return self.standing is Standing.SPARED and any(each.ready for each in self.backends)
 
     def with_backends(self, backends: Sequence[Backend]) -> "Decision":
-        """The decision with backends that a local setting has changed, which ends a hold."""
+        """The decision with other backends. If they differ, a HOLD becomes a PUBLISH."""
         if list(backends) == list(self.backends):
             return self
         return replace(self, action=Action.PUBLISH, backends=backends)
 
     def without(self, drops: Sequence[Drop]) -> "Decision":
+        """The decision with these backends left out, and recorded in its `drops`."""
         if not drops:
             return self
         out = {drop.address for drop in drops}
@@ -89,9 +98,9 @@ class Decision(msgspec.Struct, frozen=True):
 
 
 class ServiceDecision(msgspec.Struct, frozen=True):
-    """A whole Service: why it gets nothing, or else the decision for each of its clusters.
+    """The decision for a whole Service: a refusal, or else a `Decision` for each cluster.
 
-    `service` has the IP families that its endpoints are to have.
+    `service` is the local Service, with the IP families that its imported endpoints must have.
     """
 
     refusal: Refusal | None

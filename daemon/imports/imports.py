@@ -16,7 +16,7 @@ from daemon.imports.decision import Action, Decision, Reason, ServiceDecision, S
 from daemon.imports.filters.guard import AddressGuard
 from daemon.imports.filters.limits import EndpointLimits
 from daemon.imports.filters.policy import Mode
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.pairs import Pair, PairIndex, pair_of
 from daemon.imports.peers import Peers
 from daemon.imports.settings import ImportSettings
@@ -50,7 +50,7 @@ class Imports:
         peers: Peers,
         local: LocalServices,
         local_endpoints: LocalEndpoints,
-        policies: PeerPolicies,
+        policies: PolicyCache,
         guard: AddressGuard,
         settings: ImportSettings,
     ) -> None:

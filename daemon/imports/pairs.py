@@ -1,4 +1,4 @@
-"""The unit of work, a Service and a source cluster, and an index of those that exist."""
+"""A pair is a local Service and one source cluster. It is the key for which slices are written."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from kube.types import EndpointSlice
 
 
 class Pair(NamedTuple):
+    """A local Service, and a cluster from which it may get endpoints."""
+
     namespace: str
     service: str
     cluster: str
@@ -19,18 +21,19 @@ class Pair(NamedTuple):
 
 
 def pair_of(slice_: EndpointSlice) -> Pair:
+    """The pair that an imported slice belongs to, according to its labels."""
     return Pair(*service_of(slice_), slice_.metadata.labels.get(SOURCE_CLUSTER_LABEL, ""))
 
 
 class PairIndex:
-    """The pairs that have a record or a slice, so that no event needs a scan to find its own."""
+    """A set of pairs that can be looked up by Service or by cluster, without a scan."""
 
     def __init__(self) -> None:
         self._by_service: dict[Name, tuple[Pair, ...]] = {}
         self._by_cluster: dict[str, set[Pair]] = {}
 
     def __iter__(self) -> Iterator[Pair]:
-        """Walks a copy, so it is safe to use across awaits."""
+        """Iterates over a copy, so that the caller may await between two pairs."""
         return iter([pair for pairs in self._by_service.values() for pair in pairs])
 
     def __contains__(self, pair: Pair) -> bool:
@@ -43,7 +46,7 @@ class PairIndex:
         return self._by_service.get(name, ())
 
     def only_source(self, name: Name) -> str:
-        """The cluster of the Service's one pair; empty if it has none, or several."""
+        """The Service's source cluster, if it has exactly one. Otherwise it is empty."""
         pairs = self.of_service(name)
         return pairs[0].cluster if len(pairs) == 1 else ""
 
@@ -51,6 +54,7 @@ class PairIndex:
         return list(self._by_cluster.get(cluster, ()))
 
     def update(self, pair: Pair, exists: bool) -> None:
+        """Adds the pair if it `exists`, and removes it otherwise."""
         if exists == (pair in self):
             return
         siblings = self._by_service.pop(pair.name, ())

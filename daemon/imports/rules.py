@@ -1,4 +1,4 @@
-"""The steering that a Service's annotations ask for: failover tiers and qualified hostnames."""
+"""Reads a Service's steering annotations: its failover tiers, and whether to qualify hostnames."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -15,13 +15,18 @@ FAILOVER = "clustermesh-sync.dev/failover"
 MIN_READY = "clustermesh-sync.dev/failover-min-ready"
 QUALIFY_HOSTNAMES = "clustermesh-sync.dev/qualify-hostnames"
 
-LOCAL_WORD, OTHERS = "local", "*"
+LOCAL_NAME, OTHERS = "local", "*"
 _MOST_READY = 1_000_000
 
 Order = tuple[tuple[str, ...], ...]  # the names in each tier, the preferred tier first
 
 
 class Rules(NamedTuple):
+    """A Service's parsed steering annotations.
+
+    Tiers are used in `order` until they have `min_ready` ready endpoints together.
+    """
+
     order: Order = ()
     min_ready: int = 1
     qualify_hostnames: bool = False
@@ -36,7 +41,7 @@ class Rules(NamedTuple):
         return " > ".join(", ".join(tier) for tier in self.order)
 
     def as_annotations(self) -> dict[str, str | None]:
-        """What the slices record of the rules that they were written under."""
+        """The annotations that record these rules on a slice. None removes an annotation."""
         return {
             FAILOVER: self.text or None,
             MIN_READY: str(self.min_ready) if self.min_ready > 1 else None,
@@ -46,8 +51,8 @@ class Rules(NamedTuple):
 
 NO_RULES = Rules()
 _AFFINITIES: dict[str, Order] = {
-    "local": ((LOCAL_WORD,), (OTHERS,)),
-    "remote": ((OTHERS,), (LOCAL_WORD,)),
+    "local": ((LOCAL_NAME,), (OTHERS,)),
+    "remote": ((OTHERS,), (LOCAL_NAME,)),
     "none": (),
 }
 
@@ -58,7 +63,7 @@ def _tiers(order: Order) -> dict[str, int]:
 
 
 def parse_order(text: str) -> Order:
-    """Reads `local > west, north > *`. Raises ValueError with the cause."""
+    """Parses a failover order such as `local > west, north > *`. Raises ValueError."""
     if text.count(">") + text.count(",") > MAX_CLUSTERS:
         raise ValueError(f"it names more than the {MAX_CLUSTERS} clusters that a mesh can have")
     order = tuple(tuple(map(str.strip, tier.split(","))) for tier in text.lower().split(">"))
@@ -74,7 +79,7 @@ def parse_order(text: str) -> Order:
 
 
 def with_last_tier(text: str) -> str:
-    """A failover order that excludes no cluster: those that it leaves out become its last tier."""
+    """The failover order with `> *` added if it has no `*`, so that it excludes no cluster."""
     with suppress(ValueError):
         if not any(OTHERS in tier for tier in parse_order(text)):
             return f"{text.strip()} > {OTHERS}"
@@ -103,7 +108,10 @@ PARSERS: dict[str, Callable[[str], Any]] = {
 
 
 def rules_of(service: Service, last_good: Callable[[], Rules], *, use_affinity: bool) -> Rules:
-    """The Service's rules. For a value that cannot be read, the last good one stays."""
+    """The Service's rules. An annotation that is invalid keeps its value from `last_good`.
+
+    With `use_affinity`, Cilium's affinity annotation gives the order if the Service has no other.
+    """
     given = service.metadata.annotations
     parsers = PARSERS
     if use_affinity and FAILOVER not in given:

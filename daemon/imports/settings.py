@@ -1,24 +1,26 @@
-"""The choices that flags give the filters."""
+"""The command-line settings that affect decisions."""
 
 from enum import StrEnum
 from typing import NamedTuple
 
 
 class OnStale(StrEnum):
-    """What becomes of a peer's endpoints when its cache TTL ends."""
+    """What happens to a peer's endpoints when its cache TTL ends."""
 
     WITHDRAW = "withdraw"
     UNREADY = "unready"
 
 
 class OnOverlap(StrEnum):
-    """What becomes of a backend that lies in a local service range."""
+    """What happens to a backend whose address is in a local ServiceCIDR."""
 
     WARN = "warn"
     WITHHOLD = "withhold"
 
 
 class ImportSettings(NamedTuple):
+    """The values of --cluster-name, --on-stale and --affinity-as-failover."""
+
     cluster_name: str = ""
     on_stale: OnStale = OnStale.WITHDRAW
     affinity_as_failover: bool = False

@@ -14,8 +14,8 @@ IP_FAMILIES = "clustermesh.cilium.io/supported-ip-families"
 AFFINITY = "service.cilium.io/affinity"
 GLOBAL_NAMESPACE = "clustermesh.cilium.io/global"
 
-# On the objects that we write for an import. No label, since a Service's labels travel on to its
-# slices and its record.
+# Marks the objects that we write for an import. It is an annotation, because a Service's labels
+# are copied to its slices and its record.
 MANAGED = "clustermesh-sync.dev/managed"
 
 ALIASES = {
@@ -27,6 +27,7 @@ _FAMILIES = {"ipv4": "IPv4", "ipv6": "IPv6"}
 
 
 def value_of(obj: Object, key: str) -> str | None:
+    """An annotation's value, under its name or else under Cilium's older alias for it."""
     annotations = obj.metadata.annotations
     return annotations.get(key, annotations.get(ALIASES.get(key, key)))
 
@@ -45,7 +46,7 @@ def parse_families(text: str) -> tuple[str, ...]:
 
 
 def _flag(obj: Object, key: str, default: bool) -> bool:
-    """Any other word than "true" counts as false, as it does for Cilium's datapath."""
+    """A boolean annotation. Any value but "true" counts as false, as it does for Cilium."""
     value = value_of(obj, key)
     return default if value is None else value.strip().lower() == "true"
 
@@ -59,6 +60,7 @@ def is_shared(service: Service) -> bool:
 
 
 def wants_slices(service: Service) -> bool:
+    """Whether slice sync is on for the Service. By default it is on only for a headless one."""
     return _flag(service, SYNC_SLICES, service.spec.cluster_ip == "None")
 
 

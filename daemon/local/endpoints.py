@@ -1,4 +1,4 @@
-"""This cluster's own endpoints. Their slices are watched only once someone has asked for them."""
+"""This cluster's own endpoints. Their slices are watched only once something needs them."""
 
 from collections import Counter
 
@@ -12,7 +12,11 @@ from kube.types import ENDPOINT_SLICES, Endpoint, EndpointSlice, Service
 
 
 class LocalEndpoints:
-    """`listeners` hear whose endpoints have changed; None means that all are known at last."""
+    """The endpoints that run in this cluster, by Service.
+
+    `listeners` are called with each Service whose endpoints have changed, and once with None when
+    the first listing is complete.
+    """
 
     def __init__(self, caches: Caches) -> None:
         self.listeners: Listeners[Name | None] = Listeners()
@@ -33,6 +37,7 @@ class LocalEndpoints:
         return [e for each in slices if reaches(service, ports_of(each)) for e in each.endpoints]
 
     def ready(self, service: Service) -> Counter[Frontend] | None:
+        """How many ready endpoints each frontend has; None until they have been listed."""
         slices = self._current(service)
         return None if slices is None else ready_endpoints(service, slices)
 

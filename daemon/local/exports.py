@@ -25,7 +25,10 @@ class Invalid(NamedTuple):
 def local_export(
     cluster: str, export: ServiceExport, service: Service | None, namespace_is_global: bool = True
 ) -> Export | Invalid:
-    """The export as the peers decode it from our record, so that all merge the same input."""
+    """This cluster's export for a ServiceExport, or why it is invalid.
+
+    The export is encoded and decoded again, so that we merge exactly what the peers merge.
+    """
     namespace, name = name_of(export)
     if export.metadata.deletion_timestamp:
         fix = "let the controller that owns its finalizer finish, or remove the finalizer"
@@ -71,7 +74,10 @@ def _is_derived(service: Service) -> bool:
 
 
 def _accepted(entries: Mapping[str, str], check: _Check) -> Mapping[str, str]:
-    """The entries that peers accept. The CRD takes any, and a typo must not end every import."""
+    """The labels or annotations that peers accept.
+
+    The CRD accepts any, and one typo must not make every peer reject the whole export.
+    """
     if not _fault(entries, check):
         return entries
     valid = {key: value for key, value in entries.items() if not _fault({key: value}, check)}
@@ -79,6 +85,7 @@ def _accepted(entries: Mapping[str, str], check: _Check) -> Mapping[str, str]:
 
 
 def _fault(entries: Mapping[str, str], check: _Check) -> str:
+    """The message with which `check` rejects the entries; empty if it accepts them."""
     try:
         check(entries)
     except RecordError as error:

@@ -14,6 +14,8 @@ from kube.types import EndpointSlice, Service
 
 
 class Frontend(NamedTuple):
+    """One port of a Service in one IP family."""
+
     family: str
     # The name and protocol. None stands for a headless Service's A or AAAA records.
     port: tuple[str, str] | None
@@ -44,6 +46,7 @@ def with_frontends(
 
 
 def ready_backends(service: Service, backends: Iterable[Backend]) -> Counter[Frontend]:
+    """How many of the backends are ready, for each frontend."""
     groups = Counter(served for each, served in with_frontends(service, backends) if each.ready)
     counts: Counter[Frontend] = Counter()
     for served, count in groups.items():
@@ -52,6 +55,7 @@ def ready_backends(service: Service, backends: Iterable[Backend]) -> Counter[Fro
 
 
 def ready_endpoints(service: Service, slices: Iterable[EndpointSlice]) -> Counter[Frontend]:
+    """How many distinct addresses in the slices are ready, for each frontend."""
     addresses: defaultdict[Frontend, set[str]] = defaultdict(set)
     for slice_ in slices:
         if ready := {each.addresses[0] for each in slice_.endpoints if is_ready(each.conditions)}:
@@ -61,7 +65,8 @@ def ready_endpoints(service: Service, slices: Iterable[EndpointSlice]) -> Counte
 
 
 def _served(service: Service, family: str, ports: Set[tuple[str, str]]) -> frozenset[Frontend]:
-    # No proxy stands before a headless Service, so an endpoint that lists no ports serves any.
+    """The frontends that an endpoint with this IP family and these ports can serve."""
+    # A headless Service has no proxy, so an endpoint that lists no ports serves all of them.
     any_port = service.spec.cluster_ip == "None" and not ports
     return frozenset(
         each

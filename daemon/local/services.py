@@ -1,4 +1,4 @@
-"""The local Services with their Namespaces, which decide whether they take part in the mesh."""
+"""The local Services and Namespaces, and whether each Service has opted in to the mesh."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,11 @@ from kube.types import NAMESPACES, SERVICES, EndpointSlice, Object
 
 
 class LocalServices:
-    """The cached Services. `listeners` hear of each that has changed, or whose Namespace has."""
+    """The cached Services and Namespaces.
+
+    `listeners` are called with each Service that has changed, or whose Namespace's annotations
+    have.
+    """
 
     def __init__(self, caches: Caches, default_global_namespace: bool) -> None:
         self.services = caches.get(SERVICES, required=True)
@@ -36,12 +40,18 @@ class LocalServices:
         return opt_in(self.services.objects.get(name), is_global)
 
     async def refresh(self, name: Name) -> None:
-        """Reads again all that `refusal` goes by. Call it before deleting on that answer."""
+        """Reads the Service and its Namespace from the apiserver again.
+
+        Call it before deleting anything because of `refusal`, since the cache may be behind.
+        """
         if name[1] and await self.services.refresh(*name):
             await self.namespaces.refresh("", name[0])
 
     async def confirm_abandoned(self, name: Name, slices: Iterable[EndpointSlice]) -> None:
-        """Reads the Service again if a slice seems abandoned: it may be a newer Service's."""
+        """Reads the Service again if a slice looks abandoned.
+
+        The slice may belong to a newer Service of the same name, which the cache has not seen yet.
+        """
         service = self.services.objects.get(name)
         if service and any(is_abandoned(service, each) for each in slices):
             await self.services.refresh(*name, by_list=True)

@@ -1,4 +1,4 @@
-"""Reads backends out of local EndpointSlices: which slices count, and what they say."""
+"""Reads local EndpointSlices: which of them hold a Service's own endpoints, and their backends."""
 
 from collections.abc import Iterable, Iterator
 
@@ -14,7 +14,7 @@ from kube.types import MANAGED_BY_LABEL, Conditions, EndpointSlice, Service
 
 _POD_CONTROLLER = "endpointslice-controller.k8s.io"
 _IMPORT_MANAGERS = (MESH_MANAGER, "endpointslice-import.clustermesh-sync.dev")
-# Their slices hold this cluster's own endpoints, whatever labels they take over from a Service.
+# Their slices hold this cluster's own endpoints, whatever labels they copy from a Service.
 _LOCAL_MANAGERS = (
     _POD_CONTROLLER,
     "endpointslicemirroring-controller.k8s.io",
@@ -24,9 +24,10 @@ _LOCAL_MANAGERS = (
 
 
 def current_slices(service: Service, slices: Iterable[EndpointSlice]) -> list[EndpointSlice]:
-    """Of the slices with the Service's label, those that give its own backends, sorted by name.
+    """The slices that hold the Service's own current endpoints, sorted by name.
 
-    An endpoint that is to take no traffic says so in both `ready` and `serving`.
+    Imported, abandoned, terminating and FQDN slices are left out. In the result, an endpoint that
+    must take no traffic has both `ready` and `serving` set to false.
     """
     if service.spec.type == "ExternalName":
         return []
@@ -37,7 +38,11 @@ def current_slices(service: Service, slices: Iterable[EndpointSlice]) -> list[En
 
 
 def _with_explicit_conditions(slice_: EndpointSlice) -> EndpointSlice:
-    """Weight 0 is Cilium's mark for maintenance. Cilium also reads an absent `serving` as true."""
+    """The slice, with `ready` and `serving` false on each endpoint that must take no traffic.
+
+    That is every endpoint of a slice with weight 0, which is Cilium's mark for maintenance. It is
+    also an unready endpoint without `serving`, which Cilium would take to be serving.
+    """
     in_maintenance = is_zero_weight(slice_.metadata.annotations.get(WEIGHT_ANNOTATION, ""))
     endpoints = tuple(
         replace(each, conditions=replace(each.conditions, ready=False, serving=False))
@@ -57,13 +62,13 @@ def _is_imported(slice_: EndpointSlice) -> bool:
 
 
 def is_abandoned(service: Service, slice_: EndpointSlice) -> bool:
-    """Whether its writer has stopped updating it, so that its addresses may be anyone's by now."""
+    """Whether no controller updates the slice any more, so other Pods may have its addresses."""
     meta, has_selector = slice_.metadata, service.spec.selector is not None
     for owner in meta.owner_references:
         if (owner.api_version, owner.name) != ("v1", service.metadata.name):
             continue
         if owner.kind == "Endpoints":
-            return has_selector  # which ends mirroring
+            return has_selector  # Endpoints are mirrored only for a Service without one
         if owner.kind == "Service":
             from_pods = meta.labels.get(MANAGED_BY_LABEL) == _POD_CONTROLLER
             return owner.uid != service.metadata.uid or (from_pods and not has_selector)
@@ -75,17 +80,17 @@ def is_ready(conditions: Conditions) -> bool:
 
 
 def is_serving(conditions: Conditions) -> bool:
-    """Mirrored slices set only `ready`, which then speaks for `serving` too."""
+    """Whether the endpoint is serving. Mirrored slices set only `ready`, which is used instead."""
     return is_ready(conditions) if conditions.serving is None else conditions.serving
 
 
 def is_port_number(number: int | None) -> bool:
-    """The apiserver accepts any number in a slice, or none."""
+    """Whether it is a valid port. The apiserver accepts any number in a slice, or none."""
     return number is not None and 0 < number < 65536
 
 
 def backends_in(slices: Iterable[EndpointSlice]) -> Iterator[Backend]:
-    """The backends that the slices hold, as their source gave them."""
+    """The backends in the slices, as their peer published them before any steering."""
     for slice_ in slices:
         ports = tuple(
             sorted(
@@ -120,7 +125,7 @@ def ports_of(slice_: EndpointSlice) -> set[tuple[str, str]]:
 
 def reaches(service: Service, ports: Iterable[tuple[str, str]]) -> bool:
     """Whether a client of the Service can reach an endpoint with these port names and protocols."""
-    if service.spec.cluster_ip == "None":  # no proxy, which would match them, is on the way
+    if service.spec.cluster_ip == "None":  # a headless Service has no proxy to match ports
         return True
     return not {(port.name, port.protocol) for port in service.spec.ports}.isdisjoint(ports)
 

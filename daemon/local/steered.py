@@ -21,7 +21,7 @@ def is_steered(slice_: EndpointSlice) -> bool:
 
 
 def is_reserve(endpoint: Endpoint) -> bool:
-    """Whether its source calls it ready, and we do not."""
+    """Whether the endpoint is a reserve: its peer published it as ready, but we did not."""
     return endpoint.conditions.ready is False and bool(_unsteered(endpoint).conditions.ready)
 
 
@@ -34,7 +34,7 @@ def source_endpoints(slice_: EndpointSlice) -> list[Endpoint]:
 
 
 def _unsteered(endpoint: Endpoint) -> Endpoint:
-    """The endpoint as its `targetRef` records it."""
+    """The endpoint as its peer published it, if it is a reserve. Any other is returned as it is."""
     reference = endpoint.target_ref
     if reference is None or reference.kind != RESERVE_KIND:
         return endpoint

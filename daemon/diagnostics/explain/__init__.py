@@ -1,1 +1,1 @@
-"""Says why a Service has the remote endpoints that it has, from the decisions in force."""
+"""The findings behind `clustermesh-sync explain`."""

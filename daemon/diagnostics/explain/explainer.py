@@ -1,4 +1,10 @@
-"""Follows the path from each remote cluster to a Service's slices, and names the first fault."""
+"""Explains why a Service has the remote endpoints that it has.
+
+1. Check this replica: whether it can read the local cluster, and whether it writes.
+2. If the name is imported through Multi-Cluster Services, go on with the import's Service.
+3. Check the local Service, and then each peer's connection, record, backends and slices.
+4. The verdict is the first of the worst findings, or else a summary of the endpoints.
+"""
 
 import asyncio
 from collections import Counter
@@ -63,7 +69,7 @@ class Explainer:
     features: Sequence[Feature]
 
     async def explain(self, name: Name, only: str = "") -> tuple[Finding, list[Finding]]:
-        """The verdict, and each finding on the way. `only` narrows it to one cluster."""
+        """The verdict, and the findings that lead to it. `only` limits them to one cluster."""
         findings, local = self.replica.findings(), self.local
         if not self.replica.ready:  # every Service would seem to be missing
             return worst(findings) or findings[0], findings
@@ -83,7 +89,7 @@ class Explainer:
     async def _follow(
         self, name: Name, only: str, findings: list[Finding]
     ) -> tuple[Finding, list[Finding]]:
-        """Adds the steps from each cluster's record to this Service's slices."""
+        """Adds the findings about the Service and each of its peers, and picks the verdict."""
         imports, derived = self.imports, is_derived_name(name[1])
         own = await self._local_endpoints(name)
         endpoints = {} if self.local.refusal(name) else {self.replica.cluster_name: own}
@@ -123,7 +129,7 @@ class Explainer:
         return self.reasons.verdict(pair, self.write_findings(pair, self.slices.plan(pair))).reason
 
     def write_findings(self, pair: Pair, plan: Plan) -> Iterator[Finding]:
-        """Whether the pair's slices hold what was decided, and if not, what is in the way."""
+        """Whether the pair's slices hold what was decided, and if not, why not."""
         problems = list(write_problems(self.slices, pair))
         slices = self.imports.slices[pair]
         endpoints = [endpoint for slice_ in slices for endpoint in slice_.endpoints]
@@ -136,7 +142,7 @@ class Explainer:
         if plan:
             yield self._pending(held if slices else "none", plan, blocked=bool(problems))
         elif slices and unproved:
-            yield note("slices", "Kept", f"{held}; kept until there is news")
+            yield note("slices", "Kept", f"{held}; kept until the peer can be read")
         elif slices:
             yield ok("slices", held)
             if self.replica.leading and not (problems or self.replica.dry_run):
@@ -167,6 +173,7 @@ class Explainer:
         return []
 
     def _verdict(self, name: Name, only: str, findings: list[Finding]) -> Finding:
+        """The worst finding. If nothing is wrong, the endpoint count or why there are none."""
         if wrong := worst(findings):
             unknown = wrong.reason == Refusal.NO_SERVICE and not self.imports.pairs.of_service(name)
             if unknown and (meant := self._similar_name(name)):
@@ -181,12 +188,12 @@ class Explainer:
             )
             return ok("slices", message + _in_reserve(endpoints), Reason.SYNCED)
         if found := next(
-            (f for f in findings if f.reason in EXCLUSIONS and self._has(name, f)), None
+            (f for f in findings if f.reason in EXCLUSIONS and self._has_pair(name, f)), None
         ):
             return replace(found, severity=Severity.WARNING)
         exporters = {each.cluster for each in findings if each.subject == "export"}
         records.sort(key=lambda each: each.cluster not in exporters)
-        # One cluster without the Service is normal. Only all of them together leave it empty.
+        # It is normal that one cluster has no backends, so warn only now that all have none.
         for reason, says in {
             NO_BACKENDS: "has no ready backend",
             Reason.NOT_SHARED: "shares none",
@@ -198,7 +205,7 @@ class Explainer:
         fix = export_fix(name, f"In {only or 'the cluster that runs its Pods'}")
         return about(only, warning("record", Reason.NO_RECORD, f"sync works, but {who} it", fix))
 
-    def _has(self, name: Name, finding: Finding) -> bool:
+    def _has_pair(self, name: Name, finding: Finding) -> bool:
         return Pair(*name, finding.cluster) in self.imports.pairs
 
     def _similar_name(self, name: Name) -> Name | None:
@@ -225,7 +232,7 @@ def _provides(count: int) -> Finding:
 
 
 def _as_provider(finding: Finding) -> Finding:
-    """A Service that only provides has no need of slices."""
+    """Makes "slice sync is off" a note, for a Service that only shares its own endpoints."""
     return (
         replace(finding, severity=Severity.NOTE) if finding.reason == Refusal.SYNC_OFF else finding
     )

@@ -17,7 +17,7 @@ _PROBE_TIMEOUT = 3
 
 @dataclass(frozen=True)
 class Replica:
-    """This process, as the commands describe it."""
+    """This process's role and health, as `status`, `explain` and `diff` report them."""
 
     cluster_name: str
     dry_run: bool
@@ -44,7 +44,7 @@ class Replica:
         return [*self.read_problems(), *self._ignored_files(), self._role()]
 
     def read_problems(self) -> Iterator[Finding]:
-        """What keeps it from knowing the local cluster, or which peers there are."""
+        """What keeps this replica from reading the local cluster or the list of peers."""
         failing = self.caches.failing()
         if failing and (error := failing[0].error):
             kinds = ", ".join(each.resource.plural for each in failing)

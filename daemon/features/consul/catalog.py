@@ -1,4 +1,4 @@
-"""A cache of our part of Consul's catalog, which is polled for edits and written through."""
+"""A cache of our instances in Consul's catalog. Our writes update it, and polls find the rest."""
 
 import asyncio
 import time
@@ -19,8 +19,8 @@ from daemon.features.consul.entries import (
 )
 from daemon.features.consul.errors import ConsulError
 from daemon.features.consul.leftovers import leave
-from daemon.features.consul.names import Names
-from daemon.features.consul.plan import Change, Instances, Source, changes
+from daemon.features.consul.names import NameOwners
+from daemon.features.consul.plan import InstanceChange, Instances, Source, changes
 from daemon.imports.pairs import Pair, PairIndex
 from daemon.runtime.metrics import counter
 from kube.cache.store import Name
@@ -39,13 +39,17 @@ log = structlog.get_logger()
 
 
 class Catalog:
-    """Our instances in Consul, while we lead. `changed` gets each Service that others edit."""
+    """Our instances in Consul, during one term as leader.
+
+    `publisher` is this cluster's name. `changed` is called with each Service whose instances
+    someone else has edited. `current` is set while Consul can be read.
+    """
 
     def __init__(
         self,
         consul: Consul,
         publisher: str,
-        names: Names,
+        names: NameOwners,
         changed: Callable[[Name], None],
         *,
         dry_run: bool,
@@ -61,11 +65,16 @@ class Catalog:
         self._dry_run = dry_run
         self._nodes: dict[str, Node] = {}
         self._unknown_state: set[str] = set()  # clusters where a failed write may have taken effect
-        # A listing that overlapped a write would take the copy back in time.
+        # A listing that overlapped a write would put older data into the cache.
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def follow(self, is_removed: Callable[[str], bool]) -> NoReturn:
-        """Polls the list of nodes each second, and rereads their instances at a bounded cost."""
+        """Keeps the cache current until cancelled.
+
+        1. Each second, list our nodes, and read the instances of each node that has changed.
+        2. From time to time, audit: read all instances, and leave the nodes of removed peers. The
+           slower an audit is, the longer the wait for the next one.
+        """
         audit_at = 0.0
         while True:
             started = time.monotonic()
@@ -89,6 +98,7 @@ class Catalog:
             await asyncio.sleep(_POLL_PERIOD)
 
     async def converge(self, pair: Pair, wanted: Instances, source: Source) -> None:
+        """Writes the difference between the pair's instances and those that are `wanted`."""
         cluster = pair.cluster
         async with self._locks[cluster]:
             try:
@@ -113,6 +123,7 @@ class Catalog:
                 await self._leave(cluster)
 
     async def _read(self, cluster: str) -> Listing:
+        """Reads one cluster's node and instances into the cache."""
         listing = await self._consul.listing(cluster)
         self._unknown_state.discard(cluster)
         node_changed = self._nodes.pop(cluster, None) != listing.node
@@ -140,6 +151,7 @@ class Catalog:
         return node is not None and node == node.joined_by(self._publisher)
 
     async def _join(self, cluster: str) -> None:
+        """Creates the cluster's node if needed, and marks it as used by this publisher."""
         if self._has_joined(cluster):
             return
         listing = await self._read(cluster)
@@ -151,6 +163,7 @@ class Catalog:
             self._nodes[cluster] = node
 
     async def _leave(self, cluster: str) -> None:
+        """Removes our mark from a removed peer's node, once we have no instances on it."""
         if self._dry_run or self.pairs.of_cluster(cluster):
             return
         try:
@@ -160,7 +173,7 @@ class Catalog:
             ERRORS.inc()
             log.warning("cannot remove a node from Consul", cluster=cluster, error=str(error))
 
-    async def _write(self, pair: Pair, plan: list[Change]) -> None:
+    async def _write(self, pair: Pair, plan: list[InstanceChange]) -> None:
         if self._dry_run:
             for change in plan:
                 log.info(
@@ -190,5 +203,5 @@ class Catalog:
         self._names.hold(pair, {(id_.name, pair.name) for id_ in instances})
 
 
-def _verb(change: Change) -> str:
+def _verb(change: InstanceChange) -> str:
     return "deregister" if change.new is None else "update" if change.old else "register"

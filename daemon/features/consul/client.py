@@ -51,7 +51,11 @@ class _TxnResponse(Model, frozen=True):
 
 
 class Listing(NamedTuple):
-    """One node, with every publisher's instances. `more` says that it may hold anything else."""
+    """One node, with the instances of every publisher.
+
+    `more` says that the node may also hold services or checks that no publisher wrote. `filtered`
+    says that Consul's ACLs hid something.
+    """
 
     node: Node | None
     instances: dict[InstanceId, Instance]

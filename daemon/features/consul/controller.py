@@ -1,4 +1,9 @@
-"""Brings each Service's instances in Consul in line with the decision for it."""
+"""The controller that registers each Service's backends as instances in Consul.
+
+1. If instances would be removed because of the cached Service, read that Service again.
+2. Commit the Service's decision, and work out its name, its port and each cluster's instances.
+3. Write the difference for each cluster. Those that lose all their instances go last.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
@@ -11,11 +16,11 @@ from daemon.features.consul.catalog import ERRORS, WRITES, Catalog
 from daemon.features.consul.client import Consul
 from daemon.features.consul.errors import ConsulError
 from daemon.features.consul.leftovers import check, leftovers
-from daemon.features.consul.names import Names
+from daemon.features.consul.names import NameOwners
 from daemon.features.consul.plan import Instances, PortChoice, Source, changes, instances_for
 from daemon.features.consul.settings import NAME, PORT, ignored, settings_of, sync_problems
 from daemon.features.consul.sources import Sources
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
@@ -31,7 +36,7 @@ from kube.events import Recorder
 from kube.types import EndpointSlice
 from kube.workqueue.urgency import Urgency
 
-_HELD_PERIOD = 2.0
+_RECHECK_PERIOD = 2.0
 
 _problem = partial(warning, "consul", "ConsulProblem")
 
@@ -39,7 +44,7 @@ log = structlog.get_logger()
 
 
 class _Goal(NamedTuple):
-    """What Consul should have for one Service. Without a name, that is nothing."""
+    """The instances that Consul should have for one Service. An empty `name` means none."""
 
     pairs: dict[Pair, tuple[Instances, Source]]
     problems: Sequence[Finding] = ()
@@ -47,9 +52,9 @@ class _Goal(NamedTuple):
 
 
 class ConsulController:
-    """Reconciles Services, not pairs: the name and the port are the same for all clusters.
+    """Reconciles whole Services, because the name and the port are the same for all clusters.
 
-    While those two stay as they are, it looks only at the clusters that have changed.
+    While those two are unchanged, it looks only at the clusters that have changed.
     """
 
     def __init__(
@@ -57,7 +62,7 @@ class ConsulController:
         consul: Consul,
         peers: Peers,
         local: LocalServices,
-        policies: PeerPolicies,
+        policies: PolicyCache,
         imports: Imports,
         sources: Sources,
         events: Recorder,
@@ -70,9 +75,9 @@ class ConsulController:
         self._imports = imports
         self._sources = sources
         self._events = events
-        self._names = Names(self._look_at)
+        self._names = NameOwners(self._queue_all_clusters)
         self._new_catalog = partial(
-            Catalog, consul, sources.cluster, self._names, self._look_at, dry_run=dry_run
+            Catalog, consul, sources.cluster, self._names, self._queue_all_clusters, dry_run=dry_run
         )
         self._reset()
         self._controller = Controller(
@@ -122,7 +127,7 @@ class ConsulController:
         self._catalog = self._new_catalog()
         self._names.release_all()
         self._problems: dict[Name, Sequence[Finding]] = {}
-        self._ports: dict[Name, PortChoice] = {}  # of the Services that were left all in line
+        self._ports: dict[Name, PortChoice] = {}  # of the Services that were last fully in sync
         self._changed: dict[Name, set[Pair]] = {}
 
     async def _reconcile(self, name: Name) -> None:
@@ -141,17 +146,18 @@ class ConsulController:
         goal = self._goal(name, ports, changed)
         self._ports[name] = ports
         self._report(name, goal.problems)
-        in_line = False
+        in_sync = False
         try:
-            in_line = await self._write(goal)
+            in_sync = await self._write(goal)
         finally:
-            if not (in_line and goal.name):
+            if not (in_sync and goal.name):
                 self._ports.pop(name, None)
-        if not in_line:
-            # With no record and no slice, nothing else would tell us when the proof arrives.
-            self._controller.add_after(name, _HELD_PERIOD, Urgency.BACKGROUND)
+        if not in_sync:
+            # With no record and no slice, no event would tell us when the peer is synced.
+            self._controller.add_after(name, _RECHECK_PERIOD, Urgency.BACKGROUND)
 
     def _goal(self, name: Name, ports: PortChoice, only: Collection[Pair] = ()) -> _Goal:
+        """What Consul should have, for the pairs in `only` or else for all. It updates `ports`."""
         registered = self._catalog.pairs.of_service(name)
         if self._sources.exclusion(name):
             return _Goal(_nothing(registered), self._exclusion_problems(name))
@@ -184,7 +190,7 @@ class ConsulController:
         return () if self._sources.out_of_scope(name) else sync_problems(services[name])
 
     async def _write(self, goal: _Goal) -> bool:
-        """Returns False if instances stay only because their absence is not proved."""
+        """Makes the writes. Returns False if instances were kept because a peer is not synced."""
         failure = None
         # Clusters that lose everything go last, so that a service which moves is never empty.
         for pair, (wanted, source) in sorted(goal.pairs.items(), key=lambda item: not item[1][0]):
@@ -203,6 +209,7 @@ class ConsulController:
         )
 
     def _report(self, name: Name, problems: Sequence[Finding]) -> None:
+        """Logs each new problem, and records an Event for it."""
         known = self._problems.pop(name, ())
         if problems:
             self._problems[name] = problems
@@ -234,7 +241,8 @@ class ConsulController:
     def _is_removed(self, cluster: str) -> bool:
         return cluster != self._sources.cluster and self._peers.is_removed(cluster)
 
-    def _look_at(self, name: Name) -> None:
+    def _queue_all_clusters(self, name: Name) -> None:
+        """Queues the Service for a reconcile of all its clusters."""
         self._ports.pop(name, None)
         self._controller.add(name, Urgency.BACKGROUND)
 
@@ -252,7 +260,7 @@ class ConsulController:
     def _service_changed(self, name: Name, _: Origin) -> None:
         service = None if self._sources.exclusion(name) else self._local.services.get(*name)
         self._names.claim(name, settings_of(service).name if service else "")
-        self._look_at(name)
+        self._queue_all_clusters(name)
 
 
 def _nothing(pairs: Collection[Pair]) -> dict[Pair, tuple[Instances, Source]]:

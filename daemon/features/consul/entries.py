@@ -26,9 +26,9 @@ class Model(msgspec.Struct, frozen=True, rename="pascal"):
 
 
 class InstanceId(NamedTuple):
-    """Says who registered an instance and why, even after an outside edit of everything else.
+    """The ID of one of our instances. It shows who owns it, even if all else has been edited.
 
-    `publisher` is the cluster whose daemon did so, and `name` is the name in Consul.
+    `publisher` is the cluster whose daemon registered it, and `name` is the service name in Consul.
     """
 
     publisher: str
@@ -58,6 +58,8 @@ class Weights(Model, frozen=True):
 
 
 class Registration(Model, frozen=True, gc=False):
+    """A service instance, as Consul's catalog stores it."""
+
     id: str = msgspec.field(name="ID")
     service: str
     address: str = ""
@@ -92,11 +94,13 @@ class Node(Model, frozen=True):
 
     @property
     def publishers(self) -> set[str]:
+        """The clusters whose daemons use this node."""
         marks = (key for key in self.meta or () if key.startswith(_MARK_PREFIX))
         return {mark.removeprefix(_MARK_PREFIX) for mark in marks}
 
     @property
     def is_synthetic(self) -> bool:
+        """Whether clustermesh-sync made this node, as opposed to a real Consul agent."""
         return (self.meta or {}).get(SOURCE_KEY) == SOURCE
 
     def joined_by(self, publisher: str) -> Self:
@@ -118,7 +122,10 @@ def write_node(node: Node, verb: str = "cas") -> Operation:
 
 
 def write_instance(cluster: str, old: Instance | None, new: Instance | None) -> list[Operation]:
-    """The operations for one transaction: an instance without its check would be passing."""
+    """The operations that change one instance.
+
+    They must share a transaction, because Consul takes an instance without a check to be passing.
+    """
     node = node_name(cluster)
     if new is None:
         assert old is not None

@@ -1,4 +1,4 @@
-"""Every way in which a call to Consul can fail."""
+"""The error for a failed call to Consul."""
 
 from daemon.runtime.feature import FeatureError
 

@@ -1,4 +1,4 @@
-"""What one cluster's daemon registered in Consul, and how to take it out again."""
+"""Finds and removes what this cluster registered in Consul, for `cleanup`, and checks access."""
 
 from collections import defaultdict
 from functools import partial

@@ -5,10 +5,13 @@ from collections.abc import Callable, Hashable, Iterator
 from kube.cache.store import Name
 
 
-class Names:
-    """Which Service owns each name: the one with instances under it, from any publisher.
+class NameOwners:
+    """Tracks which Kubernetes Service owns each service name in Consul.
 
-    Without a holder it stays with the last one, and otherwise goes to the first to claim it.
+    1. A Service that has instances under the name, from any publisher, holds it and is its owner.
+    2. If none has, the last owner keeps it, as long as it still claims it.
+    3. Otherwise the Service that claimed it first gets it.
+
     `changed` is called with each Service that may have gained or lost its name.
     """
 
@@ -41,7 +44,7 @@ class Names:
             self._notify_claimants(name)
 
     def hold(self, place: Hashable, holdings: set[tuple[str, Name]]) -> None:
-        """Replaces the names, each with its Service, that one part of the catalog has."""
+        """Records which names have instances in one `place` of the catalog, and whose they are."""
         old = self._holdings.pop(place, set())
         if holdings:
             self._holdings[place] = holdings

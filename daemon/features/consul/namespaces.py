@@ -1,4 +1,4 @@
-"""The lists of namespaces that Consul's flags take."""
+"""Parses --consul-allow-namespaces and --consul-deny-namespaces."""
 
 
 def split_namespaces(text: str) -> frozenset[str]:

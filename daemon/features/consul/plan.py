@@ -1,4 +1,4 @@
-"""Turns backends into instances, and finds the difference from Consul's. It does no I/O."""
+"""Turns backends into Consul instances, and plans the writes that those need. It does no I/O."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -17,7 +17,7 @@ from daemon.features.consul.entries import (
 )
 from daemon.features.consul.settings import ConsulSettings
 from daemon.imports.pairs import Pair
-from daemon.imports.steering.reserves import Steered
+from daemon.imports.steering.reserves import SteeredBackend
 
 # Consul takes 64 meta pairs, with values of 512 bytes.
 _MOST_PORTS = 50
@@ -28,21 +28,27 @@ Instances = Mapping[InstanceId, Instance]
 
 
 class Source(NamedTuple):
-    """One cluster's backends. Unless `complete`, only what `forbidden` picks is surely unwanted."""
+    """One cluster's backends for a Service.
+
+    If the list is not `complete`, an address that it lacks may still exist. Such an address is
+    removed only if `forbidden` returns it.
+    """
 
     backends: Sequence[Backend] = ()
     complete: bool = True
     forbidden: Callable[[Collection[str]], Collection[str]] = lambda _: ()
 
 
-class Change(NamedTuple):
+class InstanceChange(NamedTuple):
+    """A write of one instance. `old` is None for a registration, and `new` for a removal."""
+
     id: InstanceId
     old: Instance | None
     new: Instance | None
 
 
 class PortChoice:
-    """One Service's port. It keeps a count for each cluster, so that a change recounts only one."""
+    """Chooses a Service's port. It keeps counts by cluster, so a change recounts only one."""
 
     def __init__(self) -> None:
         self.chosen: Port | int | None = None
@@ -50,7 +56,7 @@ class PortChoice:
         self._total: Counter[tuple[Port, ...]] = Counter()
 
     def update(self, requested: int | str, sources: Mapping[Pair, Source]) -> bool:
-        """Takes these clusters' backends. Returns whether that changes the choice."""
+        """Recounts these clusters' backends, and returns whether the chosen port has changed."""
         for pair, source in sources.items():
             self._total -= self._by_pair.get(pair, Counter())
             self._by_pair[pair] = Counter(backend.ports for backend in source.backends)
@@ -84,6 +90,7 @@ def choose_port(requested: int | str, port_sets: Counter[tuple[Port, ...]]) -> P
 def instances_for(
     publisher: str, pair: Pair, settings: ConsulSettings, port: Port | int | None, source: Source
 ) -> dict[InstanceId, Instance]:
+    """An instance for each backend. It is passing if the backend is ready and has the port."""
     tags = tuple(dict.fromkeys((pair.cluster, *settings.tags)))
     weights = Weights(passing=settings.weight)
     instances = {}
@@ -104,10 +111,14 @@ def instances_for(
     return instances
 
 
-def changes(existing: Instances, wanted: Instances, source: Source) -> list[Change]:
-    """The writes, additions first. An incomplete source removes only what it accounts for."""
+def changes(existing: Instances, wanted: Instances, source: Source) -> list[InstanceChange]:
+    """The writes that turn `existing` into `wanted`, with passing instances first.
+
+    If the source is incomplete, an instance is removed only if its address is forbidden, or is
+    wanted under another ID.
+    """
     writes = [
-        Change(id_, existing.get(id_), new)
+        InstanceChange(id_, existing.get(id_), new)
         for id_, new in wanted.items()
         if existing.get(id_) != new
     ]
@@ -117,7 +128,7 @@ def changes(existing: Instances, wanted: Instances, source: Source) -> list[Chan
         accounted_for = {id_.address for id_ in wanted}.union(forbidden)
         surplus = [id_ for id_ in surplus if id_.address in accounted_for]
     writes.sort(key=lambda change: change.new is None or change.new.status != "passing")
-    return writes + [Change(id_, existing[id_], None) for id_ in surplus]
+    return writes + [InstanceChange(id_, existing[id_], None) for id_ in surplus]
 
 
 def _backend_port(backend: Backend, port: Port | int | None) -> Port | None:
@@ -133,7 +144,7 @@ def _backend_port(backend: Backend, port: Port | int | None) -> Port | None:
 
 
 def _why_unready(backend: Backend) -> str:
-    if isinstance(backend, Steered) and backend.source.ready and not backend.ready:
+    if isinstance(backend, SteeredBackend) and backend.source.ready and not backend.ready:
         return "in reserve: drained, or in a failover tier that is not in use"
     return "" if backend.ready else "terminating" if backend.terminating else "not ready"
 

@@ -72,7 +72,7 @@ def _name(service: ObjectMeta, text: str, problems: list[Finding]) -> str:
         name = ""
     elif name != text:
         problems.append(_read_as(NAME, text, name))
-    # A derived Service's own name is a hash. Cilium's keep it, as they are published under it.
+    # A derived Service's name is a hash, so ours use the import's name. Cilium's keep the hash.
     imported = service.labels.get(IMPORT_NAME_LABEL) if MANAGED in service.annotations else None
     name = name or f"{imported or service.name}-{service.namespace}"
     if not is_dns_label(name):
@@ -130,11 +130,13 @@ def _meta(annotations: Mapping[str, str], problems: list[Finding]) -> tuple[tupl
 
 
 def ignored(annotation: str, value: str, fix: str) -> Finding:
+    """The finding for an annotation whose value is invalid."""
     detail = f"the annotation {annotation}='{escaped(value)}' is ignored"
     return warning("consul", "InvalidConsulAnnotation", detail, fix)
 
 
 def _read_as(annotation: str, value: str, meaning: str) -> Finding:
+    """The finding for an annotation that we read differently from consul-k8s."""
     value, meaning = escaped(value), escaped(meaning)
     detail = f"the annotation {annotation}='{value}' is read as '{meaning}', unlike in consul-k8s"
     return warning("consul", "AmbiguousConsulAnnotation", detail, f"Write it as '{meaning}'.")

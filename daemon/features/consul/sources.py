@@ -1,4 +1,4 @@
-"""Which Services are published, and each cluster's backends for them."""
+"""Says which Services are published to Consul, and gives each cluster's backends for them."""
 
 from functools import partial
 
@@ -18,7 +18,7 @@ from kube.types import ENDPOINT_SLICES, Service
 
 
 class Sources:
-    """Takes remote backends from the decision, and those of `cluster` from its own slices."""
+    """The backends to register: a peer's from the decision, and our own from the local slices."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Sources:
         return f"it has {SYNC}=false" if opts_out(self._local.services.objects[name]) else ""
 
     def out_of_scope(self, name: Name) -> str:
-        """Why the Service is not published whatever its Consul annotations say; else empty."""
+        """Why the Service is not published, leaving its Consul annotations aside; else empty."""
         if self._local.refusal(name):
             return "the Service is not synced"
         if not self._denied.isdisjoint(("*", name[0])):
@@ -67,6 +67,6 @@ class Sources:
         decision = self._imports.decision_for(pair)
         if decision.action is Action.REMOVE:
             return Source()
-        # Without news, the backends are those of the slices: enough to refill an empty Consul.
+        # While a peer is not synced, the backends come from the slices, to refill an empty Consul.
         complete = decision.reason in (Reason.SYNCED, Reason.EXPIRED)
         return Source(decision.backends, complete, partial(self._imports.forbidden, pair))

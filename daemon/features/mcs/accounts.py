@@ -11,7 +11,7 @@ from daemon.features.mcs.exports.memory import remembered
 from daemon.features.mcs.exports.merge import Merged, merge
 from daemon.features.mcs.exports.sources import Sources
 from daemon.features.mcs.marks import may_adopt_import
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.runtime.caches import Caches
 from kube.cache.store import Name, Origin, name_of
 from kube.mcs import ServiceImport
@@ -28,7 +28,7 @@ class Accounts:
     def __init__(
         self,
         caches: Caches,
-        policies: PeerPolicies,
+        policies: PolicyCache,
         sources: Sources,
         budgets: Budgets,
         book: AddressBook,

@@ -26,7 +26,7 @@ from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import is_marked
 from daemon.features.mcs.status import with_export_status
 from daemon.features.mcs.writer import ImportWriter, Obstacle
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.peers import Peers
 from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
@@ -58,7 +58,7 @@ class ImportController:
         caches: Caches,
         peers: Peers,
         local: LocalServices,
-        policies: PeerPolicies,
+        policies: PolicyCache,
         sources: Sources,
         budgets: Budgets,
         book: AddressBook,

@@ -17,7 +17,7 @@ from daemon.features.mcs.reports.findings import ImportFindings
 from daemon.features.mcs.reports.problems import problems
 from daemon.features.mcs.status import ADDRESS_CONDITION
 from daemon.features.mcs.writer import ImportWriter
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.peers import Peers
 from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
@@ -42,7 +42,7 @@ def feature(
     caches: Caches,
     peers: Peers,
     local: LocalServices,
-    policies: PeerPolicies,
+    policies: PolicyCache,
     range_names: Sequence[str],
     cilium_runs_mcs: Callable[[], Awaitable[bool]],
     *,

@@ -1,4 +1,4 @@
-"""Follows the remote clusters, and reports their metrics."""
+"""Runs the tasks that read the peers' etcds, and reports metrics for each peer."""
 
 import time
 from collections import defaultdict
@@ -34,7 +34,10 @@ def feature(mesh: Mesh, peers: Peers, supervisor: Supervisor) -> Feature:
 
 
 class LocalImports(Imported):
-    """Tells the mesh what the local caches hold of each peer, once they are listed."""
+    """Tells the mesh what this cluster has already imported from each peer.
+
+    Each answer waits until the local caches are listed.
+    """
 
     def __init__(
         self, caches: Caches, peers: Peers, local: LocalServices, imports: Imports
@@ -50,6 +53,10 @@ class LocalImports(Imported):
         return has_nodes(None, (each for pair in pairs for each in self._imports.slices[pair]))
 
     async def priorities(self, cluster: str, exports: bool) -> tuple[Set[Name], Set[Name]]:
+        """The names that are imported from the peer now, and those that have opted in.
+
+        The mesh keeps these records first when the peer exceeds its memory budget.
+        """
         await self._listed()
         imports = self._imports
         if exports:
@@ -143,7 +150,7 @@ class _PeerMetrics:
         ]
 
     def _count_exports(self, view: View) -> int:
-        """Unless the export records are read, the derived Services' records stand in for them."""
+        """How many exports the peer has. If exports are not read, it counts derived Services."""
         exports = self._mesh.export_views.get(view.name)
         return len(exports.table.services if exports else self._exports[view.name])
 

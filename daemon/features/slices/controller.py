@@ -1,4 +1,10 @@
-"""Brings one pair's slices in line with the decision for it."""
+"""The controller that writes each pair's EndpointSlices.
+
+1. If the plan would delete slices because of the cached Service, read that Service again.
+2. Commit the Service's decision, and plan the pair's writes from it.
+3. Make the writes, and plan again if one finds that a slice has changed meanwhile.
+4. Report the outcome to the listeners: metrics, status objects and the debug API.
+"""
 
 import time
 from dataclasses import dataclass, field
@@ -9,7 +15,7 @@ import structlog
 from daemon.features.slices.planner import Planner
 from daemon.imports.decision import Decision, Reason
 from daemon.imports.filters.policy import Policy
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair, pair_of
 from daemon.imports.peers import Peers
@@ -37,8 +43,11 @@ log = structlog.get_logger()
 
 
 @dataclass(slots=True)
-class Outcome:
-    """One sync of one pair. `delay` is from a live remote change to its last write."""
+class SyncOutcome:
+    """The result of one sync of one pair.
+
+    `delay` is the time in seconds from a peer's change to the last write that it caused.
+    """
 
     pair: Pair
     decision: Decision | None = None
@@ -46,17 +55,20 @@ class Outcome:
     error: ApiError | None = None
     delay: float | None = None
     finished: bool = False  # the slices now show `decision`
-    policy: Policy | None = None  # the peer's, under which that was made
+    policy: Policy | None = None  # the peer's policy when `decision` was made
 
 
 class SliceController:
-    """Reconciles pairs. `listeners` hear of each sync, and `stop_listeners` when a term ends."""
+    """Reconciles the slices of each pair.
+
+    `listeners` are called after each sync, and `stop_listeners` when a term as leader ends.
+    """
 
     def __init__(
         self,
         peers: Peers,
         local: LocalServices,
-        policies: PeerPolicies,
+        policies: PolicyCache,
         imports: Imports,
         *,
         per_slice: int,
@@ -66,7 +78,7 @@ class SliceController:
     ) -> None:
         self.per_slice = per_slice
         self.dry_run = dry_run
-        self.listeners: Listeners[Outcome] = Listeners()
+        self.listeners: Listeners[SyncOutcome] = Listeners()
         self.stop_listeners: Listeners[[]] = Listeners()
         self.second_writers = SecondWriterDetector[Pair]()  # remote changes are still written
         self.controller = Controller(
@@ -88,7 +100,7 @@ class SliceController:
         self._planner = self._new_planner()
         self._received: dict[Pair, float] = {}  # when its oldest unwritten live change arrived
         self._edited_by_others: set[Pair] = set()
-        self._until_listed: set[Pair] | None = set()  # put off at the start of a term
+        self._until_listed: set[Pair] | None = set()  # the pairs that wait for `_relist`
         imports.listeners.append(self._decision_changed)
         imports.slice_cache.handlers.append(self._slice_changed)
 
@@ -97,7 +109,7 @@ class SliceController:
         return self._new_planner().plan(pair, self._imports.decision_for(pair))
 
     def is_pending(self, pair: Pair) -> bool:
-        """Whether the pair waits for its turn, and not because it has failed."""
+        """Whether the pair is queued for a sync that is not a retry."""
         return pair in (self.controller.queue or ()) and pair not in self.controller.errors
 
     def _decision_changed(self, pair: Pair, urgency: Urgency) -> None:
@@ -125,6 +137,7 @@ class SliceController:
             delay = _RELABEL_DELAY
 
     async def _relist(self) -> None:
+        """Lists the slices again at the start of a term, then queues the pairs that waited."""
         await self._imports.slice_cache.relist()
         waiting, self._until_listed = self._until_listed, None
         for pair in waiting or ():
@@ -138,12 +151,12 @@ class SliceController:
         self.stop_listeners.notify()
 
     async def _reconcile(self, pair: Pair) -> None:
-        # Our watch may have missed the last leader's writes. Preconditions guard the slices that
-        # a plan writes, but where there are several it also counts on what the others hold.
+        # Our watch may have missed the last leader's writes. Preconditions protect the slices that
+        # a plan writes, but with several slices the plan also relies on those it does not write.
         if self._until_listed is not None and len(self._imports.slices[pair]) > 1:
             self._until_listed.add(pair)
             return
-        outcome, done = Outcome(pair), False
+        outcome, done = SyncOutcome(pair), False
         received = self._received.pop(pair, None)
         edited = pair in self._edited_by_others
         self._edited_by_others.discard(pair)
@@ -157,7 +170,7 @@ class SliceController:
                 self._received[pair] = received
             elif received is not None and outcome.writes:
                 outcome.delay = time.monotonic() - received
-            # After a failure, what looks like an edit may be a write of ours that lost its answer.
+            # After a failure, what looks like an edit may be our own write, whose reply was lost.
             if pair in self.controller.errors:
                 self._edited_by_others.discard(pair)
             elif edited and outcome.writes and self.second_writers.repaired(pair):
@@ -166,7 +179,7 @@ class SliceController:
                 log.warning(message, **facts, fix=ADVICE)
             self.listeners.notify(outcome)
 
-    async def _sync(self, outcome: Outcome) -> bool:
+    async def _sync(self, outcome: SyncOutcome) -> bool:
         """Plans and writes. Returns whether the slices now show the peer's record."""
         pair = outcome.pair
 
@@ -186,7 +199,7 @@ class SliceController:
         return outcome.finished and (bool(outcome.writes) or not unproved)
 
     def _deletes_based_on_cached_service(self, pair: Pair) -> bool:
-        """Whether slices would go for what our copy of the Service says, which may be outdated."""
+        """Whether the cached Service, which may be outdated, would cause slices to be deleted."""
         decided = self._imports.commit(pair.name)
         slices = self._imports.slices[pair]
         return any(decided.refusal or not is_owned(each, decided.service) for each in slices)

@@ -1,4 +1,4 @@
-"""The record of the slices feature."""
+"""Declares the slices feature: its controller, metrics, permissions and what cleanup removes."""
 
 from functools import partial
 

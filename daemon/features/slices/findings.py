@@ -1,4 +1,4 @@
-"""What keeps the slices from being written."""
+"""Findings about slices that cannot be written, or that something else keeps rewriting."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ from kube.errors import ApiError
 
 
 def write_problems(slices: SliceController, pair: Pair) -> Iterator[Finding]:
+    """What keeps one pair's slices from being written."""
     if error := slices.controller.errors.get(pair):
         message = f"the last write failed, and is being retried: {error}"
         yield failure("writes", "WriteFailed", message, _fix(error, pair.namespace))
@@ -18,7 +19,7 @@ def write_problems(slices: SliceController, pair: Pair) -> Iterator[Finding]:
 
 
 def all_write_problems(slices: SliceController) -> Iterator[Finding]:
-    """The same, summed up for the whole daemon."""
+    """A summary of the write problems of all pairs, for `status`."""
     if errors := slices.controller.errors:
         pair, error = next(iter(errors.items()))
         name = "/".join(pair.name)

@@ -1,4 +1,4 @@
-"""Metrics of the slices and their writes. Totals move with each sync, so a scrape walks nothing."""
+"""Metrics of the slices and their writes. Each sync updates the totals, so a scrape is cheap."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -8,7 +8,7 @@ from prometheus_client.core import UnknownMetricFamily
 from prometheus_client.registry import Collector
 
 from clustermesh.formats.records import Drop
-from daemon.features.slices.controller import Outcome, SliceController
+from daemon.features.slices.controller import SliceController, SyncOutcome
 from daemon.imports.decision import Action, Decision
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
@@ -26,6 +26,8 @@ _Counts = tuple[tuple[tuple[str, ...], int], ...]  # a count for each set of lab
 
 
 class SliceMetrics:
+    """The slices feature's Prometheus collectors, updated after each sync."""
+
     def __init__(self, local: LocalServices, imports: Imports, slices: SliceController) -> None:
         self._local = local
         self._imports = imports
@@ -63,7 +65,7 @@ class SliceMetrics:
         slices.listeners.append(self._observe)
         slices.stop_listeners.extend((sizes.clear, drops.clear, warnings.clear))
 
-    def _observe(self, outcome: Outcome) -> None:
+    def _observe(self, outcome: SyncOutcome) -> None:
         pair, decision, error = outcome.pair, outcome.decision, outcome.error
         if error or decision:
             self._syncs["success" if not error else "stale" if error.outdated else "error",] += 1
@@ -84,12 +86,13 @@ class SliceMetrics:
             self._warnings.set(pair, _tally(pair.cluster, decision.warnings))
             self._sizes.set(pair, self._desired(outcome, decision))
 
-    def _desired(self, outcome: Outcome, decision: Decision) -> _Counts:
+    def _desired(self, outcome: SyncOutcome, decision: Decision) -> _Counts:
+        """How many endpoints the pair should have, and how many full slices those need."""
         if decision.action is Action.REMOVE:
             return ()
         if outcome.error or self._slices.dry_run:
             return _size((len(decision.backends),), self._slices.per_slice)
-        # Slices that were just brought in line hold what is desired, and are few to count.
+        # After a successful sync the slices hold what is desired, and are quicker to count.
         groups: defaultdict[Hashable, int] = defaultdict(int)
         for each in self._imports.slices[outcome.pair]:
             groups[each.address_type, each.ports] += len(each.endpoints)
@@ -97,7 +100,7 @@ class SliceMetrics:
 
 
 def _untyped(name: str, help_text: str, label: str, counts: dict[tuple[str, ...], int]) -> Labelled:
-    """A counter under Cilium's name for it, which lacks the `_total` that a typed one would get."""
+    """A counter with Cilium's name. It is untyped, or the library would add `_total` to it."""
     return Labelled(name, help_text, (label,), counts.copy, UnknownMetricFamily)
 
 

@@ -1,4 +1,4 @@
-"""Turns a pair's decision into writes, by way of stand-ins and the reconciler."""
+"""Turns a pair's decision into slice writes, by giving stand-in Pods to the reconciler."""
 
 from collections.abc import Sequence
 
@@ -16,12 +16,12 @@ from kube.reconciler import Node, Options, Plan, Pod, reconcile, removal
 from kube.reconciler.settled import SettledSlices
 
 _NO_STAND_INS = StandIns()
-# Fewer stand-ins are so quickly made again that they are not worth their memory.
+# Stand-ins are cached only for this many backends or more. Fewer are cheap to make again.
 _WORTH_KEEPING = 50
 
 
 class Planner:
-    """Plans a pair's writes. It remembers enough that the next plan costs only what has changed."""
+    """Plans a pair's writes. It caches stand-ins and unchanged slices between two plans."""
 
     def __init__(self, peers: Peers, imports: Imports, endpoints_per_slice: int) -> None:
         self._peers = peers

@@ -1,4 +1,4 @@
-"""Makes the Pods and Nodes that the reconciler expects, out of remote backends."""
+"""Makes stand-ins: in-memory Pods and Nodes that represent remote backends to the reconciler."""
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 import msgspec
 
 from clustermesh.formats.records import Backend, Port
-from daemon.imports.steering.reserves import Steered
+from daemon.imports.steering.reserves import SteeredBackend
 from kube.reconciler import Node, Pod
 from kube.types import Conditions, EndpointPort
 
@@ -25,7 +25,7 @@ class StandIns(msgspec.Struct, frozen=True, gc=False):
 
 
 def stand_ins(cluster: str, backends: Sequence[Backend], previous: StandIns) -> StandIns:
-    """A backend that is the same object as in `previous` keeps its Pod."""
+    """A Pod for each backend. It reuses the Pod from `previous` if the backend is unchanged."""
     if backends is previous.backends:
         return previous
     known = dict(zip(map(id, previous.backends), previous.pods, strict=True))
@@ -40,8 +40,8 @@ def _pod(cluster: str, backend: Backend) -> Pod:
         _node(cluster, backend.zone).name,
         backend.hostname or None,
         backend.for_zones,
-        backend.reference if isinstance(backend, Steered) else None,
-        backend.original_hostname if isinstance(backend, Steered) else "",
+        backend.reference if isinstance(backend, SteeredBackend) else None,
+        backend.original_hostname if isinstance(backend, SteeredBackend) else "",
     )
 
 

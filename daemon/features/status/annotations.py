@@ -1,4 +1,4 @@
-"""Records an Event for each annotation that is not understood, also where it stops the sync."""
+"""Records an Event for each invalid annotation, even on a Service that is not synced."""
 
 from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
@@ -13,7 +13,7 @@ from kube.workqueue.urgency import Urgency
 
 
 class AnnotationController:
-    """Reconciles Services, and Namespaces, whose names have an empty namespace."""
+    """Checks the annotations of Services and Namespaces. A Namespace's key is ("", name)."""
 
     def __init__(
         self,

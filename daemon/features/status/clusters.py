@@ -19,13 +19,13 @@ from daemon.imports.reasons.pair import PairReasons
 from daemon.runtime.findings import Finding, worst
 from kube.cache.store import Name
 
-# The error itself differs from one attempt to the next, and is the mesh operator's business.
+# The real error changes with each attempt, which would cause a status write each time.
 _UNREACHABLE = "its etcd cannot be reached; `clustermesh-sync doctor` tells why"
 _LONGEST_MESSAGE = 1024
 
 
 class SliceProgress(NamedTuple):
-    """How the writing of slices is going."""
+    """What the status needs to know from the slice controller, which it may not import."""
 
     backlog: Callable[[], int]
     is_pending: Callable[[Pair], bool]
@@ -69,7 +69,7 @@ class ClusterStatuses:
         decision, slices = self.imports.decision_for(pair), self.imports.slices[pair]
         endpoints = [endpoint for slice_ in slices for endpoint in slice_.endpoints]
         ready = sum(endpoint.conditions.ready is not False for endpoint in endpoints)
-        # Faults of single backends do not break the sync.
+        # A problem with a single backend does not count as a failed sync.
         broken = worst((*self.reasons.of_source(pair), *self.progress.problems(pair)))
         why = broken
         if not broken and decision.standing is not Standing.LEAVING:

@@ -1,4 +1,4 @@
-"""Sums up a Service's source clusters in totals and conditions."""
+"""Computes a Service's totals and conditions from the status of its source clusters."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ _MOST_NAMED = 3
 def summarize(
     clusters: Sequence[ClusterStatus], traffic: Traffic, fault: Finding | None, previous: Status
 ) -> Status:
-    """The whole status. `fault` bears on all clusters."""
+    """The Service's whole status. `fault` is a problem that affects all clusters, if any."""
     ready = sum(cluster.ready_endpoints or 0 for cluster in clusters)
     total = sum(cluster.total_endpoints or 0 for cluster in clusters)
     synced = (False, str(fault.reason), fault.message) if fault else _synced(clusters)
@@ -38,7 +38,7 @@ def summarize(
 
 
 def problems(clusters: Sequence[ClusterStatus]) -> list[Finding]:
-    """What deserves a Warning Event."""
+    """The problems that get a Warning Event."""
     return _sync_failures(clusters) + _backend_problems(clusters)
 
 
@@ -71,7 +71,7 @@ def _available(
     if traffic.ready:
         return True, "EndpointsReady", "a remote endpoint is ready"
     if traffic.reserves:
-        return True, "EndpointsInReserve", "remote endpoints stand in reserve"
+        return True, "EndpointsInReserve", "remote endpoints are held in reserve"
     if ready:
         return False, "PortMismatch", "no ready remote endpoint has a port of this Service"
     if total:

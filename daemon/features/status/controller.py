@@ -34,14 +34,18 @@ from kube.types import ObjectMeta, OwnerReference, Service
 from kube.workqueue.urgency import Urgency
 
 _DEBOUNCE = 2.0
-# How long a status waits for a cluster that is connecting, before it says so.
-_PATIENCE = 20.0
+# How many seconds a status update waits for a peer that is still connecting.
+_STARTUP_WAIT = 20.0
 
 log = structlog.get_logger()
 
 
 class StatusController:
-    """Reconciles Services. The live lane is for what may change a condition, not mere counts."""
+    """Writes each Service's ServiceSyncStatus.
+
+    A change that can alter a condition is queued as LIVE, and one that alters only counts as
+    BACKGROUND. Both are delayed, so that a burst of changes causes one write.
+    """
 
     def __init__(
         self,
@@ -56,7 +60,7 @@ class StatusController:
         cluster_name: str,
     ) -> None:
         self._client = caches.client
-        self._statuses = caches.get(STATUSES, if_unavailable=_say_off)
+        self._statuses = caches.get(STATUSES, if_unavailable=_log_unavailable)
         self._peers = peers
         self._local = local
         self._local_endpoints = local_endpoints
@@ -65,9 +69,9 @@ class StatusController:
         self._progress = progress
         self._events = events
         self._pace = Pace(progress.backlog)
-        self._deferred: dict[Name, float] = {}
+        self._deferred: dict[Name, float] = {}  # since when each has waited for a peer to connect
         self._reported: dict[Name, set[tuple[str, str]]] = {}  # the problems that had their Event
-        self._empty: set[Name] = set()  # without endpoints, so any cluster's health bears on them
+        self._empty: set[Name] = set()  # Services without endpoints, which list every failing peer
         self._clusters_changed = False
         self._controller = Controller(
             "status",
@@ -100,7 +104,7 @@ class StatusController:
         )
 
     def slices_synced(self, pair: Pair, *, wrote: bool, failed: bool) -> None:
-        """Takes the news that a pair's slices were checked, and perhaps written."""
+        """Queues a status update after the slice controller has synced a pair."""
         if wrote:
             self._pace.slices_written()
         name, decision = pair.name, self._imports.decision_for(pair)
@@ -152,7 +156,7 @@ class StatusController:
         self._clusters_changed = True
 
     async def _poll(self) -> None:
-        """Follows what bears on many Services: the CRD, and the state of each cluster."""
+        """Queues the affected Services when the CRD appears or goes, or a peer's state changes."""
         while True:
             served, self._clusters_changed = self._statuses.served, False
             await asyncio.sleep(1)
@@ -183,7 +187,7 @@ class StatusController:
             await self._pace.rest(wrote)
 
     async def _sync(self, name: Name) -> bool:
-        """Returns whether it wrote."""
+        """Writes or deletes the Service's status object, and returns whether it made a request."""
         imports, progress, stored = self._imports, self._progress, self._stored(name)
         if refusal := self._local.refusal(name):
             self._forget(name)
@@ -198,7 +202,7 @@ class StatusController:
         traffic = traffic_of(service, imports, self._local_endpoints)
         clusters = self._clusters.of_service(name, traffic)
         starting = self._clusters.is_starting(name, clusters, previous) or not traffic.complete
-        if starting and now < self._deferred.setdefault(name, now) + _PATIENCE:
+        if starting and now < self._deferred.setdefault(name, now) + _STARTUP_WAIT:
             self._schedule(name)
             return False
         self._deferred.pop(name, None)
@@ -214,6 +218,7 @@ class StatusController:
         return self._statuses.served and await self._write(service.metadata, stored, status)
 
     def _record_events(self, service: Service, now: list[ClusterStatus], previous: Status) -> None:
+        """Records an Event for each problem that has not had one yet."""
         name, found = name_of(service), problems(now)
         # After a restart, the stored status tells what the last leader has already reported.
         known = self._reported.pop(name, None) or {
@@ -226,7 +231,7 @@ class StatusController:
             self._reported[name] = {(finding.cluster, finding.reason) for finding in found}
 
     async def _write(self, meta: ObjectMeta, old: ServiceSyncStatus | None, status: Status) -> bool:
-        # Whoever deletes the Service deals with its dependents, so none is added or adopted.
+        # A Service that is being deleted must get no new dependent, created or adopted.
         if meta.deletion_timestamp and old is None:
             return False
         owner = OwnerReference("v1", "Service", meta.name, meta.uid, controller=True)
@@ -249,7 +254,7 @@ class StatusController:
         return [of_object(self._client, STATUSES, each) for each in found]
 
 
-def _say_off(error: ApiError) -> None:
+def _log_unavailable(error: ApiError) -> None:
     log.info(
         "status objects are off: they need the ServiceSyncStatus CRD, and permission to use it",
         error=str(error),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from clustermesh.formats.records import Drop
 from daemon.imports.imports import Imports
 from daemon.imports.reasons.backends import missing_ports
-from daemon.imports.rules import LOCAL_WORD
+from daemon.imports.rules import LOCAL_NAME
 from daemon.local.endpoints import LocalEndpoints
 from daemon.local.slices import is_ready, ports_of, reaches
 from daemon.local.steered import is_reserve
@@ -17,12 +17,12 @@ from kube.types import Endpoint, EndpointSlice, Service
 
 
 class Traffic(NamedTuple):
-    """The counts are of endpoints that have one of the Service's ports."""
+    """How many imported endpoints have one of the Service's ports, and the problems of any."""
 
     ready: int
     reserves: int
     warnings: Mapping[str, Sequence[Drop]]  # by cluster
-    complete: bool  # false until the local endpoints are listed, if they matter
+    complete: bool  # false while the local endpoints are needed but not yet listed
 
 
 def traffic_of(service: Service, imports: Imports, local_endpoints: LocalEndpoints) -> Traffic:
@@ -62,7 +62,7 @@ def _hostname_clashes(
     named: Mapping[str, Sequence[Endpoint]], local: Sequence[Endpoint]
 ) -> dict[str, list[Drop]]:
     owners: defaultdict[str | None, set[str]] = defaultdict(set)
-    for cluster, endpoints in (*named.items(), (LOCAL_WORD, local)):
+    for cluster, endpoints in (*named.items(), (LOCAL_NAME, local)):
         for endpoint in endpoints:
             owners[endpoint.hostname].add(cluster)
     return {

@@ -1,4 +1,4 @@
-"""The record of the steering feature, with its Events and metrics."""
+"""Declares the steering feature: Events and metrics for failovers, and each policy's status."""
 
 from collections.abc import Iterator
 
@@ -6,11 +6,11 @@ import structlog
 
 from daemon.features.steering.policy_status import PolicyStatusController
 from daemon.imports.filters.policy import PEER_POLICIES
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.steering import tier_findings, unreadable_policies
-from daemon.imports.rules import LOCAL_WORD
+from daemon.imports.rules import LOCAL_NAME
 from daemon.imports.steering.routing import TierChange
 from daemon.local.services import LocalServices
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
@@ -26,7 +26,7 @@ log = structlog.get_logger()
 def feature(
     peers: Peers,
     local: LocalServices,
-    policies: PeerPolicies,
+    policies: PolicyCache,
     imports: Imports,
     events: Recorder,
     status: PolicyStatusController | None,
@@ -85,12 +85,12 @@ def feature(
 
 def _report(events: Recorder, service: Service, peer: str, change: TierChange) -> None:
     """Logs a failover or failback, and records its Event."""
-    tier = f"tier {change.new_tier + 1} ({some([each or LOCAL_WORD for each in change.clusters])})"
+    tier = f"tier {change.new_tier + 1} ({some([each or LOCAL_NAME for each in change.clusters])})"
     if change.new_tier > change.old_tier:
         log.warning("failed over", service=name_of(service), to=tier)
         message = f"earlier tiers have too few ready endpoints, so {tier} takes traffic"
         events.warn(service, "FailedOver", message, peer=peer)
     else:
         log.info("failed back", service=name_of(service), to=tier)
-        message = f"{tier} is enough again, so later tiers are reserves"
+        message = f"{tier} has enough ready endpoints again, so later tiers are reserves"
         events.note(service, "FailedBack", message, peer=peer)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from daemon.features.steering.summary import Effect, effect_on, summarize
 from daemon.imports.decision import Decision, Standing
 from daemon.imports.filters.policy import Mode, PeerPolicy, Policy
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
@@ -22,18 +22,18 @@ _PERIOD = 3.0
 
 @dataclass
 class _Progress:
-    """One generation of one policy."""
+    """How far one generation of a policy has been applied to the slices."""
 
-    pending: dict[Pair, str]  # those whose slices do not show it yet, each with any error
-    changed: set[Pair]  # since `effects` was brought up to date
+    pending: dict[Pair, str]  # pairs whose slices do not show it yet, with any write error
+    changed: set[Pair]  # pairs whose entry in `effects` is outdated
     effects: dict[Pair, Effect] = field(default_factory=dict)
 
 
 class PolicyStatusController:
-    """Reconciles the peers that have a policy."""
+    """Writes the status of each PeerPolicy. Its keys are the peers' names."""
 
     def __init__(
-        self, peers: Peers, policies: PeerPolicies, imports: Imports, cluster_name: str
+        self, peers: Peers, policies: PolicyCache, imports: Imports, cluster_name: str
     ) -> None:
         self._peers = peers
         self._policies = policies
@@ -55,7 +55,11 @@ class PolicyStatusController:
     def slices_synced(
         self, pair: Pair, shown: Decision | None, policy: Policy | None, error: ApiError | None
     ) -> None:
-        """Takes the end of a sync. The slices now show `shown`, if any, made under `policy`."""
+        """Records that the slice controller has synced a pair.
+
+        `shown` is the decision that the slices now hold, or None if the sync did not finish.
+        `policy` is the one under which that decision was made.
+        """
         if self._cache.get("", pair.cluster) is None:
             return
         progress = self._progress_of(pair.cluster)
@@ -70,7 +74,7 @@ class PolicyStatusController:
         self._schedule(pair.cluster, delay)
 
     def _progress_of(self, cluster: str) -> _Progress:
-        """A new policy, and a new term, has every pair of the peer synced, so all start pending."""
+        """The peer's progress. All pairs start as pending, since a new policy or term syncs all."""
         if cluster not in self._progress:
             pairs = set(
                 filter(self._imports.needs_reconcile, self._imports.pairs.of_cluster(cluster))
@@ -115,7 +119,10 @@ class PolicyStatusController:
                     raise
 
     def _is_starting(self, policy: PeerPolicy, progress: _Progress) -> bool:
-        """Whether a status would only tell that we have restarted under a policy in force."""
+        """Whether the policy was applied before a restart, and we are still catching up.
+
+        A status written now would wrongly say that the policy is not in force.
+        """
         if policy.status.observed_generation != policy.metadata.generation:
             return False
         view = self._peers.views.get(policy.metadata.name)

@@ -1,4 +1,4 @@
-"""Sums up what one peer's policy does, over all its Services, as a PeerPolicy's status."""
+"""Computes a PeerPolicy's status from its effect on each of the peer's Services."""
 
 from collections import Counter
 from collections.abc import Mapping

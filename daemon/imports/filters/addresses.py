@@ -1,4 +1,7 @@
-"""The filter that keeps out backends whose traffic this cluster would give to a local Service."""
+"""The address guard: a filter for backends whose address a local Service has, or may get.
+
+The local proxy would send traffic for such an address to the local Service, and not to the backend.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,14 +17,14 @@ from daemon.imports.settings import OnOverlap
 
 
 class Clash(StrEnum):
-    """Further values of `Drop.reason`."""
+    """The values of `Drop.reason` that the address guard gives."""
 
     HELD = "HeldByLocalService"
     IN_RANGE = "InServiceCIDR"
 
 
 class Ranges:
-    """Named CIDRs, in which to look up thousands of addresses without parsing each."""
+    """The local ServiceCIDRs. Their `prefixes` rule out most addresses without parsing them."""
 
     def __init__(self, cidrs: Sequence[tuple[str, str]] = ()) -> None:
         self._networks = [(name, ip_network(text, strict=False)) for name, text in cidrs]
@@ -36,7 +39,11 @@ class Ranges:
 def address_guard(
     decision: Decision, ranges: Ranges, holders: Mapping[str, str], on_overlap: OnOverlap
 ) -> Decision:
-    """Withholds, or warns of, each clash. `holders` has the local Service of each cluster IP."""
+    """Leaves out each backend whose address is a local cluster IP.
+
+    `holders` maps each cluster IP to its Service. A backend that only lies in one of the `ranges`
+    is left out or gets a warning, as `on_overlap` says.
+    """
     if not (decision.backends and (ranges.prefixes or holders)):
         return decision
     withheld: list[Drop] = []
@@ -61,7 +68,7 @@ def block_of(address: str) -> str:
 
 
 def text_prefixes(network: IPv4Network | IPv6Network) -> set[str]:
-    """Texts, one of which every address in the network starts with."""
+    """A set of strings such that every address in the network starts with one of them."""
     if isinstance(network, IPv6Network):
         groups = [int(group, 16) for group in network[0].exploded.split(":")]
         # The spelling of a zero group depends on the groups after it.

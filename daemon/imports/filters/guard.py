@@ -1,4 +1,4 @@
-"""Follows the local service ranges and cluster IPs, for the address guard."""
+"""Watches the local ServiceCIDRs and cluster IPs, which are the inputs of the address guard."""
 
 from collections.abc import Iterable
 
@@ -28,28 +28,33 @@ log = structlog.get_logger()
 
 
 class AddressGuard:
-    """The guard's inputs. `listeners` hear which pairs to decide again; None means all."""
+    """Applies the address guard, and remembers which pairs depend on which addresses.
+
+    When a ServiceCIDR or a cluster IP changes, `listeners` are called with the pairs to decide
+    again. None means all pairs.
+    """
 
     def __init__(self, caches: Caches, on_overlap: OnOverlap) -> None:
         self.listeners: Listeners[Iterable[Pair] | None] = Listeners()
         self._on_overlap = on_overlap
-        self._cidrs = caches.get(SERVICE_CIDRS, required=True, if_unavailable=_say_off)
+        self._cidrs = caches.get(SERVICE_CIDRS, required=True, if_unavailable=_log_unavailable)
         self._cidrs.handlers.append(self._cidr_changed)
         caches.get(SERVICES, required=True).handlers.append(self._service_changed)
         self._ranges = Ranges()
         self._holders: dict[str, str] = {}
-        # Where no ServiceCIDR is known, the blocks that have cluster IPs stand in for the ranges.
+        # The prefixes, such as `10.96.`, of the cluster IPs that are in no known ServiceCIDR.
         self._blocks: set[str] = set()
-        # Only addresses in a range or a block are indexed: no other is given to a Service.
+        # Only addresses in a range or a block are indexed: a Service can get no other.
         self._watched: dict[Pair, frozenset[str]] = {}
         self._clashes: dict[Pair, frozenset[str]] = {}
         self._pairs: dict[str, set[Pair]] = {}
 
     def screen(self, decision: Decision) -> Decision:
+        """The decision after the address guard. It changes nothing."""
         return address_guard(decision, self._ranges, self._holders, self._on_overlap)
 
     def remember(self, pair: Pair, decision: Decision) -> None:
-        """Notes the pair's clashes, so that it is decided again when one of them changes."""
+        """Indexes the addresses that a local Service has or may get, and logs each new clash."""
         found = [d for d in decision.drops + decision.warnings if isinstance(d.reason, Clash)]
         known = self.forget(pair)
         if found:
@@ -59,19 +64,19 @@ class AddressGuard:
             self._watched[pair] = frozenset(watched)
         for address in watched:
             self._pairs.setdefault(address, set()).add(pair)
-        if news := [drop for drop in found if drop.address not in known]:
+        if new_clashes := [drop for drop in found if drop.address not in known]:
             log.warning(
                 "backends clash with local Service addresses",
                 cluster=pair.cluster,
                 service=pair.name,
-                backends=len(news),
-                address=news[0].address,
-                detail=news[0].detail,
-                withheld=news[0] in decision.drops,
+                backends=len(new_clashes),
+                address=new_clashes[0].address,
+                detail=new_clashes[0].detail,
+                withheld=new_clashes[0] in decision.drops,
             )
 
     def forget(self, pair: Pair) -> frozenset[str]:
-        """Drops the pair's clashes, and returns their addresses."""
+        """Removes the pair from the index, and returns the addresses that clashed."""
         for address in self._watched.pop(pair, ()):
             self._pairs[address].remove(pair)
             if not self._pairs[address]:
@@ -102,7 +107,7 @@ class AddressGuard:
                 self.listeners.notify(None)
 
 
-def _say_off(error: ApiError) -> None:
+def _log_unavailable(error: ApiError) -> None:
     log.info(
         "the ServiceCIDR guard is off, so only the cluster IPs in use are kept out of the slices: "
         "it needs Kubernetes 1.33, and permission to list and watch servicecidrs",

@@ -1,4 +1,10 @@
-"""Keeps a peer's endpoints, over all Services, within its policy's `maxEndpoints`."""
+"""The filter that keeps a peer's endpoints, over all Services, within its `maxEndpoints`.
+
+1. Endpoints that are already admitted or written stay, even above a lowered limit.
+2. New endpoints are admitted while the peer has room. The pairs that lack room wait in line.
+3. When a pair shrinks, its room is kept for ROLLOUT_GRACE, so that a rollout does not lose it.
+4. When room is freed, the pair that has waited longest is decided again.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence, Set
@@ -18,22 +24,25 @@ ROLLOUT_GRACE = 300.0
 
 @dataclass
 class _Budget:
-    """One peer's. A pair uses the most of: what its slices hold, what is admitted, what is kept."""
+    """How much of one peer's limit each pair uses.
+
+    A pair uses the largest of three numbers: the endpoints in its slices, those that are admitted,
+    and the room that is kept for it.
+    """
 
     limit: int = 0
     total: int = 0
     used: dict[Pair, int] = field(default_factory=dict)
     admitted: dict[Pair, Set[str]] = field(default_factory=dict)
-    # Each size that a pair has lately shrunk from, with the timer that releases it.
+    # Each size that a pair has recently shrunk from, with the timer that releases it.
     kept: dict[Pair, dict[int, asyncio.TimerHandle]] = field(default_factory=dict)
     waiting: dict[Pair, None] = field(default_factory=dict)  # the longest waiting first
 
 
 class EndpointLimits:
-    """Lets endpoints that are in place stay, and makes additions wait for room.
+    """Tracks each peer's budget. `screen` only reads it, and `commit` spends it.
 
-    `screen` only reads. `commit` spends the budget. `wake` is called with a waiting pair when there
-    is room for it.
+    `wake` is called with a waiting pair when there is room for it.
     """
 
     def __init__(
@@ -53,11 +62,11 @@ class EndpointLimits:
         if budget := self._budgets.get(pair.cluster):
             room = limit - budget.total + budget.used.get(pair, 0)
         else:  # nothing is committed, as on a standby
-            room = limit - self._total_in_slices(pair.cluster) + self._held(pair)
+            room = limit - self._total_in_slices(pair.cluster) + self._in_slices(pair)
         may_replace = decision.reason is Reason.SYNCED and not policy.unreadable
         wanted = usable(service, decision.backends)
         over = _excess(wanted, self._in_place(budget, pair), room, may_replace)
-        reason, detail = Withheld.OVER_LIMIT, f"the peer has its PeerPolicy's {limit} endpoints"
+        reason, detail = Withheld.OVER_LIMIT, f"the peer has reached its maxEndpoints of {limit}"
         if policy.unreadable:
             reason, detail = Withheld.POLICY_UNREADABLE, policy.unreadable
         return decision.without([Drop(each.address, reason, detail) for each in over])
@@ -80,7 +89,7 @@ class EndpointLimits:
         self.recount(pair)
 
     def vacate(self, pair: Pair) -> None:
-        """Notes that the peer has no backends for the pair. Its room is kept for a while."""
+        """Records that the peer has no backends for the pair. Its room is kept for a while."""
         if budget := self._budgets.get(pair.cluster):
             self._keep_room(budget, pair, 0)
             budget.admitted.pop(pair, None)
@@ -97,7 +106,7 @@ class EndpointLimits:
             self.recount(pair)
 
     def release_service(self, name: Name) -> None:
-        """The same for every peer, also one that no longer has a record or a slice for it."""
+        """Releases a Service's share of every peer's maxEndpoints, including room that is kept."""
         for cluster, budget in list(self._budgets.items()):
             if (pair := Pair(*name, cluster)) in budget.used or pair in budget.admitted:
                 self.release(pair)
@@ -109,10 +118,10 @@ class EndpointLimits:
             others = budget.total - budget.used.pop(pair, 0)
             # Nothing is kept above a lowered limit.
             kept = min(max(budget.kept.get(pair, ()), default=0), budget.limit - others)
-            if used := max(self._held(pair), len(budget.admitted.get(pair, ())), kept):
+            if used := max(self._in_slices(pair), len(budget.admitted.get(pair, ())), kept):
                 budget.used[pair] = used
             budget.total = others + used
-            # One at a time: it wakes the next if it leaves room.
+            # Only the first is woken. Its commit wakes the next, if room is left.
             if budget.waiting and budget.total < budget.limit:
                 self._wake(next(iter(budget.waiting)))
 
@@ -122,6 +131,7 @@ class EndpointLimits:
             self._drop_budget(cluster)
 
     def _keep_room(self, budget: _Budget, pair: Pair, new_size: int) -> None:
+        """If the pair is shrinking, keeps its present room for ROLLOUT_GRACE."""
         if new_size < (size := len(self._in_place(budget, pair))):
             timers = budget.kept.setdefault(pair, {})
             if size in timers:
@@ -145,21 +155,22 @@ class EndpointLimits:
         """The peer's budget, or else a new one for what its slices hold."""
         if budget := self._budgets.get(cluster):
             return budget
-        used = {pair: self._held(pair) for pair in self._pairs.of_cluster(cluster)}
+        used = {pair: self._in_slices(pair) for pair in self._pairs.of_cluster(cluster)}
         return _Budget(total=sum(used.values()), used=used)
 
     def _total_in_slices(self, cluster: str) -> int:
         if cluster not in self._totals:
-            self._totals[cluster] = sum(map(self._held, self._pairs.of_cluster(cluster)))
+            self._totals[cluster] = sum(map(self._in_slices, self._pairs.of_cluster(cluster)))
         return self._totals[cluster]
 
     def _in_place(self, budget: _Budget | None, pair: Pair) -> Set[str]:
+        """The addresses that have room already: those admitted, or else those in the slices."""
         # An endpoint that is still in the slices may have given its place to another already.
         if budget and pair in budget.admitted:
             return budget.admitted[pair]
         return {e.addresses[0] for each in self._slices[pair] for e in each.endpoints}
 
-    def _held(self, pair: Pair) -> int:
+    def _in_slices(self, pair: Pair) -> int:
         return sum(len(each.endpoints) for each in self._slices[pair])
 
 

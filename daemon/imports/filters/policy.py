@@ -24,7 +24,7 @@ class Mode(StrEnum):
 
 
 class Withheld(StrEnum):
-    """Further values of `Drop.reason`."""
+    """The values of `Drop.reason` for backends that a PeerPolicy leaves out."""
 
     OUTSIDE_CIDRS = "OutsideAllowedCIDRs"
     OVER_LIMIT = "OverMaxEndpoints"
@@ -32,6 +32,8 @@ class Withheld(StrEnum):
 
 
 class NamespaceGlobs(Model, frozen=True):
+    """The namespaces to which a peer may add endpoints. `deny` wins over `allow`."""
+
     allow: tuple[str, ...] = ("*",)
     deny: tuple[str, ...] = ()
 
@@ -82,7 +84,7 @@ PEER_POLICIES = Resource("clustermesh-sync.dev/v1alpha1", "peerpolicies", PeerPo
 
 
 class Policy(NamedTuple):
-    """A spec in the form that the filters use. While it is `unreadable`, nothing is added."""
+    """A parsed PeerPolicy spec. While it is `unreadable`, no endpoint of its peer is added."""
 
     mode: Mode = Mode.ACTIVE
     reason: str = ""
@@ -94,12 +96,12 @@ class Policy(NamedTuple):
 
     @property
     def restricts(self) -> bool:
-        """Whether it says that the peer is not fully trusted."""
+        """Whether it limits the peer's namespaces, addresses or number of endpoints."""
         return (self.namespaces, self.ranges, self.max_endpoints) != (None, None, None)
 
     @property
     def described(self) -> str:
-        """As in "drained (kernel upgrade)"."""
+        """The mode and its reason, for messages, as in "drained (kernel upgrade)"."""
         return self.mode.lower() + (f" ({escaped(self.reason, 256)})" if self.reason else "")
 
 
@@ -107,7 +109,10 @@ NO_POLICY = Policy()
 
 
 def read_policy(spec: PeerPolicySpec, last_good: Policy) -> Policy:
-    """The CRD refuses what this cannot read, but a cluster may have another version of the CRD."""
+    """Parses a spec. If that fails, returns `last_good` marked as unreadable.
+
+    Our CRD refuses such a spec, but a cluster may have another version of the CRD.
+    """
     try:
         networks = [ip_network(cidr, strict=False) for cidr in spec.allowed_cidrs or ()]
         mode = Mode(spec.mode or Mode.ACTIVE)
@@ -122,7 +127,7 @@ def read_policy(spec: PeerPolicySpec, last_good: Policy) -> Policy:
 
 
 def exclusion(policy: Policy, namespace: str) -> Reason | None:
-    """Why the policy lets the peer give this namespace nothing; None if it may."""
+    """Why the policy allows the peer no endpoints in this namespace; None if it allows them."""
     if policy.mode is Mode.BLOCKED:
         return Reason.BLOCKED
     permitted = policy.namespaces is None or policy.namespaces.permit(namespace)
@@ -130,7 +135,7 @@ def exclusion(policy: Policy, namespace: str) -> Reason | None:
 
 
 def peer_policy(decision: Decision, policy: Policy, namespace: str) -> Decision:
-    """Leaves out what the policy forbids. It is the local cluster's word, so it ends a hold."""
+    """Leaves out the backends that the policy forbids, even while the peer is unreachable."""
     if reason := exclusion(policy, namespace):
         return excluded(decision, reason)
     if policy.ranges is None:
@@ -142,13 +147,13 @@ def peer_policy(decision: Decision, policy: Policy, namespace: str) -> Decision:
 
 
 def excluded(decision: Decision, reason: Reason) -> Decision:
-    """The decision for a cluster that may give the Service nothing."""
+    """A decision that removes all of a cluster's backends, and records how many there were."""
     return Decision(Action.REMOVE, reason, excluded=len(decision.backends))
 
 
 def _within(ranges: Sequence[tuple[bytes, bytes]], address: str) -> bool:
     try:
         packed = inet_pton(AF_INET6 if ":" in address else AF_INET, address)
-    except OSError:  # an adopted slice may spell an address in a way that has two readings
+    except OSError:  # an adopted slice may have an ambiguous address, such as 010.0.0.1
         return False
     return any(len(first) == len(packed) and first <= packed <= last for first, last in ranges)

@@ -1,4 +1,4 @@
-"""Follows the PeerPolicies, and says which one is in force for each peer."""
+"""Watches the PeerPolicy objects, and gives the policy that applies to each peer."""
 
 import structlog
 
@@ -14,19 +14,23 @@ OWN_CLUSTER = "OwnCluster"
 log = structlog.get_logger()
 
 
-class PeerPolicies:
-    """The cached policies. `listeners` hear whose policy has changed; None means everyone's."""
+class PolicyCache:
+    """Each peer's parsed policy.
+
+    `listeners` are called with the peer whose policy has changed. None means all peers.
+    """
 
     def __init__(self, caches: Caches) -> None:
-        self.cache = caches.get(PEER_POLICIES, required=True, if_unavailable=_say_off)
+        self.cache = caches.get(PEER_POLICIES, required=True, if_unavailable=_log_unavailable)
         self.listeners: Listeners[str | None] = Listeners(peer_of=lambda cluster: cluster or "")
-        self.unreadable = ""  # why we cannot know the policies, though there may be some
+        self.unreadable = ""  # why no policy can be read, although some may exist
         self._policies: dict[str, Policy] = {}
         self.cache.handlers.append(self._policy_changed)
         self.cache.unreadable_listeners.append(lambda name: self.listeners.notify(name[1]))
         self.cache.state_listeners.append(self._access_changed)
 
     def of(self, cluster: str) -> Policy:
+        """The peer's policy. A peer that has none gets one that allows everything."""
         policy = self._policies.get(cluster, NO_POLICY)
         if malformed := self.cache.unreadable.get(("", cluster)):
             return policy._replace(unreadable=f"its PeerPolicy is malformed: {malformed.cause}")
@@ -58,5 +62,5 @@ def _version(policy: PeerPolicy) -> tuple[str, int]:
     return policy.metadata.uid, policy.metadata.generation
 
 
-def _say_off(error: ApiError) -> None:
+def _log_unavailable(error: ApiError) -> None:
     log.info("peer policies need the PeerPolicy CRD, and permission to read it", error=str(error))

@@ -1,6 +1,7 @@
-"""The filter that keeps an import's port away from a cluster that means another port by its name.
+"""The filter that removes the ports on which a cluster's export conflicts with the ServiceImport.
 
-kube-proxy matches ports by name. The derived Service lists the clashes, so they outlast a restart.
+kube-proxy matches ports by name, so it would send traffic to a different port of the same name. The
+MCS feature lists such ports in an annotation of the import's Service, which survives a restart.
 """
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from daemon.imports.decision import Decision
 from kube.types import Service
 
 WITHHELD_PORTS = "clustermesh-sync.dev/withheld-ports"
-PORT_CONFLICT, EXPORT_LEFT_OUT = "PortConflict", "ExportLeftOut"  # further values of `Drop.reason`
+PORT_CONFLICT, EXPORT_LEFT_OUT = "PortConflict", "ExportLeftOut"  # values of `Drop.reason`
 
 
 def port_key(cluster: str, port: Port) -> str:
@@ -19,7 +20,7 @@ def port_key(cluster: str, port: Port) -> str:
 
 
 def all_ports_key(cluster: str) -> str:
-    """How the annotation names a cluster whose export does not count."""
+    """How the annotation names all ports of a cluster whose export is left out of the import."""
     return f"{cluster}/*"
 
 

@@ -1,4 +1,4 @@
-"""The first filter of a decision: what the peer has proved about its backends."""
+"""The first filter: it takes a peer's backends from its view, and removes none without proof."""
 
 from collections.abc import Iterable, Sequence
 
@@ -28,7 +28,12 @@ def proof(
     proved: bool,
     on_stale: OnStale,
 ) -> Decision:
-    """The backends that one cluster gives the Service. Only a proved absence removes one."""
+    """The backends that one peer has for the Service. `proved` says that its view is complete.
+
+    1. If the peer's cache TTL has ended, its backends are withdrawn or marked unready.
+    2. If the record is known to be complete, its backends replace those in the `existing` slices.
+    3. Otherwise the backends in the slices stay, and what can be read of the record is added.
+    """
     cached = view.table.config.cached if proved else _marked_cached(existing)
     expired = view.expired and (view.source_failed or not cached)
     if expired and on_stale is OnStale.WITHDRAW:
@@ -47,8 +52,8 @@ def proof(
         reason = Reason.SYNCED
     else:
         reason = Reason.UNREADABLE if proved else Reason.UNPROVED
-        # With no news there is still a write to make if the Service was created anew: the
-        # garbage collector is about to take the old one's slices.
+        # If the Service was deleted and created again, its slices need a write even without a
+        # record. Otherwise the garbage collector deletes them along with their old owner.
         orphaned = not all(is_owned(slice_, service) for slice_ in existing)
         if record is None and not (existing and (expired or orphaned)):
             return replace(kept(existing, reason), cached=cached)
@@ -60,14 +65,14 @@ def proof(
 
 
 def kept(existing: Sequence[EndpointSlice], reason: Reason) -> Decision:
-    """The decision without news of the peer: the backends that the slices hold."""
-    # Steering needs no news of the peer, so steered slices are planned again.
+    """The decision when the peer's record is unknown: keep the backends that the slices hold."""
+    # Steered slices are planned again, since steering can change while the peer is unreachable.
     action = Action.PUBLISH if any(map(is_steered, existing)) else Action.HOLD
     return Decision(action, reason, tuple(backends_in(existing)), cached=_marked_cached(existing))
 
 
 def with_health(decision: Decision, view: View | None) -> Decision:
-    """Notes how far the backends can be relied on, for failover."""
+    """Marks the decision as stale or connecting, so that failover knows what it can count on."""
     if view is None or view.failing or (view.problem and view.problem.writer_may_be_dead):
         return replace(decision, stale=True)
     if view.problem or decision.reason is Reason.UNPROVED:
@@ -76,7 +81,7 @@ def with_health(decision: Decision, view: View | None) -> Decision:
 
 
 def has_nodes(view: View | None, slices: Iterable[EndpointSlice]) -> bool:
-    """Whether a pair's slices are to carry NODES_ANNOTATION."""
+    """Whether the peer's KVStoreMesh cache has had node records, by its view or else its slices."""
     if view and view.had_nodes is not None:
         return view.cached and view.had_nodes
     return any(NODES_ANNOTATION in each.metadata.annotations for each in slices)

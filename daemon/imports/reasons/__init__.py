@@ -1,1 +1,1 @@
-"""Puts a decision, and what led to it, into findings. Status objects and explain share them."""
+"""Explains decisions as findings, which status objects, Events and `explain` all use."""

@@ -1,4 +1,4 @@
-"""Annotations of ours, or of Cilium's, whose values are not understood."""
+"""Findings about steering and Cilium annotations that are invalid or misspelt."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -14,23 +14,23 @@ from kube.types import Object, Service
 _Checks = Mapping[str, tuple[Callable[[str], object], str]]  # a parser, and what a bad value does
 
 _FLAG = annotations.parse_flag, "it counts as false"
-_CILIUMS: _Checks = {
+_CILIUM_CHECKS: _Checks = {
     annotations.GLOBAL: _FLAG,
     annotations.SHARED: _FLAG,
     annotations.SYNC_SLICES: _FLAG,
     annotations.IP_FAMILIES: (annotations.parse_families, "it is ignored"),
-    annotations.AFFINITY: (rules.parse_affinity, "it changes nothing"),
+    annotations.AFFINITY: (rules.parse_affinity, "it has no effect"),
 }
 _ON_SERVICES: _Checks = {
-    **_CILIUMS,
-    **{alias: _CILIUMS[key] for key, alias in annotations.ALIASES.items()},
-    **{key: (parse, "it changes nothing") for key, parse in rules.PARSERS.items()},
+    **_CILIUM_CHECKS,
+    **{alias: _CILIUM_CHECKS[key] for key, alias in annotations.ALIASES.items()},
+    **{key: (parse, "it has no effect") for key, parse in rules.PARSERS.items()},
 }
 _ON_NAMESPACES: _Checks = {annotations.GLOBAL_NAMESPACE: _FLAG}
 
 
 def annotation_findings(obj: Object, peers: Peers, cluster_name: str) -> Iterator[Finding]:
-    """The faults in the annotations of a Service or a Namespace."""
+    """The problems in the annotations of a Service or a Namespace."""
     is_service = isinstance(obj, Service)
     checks = _ON_SERVICES if is_service else _ON_NAMESPACES
     for key, value in obj.metadata.annotations.items():
@@ -42,11 +42,13 @@ def annotation_findings(obj: Object, peers: Peers, cluster_name: str) -> Iterato
             yield from _unknown_clusters(value, {*peers.views, cluster_name})
 
 
-def _invalid(key: str, value: str, parse: Callable[[str], object], fate: str) -> Iterator[Finding]:
+def _invalid(
+    key: str, value: str, parse: Callable[[str], object], effect: str
+) -> Iterator[Finding]:
     try:
         parse(value)
     except ValueError as error:
-        message = f'{key}: "{escaped(value)}" is not understood, because {error}; {fate}'
+        message = f'{key}: "{escaped(value)}" is not understood, because {error}; {effect}'
         example = ', as in "local > west, north > *"' if key == rules.FAILOVER else ""
         yield warning("annotations", "InvalidAnnotation", message, f"Correct the value{example}.")
 
@@ -58,13 +60,13 @@ def _misspelt(key: str) -> Iterator[Finding]:
 
 
 def _unknown_clusters(order: str, clusters: set[str]) -> Iterator[Finding]:
-    known = {*clusters, rules.LOCAL_WORD, rules.OTHERS}
+    known = {*clusters, rules.LOCAL_NAME, rules.OTHERS}
     with suppress(ValueError):
         if unknown := [
             name for tier in rules.parse_order(order) for name in tier if name not in known
         ]:
             message = (
-                f'{rules.FAILOVER}: "{escaped(order)}" names {some(unknown)}, which is no peer'
+                f'{rules.FAILOVER}: "{escaped(order)}" names {some(unknown)}, which is not a peer'
             )
             fix = "Use the names that `clustermesh-sync status` shows."
             yield warning("annotations", "UnknownCluster", message, fix)

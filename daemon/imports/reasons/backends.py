@@ -1,4 +1,4 @@
-"""Which of a cluster's backends are left out, and which are written but may not work."""
+"""Findings about a cluster's backends that are left out, or are written but may not work."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -23,29 +23,32 @@ from kube.reconciler import address_types
 from kube.reconciler.endpoints import HintMode, hint_mode
 from kube.types import Service
 
-_WHOLE = {DropReason.INVALID_ADDRESS, DropReason.FORBIDDEN_ADDRESS, *Clash, *Withheld}
+_LEFT_OUT = {DropReason.INVALID_ADDRESS, DropReason.FORBIDDEN_ADDRESS, *Clash, *Withheld}
 
 
 def withheld(decision: Decision) -> int:
-    """How many backends were left out whole."""
-    return decision.excluded + sum(drop.reason in _WHOLE for drop in decision.drops)
+    """How many backends were left out entirely, and not just trimmed of a field."""
+    return decision.excluded + sum(drop.reason in _LEFT_OUT for drop in decision.drops)
 
 
 def backend_findings(service: Service, cluster: str, decision: Decision) -> Iterator[Finding]:
+    """The findings about one cluster's IP families, dropped backends, ports and zone hints."""
     kept = usable(service, decision.backends)
     if decision.backends:
         yield _families(service, len(decision.backends) - len(kept), any_kept=bool(kept))
     for reason, drops in _by_reason(decision.drops).items():
-        level, fate = (
-            (Severity.ERROR, "left out") if reason in _WHOLE else (Severity.WARNING, "trimmed")
+        level, effect = (
+            (Severity.ERROR, "left out") if reason in _LEFT_OUT else (Severity.WARNING, "trimmed")
         )
-        yield Finding("backends", level, reason, _describe(drops, fate), drop_fix(reason, cluster))
+        yield Finding(
+            "backends", level, reason, _describe(drops, effect), drop_fix(reason, cluster)
+        )
     for reason, drops in _by_reason(decision.warnings).items():
         message = _describe(drops, "written despite a clash")
         yield warning("backends", reason, message, drop_fix(reason, cluster))
     if kept and not decision.drops and not decision.warnings:
         yield ok("backends", "none dropped")
-    if kept and service.spec.cluster_ip != "None":  # the rest concerns only proxies
+    if kept and service.spec.cluster_ip != "None":  # ports and hints concern only proxies
         yield from _ports(service, cluster, kept)
         yield from _hints(service, cluster, kept)
 
@@ -53,7 +56,10 @@ def backend_findings(service: Service, cluster: str, decision: Decision) -> Iter
 def clash_findings(
     claims: Mapping[str, Sequence[tuple[str, str]]], headless: bool
 ) -> Iterator[Finding]:
-    """`claims` has the address and hostname of each endpoint, by cluster."""
+    """Findings about an address or a hostname that several clusters use.
+
+    `claims` has the address and hostname of each endpoint, by cluster.
+    """
     addresses: defaultdict[str, set[str]] = defaultdict(set)
     hostnames: defaultdict[str, set[str]] = defaultdict(set)
     for cluster, endpoints in claims.items():
@@ -67,11 +73,12 @@ def clash_findings(
         yield warning("addresses", "AddressClash", message, fix)
     if shared := _shared(hostnames):
         fix = f"Annotate the Service with {QUALIFY_HOSTNAMES}=true, or rename the Pods."
-        message = f"DNS gives one name the Pods of several clusters: {shared}"
+        message = f"Pods of several clusters share one DNS name: {shared}"
         yield warning("hostnames", "HostnameClash", message, fix)
 
 
 def _shared(owners: Mapping[str, set[str]]) -> str:
+    """Lists some of the keys that have more than one owner; empty if there is none."""
     return some([f"{key} ({some(sorted(by))})" for key, by in owners.items() if len(by) > 1])
 
 
@@ -87,11 +94,11 @@ def _families(service: Service, left_out: int, any_kept: bool) -> Finding:
     kubectl = f"\n  kubectl -n {service.metadata.namespace}"
     if annotations.supported_families(service):
         both = f"{annotations.IP_FAMILIES}=IPv4,IPv6"
-        fix = f"Take both:{kubectl} annotate {target} {both} --overwrite"
+        fix = f"Use both IP families:{kubectl} annotate {target} {both} --overwrite"
     else:
         patch = '{"spec":{"ipFamilyPolicy":"RequireDualStack"}}'
-        fix = f"If this cluster has {missing}, take both:{kubectl} patch {target} -p '{patch}'"
-    # A dual-stack Pod has a backend in each family, so with some kept, none need be lost.
+        fix = f"If this cluster has {missing}, use both:{kubectl} patch {target} -p '{patch}'"
+    # A dual-stack Pod has a backend in each family, so if some are kept, no Pod may be missing.
     return Finding(
         "families", Severity.NOTE if any_kept else Severity.ERROR, "FamilyMismatch", message, fix
     )
@@ -104,13 +111,13 @@ def _by_reason(drops: Iterable[Drop]) -> dict[str, list[Drop]]:
     return groups
 
 
-def _describe(drops: Sequence[Drop], fate: str) -> str:
+def _describe(drops: Sequence[Drop], effect: str) -> str:
     examples = some([f"{drop.address} ({drop.detail})" for drop in drops], 2)
-    return f"{counted(len(drops), 'backend')} {fate}: {examples}"
+    return f"{counted(len(drops), 'backend')} {effect}: {examples}"
 
 
 def missing_ports(service: Service, offered: Set[tuple[str, str]]) -> str:
-    """Says which of the Service's ports are not among these names and protocols; else empty."""
+    """A message that names the Service's ports that are not `offered`; empty if all are."""
     if not (lacking := {(port.name, port.protocol) for port in service.spec.ports} - offered):
         return ""
     wanted, had = (

@@ -7,8 +7,9 @@ from daemon.runtime.findings import Finding, failure
 _FIXES = {
     Cause.DENIED: "In {cluster}, let our etcd user's role read that prefix, as Cilium's roles do.",
     Cause.NO_MARKER: (
-        "Its writer has not listed its ServiceExports. In {cluster}, run `clustermesh-sync doctor` "
-        "in the exporter's pod, or read the log of clustermesh-apiserver."
+        "The peer has not finished publishing its exports. In {cluster}, run "
+        "`clustermesh-sync doctor` in the exporter's pod, "
+        "or read the log of clustermesh-apiserver."
     ),
 }
 

@@ -1,4 +1,4 @@
-"""What to do about each reason that a cluster is not ready, or that a backend is left out."""
+"""The fix that is shown for each reason why a peer is not ready, or a backend is left out."""
 
 from clustermesh.formats.records import DropReason
 from clustermesh.read.store.view import Cause
@@ -12,7 +12,7 @@ _WRITER_LOG = (
 )
 
 _CAUSES = {
-    Cause.SYNCING: "Wait until it has been listed:\n  clustermesh-sync status --wait",
+    Cause.SYNCING: "Wait until its records have been read:\n  clustermesh-sync status --wait",
     Cause.BAD_FILE: (
         "Correct the file {cluster} in the config directory (Cilium's cilium-clustermesh Secret). "
         "It is read again without a restart."
@@ -23,24 +23,28 @@ _CAUSES = {
         "common name is an etcd user there (see clustermesh.apiserver.tls.authMode)."
     ),
     Cause.NO_CONFIG: (
-        "Check that {cluster} is the remote's cluster.name, and that its writer (or the local "
-        "KVStoreMesh) is running:" + _WRITER_LOG
+        "Check that {cluster} is the remote's cluster.name, and that its clustermesh-apiserver "
+        "or exporter (or the local KVStoreMesh) is running:" + _WRITER_LOG
     ),
     Cause.BAD_CONFIG: (
-        "Something other than Cilium wrote that key. Restart the writer in {cluster}:"
+        "Something other than Cilium wrote that key. Restart its publisher in {cluster}:"
         "\n  kubectl -n kube-system rollout restart deployment/clustermesh-apiserver"
     ),
     Cause.NO_MARKER: (
-        "Its writer has not finished publishing. If this lasts, see why in {cluster} (or here, "
-        "with KVStoreMesh):" + _WRITER_LOG
+        "The peer has not marked its data as complete. If this lasts, read the log in {cluster} "
+        "(or in this cluster, with KVStoreMesh):" + _WRITER_LOG
     ),
-    Cause.NO_HEARTBEAT: "Its etcd answers but its writer is silent. See why in {cluster}:"
-    + _WRITER_LOG,
-    Cause.LEASES_EXPIRING: "Its writer has died or lost its etcd. See why in {cluster}:"
-    + _WRITER_LOG,
+    Cause.NO_HEARTBEAT: (
+        "Its etcd answers, but nothing updates the heartbeat. Read the log in {cluster}:"
+        + _WRITER_LOG
+    ),
+    Cause.LEASES_EXPIRING: (
+        "The program that publishes its records has stopped, or cannot reach its etcd. Read the "
+        "log in {cluster}:" + _WRITER_LOG
+    ),
     Cause.SOURCE_EXPIRED: (
-        "KVStoreMesh is healthy, but the writer in {cluster} is not, so the cache's deletes are "
-        "not applied. See why there:" + _WRITER_LOG
+        "KVStoreMesh is healthy, but {cluster} has stopped publishing, so the cache's deletes are "
+        "not applied. Read the log there:" + _WRITER_LOG
     ),
     Cause.SOURCE_UNCONFIRMED: (
         "Check that KVStoreMesh, and this Pod too, can reach the etcd that the Secret "
@@ -69,18 +73,18 @@ _DROPS: dict[str, str] = {
         "Keep the pod range of {cluster} apart from the local service ranges. Until then, "
         "--on-cidr-overlap=warn writes such backends and =withhold leaves them out."
     ),
-    EXPORT_LEFT_OUT: "The finding about the export of {cluster} says how to let it in.",
+    EXPORT_LEFT_OUT: "The finding about the export of {cluster} says how to include it.",
     PORT_CONFLICT: "In {cluster}, give the exported Service the ports of the oldest export.",
     Withheld.OUTSIDE_CIDRS: (
         "If {cluster} may use those addresses, add their range to spec.allowedCIDRs:"
         "\n  kubectl edit peerpolicy {cluster}"
     ),
     Withheld.OVER_LIMIT: (
-        "They are added as others of {cluster} go. To make room, raise spec.maxEndpoints:"
+        "They are added when {cluster} has fewer endpoints. Or raise spec.maxEndpoints:"
         "\n  kubectl edit peerpolicy {cluster}"
     ),
     Withheld.POLICY_UNREADABLE: (
-        "They are added once the PeerPolicy of {cluster} can be read. Check our rights:"
+        "They are added once the PeerPolicy of {cluster} can be read. Check our permissions:"
         + RUN_DOCTOR
     ),
 }

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from daemon.imports.decision import EXCLUSIONS, Action, Reason
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
@@ -24,7 +24,7 @@ class PairReasons:
 
     peers: Peers
     local: LocalServices
-    policies: PeerPolicies
+    policies: PolicyCache
     imports: Imports
 
     def of_source(self, pair: Pair) -> Iterator[Finding]:

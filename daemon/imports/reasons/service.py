@@ -1,4 +1,4 @@
-"""Whether the local Service exists and asks for remote slices."""
+"""Findings about the local Service: whether it exists, and has opted in to remote slices."""
 
 import json
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from kube.reconciler import address_types
 
 
 def service_findings(local: LocalServices, name: Name) -> Iterator[Finding]:
+    """Whether the Service exists, has opted in, and is being deleted."""
     reason = local.refusal(name)
     service = local.services.get(*name)
     if service and reason is not Refusal.EXTERNAL_NAME:
@@ -37,6 +38,7 @@ def service_findings(local: LocalServices, name: Name) -> Iterator[Finding]:
 
 
 def refusal_finding(local: LocalServices, name: Name, reason: Refusal) -> Finding:
+    """Why the Service gets no remote backends, with the command that changes that."""
     namespace, service_name = name
     service = local.services.get(*name)
     if service is None:
@@ -48,8 +50,8 @@ def refusal_finding(local: LocalServices, name: Name, reason: Refusal) -> Findin
         )
         if is_derived_name(service_name):
             fix = (
-                "Such a Service is made for a ServiceImport, never by hand. Ask by the name that "
-                f"is exported, which this lists:\n  kubectl -n {namespace} get serviceimports"
+                "Such a Service is made for a ServiceImport, never by hand. Use the exported name "
+                f"instead, which this lists:\n  kubectl -n {namespace} get serviceimports"
             )
         return failure("service", reason, message, fix)
     if reason is Refusal.EXTERNAL_NAME:
@@ -57,7 +59,7 @@ def refusal_finding(local: LocalServices, name: Name, reason: Refusal) -> Findin
         fix = "Replace it with a ClusterIP or headless Service."
         return failure("service", reason, message, fix)
     if reason is Refusal.NAMESPACE_UNKNOWN:
-        message = f"the daemon has yet to see namespace {namespace}, so its slices stay as they are"
+        message = f"the daemon has not seen namespace {namespace} yet, so no slice is changed"
         fix = (
             f"Ask again in a moment. If this lasts, check it:\n  kubectl get namespace {namespace}"
         )
@@ -90,10 +92,10 @@ def namespace_finding(namespace: str) -> Finding:
 
 
 def _ask_in_export(name: Name) -> str:
-    """Cilium's operator would undo an annotation that was put on the derived Service."""
+    """The fix for an import's Service, on which Cilium's operator would undo an annotation."""
     patch = {"spec": {"exportedAnnotations": {annotations.SYNC_SLICES: "true"}}}
     return (
-        "It is derived from an import. In each cluster that exports it, ask for slices:\n"
+        "It belongs to a ServiceImport. Turn on slice sync in each cluster that exports it:\n"
         f"  kubectl -n {name[0]} patch serviceexport {name[1]} --type=merge "
         f"-p '{json.dumps(patch, separators=(',', ':'))}'"
     )

@@ -1,4 +1,4 @@
-"""Whether a remote cluster is connected, and what it publishes for one Service."""
+"""Findings about a peer: whether it is connected, and what it publishes for one Service."""
 
 from collections.abc import Iterator
 
@@ -40,7 +40,7 @@ def connection_finding(view: View) -> Finding:
         fix = cause_fix(problem.cause, view.name)
         return about(view.name, failure("connected", problem.cause, problem.message, fix))
     if view.cached:
-        message = "through KVStoreMesh's cache; how fresh its source is cannot be seen from here"
+        message = "through KVStoreMesh's cache; we cannot tell how current that cache is"
         if view.source_error:
             message += f", and its own etcd could not be asked ({view.source_error})"
         return note("connected", "Cached", message)
@@ -59,9 +59,9 @@ def record_finding(view: View, name: Name, decision: Decision) -> Finding | None
     if view.table.budget.may_lack(name) and view.table.wanted(name):
         return over_budget(view.table, "record")
     if reason is Reason.UNPROVED and view.problem is None:
-        message = "this replica has just become the leader, and is confirming what it knows"
+        message = "this replica has just become the leader, and is reading the peer again"
         if not view.table.is_decoded(name):
-            message = "the Service has just asked for this record, which is being decoded"
+            message = "the Service has just opted in, and its record is being decoded"
         return warning("record", reason, message, cause_fix(Cause.SYNCING, view.name))
     if rejection := rejection_of(view.table, name):
         return record_rejected(view.name, rejection)
@@ -69,11 +69,15 @@ def record_finding(view: View, name: Name, decision: Decision) -> Finding | None
 
 
 def over_budget(table: Table, subject: str = "budget") -> Finding:
+    """The finding for a peer whose records exceed --max-peer-bytes."""
     kind = "exports" if table.exports else "services"
     budget = f"{table.budget.limit / 2**20:.4g} MiB"
     if table.kind is Format.ENDPOINT_SLICES:
         budget += f", and {MAX_SLICES:,} slices for each"
-    message = f"its {kind} fill their budget ({budget}), so some records wait and remove nothing"
+    message = (
+        f"its {kind} fill their budget ({budget}), so some records are not read, "
+        "and nothing is removed because of them"
+    )
     fix = (
         f"Have {table.cluster} publish less, or raise --max-peer-bytes (sync.maxPeerBytes in the "
         "chart) and the memory limit with it. See what it publishes:\n"
@@ -83,7 +87,7 @@ def over_budget(table: Table, subject: str = "budget") -> Finding:
 
 
 def rejection_of(table: Table, name: Name) -> Rejection | None:
-    """A refused key that speaks, or may speak, for this service."""
+    """A rejected key that belongs, or may belong, to this Service; None if there is none."""
     if not table.rejected:
         return None
     if name in table.rejected:
@@ -97,10 +101,10 @@ def rejection_of(table: Table, name: Name) -> Rejection | None:
 
 
 def hidden_services(view: View) -> Iterator[tuple[str, Finding]]:
-    """The namespaces in which an unreadable key may hold a service that we know nothing of."""
+    """A finding for each namespace that has a rejected key whose Service is unknown."""
     for namespace, name in list(view.table.removal_blocks):
         if namespace and not name:
-            message = "a key that is refused hides which Service it belongs to"
+            message = "a key is refused, and we cannot tell which Service it belongs to"
             fix = f"See which:\n  clustermesh-sync services --rejected --cluster {view.name}"
             yield namespace, about(view.name, failure("record", Reason.UNREADABLE, message, fix))
 
@@ -122,7 +126,7 @@ def record_rejected(cluster: str, rejection: Rejection, subject: str = "record")
 
 def _published(view: View, name: Name) -> Finding:
     summary = view.table.summary(name)
-    when = " when last heard" if view.problem else ""
+    when = " when last read" if view.problem else ""
     there = f"In {view.name}"
     kubectl = f"  kubectl -n {name[0]}"
     if summary is None:
@@ -150,10 +154,11 @@ def _published(view: View, name: Name) -> Finding:
 
 
 def export_fix(name: Name, there: str) -> str:
+    """How to make a peer publish the Service. `there` opens the sentence, as in "In west"."""
     if is_derived_name(name[1]):
         return (
-            f"{there}, the original Service needs a ServiceExport that is ready, and the mesh's "
-            "writer needs --clustermesh-enable-mcs-api:\n"
+            f"{there}, the original Service needs a ServiceExport that is ready, and "
+            "clustermesh-apiserver or the exporter needs --clustermesh-enable-mcs-api:\n"
             f"  kubectl -n {name[0]} describe serviceexports"
         )
     return (

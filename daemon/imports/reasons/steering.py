@@ -1,24 +1,24 @@
-"""What a peer's policy and a Service's failover tiers do to its endpoints."""
+"""Findings about what a peer's policy and a Service's failover tiers do to its endpoints."""
 
 from collections.abc import Iterator
 
 from daemon.imports.decision import Decision, Reason, Standing
 from daemon.imports.filters.policy import Policy
 from daemon.imports.pairs import Pair
-from daemon.imports.rules import FAILOVER, LOCAL_WORD, Rules
+from daemon.imports.rules import FAILOVER, LOCAL_NAME, Rules
 from daemon.imports.steering.routing import FAILBACK_DELAY, Routing
 from daemon.imports.steering.tiers import LOCAL
 from daemon.runtime.findings import RUN_DOCTOR, Finding, counted, failure, note, ok, some, warning
 
 
 def unreadable_policies(cause: str) -> Finding:
-    message = f"{cause}, and there may be some, so no endpoint is added"
-    fix = "Upgrade the chart, or grant that in the daemon's ClusterRole:" + RUN_DOCTOR
+    message = f"{cause}, and a policy may exist, so no endpoint is added"
+    fix = "Upgrade the chart, or add that permission to the daemon's ClusterRole:" + RUN_DOCTOR
     return failure("policy", "PolicyUnreadable", message, fix)
 
 
 def exclusion_finding(pair: Pair, decision: Decision, policy: Policy, rules: Rules) -> Finding:
-    """Why the cluster may give the Service nothing, for a reason in `EXCLUSIONS`."""
+    """Why the Service gets nothing from the cluster, for a reason in `EXCLUSIONS`."""
     subject, cluster = "policy", pair.cluster
     if decision.reason is Reason.BLOCKED:
         cause = f"it is {policy.described}"
@@ -51,15 +51,15 @@ def standing_finding(
         return note("tier", standing, "its tier is not needed, so its endpoints are reserves")
     if standing is Standing.LEAVING:
         message = (
-            "no longer needed; its endpoints become reserves once those that replace them are in "
-            f"the slices, and after a failover have been ready for {FAILBACK_DELAY:g} s"
+            "no longer needed; its endpoints become reserves once their replacements are in the "
+            f"slices (after a failover, once those have been ready for {FAILBACK_DELAY:g} s)"
         )
         return note("tier", standing, message)
     return None
 
 
 def tier_findings(routing: Routing) -> Iterator[Finding]:
-    """Each failover tier: who is in it, whether it is in use, and why."""
+    """A finding for each failover tier: its clusters, whether it is in use, and why."""
     rules = routing.rules
     if not rules.order:
         return
@@ -85,7 +85,7 @@ def tier_findings(routing: Routing) -> Iterator[Finding]:
 
 
 def _only_for(routing: Routing, clusters: list[str]) -> str:
-    """As in " for IPv6", if the clusters are needed for some of the frontends only; else empty."""
+    """A suffix such as " for IPv6", if the clusters are needed for only some of the frontends."""
     needed = [
         str(frontend)
         for frontend, route in routing.routes.items()
@@ -101,6 +101,6 @@ def _only_for(routing: Routing, clusters: list[str]) -> str:
 def _supply(routing: Routing, cluster: str) -> str:
     supply = routing.supply(cluster)
     if cluster == LOCAL and LOCAL in routing.unconfirmed:
-        return f"{LOCAL_WORD} is being listed"
+        return f"{LOCAL_NAME} is being listed"
     remark = " but is drained" if supply.drained else " but is stale" if supply.stale else ""
-    return f"{cluster or LOCAL_WORD} has {supply.ready} ready{remark}"
+    return f"{cluster or LOCAL_NAME} has {supply.ready} ready{remark}"

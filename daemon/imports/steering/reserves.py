@@ -1,8 +1,8 @@
-"""Backends that are written differently from how their source published them.
+"""Makes reserves and qualified hostnames: backends that differ from what their peer published.
 
-These are reserves, and endpoints with qualified hostnames. The slice records what the source
-published, so that a restarted daemon can undo the change while the peer is unreachable.
-`daemon.local.steered` reads that record.
+A reserve is a ready backend that is written as terminating, so that it takes no traffic while any
+other is ready. The slice records what the peer published, so that a restarted daemon can undo the
+change while the peer is unreachable. `daemon.local.steered` reads that record.
 """
 
 from collections.abc import Iterable
@@ -18,12 +18,14 @@ _API_VERSION = "clustermesh-sync.dev/v1alpha1"
 _LONGEST_HOSTNAME = 63
 
 
-class Steered(Backend, frozen=True, gc=False):
+class SteeredBackend(Backend, frozen=True, gc=False):
+    """A backend that we have changed. `source` is the backend as its peer published it."""
+
     source: Backend = Backend("")
 
     @property
     def reference(self) -> ObjectReference | None:
-        """For a reserve: the source's hostname, its conditions that are true, and its hints."""
+        """A reserve's `targetRef`, which records its original hostname, conditions and hints."""
         if self.ready == self.source.ready:
             return None
         facts = [each for each in CONDITIONS if getattr(self.source, each)]
@@ -50,6 +52,7 @@ def as_reserves(backends: Iterable[Backend]) -> list[Backend]:
 
 
 def qualified(backends: Iterable[Backend], cluster: str) -> list[Backend]:
+    """The backends, with the cluster's name added to each hostname."""
     return [
         replace(_steered(each), hostname=qualify(each.hostname, cluster)) if each.hostname else each
         for each in backends
@@ -57,12 +60,16 @@ def qualified(backends: Iterable[Backend], cluster: str) -> list[Backend]:
 
 
 def qualify(hostname: str, cluster: str) -> str:
-    """As in `pg-0-east`. A hash stands in for the end of a hostname that does not fit."""
+    """A hostname such as `pg-0-east`. If it is too long, a hash replaces the end of `hostname`."""
     if len(name := f"{hostname}-{cluster}") <= _LONGEST_HOSTNAME:
         return name
     end = f"-{sha256(hostname.encode()).hexdigest()[:12]}-{cluster}"
     return hostname[: _LONGEST_HOSTNAME - len(end)] + end
 
 
-def _steered(backend: Backend) -> Steered:
-    return backend if isinstance(backend, Steered) else Steered(**asdict(backend), source=backend)
+def _steered(backend: Backend) -> SteeredBackend:
+    return (
+        backend
+        if isinstance(backend, SteeredBackend)
+        else SteeredBackend(**asdict(backend), source=backend)
+    )

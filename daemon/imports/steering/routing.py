@@ -1,7 +1,15 @@
 """Works out which of one Service's clusters take traffic, and whose endpoints are reserves.
 
-Each frontend is routed separately, so no port or IP family loses its last ready endpoints. Nothing
-here reads a clock, arms a timer or notifies anyone, so a dry run can use it too.
+These steps run for each frontend (a port in one IP family), so that none loses its last ready
+endpoints:
+
+1. `tiers.needed` picks the clusters that the tiers and drains call for. They are used at once.
+2. A cluster that is in use but no longer needed is leaving. It stays for FAILBACK_DELAY, unless
+   someone has just changed the rules or a drain.
+3. After that it becomes a reserve, but only once the slices of the other clusters show enough ready
+   endpoints. So clients never see too few.
+
+Nothing here reads a clock, sets a timer or notifies anyone, so a dry run can use it too.
 """
 
 import dataclasses
@@ -15,7 +23,7 @@ from msgspec.structs import replace
 
 from daemon.imports.decision import Action, Decision, Reason, ServiceDecision, Standing
 from daemon.imports.filters.policy import Mode, Policy, excluded
-from daemon.imports.rules import LOCAL_WORD, Rules, recorded_rules
+from daemon.imports.rules import LOCAL_NAME, Rules, recorded_rules
 from daemon.imports.steering.reserves import as_reserves
 from daemon.imports.steering.tiers import LOCAL, Supply, needed
 from daemon.local.frontends import Frontend, frontends_of, ready_backends, with_frontends
@@ -23,11 +31,11 @@ from daemon.local.slices import is_ready
 from kube.types import EndpointSlice, Service
 
 DRAINED_ANNOTATION = "clustermesh-sync.dev/drained"
-# So that a flapping Pod moves no traffic.
+# How many seconds a tier stays in use after it is last needed, so a flapping Pod moves no traffic.
 FAILBACK_DELAY = 10.0
 
-# Gives the ready endpoints that readers can see in a cluster's slices.
-Shown = Callable[[str], Counter[Frontend]]
+# Counts the ready endpoints in one cluster's slices.
+ReadyInSlices = Callable[[str], Counter[Frontend]]
 
 
 class Route(NamedTuple):
@@ -38,7 +46,7 @@ class Route(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """One cluster's part. A cluster that is in use may be so for only some of its frontends."""
+    """Whether one cluster takes traffic. `unused` has the frontends for which it takes none."""
 
     standing: Standing = Standing.RESERVE
     unused: frozenset[Frontend] = frozenset()
@@ -54,11 +62,10 @@ class TierChange(NamedTuple):
 
 @dataclass
 class Routing:
-    """Where the traffic of one Service goes. Only one with tiers or a drained peer has this.
+    """Which clusters take the traffic of a Service that has tiers or a drained peer.
 
-    Give each cluster's decision to `take`, call `route`, and read the results from `steered`.
-    A cluster comes into use at once. It leaves only when the slices of those that replace it show
-    enough ready endpoints, so that readers never see too few.
+    Call `update_cluster` for each decision that has changed, then `route` if it is `outdated`.
+    `steered` then gives each cluster's final decision.
     """
 
     cluster_name: str
@@ -68,7 +75,7 @@ class Routing:
     routes: dict[Frontend, Route] = field(default_factory=dict)
     offered: dict[str, Decision] = field(default_factory=dict)  # before any is made a reserve
     ready: dict[str, Counter[Frontend]] = field(default_factory=dict)
-    # Their endpoints are assumed to exist, which is enough to stay but not to replace another.
+    # Clusters whose endpoints are only assumed. They may stay in use, but cannot replace another.
     unconfirmed: set[str] = field(default_factory=set)
     tiers: list[list[str]] = field(default_factory=list)
     last_tier: int | None = None
@@ -102,13 +109,13 @@ class Routing:
         return [at for route in self.routes.values() for at in route.leaving.values()]
 
     def supply(self, cluster: str, frontend: Frontend | None = None) -> Supply:
-        """What the cluster offers that frontend, or else the one for which it has most."""
+        """The cluster's ready endpoints for that frontend, or by default for its best frontend."""
         counts, decision = self.ready[cluster], self.offered.get(cluster)
         ready = counts[frontend] if frontend else max(counts.values(), default=0)
         return Supply(ready, decision.stale, decision.drained) if decision else Supply(ready)
 
     def update_cluster(self, decided: ServiceDecision, cluster: str) -> None:
-        """Notes a cluster's new decision. Only a change that can move traffic sets `outdated`."""
+        """Stores a cluster's new decision, and sets `outdated` if the change can move traffic."""
         before = self._inputs(cluster, decided.rules.min_ready)
         self.unconfirmed.discard(cluster)
         if (decision := decided.clusters.get(cluster)) is None:
@@ -122,7 +129,11 @@ class Routing:
         self.outdated |= self._inputs(cluster, decided.rules.min_ready) != before
 
     def route(
-        self, decided: ServiceDecision, local: Counter[Frontend] | None, shown: Shown, now: float
+        self,
+        decided: ServiceDecision,
+        local: Counter[Frontend] | None,
+        in_slices: ReadyInSlices,
+        now: float,
     ) -> TierChange | None:
         """Places every cluster, and returns the failover or failback that this causes, if any.
 
@@ -144,7 +155,7 @@ class Routing:
         if rules != self.rules:
             self.last_tier = None
         self.outdated, self.rules, self.drained = False, rules, drained
-        self.routes = {each: self._route(each, shown, now, requested) for each in frontends}
+        self.routes = {each: self._route(each, in_slices, now, requested) for each in frontends}
         served = [f for f in frontends if any(counts[f] for counts in self.ready.values())]
         self.placements = {c: self._place(c, served or frontends) for c in self.ready}
         self.next_departure = min((at for at in self.departures if at > now), default=None)
@@ -153,7 +164,7 @@ class Routing:
     def steered(self, service: Service, cluster: str, slices: Sequence[EndpointSlice]) -> Decision:
         """The cluster's decision, with reserves for the backends that are to take no traffic."""
         decision, (standing, unused) = self.offered[cluster], self.placements[cluster]
-        if standing is Standing.LEAVING:  # the mark can wait for the write that makes it a reserve
+        if standing is Standing.LEAVING:  # mark it drained only when it becomes a reserve
             decision = replace(decision, drained=decision.drained and marked_drained(slices))
         if standing.is_reserve and decision.action is not Action.REMOVE:
             if tier_of(self.rules, cluster, self.cluster_name) is None:
@@ -180,15 +191,18 @@ class Routing:
         return None
 
     def _inputs(self, cluster: str, min_ready: int) -> object:
+        """The facts about a cluster that `route` depends on, to compare before and after."""
         if cluster not in self.ready:
             return None
         enough = {frontend: min(n, min_ready) for frontend, n in self.ready[cluster].items()}
         return enough, self.supply(cluster)._replace(ready=0), cluster in self.unconfirmed
 
-    def _route(self, frontend: Frontend, shown: Shown, now: float, requested: bool) -> Route:
+    def _route(
+        self, frontend: Frontend, in_slices: ReadyInSlices, now: float, requested: bool
+    ) -> Route:
         """One frontend's next route. A change that someone `requested` has no failback delay."""
         old = self.routes.get(frontend) or Route(
-            {c for c in self.offered if shown(c)[frontend]}, {}
+            {c for c in self.offered if in_slices(c)[frontend]}, {}
         )
         assumed = {c: self._assumed(c, frontend, old) for c in self.ready}
         wanted = needed(self.tiers, self.rules.min_ready, assumed, old.in_use)
@@ -197,7 +211,7 @@ class Routing:
             c: now if requested else old.leaving.get(c, now + FAILBACK_DELAY) for c in surplus
         }
         if any(at <= now for at in leaving.values()):
-            confirmed = {c: self._confirmed(c, frontend, shown) for c in self.ready}
+            confirmed = {c: self._confirmed(c, frontend, in_slices) for c in self.ready}
             irreplaceable = needed(self.tiers, self.rules.min_ready, confirmed, old.in_use)
             coming = any(assumed[cluster].ready for cluster in wanted)
             if coming and not any(confirmed[cluster].ready for cluster in (*wanted, LOCAL)):
@@ -206,22 +220,29 @@ class Routing:
         return Route(wanted | leaving.keys(), leaving)
 
     def _assumed(self, cluster: str, frontend: Frontend, old: Route) -> Supply:
-        """A cluster's supply, confirmed or not. But a drained peer may well be switched off."""
+        """A cluster's supply, even if it is unconfirmed.
+
+        A drained peer that is unconfirmed and not in use counts as stale, since it may have been
+        switched off.
+        """
         supply = self.supply(cluster, frontend)
         unproved = cluster in self.unconfirmed and cluster not in old.in_use
         return supply._replace(stale=True) if supply.drained and unproved else supply
 
-    def _confirmed(self, cluster: str, frontend: Frontend, shown: Shown) -> Supply:
-        """The part of a cluster's supply that is certain, and that readers can see."""
+    def _confirmed(self, cluster: str, frontend: Frontend, in_slices: ReadyInSlices) -> Supply:
+        """The part of a cluster's supply that its peer has confirmed, and its slices show."""
         supply = self.supply(cluster, frontend)
         if cluster in self.unconfirmed:
             return supply._replace(ready=0)
         if cluster == LOCAL:
             return supply
-        return supply._replace(ready=min(supply.ready, shown(cluster)[frontend]))
+        return supply._replace(ready=min(supply.ready, in_slices(cluster)[frontend]))
 
     def _place(self, cluster: str, served: Sequence[Frontend]) -> Placement:
-        """Goes by the frontends that the cluster can serve, or if none by those that any can."""
+        """The cluster's placement, from the routes of the frontends that it has endpoints for.
+
+        If it has no ready endpoints, the routes of the `served` frontends are used.
+        """
         own = self.ready[cluster].keys()
         routes = [self.routes[each] for each in own or served]
         if not any(cluster in route.in_use for route in routes):
@@ -239,14 +260,14 @@ class Routing:
 
 
 def tier_of(rules: Rules, cluster: str, cluster_name: str) -> int | None:
-    """The tier of a peer, or of `LOCAL`, which an order may also call by its `cluster_name`."""
+    """The tier of a peer, or of `LOCAL`. An order may name that "local" or `cluster_name`."""
     if cluster == LOCAL:
-        return rules.tier_of(LOCAL_WORD, cluster_name)
-    return rules.tier_of() if cluster == LOCAL_WORD else rules.tier_of(cluster)
+        return rules.tier_of(LOCAL_NAME, cluster_name)
+    return rules.tier_of() if cluster == LOCAL_NAME else rules.tier_of(cluster)
 
 
 def with_drain(decision: Decision, policy: Policy, slices: Iterable[EndpointSlice]) -> Decision:
-    """Notes whether the peer is drained. While its policy cannot be read, a drain goes on."""
+    """Marks the decision if the peer is drained. An unreadable policy does not end a drain."""
     drained = policy.mode is Mode.DRAINED or (policy.unreadable and marked_drained(slices))
     return replace(decision, drained=True) if drained else decision
 

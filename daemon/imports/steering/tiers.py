@@ -7,7 +7,7 @@ LOCAL = ""  # this cluster, under a name that no peer can have
 
 
 class Supply(NamedTuple):
-    """What one cluster offers a Service."""
+    """How many ready endpoints one cluster has for a Service, and whether they can be used."""
 
     ready: int = 0
     stale: bool = False  # its peer has failed, so those endpoints may be gone
@@ -15,6 +15,7 @@ class Supply(NamedTuple):
 
     @property
     def counted(self) -> int:
+        """The endpoints that count towards a tier's minimum. A stale peer's do not."""
         return 0 if self.stale else self.ready
 
 
@@ -24,7 +25,12 @@ def needed(
     supplies: Mapping[str, Supply],
     in_use: Collection[str],
 ) -> set[str]:
-    """The clusters to use. `supplies` has each cluster of `tiers`, and `LOCAL` in any case."""
+    """The clusters that should take traffic. `supplies` has `LOCAL` and each cluster of `tiers`.
+
+    1. Take tiers in order, without their drained clusters, until `min_ready` endpoints are ready.
+    2. If none is ready, also take drained clusters that are healthy, until one is.
+    3. If there is still none, not even a stale one, take every cluster of every tier.
+    """
     chosen: list[str] = []
     ready = 0
     for tier in tiers:
@@ -33,8 +39,8 @@ def needed(
             chosen += members
             ready += sum(supplies[cluster].counted for cluster in members)
 
-    # A drain gives way rather than take the last ready endpoints: to healthy peers first, and of
-    # those to the ones that take traffic now, or draining one peer would end another's drain.
+    # Drained peers that take traffic now come first. Otherwise draining the last peer would send
+    # its traffic back to one that was drained earlier.
     ready += supplies[LOCAL].counted
     serving = [c for tier in tiers for c in tier if c in in_use and supplies[c].ready]
     for tier in (serving, *tiers):

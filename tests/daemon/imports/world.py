@@ -13,7 +13,7 @@ from clustermesh.read.store.view_writer import ViewWriter
 from daemon.features.slices.planner import Planner
 from daemon.imports.filters.guard import AddressGuard
 from daemon.imports.filters.policy import PeerPolicy, PeerPolicySpec
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.imports.settings import ImportSettings, OnOverlap
@@ -49,7 +49,7 @@ class World:
         self.local = LocalServices(caches, True)
         mesh = Mesh(ConfigDir(directory, "local"), lambda _: True, cache_ttl=0, heartbeat_timeout=1)
         guard = AddressGuard(caches, OnOverlap.WARN)
-        self.policies, terms = PeerPolicies(caches), Listeners()
+        self.policies, terms = PolicyCache(caches), Listeners()
         self._peers, settings = Peers(mesh, terms), ImportSettings("here")
         inputs = self._peers, self.local, LocalEndpoints(caches), self.policies, guard
         self.imports = Imports(caches, *inputs, settings)

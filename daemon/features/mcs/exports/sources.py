@@ -15,7 +15,7 @@ from daemon.features.mcs.exports.merge import Merged, merge
 from daemon.features.mcs.exports.precedence import counted_dates, recorded_dates, with_dates
 from daemon.features.mcs.marks import may_adopt_import
 from daemon.imports.filters.policy import exclusion
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.peers import Peers
 from daemon.local.annotations import is_global_namespace
 from daemon.local.exports import Invalid, local_export
@@ -59,7 +59,7 @@ class Sources:
         cluster: str,
         peers: Peers,
         local: LocalServices,
-        policies: PeerPolicies,
+        policies: PolicyCache,
         budgets: Budgets,
     ) -> None:
         self.cluster = cluster

@@ -12,7 +12,7 @@ from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import AllowList, permitted
 from daemon.features.mcs.reports.problems import ADDRESS_FIXES, over_budget
 from daemon.features.mcs.status import ADDRESS_CONDITION
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.fixes import cause_fix
 from daemon.imports.reasons.service import namespace_finding
@@ -41,7 +41,7 @@ _CHECK_SETUP = f"This says what to change:{RUN_DOCTOR} --clustermesh-enable-mcs-
 class ImportFindings:
     peers: Peers
     local: LocalServices
-    policies: PeerPolicies
+    policies: PolicyCache
     sources: Sources
     gate: Gate
     importer: ImportController

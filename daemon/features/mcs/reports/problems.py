@@ -8,7 +8,7 @@ from daemon.features.mcs.controller import ImportController
 from daemon.features.mcs.exports.budgets import MAX_METADATA_BYTES, Budgets, Limit
 from daemon.features.mcs.marks import PIN
 from daemon.imports.filters.policy import Policy
-from daemon.imports.filters.policy_cache import PeerPolicies
+from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.runtime.findings import Finding, about, counted, failure, some
 from kube.cache.store import Name
 
@@ -31,7 +31,7 @@ ADDRESS_FIXES = {
 
 
 def problems(
-    budgets: Budgets, policies: PeerPolicies, importer: ImportController
+    budgets: Budgets, policies: PolicyCache, importer: ImportController
 ) -> Iterator[Finding]:
     """One finding for each budget that a peer exceeds, and for each cause of waiting imports."""
     for peer, excesses in sorted(budgets.waiting.items()):

@@ -10,7 +10,7 @@ from clustermesh.formats.records import Backend, Port
 from daemon.cli.options.consul import parse_address
 from daemon.features.consul.client import batches
 from daemon.features.consul.entries import InstanceId
-from daemon.features.consul.names import Names
+from daemon.features.consul.names import NameOwners
 from daemon.features.consul.plan import Source, changes, choose_port, instances_for
 from daemon.features.consul.settings import NAME, PORT, SYNC, ConsulSettings, settings_of
 from daemon.imports.pairs import Pair
@@ -105,7 +105,7 @@ def test_an_opt_out_that_is_no_boolean_is_reported():
 
 
 def test_a_name_stays_with_its_holder_even_when_that_has_no_backends():
-    names, first, holder = Names(lambda _: None), ("a-b", "c"), ("b", "c-a")
+    names, first, holder = NameOwners(lambda _: None), ("a-b", "c"), ("b", "c-a")
     names.claim(first, "c-a-b")
     names.claim(holder, "c-a-b")
     assert names.owner("c-a-b") == first
