@@ -2,6 +2,7 @@
 
 from unittest.mock import patch
 
+from clustermesh.read.store import decoding
 from daemon.cli import main
 from daemon.imports.imports import Imports
 
@@ -14,5 +15,9 @@ def service_changed(self, name, origin):
     _service_changed(self, name, origin)
 
 
-with patch.object(Imports, "_service_changed", service_changed):
+# The repair also needs the reader's own periodic check, which --resync-period does not set.
+with (
+    patch.object(Imports, "_service_changed", service_changed),
+    patch.object(decoding, "_RECONSIDER_PERIOD", 2),
+):
     main()

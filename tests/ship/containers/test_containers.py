@@ -1,12 +1,13 @@
 """The image, in compose/ and as the chart runs it. One module, so that all share one stack."""
 
+import inspect
 import json
-import re
 import stat
 from contextlib import contextmanager
 
 import pytest
 
+from daemon.features.consul import environment
 from lab.clients import objects
 from lab.clusters import demo
 from lab.host import tools
@@ -206,7 +207,9 @@ async def test_the_consul_secret_is_read_and_a_dead_consul_delays_no_slice(
         await soon(lambda: "cannot read Consul's catalog" in pod.log())
         # It dials, here its own pod, only once it has loaded the token and the certificates.
         assert "cannot reach" in pod.log()
-        assert not re.search("cannot (load|read the file)", pod.log())
+        for problem in ("cannot load", "cannot read the file"):
+            assert problem in inspect.getsource(environment), "the message has been reworded"
+            assert problem not in pod.log()
 
 
 async def test_the_mirror_and_the_exporter_work_with_their_roles(stack, west, kubelet, install):
