@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from daemon.features.mcs.addresses.holds import HOLDS
 from daemon.features.mcs.addresses.ranges import NoAddressError
 from daemon.features.mcs.budgets import MAX_METADATA_BYTES, Limit
 from daemon.features.mcs.controller import ImportController
@@ -58,7 +59,10 @@ def over_budget(peer: str, policy: Policy, limit: Limit, what: str) -> Finding:
             f"{peer} may have {counted(policy.max_imports, 'import')}, counting the addresses "
             "that are kept for its former ones"
         )
-        fix = f"To allow more, raise spec.maxImports in the PeerPolicy named {peer}."
+        fix = (
+            f"Raise spec.maxImports in the PeerPolicy named {peer}, or delete the IPAddress that "
+            f"keeps an address. This lists those:\n  kubectl get ipaddress -l {HOLDS}"
+        )
     return failure("export", limit, f"{what}: {cause}", fix)
 
 
