@@ -5,11 +5,13 @@ import math
 import random
 import re
 import time
+from contextlib import suppress
 
 from lab.errors import LabError
 from tests.chaos.source import NAMESPACE, SERVICES
 from tests.faults.priority_level import OneSeat
 from tests.faults.webhook import Webhook
+from tests.support.waits import eventually
 
 _REJECTED = rf'(?m)^apiserver_flowcontrol_rejected_requests_total{{.*"{NAMESPACE}".*}} (\S+)'
 
@@ -99,6 +101,8 @@ async def refuse_writes(site, seconds, *, operation):
     webhook = Webhook(SERVICES[2:], operations=[operation])
     async with webhook.installed(site.plane, NAMESPACE):
         await asyncio.sleep(seconds)
+        with suppress(AssertionError):  # on a busy machine, the first such write may come late
+            await eventually(webhook.refusals.total, timeout=10)
     site.refusals["webhook"] += webhook.refusals.total()
 
 

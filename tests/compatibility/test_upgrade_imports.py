@@ -90,6 +90,7 @@ class Cluster:
                 config=self.scene.config.path,
                 kubeconfig=kubeconfig,
                 flags=flags,
+                env={"CLUSTERMESH_SYNC_ALLOW_EXPORTED_KEYS": "team"},  # the changelog's step
             ),
             Exporter(
                 directory / "exporter.log",

@@ -147,8 +147,13 @@ class ImportController:
         own, releases = sources.own(name), self._releases
         if obstacle := await self._write(name, merged, deleted):
             self.obstacles[name] = obstacle
-        may_write = not (self._is_terminating(name[0]) or name in sources.exports.unreadable)
-        if own and may_write and (export := sources.exports.get(*name)):
+        if merged and self._is_terminating(name[0]):
+            return
+        if (
+            own
+            and name not in sources.exports.unreadable
+            and (export := sources.exports.get(*name))
+        ):
             wanted = with_export_status(export, own, merged, self._export_problem(name))
             if wanted != export:
                 await sources.exports.patch(export, wanted, "status")

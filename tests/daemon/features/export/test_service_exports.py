@@ -198,6 +198,7 @@ async def test_our_keys_equal_ciliums_for_the_captured_inputs(scene, plane):
     await scene.daemon(
         MCS,
         "--clustermesh-default-global-namespace=false",
+        "--allow-exported-keys=*",  # as Cilium's operator does
         cluster="east",
         kubeconfig=plane.kubeconfig,
         ready=False,

@@ -9,7 +9,7 @@ from lab import objects
 from tests.support.clients import CRDS, command, install_crd
 from tests.support.importing import NEW, OLD, VERSION, Shop, ports_of, start_mesh
 from tests.support.mcs_crds import install_mcs_crds
-from tests.support.scene import Namespace
+from tests.support.scene import Namespace, Scene
 from tests.support.steering import FAILOVER, POLICIES, becomes, in_force, set_policy
 from tests.support.waits import eventually, stays
 
@@ -19,14 +19,24 @@ BACKDATED = "1971-01-01T00:00:00Z"
 SHARED = {"service.kubernetes.io/topology-mode": "Auto", "service.cilium.io/affinity": "local"}
 
 
+@pytest.fixture(scope="module")
+async def mesh(control_plane, tmp_path_factory):
+    """The partner has a name of its own, so that no other module's imports count against it."""
+    async with Scene(tmp_path_factory.mktemp("mesh")) as scene:
+        partner = await scene.peer("partner", exports=True)
+        mesh = await start_mesh(scene, control_plane, *FLAGS)
+        mesh.partner = partner
+        yield mesh
+
+
 @pytest.fixture
 async def partner(mesh, api):
-    """West, whose exports and policy end with the test."""
-    yield mesh.west
+    """The peer whose exports and policy end with the test."""
+    yield mesh.partner
     await api.request("DELETE", POLICIES)
-    for key in [key for key in mesh.west.records if "/serviceexports/" in key]:
-        await mesh.west.unexport(*key.split("/")[-2:])
-    await eventually(lambda: _imports_of(api, "west"), [])
+    for key in [key for key in mesh.partner.records if "/serviceexports/" in key]:
+        await mesh.partner.unexport(*key.split("/")[-2:])
+    await eventually(lambda: _imports_of(api, "partner"), [])
     for each in await api.items("networking.k8s.io/v1", "IPAddress"):
         if each["spec"]["parentRef"]["resource"] == "serviceimports":
             await api.delete(each)
@@ -39,8 +49,8 @@ async def _imports_of(api, cluster, namespace=""):
 
 
 async def restrict(api, **spec):
-    await set_policy(api, "west", **{"maxEndpoints": 10} | spec)
-    await in_force(api, "west")
+    await set_policy(api, "partner", **{"maxEndpoints": 10} | spec)
+    await in_force(api, "partner")
 
 
 async def problems(daemon):
@@ -57,7 +67,7 @@ async def serve_cart(mesh, shop):
 
 @pytest.mark.parametrize(
     "takeover",
-    [{"ports": {"http": 81}}, {"type": "Headless"}, {"annotations": {FAILOVER: "west"}}],
+    [{"ports": {"http": 81}}, {"type": "Headless"}, {"annotations": {FAILOVER: "partner"}}],
     ids=["port", "type", "tiers"],
 )
 async def test_a_restricted_peer_cannot_displace_the_winner(mesh, shop, partner, takeover):
@@ -65,7 +75,7 @@ async def test_a_restricted_peer_cannot_displace_the_winner(mesh, shop, partner,
     await serve_cart(mesh, shop)
     before = await shop.ready(clusters=["east", "local"])
     await shop.offer(partner, [], created=BACKDATED, **takeover)
-    await shop.ready(clusters=["east", "local", "west"], spec=before["spec"])
+    await shop.ready(clusters=["east", "local", "partner"], spec=before["spec"])
     assert FAILOVER not in (await shop.derived())["metadata"]["annotations"]
     await shop.has_backends([LOCAL, EAST])
 
@@ -85,7 +95,7 @@ async def test_the_winner_outlasts_a_new_date_a_policy_edit_a_restart_and_a_new_
     await restrict(shop.api)
     await serve_cart(mesh, shop)
     await shop.offer(partner, [], {"http": 81}, created=NEW)
-    await shop.ready(clusters=["east", "local", "west"])
+    await shop.ready(clusters=["east", "local", "partner"])
     await still_wins_after(1)
     await shop.api.delete(await shop.imported())
     await still_wins_after(2)
@@ -102,7 +112,7 @@ async def test_the_winner_outlasts_a_new_date_a_policy_edit_a_restart_and_a_new_
 async def test_restricting_the_winner_leaves_it_the_winner(mesh, shop, partner):
     await shop.offer(partner, [PARTNER], {"http": 81}, created=OLD)
     await shop.offer(mesh.east, [EAST], created=NEW)
-    await shop.ready(clusters=["east", "west"])
+    await shop.ready(clusters=["east", "partner"])
     await restrict(shop.api)
     await shop.offer(partner, [PARTNER], {"http": 82}, created=OLD)
     await shop.ready(spec={"ports": [{"name": "http", "port": 82, "protocol": "TCP"}]})
@@ -110,7 +120,7 @@ async def test_restricting_the_winner_leaves_it_the_winner(mesh, shop, partner):
 
 async def test_an_exported_failover_order_excludes_no_cluster(mesh, shop, partner):
     await shop.offer(mesh.east, [EAST], created=NEW)
-    await shop.offer(partner, [PARTNER], created=OLD, annotations={FAILOVER: " West\n"})
+    await shop.offer(partner, [PARTNER], created=OLD, annotations={FAILOVER: " Partner\n"})
     await becomes(shop.namespace, shop.derived_name(), {PARTNER: "ready", EAST: "reserve"})
     await partner.put(shop.name, shop.derived_name(), [])
     await becomes(shop.namespace, shop.derived_name(), {EAST: "ready"})
@@ -152,7 +162,7 @@ async def test_a_peer_makes_no_import_in_a_system_namespace_until_it_opts_in(
 
 async def test_imports_over_the_budget_wait_and_those_in_place_stay(mesh, shop, partner):
     async def imported():
-        found = await _imports_of(shop.api, "west", shop.name)
+        found = await _imports_of(shop.api, "partner", shop.name)
         return sorted(each["metadata"]["name"] for each in found)
 
     await restrict(shop.api, maxImports=2)
@@ -165,7 +175,7 @@ async def test_imports_over_the_budget_wait_and_those_in_place_stay(mesh, shop, 
     mesh.daemon.start()
     await shop.offer(mesh.east, [], name="other")
     await shop.ready("other")
-    waiting = {"target_cluster": "west", "reason": "OverMaxImports"}
+    waiting = {"target_cluster": "partner", "reason": "OverMaxImports"}
     await eventually(
         lambda: mesh.daemon.metric("clustermesh_sync_mcs_waiting_exports", **waiting), 3
     )
@@ -196,9 +206,9 @@ async def test_a_peers_labels_and_annotations_are_held_to_their_budget(mesh, sho
     await partner.put_many(records, "serviceexports")
 
     async def all_are_imported_or_wait():
-        labels = {"target_cluster": "west", "reason": "OverMetadataBudget"}
+        labels = {"target_cluster": "partner", "reason": "OverMetadataBudget"}
         waiting = await mesh.daemon.metric("clustermesh_sync_mcs_waiting_exports", **labels)
-        return len(await _imports_of(shop.api, "west", shop.name)) + (waiting or 0) == 81
+        return len(await _imports_of(shop.api, "partner", shop.name)) + (waiting or 0) == 81
 
     await eventually(all_are_imported_or_wait)
     stored = [
