@@ -11,7 +11,7 @@ HOSTILE = "a\nb\x1b[2J\x7f\x9b\u202e c"
 
 def command(log_format, code):
     setup = (
-        "import logging, time, structlog; from daemon.runtime import logs; "
+        "import logging, time, structlog; from daemon.runtime.logging import logs; "
         f"logs.configure('info', {log_format!r}); log = structlog.get_logger()\n"
     )
     return [sys.executable, "-c", setup + code]
