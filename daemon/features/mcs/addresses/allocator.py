@@ -54,7 +54,9 @@ class Allocator:
         self, caches: Caches, book: AddressBook, range_names: Sequence[str], hold_period: float
     ) -> None:
         self.range_names = range_names
-        self._cidrs, self._addresses = caches.get(SERVICE_CIDRS), caches.get(IP_ADDRESSES)
+        self._cidrs = caches.get(SERVICE_CIDRS)
+        # Before Kubernetes 1.33 there are no IPAddresses, and imports do without them.
+        self._addresses = caches.get(IP_ADDRESSES, if_unavailable=lambda _: None)
         self._book = book
         self._holds = Holds(self._addresses)
         self._client, self._services = caches.client, caches.get(SERVICES)
