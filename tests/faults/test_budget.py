@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults.harness.scenario import scenario
 from tests.faults.harness.stage import SLICES_MODE, A, B, C
-from tests.support.debug_api import cli, data, until_verdict
+from tests.support.clients import command, data, until_verdict
 from tests.support.waits import eventually
 
 SERVICES, SLICES = "services", "endpointslices"
@@ -122,7 +122,7 @@ async def test_wanted_records_wait_behind_those_in_place_and_come_in_when_room_i
     await until_verdict(daemon, f"{east.namespace}/cart", "OverBudget", f"--cluster={east.name}")
     findings = (await data(daemon, "status"))["findings"]
     assert (east.name, "OverBudget") in [(f.get("cluster"), f["reason"]) for f in findings]
-    assert (await cli(daemon, "diff")).exit_code == 3
+    assert (await command("diff", f"--debug-address={daemon.debug_address}")).status == 3
     assert not await stage.local.addresses("cart")
     await flooder.put("web", B)
     await stage.local.wait_for("cart", MANY[:350])

@@ -9,7 +9,7 @@ from lab.servers.peer import NODES
 from lab.servers.peer_files import ConfigDirectory
 from tests.faults.harness.scenario import scenario
 from tests.faults.harness.stage import SLICES_MODE, A, B, C
-from tests.support.debug_api import cli
+from tests.support.clients import command
 from tests.support.waits import eventually
 
 SERVICES, SLICES = "services", "endpointslices"
@@ -79,8 +79,8 @@ async def test_a_restart_while_the_source_is_half_expired_removes_nothing(stage)
 
     daemon = await stage.start()
     await east.becomes("stale", "SourceExpired")
-    status = await cli(daemon, "status")
-    assert "its node records have gone" in " ".join(status.stdout.split())
+    status = await command("status", f"--debug-address={daemon.debug_address}")
+    assert "its node records have gone" in " ".join(status.out.split())
     await east.keeps()
     await east.peer.restore(NODES)
     await east.shows([A], [])
