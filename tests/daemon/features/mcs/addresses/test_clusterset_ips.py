@@ -139,6 +139,20 @@ async def test_an_export_can_pin_an_address_of_the_range_and_no_other(mesh, shop
     await shop.ready("dns", spec={"ips": ips}, ClusterSetIP=("False", "InvalidPin"))
 
 
+async def test_a_pin_takes_no_address_that_another_import_has_or_keeps(mesh, shop):
+    await shop.api.create(cidr("set", MORE))
+    for name in ("cart", "gone"):
+        await shop.offer(mesh.east, [], name=name)
+    owned = {name: (await shop.ready(name))["spec"]["ips"] for name in ("cart", "gone")}
+    await mesh.east.unexport(shop.name, "gone")
+    await shop.gone("gone")
+    for name, ips in owned.items():
+        await shop.offer(mesh.east, [], name=f"thief-of-{name}", annotations={PIN: ips[0]})
+        assert (await shop.ready(f"thief-of-{name}"))["spec"]["ips"] not in owned.values()
+    await shop.offer(mesh.east, [], name="gone")
+    await shop.ready("gone", spec={"ips": owned["gone"]})
+
+
 async def test_a_full_range_holds_imports_until_there_is_room_or_another_range(mesh, shop):
     await shop.api.create(cidr("set", "10.200.0.0/30"))
     holders = [await take(shop, f"10.200.0.{n}") for n in (1, 2)]
