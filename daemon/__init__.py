@@ -1,1 +1,1 @@
-"""The clustermesh-sync program, which joins `clustermesh` to `kube`."""
+"""The clustermesh-sync program: reads peers with `clustermesh`, and writes objects with `kube`."""

@@ -1,4 +1,4 @@
-"""The one place that builds the parts, and hands each feature what it needs."""
+"""Builds and runs the daemon, the exporter and the DNS server, and wires up their features."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -212,7 +212,10 @@ def _progress_of(slices: SliceController) -> SliceProgress:
 def _report_syncs(
     slices: SliceController, policy_status: PolicyStatusController, status: StatusController
 ) -> None:
-    """Tells both status features of each sync, since no feature may import another."""
+    """Reports each slice sync to the PeerPolicy and Service status controllers.
+
+    They are connected here because no feature may import another.
+    """
     slices.listeners.append(
         lambda sync: policy_status.slices_synced(
             sync.pair, sync.decision if sync.finished else None, sync.policy, sync.error

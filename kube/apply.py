@@ -91,7 +91,7 @@ class SliceWriter(Generic[K]):
         return finished
 
     def _rewrites(self, key: K) -> Plan:
-        """An update for each slice that has an address which another slice has since lost.
+        """Plans an update of each slice that holds an address which another slice has since lost.
 
         Cilium drops an address when any slice loses it, and restores it only when a slice that has
         it is written.

@@ -53,12 +53,12 @@ class _Status(msgspec.Struct):
 
 
 def cause_of(error: Exception) -> str:
-    """Why a request got no answer. aiohttp may quote a proxy's URL, with its password."""
+    """Describes a network error, without the password of any proxy URL that aiohttp quotes."""
     return re.sub(r"://[^/\s]*@", "://", str(error)) or "no answer in time"
 
 
 def from_status(body: bytes, code: int = 0) -> ApiError:
-    """Reads a Status object, or whatever a proxy in front of the apiserver sent instead."""
+    """Builds an ApiError from an error response: a Status object, or a proxy's own text."""
     try:
         status = msgspec.json.decode(body, type=_Status)
     except (msgspec.DecodeError, UnicodeDecodeError):

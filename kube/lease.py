@@ -82,7 +82,7 @@ class Elector:
                 await self._claim()
 
     async def _claim(self) -> bool:
-        """Takes or renews the Lease if that is allowed."""
+        """Takes or renews the Lease, unless another replica holds it. Returns True on success."""
         started = time.monotonic()
         try:
             claimed = await self._try_claim()

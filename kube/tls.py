@@ -1,4 +1,4 @@
-"""The one place that builds a TLS context, so that every client trusts what Go's would."""
+"""Builds the client TLS contexts, which trust the same certificates as a Go client would."""
 
 import os
 import ssl
@@ -57,7 +57,10 @@ def _load_client_certificate(context: ssl.SSLContext, cert: bytes, key: bytes) -
 
 @contextmanager
 def _as_file(data: bytes) -> Iterator[str]:
-    """A path for OpenSSL to read. On Linux it is in memory: a pod's disk may be read-only."""
+    """Yields the path of a temporary file that holds `data`, for OpenSSL to read.
+
+    On Linux the file is in memory, since a pod's disk may be read-only.
+    """
     if hasattr(os, "memfd_create"):
         with open(os.memfd_create("pem"), "wb", buffering=0) as memory:
             memory.write(data)

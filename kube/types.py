@@ -198,7 +198,7 @@ class EndpointPort(Model, frozen=True, cache_hash=True):
     app_protocol: str | None = None
 
 
-# The apiserver sends null for an empty list. Only the decoder has to know.
+# The apiserver sends null for an empty list. `__post_init__` makes it (), so mypy sees no None.
 if TYPE_CHECKING:
     _Endpoints = tuple[Endpoint, ...]
     _Ports = tuple[EndpointPort, ...]

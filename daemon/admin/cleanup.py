@@ -72,9 +72,9 @@ async def attempt(writes: Mapping[K, Callable[[], Awaitable[object]]]) -> dict[K
 
 
 async def idle_lease(client: Client, lease: Lease) -> list[Leftover]:
-    """Our unheld Lease as a leftover, or nothing if we may not delete it.
+    """Returns the unheld Lease as something to remove, or [] if RBAC forbids deleting it.
 
-    The daemon's own role may not delete it, and leaving it does no harm.
+    The daemon's own role may not delete the Lease, and leaving it does no harm.
     """
     meta = lease.metadata
     delete = Permission("coordination.k8s.io", "leases", ("delete",), meta.name, meta.namespace)

@@ -36,7 +36,10 @@ class CheckedGroup(TyperGroup):
 
 
 def unknown_variables(root: TyperGroup, names: Iterable[str]) -> list[str]:
-    """An error message for each name that has our prefix, but is no flag's and no service link."""
+    """Returns an error for each CLUSTERMESH_SYNC_* variable in `names` that matches no flag.
+
+    The variables that the kubelet sets for Services are ignored.
+    """
     flags = {
         flag.removeprefix("--").replace("-", "_").upper(): flag
         for command in root.commands.values()

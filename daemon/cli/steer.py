@@ -25,7 +25,7 @@ _RIGHTS = (
 
 
 class _Target(NamedTuple):
-    """One importing cluster. `prefix` starts each line about it."""
+    """A cluster in which to set the peer's mode. `prefix` starts each output line about it."""
 
     prefix: str
     client: Client
@@ -107,7 +107,7 @@ async def _change(target: _Target, options: SteerOptions, change: ModeChange) ->
 
 
 async def _warn_if_unknown(target: _Target, cluster: str) -> None:
-    """Warns of a possibly mistyped name, for a run that writes nothing for the daemon to check."""
+    """Warns if nothing shows a peer named `cluster`. Used when no write lets the daemon check."""
     if not await may_be_peer(target.client, cluster, target.policy):
         warn(
             f"{target.prefix}nothing in this cluster shows a peer named {cluster}, so the name may "

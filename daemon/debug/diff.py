@@ -1,4 +1,7 @@
-"""The Diff call. It reports "equal" only if it could read both sides."""
+"""The Diff call, which compares peers' records with the local slices.
+
+It reports "equal" only if it could read both.
+"""
 
 from collections.abc import AsyncIterator
 
@@ -40,7 +43,7 @@ async def diff(
     # Last, so that a cluster which failed during the walk counts too.
     for view in views:
         if policies.of(view.name).mode is Mode.BLOCKED:
-            continue  # whatever it publishes, nothing of it belongs here
+            continue  # a blocked peer gets no endpoints, so its state is irrelevant
         if view.problem or view.table.budget.exceeded:
             uncertain = True
             yield _unknown(connection_finding(view) if view.problem else over_budget(view.table))

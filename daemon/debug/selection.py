@@ -102,7 +102,7 @@ class Selection:
 async def page(
     keys: AsyncIterator[K], request: pb.ListServicesRequest | pb.ListRejectedRecordsRequest
 ) -> tuple[list[K], str]:
-    """The next keys in order, and a token if more follow.
+    """Returns the requested page of `keys`, sorted, and the next page's token if there is one.
 
     The token is the last key, so a change between two pages repeats and skips nothing.
     """

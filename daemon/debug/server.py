@@ -59,7 +59,7 @@ async def _serve(service: DebugService, address: str, tls: Credentials | None) -
 
 
 def _credentials(tls: Credentials) -> grpc.ServerCredentials:
-    """Reads the files again for each connection, so a rotation needs no restart."""
+    """Mutual TLS credentials, read again for each connection so that rotation needs no restart."""
 
     def read() -> grpc.ServerCertificateConfiguration:
         ca, key, cert = tls.read()

@@ -1,4 +1,7 @@
-"""The Watch call. Its listeners only queue what changed; events are built when they are sent."""
+"""The Watch call, which streams changes to peers, records and slices to a client.
+
+Its listeners only queue what changed; events are built when they are sent.
+"""
 
 import asyncio
 import time

@@ -20,7 +20,10 @@ from kube.types import EndpointSlice
 
 
 class Difference(NamedTuple):
-    """The addresses that differ. If there are none, the slices' metadata or number is wrong."""
+    """The addresses in which a pair's slices differ from its decision, and the cause.
+
+    If all three lists are empty, the slices' metadata or number is wrong.
+    """
 
     missing: list[str]
     extra: list[str]
@@ -46,7 +49,7 @@ class Differ:
     explainer: Explainer
 
     def compare(self, pair: Pair) -> Comparison | None:
-        """None if the pair has no slices, and its Service asks for none."""
+        """Compares one pair. Returns None if it has no slices and its Service has not opted in."""
         imports = self.imports
         decided, decision = imports.decide(pair.name), imports.decision_for(pair)
         if decided.refusal and pair not in imports.slices:

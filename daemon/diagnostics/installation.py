@@ -17,7 +17,7 @@ class Installation:
 
 @dataclass(frozen=True, kw_only=True)
 class DoctorSettings(Installation):
-    """An installation, whose permissions doctor checks, and the features that it has on."""
+    """An `Installation`, plus the account and the optional features that doctor checks."""
 
     service_account: str | None
     dry_run: bool

@@ -56,7 +56,7 @@ class Proposal(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Decider:
-    """The inputs of every decision. Its methods only read them."""
+    """Computes each Service's decision from the peers and the local caches. It only reads."""
 
     peers: Peers
     local: LocalServices
@@ -142,7 +142,7 @@ class Decider:
         return with_health(with_drain(decision, policy, existing), view)
 
     def forbidden(self, pair: Pair, addresses: Collection[str]) -> set[str]:
-        """Those of the addresses that the peer's policy or the address guard would leave out."""
+        """Returns the addresses that the peer's policy or the address guard would leave out."""
         offer = Decision(Action.PUBLISH, Reason.UNPROVED, [Backend(each) for each in addresses])
         allowed = self.guard.screen(
             peer_policy(offer, self.policies.of(pair.cluster), pair.namespace)
@@ -157,7 +157,7 @@ class Decider:
         outdated: Collection[str],
         now: float,
     ) -> tuple[list[str], TierChange | None]:
-        """Routes a new proposal, by changing its own `decided` and `routing`.
+        """Chooses which clusters take traffic, and updates `decided` and `routing` in place.
 
         Returns the clusters whose placement has changed, and any failover or failback.
         """

@@ -21,7 +21,7 @@ class Action(Enum):
 
 
 class Reason(StrEnum):
-    """Why that action was chosen. Users see these values in status objects and in `explain`."""
+    """Why a decision's `Action` was chosen. Users see these in status objects and in `explain`."""
 
     # Remove, because of this cluster's own settings.
     BLOCKED = "PeerBlocked"

@@ -5,7 +5,7 @@
 3. The commit stores the result, charges the peers' budgets, sets the failback timer, and notifies
    the listeners of each cluster that starts or stops taking traffic.
 
-Whatever only reports calls `Imports.decide`. It gives the same result, and leaves out step 3.
+Code that only reports calls `Imports.decide`, which gives the same result without step 3.
 """
 
 import time
@@ -32,7 +32,7 @@ from kube.listeners import Listeners
 from kube.types import ENDPOINT_SLICES, EndpointSlice, Service
 from kube.workqueue.urgency import Urgency
 
-# A rollout in the peer can cause these, so the pair's share of maxEndpoints is kept for a while.
+# Removals that a peer's rollout can cause, so the pair keeps its share of maxEndpoints for a while.
 _MAY_RETURN = (Reason.NO_RECORD, Reason.NOT_SHARED, Reason.EXPIRED)
 
 
@@ -100,7 +100,7 @@ class Imports:
         return self._current(name) or self._preview(name).decided
 
     def decision_for(self, pair: Pair) -> Decision:
-        """One cluster's part of `decide`, even if it has neither a record nor a slice."""
+        """Returns the decision for one pair, even if it has neither a record nor a slice."""
         decided = self.decide(pair.name)
         if decided.refusal:
             undecided = decided.refusal is Refusal.NAMESPACE_UNKNOWN
@@ -108,7 +108,7 @@ class Imports:
         return decided.clusters.get(pair.cluster) or self._decider.filter(decided, pair)
 
     def routing_for(self, name: Name) -> Routing | None:
-        """The routing behind `decide`. None unless the Service has tiers or a drained peer."""
+        """Which clusters take the Service's traffic. None unless it has tiers or a drained peer."""
         if self._current(name):
             return self._tracker.routings.get(name)
         return self._preview(name).routing
@@ -118,7 +118,7 @@ class Imports:
         return self._tracker.routings
 
     def forbidden(self, pair: Pair, addresses: Collection[str]) -> set[str]:
-        """Those of the addresses that the pair may not have, even if its peer publishes them."""
+        """Returns the addresses that the peer's policy or the address guard would leave out."""
         return self._decider.forbidden(pair, addresses)
 
     def needs_reconcile(self, pair: Pair) -> bool:
@@ -127,7 +127,10 @@ class Imports:
         return name in self._committed or pair in self.slices or not self._local.refusal(name)
 
     def commit(self, name: Name) -> ServiceDecision:
-        """Decides for the Service, and puts that into effect. Call it just before a plan."""
+        """Decides for the Service, stores the result, and updates budgets and failback timers.
+
+        It writes no slices. Call it just before planning the writes.
+        """
         if decided := self._current(name):
             return decided
         proposal = self._propose(name)
@@ -157,9 +160,9 @@ class Imports:
         self._limits.reset()
 
     def reindex(self) -> list[Pair]:
-        """Every pair that may need a write, for a resync.
+        """Rebuilds the pair index, and returns every pair that may need a write, for a resync.
 
-        It rebuilds the index and discards the decisions, in case a bug has lost an event.
+        It also discards the committed decisions, in case a bug has lost an event.
         """
         self._discard_all()
         views = self._peers.views.items()

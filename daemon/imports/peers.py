@@ -66,7 +66,7 @@ class Peers:
 
 
 def _relay_records(callbacks: list[Callable[[str, Name, bool], None]]) -> RecordListeners:
-    """Listeners for the mesh's record events, which say only whether a watch saw the change."""
+    """Returns listeners that receive the mesh's record events, with an urgency for each."""
     listeners: RecordListeners = Listeners(
         urgency_of=lambda _cluster, _name, urgency: urgency,
         peer_of=lambda cluster, _name, _urgency: cluster,

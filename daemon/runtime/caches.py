@@ -10,7 +10,7 @@ from kube.types import Resource, T
 
 
 class Caches:
-    """Makes each informer when it is first asked for. The process runs them all."""
+    """The shared informers. Each is created when first asked for, and `manager.run` runs them."""
 
     def __init__(self, client: Client) -> None:
         self.client = client

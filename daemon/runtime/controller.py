@@ -53,7 +53,7 @@ class Controller(Generic[K]):
         self.name = name
         self.leader_only = leader_only
         self.queue: WorkQueue[K] | None = None
-        self.errors: dict[K, Exception] = {}  # of the keys whose last reconcile failed
+        self.errors: dict[K, Exception] = {}  # the error of each key whose last reconcile failed
         self.results = Counter({"success": 0, "error": 0})
         self._reconcile = reconcile
         self._keys = keys

@@ -58,7 +58,10 @@ class OptionalApi(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Feature:
-    """The parts of one feature. Building it does no I/O, so doctor and cleanup build it too."""
+    """One feature's controllers, tasks, metrics, permissions and checks.
+
+    Building it does no I/O, so doctor and cleanup build it too.
+    """
 
     name: str
     controllers: Sequence[Controller[Any]] = ()

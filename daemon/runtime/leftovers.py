@@ -10,7 +10,7 @@ from kube.types import Resource, T
 
 
 class Leftover(NamedTuple):
-    """One thing to remove. `cluster` is the remote cluster that it came from, if any."""
+    """An object or entry for cleanup to remove. `cluster` is the peer that it came from, if any."""
 
     kind: str
     namespace: str

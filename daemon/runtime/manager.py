@@ -23,7 +23,7 @@ async def run(
     http_address: str,
     resync_period: float,
 ) -> None:
-    """Runs until cancelled."""
+    """Runs the caches, the features and the HTTP server under the supervisor, until cancelled."""
     for cache in caches:
         supervisor.tasks[cache.name] = cache.run
     supervisor.tasks["garbage"] = garbage.collect_periodically

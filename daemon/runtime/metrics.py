@@ -1,4 +1,4 @@
-"""Prometheus's metric types with our prefix. A feature's record registers the ones it makes."""
+"""Builds Prometheus metrics with our prefix. List one in `Feature.collectors` to export it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

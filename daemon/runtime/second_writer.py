@@ -19,7 +19,7 @@ class _History:
 
 
 class SecondWriterDetector(Generic[K]):
-    """Pauses the repair of a key whose objects keep being edited."""
+    """Counts how often we undo others' edits to each key's objects, and pauses a contested key."""
 
     def __init__(self) -> None:
         self._keys: OrderedDict[K, _History] = OrderedDict()  # least recently repaired first

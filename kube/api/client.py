@@ -184,7 +184,7 @@ class Client(Transport):
     async def watch(
         self, resource: Resource[T], revision: int, namespace: str = "", selector: str = ""
     ) -> AsyncGenerator[WatchEvent[T]]:
-        """The events after `revision`, until the server ends this one request."""
+        """Yields the watch events after `revision`, until the server ends the request."""
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",

@@ -18,7 +18,7 @@ _CHUNK = 64 * 1024
 async def forward(
     client: Client, pod: Pod, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    """Copies both ways until either end closes. Raises ApiError if the port cannot be reached."""
+    """Relays a local connection to the Pod's port until either end closes. Raises ApiError."""
     path = f"{path_of(PODS, pod.metadata.namespace, pod.metadata.name)}/portforward?ports={port}"
     async with client.websocket(path, _PROTOCOL) as socket, asyncio.TaskGroup() as group:
         sending = group.create_task(_send(reader, socket))
@@ -36,7 +36,7 @@ async def _send(reader: asyncio.StreamReader, socket: aiohttp.ClientWebSocketRes
 
 
 async def _receive(socket: aiohttp.ClientWebSocketResponse, writer: asyncio.StreamWriter) -> str:
-    """Returns the node's error, if it sent one."""
+    """Copies the Pod's data to `writer`. Returns the kubelet's error message, or "" if none."""
     opened = set()
     with suppress(ConnectionError):
         async for message in socket:

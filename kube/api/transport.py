@@ -93,7 +93,7 @@ class Transport:
         async def send() -> bytes:
             try:
                 answer = await self._send(method, path, self._timeout, data, content_type)
-                return await answer.read()  # which also gives up the connection
+                return await answer.read()  # this also releases the connection
             except _NETWORK_ERRORS as error:
                 raise self._unreachable(error) from error
 
@@ -104,7 +104,7 @@ class Transport:
     async def open(
         self, method: str, path: str, timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Yields a response to read as a stream. It is in flight only until its headers arrive."""
+        """Yields a streaming response. The throttle counts it until its headers arrive."""
         try:
             async with await self._throttled(partial(self._send, method, path, timeout)) as answer:
                 yield answer

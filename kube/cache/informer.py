@@ -202,7 +202,7 @@ class Informer(Store[T]):
         return revision
 
     async def create(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
-        """Creates the object, and caches what `to_cache` makes of the response."""
+        """Creates the object, and caches the apiserver's response after applying `to_cache`."""
         with self._delaying_events(name_of(obj)):
             created = await self._client.create(self.resource, obj)
             self.learn(to_cache(created), Origin.WRITE)

@@ -168,7 +168,7 @@ class Store(Generic[T]):
                 self._from_requests.add(name_of(obj))
 
     def forget(self, obj: Object, origin: Origin) -> None:
-        """Removes an object that a request deleted, or found to be gone."""
+        """Removes from the cache an object that a request deleted, or found to be gone."""
         cached = self._latest(name_of(obj))
         if cached is not None and cached.metadata.uid == obj.metadata.uid:
             self._deleted[obj.metadata.uid] = cached

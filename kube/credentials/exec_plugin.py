@@ -76,7 +76,7 @@ def _cluster_info(cluster: Cluster) -> dict[str, Any]:
 
 
 async def _run(argv: list[str], env: dict[str, str], interactive: bool) -> bytes:
-    """The plugin's output. Its stderr goes to a terminal, but is kept out of a log."""
+    """Runs the plugin, and returns its stdout. Its stderr goes to a terminal, or is captured."""
     on_terminal = interactive or os.isatty(2)
     # Not the loop's own subprocesses: uvloop forks, which is not safe beside gRPC's threads.
     process = subprocess.Popen(  # noqa: ASYNC220

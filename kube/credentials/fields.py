@@ -132,7 +132,7 @@ class User(Struct, frozen=True, rename="kebab"):
 
     @property
     def has_own_login(self) -> bool:
-        """Whether it holds credentials itself. kubectl then does not run its exec plugin."""
+        """Whether the user has a token, username or certificate. If so, `exec` is not run."""
         return bool(self.has_token or self.username or self.cert)
 
 

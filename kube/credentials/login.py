@@ -1,4 +1,4 @@
-"""Turns a profile into credentials: at the start, and again for each renewal."""
+"""Turns a kubeconfig's cluster and user into credentials, at the start and at each renewal."""
 
 import os
 from base64 import b64encode
@@ -16,7 +16,7 @@ from kube.errors import CredentialsError
 
 
 class Login:
-    """Loads credentials. The first `load` fixes the server and the identity."""
+    """Loads and renews credentials. The server and identity cannot change after the first load."""
 
     def __init__(self, path: str, context: str | None, warn: Warn) -> None:
         self._path = path
@@ -79,7 +79,7 @@ class Login:
         return login._replace(cert=user.cert, key=user.key) if user.cert else login
 
     def _token(self, user: User) -> str:
-        """The bearer header, from `tokenFile`. `token` is used until that can first be read."""
+        """The Authorization header from `tokenFile`, or `token` until the file is first read."""
         if user.token_file:
             try:
                 text = read_file(user.token_file, "tokenFile").decode("latin-1")

@@ -14,7 +14,7 @@ Headers = tuple[tuple[str, str], ...]
 
 
 class UserCredentials(NamedTuple):
-    """What a user logs in with. `expires` is a Unix time."""
+    """A user's Authorization header and client certificate. `expires` is a Unix time."""
 
     authorization: str | None = None
     cert: str | bytes | None = None
@@ -23,7 +23,10 @@ class UserCredentials(NamedTuple):
 
 
 class Credentials(msgspec.Struct, frozen=True):
-    """A server and a login. `ca`, `cert` and `key` are each a file's path, or PEM bytes."""
+    """The apiserver's URL, with the TLS settings and the credentials to use for it.
+
+    `ca`, `cert` and `key` are each a file's path, or PEM bytes.
+    """
 
     server: str
     ca: str | bytes | None = None
@@ -81,7 +84,7 @@ def read_file(path: str, field: str) -> bytes:
 
 
 def bearer(token: str, origin: str) -> str:
-    """An Authorization header. A token often ends in a newline, which a header may not hold."""
+    """Returns "Bearer TOKEN", with whitespace stripped. `origin` names the token in errors."""
     token = token.strip()
     if not (token and token.isascii() and token.isprintable()):
         raise CredentialsError(f"{origin} must hold one line with the token, and nothing else")

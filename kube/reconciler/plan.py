@@ -24,7 +24,10 @@ class SliceChange(NamedTuple):
 
 
 class Write(NamedTuple):
-    """One request. A create's slice has no name yet; `old` is what an update or delete replaces."""
+    """One planned create, update or delete of a slice, with the addresses added and removed.
+
+    A create's slice has no name yet. `old` is the slice that an update or delete replaces.
+    """
 
     verb: Verb
     slice: EndpointSlice

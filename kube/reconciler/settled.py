@@ -35,7 +35,10 @@ class SettledSlices(Generic[S]):
         existing: Sequence[EndpointSlice],
         options: Options,
     ) -> Plan:
-        """Plans the writes. `rest` has every source by its address, and is modified."""
+        """Plans the Service's slice writes, skipping full slices that are still correct.
+
+        `rest` maps each address to its source. The skipped slices' addresses are deleted from it.
+        """
         known = self._settled if self._context == (service, options) else {}
         self._context, self._settled = (service, options), {}
         unsettled: list[EndpointSlice] = []

@@ -21,7 +21,10 @@ TRIGGER_TIME_ANNOTATION = "endpoints.kubernetes.io/last-change-trigger-time"
 
 
 class Options(msgspec.Struct, frozen=True):
-    """The caller's settings. `labels` add to the Service's; an annotation of None is removed."""
+    """How to write slices: the managed-by value, the size limit and extra metadata.
+
+    `labels` are added to the Service's own. An annotation whose value is None is removed.
+    """
 
     manager: str
     max_endpoints: int = 100
@@ -65,7 +68,7 @@ class Template(msgspec.Struct, frozen=True):
         )
 
     def stamp(self, meta: ObjectMeta | None = None) -> ObjectMeta:
-        """Metadata for a new slice, or `meta` with our part corrected."""
+        """Returns `meta`, or new metadata, with our owner, labels and annotations set."""
         meta = meta or ObjectMeta(namespace=self.namespace)
         annotations = {**meta.annotations, TRIGGER_TIME_ANNOTATION: None, **self.annotations}
         return with_ours(meta, self.owner, self.labels, annotations)

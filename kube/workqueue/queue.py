@@ -32,7 +32,7 @@ log = structlog.get_logger()
 
 
 async def between_writes() -> bool:
-    """Lets live work go first. A handler calls this between two writes for one key.
+    """Lets keys of LIVE urgency run first. A handler calls this between two writes for one key.
 
     Returns False if the handler should stop, because its key has changed and is queued again.
     """
@@ -192,7 +192,7 @@ class WorkQueue(Generic[K]):
             self._batched.clear()
 
     async def resync(self, keys: Callable[[], Iterable[K]], period: float) -> None:
-        """Adds every key once a period, a few at a time, to repair what a missed event left."""
+        """Queues every key once per `period`, a few at a time, in case an event was missed."""
         while period:
             await asyncio.sleep(period / 2)
             every = list(keys())

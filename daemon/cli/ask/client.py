@@ -51,7 +51,7 @@ def failing_without_answer() -> Iterator[None]:
 
 
 def reach(options: ClientFlags, context: str | None) -> AbstractContextManager[DebugServiceStub]:
-    """A stub for the leader of `context`, or for --debug-address. Raises NoAnswerError."""
+    """Connects to the leader in `context`, or else to --debug-address. Raises NoAnswerError."""
     return _reach_leader(options, context) if options.asks_leader else _reach_address(options)
 
 

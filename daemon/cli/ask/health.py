@@ -30,7 +30,7 @@ def get_status(
 
 
 def first_problem(status: pb.ListClustersResponse) -> str:
-    """Describes the first problem, to follow "waiting for". Empty if there is none."""
+    """Names the status's first problem, to complete "Waiting for ...". Empty if all is well."""
     if finding := next(filter(is_wrong, status.findings), None):
         return f"the end of {finding.reason}"
     unready = [c for c in status.clusters if c.state != "ready" and c.mode != BLOCKED]

@@ -31,7 +31,7 @@ _LONGEST_DURATION = 10 * 365 * 24 * 3600
 
 
 class _Command(TyperCommand):
-    """A typer command that also accepts Cilium's way of writing switches."""
+    """A typer command that also accepts --flag=true and --flag=false, as Cilium's commands do."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -25,7 +25,7 @@ _REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews", _Review)
 async def denied(
     client: Client, rules: Iterable[Permission], account: str | None = None
 ) -> list[Permission]:
-    """The part of `rules` that we lack, or that `account` (NAMESPACE/NAME) lacks."""
+    """Returns the permissions in `rules` that we lack, or that `account` (NAMESPACE/NAME) lacks."""
 
     async def allows(rule: Permission, verb: str) -> bool:
         resource, _, subresource = rule.resource.partition("/")

@@ -69,7 +69,7 @@ class Explainer:
     features: Sequence[Feature]
 
     async def explain(self, name: Name, only: str = "") -> tuple[Finding, list[Finding]]:
-        """The verdict, and the findings that lead to it. `only` limits them to one cluster."""
+        """Returns the Service's verdict and all findings. `only` limits them to one peer."""
         findings, local = self.replica.findings(), self.local
         if not self.replica.ready:  # every Service would seem to be missing
             return worst(findings) or findings[0], findings
@@ -111,7 +111,7 @@ class Explainer:
                 endpoints[cluster] = [(backend.address, backend.hostname) for backend in backends]
             await asyncio.sleep(0)
         if service := self.local.services.get(*name):
-            # An import's names in DNS hold the cluster, so equal hostnames do not clash.
+            # An import's DNS names include the cluster's name, so equal hostnames do not clash.
             by_hostname = service.spec.cluster_ip == "None" and not derived
             findings += clash_findings(endpoints, headless=by_hostname)
         findings += (finding for feature in self.features for finding in feature.findings(name))
@@ -129,7 +129,7 @@ class Explainer:
         return self.reasons.verdict(pair, self.write_findings(pair, self.slices.plan(pair))).reason
 
     def write_findings(self, pair: Pair, plan: Plan) -> Iterator[Finding]:
-        """Whether the pair's slices hold what was decided, and if not, why not."""
+        """Yields findings on whether the pair's slices match its decision, and if not, why not."""
         problems = list(write_problems(self.slices, pair))
         slices = self.imports.slices[pair]
         endpoints = [endpoint for slice_ in slices for endpoint in slice_.endpoints]
@@ -173,7 +173,7 @@ class Explainer:
         return []
 
     def _verdict(self, name: Name, only: str, findings: list[Finding]) -> Finding:
-        """The worst finding. If nothing is wrong, the endpoint count or why there are none."""
+        """Picks the worst finding, or else one that counts the endpoints or says why none exist."""
         if wrong := worst(findings):
             unknown = wrong.reason == Refusal.NO_SERVICE and not self.imports.pairs.of_service(name)
             if unknown and (meant := self._similar_name(name)):

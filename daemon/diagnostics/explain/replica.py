@@ -1,4 +1,4 @@
-"""Findings about this replica: whether it can read both sides, and whether it writes."""
+"""Findings about this replica: whether it can read the cluster and peer list, and may write."""
 
 import asyncio
 from collections.abc import Iterator
@@ -56,7 +56,10 @@ class Replica:
             yield no_peers(self.mesh.source.location)
 
     async def probe(self) -> list[Finding]:
-        """The `read_problems`. If none is known it asks the apiserver, as a watch fails late."""
+        """Returns the known `read_problems`, or else tests the apiserver with one request.
+
+        A watch can take a while to notice that the apiserver is gone.
+        """
         if known := list(self.read_problems()):
             return known
         try:

@@ -81,7 +81,7 @@ def text_prefixes(network: IPv4Network | IPv6Network) -> set[str]:
 
 
 def starting_with(prefixes: Iterable[str], addresses: list[str]) -> Iterator[str]:
-    """Those of the sorted addresses that start with one of the prefixes."""
+    """Yields each address that starts with one of the prefixes. `addresses` must be sorted."""
     for prefix in prefixes:
         start = bisect_left(addresses, prefix)
         if start < len(addresses) and addresses[start].startswith(prefix):

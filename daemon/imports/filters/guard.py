@@ -50,11 +50,11 @@ class AddressGuard:
         self._pairs: dict[str, set[Pair]] = {}
 
     def screen(self, decision: Decision) -> Decision:
-        """The decision after the address guard. It changes nothing."""
+        """Returns the decision with clashing backends dropped or warned of. It stores nothing."""
         return address_guard(decision, self._ranges, self._holders, self._on_overlap)
 
     def remember(self, pair: Pair, decision: Decision) -> None:
-        """Indexes the addresses that a local Service has or may get, and logs each new clash."""
+        """Indexes the pair's addresses that could clash with a cluster IP; logs each new clash."""
         found = [d for d in decision.drops + decision.warnings if isinstance(d.reason, Clash)]
         known = self.forget(pair)
         if found:

@@ -40,7 +40,7 @@ class _Budget:
 
 
 class EndpointLimits:
-    """Tracks each peer's budget. `screen` only reads it, and `commit` spends it.
+    """Enforces each peer's maxEndpoints. `screen` checks for room, and `commit` takes it.
 
     `wake` is called with a waiting pair when there is room for it.
     """
@@ -56,7 +56,7 @@ class EndpointLimits:
         self._totals: dict[str, int] = {}
 
     def screen(self, decision: Decision, service: Service, pair: Pair, policy: Policy) -> Decision:
-        """The decision without the backends for which there is no room."""
+        """Returns the decision without the backends that would exceed the peer's maxEndpoints."""
         if (limit := _limit_of(policy)) is None:
             return decision
         if budget := self._budgets.get(pair.cluster):
@@ -72,7 +72,7 @@ class EndpointLimits:
         return decision.without([Drop(each.address, reason, detail) for each in over])
 
     def commit(self, screened: Decision, service: Service, pair: Pair, policy: Policy) -> None:
-        """Charges the pair for the backends that `screen` has let through."""
+        """Counts the backends that `screen` let through against the peer's maxEndpoints."""
         if (limit := _limit_of(policy)) is None:
             self._drop_budget(pair.cluster)
             return
@@ -112,7 +112,10 @@ class EndpointLimits:
                 self.release(pair)
 
     def recount(self, pair: Pair) -> None:
-        """Updates what the pair uses. Call it when its slices have changed."""
+        """Recounts the pair's share of maxEndpoints, and wakes a waiting pair if there is room.
+
+        Call it when the pair's slices have changed.
+        """
         self._totals.pop(pair.cluster, None)
         if budget := self._budgets.get(pair.cluster):
             others = budget.total - budget.used.pop(pair, 0)
@@ -152,7 +155,7 @@ class EndpointLimits:
                     timer.cancel()
 
     def _budget(self, cluster: str) -> _Budget:
-        """The peer's budget, or else a new one for what its slices hold."""
+        """Returns the peer's budget, or a new one that counts the endpoints in its slices."""
         if budget := self._budgets.get(cluster):
             return budget
         used = {pair: self._in_slices(pair) for pair in self._pairs.of_cluster(cluster)}
@@ -181,7 +184,10 @@ def _limit_of(policy: Policy) -> int | None:
 def _excess(
     wanted: Sequence[Backend], in_place: Set[str], room: int, may_replace: bool
 ) -> Sequence[Backend]:
-    """The backends that must wait. With `may_replace`, a ready one displaces one that is not."""
+    """Returns the `wanted` backends that do not fit in `room`. Those `in_place` come first.
+
+    With `may_replace`, a new ready backend displaces one that is not ready.
+    """
 
     def priority(backend: Backend) -> tuple[bool, ...]:
         return may_replace and backend.ready, backend.address in in_place, *liveness(backend)

@@ -91,12 +91,12 @@ class Policy(NamedTuple):
     namespaces: NamespaceGlobs | None = None
     ranges: Sequence[tuple[bytes, bytes]] | None = None  # the first and last address of each
     max_endpoints: int | None = None
-    unreadable: str = ""  # the cause
+    unreadable: str = ""  # why the policy cannot be read; empty if it can
     max_imports: int = DEFAULT_MAX_IMPORTS
 
     @property
     def restricts(self) -> bool:
-        """Whether it limits the peer's namespaces, addresses or number of endpoints."""
+        """Whether the policy limits the peer's namespaces, addresses or number of endpoints."""
         return (self.namespaces, self.ranges, self.max_endpoints) != (None, None, None)
 
     @property

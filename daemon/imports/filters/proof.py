@@ -1,4 +1,4 @@
-"""The first filter: it takes a peer's backends from its view, and removes none without proof."""
+"""The first filter: takes a peer's backends from its view, and keeps old ones while unsure."""
 
 from collections.abc import Iterable, Sequence
 
@@ -72,7 +72,7 @@ def kept(existing: Sequence[EndpointSlice], reason: Reason) -> Decision:
 
 
 def with_health(decision: Decision, view: View | None) -> Decision:
-    """Marks the decision as stale or connecting, so that failover knows what it can count on."""
+    """Marks the decision as stale or connecting if its peer is not ready. Failover uses that."""
     if view is None or view.failing or (view.problem and view.problem.writer_may_be_dead):
         return replace(decision, stale=True)
     if view.problem or decision.reason is Reason.UNPROVED:

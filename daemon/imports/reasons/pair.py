@@ -28,7 +28,7 @@ class PairReasons:
     imports: Imports
 
     def of_source(self, pair: Pair) -> Iterator[Finding]:
-        """Whether the peer is connected, and what it publishes for the Service."""
+        """Yields findings on the peer's connection, and on what it publishes for the Service."""
         decision = self.imports.decision_for(pair)
         if decision.reason in EXCLUSIONS:  # then the peer's health cannot affect the Service
             rules = self.imports.decide(pair.name).rules

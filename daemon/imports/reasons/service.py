@@ -18,7 +18,7 @@ from kube.reconciler import address_types
 
 
 def service_findings(local: LocalServices, name: Name) -> Iterator[Finding]:
-    """Whether the Service exists, has opted in, and is being deleted."""
+    """Yields findings on whether the Service exists, has opted in, and is being deleted."""
     reason = local.refusal(name)
     service = local.services.get(*name)
     if service and reason is not Refusal.EXTERNAL_NAME:

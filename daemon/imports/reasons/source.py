@@ -48,7 +48,7 @@ def connection_finding(view: View) -> Finding:
 
 
 def record_finding(view: View, name: Name, decision: Decision) -> Finding | None:
-    """What the cluster publishes for the Service; None if nothing was ever read from it."""
+    """A finding on the peer's record for the Service; None if the peer has never been read."""
     reason = decision.reason
     if reason is Reason.EXPIRED:
         fate = "were withdrawn" if decision.action is Action.REMOVE else "are marked unready"

@@ -36,7 +36,7 @@ class SteeredBackend(Backend, frozen=True, gc=False):
 
     @property
     def original_hostname(self) -> str:
-        """The source's hostname, if this backend has another."""
+        """The hostname that the peer published, if we have changed it. Otherwise it is empty."""
         return "" if self.hostname == self.source.hostname else self.source.hostname
 
 

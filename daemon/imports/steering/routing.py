@@ -42,7 +42,7 @@ class Route(NamedTuple):
     """The clusters that take one frontend's traffic."""
 
     in_use: set[str]
-    leaving: Mapping[str, float]  # those of them that are not needed, and when each may go
+    leaving: Mapping[str, float]  # clusters in use but not needed, and when each may go
 
 
 class Placement(NamedTuple):
@@ -105,7 +105,7 @@ class Routing:
 
     @property
     def departures(self) -> list[float]:
-        """When each cluster that is no longer needed may go."""
+        """The times from which the clusters that are no longer needed may stop taking traffic."""
         return [at for route in self.routes.values() for at in route.leaving.values()]
 
     def supply(self, cluster: str, frontend: Frontend | None = None) -> Supply:
@@ -135,7 +135,7 @@ class Routing:
         in_slices: ReadyInSlices,
         now: float,
     ) -> TierChange | None:
-        """Places every cluster, and returns the failover or failback that this causes, if any.
+        """Decides which clusters take traffic, and returns any resulting failover or failback.
 
         `local` counts this cluster's ready endpoints. It is None while they are being listed.
         """
@@ -220,7 +220,7 @@ class Routing:
         return Route(wanted | leaving.keys(), leaving)
 
     def _assumed(self, cluster: str, frontend: Frontend, old: Route) -> Supply:
-        """A cluster's supply, even if it is unconfirmed.
+        """The cluster's ready endpoints for a frontend, even if its peer has not confirmed them.
 
         A drained peer that is unconfirmed and not in use counts as stale, since it may have been
         switched off.
@@ -230,7 +230,7 @@ class Routing:
         return supply._replace(stale=True) if supply.drained and unproved else supply
 
     def _confirmed(self, cluster: str, frontend: Frontend, in_slices: ReadyInSlices) -> Supply:
-        """The part of a cluster's supply that its peer has confirmed, and its slices show."""
+        """The cluster's ready endpoints that its peer has confirmed and that are in its slices."""
         supply = self.supply(cluster, frontend)
         if cluster in self.unconfirmed:
             return supply._replace(ready=0)
@@ -260,7 +260,7 @@ class Routing:
 
 
 def tier_of(rules: Rules, cluster: str, cluster_name: str) -> int | None:
-    """The tier of a peer, or of `LOCAL`. An order may name that "local" or `cluster_name`."""
+    """The tier of a peer or of `LOCAL`, which a failover order calls "local" or `cluster_name`."""
     if cluster == LOCAL:
         return rules.tier_of(LOCAL_NAME, cluster_name)
     return rules.tier_of() if cluster == LOCAL_NAME else rules.tier_of(cluster)

@@ -50,7 +50,7 @@ class LogStream:
     debug = info = warning = error = critical = add
 
     def close(self, timeout: float) -> None:
-        """Writes what is left, unless the reader takes longer than `timeout`."""
+        """Flushes the buffer and stops the thread, waiting at most `timeout` seconds."""
         with self._changed:
             self._closing = True
             self._changed.notify()
@@ -82,7 +82,7 @@ class LogStream:
                 self._unreported -= lines
 
     def _write(self, data: bytes) -> bytes:
-        """Returns the part that could not be written."""
+        """Writes `data` to the descriptor, and returns the part that could not be written."""
         # A full disk can take half a line, which must not spoil the next.
         if data and self._line_is_open and self._write_all(b"\n"):
             return data
