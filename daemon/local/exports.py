@@ -15,7 +15,7 @@ _Check = Callable[[Mapping[str, str]], None]
 
 
 class Invalid(NamedTuple):
-    """Why a ServiceExport exports nothing. `reason` is that of its condition Valid."""
+    """Why a ServiceExport exports nothing. `reason` goes into its Valid condition."""
 
     reason: str
     message: str
@@ -57,14 +57,14 @@ def local_export(
 
 
 def metadata_fault(export: ServiceExport) -> str:
-    """Why some of its labels or annotations are left out of the export; empty if none is."""
+    """Why some exported labels or annotations are invalid and left out; empty if none is."""
     labels, annotations = export.spec.exported_labels, export.spec.exported_annotations
     fault = _fault(labels, check_labels) or _fault(annotations, check_annotations)
     return fault and f"what other clusters would refuse is left out ({fault})"
 
 
 def _is_derived(service: Service) -> bool:
-    """Whether some implementation of Multi-Cluster Services made it for an import."""
+    """Whether any implementation of Multi-Cluster Services made the Service for an import."""
     meta = service.metadata
     if MANAGED in meta.annotations or any(o.kind == "ServiceImport" for o in meta.owner_references):
         return True

@@ -36,7 +36,7 @@ def with_frontends(
     service: Service, backends: Iterable[Backend]
 ) -> Iterator[tuple[Backend, frozenset[Frontend]]]:
     """Each backend, with the frontends that it can serve."""
-    # By identity, since thousands of backends share one tuple of ports, which is slow to hash.
+    # Cache by the ports' identity: thousands of backends share one tuple, which is slow to hash.
     known: dict[tuple[str, int], frozenset[Frontend]] = {}
     for backend in backends:
         family = "IPv6" if ":" in backend.address else "IPv4"

@@ -14,7 +14,7 @@ from kube.types import MANAGED_BY_LABEL, Conditions, EndpointSlice, Service
 
 _POD_CONTROLLER = "endpointslice-controller.k8s.io"
 _IMPORT_MANAGERS = (MESH_MANAGER, "endpointslice-import.clustermesh-sync.dev")
-# Their slices hold this cluster's own endpoints, whatever labels they copy from a Service.
+# These managers' slices hold local endpoints, whatever labels they copy from a Service.
 _LOCAL_MANAGERS = (
     _POD_CONTROLLER,
     "endpointslicemirroring-controller.k8s.io",
@@ -54,7 +54,7 @@ def _with_explicit_conditions(slice_: EndpointSlice) -> EndpointSlice:
 
 
 def _is_imported(slice_: EndpointSlice) -> bool:
-    """Whether it holds another cluster's endpoints, written by us or by another importer."""
+    """Whether the slice holds another cluster's endpoints, written by us or another importer."""
     labels = slice_.metadata.labels
     manager = labels.get(MANAGED_BY_LABEL)
     has_source = SOURCE_CLUSTER_LABEL in labels and manager not in _LOCAL_MANAGERS
@@ -85,7 +85,7 @@ def is_serving(conditions: Conditions) -> bool:
 
 
 def is_port_number(number: int | None) -> bool:
-    """Whether it is a valid port. The apiserver accepts any number in a slice, or none."""
+    """Whether the number is a valid port. The apiserver accepts any number in a slice, or none."""
     return number is not None and 0 < number < 65536
 
 
@@ -119,7 +119,7 @@ def usable(service: Service, backends: Iterable[Backend]) -> list[Backend]:
 
 
 def ports_of(slice_: EndpointSlice) -> set[tuple[str, str]]:
-    """The name and protocol of each port, by which proxies match them."""
+    """The name and protocol of each of the slice's ports. Proxies match ports by these two."""
     return {(port.name or "", port.protocol or "TCP") for port in slice_.ports}
 
 
@@ -131,7 +131,7 @@ def reaches(service: Service, ports: Iterable[tuple[str, str]]) -> bool:
 
 
 def with_families(service: Service) -> Service:
-    """The Service, with the IP families that its imported endpoints are to have."""
+    """Returns the Service with the IP families of its supported-ip-families annotation, if any."""
     if families := supported_families(service):
         return replace(service, spec=replace(service.spec, ip_families=families))
     return service

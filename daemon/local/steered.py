@@ -1,6 +1,6 @@
-"""Reads back what a peer published from a slice that we have steered.
+"""Recovers endpoints as a peer published them, from a slice that steering has changed.
 
-A reserve has that record in its `targetRef`. The originals of qualified hostnames are in an
+A reserve's original state is in its `targetRef`. The originals of qualified hostnames are in an
 annotation of the slice.
 """
 

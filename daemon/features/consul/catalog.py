@@ -1,4 +1,4 @@
-"""A cache of our instances in Consul's catalog. Our writes update it, and polls find the rest."""
+"""Caches our instances in Consul's catalog, and polls for changes that others make."""
 
 import asyncio
 import time
@@ -39,7 +39,7 @@ log = structlog.get_logger()
 
 
 class Catalog:
-    """Our instances in Consul, during one term as leader.
+    """Reads, caches and writes our instances in Consul, during one term as leader.
 
     `publisher` is this cluster's name. `changed` is called with each Service whose instances
     someone else has edited. `current` is set while Consul can be read.
@@ -72,8 +72,8 @@ class Catalog:
         """Keeps the cache current until cancelled.
 
         1. Each second, list our nodes, and read the instances of each node that has changed.
-        2. From time to time, audit: read all instances, and leave the nodes of removed peers. The
-           slower an audit is, the longer the wait for the next one.
+        2. From time to time, audit: read all instances, and take our mark off removed peers' nodes.
+           The slower an audit is, the longer the wait for the next one.
         """
         audit_at = 0.0
         while True:
@@ -163,7 +163,10 @@ class Catalog:
             self._nodes[cluster] = node
 
     async def _leave(self, cluster: str) -> None:
-        """Removes our mark from a removed peer's node, once we have no instances on it."""
+        """Removes our mark from a removed peer's node, once we have no instances on that node.
+
+        If the node is then empty and no other publisher uses it, it is deleted.
+        """
         if self._dry_run or self.pairs.of_cluster(cluster):
             return
         try:

@@ -51,7 +51,7 @@ class _TxnResponse(Model, frozen=True):
 
 
 class Listing(NamedTuple):
-    """One node, with the instances of every publisher.
+    """One Consul node as it was read, with the instances of every publisher.
 
     `more` says that the node may also hold services or checks that no publisher wrote. `filtered`
     says that Consul's ACLs hid something.
@@ -64,7 +64,10 @@ class Listing(NamedTuple):
 
 
 class Consul:
-    """A client, for `async with`. `may_write` is checked just before each transaction is sent."""
+    """A Consul HTTP client, to be used with `async with`.
+
+    `may_write` is checked just before each transaction is sent.
+    """
 
     def __init__(self, address: str, may_write: Callable[[], bool] = lambda: True) -> None:
         self.address = address
@@ -79,7 +82,7 @@ class Consul:
         await self._session.close()
 
     async def nodes(self) -> tuple[dict[str, Node], bool]:
-        """Our nodes by cluster, and whether Consul says that its ACLs hid some."""
+        """Lists our Consul nodes by cluster, and says whether Consul's ACLs hid some."""
         query = f"node-meta={SOURCE_KEY}:{SOURCE}"
         nodes, filtered = await self._get(f"catalog/nodes?consistent&{query}", list[Node])
         return {node.cluster: node for node in nodes or () if node.cluster}, filtered

@@ -54,7 +54,7 @@ class _Goal(NamedTuple):
 class ConsulController:
     """Reconciles whole Services, because the name and the port are the same for all clusters.
 
-    While those two are unchanged, it looks only at the clusters that have changed.
+    While the name and the port are unchanged, only the clusters that have changed are reconciled.
     """
 
     def __init__(
@@ -127,7 +127,7 @@ class ConsulController:
         self._catalog = self._new_catalog()
         self._names.release_all()
         self._problems: dict[Name, Sequence[Finding]] = {}
-        self._ports: dict[Name, PortChoice] = {}  # of the Services that were last fully in sync
+        self._ports: dict[Name, PortChoice] = {}  # for each Service whose last sync was complete
         self._changed: dict[Name, set[Pair]] = {}
 
     async def _reconcile(self, name: Name) -> None:
@@ -157,7 +157,10 @@ class ConsulController:
             self._controller.add_after(name, _RECHECK_PERIOD, Urgency.BACKGROUND)
 
     def _goal(self, name: Name, ports: PortChoice, only: Collection[Pair] = ()) -> _Goal:
-        """What Consul should have, for the pairs in `only` or else for all. It updates `ports`."""
+        """Computes the instances that Consul should have for the Service, and updates `ports`.
+
+        If `only` is given and the chosen port is unchanged, the goal covers just those pairs.
+        """
         registered = self._catalog.pairs.of_service(name)
         if self._sources.exclusion(name):
             return _Goal(_nothing(registered), self._exclusion_problems(name))
@@ -190,7 +193,7 @@ class ConsulController:
         return () if self._sources.out_of_scope(name) else sync_problems(services[name])
 
     async def _write(self, goal: _Goal) -> bool:
-        """Makes the writes. Returns False if instances were kept because a peer is not synced."""
+        """Writes the goal to Consul. Returns False if instances were kept for an unsynced peer."""
         failure = None
         # Clusters that lose everything go last, so that a service which moves is never empty.
         for pair, (wanted, source) in sorted(goal.pairs.items(), key=lambda item: not item[1][0]):

@@ -1,4 +1,7 @@
-"""What we store in Consul. Later releases must read these names, IDs and meta keys."""
+"""The nodes and instances that we store in Consul.
+
+Later releases must still be able to read these names, IDs and meta keys.
+"""
 
 from typing import Any, NamedTuple, Self
 
@@ -15,18 +18,18 @@ MOST_META_PAIRS = 64  # Consul's limit
 
 _MARK_PREFIX = "publisher-"
 _ID_PREFIX = "clustermesh"
-# A node needs an address. DNS never gives this one, since each instance has its own.
+# A node needs an address. DNS never returns this one, since each instance has its own address.
 _NODE_ADDRESS = "127.0.0.1"
 
 Operation = dict[str, Any]
 
 
 class Model(msgspec.Struct, frozen=True, rename="pascal"):
-    """A piece of Consul's JSON."""
+    """The base class for the JSON objects of Consul's API."""
 
 
 class InstanceId(NamedTuple):
-    """The ID of one of our instances. It shows who owns it, even if all else has been edited.
+    """The ID of one of our instances. It names the owner, even if other fields were edited.
 
     `publisher` is the cluster whose daemon registered it, and `name` is the service name in Consul.
     """
@@ -70,7 +73,7 @@ class Registration(Model, frozen=True, gc=False):
 
 
 class Instance(NamedTuple):
-    """A registration and its check, which has the same ID. No status means no check."""
+    """A registration and its health check, which share an ID. No `status` means no check."""
 
     registration: Registration
     status: str = ""
@@ -88,7 +91,7 @@ class Node(Model, frozen=True):
 
     @property
     def cluster(self) -> str:
-        """The cluster in its name; empty if the name is not one that we would give."""
+        """The cluster that this node is named after; empty if the name is not in our format."""
         name = self.node.removeprefix(NODE_PREFIX)
         return name if name != self.node and is_cluster_name(name) else ""
 
@@ -117,12 +120,12 @@ def node_name(cluster: str) -> str:
 
 
 def write_node(node: Node, verb: str = "cas") -> Operation:
-    """A check-and-set, which fails if the node has changed since it was read."""
+    """Builds a check-and-set operation, which fails if the node has changed since it was read."""
     return {"Node": {"Verb": verb, "Node": node}}
 
 
 def write_instance(cluster: str, old: Instance | None, new: Instance | None) -> list[Operation]:
-    """The operations that change one instance.
+    """Builds the operations that register, update or deregister one instance.
 
     They must share a transaction, because Consul takes an instance without a check to be passing.
     """

@@ -60,7 +60,7 @@ def tls_context() -> ssl.SSLContext:
 
 
 def _read(name: str | None, variable: str) -> bytes | None:
-    """A file, or all the files of a directory."""
+    """Reads a file, or joins all the files of a directory. Errors name `variable`."""
     if name is None:
         return None
     path = Path(name)

@@ -14,7 +14,7 @@ _HIDDEN = "Consul's ACLs hide part of the catalog from this token"
 
 
 async def leftovers(consul: Consul, publisher: str, source: str | None = None) -> list[Leftover]:
-    """Our instances and nodes, of one `source` cluster or of all."""
+    """Lists our Consul instances and nodes for cleanup, from one `source` cluster or from all."""
     nodes, filtered = await consul.nodes()
     if filtered:
         raise ConsulError(_HIDDEN, 403)
@@ -43,7 +43,7 @@ async def leftovers(consul: Consul, publisher: str, source: str | None = None) -
 
 
 async def check(consul: Consul, publisher: str, *, writes: bool) -> list[Finding]:
-    """Whether Consul answers, and lets our token do what the daemon would."""
+    """Checks that Consul answers, and that our token may read our nodes, or write if `writes`."""
     try:
         await (check_access(consul, publisher) if writes else consul.nodes())
     except ConsulError as error:
@@ -69,7 +69,10 @@ async def check_access(consul: Consul, publisher: str) -> None:
 
 
 async def leave(consul: Consul, publisher: str, cluster: str) -> None:
-    """Removes this publisher from the node. The last one deletes the node, if it is empty."""
+    """Removes this publisher's mark from the cluster's Consul node.
+
+    The node is deleted if it is empty and no other publisher uses it.
+    """
     listing = await consul.listing(cluster)
     if listing.node is None or publisher not in listing.node.publishers:
         return

@@ -1,4 +1,4 @@
-"""Gives each name in Consul to one Service, so that two are never merged."""
+"""Gives each service name in Consul to one Service, so that two Services are never merged."""
 
 from collections.abc import Callable, Hashable, Iterator
 
@@ -26,7 +26,10 @@ class NameOwners:
         return iter(self._wanted)
 
     def owner(self, name: str) -> Name:
-        """The owner of a claimed name. Holders tie only if two publishers began at once."""
+        """The Service that owns a claimed Consul name.
+
+        Several Services hold a name only if two publishers began at once. The first by name wins.
+        """
         return min(self._holders.get(name) or self._claimants[name][:1])
 
     def claim(self, service: Name, name: str) -> None:
@@ -44,7 +47,10 @@ class NameOwners:
             self._notify_claimants(name)
 
     def hold(self, place: Hashable, holdings: set[tuple[str, Name]]) -> None:
-        """Records which names have instances in one `place` of the catalog, and whose they are."""
+        """Records which Consul names have instances in one `place`, and for which Services.
+
+        A place is any key for a part of the catalog, such as a pair or a cluster.
+        """
         old = self._holdings.pop(place, set())
         if holdings:
             self._holdings[place] = holdings

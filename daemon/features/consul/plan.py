@@ -1,4 +1,4 @@
-"""Turns backends into Consul instances, and plans the writes that those need. It does no I/O."""
+"""Turns backends into Consul instances, and plans the writes to Consul. It does no I/O."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -48,7 +48,10 @@ class InstanceChange(NamedTuple):
 
 
 class PortChoice:
-    """Chooses a Service's port. It keeps counts by cluster, so a change recounts only one."""
+    """Chooses the port to register for a Service.
+
+    Ports are counted for each cluster, so a change in one cluster recounts only its backends.
+    """
 
     def __init__(self) -> None:
         self.chosen: Port | int | None = None
@@ -66,7 +69,7 @@ class PortChoice:
 
 
 def choose_port(requested: int | str, port_sets: Counter[tuple[Port, ...]]) -> Port | int | None:
-    """The port asked for, else the one that most backends serve. None if they have no port.
+    """Chooses the requested port, or else the one that most backends serve; None if no ports.
 
     Ports count by name, since one name may have several numbers during a roll-out. A tie goes to
     the lowest number, then to the first name.
@@ -90,7 +93,7 @@ def choose_port(requested: int | str, port_sets: Counter[tuple[Port, ...]]) -> P
 def instances_for(
     publisher: str, pair: Pair, settings: ConsulSettings, port: Port | int | None, source: Source
 ) -> dict[InstanceId, Instance]:
-    """An instance for each backend. It is passing if the backend is ready and has the port."""
+    """Builds an instance for each backend, which is passing if it is ready and has the port."""
     tags = tuple(dict.fromkeys((pair.cluster, *settings.tags)))
     weights = Weights(passing=settings.weight)
     instances = {}

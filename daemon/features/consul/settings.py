@@ -64,7 +64,7 @@ def settings_of(service: Service) -> ConsulSettings:
 
 
 def _name(service: ObjectMeta, text: str, problems: list[Finding]) -> str:
-    # Consul's names ignore case, and `consul` is that of its servers.
+    # Consul's service names ignore case, and `consul` is reserved for its own servers.
     name = text.lower()
     if name and (not is_dns_label(name) or name == "consul"):
         fix = "Use 1 to 63 letters, digits and dashes, other than `consul`."
@@ -84,7 +84,7 @@ def _name(service: ObjectMeta, text: str, problems: list[Finding]) -> str:
 
 
 def _port(text: str, problems: list[Finding]) -> int | str:
-    # consul-k8s takes any of Go's integer literals. So do we, but a leading zero is not octal.
+    # Like consul-k8s, accept any of Go's integer literals. Here a leading zero is not octal.
     bare = text.strip()
     zero_padded = bare.startswith("0") and bare.isdecimal()
     port = _number(bare, 10 if zero_padded else 0) or bare

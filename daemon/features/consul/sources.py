@@ -43,7 +43,7 @@ class Sources:
         return f"it has {SYNC}=false" if opts_out(self._local.services.objects[name]) else ""
 
     def out_of_scope(self, name: Name) -> str:
-        """Why the Service is not published, leaving its Consul annotations aside; else empty."""
+        """Why the Service is not synced or its namespace is excluded; empty if neither is so."""
         if self._local.refusal(name):
             return "the Service is not synced"
         if not self._denied.isdisjoint(("*", name[0])):

@@ -69,7 +69,7 @@ def records_rendered() -> int:
 
 
 def _services(found: Sequence[Records], size: int) -> Answer:
-    """SRV records and, if there is room for them all, the addresses of their targets."""
+    """Renders SRV records, and adds their targets' addresses if all of those fit."""
     answer = _fill(
         (
             _service(port, name)
@@ -139,7 +139,7 @@ def _service(port: int, target: Labels) -> bytes:
 
 
 def _render(rdata: dns.rdata.Rdata, owner: Labels | None = None) -> bytes:
-    """One record. Without `owner`, it belongs to the name in the question."""
+    """Renders one record in wire format. Without `owner`, its name is that of the question."""
     # As generic data, its own names are not compressed. RFC 2782 forbids that for an SRV target.
     wire, record = io.BytesIO(), dns.rdataset.from_rdata(_TTL, rdata.to_generic())
     if owner is None:

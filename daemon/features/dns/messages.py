@@ -18,7 +18,7 @@ from dns.wire import Parser
 from daemon.features.dns.answers import AUTHORITY, Answer
 from daemon.features.dns.records import ZONE, Labels
 
-# The most that goes over UDP without EDNS, over UDP unfragmented, and over TCP.
+# The largest reply, in bytes: over UDP without EDNS, over UDP without fragments, and over TCP.
 _PLAIN_SIZE, _EDNS_SIZE, _TCP_SIZE = 512, 1232, 65535
 _HEADER_SIZE = 12
 _LONGEST_QUERY = 4096
@@ -132,7 +132,7 @@ def _edns(parser: Parser, records: int) -> Edns | None:
 
 
 def refusal(query: Query) -> Rcode | None:
-    """The error code for a query that we do not answer; None for a plain one about our zone."""
+    """The error code for a query that we refuse; None for an ordinary query about our zone."""
     if query.flags & _OPCODE:
         return Rcode.NOTIMP
     if not query.question:
@@ -150,7 +150,7 @@ def largest_reply(tcp: bool) -> int:
 
 
 def reply_to(query: Query, code: Rcode, answer: Answer | None, tcp: bool) -> bytes:
-    """The reply, with as much of the answer as the client can take. An error has no answer."""
+    """Builds the reply packet, truncated to the client's size limit. An error has no `answer`."""
     code_flags, edns_flags = _code_flags(code)
     opt = _opt(edns_flags | query.edns.flags & _DO) if query.edns else b""
     renderer = Renderer(query.id, _QR | query.flags & _COPIED | code_flags)

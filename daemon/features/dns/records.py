@@ -35,7 +35,7 @@ class Host(NamedTuple):
 
 
 class Records(msgspec.Struct, frozen=True, eq=False, gc=False):
-    """The records that one object adds to one name. They are empty if it has only subdomains.
+    """The DNS records that one object adds to one name; empty if the name has only subdomains.
 
     There is an SRV record for each port at each host. There can be millions, so the ports and the
     hosts are stored separately. Addresses are sorted by their hash, and hosts by the hash of their
@@ -99,7 +99,7 @@ def slice_names(service: Labels, slice_: EndpointSlice, families: frozenset[str]
                 if _is_ready(endpoint.conditions):
                     ready[name].append(address)
 
-    # Nothing translates ports on the way to a Pod, so these are the Pod's own.
+    # No proxy translates ports for a headless Service, so SRV records use the Pods' own ports.
     ports = _numbers(slice_.ports)
     names = {
         name: _records(addresses, ports, [Host(name, tuple(addresses))])
@@ -121,7 +121,7 @@ def _service_names(
     ports: Sequence[ImportPort | EndpointPort],
     hosts: Iterable[Host],
 ) -> Names:
-    """The service's own name, which has all its ports, and a name for each named port."""
+    """Builds the records for the service's own name, with all ports, and for each named port."""
     whole = _records(addresses, _numbers(ports), hosts)
     names = {service: whole}
     for port in ports:
@@ -158,7 +158,7 @@ def _is_ready(conditions: Conditions) -> bool:
 
 
 def _packed(texts: Iterable[str], family: str) -> list[bytes]:
-    """Packs the texts that are addresses of the family. The CRD allows any text."""
+    """Converts the family's addresses to bytes, and skips other text, which the CRD allows."""
     addresses = []
     for text in texts:
         try:

@@ -1,4 +1,4 @@
-"""Answers packets, from a cache of rendered answers where it can."""
+"""Answers DNS query packets, from a cache of rendered answers where possible."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from daemon.features.dns.messages import (
 from daemon.features.dns.records import Labels
 from daemon.features.dns.zone import Zone
 
-_ENTRY_OVERHEAD = 1000  # about what Python needs to keep one, in bytes
+_ENTRY_OVERHEAD = 1000  # about how many bytes Python needs for one cache entry
 _NO_RECORDS = Answer()  # for a name or type that the zone lacks, which is never cached
 _ANSWERED = frozenset((*TYPES, RdataType.ANY))
 

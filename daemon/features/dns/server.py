@@ -16,7 +16,10 @@ _LENGTH_SIZE = 2
 
 
 class Server:
-    """Listens at one address. `respond` takes a packet, and whether it came over TCP."""
+    """A DNS server that listens on UDP and TCP at one address.
+
+    `respond` takes a packet and whether it came over TCP, and returns the reply, if any.
+    """
 
     def __init__(self, address: str, respond: Callable[[bytes, bool], bytes | None]) -> None:
         self.listening = asyncio.Event()
@@ -67,7 +70,7 @@ class Server:
                     udp.sendto(reply, client)
 
     def _admit(self, writer: asyncio.StreamWriter) -> None:
-        """Adds a connection. At the limit it closes the longest idle one, to lock no client out."""
+        """Tracks a new connection. At the limit, closes the longest idle one to make room."""
         if len(self.connections) >= _MAX_CONNECTIONS:
             self._close(next(iter(self.connections)))
         self.connections[writer] = None

@@ -1,4 +1,4 @@
-"""doctor's checks of the etcd that the exporter writes. They change nothing."""
+"""The checks that `doctor` runs on the etcd that the exporter writes to. They change nothing."""
 
 from clustermesh.etcd import Connection, EtcdError, Span, connect
 from clustermesh.formats.keyspace import (

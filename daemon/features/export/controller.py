@@ -19,7 +19,10 @@ _BATCH_PERIOD = 0.1
 
 
 class ExportController:
-    """Keeps `desired` up to date with the Services. It is complete once `rebuild` returns."""
+    """Keeps the records in `desired` up to date with the Services and their slices.
+
+    `desired` is complete once `rebuild` returns.
+    """
 
     def __init__(self, caches: Caches, local: LocalServices, desired: DesiredKeys) -> None:
         self._caches = caches
@@ -41,7 +44,7 @@ class ExportController:
         async with asyncio.TaskGroup() as group:
             for cache in self._caches.required:
                 group.create_task(cache.relist())
-        # Update each one here. In a busy cluster, waiting for an empty queue would never end.
+        # Bypass the queue, because in a busy cluster it may never become empty.
         for name in self._names():
             self._update(name)
             await asyncio.sleep(0)

@@ -14,7 +14,7 @@ _GRACE = 3.0
 
 
 class ApiserverHealth:
-    """Checks the informers, and also sends a request, since a dead watch can stay silent."""
+    """Detects apiserver outages from the informers and a request, as a dead watch can be silent."""
 
     def __init__(self, caches: Caches) -> None:
         self._caches = caches

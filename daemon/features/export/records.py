@@ -1,4 +1,4 @@
-"""Turns Services and EndpointSlices into Cilium's two records. Equal input gives equal bytes."""
+"""Encodes Services and EndpointSlices as Cilium's records. Equal input gives equal bytes."""
 
 from collections.abc import Iterable
 

@@ -18,16 +18,16 @@ from kube.errors import ApiError
 from kube.mcs import GROUP, SERVICE_EXPORTS, ServiceExport
 from kube.types import Object
 
-# How long the ordinary records wait for a listing of the ServiceExports.
+# How many seconds the Services' records wait for the ServiceExports to be listed.
 _LISTING_TIMEOUT = 10.0
 
 log = structlog.get_logger()
 
 
 class ServiceExportController:
-    """Keeps `desired` up to date with the ServiceExports, and tells it if they are complete.
+    """Keeps the export records in `desired` up to date, and marks when they are complete.
 
-    Its cache is not required, so Services are exported even while it cannot be listed.
+    The ServiceExport cache is optional, so Services are exported even while it cannot be listed.
     """
 
     def __init__(self, caches: Caches, local: LocalServices, desired: DesiredKeys) -> None:
@@ -35,7 +35,7 @@ class ServiceExportController:
         self._client = caches.client
         self._local = local
         self._desired = desired
-        self._names: set[Name] = set()  # of those that have a record
+        self._names: set[Name] = set()  # the ServiceExports that have a record
         # These bypass the queue: the records must exist when the listing is marked as complete.
         self._cache.handlers.append(self._export_changed)
         self._cache.unreadable_listeners.append(self._update)

@@ -43,7 +43,7 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Withdrawal:
-    """One cluster's withdrawal from one etcd. Its methods raise FeatureError.
+    """Withdraws one cluster's records from one etcd. Its methods raise FeatureError.
 
     `cluster_id` is needed only once the stored config has expired, and is otherwise 0.
     """
@@ -54,7 +54,7 @@ class Withdrawal:
     max_clusters: int
 
     async def leftovers(self) -> list[Leftover]:
-        """The cluster's records. They are deleted together, so any `remove` removes them all."""
+        """Lists the cluster's records for cleanup. Calling `remove` on any one deletes them all."""
         async with self._connect() as connection:
             records = await self._records(connection)
         found = []
@@ -66,7 +66,7 @@ class Withdrawal:
         return found
 
     async def check(self) -> None:
-        """Raises what `run` would raise before its first write."""
+        """Raises FeatureError if the withdrawal would be refused. It writes nothing."""
         async with self._connect() as connection:
             await self._prepare(connection)
 

@@ -45,7 +45,10 @@ async def _is_foreign(connection: Connection, cluster: str, config: KeyValue) ->
 
 
 async def _looks_alive(connection: Connection, config: KeyValue) -> bool:
-    """Whether the heartbeat and the lease are fresh. Cilium renews too rarely to wait for it."""
+    """Whether the heartbeat and the config's lease are recent enough to suggest a live writer.
+
+    Cilium renews its lease too rarely for us to wait and see a renewal.
+    """
     beat = await read_key(connection, HEARTBEAT_KEY)
     seconds = age(beat.value) if beat else None
     if seconds is not None and seconds >= READERS_TIMEOUT:

@@ -44,7 +44,10 @@ class Accounts:
         caches.get(IP_ADDRESSES).handlers.append(self._address_changed)
 
     def load(self) -> None:
-        """Rebuilds the record from the caches, once in each term. Call it before any decision."""
+        """Rebuilds the budgets and the address book from the caches, once in each term as leader.
+
+        Call it before deciding anything about an import.
+        """
         if self._loaded:
             return
         imports = list(filter(may_adopt_import, self._sources.imported.objects.values()))
@@ -61,7 +64,7 @@ class Accounts:
         self._allocator.reset()
 
     def commit(self, name: Name, merged: Merged | None) -> None:
-        """Charges the merge to its peers, and queues a waiting export if that frees room."""
+        """Counts the import against its peers' budgets, and queues the next export that fits."""
         is_global_namespace = self._sources.is_global_namespace(name[0])
         of_peers = self._sources.of_peers(name) if is_global_namespace else ()
         excesses = {each.export.cluster: each.excess for each in of_peers if each.excess}

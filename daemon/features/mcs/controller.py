@@ -44,14 +44,15 @@ from kube.types import (
 )
 from kube.workqueue.urgency import Urgency
 
-# An obstacle may end without an event for us, as when a foreign Service has the derived name.
+# Seconds between retries of an import that is not ready. The cause may go away without an event
+# for this import, as when someone else's Service has the derived name.
 _RECHECK_PERIOD = 5.0
 
 log = structlog.get_logger()
 
 
 class ImportController:
-    """Reconciles the names that are exported or imported."""
+    """Reconciles the ServiceImport, derived Service and export status of each exported name."""
 
     def __init__(
         self,
@@ -180,7 +181,10 @@ class ImportController:
     async def _write(
         self, name: Name, merged: Merged | None, deleted: ServiceImport | None
     ) -> Obstacle | None:
-        """Writes or removes the import. If it holds an unused address, queues the release."""
+        """Writes or removes the import, and schedules the release of any unused address.
+
+        Returns why the import is not ready, or None.
+        """
         allocator, accounts, obstacle = self._allocator, self._accounts, None
         if merged and deleted:  # its namespace may be terminating too
             await self._local.namespaces.refresh("", name[0])
@@ -189,7 +193,7 @@ class ImportController:
         claim = self._book.claims.get(name)
         if (
             claim and claim.until and claim.until <= time.monotonic()
-        ):  # even if the write then fails
+        ):  # release the expired addresses first, in case the write below fails
             await allocator.hold(name, in_use=False)
         if merged is None:
             await self._writer.remove(name)

@@ -14,7 +14,7 @@ DIGEST_LENGTH = 16
 
 
 def written_keys(meta: ObjectMeta) -> WrittenKeys:
-    """The keys that still have the value which we gave them."""
+    """The label and annotation keys that still have the value which we gave them."""
     managed = meta.managed_fields
     if not (digests := set(meta.annotations.get(COPIES_ANNOTATION, "").split())):
         return managed
@@ -31,7 +31,7 @@ def written_keys(meta: ObjectMeta) -> WrittenKeys:
 def as_copies(
     meta: ObjectMeta, labels: Mapping[str, str], annotations: Mapping[str, str]
 ) -> tuple[dict[str, str | None], dict[str, str | None]]:
-    """The label and annotation changes that replace our earlier copies with these.
+    """Computes the changes that replace our earlier copies with `labels` and `annotations`.
 
     A value of None removes the key. An entry that someone else has already set is not recorded as
     ours.

@@ -41,7 +41,10 @@ class Gate:
         return self.cilium_is_on is False and self._sources.served
 
     async def run(self) -> None:
-        """Polls Cilium's configuration. If we may never read it, its MCS counts as off."""
+        """Keeps polling whether Cilium's own MCS is on.
+
+        If we are denied its ConfigMap from the start, Cilium's MCS counts as off.
+        """
         while True:
             listed = self._listed.is_set()
             try:

@@ -1,4 +1,4 @@
-"""The import controller's keys: all of them, and those that each kind of event affects."""
+"""Maps each kind of event to the names that the import controller must reconcile."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

@@ -1,6 +1,6 @@
 """Copies the slices of an exported Service to its derived Service.
 
-These are this cluster's part of the import, and what its exporter publishes to the peers.
+The copies are this cluster's backends in the import, and its exporter publishes them to the peers.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ from kube.reconciler.template import Template
 from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, SERVICES, EndpointSlice, Service
 from kube.workqueue.urgency import Urgency
 
-# Both are Cilium's, so that its copies are adopted in place.
+# The manager and the label are Cilium's, so that slices which Cilium copied are adopted in place.
 MANAGER = "endpointslice-local-mcsapi-controller.cilium.io"
 _ORIGINAL_LABEL = "service.cilium.io/local-endpointslice"
 _LONGEST_LABEL = 63
@@ -70,7 +70,7 @@ class LocalSlices:
         self.controller.watch(gate.listeners, self._keys)
 
     def plan(self, name: Name) -> Plan:
-        """The writes that the copies still need."""
+        """Plans the writes that bring the derived Service's copied slices up to date."""
         existing = self.copies[name]
         derived, own = self._services.get(name[0], derived_name(*name)), self._sources.own(name)
         if derived is None:
@@ -128,7 +128,7 @@ class LocalSlices:
 
 
 def _copied_for(slice_: EndpointSlice) -> Name | None:
-    """The import whose copy this is; None for any other slice."""
+    """The import for which this slice was copied; None if the slice is not such a copy."""
     meta = slice_.metadata
     if meta.labels.get(MANAGED_BY_LABEL) == MANAGER and IMPORT_NAME_LABEL in meta.labels:
         return meta.namespace, meta.labels[IMPORT_NAME_LABEL]

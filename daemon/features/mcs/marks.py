@@ -14,7 +14,7 @@ from kube.types import HEADLESS_LABEL, SERVICE_NAME_LABEL, Object, Service
 MARK = {annotations.MANAGED: "true"}
 PIN = "clustermesh-sync.dev/clusterset-ip"
 
-# An export may set these. If the importing cluster sets one too, its value wins.
+# An export may set these steering annotations. A value set in the importing cluster wins.
 _STEERING = frozenset((*PARSERS, annotations.AFFINITY))
 _ALWAYS_ALLOWED = _STEERING | {
     PIN,
@@ -23,7 +23,7 @@ _ALWAYS_ALLOWED = _STEERING | {
     "service.kubernetes.io/topology-aware-hints",
 }
 _RESERVED = (
-    # Ours, Cilium's and the standard's.
+    # Keys that belong to clustermesh-sync, Cilium or the Multi-Cluster Services standard.
     "clustermesh-sync.dev/",
     "clustermesh.cilium.io/",
     "multicluster.kubernetes.io/",

@@ -1,4 +1,4 @@
-"""Builds the desired ServiceImport and derived Service from a merge. It does no I/O."""
+"""Builds the desired ServiceImport and derived Service from merged exports. It does no I/O."""
 
 from collections.abc import Mapping, Sequence
 
@@ -52,7 +52,10 @@ def wanted_import(
     addresses: Sequence[str],
     local_cluster: str,
 ) -> ServiceImport:
-    """Returns `old` with our fields updated. It gets those `addresses` that are in `families`."""
+    """Builds the desired ServiceImport: `old`, or a new one, with our fields set.
+
+    Its `spec.ips` are the `addresses` that belong to one of `families`.
+    """
     winner = merged.winner
     old = old or ServiceImport(ObjectMeta(winner.name, winner.namespace))
     ips = tuple(ip for family in families for ip in addresses if family_of(ip) == family)
@@ -92,7 +95,10 @@ def wanted_service(
     import_version: str,
     allow_list: AllowList,
 ) -> Service:
-    """Returns `old` with our fields updated. For a new Service, the allocator adds the address."""
+    """Builds the desired derived Service: `old`, or a new one, with our fields set.
+
+    A new Service has no address yet: the allocator adds it.
+    """
     winner = merged.winner
     old = old or Service(
         ObjectMeta(derived_name(winner.namespace, winner.name), winner.namespace),
@@ -113,7 +119,7 @@ def wanted_service(
         traffic_distribution=winner.traffic_distribution,
     )
     exported = allow_list.annotations(winner.annotations)
-    if FAILOVER in exported:  # only this cluster may leave a cluster out
+    if FAILOVER in exported:  # an exported failover order must not exclude any cluster
         exported[FAILOVER] = with_last_tier(exported[FAILOVER])
     exported |= local_steering(imported) | local_steering(old)
     labels, copied = as_copies(old.metadata, allow_list.labels(winner.labels), exported)

@@ -88,6 +88,6 @@ def _conflict(merged: Merged, previous: Sequence[Condition]) -> Verdict:
 def _conditions(
     verdicts: Mapping[str, Verdict], previous: Sequence[Condition], generation: int = 0
 ) -> tuple[Condition, ...]:
-    """Our conditions, beside those that others have added."""
+    """Builds our conditions, with long messages cut, and keeps those that others have added."""
     cut = {type_: (*each[:2], each[2][:_LONGEST_MESSAGE]) for type_, each in verdicts.items()}
     return conditions(cut, previous, owned=_OURS, generation=generation)

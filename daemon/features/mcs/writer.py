@@ -57,7 +57,7 @@ class ImportWriter:
         return self._services.get(name[0], derived_name(*name))
 
     def ours(self, name: Name) -> tuple[Service | None, ServiceImport | None]:
-        """The derived Service and the import. Each is None if not ours, or if terminating."""
+        """The derived Service and ServiceImport, each None if absent, not ours or terminating."""
         service, imported = self.derived(name), self._imports.get(*name)
         return (
             service if service and _may_delete(service) else None,
@@ -216,7 +216,7 @@ class ImportWriter:
 async def _store(
     write: Callable[[ServiceImport], Awaitable[ServiceImport]], wanted: ServiceImport
 ) -> ServiceImport:
-    """Writes the import. Under the standard's first CRD it can have only one address."""
+    """Writes the import. If an old CRD allows only one address, retries with the first address."""
     try:
         return await write(wanted)
     except ApiError as error:
@@ -227,7 +227,10 @@ async def _store(
 
 
 def _for_older_clusters(service: Service) -> Service:
-    """The Service with the one traffic distribution that Kubernetes accepts before 1.34."""
+    """Returns the Service with any `trafficDistribution` changed to PreferClose.
+
+    Kubernetes accepts no other value before 1.34.
+    """
     if not service.spec.traffic_distribution:
         return service
     return replace(service, spec=replace(service.spec, traffic_distribution="PreferClose"))

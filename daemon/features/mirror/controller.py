@@ -29,7 +29,10 @@ _problem = partial(warning, "mirror", "MirrorProblem")
 
 
 class MirrorController:
-    """Reconciles Endpoints. Its caches are not required, so a denial does not stop the sync."""
+    """Mirrors Endpoints objects into EndpointSlices.
+
+    Its caches are optional, so a missing permission does not stop the rest of the daemon.
+    """
 
     def __init__(self, caches: Caches, events: Recorder, *, dry_run: bool) -> None:
         self._client = caches.client

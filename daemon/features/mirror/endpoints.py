@@ -10,7 +10,7 @@ from kube.types import Conditions, Endpoint, EndpointPort, Model, Object, Object
 
 MAX_ADDRESSES = 1000
 
-# The apiserver still admits 010.0.0.1 here, and means 10.0.0.1 by it.
+# The apiserver still accepts leading zeros in Endpoints, and reads 010.0.0.1 as 10.0.0.1.
 _LEADING_ZEROS = re.compile(r"\b0+(?=\d)")
 
 
@@ -35,7 +35,7 @@ ENDPOINTS = Resource("v1", "endpoints", Endpoints)
 
 
 class Group(NamedTuple):
-    """What the endpoints of one slice have in common."""
+    """The IP family and the ports that all endpoints of one slice share."""
 
     family: str
     ports: frozenset[EndpointPort]
@@ -70,7 +70,7 @@ def contents_of(endpoints: Endpoints) -> Contents:
 
 
 def repack(subsets: Iterable[Subset]) -> Iterator[Subset]:
-    """Regroups subsets, so that ports with the same addresses share one. Addresses are sorted."""
+    """Regroups subsets, so that ports with the same addresses share a subset. Sorts addresses."""
     first_seen: dict[tuple[str, str], Address] = {}
     readiness: defaultdict[EndpointPort | None, dict[tuple[str, str], bool]] = defaultdict(dict)
     for subset in subsets:

@@ -92,7 +92,7 @@ def _targets(groups: Iterable[tuple[Group, Iterable[Endpoint]]]) -> set[object]:
 
 
 def mirror(endpoints: Endpoints, contents: Contents, existing: Sequence[EndpointSlice]) -> Plan:
-    """The writes, in a safe order, that leave one slice for each group."""
+    """Plans the writes, in a safe order, that leave one slice for each IP family and port set."""
     kept: dict[Group, EndpointSlice] = {}
     spare: list[EndpointSlice] = []
     for each in _not_deleting(existing):
@@ -117,7 +117,7 @@ def mirror(endpoints: Endpoints, contents: Contents, existing: Sequence[Endpoint
 
 
 def are_current(slices: Sequence[EndpointSlice], contents: Contents) -> bool:
-    """Whether the slices, whoever wrote them, hold just these contents."""
+    """Whether the slices, whoever wrote them, hold exactly the endpoints in `contents`."""
     by_group = {_group(each): each for each in _not_deleting(slices)}
     return by_group.keys() == contents.groups.keys() and all(
         _holds(by_group[group], group, members) for group, members in contents.groups.items()
@@ -139,7 +139,7 @@ def _group(slice_: EndpointSlice) -> Group:
 
 
 def _take_spare(spare: list[EndpointSlice], family: str) -> EndpointSlice | None:
-    """A slice to reuse, which saves a write. Its address type cannot change."""
+    """Removes and returns a spare slice of this IP family. Reusing a slice saves a write."""
     for at, each in enumerate(spare):
         if each.address_type == family:
             return spare.pop(at)
@@ -151,7 +151,10 @@ def _holds(slice_: EndpointSlice, group: Group, members: Iterable[Endpoint]) -> 
 
 
 def _comparable(endpoints: Iterable[Endpoint]) -> Counter[Endpoint]:
-    """The endpoints without order, resourceVersions or `serving`, which Kubernetes leaves out."""
+    """Normalizes endpoints for comparison, ignoring order, resourceVersions and all but `ready`.
+
+    Kubernetes' own mirroring controller sets no other condition.
+    """
     return Counter(
         replace(
             each,

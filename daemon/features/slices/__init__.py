@@ -1,1 +1,1 @@
-"""Writes each decision to EndpointSlices."""
+"""Writes the peers' backends to local EndpointSlices, as decided for each Service and peer."""

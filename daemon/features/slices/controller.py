@@ -98,7 +98,7 @@ class SliceController:
         self._new_planner = partial(Planner, peers, imports, per_slice)
         self._writer = SliceWriter(imports.slice_cache, imports.slices, dry_run=dry_run)
         self._planner = self._new_planner()
-        self._received: dict[Pair, float] = {}  # when its oldest unwritten live change arrived
+        self._received: dict[Pair, float] = {}  # when each pair's oldest unwritten change arrived
         self._edited_by_others: set[Pair] = set()
         self._until_listed: set[Pair] | None = set()  # the pairs that wait for `_relist`
         imports.listeners.append(self._decision_changed)
@@ -180,7 +180,7 @@ class SliceController:
             self.listeners.notify(outcome)
 
     async def _sync(self, outcome: SyncOutcome) -> bool:
-        """Plans and writes. Returns whether the slices now show the peer's record."""
+        """Plans and writes the pair's slices. Returns whether they now match the peer's record."""
         pair = outcome.pair
 
         def plan() -> Plan:

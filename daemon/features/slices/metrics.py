@@ -115,7 +115,7 @@ def _tally(cluster: str, drops: Sequence[Drop]) -> _Counts:
 
 
 class _Sum:
-    """The totals of what each pair last reported. A total of zero has no entry."""
+    """Sums the counts that each pair last reported, by label values. Zero totals are omitted."""
 
     def __init__(self) -> None:
         self.totals: Counter[tuple[str, ...]] = Counter()

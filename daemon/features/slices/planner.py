@@ -16,7 +16,7 @@ from kube.reconciler import Node, Options, Plan, Pod, reconcile, removal
 from kube.reconciler.settled import SettledSlices
 
 _NO_STAND_INS = StandIns()
-# Stand-ins are cached only for this many backends or more. Fewer are cheap to make again.
+# Stand-ins are cached only for a pair with at least this many backends. Fewer are cheap to rebuild.
 _WORTH_KEEPING = 50
 
 

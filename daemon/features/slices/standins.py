@@ -14,7 +14,7 @@ _conditions = cache(Conditions)
 
 
 class StandIns(msgspec.Struct, frozen=True, gc=False):
-    """A Pod for each backend, in the same order."""
+    """A pair's backends, and an in-memory stand-in Pod for each, in the same order."""
 
     backends: Sequence[Backend] = ()
     pods: Sequence[Pod] = ()
@@ -25,7 +25,7 @@ class StandIns(msgspec.Struct, frozen=True, gc=False):
 
 
 def stand_ins(cluster: str, backends: Sequence[Backend], previous: StandIns) -> StandIns:
-    """A Pod for each backend. It reuses the Pod from `previous` if the backend is unchanged."""
+    """Makes a stand-in Pod for each backend, reusing those in `previous` for unchanged backends."""
     if backends is previous.backends:
         return previous
     known = dict(zip(map(id, previous.backends), previous.pods, strict=True))

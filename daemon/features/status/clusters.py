@@ -25,7 +25,7 @@ _LONGEST_MESSAGE = 1024
 
 
 class SliceProgress(NamedTuple):
-    """What the status needs to know from the slice controller, which it may not import."""
+    """Callbacks into the slice controller, whose module the status feature may not import."""
 
     backlog: Callable[[], int]
     is_pending: Callable[[Pair], bool]
@@ -43,9 +43,9 @@ class ClusterStatuses:
     progress: SliceProgress
 
     def of_service(self, name: Name, traffic: Traffic) -> list[ClusterStatus]:
-        """The clusters that have a record or a slice for the Service.
+        """The status of each cluster that has a record or a slice for the Service.
 
-        If it has no endpoint at all, the clusters that cannot be read are listed too.
+        If the Service has no remote endpoint, the clusters that cannot be read are listed too.
         """
         describe = partial(self._describe, traffic)
         found = {pair.cluster: describe(pair) for pair in self.imports.pairs.of_service(name)}
@@ -96,7 +96,7 @@ class ClusterStatuses:
 def _state(view: View | None) -> str:
     if view is None:
         return UNCONFIGURED
-    # Whether it failed before our last restart or after makes no difference to the Service.
+    # A peer that has been failing since our restart is shown as stale, like one that failed later.
     return str(State.STALE if view.state is State.CONNECTING and view.failing else view.state)
 
 

@@ -38,7 +38,7 @@ def summarize(
 
 
 def problems(clusters: Sequence[ClusterStatus]) -> list[Finding]:
-    """The problems that get a Warning Event."""
+    """The clusters' sync failures and backend problems, each of which gets a Warning Event."""
     return _sync_failures(clusters) + _backend_problems(clusters)
 
 
@@ -89,7 +89,7 @@ def _degraded(clusters: Sequence[ClusterStatus]) -> Verdict:
 
 
 def _first_few(found: Sequence[Finding]) -> tuple[str, str]:
-    """The first reason, and the first few messages."""
+    """The first finding's reason, and the first few findings' messages joined into one."""
     messages = "; ".join(finding.message for finding in found[:_MOST_NAMED])
     return found[0].reason, messages + _and_more(len(found) - _MOST_NAMED, ";")
 

@@ -70,7 +70,7 @@ class StatusController:
         self._events = events
         self._pace = Pace(progress.backlog)
         self._deferred: dict[Name, float] = {}  # since when each has waited for a peer to connect
-        self._reported: dict[Name, set[tuple[str, str]]] = {}  # the problems that had their Event
+        self._reported: dict[Name, set[tuple[str, str]]] = {}  # problems with a recorded Event
         self._empty: set[Name] = set()  # Services without endpoints, which list every failing peer
         self._clusters_changed = False
         self._controller = Controller(
@@ -124,7 +124,7 @@ class StatusController:
         }
 
     def _stored(self, name: Name) -> ServiceSyncStatus | None:
-        """The status object. One that is unreadable counts as empty, and so is overwritten."""
+        """The cached ServiceSyncStatus. An unreadable one is returned empty, to be overwritten."""
         unreadable = self._statuses.unreadable.get(name)
         return unreadable.metadata_only(STATUSES.model) if unreadable else self._statuses.get(*name)
 
@@ -147,7 +147,7 @@ class StatusController:
         )
 
     def _keys_of_local_endpoints(self, name: Name | None) -> list[Name]:
-        """A headless Service, since a local hostname may now clash with a remote one."""
+        """The Service's key if it is headless, as a local hostname may clash with a remote one."""
         service = self._local.services.objects.get(name) if name else None
         headless = service is not None and service.spec.cluster_ip == "None"
         return [name] if name and headless and self._needs_status(name) else []
@@ -175,7 +175,7 @@ class StatusController:
     async def _reconcile(self, name: Name) -> None:
         await self._statuses.synced.wait()
         await self._pace.wait_for_turn()
-        wrote = True  # a refused write costs the apiserver as much
+        wrote = True  # a failed write loads the apiserver too, so it also earns a pause
         try:
             wrote = await self._sync(name)
         except ApiError as error:
@@ -207,8 +207,8 @@ class StatusController:
             return False
         self._deferred.pop(name, None)
         if pause := max(map(progress.pause_left, imports.pairs.of_service(name)), default=0):
-            self._schedule(name, Urgency.BACKGROUND, pause)  # no event marks its end
-        # After a restore from a backup, the stored problems had their Events on another Service.
+            self._schedule(name, Urgency.BACKGROUND, pause)  # no event marks the pause's end
+        # After a restore from a backup, the stored problems' Events belong to the old Service.
         owners = stored.metadata.owner_references if stored else ()
         is_current = any(each.uid == service.metadata.uid for each in owners)
         self._record_events(service, clusters, previous if is_current else Status())

@@ -1,4 +1,4 @@
-"""The ServiceSyncStatus kind. A count is None only where someone has edited it out."""
+"""The ServiceSyncStatus kind. A count is None only if someone has removed it by hand."""
 
 from kube.types import Condition, Model, Object, Resource
 

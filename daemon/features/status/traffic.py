@@ -17,7 +17,7 @@ from kube.types import Endpoint, EndpointSlice, Service
 
 
 class Traffic(NamedTuple):
-    """How many imported endpoints have one of the Service's ports, and the problems of any."""
+    """Counts of a Service's imported endpoints that clients can reach, and warnings by cluster."""
 
     ready: int
     reserves: int
@@ -26,7 +26,10 @@ class Traffic(NamedTuple):
 
 
 def traffic_of(service: Service, imports: Imports, local_endpoints: LocalEndpoints) -> Traffic:
-    """The Service's usable endpoints. To compare hostnames, it starts watching the local ones."""
+    """Counts the Service's reachable imported endpoints, and finds port and hostname problems.
+
+    If a headless Service has imported hostnames, it starts the watch of the local endpoints.
+    """
     pairs = imports.pairs.of_service(name_of(service))
     slices = {pair.cluster: imports.slices[pair] for pair in pairs}
     reached = [

@@ -1,1 +1,1 @@
-"""Reports what peer policies and failover tiers do. `imports` is what applies them."""
+"""Reports the effects of peer policies and failover tiers. The `imports` package applies them."""

@@ -1,4 +1,4 @@
-"""Keeps each PeerPolicy's status. `drain` and the other commands wait on it."""
+"""Writes each PeerPolicy's status, which `drain` and the other commands wait on."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -74,7 +74,10 @@ class PolicyStatusController:
         self._schedule(pair.cluster, delay)
 
     def _progress_of(self, cluster: str) -> _Progress:
-        """The peer's progress. All pairs start as pending, since a new policy or term syncs all."""
+        """The progress of the peer's policy, created on first use.
+
+        Every pair starts as pending, because a new policy or a new leader syncs every pair.
+        """
         if cluster not in self._progress:
             pairs = set(
                 filter(self._imports.needs_reconcile, self._imports.pairs.of_cluster(cluster))

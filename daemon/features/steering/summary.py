@@ -19,7 +19,7 @@ _MOST_NAMED = 1000
 
 
 class Effect(NamedTuple):
-    """What the policy does to one Service."""
+    """A PeerPolicy's effect on one Service: the peer's ready, reserve and withheld endpoints."""
 
     ready: int
     reserves: int

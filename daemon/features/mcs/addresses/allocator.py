@@ -1,4 +1,4 @@
-"""Gives each import its addresses, and keeps them for it while it has no Service to hold them.
+"""Gives each import its ClusterSet IPs, and reserves them while it has no derived Service.
 
 We pick every address ourselves and ask for it as the cluster IP. Left to itself, the apiserver
 would give a new import the address that another's deleted Service has just released.
@@ -43,7 +43,7 @@ from kube.types import (
 DEFAULT_RANGE = "kubernetes"
 # How long an import waits for an address that should come free, before it takes another.
 _RELEASE_TIMEOUT = 10.0
-# Reserved for documentation, so they lie in no Service range.
+# These addresses are reserved for documentation, so they lie in no Service range.
 _OUTSIDE_ANY_RANGE = ("192.0.2.1", "2001:db8::1")
 
 
@@ -64,7 +64,7 @@ class Allocator:
         self._picker: Picker | None = None
         self._probed_range: list[Network] | None = None  # see `find_ordinary_range`
         self._waiting_since: dict[Name, float] = {}
-        self._accepting_namespaces: set[str] = set()  # those that accepted our last Service
+        self._accepting_namespaces: set[str] = set()  # where our last Service create succeeded
         self._services.handlers.append(self._service_changed)
         self._cidrs.handlers.append(lambda *_: self._ranges_changed())
         self._cidrs.state_listeners.append(self._ranges_changed)
@@ -143,7 +143,7 @@ class Allocator:
         self._waiting_since.pop(name, None)
 
     async def hold(self, name: Name, *, in_use: bool) -> None:
-        """Creates a hold for each address of the import that no Service has.
+        """Reserves, with an IPAddress object, each address of the import that no Service has.
 
         `in_use` is false if the import is gone or headless. Its addresses are then released after
         the hold period.
@@ -231,7 +231,10 @@ class Allocator:
         return found.spec.parent_ref if found else None
 
     async def _refresh(self, ips: Sequence[str]) -> None:
-        """Reads again who has these addresses, so that a stale cache makes no import lose one."""
+        """Rereads the IPAddresses and Services that have these addresses.
+
+        A stale cache could otherwise make an import lose its address.
+        """
         for ip in ips:
             if self._addresses.served:
                 await self._addresses.refresh("", ip, by_list=True)
@@ -256,7 +259,10 @@ class Allocator:
         return now > self._waiting_since.setdefault(name, now) + _RELEASE_TIMEOUT
 
     def _agreed_addresses(self, imported: ServiceImport) -> tuple[str, ...]:
-        """The derived Service's addresses, if the import names one of them or is too new to."""
+        """The derived Service's addresses, if the import lists one of them in `spec.ips`.
+
+        They also count if the import owns the Service and lists no address yet. Otherwise none do.
+        """
         service = self._services.get(*_derived(name_of(imported)))
         held, named = cluster_ips(service), _named(imported)
         owners = service.metadata.owner_references if service else ()

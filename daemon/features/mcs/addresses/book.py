@@ -11,15 +11,16 @@ from typing import NamedTuple
 from daemon.features.mcs.addresses.ranges import Network, usable
 from kube.cache.store import Name
 
-# The peer name of the local cluster, whose imports are not limited to a share of a range.
+# Stands for the local cluster, whose imports are not limited to a share of a range.
 NO_PEER = ""
-# Imports leave this part of an ordinary range free. One peer leaves this part of the rest free.
+# The fraction of an ordinary range that imports leave free. One peer also leaves this fraction of
+# the imports' room to the other clusters.
 _LEFT_FREE = 1 / 4
 
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """The networks of one IP family that are counted together.
+    """The networks of one IP family whose used and free addresses are counted together.
 
     `ordinary` ones are where the cluster's own Services get their addresses.
     """
@@ -44,7 +45,7 @@ class Claim(NamedTuple):
 
 
 class AddressBook:
-    """The owner of each address. The first import to claim one owns it until the claim ends."""
+    """Records which import owns each address: the first to claim it, until the claim ends."""
 
     def __init__(self) -> None:
         self.claims: dict[Name, Claim] = {}
@@ -57,7 +58,7 @@ class AddressBook:
         self._used: Counter[Pool] = Counter()
 
     def claim(self, name: Name, addresses: Iterable[str], peer: str) -> None:
-        """Replaces the import's claim. An address of another import is left out."""
+        """Replaces the import's claimed addresses, skipping any that another import owns."""
         before = self.claims.pop(name, Claim()).addresses
         for address in before:
             del self.owners[address]
@@ -70,7 +71,7 @@ class AddressBook:
         self.claim(name, (), NO_PEER)
 
     def retire(self, name: Name, now: float, period: float) -> None:
-        """Records that the import's addresses are unused. A call after `period` releases them."""
+        """Marks the import's addresses as unused. Another call, `period` later, releases them."""
         if claim := self.claims.get(name):
             until = now + period if claim.until is None else claim.until
             self.claims[name] = claim._replace(until=until)

@@ -37,7 +37,7 @@ def peer_of(hold: IpAddress) -> str:
 
 
 class Holds:
-    """The IPAddress objects that we have made, by import."""
+    """Reserves each import's ClusterSet IPs, by creating and deleting IPAddress objects."""
 
     def __init__(self, cache: Informer[IpAddress]) -> None:
         self._cache = cache

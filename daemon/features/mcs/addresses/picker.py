@@ -1,4 +1,4 @@
-"""Picks the addresses of a new derived Service, within each range's and each peer's room. No I/O.
+"""Picks a new derived Service's addresses, within the limits of each range and peer. No I/O.
 
 1. An import gets back the addresses that it has claimed, unless another Service has one.
 2. For each other family, it gets the first free choice in the ClusterSet range.
@@ -45,12 +45,12 @@ class Picker:
         self._book = book
         self._ordinary_pools = _pools(ordinary, ordinary=True)
         apart = [n for n in ranges.networks if not any(map(n.overlaps, ordinary))]
-        # A ClusterSet range within the ordinary one takes its room from that.
+        # A ClusterSet range that overlaps the ordinary range is counted in the ordinary pool.
         self._named_pools = self._ordinary_pools | _pools(apart, ordinary=False)
         book.set_pools([*self._ordinary_pools.values(), *self._named_pools.values()])
 
     def pick(self, request: Request, peers: Sequence[str]) -> Claim:
-        """The addresses, counted against the first of `peers` that has room.
+        """Picks the import's addresses, and counts them against the first of `peers` with room.
 
         A family whose range is unknown is left to the apiserver. Raises NoAddressError.
         """

@@ -65,7 +65,7 @@ def _from_hash(name: Name, network: Network, numbers: range) -> Iterator[str]:
 
 
 class Ranges(NamedTuple):
-    """The ServiceCIDRs of --clusterset-service-cidr, in order, and why any cannot be used."""
+    """The ServiceCIDRs named by --clusterset-service-cidr, and why any of them is unusable."""
 
     names: Sequence[str]
     networks: Sequence[Network]
@@ -99,7 +99,7 @@ class Ranges(NamedTuple):
         return any(f"IPv{network.version}" == family for network in self.networks)
 
     def why_none(self, family: str) -> NoAddressError:
-        """The error that says why none of the `choices` of that family is free."""
+        """Builds the error that says why an import can get no address of this IP family."""
         problems = list(self.problems)
         if self.has(family):
             full = (str(each) for each in self.networks if f"IPv{each.version}" == family)
@@ -136,7 +136,10 @@ class Ranges(NamedTuple):
         return ", ".join(self.names)
 
     def _pinned(self, pin: str) -> tuple[list[str], list[tuple[str, str]]]:
-        """Parses a pin into its addresses and its problems. It must lie within the ranges."""
+        """Parses the clusterset-ip annotation into addresses and problems.
+
+        If an address is invalid or outside the ranges, the whole annotation is ignored.
+        """
         words = pin.replace(",", " ").split()
         ips = [ip for word in words[:2] if (ip := canonical_address(word.lower()))]
         if len({family_of(ip) for ip in ips}) < len(words):

@@ -24,14 +24,17 @@ class Limit(StrEnum):
 
 
 class Excess(NamedTuple):
-    """Why an export, or its new labels and annotations, must wait."""
+    """The limit that an export exceeds, so that it or its new labels and annotations must wait."""
 
     limit: Limit
     size: int  # of its labels and annotations
 
 
 class Budgets:
-    """Each peer's use of its budgets, by import. Only `charge`, `queue` and `clear` change it."""
+    """Counts each peer's imports and exported metadata, and tracks the exports that wait for room.
+
+    Only `charge`, `queue` and `clear` change the state.
+    """
 
     def __init__(self, allow_list: AllowList) -> None:
         self.waiting: defaultdict[str, dict[Name, Excess]] = defaultdict(dict)
@@ -70,7 +73,7 @@ class Budgets:
         return None
 
     def charge(self, name: Name, sizes: Mapping[str, int]) -> set[str]:
-        """Records the peers that the import counts against. Returns those that gain room."""
+        """Counts the import and its metadata `sizes` against peers. Returns any that gain room."""
         before = self._sizes.pop(name, {})
         if sizes:
             self._sizes[name] = sizes
@@ -92,7 +95,7 @@ class Budgets:
         return left
 
     def next_in_line(self, peer: str, max_imports: int) -> Name | None:
-        """The export of the peer that has waited longest, of those that now fit."""
+        """The name of the peer's longest-waiting export that now fits in its budgets, if any."""
         free_bytes = MAX_METADATA_BYTES - self._bytes[peer]
         for name, excess in self.waiting.get(peer, {}).items():
             charged = self._sizes.get(name, {}).get(peer)

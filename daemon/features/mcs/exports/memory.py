@@ -30,11 +30,11 @@ _IDENTITY = ("cluster", "namespace", "name", "created")
 
 
 class _Group(msgspec.Struct, omit_defaults=True):
-    """Exports that differ in nothing but their cluster and time, as most do."""
+    """Stored exports that differ only in their cluster and creation time, as most exports do."""
 
     clusters: dict[str, datetime]
     export: dict[str, object]
-    # Its labels and annotations were too large. If it is the winner, the import has them.
+    # True if the labels and annotations were too large to store. The import has the winner's.
     partial: bool = False
 
 

@@ -48,7 +48,7 @@ class Merged(NamedTuple):
         return next(filter(None, usable), ())
 
 
-# Each reason for a conflict, the field in words, and what is compared.
+# The fields that the oldest export decides: the conflict's reason, the field's name, its getter.
 _WINNER_TAKES_ALL: Sequence[tuple[str, str, Callable[[Export], object]]] = (
     ("TypeConflict", "type", lambda e: e.type),
     ("SessionAffinityConflict", "session affinity", lambda e: e.session_affinity),
@@ -65,7 +65,7 @@ _WINNER_TAKES_ALL: Sequence[tuple[str, str, Callable[[Export], object]]] = (
 
 
 def merge(exports: Iterable[Export]) -> Merged:
-    """Merges one export or more. The oldest wins, and of equally old ones the first by name."""
+    """Merges one or more exports. The oldest wins conflicts, and cluster names break a tie."""
     ordered = tuple(sorted(exports, key=lambda export: (export.created, export.cluster)))
     return Merged(ordered, _ports(ordered), tuple(_conflicts(ordered)))
 

@@ -3,9 +3,9 @@
 The oldest export wins a conflict, and a peer writes its own export's date. So for a peer that its
 PeerPolicy restricts, the import records a date that the peer cannot move back:
 
-1. An export that would go ahead of one already in the import counts from when it arrives.
-2. Any other counts from its own date, as first read.
-3. The record lasts as long as the export, so that editing the policy changes no winner.
+1. An export that is older than one already in the import is dated from when it arrives.
+2. Any other export keeps its own date, as first read.
+3. The recorded date lasts as long as the export, so that editing the policy changes no winner.
 """
 
 from collections.abc import Collection, Mapping, Sequence

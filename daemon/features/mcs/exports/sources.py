@@ -81,7 +81,7 @@ class Sources:
         return local.union(*tables)
 
     def merged(self, name: Name, deleted: ServiceImport | None = None) -> Merged | None:
-        """The merge of the exports that count; None if there is none.
+        """Merges the name's valid and admitted exports; None if there are none.
 
         `deleted` is the import, if someone has just deleted it. It is used so that the winner stays
         the same.
@@ -108,12 +108,12 @@ class Sources:
         return merge(with_dates(exports, dates))._replace(dates=dates, left_out=left_out)
 
     def is_global_namespace(self, namespace: str) -> bool:
-        """Whether the namespace exists and is global. No export counts in any other."""
+        """Whether the namespace exists and is global. Exports in other namespaces are ignored."""
         exists = self._local.namespaces.get("", namespace) is not None
         return exists and self._local.is_global_namespace(namespace)
 
     def own(self, name: Name) -> Export | Invalid | None:
-        """This cluster's export, or why its ServiceExport is not valid. None without one."""
+        """This cluster's export, or why it is not valid; None if there is no ServiceExport."""
         export, service = self.service_export(name), self._local.services.get(*name)
         is_global = self._local.is_global_namespace(name[0])
         return local_export(self.cluster, export, service, is_global) if export else None

@@ -49,7 +49,7 @@ class ImportFindings:
     allow_list: AllowList
 
     def of(self, name: Name) -> list[Finding]:
-        """The findings for the name of an import or of its derived Service. Others have none."""
+        """The findings for an import, given its name or its derived Service's. Otherwise empty."""
         if is_derived_name(name[1]):
             names = (each for each in self.sources.names() if each[0] == name[0])
             name = next((each for each in names if derived_name(*each) == name[1]), name)
@@ -115,7 +115,7 @@ class ImportFindings:
             yield warning("import", "NoExport", "there is none, since none of its exports counts")
 
     def _restrictions(self, name: Name, merged: Merged) -> Iterator[Finding]:
-        """Findings for the dates and the keys of the exports that this cluster overrides."""
+        """Reports export dates that we override, and exported keys that we keep off the Service."""
         for cluster, date in merged.dates.items():
             view = self.peers.export_views.get(cluster)
             if (export := view and view.table.export(name)) and export.created != date:

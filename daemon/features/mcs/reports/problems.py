@@ -1,4 +1,7 @@
-"""The findings of `status` for exports and imports that wait. `explain` uses the same fixes."""
+"""The findings of `status` for exports over a budget, and for imports without an address.
+
+`explain` suggests the same fixes.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +17,7 @@ from daemon.runtime.findings import Finding, about, counted, failure, some
 from kube.cache.store import Name
 
 _ADD_A_RANGE = "create another ServiceCIDR, and add its name to --clusterset-service-cidr"
-# By the reason of the ClusterSetIP condition. {0} is the import's namespace, and {1} its name.
+# The fix for each reason of the ClusterSetIP condition. {0} is the namespace, and {1} the name.
 ADDRESS_FIXES = {
     "RangeMissing": "Create that ServiceCIDR, with the same range in every cluster.",
     "RangeTerminating": "Create it again, or name another in --clusterset-service-cidr.",
