@@ -1,4 +1,4 @@
-"""The local cluster, and the writers that fill it."""
+"""Starts the benchmark's importing cluster, and creates its Services concurrently."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
@@ -68,7 +68,7 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> N
 async def local_cluster(
     directory: Path, services: Iterable[str], controllers: Sequence[str] = ()
 ) -> AsyncIterator[Local]:
-    """A new cluster with the Services, and with the CRDs that the chart installs."""
+    """Starts a cluster with the Services and the chart's CRDs, and watches its imported slices."""
     async with ControlPlane(directory, controllers=controllers) as plane:
         local = Local(plane)
         for crd in _CRDS.iterdir():

@@ -16,10 +16,10 @@ from bench.stopwatch import Stopwatch
 from lab.host.process import Process
 from lab.waiting import task_group
 
-SECONDS = 20  # of each timed run
+SECONDS = 20  # the length of each timed run
 
 BackendChange = Callable[[Source], Awaitable[None]]
-Rows = dict[str, str]  # of the report: what was measured, and the result
+Rows = dict[str, str]  # report rows: what was measured, and the result
 
 
 def cpu_seconds(pid: int) -> float:
@@ -52,7 +52,7 @@ def timed_change(local: Local, then: BackendChange | None = None) -> BackendChan
 
 
 class Start(NamedTuple):
-    """Seconds until the first slice was written, and the last."""
+    """The seconds from a start until the first slice, and the last slice, was written."""
 
     first: float
     last: float
@@ -81,8 +81,8 @@ class Churn:
     """The result of one run of changes at a fixed rate."""
 
     latencies: list[float]
-    cpu_ms: float  # of the subject, for each change
-    rate: float  # at which the changes were really made
+    cpu_ms: float  # the measured process's CPU time for each change
+    rate: float  # the changes a second that were really made
 
     def percentile_ms(self, share: float) -> float:
         return percentile_ms(self.latencies, share)
@@ -96,7 +96,7 @@ async def churn(
     rate: float,
     seconds: float,
 ) -> Churn:
-    """Makes changes on a fixed schedule, however long the earlier ones take."""
+    """Makes `rate` changes a second, even if earlier ones are slow. Measures latency and CPU."""
 
     async def make(source: Source) -> None:
         await change(source)

@@ -12,7 +12,7 @@ _MOST_STOLEN = 0.02
 
 
 def announce(part: str) -> None:
-    """Begins a scenario, or one round of it."""
+    """Prints a progress line to stderr, with the time since the benchmark started."""
     minutes, seconds = divmod(round(time.monotonic() - _STARTED), 60)
     print(f"[{minutes:2}:{seconds:02}] {part}", file=sys.stderr, flush=True)
 
@@ -23,7 +23,7 @@ def say(step: str) -> None:
 
 @contextmanager
 def noting_stolen_time() -> Iterator[None]:
-    """Says how much CPU time the host of a virtual machine took from it, which spoils timings."""
+    """Prints the share of CPU time that the hypervisor stole during the block. It skews timings."""
     before, started = _stolen_seconds(), time.monotonic()
     yield
     available = (time.monotonic() - started) * (psutil.cpu_count() or 1)

@@ -22,7 +22,7 @@ from lab.servers.peer import FakePeer
 from lab.waiting import Probe, together, until
 
 _TTL = 40  # longer than any other fault lasts
-_OUTAGE = 15  # long enough for every backoff to reach its end
+_OUTAGE = 15  # long enough for every backoff to reach its maximum
 
 
 class Row(NamedTuple):

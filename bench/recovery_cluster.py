@@ -56,12 +56,12 @@ class Cluster:
         return await self._stack.enter_async_context(Relay(port))
 
     def shown(self, peer: FakePeer) -> frozenset[str]:
-        """The local addresses of that peer's first Service."""
+        """The addresses that this cluster's slices now hold from `peer` for the Service `FIRST`."""
         history = self.watch.history(FIRST, peer.name)
         return history[-1] if history else frozenset()
 
     async def change(self, peer: FakePeer) -> Probe:
-        """Gives the peer a new backend, and returns a probe for its arrival."""
+        """Replaces the peer's backend. Returns a check that is true once a slice has it."""
         address = f"10.1.0.{next(self._numbers)}"
         await peer.put(NAMESPACE, FIRST, [address])
         return lambda: address in self.shown(peer)

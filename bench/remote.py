@@ -58,7 +58,7 @@ class Load:
 
 @dataclass(eq=False)
 class Source:
-    """One service of one peer."""
+    """One Service in one peer, with its current backend addresses."""
 
     peer: FakePeer
     service: str
@@ -82,7 +82,7 @@ async def publish(peer: FakePeer, services: list[str], backends: int) -> list[So
 
 
 def rotation(sources: list[Source]) -> Iterator[Source]:
-    """A seeded order in which no source repeats until all have changed."""
+    """Cycles through the sources for ever, in a shuffled order that is the same on every run."""
     return cycle(random.Random(1).sample(sources, len(sources)))
 
 
@@ -96,7 +96,7 @@ class Remotes:
 
 @asynccontextmanager
 async def remotes(directory: Path, load: Load, *, cached: bool = False) -> AsyncIterator[Remotes]:
-    """An etcd for each peer, or with `cached` one KVStoreMesh etcd for them all."""
+    """Starts and fills an etcd for each peer, or with `cached` one KVStoreMesh etcd for all."""
     say(f"publishing {load}")
     config = ConfigDirectory(directory / "clustermesh")
     limit = {"maxConnectedClusters": 255 if load.peers < 255 else 511}

@@ -1,4 +1,4 @@
-"""The figures as Markdown tables and as a chart."""
+"""Formats the benchmark's results as Markdown tables and an SVG chart."""
 
 import math
 from statistics import median
@@ -90,7 +90,7 @@ def scenarios(rows: dict[str, str]) -> str:
 
 
 def chart(results: Results) -> str:
-    """SVG: a panel of bars for each row, on a linear scale of its own."""
+    """Draws the results as SVG: one bar chart for each measurement, with its own linear scale."""
     height = 45 + _BAR * len(results)
     total = height * math.ceil(len(ROWS) / 2)
     parts = []

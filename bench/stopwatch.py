@@ -26,7 +26,7 @@ class Stopwatch:
             self._latencies.append(time.perf_counter() - started)
 
     async def latencies(self) -> list[float]:
-        """Waits for every expected address, and gives the seconds that each took, sorted."""
+        """Waits for every expected address, and returns the seconds that each took, sorted."""
         async with background(self._show_progress()):
             await until(lambda: not self._expected, "every change to arrive", _TIMEOUT)
         seen, self._latencies = self._latencies, []

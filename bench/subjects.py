@@ -1,4 +1,4 @@
-"""What turns records into slices: the daemon, Cilium's operator, or the benchmark itself."""
+"""The slice writers that are compared: the daemon, Cilium's operator, or the benchmark itself."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -48,7 +48,7 @@ def daemon(local: Local, mesh: Remotes, *flags: str) -> Daemon:
 async def synced(
     directory: Path, load: Load, *, cached: bool = False
 ) -> AsyncIterator[tuple[Local, Remotes, Daemon, Start]]:
-    """New clusters, and a daemon that has just written all of their slices."""
+    """Starts the peers, a local cluster and a daemon, and yields once every slice is written."""
     async with (
         remotes(directory, load, cached=cached) as mesh,
         local_cluster(directory / "local", load.names) as local,

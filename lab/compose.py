@@ -43,7 +43,7 @@ def _server(cluster: Cluster) -> str:
 
 
 def prepare(project: str) -> None:
-    """Makes the certificates and files on the first start, and the host's kubeconfigs on each."""
+    """Writes certificates and configs on the first start, and the host's kubeconfigs every time."""
     done = _STATE / "prepared"
     if not done.exists():
         for cluster in CLUSTERS.values():

@@ -71,7 +71,10 @@ class Authority:
         stem: str = "",
         key: Key | None = None,
     ) -> Identity:
-        """Writes `<stem or user>.crt` and `.key`. A negative `expires_in` gives an expired one."""
+        """Issues a certificate, and writes it and its key to `<stem or user>.crt` and `.key`.
+
+        A negative `expires_in` gives an expired certificate.
+        """
         identity = self.identity(stem or user)
         now = datetime.now(UTC)
         end = now + expires_in
@@ -93,10 +96,10 @@ class Authority:
 
 
 def write_key(path: Path, key: Key | None = None) -> Key:
-    """Writes `key`, or else a new P-256 key."""
+    """Writes `key`, or else a new P-256 key, to a PEM file, and returns the key."""
     key = key or ec.generate_private_key(ec.SECP256R1())
     layout = serialization.PrivateFormat.TraditionalOpenSSL
-    if isinstance(key, ed25519.Ed25519PrivateKey):  # which has no such form
+    if isinstance(key, ed25519.Ed25519PrivateKey):  # has no traditional OpenSSL format
         layout = serialization.PrivateFormat.PKCS8
     write_atomically(path, key.private_bytes(_PEM, layout, serialization.NoEncryption()))
     return key

@@ -15,8 +15,8 @@ from bench.progress import announce
 from bench.remote import Load, rotation
 from bench.subjects import synced
 
-# Each of the others differs from the first in one thing. At smaller sizes the buffers, which stop
-# growing, would be taken for a cost of each endpoint.
+# Each `_MORE_*` load raises one of `_BASE`'s totals. With smaller loads, buffers that have not yet
+# reached their full size would be mistaken for a cost of each endpoint.
 _BASE = Load(peers=10, services=200, backends=10)
 _MORE_PEERS = Load(peers=500, services=4, backends=10)
 _MORE_ENDPOINTS = Load(peers=10, services=200, backends=100)
@@ -86,7 +86,7 @@ class _Model:
 
 
 async def capacity(directory: Path) -> Rows:
-    """Measures each size, with the peers behind KVStoreMesh as in a large mesh."""
+    """Measures memory and CPU at each mesh size, behind KVStoreMesh, and fits the formulas."""
     loads = (_BASE, _MORE_PEERS, _MORE_ENDPOINTS, _MORE_SLICES, *_CHECKS)
     costs: dict[Load, _Cost] = {}
     for number, load in enumerate(loads, 1):

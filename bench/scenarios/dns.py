@@ -37,7 +37,7 @@ async def until_answered(server: DnsServer, name: str) -> None:
 
 
 async def queries_a_second(server: DnsServer, names: list[str]) -> str:
-    """Asks for the names in turn, as fast as they are answered."""
+    """Queries the names as fast as the server answers, and reports its rate and CPU use."""
     packets = cycle([_query(name).to_wire() for name in names])
 
     def ask() -> int:
@@ -62,7 +62,7 @@ async def queries_a_second(server: DnsServer, names: list[str]) -> str:
 
 
 async def large_service(directory: Path) -> Rows:
-    """The server's CPU for one endpoint's change, with the largest answer that follows it."""
+    """Measures the DNS server's CPU to apply one endpoint change and answer for a huge Service."""
     async with local_cluster(directory, ()) as local:
         client = local.plane.client
         await install_crds(local)
@@ -98,4 +98,4 @@ def _slice(number: int) -> EndpointSlice:
 async def install_crds(local: Local) -> None:
     for crd in _CRDS.iterdir():
         await local.plane.api.create(yaml.safe_load(crd.read_text()))
-    await asyncio.sleep(6)  # the apiserver delays each create for five seconds after that
+    await asyncio.sleep(6)  # the apiserver delays each create for five seconds after a new CRD

@@ -1,4 +1,4 @@
-"""The exporter with 5,000 Services, and the whole path from a Pod to another cluster's slice."""
+"""Measures the exporter with 5,000 Services, and the time from a Pod to a remote slice."""
 
 import asyncio
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What a huge or noisy peer costs the others. Each scenario gives rows for the report."""
+"""Measures how a huge or noisy peer affects the daemon's memory and other peers' latency."""
 
 import asyncio
 from itertools import cycle
@@ -23,7 +23,7 @@ _UNWANTED = 100
 
 
 async def flood(directory: Path) -> Rows:
-    """One peer rewrites one key, first while no Service wants it, and then while one does."""
+    """Measures a peer's latency while another keeps rewriting a huge record, wanted or not."""
     rows = {}
     async with synced(directory, _LOAD) as (local, mesh, daemon, _):
         healthy, noisy = mesh.peers

@@ -1,4 +1,4 @@
-"""Ten and twenty times the standard load. Each scenario gives rows for the report."""
+"""Measures the daemon at ten and twenty times the standard load."""
 
 import asyncio
 import math

@@ -1,4 +1,4 @@
-"""Multi-Cluster Services: many imports at once, a restart over them, and their DNS."""
+"""Measures Multi-Cluster Services: creating many imports, restarting with them, and their DNS."""
 
 import asyncio
 import time
@@ -137,7 +137,7 @@ async def _until_imported(
 
 
 async def _replay(local: Local, written: dict[str, Json], sources: dict[str, Source]) -> None:
-    """Makes the daemon's writes: the import, its Service, its address, its status and its slice."""
+    """Repeats the daemon's writes for each import directly, to measure the floor."""
     api, floor = local.plane.api, subjects.Floor(local)
 
     def anew(name: str, *without: str) -> Json:

@@ -30,7 +30,7 @@ async def many_peers(directory: Path) -> Rows:
     load = Load(peers=250, services=2)
     async with synced(directory, load, cached=True) as (_, mesh, daemon, start):
         await until_quiet(daemon, longest=15)
-        share = await cores_used(daemon, 60)  # one heartbeat falls in it
+        share = await cores_used(daemon, 60)  # a minute includes one heartbeat
         port = mesh.peers[0].etcd.port
         sockets = psutil.Process(daemon.pid).net_connections()
         connections = sum(1 for each in sockets if each.raddr and each.raddr.port == port)
@@ -42,7 +42,7 @@ async def many_peers(directory: Path) -> Rows:
 
 
 async def busy(directory: Path) -> Rows:
-    """Three scenarios that share one start at the standard load."""
+    """Measures a restart, the highest change rate, and the cost of unrelated data, in one run."""
     async with synced(directory, Load()) as (local, mesh, daemon, _):
         sources = rotation(mesh.sources)
         await until_quiet(daemon, longest=30)
@@ -56,7 +56,7 @@ async def _restart(local: Local, daemon: Daemon, sources: Iterator[Source]) -> R
     writes = await local.writes("endpointslices")
     daemon.start()
     await daemon.wait_for_log("leading")
-    # These land while it is still checking the 5,000 slices.
+    # These changes arrive while the daemon is still checking the 5,000 slices.
     changes = await churn(local.imported, daemon, sources, timed_change(local), 20, 1)
     await until_quiet(daemon, longest=30)
     extra = await local.writes("endpointslices") - writes - len(changes.latencies)

@@ -85,7 +85,7 @@ class Api:
         return applied
 
     async def patch(self, obj: Json, changes: Json, subresource: str = "") -> Json:
-        """A JSON merge patch: None removes a field, and a list replaces the list."""
+        """Applies a JSON merge patch: None removes a field, and a list replaces the whole list."""
         path = path_of(obj) + subresource
         return await self.request("PATCH", path, changes, "application/merge-patch+json")
 

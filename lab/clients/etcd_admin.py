@@ -61,7 +61,7 @@ class EtcdAdmin:
         return _revision(await self.call(self._kv.Put, _put(key, value, lease)))
 
     async def put_many(self, values: Mapping[str, str | bytes], lease: int = 0) -> None:
-        """Writes in order, in as few transactions as etcd's limits allow."""
+        """Writes the keys in order, in as few transactions as etcd's limits allow."""
         for batch in _batches(values, lease):
             await self.call(self._kv.Txn, rpc.TxnRequest(success=batch))
 
@@ -73,7 +73,7 @@ class EtcdAdmin:
         return {entry.key.decode(): entry.value for entry in await self.entries(prefix)}
 
     async def entries(self, prefix: str) -> list[Any]:
-        """etcd's own KeyValue messages, which also tell `lease`, `version` and `mod_revision`."""
+        """Returns the KeyValue messages under `prefix`, with each key's lease and revisions."""
         request = rpc.RangeRequest(key=prefix.encode(), range_end=prefix_end(prefix))
         return list((await self.call(self._kv.Range, request)).kvs)
 
@@ -98,7 +98,7 @@ class EtcdAdmin:
         return await self.call(method, rpc.StatusRequest(), timeout)
 
     async def compact(self) -> None:
-        """Forgets all history, so that a watch can resume from no earlier revision."""
+        """Compacts all of etcd's history, so that no watch can resume from an earlier revision."""
         # etcd keeps the revision that it compacts at, so make that one a throwaway write.
         await self.put("lab/compaction", b"")
         revision = await self.delete("lab/compaction")

@@ -24,7 +24,10 @@ def global_service(
     annotations: Mapping[str, str | None] | None = None,
     **spec: Any,
 ) -> Json:
-    """A Service that imports slices. An annotation set to None is left out; `spec` overrides."""
+    """Builds a global Service that imports slices.
+
+    An annotation set to None is left out. `spec` overrides fields of the Service's spec.
+    """
     # Only a headless Service imports slices without being asked.
     wanted = {GLOBAL: "true", SYNC_SLICES: None if headless else "true", **(annotations or {})}
     return {

@@ -23,7 +23,7 @@ def qualified(name: str) -> str:
 
 
 async def resolve(port: int, name: str, kind: str = "A") -> list[str]:
-    """The records of the answer, sorted; none if the name does not exist."""
+    """Queries the CoreDNS at `port`. Returns the sorted records, or [] for an unknown name."""
     try:
         query = dns.message.make_query(qualified(name), kind)
     except (dns.exception.DNSException, ValueError) as error:

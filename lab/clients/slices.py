@@ -99,7 +99,7 @@ class SliceWatcher:
         return history
 
     def never_lost(self, service: str, address: str, cluster: str = "") -> bool:
-        """Whether the address appeared, and was there after every event since."""
+        """Whether the address appeared in the Service's slices, and has never left them since."""
         present = [address in addresses for addresses in self.history(service, cluster)]
         return any(present) and all(present[present.index(True) :])
 
@@ -127,7 +127,7 @@ class SliceWatcher:
                 changes.append(("DELETED", item))
             elif _version(item) != _version(listed[key]):
                 changes.append(("MODIFIED", listed[key]))
-        # Their true order is unknown, so all are applied before any is reported.
+        # The order of these changes is unknown, so all are applied before any is reported.
         for kind, item in changes:
             self._apply(kind, item)
         for kind, item in changes:

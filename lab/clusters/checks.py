@@ -10,7 +10,7 @@ from lab.waiting import until
 
 
 async def wait_for_demo(mesh: Mesh, timeout: float = 180) -> None:
-    """Waits until each cluster has just its peers' endpoints, and its DNS has everyone's."""
+    """Waits until each cluster imports exactly its peers' demo Pods, and its DNS answers match."""
     problems: list[str] = []
 
     async def arrived() -> bool:

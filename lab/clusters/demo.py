@@ -13,7 +13,7 @@ SERVICES = ("db", "web")
 EXPORTED = "cart"
 REPLICAS = 2
 MAX_REPLICAS = 200
-# The last two make `kubectl delete` behave as on any cluster.
+# The garbage collector and namespace controller make `kubectl delete` work as on any cluster.
 CONTROLLERS = ("endpointslice-controller", "garbage-collector-controller", "namespace-controller")
 
 _ZONES = ("a", "b")
@@ -53,7 +53,7 @@ async def deploy(api: Api, cluster: Cluster) -> None:
 
 
 async def scale(api: Api, cluster: Cluster, service: str, replicas: int) -> None:
-    """Adds or removes Pods. The controller manager and the exporter do the rest."""
+    """Creates or deletes Pod objects until the demo Service has `replicas` of them."""
     wanted = {_pod_name(cluster, service, n): n for n in range(replicas)}
     found = await api.items("v1", "Pod", NAMESPACE, f"app={service}")
     running = {pod["metadata"]["name"] for pod in found if pod["status"].get("podIP")}
@@ -74,7 +74,7 @@ def _pod(cluster: Cluster, service: str, n: int) -> Json:
         [_address(cluster, service, n)],
         labels={"app": service},
         node=_node(cluster, n),
-        # No kubelet would confirm the end of a deleted Pod.
+        # With a grace period a deleted Pod would stay Terminating, since no kubelet runs.
         terminationGracePeriodSeconds=0,
         **own_name,
     )

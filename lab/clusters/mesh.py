@@ -21,7 +21,7 @@ from lab.servers.relay import Relay
 from lab.waiting import together, until
 
 PROGRAMS = ("etcd", "kube-apiserver", "kubectl", "coredns")
-# Only a checkout has the chart. Without the definition, the daemon writes no status objects.
+# Only a checkout has the chart. Without its CRDs, the daemon writes no status objects.
 _DEFINITIONS = Path(__file__).parents[2] / "helm" / "clustermesh-sync" / "crds"
 
 
@@ -44,7 +44,7 @@ class Site:
         return [*filter(None, servers), *self.etcd.members, *self.clients()]
 
     def clients(self) -> list[Process]:
-        """The processes that need the cluster's servers."""
+        """The exporter, daemon and DNS servers, which start after the apiserver and mesh etcd."""
         ours = [self.clusterset_dns] if multicluster.DEFINITIONS else []
         return [self.exporter, self.daemon, *ours, self.coredns]
 
@@ -77,7 +77,7 @@ class Mesh:
 
 @asynccontextmanager
 async def running_mesh(directory: Path, daemon_flags: Sequence[str] = ()) -> AsyncIterator[Mesh]:
-    """Yields once the demo is deployed and every process is started; slices follow shortly."""
+    """Starts the three clusters and deploys the demo. It does not wait for imported slices."""
     sites = {
         name: await _prepare(directory / name, cluster, daemon_flags)
         for name, cluster in demo.CLUSTERS.items()

@@ -1,4 +1,4 @@
-"""The demo's part for Multi-Cluster Services: west and north export `cart`, and east has none."""
+"""The Multi-Cluster Services demo: west and north export `cart`, and east only imports it."""
 
 from pathlib import Path
 
@@ -40,7 +40,7 @@ async def export(api: Api, namespace: str, name: str, *, headless: bool = False)
 
 
 def forwarding_block(upstream: str, *, host: str = "", port: int = 53) -> str:
-    """The part of a Corefile that hands the zone to `clustermesh-sync dns`."""
+    """The part of a Corefile that forwards clusterset.local to `clustermesh-sync dns`."""
     return f"""\
 {ZONE}:{port} {{
     {f"bind {host}" if host else ""}

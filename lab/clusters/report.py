@@ -1,4 +1,4 @@
-"""What the lab prints."""
+"""Prints the lab's tables, DNS answers and example commands."""
 
 import os
 import shlex

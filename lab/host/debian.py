@@ -15,7 +15,7 @@ from lab.errors import LabError
 from lab.host import tools
 from lab.host.process import output_of
 
-# The first release that has etcd 3.5. Its build also runs on the release before.
+# The first Debian release that has etcd 3.5. Its binary also runs on the release before.
 _ETCD_RELEASE = "trixie"
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
@@ -40,7 +40,7 @@ async def packages(folder: str, names: Sequence[str]) -> Path:
 
 
 async def etcd() -> Path:
-    """The path of etcd 3.5, from the Debian mirror that the machine uses."""
+    """Returns the path of etcd 3.5. The first call fetches it from the machine's Debian mirror."""
 
     async def fetch(prefix: Path, _: int) -> None:
         source = f"deb [signed-by={_KEYRING}] {await _mirror()} {_ETCD_RELEASE} main\n"

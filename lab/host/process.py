@@ -46,7 +46,7 @@ async def output_of(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
 ) -> str:
-    """Runs a command to its end. If it fails, the LabError has what it printed."""
+    """Runs a command and returns its stdout. A failure raises a LabError with all its output."""
     pipe = subprocess.PIPE
     child = await asyncio.create_subprocess_exec(
         *tethered(argv),
@@ -163,7 +163,7 @@ class Process:
         self.start()
 
     def output(self) -> str:
-        """What it has printed since its last start. The log file has the earlier runs too."""
+        """The process's output since its last start. The log file has the earlier runs too."""
         with self.log.open("rb") as log:
             log.seek(self._log_start)
             return log.read().decode(errors="replace")

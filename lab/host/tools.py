@@ -49,7 +49,7 @@ async def program(name: str) -> Path:
 
 
 async def cached(folder: str, file: str, fetch: Callable[[Path, int], Awaitable[None]]) -> Path:
-    """The path of a file in a folder of the cache. One process at a time fills the folder.
+    """Returns the path of a cached file. If it is missing, `fetch` fills its folder under a lock.
 
     `fetch` gets the folder's path, and the descriptor of its lock.
     """

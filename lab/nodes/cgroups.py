@@ -1,4 +1,4 @@
-"""A node's control group, the one thing that the kernel does not remove with its namespaces.
+"""Creates and removes a node's cgroups, which the kernel does not remove with its namespaces.
 
 Run as a program, this removes the groups that it is given once its input closes. That happens
 however the lab ends, so a `kill -9` leaves none behind.
@@ -30,7 +30,7 @@ _WEIGHTS = {"cpu.shares": "4096", "cpu.weight": "400"}
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """One mounted tree of groups. `controllers` is empty for version 2."""
+    """One mounted cgroup hierarchy. `controllers` is empty for cgroup v2."""
 
     mount: Path
     controllers: str
@@ -71,7 +71,7 @@ def _below(mount: Path, group: str) -> Path:
 
 @asynccontextmanager
 async def node_groups(trees: Iterable[Hierarchy], name: str) -> AsyncIterator[list[Path]]:
-    """A new group in each hierarchy, with `DAEMONS` below it."""
+    """Creates a node's cgroup in each hierarchy, with a `DAEMONS` child. Removes them on exit."""
     stem = f"{PREFIX}{name}-{uuid.uuid4().hex[:8]}"
     groups = [tree.parent / stem for tree in trees]
     remover = await asyncio.create_subprocess_exec(
@@ -106,7 +106,7 @@ def _create(group: Path) -> None:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """Removes the groups of a lab whose remover was killed too."""
+    """Removes the cgroups left by a lab that was killed along with its clean-up process."""
     for group in parent.iterdir():
         with suppress(OSError):
             ours = re.fullmatch(rf"{PREFIX}.+-[0-9a-f]{{8}}", group.name)
@@ -117,7 +117,7 @@ def _remove_abandoned(parent: Path) -> None:
 
 
 def _remove(group: Path) -> None:
-    """The kernel refuses to remove a group that still has a process."""
+    """Removes a cgroup and its children, except those that still have a process."""
     for path, _, _ in os.walk(group, topdown=False):
         with suppress(OSError):
             os.rmdir(path)

@@ -52,7 +52,7 @@ class Cluster:
         self._servers: dict[str, Process] = {}
 
     async def start(self, stack: AsyncExitStack, proxy_mode: str) -> None:
-        """Starts its servers, which end with `stack`. Its Pods start once it has their images."""
+        """Starts the cluster's servers, which stop when `stack` closes. It loads no images."""
         node, plane = self.node, self.plane
 
         async def run(process: Process) -> Process:
@@ -90,9 +90,9 @@ class Cluster:
         return await output_of(await tools.program("helm"), *arguments, stdin=stdin, env=self._env)
 
     async def install(self, *values: Json, chart: Path = CHART, wait: bool = True) -> str:
-        """Installs or upgrades the chart with the exporter, and gives Helm's notes.
+        """Installs or upgrades the chart with the exporter, and returns Helm's notes.
 
-        `values` go on top of the lab's own, and those of earlier calls are forgotten.
+        `values` override the lab's default values. Values from earlier calls are not kept.
         """
         etcd = {"endpoints": [self.etcd_url], "secretName": ADMIN_SECRET}
         exporter = {"enabled": True, "clusterID": self.identity.id, "etcd": etcd}
@@ -106,14 +106,14 @@ class Cluster:
         return notes
 
     async def rolled_out(self, namespace: str, *workloads: str) -> None:
-        """Waits for workloads such as `deployment/web-east`, or for all in the namespace."""
+        """Waits for the rollout of workloads like `deployment/web`, or of all in the namespace."""
         await self.kubectl(
             *("rollout", "status", f"--namespace={namespace}", f"--timeout={_TIMEOUT}s"),
             *(workloads or ["deployments,statefulsets"]),
         )
 
     async def scale(self, namespace: str, workload: str, replicas: int) -> None:
-        """Waits until the new Pods are ready. Those that go may still be terminating."""
+        """Scales a workload, and waits for its rollout. Removed Pods may still be terminating."""
         await self.kubectl("scale", f"--namespace={namespace}", workload, f"--replicas={replicas}")
         await self.rolled_out(namespace, workload)
 
@@ -125,14 +125,14 @@ class Cluster:
         return await self.api.items("v1", "Pod", namespace, selector)
 
     async def signal(self, pod: Json, name: str, container: str = "") -> None:
-        """Sends a signal such as `SIGKILL` to a Pod's container, or else to its only one."""
+        """Sends a signal such as `SIGKILL` to the named container, or to the Pod's only one."""
         statuses = pod["status"]["containerStatuses"]
         (status,) = (each for each in statuses if container in ("", each["name"]))
         task = status["containerID"].removeprefix("containerd://")
         await self.node.run(*_CTR, "tasks", "kill", f"--signal={name}", task)
 
     async def load_image(self, archive: Path) -> None:
-        """Imports what `docker save` or `images.write_image` wrote."""
+        """Loads an archive from `docker save` or `images.write_image` into the node."""
         require_visible(archive)
         try:
             await self.node.run(*_CTR, "images", "import", archive.absolute())

@@ -30,7 +30,7 @@ _LAUNCHER = b"#!/bin/python\nfrom daemon.cli import main\nmain()\n"
 
 
 def write_image(archive: Path, tag: str, files: Files, **settings: Sequence[str]) -> Path:
-    """Writes an image of one layer, as `docker save` would. A `latest` tag would be pulled.
+    """Writes a one-layer image, as `docker save` would. Avoid the tag `latest`: kubelets pull it.
 
     `settings` are those of an image's config, such as `Entrypoint`, `Cmd` and `Env`.
     """
@@ -60,7 +60,7 @@ def write_image(archive: Path, tag: str, files: Files, **settings: Sequence[str]
 
 
 def libraries(programs: Iterable[Path]) -> dict[str, Path]:
-    """The shared libraries that these programs load, each at its own path."""
+    """The shared libraries that `programs` load, keyed by their path in the image."""
     listing = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
     found = re.findall(r"^\t(?:\S+ => )?(/.+) \(0x", listing, re.MULTILINE)
     return {os.path.normpath(path): Path(path) for path in found}
@@ -100,7 +100,7 @@ def daemon_image(archive: Path, tag: str = DAEMON, packages: Iterable[Path] = ()
 
 
 def _installed() -> set[Path]:
-    """Our packages, and those of every distribution that they need."""
+    """The paths of the daemon's packages and their dependencies. It also byte-compiles ours."""
     found = {Path(__file__).parents[2] / name for name in _OUR_PACKAGES}
     for package in found:
         # The Pods' file system is read-only, so each would compile the source again.

@@ -11,7 +11,7 @@ from lab.host import debian, tools
 from lab.host.process import output_of
 
 CHART = Path(__file__).parents[2] / "helm" / "clustermesh-sync"
-# Each node has empty ones of its own, which hide the machine's.
+# Each node mounts an empty tmpfs on these folders, which hides the machine's files in them.
 PRIVATE_FOLDERS = ("/run", "/var/lib", "/var/log")
 
 _PACKAGES = (
@@ -57,7 +57,7 @@ def require_visible(*paths: Path) -> None:
 
 @dataclass(frozen=True)
 class Programs:
-    """The unpacked packages, and the environment in which their programs run."""
+    """The unpacked Debian packages, and the environment in which their programs run."""
 
     root: Path
     env: dict[str, str]

@@ -47,9 +47,9 @@ class NodeMesh:
     async def deploy(
         self, namespace: str, service: str, replicas: Mapping[str, int], *, headless: bool = False
     ) -> None:
-        """Makes a global Service in every cluster, with `workloads.backends` in those named.
+        """Creates a global Service in every cluster, and its Pods in the clusters in `replicas`.
 
-        It returns when every cluster's slices have them all. A headless one has a StatefulSet.
+        Returns once every cluster's slices have all the Pods. A headless Service has a StatefulSet.
         """
         definition = objects.global_service(
             namespace, service, headless=headless, selector={"app": service}
@@ -82,7 +82,7 @@ class NodeMesh:
         await self.wait_for_endpoints(namespace, derived, sum(replicas.values()))
 
     async def wait_for_endpoints(self, namespace: str, service: str, count: int) -> None:
-        """Waits until each cluster's slices, local and imported, have `count`, all ready."""
+        """Waits until the Service has exactly `count` endpoints in each cluster, all ready."""
 
         async def arrived() -> bool:
             for cluster in self.clusters.values():
@@ -98,7 +98,7 @@ class NodeMesh:
     async def wait_for_answers(
         self, client: str, host: str, port: int = 80, clusters: Iterable[str] = ()
     ) -> None:
-        """Waits until a Pod in `client` has been answered by these clusters, or else by all."""
+        """Sends requests from a Pod in `client` until each of `clusters` (default: all) answers."""
         wanted = set(clusters or self.clusters)
         async with self.clusters[client].requests(host, port) as stream:
             what = f"{', '.join(sorted(wanted))} to answer {client} at {host}"
@@ -179,7 +179,7 @@ async def running_nodes(
 
 
 def _secrets(cluster: Cluster, clusters: Mapping[str, Cluster]) -> list[Json]:
-    """The peers' files, as Cilium's chart makes them, and the exporter's certificate."""
+    """Builds two Secrets: the peers' config files, and the exporter's etcd certificate."""
     peers = ConfigDirectory(cluster.node.directory / "clustermesh", mount=_PEERS_MOUNT)
     for peer in clusters.values():
         if peer is not cluster:

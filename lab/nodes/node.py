@@ -29,7 +29,7 @@ _UNSHARE = ("--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-chi
 
 
 class _Forked(Process):
-    """A program behind `nsenter` or `unshare`, which fork it and wait for it."""
+    """A process run through `nsenter` or `unshare`. SIGTERM and SIGKILL go to the forked child."""
 
     def send(self, number: signal.Signals) -> None:
         # Signal the child. If the parent died first, the node could not end until the machine's
@@ -53,15 +53,15 @@ class Node:
 
     @property
     def network(self) -> str:
-        """The path of its network namespace."""
+        """The path of the node's network namespace."""
         return f"/proc/{self.holder.pid}/ns/net"
 
     async def run(self, *argv: str | Path, stdin: str = "") -> str:
-        """Runs a command on the node, such as `nft list ruleset`, and gives its output."""
+        """Runs a command on the node, such as `nft list ruleset`, and returns its output."""
         return await output_of(*self._enter(), *argv, stdin=stdin, env=self.programs.env)
 
     def process(self, program: Path, *arguments: str) -> Process:
-        """A program that runs on the node until it is stopped or killed. It cannot be frozen."""
+        """Returns an unstarted Process that runs `program` on the node. It cannot be frozen."""
         argv = [*self._enter(), str(program), *arguments]
         log = self.directory / f"{program.name}.log"
         return _Forked(program.name, argv, log, self.programs.env)
@@ -79,7 +79,7 @@ class Node:
 
 @asynccontextmanager
 async def running_node(name: str, directory: Path, programs: Programs) -> AsyncIterator[Node]:
-    """A node in which nothing runs yet, with no network but its loopback."""
+    """Creates a node's namespaces and cgroups. It starts empty, with only a loopback network."""
     trees = cgroups.hierarchies()
     directory.mkdir(parents=True, exist_ok=True)
     script = directory / "boot.sh"

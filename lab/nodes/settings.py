@@ -89,7 +89,7 @@ async def scheduler(node: Node, kubeconfig: Path) -> Process:
 
 
 def corefile(kubeconfig: Path) -> str:
-    """CoreDNS for the cluster's own names. It forwards clusterset.local, and caches nothing."""
+    """A Corefile that serves cluster.local, forwards clusterset.local, and caches nothing."""
     return f"""\
 .:53 {{
     errors

@@ -54,7 +54,7 @@ class Stream:
         return [reply for reply in self.replies if reply.error]
 
     async def more(self, count: int, timeout: float = 60) -> list[Reply]:
-        """Waits for the next `count` outcomes, or for the end, and gives them."""
+        """Waits for the next `count` replies and returns them, or fewer if the stream ends."""
         start = len(self.replies)
         what = f"{count} requests to {self.target}"
         await until(lambda: self.ended or len(self.replies) >= start + count, what, timeout)

@@ -1,4 +1,4 @@
-"""The Pods that the lab runs: web servers that say where they are, and a client."""
+"""The Pods that the lab runs: web servers that answer with their cluster and name, and a client."""
 
 from lab.clients.api import Json
 from lab.nodes.images import BUSYBOX, DAEMON
@@ -60,6 +60,6 @@ def client() -> Json:
 
 
 def is_ready(pod: Json) -> bool:
-    """Whether it is ready, and has not been told to stop."""
+    """Whether the Pod is ready and is not being deleted."""
     conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", ())}
     return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]

@@ -20,7 +20,7 @@ WITHOUT_NODES = (
     # Nothing needs the endpoints of the `kubernetes` Service.
     "--advertise-address=127.0.0.1",
     "--endpoint-reconciler-type=none",
-    # It would refuse every Pod until a controller has made the `default` account.
+    # This plugin would refuse every Pod until a controller has made the `default` account.
     "--disable-admission-plugins=ServiceAccount",
 )
 
@@ -131,7 +131,7 @@ def controller_manager_flags(kubeconfig: Path, controllers: Sequence[str]) -> li
 
 
 def corefile(*, host: str, port: int, kubeconfig: Path, probe: bool = False) -> str:
-    """CoreDNS for `cluster.local` alone: it forwards nothing. `probe` adds :8181/ready."""
+    """A Corefile that serves only `cluster.local`. `probe` adds :8181/ready."""
     return f"""\
 cluster.local:{port} {{
     bind {host}

@@ -97,7 +97,7 @@ class ControlPlane:
         await self.start()
 
     async def token(self, namespace: str, account: str, seconds: int = 3600) -> str:
-        """A new token of a ServiceAccount, which is created if need be. It grants no rights."""
+        """Creates the ServiceAccount if needed, with no roles, and returns a new token for it."""
         metadata = {"namespace": namespace, "name": account}
         obj = await self.api.apply(
             {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
@@ -113,7 +113,10 @@ class ControlPlane:
         port: int | None = None,
         namespace: str = "default",
     ) -> Path:
-        """A new kubeconfig: for a certificate, token or token file, or through a relay's port."""
+        """Writes a new kubeconfig for `user`: a certificate, token or token file (default: admin).
+
+        `port` replaces the apiserver's port, to connect through a relay.
+        """
         path = self.directory / f"kubeconfig-{uuid.uuid4().hex[:8]}"
         server = f"https://{LOOPBACK}:{port or self.port}"
         return write_kubeconfig(path, server, self.authority.ca, user or self.admin, namespace)

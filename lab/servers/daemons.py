@@ -23,7 +23,7 @@ class _Command(Process):
     http_address: str
 
     def logs(self, event: str = "", **fields: Any) -> list[Json]:
-        """The lines since the last start whose message contains `event` and that have `fields`."""
+        """The log lines since the last start that have `event` in the message, and `fields`."""
         lines = []
         for text in self.output().splitlines():
             if text.startswith("{"):

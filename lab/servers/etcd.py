@@ -114,7 +114,7 @@ class Etcd:
         await self.admin.compact()
 
     async def leader(self) -> int:
-        """The index of the member that leads, once one does."""
+        """Waits until etcd has a leader, and returns that member's index."""
 
         async def leaders() -> list[int]:
             return [index for index in range(len(self.members)) if await self._leads(index)]
@@ -194,7 +194,7 @@ class MeshEtcd(Etcd):
         await enforce_roles(self.admin, self.cluster)
 
     async def rotate_ca(self) -> None:
-        """Restarts with its data under a new CA. `identity` then gives new certificates."""
+        """Restarts etcd with a new CA, keeping its data. `identity` then has new certificates."""
         await self.stop()
         await self._disconnect()
         self.authority.rotate()

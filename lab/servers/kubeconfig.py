@@ -38,7 +38,7 @@ def write_kubeconfig(
 
 
 def merge_kubeconfigs(path: Path, files: Mapping[str, Path]) -> Path:
-    """One file with a context for each of `files`, named by its key. The first is current."""
+    """Merges kubeconfigs into one, with a context for each key of `files`. The first is current."""
     document: dict[str, Any] = {"apiVersion": "v1", "kind": "Config"}
     for name, file in files.items():
         source = yaml.safe_load(file.read_text())

@@ -71,7 +71,7 @@ class FakePeer:
         aliases: Aliases | None = None,
         role: str = "",
     ) -> None:
-        """Writes this peer's file, with the least role that can read its keys."""
+        """Writes this peer's config file, with the least privileged role that can read its keys."""
         # The role `remote` may read only the config of the cluster that owns the etcd. Another
         # cluster in the same etcd is read as `admin`, as in Cilium's kvstore mode.
         direct = "remote" if self.name == self.etcd.cluster else "admin"
@@ -80,7 +80,7 @@ class FakePeer:
         directory.add(self.name, endpoints or usual, identity, aliases)
 
     async def publish(self, *, marker: bool = True) -> None:
-        """Writes in Cilium's order: cluster config, heartbeat, records, and the marker last."""
+        """Writes the peer's keys in Cilium's order: config, heartbeat, records, sync markers."""
         await self.write_config()
         await beat(self.etcd)
         await self.etcd.admin.put_many(self.records, await self._lease())
@@ -113,7 +113,10 @@ class FakePeer:
         hints: Mapping[str, Sequence[str]] | None = None,
         **fields: Any,
     ) -> Json:
-        """A service record. `backends` share `ports` (http on 8080), or map to their own."""
+        """Builds a service record, without writing it.
+
+        `backends` maps addresses to ports, or lists addresses that share `ports` (http on 8080).
+        """
         if not isinstance(backends, Mapping):
             backends = dict.fromkeys(backends, {"http": 8080} if ports is None else ports)
         zoned = {
@@ -159,7 +162,7 @@ class FakePeer:
         created: str = "2026-01-01T00:00:00Z",
         **fields: Any,
     ) -> Json:
-        """An export record, by default of http on 80. `fields` have their names on the wire."""
+        """Builds an export record, by default for http on 80. `fields` use the JSON field names."""
         return {
             "cluster": self.name,
             "name": name,
@@ -179,7 +182,7 @@ class FakePeer:
     async def export(
         self, namespace: str, name: str, ports: Ports | None = None, **details: Any
     ) -> None:
-        """Writes an export record. Its backends are those that `put` gives the derived Service."""
+        """Writes an export record. To add backends, call `put` with the derived Service's name."""
         await self.put_many([self.export_record(namespace, name, ports, **details)], EXPORTS)
 
     async def unexport(self, namespace: str, name: str) -> None:
@@ -218,7 +221,7 @@ class FakePeer:
         await self.etcd.admin.delete(key)
 
     async def expire(self) -> None:
-        """Ends the lease of its config, records and markers, as when Cilium's writer has died."""
+        """Revokes the peer's lease, which deletes its keys, as when Cilium's writer has died."""
         await self.etcd.admin.revoke(self._leases.pop(self.etcd.token))
 
     def _records_of(self, kind: str) -> dict[str, bytes]:

@@ -15,7 +15,7 @@ Aliases = Mapping[str, Sequence[str]]
 
 
 def peer_file(endpoints: Sequence[str], identity: Identity, aliases: Aliases | None = None) -> str:
-    """etcd's client YAML, which `clustermesh-sync export --etcd-config` reads too."""
+    """The YAML of a peer's config file, which `clustermesh-sync export --etcd-config` reads too."""
     document: dict[str, Any] = {
         "endpoints": list(endpoints),
         "trusted-ca-file": str(identity.ca),
@@ -67,7 +67,7 @@ class ConfigDirectory:
         self.update(dict.fromkeys([cluster, *_certificate_names(cluster)]))
 
     def update(self, files: Mapping[str, bytes | None]) -> None:
-        """Writes any files; None removes one."""
+        """Writes files in the directory, by name. A value of None removes that file."""
         if self._secret_volume:
             self._swap(files)
         for name, content in files.items():

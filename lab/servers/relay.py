@@ -87,7 +87,7 @@ class Relay:
             faults.swallow_requests, faults.swallow_replies = requests, True
 
     async def delay(self, seconds: float, *, new: bool = True) -> None:
-        """Holds back what the server sends. With `new=False` later connections are prompt."""
+        """Delays the server's replies. With `new=False`, later connections are not delayed."""
         for faults in self._faults_of(new):
             faults.delay = seconds
 
