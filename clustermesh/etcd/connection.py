@@ -24,7 +24,7 @@ _PAGE_BYTES = 4 * 1024 * 1024
 _CALL_TIMEOUT = 10
 _PAGE_TIMEOUT = 120
 _PROBE_PERIOD = 3
-# With this, an etcd member that has lost quorum fails our calls instead of going silent.
+# With this header, an etcd member that has lost quorum fails our calls instead of going silent.
 _REQUIRE_LEADER = (("hasleader", "true"),)
 # Keeps a few hundred peers that list at once under etcd's limit on streams.
 _CONCURRENT_CALLS = 64
@@ -63,7 +63,7 @@ class Connection:
         self.contact_at = time.monotonic()
 
     async def read(self, *spans: Span) -> dict[bytes, KeyValue]:
-        """The keys of a few small spans, all at one revision."""
+        """Reads a few small key ranges in one transaction, up to `_PAGE_SIZE` keys from each."""
         reads = [rpc.RequestOp(request_range=_range(span, limit=_PAGE_SIZE)) for span in spans]
         response = await self.call(self.kv.Txn, rpc.TxnRequest(success=reads))
         return {kv.key: kv for each in response.responses for kv in each.response_range.kvs}

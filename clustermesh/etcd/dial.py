@@ -21,7 +21,10 @@ _MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 async def connect(
     config: EtcdConfig, order: Sequence[Target] | None = None
 ) -> AsyncIterator[Connection]:
-    """Connects, or raises EtcdError. It reads the credentials each time, so they can rotate."""
+    """Connects to the first etcd endpoint that answers, or raises EtcdError.
+
+    The credentials are read on each call, so they can rotate.
+    """
     targets = order or config.targets
     credentials = _credentials(config) if any(target.tls for target in targets) else None
     connections = [Connection(_channel(target, credentials), target) for target in targets]

@@ -25,7 +25,7 @@ class EtcdError(Exception):
 
 
 class DeniedError(EtcdError):
-    """etcd answered, but our user may not do that."""
+    """etcd refused a request because our user lacks the permission."""
 
 
 class TooLargeError(EtcdError):

@@ -47,7 +47,7 @@ class Inbox:
         self._stream.close(self)
 
     async def watch(self, span: Span, from_revision: int = 0, *, puts: bool = True) -> None:
-        """Returns once etcd has accepted the watch. Without `puts` it reports only deletes."""
+        """Opens a watch, and waits for etcd to accept it. Without `puts`, only deletes arrive."""
         await self._stream.create(self, span, from_revision, puts)
 
     async def take(self, timeout: float | None) -> list[Event]:

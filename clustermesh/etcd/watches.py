@@ -81,7 +81,7 @@ class WatchStream:
                 await translated(self._call.write(await self._requests.get()))
 
     async def receive(self) -> None:
-        """Ends only by raising EtcdError."""
+        """Routes each watch response from etcd to its inbox. Ends only by raising EtcdError."""
         while (response := await translated(self._call.read())) is not grpc.aio.EOF:
             self._check_header(response.header)
             if response.created:

@@ -78,7 +78,7 @@ def _text_map(written: _Struct, name: str, limit: int) -> dict[str, str]:
 
 
 def encode_export(export: Export) -> bytes:
-    """The record, with its fields in Cilium's order."""
+    """Encodes an export as Cilium's JSON record, with the fields in Cilium's order."""
     labels, annotations = (dict(sorted(m.items())) for m in (export.labels, export.annotations))
     timeout = export.affinity_timeout
     record = {

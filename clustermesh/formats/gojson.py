@@ -33,7 +33,7 @@ class _AnyKey:
 
 
 def members(data: Json, what: str, limit: int) -> dict[str, msgspec.Raw]:
-    """An object's members, still encoded. Null is an empty object."""
+    """Splits a JSON object into its members, whose values stay encoded. Null gives none."""
     try:
         if len(data) > _CHEAP_TO_DECODE:
             _count_members(data, limit)
@@ -53,7 +53,7 @@ def fields(data: Json, what: str) -> dict[str, msgspec.Raw]:
 
 
 def scalar(struct: dict[str, msgspec.Raw], name: str, zero: T) -> T:
-    """A field of `zero`'s type; `zero` if it is absent or null."""
+    """Decodes the field `name` as the type of `zero`. Returns `zero` if it is absent or null."""
     raw = struct.get(name.lower(), NULL)
     try:
         return zero if raw == NULL else cast(T, _scalars[type(zero)](raw))
@@ -62,7 +62,7 @@ def scalar(struct: dict[str, msgspec.Raw], name: str, zero: T) -> T:
 
 
 def items(data: Json, what: str, limit: int) -> list[msgspec.Raw]:
-    """An array's items, still encoded. Null is an empty array. The caller bounds `data`."""
+    """Splits a JSON array into encoded items. Null gives none. The caller limits `data`'s size."""
     try:
         found = _array.decode(data) or []
     except _FAILURES as error:
@@ -73,7 +73,7 @@ def items(data: Json, what: str, limit: int) -> list[msgspec.Raw]:
 
 
 def text(data: Json, what: str) -> str:
-    """A string. Null is an empty one."""
+    """Decodes a JSON string. Null gives an empty string."""
     try:
         return _text.decode(data) or ""
     except _FAILURES as error:

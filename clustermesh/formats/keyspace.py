@@ -31,7 +31,7 @@ class ClusterConfig(msgspec.Struct, frozen=True):
 
     @property
     def has_exports(self) -> bool:
-        """Whether its writer supports exports. Like Cilium, we then read them even if disabled."""
+        """Whether the writer supports exports. Like Cilium, we then read them even if disabled."""
         return self.exports_enabled is not None
 
 

@@ -74,7 +74,7 @@ class Original(msgspec.Struct, frozen=True, gc=False):
 
 
 class Export(msgspec.Struct, frozen=True):
-    """One cluster's Multi-Cluster Services export. What it does not set is empty, or zero."""
+    """One cluster's Multi-Cluster Services export. Unset fields are empty or zero."""
 
     cluster: str
     namespace: str
@@ -108,7 +108,7 @@ _Unions = dict[tuple[int, int], tuple[tuple[Port, ...], ...]]
 
 
 def merge(records: Sequence[Record]) -> Record:
-    """One record for a service that is spread over several keys."""
+    """Merges the records of one service's keys into one record, with each address once."""
     if len(records) == 1:
         return records[0]
     backends: dict[str, Backend] = {}
@@ -139,14 +139,14 @@ def _join(one: Backend, other: Backend, unions: _Unions) -> Backend:
 
 
 def without_losses(old: Record, new: Record) -> Record:
-    """`new`, plus the backends of `old` that it lacks. This is what a stale peer may apply."""
+    """Returns `new` with the missing backends of `old` kept, since a stale peer may remove none."""
     if old.service != new.service or not new.shared:
         return old
     return replace(new, backends=with_gains(old.backends, new.backends))
 
 
 def with_gains(old: Iterable[Backend], new: Iterable[Backend]) -> tuple[Backend, ...]:
-    """Every backend of `old`, updated from `new`, plus new ones up to the limit."""
+    """Returns all of `old`, updated from `new`, plus the added backends up to MAX_BACKENDS."""
     backends = {backend.address: backend for backend in old}
     room = max(len(backends), MAX_BACKENDS)
     backends.update({backend.address: backend for backend in new})

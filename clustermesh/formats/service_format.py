@@ -87,7 +87,7 @@ def _decode_changes(old: Original, entries: tuple[_Struct, ...]) -> Steps[Origin
     """
     changed: list[str] = []
     for before, after in zip(old.entries, entries, strict=True):
-        # Popping leaves the keys that went. `map` keeps the pass over thousands of them in C.
+        # After the pops, `gone` has only the removed keys. `map` keeps this long loop in C.
         gone = before.copy()
         changed += compress(after, map(ne, after.values(), map(gone.pop, after, repeat(None))))
         changed += gone

@@ -43,7 +43,7 @@ def check_identity(claimed: tuple[str, ...], expected: tuple[str, ...]) -> None:
 
 
 def canonical_address(text: str) -> str | None:
-    """The spelling that the apiserver demands, or None if this is no IP address."""
+    """Returns an IP address in the canonical form that the apiserver demands; None if invalid."""
     try:
         if ":" not in text:
             return socket.inet_ntoa(socket.inet_pton(socket.AF_INET, text))

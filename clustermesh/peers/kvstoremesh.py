@@ -11,7 +11,7 @@ from clustermesh.peers.tls import Credentials, Pem
 
 
 class KvStoreMeshSecret(ConfigDir):
-    """The `PeerSource` for that Secret: a config directory that is mounted at another path.
+    """The `PeerSource` for the Secret cilium-kvstoremesh, a config directory at another path.
 
     Its files name their certificates by the path at which KVStoreMesh mounts the Secret, and we
     mount cilium-clustermesh there. So a certificate that the Secret holds is read from the Secret.

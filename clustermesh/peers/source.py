@@ -12,7 +12,7 @@ class PeerList(msgspec.Struct, frozen=True):
 
     # For each peer's name, how to reach its etcd, or the error that makes its entry unusable.
     peers: dict[str, EtcdConfig | str] = {}
-    # Whether a cluster that is not in `names` is known to be no peer. Only then may its
+    # Whether a cluster that is not in `names` is known not to be a peer. Only then may its
     # endpoints be removed.
     complete: bool = False
     # The name of every entry, including the ignored ones, since those may be damaged peers.

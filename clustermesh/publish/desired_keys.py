@@ -96,7 +96,7 @@ class DesiredKeys:
 
 
 def is_exporters_config(value: bytes) -> bool:
-    """Whether an exporter could have written that cluster config."""
+    """Whether `value` is, byte for byte, a cluster config that our exporter could have written."""
     try:
         cluster_id = decode_cluster_config(value).id
     except RecordError:

@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 
 class KeyspaceSync:
-    """One run of this module's steps. `Publisher` starts another whenever it returns.
+    """Syncs the desired keys to etcd until a new listing is needed. `Publisher` then starts anew.
 
     `fallbacks` is shared between runs. For each key whose record is too large for etcd, it has the
     last value that fitted.
@@ -60,7 +60,7 @@ class KeyspaceSync:
         self._own_writes: dict[bytes, int] = {}  # our writes that the watch has yet to report
 
     async def run(self, heartbeat_period: float) -> None:
-        """Returns when the keys must be listed again, as when something else has changed them."""
+        """Keeps etcd in sync. Returns when a new listing is needed, as after a foreign write."""
         self._desired.listeners.append(self._on_desired_change)
         try:
             await self._catch_up()
@@ -86,7 +86,10 @@ class KeyspaceSync:
                     self._needs_restart |= await may_write(self._writer.connection, self._exports)
 
     async def _catch_up(self) -> None:
-        """Steps 1 to 4. The markers come after the records, or readers would see a partial set."""
+        """Lists the stored keys, writes those that differ, and deletes those of retired formats.
+
+        The sync markers come after the records, or readers would see a partial set.
+        """
         desired = self._desired
         slices_marker = marker_key(desired.cluster, Format.ENDPOINT_SLICES).encode()
         stored: list[bytes] = []

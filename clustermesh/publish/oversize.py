@@ -8,7 +8,7 @@ _BY_ADDRESS = ("backends", "hostnames", "zones")
 
 
 def smaller_records(record: bytes, last_fitting: bytes | None) -> Iterator[bytes]:
-    """The record with as many backends as last fitted, and then with half as many each time.
+    """Yields smaller copies of a record: with as many backends as last fitted, then halving.
 
     Backends that readers already have come first, so that their connections are not cut.
     """

@@ -88,7 +88,7 @@ class Publisher:
             preserving.cancel()
 
     async def _lead(self, writer: Writer) -> None:
-        """Writes until the source fails, so that an exporter with a working one can take over."""
+        """Publishes until the local cluster cannot be read, so another exporter can take over."""
         async with task_group() as group:
             tasks = group.create_task(writer.renew()), group.create_task(self._write(writer))
             problem = await self._source.wait_for_outage()

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Stats:
-    """`services`, `keys` and `too_large` describe etcd only while the lock is held."""
+    """A publisher's state and counters, for metrics.
+
+    `services`, `keys` and `too_large` describe etcd only while the lock is held.
+    """
 
     reachable: bool = False
     holds_lock: bool = False

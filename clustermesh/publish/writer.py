@@ -87,7 +87,7 @@ class Writer:
         self.lease = lease if ttl == self._ttl else await self._grant(self._ttl)
 
     async def try_acquire(self) -> bool:
-        """Takes the lock if it is free now, to write on a new lease."""
+        """Takes the lock and a new lease for the keys. Returns False if the lock is held."""
         if taken := await self._take_lock(0):
             self.lease = await self._grant(self._ttl)
         return taken

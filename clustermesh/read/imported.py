@@ -1,4 +1,4 @@
-"""What the readers need to know of the local cluster, which is all that survives our restart."""
+"""Lets the readers ask what the local cluster has imported, which survives our restart."""
 
 from collections.abc import Set
 

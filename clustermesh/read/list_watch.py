@@ -222,7 +222,7 @@ class ListWatch:
                 self._leases.pop(key, None)
 
     async def _confirm_current(self, dataset: Dataset) -> None:
-        """Answers `prove_again`, once the view has every put that etcd had when we asked."""
+        """After `prove_again`, renews `proved_at` once the view has caught up with etcd's puts."""
         if self._view.problem or self._held.keys:
             return
         if self._proof_wanted:

@@ -14,7 +14,7 @@ from clustermesh.read.store.table import RecordChange, Table
 
 
 class Listing:
-    """One listing, all at one revision. `leases` has the lease of each key in `table`."""
+    """Reads a peer's records at one revision into `table`, and each key's lease into `leases`."""
 
     def __init__(self, connection: Connection, dataset: Dataset, earlier: Table) -> None:
         self.revision = 0
@@ -70,7 +70,7 @@ class Listing:
         return not table.budget.exceeded
 
     async def _read_services(self, services: Set[Name]) -> set[Name]:
-        """Reads those services. Returns the namespaces with a rejected key of unknown service."""
+        """Reads `services` into the table. Returns namespaces with a bad key of unknown service."""
         unreadable: set[Name] = set()
 
         def may_be_theirs(key: bytes) -> bool:

@@ -81,7 +81,7 @@ class Mesh:
         return {name: config for name, (config, _) in self._tasks.items()}
 
     def is_removed(self, cluster: str) -> bool:
-        """Whether the cluster is known to be no peer, so that its endpoints may be removed."""
+        """Whether the cluster is known not to be a peer, so that its endpoints may be removed."""
         return (
             self._list_is_complete
             and cluster not in self.views

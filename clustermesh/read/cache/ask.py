@@ -16,7 +16,7 @@ _COPY_TIME = 1.0
 async def ask_source(
     config: EtcdConfig, health: Health, cache: Connection, kind: str, keys: Span
 ) -> Problem | None:
-    """None if the source is healthy, and the cache has each of its records among `keys`.
+    """Returns a problem if the source is unhealthy, or has any of `keys` that the cache lacks.
 
     `keys` is a range without the prefix. Raises EtcdError if either etcd cannot be read.
     """

@@ -49,7 +49,10 @@ class _Counts:
 
 
 class CacheCheck:
-    """The checks of one cached peer's services, or of its exports. It outlives connections."""
+    """Checks whether one cached peer's missing services, or exports, were deleted or expired.
+
+    Its state is kept across reconnections.
+    """
 
     def __init__(self, writer: ViewWriter, imported: Imported, heartbeat_timeout: float) -> None:
         self.source_config: EtcdConfig | str | None = None  # a string is the config's error
@@ -61,7 +64,7 @@ class CacheCheck:
         self._source_health = Health(
             writer.view.name, heartbeat_timeout, exports=writer.view.table.exports
         )
-        self._source_problem: Problem | None = None  # from its last answer
+        self._source_problem: Problem | None = None  # from the source's last answer
         self._redial_at = 0.0
         self._had_nodes_before_restart: bool | None = None  # as the local slices record it
         self._nodes_were_lost = False  # at any time since the last listing
@@ -175,7 +178,7 @@ class CacheCheck:
     async def _settling_problem(
         self, cache: Connection, dataset: Dataset, nodes: int
     ) -> Problem | None:
-        """A problem until the cache's counts have stopped changing.
+        """Returns a problem until the cache's numbers of nodes and records have settled.
 
         KVStoreMesh copies nodes and services independently, and writes no new sync marker when the
         source's writer returns. So the cache may be half emptied or half refilled.

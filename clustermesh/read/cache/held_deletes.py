@@ -12,7 +12,7 @@ _LONGEST_HOLD = 60.0
 
 
 class HeldDeletes:
-    """The deleted keys that wait, each with its service. They are all released together."""
+    """Deletes from the cache that are not applied yet. They are all released together."""
 
     def __init__(self) -> None:
         self.keys: dict[bytes, Name] = {}

@@ -25,7 +25,10 @@ class NodeLoss:
         self._revision_after_timeout: int | None = None
 
     def writer_is_alive(self, last_put: int) -> bool:
-        """Advances through the steps, given the revision of the cache's newest record."""
+        """Whether new records prove the source's writer alive. A call may advance the steps.
+
+        `last_put` is the revision of the cache's newest record.
+        """
         now = time.monotonic()
         if last_put <= self._lost_at_revision:
             self._timeout_ends_at = self._revision_after_timeout = None

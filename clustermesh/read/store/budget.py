@@ -8,7 +8,7 @@ from clustermesh.formats.records import Name
 # How much of the limit each kind of record may fill. The room that is kept free lets a newly
 # wanted service in beside any number of unwanted ones, and lets those in use grow.
 UNWANTED, WANTED, IN_USE = 0.75, 0.875, 1.0
-# For one service. Each of its changes costs time for every slice, even an empty one.
+# The most slices of one service. Each change to it costs time for every slice, even an empty one.
 MAX_SLICES = 5000
 # Records change their size all the time. Less freed room than this is not worth a listing.
 _WORTH_A_LISTING = 0.01

@@ -113,6 +113,6 @@ async def _decode_service(writer: ViewWriter, service: Name, pace: Pace) -> None
 
 
 async def read(entries: Sequence[Entry]) -> Record | None:
-    """One service's record. Entries that are not decoded already are decoded, and not kept."""
+    """Merges a service's entries into one record. Any decoding that this needs is not stored."""
     pace = Pace()
     return merge([await pace.run(entry.decoded()) for entry in entries]) if entries else None

@@ -94,7 +94,7 @@ class Entry(msgspec.Struct, eq=False, gc=False):
     record: Record | None
 
     def decoded(self) -> Steps[Record]:
-        """Its record, decoded again if necessary. The result is not stored."""
+        """Returns the entry's record, decoded again if necessary. The result is not stored."""
         if self.record:
             return self.record
         base = None if self.base is None else (yield from self.decoder.steps(self.name, self.base))

@@ -47,7 +47,7 @@ class RecordChange(NamedTuple):
 
     @property
     def service(self) -> Name:
-        """The service that its value belongs to. A part that is not known is empty."""
+        """The service that the changed key belongs to. A part that is not known is empty."""
         held = self.entry or self.rejection
         return held.service if held else ("", "")
 
@@ -101,7 +101,7 @@ class Table:
         return all(entry.record for entry in self.entries(name))
 
     def summary(self, name: Name) -> Summary | None:
-        """Any service's counts, without decoding."""
+        """A service's backend counts, even if it is not decoded. None if it has no records."""
         return summarize_service(self._entries(name)) if name in self.services else None
 
     def entries(self, name: Name) -> list[Entry]:

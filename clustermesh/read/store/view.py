@@ -75,7 +75,7 @@ class View:
 
     @property
     def failing(self) -> bool:
-        """Whether it has a real problem, and is not merely being listed."""
+        """Whether the peer has a real problem, and is not merely being listed."""
         return self.problem is not None and self.problem.cause is not Cause.SYNCING
 
     @property

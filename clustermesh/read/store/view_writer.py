@@ -110,7 +110,7 @@ class ViewWriter:
             self.decode_needed.set()
 
     def reconsider(self, service: Name) -> None:
-        """Asks again whether the service is wanted."""
+        """Checks again whether the service is wanted, and frees its records or queues decoding."""
         self.view.table.reconsider(service)
         if service in self.view.table.undecoded:
             self.decode_needed.set()
@@ -129,7 +129,7 @@ class ViewWriter:
         return True
 
     def confirm(self, at: float) -> None:
-        """Records that the table was complete at that time."""
+        """Records that the table was complete at the time `at`, and tells the listeners."""
         self.view.proved_at = at
         self._listeners.cluster_changed(self.view.name)
 
