@@ -1,5 +1,6 @@
 """Parses one peer's file: etcd's client YAML, with Cilium's host aliases."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -63,18 +64,20 @@ def parse_config(content: bytes, directory: Path) -> EtcdConfig:
 def _load(content: bytes) -> dict[str, Any]:
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(f"it is larger than {MAX_FILE_BYTES >> 10} KiB")
+    # The YAML library would take the bytes too, but refuses a comment that is not UTF-8.
+    text = content.decode(json.detect_encoding(content), errors="replace")
     # YAML does not count a no-break space as white space.
-    content = content.replace("\N{NO-BREAK SPACE}".encode(), b" ")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     try:
         # This loader leaves every scalar a string, so `::1` or `2379` is taken as written.
-        documents = [each for each in yaml.load_all(content, yaml.BaseLoader) if each]
+        documents = [each for each in yaml.load_all(text, yaml.BaseLoader) if each]
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = error.problem or ""
         hint = "; indent with spaces, not tabs" if "\\t" in problem else ""
         raise ConfigError(f"invalid YAML{line}: {escaped(problem, 120)}{hint}") from error
     except (yaml.YAMLError, ValueError, OverflowError) as error:
-        raise ConfigError("it is not a text file, or not UTF-8: save it as UTF-8 YAML") from error
+        raise ConfigError("it is not a text file: save it as UTF-8 YAML") from error
     except RecursionError as error:
         raise ConfigError("invalid YAML: nested too deeply") from error
     if len(documents) > 1 or (documents and not isinstance(documents[0], dict)):
