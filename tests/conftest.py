@@ -29,6 +29,9 @@ started when the test does. To share servers between tests, make a Scene in a mo
 garbage. A daemon sees all its namespaces: do not run a module's daemon beside a test's own.
 A test that restarts the apiserver, or needs controllers or flags, calls `start_control_plane`,
 then `scene.namespace(plane)` and `scene.daemon(kubeconfig=plane.kubeconfig)`.
+
+`scene.daemon` and `command` fork a process that has done its imports (tests/support/forks/). A test
+of start-up itself makes a `Daemon`, or runs `PROGRAM`.
 """
 
 import os
