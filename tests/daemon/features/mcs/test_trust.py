@@ -242,9 +242,14 @@ async def test_a_peer_cannot_use_up_the_service_range(scene, version):
             lambda: mesh.daemon.metric("clustermesh_sync_mcs_clusterset_ips", **labels)
         )
         assert reason in await problems(mesh.daemon)
-        return len(await shop.api.items("v1", "Service", shop.name))
 
-    assert usable / 2 < await flood(mesh.west, "PeerShareUsed") < usable * 0.6
+    async def has_its_share():
+        return usable / 2 < len(await shop.api.items("v1", "Service", shop.name)) < usable * 0.6
+
+    await flood(mesh.west, "PeerShareUsed")
+    # A create that met a taken address may still be waiting for its retry.
+    await eventually(has_its_share)
+    await stays(has_its_share)
     await shop.offer(mesh.east, [EAST])
     await shop.ready()
     await flood(mesh.east, "ServiceRangeReserved")
