@@ -6,7 +6,8 @@ import pytest
 
 from tests.faults.harness.scenario import scenario
 from tests.faults.harness.stage import SLICES_MODE, A, B, C
-from tests.support.clients import command, data, until_verdict
+from tests.support.clients import command
+from tests.support.debug_api import data, until_verdict
 from tests.support.waits import eventually
 
 SERVICES, SLICES = "services", "endpointslices"
