@@ -7,7 +7,6 @@ import pytest
 from tests.faults.harness.scenario import scenario
 from tests.faults.harness.stage import SLICES_MODE, A, B, C
 from tests.support.clients import command
-from tests.support.debug_api import data, until_verdict
 from tests.support.waits import eventually
 
 SERVICES, SLICES = "services", "endpointslices"
@@ -120,8 +119,18 @@ async def test_wanted_records_wait_behind_those_in_place_and_come_in_when_room_i
     kubeconfig = stage.plane.kubeconfig_for(stage.token, port=relay.port)
     stage.daemons.append(daemon := await stage.daemon(BUDGET, kubeconfig=kubeconfig))
     await east.shows([A], sorted(MANY[1:351]))
-    await until_verdict(daemon, f"{east.namespace}/cart", "OverBudget", f"--cluster={east.name}")
-    findings = (await data(daemon, "status"))["findings"]
+
+    async def answer(*args):
+        ran = await command(*args, f"--debug-address={daemon.debug_address}", "-o", "json")
+        assert ran.out, ran.err
+        return json.loads(ran.out)
+
+    async def verdict():
+        explained = await answer("explain", f"{east.namespace}/cart", f"--cluster={east.name}")
+        return explained["verdict"]["reason"]
+
+    await eventually(verdict, "OverBudget")
+    findings = (await answer("status"))["findings"]
     assert (east.name, "OverBudget") in [(f.get("cluster"), f["reason"]) for f in findings]
     assert (await command("diff", f"--debug-address={daemon.debug_address}")).status == 3
     assert not await stage.local.addresses("cart")
