@@ -191,9 +191,8 @@ class ImportController:
         imported = self._sources.imported.get(*name)
         awaits_finalizer = imported and imported.metadata.deletion_timestamp
         claim = self._book.claims.get(name)
-        if (
-            claim and claim.until and claim.until <= time.monotonic()
-        ):  # release the expired addresses first, in case the write below fails
+        # Expired addresses are released first, in case the write below fails.
+        if claim and claim.until and claim.until <= time.monotonic():
             await allocator.hold(name, in_use=False)
         if merged is None:
             await self._writer.remove(name)
