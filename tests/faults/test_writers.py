@@ -224,7 +224,7 @@ async def test_a_peer_that_changes_format_and_back_loses_no_endpoint(shared):
 
 @pytest.mark.parametrize("restart", [False, True], ids=["running", "restarted"])
 @scenario
-async def test_a_marker_from_before_a_change_of_format_vouches_for_nothing(stage, restart):
+async def test_a_marker_from_before_a_change_of_format_does_not_count(stage, restart):
     east = await stage.remote(cached=True)
     await east.peer.write_marker("endpointslices")
     daemon = await stage.start()

@@ -9,11 +9,11 @@ from tests.support.exporting import CONFIG, MARKERS, SERVICES, SLICES
 from tests.support.waits import eventually, stays
 
 
-def last_record_and_first_voucher(revisions):
+def last_record_and_first_marker(revisions):
     records = [at for key, at in revisions.items() if key.startswith("cilium/state/")]
-    vouchers = [at for key, at in revisions.items() if key.startswith((CONFIG, MARKERS))]
-    assert len(vouchers) == 7
-    return max(records), min(vouchers)
+    markers = [at for key, at in revisions.items() if key.startswith((CONFIG, MARKERS))]
+    assert len(markers) == 7
+    return max(records), min(markers)
 
 
 async def test_a_restart_removes_only_its_own_stale_keys_and_rewrites_nothing(source):
@@ -81,18 +81,18 @@ async def test_an_emptied_etcd_is_refilled_with_the_markers_last(source):
 
     async def refilled():
         assert set(await source.entries()) == keys
-        return last_record_and_first_voucher(await source.revisions())
+        return last_record_and_first_marker(await source.revisions())
 
     await source.etcd.admin.revoke((await source.entries())[CONFIG].lease)
-    record, voucher = await eventually(refilled)
-    assert record < voucher
+    record, marker = await eventually(refilled)
+    assert record < marker
 
     await relay.cut()
     await source.etcd.replace()
     await source.slice("web-0", "web-0-a", ["10.1.0.2"])
     await relay.heal()
-    record, voucher = await eventually(refilled)
-    assert record < voucher
+    record, marker = await eventually(refilled)
+    assert record < marker
     await source.wait_for("web-0", ["10.1.0.2"])
 
     await relay.silence()

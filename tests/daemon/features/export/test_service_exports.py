@@ -49,7 +49,7 @@ async def export(source, name, **spec):
 
 
 async def exported(source):
-    """The names that have a record, and whether the marker vouches for them."""
+    """The names that have a record, and whether the marker says that they are complete."""
     keys = await source.entries()
     return [key.rpartition("/")[2] for key in keys if key.startswith(EXPORTS)], MARKER in keys
 
