@@ -75,7 +75,9 @@ def feature(
         workers=workers,
         dry_run=dry_run,
     )
-    findings = ImportFindings(peers, local, policies, sources, gate, importer, slices, allow_list)
+    findings = ImportFindings(
+        peers, local, policies, sources, gate, importer, slices, allow_list, book
+    )
 
     def by_condition(type_: str) -> dict[tuple[str, ...], float]:
         ours = filter(is_marked, sources.imported.objects.values()) if leading() else ()

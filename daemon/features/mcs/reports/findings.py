@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from clustermesh.formats.records import Export
+from daemon.features.mcs.addresses.book import AddressBook
 from daemon.features.mcs.controller import ImportController
 from daemon.features.mcs.exports.merge import Merged
 from daemon.features.mcs.exports.sources import SYSTEM_NAMESPACE, Sources
@@ -47,6 +48,7 @@ class ImportFindings:
     importer: ImportController
     slices: LocalSlices
     allow_list: AllowList
+    book: AddressBook
 
     def of(self, name: Name) -> list[Finding]:
         """The findings for an import, given its name or its derived Service's. Otherwise empty."""
@@ -54,8 +56,17 @@ class ImportFindings:
             names = (each for each in self.sources.names() if each[0] == name[0])
             name = next((each for each in names if derived_name(*each) == name[1]), name)
         if not (exports := [*self._own(name), *self._of_peers(name)]):
-            return []
+            return list(self._former_import(name))
         return [*exports, *self._import(name)]
+
+    def _former_import(self, name: Name) -> Iterator[Finding]:
+        claim = self.book.claims.get(name)
+        # A global Service of the same name is what the user is asking about.
+        if claim and claim.until and self.local.refusal(name):
+            kept = " and ".join(claim.addresses)
+            message = f"no cluster exports it any more; {kept} is kept in case it returns"
+            fix = "Check the Service and its ServiceExport in the clusters that exported it."
+            yield warning("import", "NoExport", message, fix)
 
     def _own(self, name: Name) -> Iterator[Finding]:
         own = self.sources.own(name)

@@ -3,7 +3,7 @@
 import pytest
 
 from kube.errors import ApiError
-from tests.support.clients import account_with
+from tests.support.clients import account_with, command
 from tests.support.importing import MCS, VERSION, start_mesh
 from tests.support.steering import POLICIES, set_policy
 from tests.support.waits import eventually
@@ -55,6 +55,10 @@ async def test_an_address_is_kept_through_an_absence_a_block_and_a_change_of_typ
     ips = await pinned_elsewhere(mesh, shop)
     await mesh.east.unexport(shop.name, "cart")
     await shop.gone()
+    ran = await command(
+        "explain", f"{shop.name}/cart", f"--debug-address={mesh.daemon.debug_address}"
+    )
+    assert f"NoExport: no cluster exports it any more; {ips[0]}" in ran.out
     with pytest.raises(ApiError, match="already allocated"):
         await shop.api.create(service(shop, "thief", ips[0]))
     await mesh.daemon.kill()
