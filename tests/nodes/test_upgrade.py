@@ -30,13 +30,14 @@ async def test_no_request_fails_in_an_upgrade(commit, mesh, west, traffic, reins
     await west.load_image(archive)
     archive.unlink()
 
-    # Leave nothing that today's code wrote: neither west's slices nor its records.
+    # Leave nothing that today's code wrote: no CRD, and none of west's slices or records.
     await west.helm("uninstall", f"--namespace={NAMESPACE}", RELEASE)
     ours = (f"--namespace={NAMESPACE}", "--selector=app.kubernetes.io/name=clustermesh-sync")
     await west.kubectl("wait", "--for=delete", "pods", *ours, "--timeout=5m")
     await west.kubectl(
         "delete", "endpointslices", "--all-namespaces", f"--selector={CLUSTER_LABEL}"
     )
+    await west.kubectl("delete", "-f", CHART / "crds")
     await west.etcd.replace()
     await west.install(chart=old.chart)
     assert await images_in_use(west) == {tag}
