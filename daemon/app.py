@@ -254,8 +254,16 @@ def export_features(settings: ExportSettings, etcd: EtcdConfig, caches: Caches) 
         settings.clustermesh_enable_mcs_api,
     )
     local = LocalServices(caches, settings.clustermesh_default_global_namespace)
-    lease_ttl, heartbeat_period = round(settings.kvstore_lease_ttl), settings.heartbeat_period
-    return exporter_features(caches, local, desired, etcd, lease_ttl, heartbeat_period)
+    return exporter_features(
+        caches,
+        local,
+        desired,
+        etcd,
+        lease_ttl=round(settings.kvstore_lease_ttl),
+        heartbeat_period=settings.heartbeat_period,
+        lease_namespace=settings.lease_namespace,
+        write_status=settings.write_export_status,
+    )
 
 
 async def dns(settings: DnsSettings) -> None:

@@ -77,6 +77,8 @@ class ExportSettings(_MeshSettings):
     max_connected_clusters: int
     kvstore_lease_ttl: float
     heartbeat_period: float
+    lease_namespace: str | None
+    write_export_status: bool
 
     @property
     def formats(self) -> frozenset[Format]:

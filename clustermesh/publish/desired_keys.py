@@ -1,5 +1,6 @@
 """The desired state of this cluster's etcd: its records, cluster config and sync markers."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from itertools import product
 
@@ -16,6 +17,8 @@ from clustermesh.formats.records import Name, RecordError
 
 # A peer's KVStoreMesh waits for the markers of all these, though we leave most of them empty.
 _ALWAYS_MARKED = ("identities", "ip", "nodes", EXPORTS, "services")
+# The keys of an export's backends. The names of its slices start with that of its derived Service.
+_DERIVED_KEY = re.compile(r"cilium/state/\w+/v1/[^/]+/([^/]+)/(derived-[0-9a-v]{10})\b")
 
 
 class DesiredKeys:
@@ -57,6 +60,13 @@ class DesiredKeys:
 
     def key(self, kind: str, name: Name) -> bytes:
         return (data_prefix(self.cluster, kind) + "/".join(name)).encode()
+
+    def may_be_of_unknown_export(self, key: bytes) -> bool:
+        """Whether the key may hold the backends of an export that we have not been able to list."""
+        if self.exports_known or key in self.records:
+            return False
+        match = _DERIVED_KEY.match(key.decode(errors="replace"))
+        return match is not None and (match[1], match[2]) not in self._keys
 
     def replace(self, service: Name, records: Mapping[bytes, bytes]) -> None:
         """Sets a service's records, and removes any others that it had."""

@@ -64,8 +64,11 @@ class KeyspaceSync:
         self._desired.listeners.append(self._on_desired_change)
         try:
             await self._catch_up()
+            if not (self._needs_restart or self._exports_are_frozen()):
+                self._stats.in_sync.set()
             await self._keep_up(heartbeat_period)
         finally:
+            self._stats.in_sync.clear()
             self._desired.listeners.remove(self._on_desired_change)
 
     async def _keep_up(self, heartbeat_period: float) -> None:
@@ -105,13 +108,13 @@ class KeyspaceSync:
         written = await self._write_records({*stored, *desired.records, *self._take_changed()})
         await self._write_config_and_markers()
         if slices_marker in self._stored and slices_marker not in desired.markers:
-            retired.insert(0, slices_marker)
-        await self._write([(key, None) for key in retired])
+            await self._write([(slices_marker, None)])
+        written += await self._write_records(retired)
         log.info(
             "published",
             endpoint=str(self._writer.connection.target),
             services=len(desired.services),
-            keys_changed=written + len(retired),
+            keys_changed=written,
         )
 
     async def _list_exports(self) -> list[bytes]:
@@ -184,6 +187,7 @@ class KeyspaceSync:
             # A frozen record is written only to move it to our lease.
             frozen = key.startswith(self._exports.start) and self._exports_are_frozen()
             frozen |= key in self._desired.keep_stored and key in self._stored
+            frozen |= self._desired.may_be_of_unknown_export(key)
             value = (self._stored if frozen else self._desired.records).get(key)
             if self._differs(key, value):
                 changes.append((key, value))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from clustermesh.formats.keyspace import Format, data_prefix
+from clustermesh.formats.keyspace import EXPORTS, Format, data_prefix
 from clustermesh.formats.records import RecordError
 from clustermesh.formats.slice_format import decode_slice
 from clustermesh.publish.desired_keys import DesiredKeys
@@ -16,9 +16,12 @@ _BATCH_BYTES = 512 * 1024
 def rank(desired: DesiredKeys, key: bytes, old: bytes | None, new: bytes | None) -> int:
     """A sort key that puts additions before removals, so a moving endpoint is never missing.
 
-    0 only adds endpoints, 1 adds and removes, 2 only removes, and 3 deletes the key.
+    0 only adds endpoints, 1 adds and removes, 2 only removes, and 4 deletes the key. An export
+    record has 3, so that no reader has an export before its backends.
     """
     if new is None:
+        return 4
+    if key.startswith(data_prefix(desired.cluster, EXPORTS).encode()):
         return 3
     prefix = data_prefix(desired.cluster, Format.ENDPOINT_SLICES).encode()
     if old is None or old == new or not key.startswith(prefix):

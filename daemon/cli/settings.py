@@ -47,5 +47,7 @@ def installed_exporter(options: DoctorOptions) -> ExportSettings:
         etcd_config=options.etcd_config,
         max_connected_clusters=511,  # doctor lacks this flag, so it accepts an ID of either range
         clustermesh_enable_mcs_api=options.clustermesh_enable_mcs_api,
+        lease_namespace=options.lease_namespace,
+        write_export_status=options.write_export_status,
     )
     return settings_from(defaults, ExportSettings)

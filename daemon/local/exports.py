@@ -11,6 +11,8 @@ from kube.cache.store import name_of
 from kube.mcs import IMPORT_NAME_LABEL, ServiceExport, is_derived_name
 from kube.types import Service
 
+EXPORTER_LEASE = "clustermesh-sync-exporter"
+
 _Check = Callable[[Mapping[str, str]], None]
 
 

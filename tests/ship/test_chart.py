@@ -140,7 +140,10 @@ async def test_the_exporter_gets_its_own_rights_and_a_dry_run_can_only_read(offl
 
 
 async def test_the_exporter_gets_the_flag_and_the_rights_of_mcs_only_with_its_switch(offline):
-    for enabled, features in ((False, {"export"}), (True, {"export", "export-mcs"})):
+    for enabled, features in (
+        (False, {"export"}),
+        (True, {"export", "export-mcs", "export-lease"}),
+    ):
         rendered = offline.render(exporter=EXPORTER, mcs={"enabled": enabled})
         assert granted(rendered, "clustermesh-sync-exporter") == await permissions(features)
         deployment = rendered["Deployment", "clustermesh-sync-exporter"]

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.compatibility.release import RELEASES, install
-from tests.ship.commands import CommandError, Commands
+from tests.ship.commands import EXPORTER, CommandError, Commands
 from tests.ship.test_chart import alerts_of, granted
 from tests.support.features import permissions
 from tests.support.mcs_crds import MCS_CRDS
@@ -40,6 +40,17 @@ async def test_the_dns_server_has_least_rights_an_address_a_policy_and_monitorin
     without = offline.render(**extras)
     assert not [name for _, name in without if DNS in name]
     assert "ClusterMeshSyncNobodyServesDNS" not in alerts_of(without)
+
+
+async def test_only_an_exporter_without_a_daemon_writes_conditions(offline):
+    name, flag = "clustermesh-sync-exporter", "CLUSTERMESH_SYNC_WRITE_EXPORT_STATUS"
+    alone = offline.render(mode="exporter", exporter=EXPORTER, mcs={"enabled": True})
+    features = {"export", "export-mcs", "export-lease", "export-status"}
+    assert granted(alone, name) == await permissions(features)
+    assert {("CustomResourceDefinition", EXPORTS), ("RoleBinding", name)} <= alone.keys()
+    assert flag in str(alone["Deployment", name])
+    assert flag not in str(offline.render(exporter=EXPORTER, mcs={"enabled": True}))
+    assert flag not in str(offline.render(mode="exporter", exporter=EXPORTER))
 
 
 async def test_the_crds_come_with_the_switch_stay_for_good_and_replace_nobodys(scene):

@@ -17,7 +17,9 @@ async def permissions(names):
     """Each (group, resource, verb) that the features of those names ask for."""
     both = {"cluster_name": "west", "clustermesh_enable_mcs_api": True}
     run = with_defaults(RunOptions, **both, mirror_endpoints=True, consul_address="127.0.0.1:1")
-    export = with_defaults(ExportOptions, **both, cluster_id=1, etcd_config=None)
+    export = with_defaults(
+        ExportOptions, **both, cluster_id=1, etcd_config=None, write_export_status=True
+    )
     async with app.features(settings_from(run, Settings), Caches(None), Supervisor()) as built:
         built += app.export_features(settings_from(export, ExportSettings), None, Caches(None))
     built.append(dns_feature(Caches(None), Supervisor(), ""))

@@ -74,6 +74,12 @@ class DoctorOptions(InstallationFlags, OutputFlag):
         bool,
         typer.Option("--clustermesh-enable-mcs-api", help="Check Multi-Cluster Services too."),
     ] = False
+    write_export_status: Annotated[
+        bool,
+        typer.Option(
+            "--write-export-status", help="Check that the exporter may write conditions too."
+        ),
+    ] = False
     clusterset_service_cidr: flags.ClustersetServiceCidr = ""
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check only what `run --dry-run` needs: reading.")

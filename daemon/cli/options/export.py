@@ -77,12 +77,30 @@ class _ExportFlags:
             "--clustermesh-enable-mcs-api", help="Publish this cluster's ServiceExports too."
         ),
     ] = False
+    lease_namespace: Annotated[
+        str | None,
+        typer.Option(
+            help="The namespace of the Lease that shows that ServiceExports are published. It must "
+            "be that of the daemon's Lease. Default: the Pod's, or the kubeconfig context's.",
+            parser=flags.parse_dns_label,
+            metavar="NAME",
+        ),
+    ] = None
+    write_export_status: Annotated[
+        bool,
+        typer.Option(
+            "--write-export-status",
+            help="Write the ServiceExports' conditions. Use it only in a cluster without a daemon.",
+        ),
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(flags.LogFlags, flags.KubeFlags, _ExportFlags):
     def __post_init__(self) -> None:
         check_cluster_id(self.cluster_id, self.max_connected_clusters)
+        if self.write_export_status and not self.clustermesh_enable_mcs_api:
+            flags.fail("--write-export-status needs --clustermesh-enable-mcs-api")
         if not 5 <= self.kvstore_lease_ttl <= 24 * 3600:
             flags.fail("--kvstore-lease-ttl must be between 5s and 24h")
         if not 0.1 <= self.heartbeat_period < 120:

@@ -1,4 +1,4 @@
-"""Builds the exporter's features: one for Services, and one for ServiceExports if those are on."""
+"""Builds the exporter's features: one for Services, and those for ServiceExports if they are on."""
 
 import asyncio
 from functools import partial
@@ -9,7 +9,9 @@ from clustermesh.publish.publisher import Publisher, RecordSource
 from daemon.features.export import checks, metrics
 from daemon.features.export.controller import ExportController
 from daemon.features.export.health import ApiserverHealth
+from daemon.features.export.lease import ExporterLease
 from daemon.features.export.service_exports import ServiceExportController
+from daemon.features.export.status import ExportStatusController
 from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import WATCH, Feature, Permission
@@ -21,8 +23,11 @@ def features(
     local: LocalServices,
     desired: DesiredKeys,
     etcd: EtcdConfig,
+    *,
     lease_ttl: int,
     heartbeat_period: float,
+    lease_namespace: str | None,
+    write_status: bool,
 ) -> list[Feature]:
     export = ExportController(caches, local, desired)
     mcs = ServiceExportController(caches, local, desired) if desired.exports else None
@@ -33,12 +38,12 @@ def features(
             if mcs:
                 group.create_task(mcs.relist())
 
-    health = ApiserverHealth(caches)
+    health, identity = ApiserverHealth(caches), new_identity()
     publisher = Publisher(
         etcd,
         desired,
         RecordSource(health.problem, health.wait_for_outage, rebuild),
-        identity=new_identity(),
+        identity=identity,
         lease_ttl=lease_ttl,
         heartbeat_period=heartbeat_period,
     )
@@ -54,4 +59,11 @@ def features(
             Permission("discovery.k8s.io", "endpointslices", WATCH),
         ],
     )
-    return [feature, mcs.feature] if mcs else [feature]
+    if not mcs:
+        return [feature]
+    mcs.listeners.append(export.set_exported)
+    lease = ExporterLease(caches.client, lease_namespace, identity, publisher.stats.in_sync)
+    built = [feature, mcs.feature, lease.feature]
+    if write_status:
+        built.append(ExportStatusController(caches, local, lease, mcs.own).feature)
+    return built

@@ -7,6 +7,7 @@ import structlog
 
 from clustermesh.formats.export_format import encode_export
 from clustermesh.formats.keyspace import EXPORTS
+from clustermesh.formats.records import Export
 from clustermesh.publish.desired_keys import DesiredKeys
 from daemon.local.exports import Invalid, local_export
 from daemon.local.services import LocalServices
@@ -15,6 +16,7 @@ from daemon.runtime.controller import Controller
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
 from kube.cache.store import Name, Origin, name_of
 from kube.errors import ApiError
+from kube.listeners import Listeners
 from kube.mcs import GROUP, SERVICE_EXPORTS, ServiceExport
 from kube.types import Object
 
@@ -28,9 +30,12 @@ class ServiceExportController:
     """Keeps the export records in `desired` up to date, and marks when they are complete.
 
     The ServiceExport cache is optional, so Services are exported even while it cannot be listed.
+    `listeners` are called with a name and True before its record is added, and with False before it
+    is removed.
     """
 
     def __init__(self, caches: Caches, local: LocalServices, desired: DesiredKeys) -> None:
+        self.listeners: Listeners[Name, bool] = Listeners()
         self._cache = caches.get(SERVICE_EXPORTS, if_unavailable=self._log_unavailable)
         self._client = caches.client
         self._local = local
@@ -80,17 +85,21 @@ class ServiceExportController:
         self._update(name)
 
     def _update(self, name: Name) -> None:
-        if record := self._record(name):
-            self._names.add(name)
-        elif name in self._names:
-            self._names.remove(name)
-        else:
+        own = self.own(name)
+        if isinstance(own, Invalid):
+            log.debug("not exporting", service="/".join(name), error=own.message)
+        record = encode_export(own) if isinstance(own, Export) else None
+        if bool(record) != (name in self._names):
+            self._names ^= {name}
+            self.listeners.notify(name, bool(record))
+        elif not record:
             return
         key = self._desired.key(EXPORTS, name)
         self._desired.set_keep_stored(key, bool(record) and self._cache.get(*name) is None)
         self._desired.set(key, record)
 
-    def _record(self, name: Name) -> bytes | None:
+    def own(self, name: Name) -> Export | Invalid | None:
+        """What this cluster exports under that name, or why not; None without a ServiceExport."""
         local, export = self._local, self._cache.get(*name)
         if export is None and (unreadable := self._cache.unreadable.get(name)):
             export = unreadable.metadata_only(ServiceExport)
@@ -98,11 +107,7 @@ class ServiceExportController:
         if export is None or local.namespaces.get("", name[0]) is None:
             return None
         is_global = local.is_global_namespace(name[0])
-        found = local_export(self._desired.cluster, export, local.services.get(*name), is_global)
-        if isinstance(found, Invalid):
-            log.debug("not exporting", service="/".join(name), error=found.message)
-            return None
-        return encode_export(found)
+        return local_export(self._desired.cluster, export, local.services.get(*name), is_global)
 
     def _log_unavailable(self, error: ApiError) -> None:
         if self._cache.denied:

@@ -1,5 +1,8 @@
 {{- if include "clustermesh-sync.exports" . }}
 {{- $exporter := .Values.exporter }}
+{{- $mcs := include "clustermesh-sync.mcs" . }}
+{{- /* In the other modes, the daemon writes the conditions of ServiceExports. */}}
+{{- $writesStatus := and $mcs (eq .Values.mode "exporter") }}
 {{- if or (lt (int $exporter.clusterID) 1) (gt (int $exporter.clusterID) (int $exporter.maxConnectedClusters)) }}
 {{- fail "exporter.clusterID must be this cluster's ID in the mesh, from 1 to exporter.maxConnectedClusters" }}
 {{- end }}
@@ -20,8 +23,11 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [namespaces, services], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
-  {{- if include "clustermesh-sync.mcs" . }}
+  {{- if $mcs }}
   - {apiGroups: [multicluster.x-k8s.io], resources: [serviceexports], verbs: [list, watch]}
+  {{- end }}
+  {{- if $writesStatus }}
+  - {apiGroups: [multicluster.x-k8s.io], resources: [serviceexports/status], verbs: [patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -33,6 +39,34 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: clustermesh-sync-exporter}
 subjects:
   - {kind: ServiceAccount, name: clustermesh-sync-exporter, namespace: {{ quote .Release.Namespace }}}
+{{- if $mcs }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: clustermesh-sync-exporter
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "clustermesh-sync.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [clustermesh-sync-exporter]
+    verbs: [get, update]
+  # RBAC cannot limit a create to one name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: clustermesh-sync-exporter
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "clustermesh-sync.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: clustermesh-sync-exporter}
+subjects:
+  - {kind: ServiceAccount, name: clustermesh-sync-exporter, namespace: {{ quote .Release.Namespace }}}
+{{- end }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -89,8 +123,11 @@ spec:
             - {name: CLUSTERMESH_SYNC_CLUSTER_NAME, value: {{ include "clustermesh-sync.clusterName" . | quote }}}
             - {name: CLUSTERMESH_SYNC_CLUSTER_ID, value: {{ quote $exporter.clusterID }}}
             - {name: CLUSTERMESH_SYNC_ETCD_CONFIG, value: /var/lib/exporter/etcd.yaml}
-            {{- if include "clustermesh-sync.mcs" . }}
+            {{- if $mcs }}
             - {name: CLUSTERMESH_SYNC_CLUSTERMESH_ENABLE_MCS_API, value: "true"}
+            {{- end }}
+            {{- if $writesStatus }}
+            - {name: CLUSTERMESH_SYNC_WRITE_EXPORT_STATUS, value: "true"}
             {{- end }}
           {{- include "clustermesh-sync.probes" . | nindent 10 }}
           resources:

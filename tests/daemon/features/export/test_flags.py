@@ -15,6 +15,7 @@ from lab.servers.daemons import PROGRAM
         ("--max-connected-clusters=300", "must be 255 or 511"),
         ("--kvstore-lease-ttl=1s", "between 5s and 24h"),
         ("--heartbeat-period=2m", "less than Cilium's limit"),
+        ("--write-export-status", "needs --clustermesh-enable-mcs-api"),
         ("--format=json", "'services', 'endpointslices', 'both'"),
         ("--log-level=info", "absent.yaml: No such file or directory"),
     ],

@@ -13,7 +13,7 @@ from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
-from kube.mcs import SERVICE_EXPORTS
+from kube.mcs import IMPORT_NAME_LABEL, SERVICE_EXPORTS
 from lab.clients.etcd_admin import prefix_end
 from lab.waiting import background
 from tests.daemon.features.export.test_commands import apply_documented_roles, etcd_file
@@ -171,7 +171,7 @@ async def test_an_etcd_role_without_the_prefix_holds_back_only_the_exports(sourc
 
 
 def comparable(keyspace):
-    """The keys, less what differs between two runs: times, and which cluster IPs were given."""
+    """The keys, less times, and less the import's addresses and labels, which no reader uses."""
     found = {}
     for key, value in keyspace.items():
         if key.startswith((SERVICES, EXPORTS, CONFIG)):
@@ -179,7 +179,8 @@ def comparable(keyspace):
             if key.startswith(EXPORTS):
                 assert decode_time(record.pop("exportCreationTimestamp"))
             elif key.startswith(SERVICES):
-                record["frontends"] = list(record["frontends"].values())[:1]
+                del record["frontends"]
+                record["labels"] = record["labels"][IMPORT_NAME_LABEL]
         elif key.startswith(MARKERS):
             found[key] = "marker"
     return found
@@ -193,14 +194,6 @@ async def test_our_keys_equal_ciliums_for_the_captured_inputs(scene, plane):
     for document in (FIXTURES / "mcs-inputs.yaml").read_text().split("---\n"):
         if document.startswith("# cluster: east"):
             await plane.api.create(yaml.safe_load(document))
-    await scene.daemon(
-        MCS,
-        "--clustermesh-default-global-namespace=false",
-        "--allow-exported-keys=*",  # as Cilium's operator does
-        cluster="east",
-        kubeconfig=plane.kubeconfig,
-        ready=False,
-    )
     await source.exporter(MCS, "--format=services")
 
     async def ours():
