@@ -10,13 +10,14 @@ from clustermesh.peers.config_dir import ConfigDir
 from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.peers.kvstoremesh import KvStoreMeshSecret
 from clustermesh.read.mesh import Mesh
-from daemon.diagnostics.cilium import cilium_runs_mcs, warn_of_cilium_sync
+from daemon.diagnostics.cilium import USUAL_NAMESPACE, cilium_runs_mcs, warn_of_cilium_sync
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.diagnostics.explain.replica import Replica
 from daemon.features.peers import feature as peers_feature
 from daemon.features.slices import feature as slices_feature
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import write_problems
+from daemon.features.slices.twins import Twins
 from daemon.features.status.clusters import SliceProgress
 from daemon.features.status.controller import StatusController
 from daemon.features.steering import feature as steering
@@ -28,6 +29,7 @@ from daemon.imports.peers import Peers
 from daemon.imports.reasons.pair import PairReasons
 from daemon.imports.settings import ImportSettings
 from daemon.local.endpoints import LocalEndpoints
+from daemon.local.service_imports import ServiceImports
 from daemon.local.services import LocalServices
 from daemon.runtime import builtin, manager
 from daemon.runtime.caches import Caches
@@ -80,7 +82,8 @@ async def features(
     settings: Settings, caches: Caches, supervisor: Supervisor
 ) -> AsyncIterator[list[Feature]]:
     """Builds each feature that is turned on, without starting it. The others are not imported."""
-    local = LocalServices(caches, settings.clustermesh_default_global_namespace)
+    imported = ServiceImports(caches) if settings.clustermesh_enable_mcs_api else None
+    local = LocalServices(caches, settings.clustermesh_default_global_namespace, imported)
     local_endpoints, policies = LocalEndpoints(caches), PolicyCache(caches)
     mesh = _mesh(settings, local)
     peers = Peers(mesh, supervisor.term_listeners)
@@ -91,14 +94,17 @@ async def features(
     imports = Imports(caches, peers, local, local_endpoints, policies, address_guard, choices)
     supervisor.term_listeners.append(lambda _: imports.reset())
     # The mesh decodes only the records that a local Service asks for.
-    local.listeners.append(lambda name, _: mesh.reconsider(name))
-    mesh.imported = peers_feature.LocalImports(caches, peers, local, imports)
+    local.record_listeners.append(mesh.reconsider)
+    mesh.imported = peers_feature.LocalImports(caches, local, imports)
     reasons, events = PairReasons(peers, local, policies, imports), Recorder(caches.client)
+    twins = Twins(caches, local, imports, dry_run=settings.dry_run)
     slices = SliceController(
         peers,
         local,
         policies,
         imports,
+        local_endpoints,
+        twins,
         per_slice=settings.clustermesh_endpoints_per_slice,
         workers=settings.clustermesh_concurrent_service_endpoint_syncs,
         batch_period=settings.clustermesh_endpoint_updates_batch_period,
@@ -108,7 +114,7 @@ async def features(
     lease = Permission("coordination.k8s.io", "leases", verbs, name, settings.lease_namespace)
     built = [
         peers_feature.feature(mesh, peers, supervisor),
-        slices_feature.feature(caches.client, local, imports, slices),
+        slices_feature.feature(caches.client, local, imports, slices, twins),
         builtin.election(supervisor, lease if settings.elects else None, settings.dry_run),
     ]
     if settings.mirror_endpoints:
@@ -116,7 +122,9 @@ async def features(
 
         built.append(MirrorController(caches, events, dry_run=settings.dry_run).feature)
     if settings.clustermesh_enable_mcs_api:
-        built.append(_mcs(settings, caches, peers, local, policies, supervisor.leading))
+        built.append(
+            _mcs(settings, caches, peers, local, policies, imports, slices, supervisor.leading)
+        )
     steering_feature = partial(steering.feature, peers, local, policies, imports, events)
     if settings.dry_run:
         built += [guard.FEATURE, steering_feature(None)]
@@ -165,7 +173,7 @@ async def features(
 def _mesh(settings: Settings, local: LocalServices) -> Mesh:
     return Mesh(
         ConfigDir(settings.clustermesh_config, settings.cluster_name),
-        lambda name: local.refusal(name) is None,
+        local.wants,
         cache_ttl=settings.clustermesh_cache_ttl,
         heartbeat_timeout=settings.clustermesh_heartbeat_timeout,
         exports=settings.clustermesh_enable_mcs_api,
@@ -180,6 +188,8 @@ def _mcs(
     peers: Peers,
     local: LocalServices,
     policies: PolicyCache,
+    imports: Imports,
+    slices: SliceController,
     leading: Callable[[], bool],
 ) -> Feature:
     from daemon.features.mcs.feature import feature
@@ -189,9 +199,14 @@ def _mcs(
         peers,
         local,
         policies,
+        imports,
+        slices.may_write_import,
         list(filter(None, settings.clusterset_service_cidr.split(","))),
         partial(cilium_runs_mcs, caches.client, settings.cilium_namespace),
         cluster=settings.cluster_name,
+        exports_via=settings.exports_via,
+        cilium_namespace=settings.cilium_namespace or USUAL_NAMESPACE,
+        lease_namespace=settings.lease_namespace,
         leading=leading,
         allowed_keys=list(filter(None, settings.allow_exported_keys.split(","))),
         hold_period=settings.clusterset_ip_hold_period,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from clustermesh.formats.keyspace import Format
 from clustermesh.peers.tls import Credentials
-from daemon.imports.settings import OnOverlap, OnStale
+from daemon.imports.settings import ExportsVia, OnOverlap, OnStale
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +55,7 @@ class Settings(_MeshSettings):
     debug_address: str
     debug_tls: Credentials | None
     mirror_endpoints: bool
+    exports_via: ExportsVia
     clusterset_service_cidr: str
     clusterset_ip_hold_period: float
     allow_exported_keys: str

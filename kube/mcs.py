@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from functools import lru_cache
 
 import msgspec
 
@@ -10,11 +11,11 @@ from kube.types import Condition, Model, Object, ObjectMeta, Resource, SessionAf
 
 GROUP = "multicluster.x-k8s.io"
 
-# On a derived Service and its slices: the name of their ServiceImport.
+# On an import's Service and its slices: the name of their ServiceImport.
 IMPORT_NAME_LABEL = "multicluster.kubernetes.io/service-name"
 # On a slice: the cluster that its endpoints are in.
 SOURCE_CLUSTER_LABEL = "multicluster.kubernetes.io/source-cluster"
-# On a ServiceImport: the name of its derived Service.
+# On a ServiceImport: the name of its Service.
 DERIVED_SERVICE_ANNOTATION = "multicluster.kubernetes.io/derived-service"
 
 # The types of a ServiceImport.
@@ -22,21 +23,36 @@ CLUSTERSET_IP = "ClusterSetIP"
 HEADLESS = "Headless"
 
 
+@lru_cache(maxsize=8192)
 def derived_name(namespace: str, name: str) -> str:
-    """The name of the Service that carries an import's traffic. Cilium uses the same name."""
+    """The name under which clusters publish an export's backends. Cilium uses the same name.
+
+    It is also the name of the import's Service, unless that is `clusterset_name`.
+    """
     digest = hashlib.sha256(f"{namespace}/{name}".encode()).digest()
     return f"derived-{base64.b32hexencode(digest)[:10].decode().lower()}"
 
 
+def clusterset_name(namespace: str, name: str) -> str:
+    """The name of the import's Service where clustermesh-apiserver needs the derived name."""
+    return derived_name(namespace, name).replace("derived-", "clusterset-")
+
+
+def service_names(namespace: str, name: str) -> tuple[str, str]:
+    """Both names that the import's Service can have."""
+    return derived_name(namespace, name), clusterset_name(namespace, name)
+
+
 def is_derived_name(name: str) -> bool:
-    return re.fullmatch("derived-[0-9a-v]{10}", name) is not None
+    """Whether the name is one of some import's `service_names`."""
+    return re.fullmatch("(derived|clusterset)-[0-9a-v]{10}", name) is not None
 
 
 def import_of(service: Object) -> tuple[str, str] | None:
-    """The namespace and name of a derived Service's import; None for any other Service."""
+    """The namespace and name of the import that this Service belongs to; None for any other."""
     meta = service.metadata
     name = meta.namespace, meta.labels.get(IMPORT_NAME_LABEL, "")
-    return name if name[1] and meta.name == derived_name(*name) else None
+    return name if name[1] and meta.name in service_names(*name) else None
 
 
 class DatedMeta(ObjectMeta, frozen=True):

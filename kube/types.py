@@ -150,6 +150,7 @@ class ServiceSpec(Model, frozen=True):
     internal_traffic_policy: str = "Cluster"
     session_affinity: str = "None"
     session_affinity_config: SessionAffinityConfig | None = None
+    publish_not_ready_addresses: bool = False
 
     def __post_init__(self) -> None:
         # Thousands of cached Services repeat a few words, and need only one copy of each.

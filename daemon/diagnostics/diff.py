@@ -60,7 +60,7 @@ class Differ:
         view = self.peers.views.get(pair.cluster)
         record = None
         if view and not (view.problem or decided.refusal):
-            record = record_finding(view, pair.name, decision)
+            record = record_finding(view, imports.decide(pair.name).target, decision)
         unknown = about(pair.cluster, record) if record and record.is_problem else None
         plan = self.slices.plan(pair)
         return Comparison(self._difference(pair, plan) if plan else None, unknown, left_out)

@@ -26,13 +26,14 @@ from daemon.imports.filters.proof import kept
 from daemon.imports.pairs import pair_of
 from daemon.imports.rules import recorded_rules
 from daemon.imports.steering.routing import Routing, with_drain
-from daemon.local.annotations import MESH_MANAGER
+from daemon.local.annotations import TARGET_SLICES
 from daemon.local.frontends import Frontend, ready_backends, ready_endpoints
 from daemon.local.slices import backends_in, current_slices, with_families
 from kube.api.client import Client
+from kube.cache.selector import selects
 from kube.cache.store import Name, name_of, service_of
 from kube.errors import ApiError
-from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, SERVICES, EndpointSlice, Service
+from kube.types import ENDPOINT_SLICES, SERVICES, EndpointSlice, Service
 
 _ByCluster = Mapping[str, Sequence[EndpointSlice]]
 
@@ -59,8 +60,8 @@ async def forecast(client: Client, cluster: str, mode: Mode) -> Forecast:
     imported: defaultdict[Name, dict[str, list[EndpointSlice]]] = defaultdict(dict)
     local: defaultdict[Name, list[EndpointSlice]] = defaultdict(list)
     for each in (await client.list_all(ENDPOINT_SLICES))[0]:
-        if each.metadata.labels.get(MANAGED_BY_LABEL) == MESH_MANAGER:
-            imported[service_of(each)].setdefault(pair_of(each).cluster, []).append(each)
+        if selects(TARGET_SLICES, each.metadata.labels):
+            imported[pair_of(each).name].setdefault(pair_of(each).cluster, []).append(each)
         else:
             local[service_of(each)].append(each)
     services = [s for s in (await client.list_all(SERVICES))[0] if cluster in imported[name_of(s)]]

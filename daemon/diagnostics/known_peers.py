@@ -8,7 +8,7 @@ import asyncio
 from clustermesh.read.store.view import UNCONFIGURED
 from daemon.features.status.model import STATUSES
 from daemon.imports.filters.policy import PeerPolicy
-from daemon.local.annotations import MESH_SLICES
+from daemon.local.annotations import OUR_SLICES
 from kube.api.client import Client
 from kube.errors import ApiError
 from kube.mcs import SOURCE_CLUSTER_LABEL
@@ -32,7 +32,7 @@ async def may_import_from(client: Client, cluster: str) -> bool:
 
     It is True if we may not list slices, and False if the apiserver does not answer.
     """
-    selector = f"{MESH_SLICES},{SOURCE_CLUSTER_LABEL}={cluster}"
+    selector = f"{OUR_SLICES},{SOURCE_CLUSTER_LABEL}={cluster}"
     try:
         async with asyncio.timeout(_LIST_TIMEOUT):
             return bool((await client.list_all(ENDPOINT_SLICES, selector=selector))[0])

@@ -1,7 +1,8 @@
-"""Decides which backends a Service gets from each peer. Nothing here changes any state.
+"""Decides which backends a Service gets from each cluster. Nothing here changes any state.
 
 1. A Service that has not opted in is refused, and gets nothing.
-2. Each peer's backends pass the filters in `Decider.filter`, which look at that peer alone.
+2. Each cluster's backends pass the filters in `Decider.filter`, which look at that cluster alone.
+   For an import, this cluster is one of them.
 3. If the Service has failover tiers or a drained peer, it is routed: the clusters are compared,
    and the endpoints of those that are not needed become reserves.
 
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import msgspec
+from msgspec.structs import replace
 
 from clustermesh.formats.records import Backend
 from daemon.imports.decision import EXCLUSIONS, Action, Decision, Reason, ServiceDecision
@@ -36,12 +38,16 @@ from daemon.imports.steering.routing import (
     tier_of,
     with_drain,
 )
+from daemon.local.annotations import IMPORT_MANAGER
 from daemon.local.endpoints import LocalEndpoints
 from daemon.local.frontends import Frontend, ready_endpoints
 from daemon.local.services import LocalServices
 from daemon.local.slices import with_families
+from daemon.local.targets import takes_local
 from kube.cache.store import Index, Name
-from kube.types import EndpointSlice
+from kube.types import EndpointSlice, cluster_ips
+
+_UNWANTED = (*EXCLUSIONS, Reason.NOT_EXPORTED)
 
 
 class Proposal(msgspec.Struct, frozen=True):
@@ -81,14 +87,17 @@ class Decider:
         Only the `outdated` clusters are decided again, or all of them if there is no `previous`.
         """
         if previous:
-            service, rules, clusters = previous.service, previous.rules, previous.clusters.copy()
+            decided = replace(previous, clusters=previous.clusters.copy())
         elif refusal := self.local.refusal(name):
             return Proposal(ServiceDecision(refusal))
         else:
             service = with_families(self.local.services.objects[name])
-            rules, clusters = self.rules(name, routing), {}
+            target, exporters = self.local.target(name), self.local.exporters(name)
+            decided = ServiceDecision(
+                None, service, self.rules(name, routing), {}, target, exporters
+            )
             outdated = [pair.cluster for pair in self.pairs.of_service(name)]
-        decided, filtered = ServiceDecision(None, service, rules, clusters), {}
+        clusters, filtered = decided.clusters, {}
         for cluster in outdated:
             clusters.pop(cluster, None)
             if (pair := Pair(*name, cluster)) in self.pairs:
@@ -97,7 +106,7 @@ class Decider:
         if routing:
             routing = routing.copy()
             routing.outdated |= previous is None
-        elif rules.order or any(decision.drained for decision in filtered.values()):
+        elif decided.rules.order or any(decision.drained for decision in filtered.values()):
             slices = {cluster: self.slices[Pair(*name, cluster)] for cluster in clusters}
             routing = Routing.from_slices(self.settings.cluster_name, slices)
             outdated = list(clusters)
@@ -114,32 +123,64 @@ class Decider:
             slices = (each for pair in self.pairs.of_service(name) for each in self.slices[pair])
             return routing.rules if routing else recorded_rules(slices)
 
-        service = self.local.services.objects[name]
-        return rules_of(service, last_valid, use_affinity=self.settings.affinity_as_failover)
+        # Cilium's agent applies its affinity annotation only to a global Service.
+        use_affinity = self.settings.affinity_as_failover or name in self.local.import_targets
+        return rules_of(self.local.services.objects[name], last_valid, use_affinity=use_affinity)
 
     def filter(self, decided: ServiceDecision, pair: Pair) -> Decision:
-        """One peer's backends after every filter, before any is made a reserve."""
-        service, rules, existing = decided.service, decided.rules, self.slices[pair]
-        view, policy = self.peers.views.get(pair.cluster), self.policies.of(pair.cluster)
-        if view:
-            proved, on_stale = self.peers.is_proved(view), self.settings.on_stale
-            decision = proof(service, view, existing, proved=proved, on_stale=on_stale)
-        elif self.peers.is_removed(pair.cluster):
-            decision = Decision(Action.REMOVE, Reason.CLUSTER_REMOVED)
-        else:
-            decision = kept(existing, Reason.NO_PEERS)
-        decision = peer_policy(decision, policy, pair.namespace)
+        """One cluster's backends after every filter, before any is made a reserve."""
+        service, rules, target = decided.service, decided.rules, decided.target
+        existing = [each for each in self.slices[pair] if target.is_source_of(each)]
+        is_local = self.settings.is_local(pair.cluster)
+        decision = (self._of_this_cluster if is_local else self._of_peer)(decided, pair, existing)
         in_no_tier = tier_of(rules, pair.cluster, self.settings.cluster_name) is None
         # A cluster that still takes traffic is left to the routing, which replaces it first.
-        if in_no_tier and decision.reason not in EXCLUSIONS and not has_ready(existing):
+        if in_no_tier and decision.reason not in _UNWANTED and not has_ready(existing):
             decision = excluded(decision, Reason.IN_NO_TIER)
         if decision.action is Action.REMOVE:
             return decision
-        decision = agreed_ports(decision, service, pair.cluster)
-        decision = self.limits.screen(self.guard.screen(decision), service, pair, policy)
+        decision = agreed_ports(decision, service, pair.cluster, decided.exporters.withheld_ports)
+        if not is_local:
+            policy, view = self.policies.of(pair.cluster), self.peers.views.get(pair.cluster)
+            decision = self.limits.screen(self.guard.screen(decision), service, pair, policy)
+            decision = with_health(with_drain(decision, policy, existing), view)
         if rules.qualify_hostnames:
             decision = decision.with_backends(qualified(decision.backends, pair.cluster))
-        return with_health(with_drain(decision, policy, existing), view)
+        return decision
+
+    def _of_peer(
+        self, decided: ServiceDecision, pair: Pair, existing: Sequence[EndpointSlice]
+    ) -> Decision:
+        """The backends that a peer offers, less those that this cluster does not want from it."""
+        service, target = decided.service, decided.target
+        if self.peers.is_removed(pair.cluster):
+            decision = Decision(Action.REMOVE, Reason.CLUSTER_REMOVED)
+        elif not decided.exporters.include(pair.cluster):
+            decision = Decision(Action.REMOVE, Reason.NOT_EXPORTED)
+        elif view := self.peers.views.get(pair.cluster):
+            proved, on_stale = self.peers.is_proved(view), self.settings.on_stale
+            decision = proof(service, target, view, existing, proved=proved, on_stale=on_stale)
+        else:
+            decision = kept(existing, Reason.NO_PEERS)
+        # Cilium's agent would take an endpoint without a Node for one on its own Node.
+        node_local = service.spec.internal_traffic_policy == "Local" and cluster_ips(service)
+        if node_local and target.manager == IMPORT_MANAGER and decision.action is not Action.REMOVE:
+            return excluded(decision, Reason.NODE_LOCAL)
+        return peer_policy(decision, self.policies.of(pair.cluster), pair.namespace)
+
+    def _of_this_cluster(
+        self, decided: ServiceDecision, pair: Pair, existing: Sequence[EndpointSlice]
+    ) -> Decision:
+        """The backends of the Service that this cluster exports to the import."""
+        target = decided.target
+        exported = target.imported and self.local.services.get(*target.imported)
+        if not (exported and takes_local(target, decided.exporters, pair.cluster)):
+            return Decision(Action.REMOVE, Reason.NOT_EXPORTED)
+        if (backends := self.local_endpoints.backends(exported)) is None:
+            return replace(kept(existing, Reason.UNPROVED), connecting=True)
+        if not backends:
+            return Decision(Action.REMOVE, Reason.NO_RECORD)
+        return Decision(Action.PUBLISH, Reason.SYNCED, backends)
 
     def forbidden(self, pair: Pair, addresses: Collection[str]) -> set[str]:
         """Returns the addresses that the peer's policy or the address guard would leave out."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from clustermesh.formats.records import Backend, Drop
 from daemon.imports.rules import NO_RULES, Rules
 from daemon.local.opt_in import Refusal
+from daemon.local.targets import Exporters, Target
 from kube.types import ObjectMeta, Service
 
 
@@ -27,10 +28,12 @@ class Reason(StrEnum):
     BLOCKED = "PeerBlocked"
     NAMESPACE_DENIED = "NamespaceNotAllowed"
     IN_NO_TIER = "InNoTier"
+    NODE_LOCAL = "TrafficPolicyLocal"
     # Remove, because the peer or its record is known to be gone, or is not shared.
     CLUSTER_REMOVED = "ClusterRemoved"
     NO_RECORD = "NoRecord"
     NOT_SHARED = "NotShared"
+    NOT_EXPORTED = "NotExported"
     # Remove, or publish as unready.
     EXPIRED = "CacheExpired"
     # Hold, or publish without removing anything.
@@ -41,7 +44,7 @@ class Reason(StrEnum):
     SYNCED = "Synced"
 
 
-EXCLUSIONS = (Reason.BLOCKED, Reason.NAMESPACE_DENIED, Reason.IN_NO_TIER)
+EXCLUSIONS = (Reason.BLOCKED, Reason.NAMESPACE_DENIED, Reason.IN_NO_TIER, Reason.NODE_LOCAL)
 
 
 class Standing(StrEnum):
@@ -107,3 +110,5 @@ class ServiceDecision(msgspec.Struct, frozen=True):
     service: Service = Service(ObjectMeta())
     rules: Rules = NO_RULES
     clusters: dict[str, Decision] = {}
+    target: Target = Target()
+    exporters: Exporters = Exporters()

@@ -17,6 +17,7 @@ from daemon.imports.filters.guard import AddressGuard
 from daemon.imports.filters.limits import EndpointLimits
 from daemon.imports.filters.policy import Mode
 from daemon.imports.filters.policy_cache import PolicyCache
+from daemon.imports.finder import PairFinder
 from daemon.imports.pairs import Pair, PairIndex, pair_of
 from daemon.imports.peers import Peers
 from daemon.imports.settings import ImportSettings
@@ -24,8 +25,8 @@ from daemon.imports.steering.routing import Routing, TierChange
 from daemon.imports.steering.tracker import RoutingTracker
 from daemon.local import annotations
 from daemon.local.endpoints import LocalEndpoints
-from daemon.local.opt_in import Refusal
 from daemon.local.services import LocalServices
+from daemon.local.targets import is_staged
 from daemon.runtime.caches import Caches
 from kube.cache.store import Name, Origin
 from kube.listeners import Listeners
@@ -54,9 +55,10 @@ class Imports:
         guard: AddressGuard,
         settings: ImportSettings,
     ) -> None:
-        self.slice_cache = caches.get(ENDPOINT_SLICES, annotations.MESH_SLICES, required=True)
+        self.slice_cache = caches.get(ENDPOINT_SLICES, annotations.TARGET_SLICES, required=True)
         self.slices = self.slice_cache.index(pair_of)
         self.pairs = PairIndex()
+        self._finder = PairFinder(peers, local, self.slices, settings)
         self.listeners: Listeners[Pair, Urgency] = Listeners(
             urgency_of=lambda _, urgency: urgency, peer_of=lambda pair, _: pair.cluster
         )
@@ -66,6 +68,7 @@ class Imports:
         self._local_endpoints = local_endpoints
         self._policies = policies
         self._guard = guard
+        self.is_local = settings.is_local
         self._limits = limits = EndpointLimits(
             self.slices, self.pairs, lambda pair: self._changed([pair], Urgency.LIVE)
         )
@@ -103,7 +106,7 @@ class Imports:
         """Returns the decision for one pair, even if it has neither a record nor a slice."""
         decided = self.decide(pair.name)
         if decided.refusal:
-            undecided = decided.refusal is Refusal.NAMESPACE_UNKNOWN
+            undecided = decided.refusal.is_undecided or any(map(is_staged, self.slices[pair]))
             return Decision(Action.HOLD if undecided else Action.REMOVE, decided.refusal)
         return decided.clusters.get(pair.cluster) or self._decider.filter(decided, pair)
 
@@ -139,7 +142,8 @@ class Imports:
             return decided
         self._discard(name)
         for cluster, decision in proposal.filtered.items():
-            self._charge(decided.service, Pair(*name, cluster), decision)
+            if not self.is_local(cluster):
+                self._charge(decided.service, Pair(*name, cluster), decision)
         self._committed[name] = decided
         self._tracker.store(name, proposal.routing)
         if proposal.routing:
@@ -165,11 +169,7 @@ class Imports:
         It also discards the committed decisions, in case a bug has lost an event.
         """
         self._discard_all()
-        views = self._peers.views.items()
-        # Plain tuples and set operations, since 100,000 pairs must not hold up the loop.
-        existing = {(*name, cluster) for cluster, view in views for name in view.table.services}
-        existing.update(self.slices)
-        for pair in existing.symmetric_difference(self.pairs):
+        for pair in self._finder.every().symmetric_difference(self.pairs):
             self._index(Pair(*pair))
         pairs: list[Pair] = []
         for name in self.pairs.services():
@@ -212,11 +212,8 @@ class Imports:
         self._last_asked = None
 
     def _index(self, pair: Pair) -> None:
-        """Adds the pair to `pairs` if it has a record or a slice, and removes it otherwise."""
-        view, name = self._peers.views.get(pair.cluster), pair.name
-        has_record = view and (name in view.table.services or name in view.table.removal_blocks)
-        exists = bool(has_record) or pair in self.slices
-        self.pairs.update(pair, exists)
+        """Adds the pair to `pairs` if it exists, and removes it otherwise."""
+        self.pairs.update(pair, exists := self._finder.exists(pair))
         if not exists:
             self._guard.forget(pair)
             self._limits.vacate(pair)
@@ -239,12 +236,13 @@ class Imports:
                 self._outdated.setdefault(name, set())
             self.commit(name)
 
-    def _record_changed(self, cluster: str, name: Name, urgency: Urgency) -> None:
-        self._index(pair := Pair(*name, cluster))
-        self._changed([pair], urgency)
-        # This pair's write may wait for its batch, but a failover to another cluster must not.
-        if urgency is Urgency.BATCHED and name in self._tracker.routings:
-            self.commit(name)
+    def _record_changed(self, cluster: str, record: Name, urgency: Urgency) -> None:
+        for name in self._local.targets_of(record):
+            self._index(pair := Pair(*name, cluster))
+            self._changed([pair], urgency)
+            # This pair's write may wait for its batch, but a failover to another cluster must not.
+            if urgency is Urgency.BATCHED and name in self._tracker.routings:
+                self.commit(name)
 
     def _cluster_changed(self, cluster: str) -> None:
         pairs = self.pairs.of_cluster(cluster)
@@ -271,19 +269,23 @@ class Imports:
 
     def _service_changed(self, name: Name, origin: Origin) -> None:
         self._discard(name)
+        before = self.pairs.of_service(name)
+        for pair in self._finder.affected_by_service(name):
+            self._index(pair)
         if refused := self._local.refusal(name):
             self._tracker.store(name, None)
             self._limits.release_service(name)
-        elif self._decider.rules(name, None).order:
+        elif self._local.target(name).takes_local or self._decider.rules(name, None).order:
             self._local_endpoints.start_watching()  # on a standby too, as for a drain
         urgency = Urgency.BACKGROUND if origin is Origin.LIST else Urgency.LIVE
-        for pair in self.pairs.of_service(name):
+        for pair in dict.fromkeys((*before, *self.pairs.of_service(name))):
             if refused:
                 self._guard.forget(pair)
             self.listeners.notify(pair, urgency)
+        self._changed(self._finder.local_pairs(name), urgency)
 
     def _local_endpoints_changed(self, name: Name | None) -> None:
-        self._last_asked = None
+        self._changed(self._finder.local_pairs(name), Urgency.LIVE if name else Urgency.BACKGROUND)
         for each in list(self._tracker.routings) if name is None else [name]:
             self._route_again(each)
 

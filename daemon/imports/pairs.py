@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from kube.cache.store import Name, service_of
+from daemon.local.annotations import IMPORT
+from kube.cache.store import Name
 from kube.mcs import SOURCE_CLUSTER_LABEL
-from kube.types import EndpointSlice
+from kube.types import SERVICE_NAME_LABEL, EndpointSlice
 
 
 class Pair(NamedTuple):
-    """A local Service, and a cluster from which it may get endpoints."""
+    """A local Service, and a cluster from which it may get endpoints: a peer, or this one."""
 
     namespace: str
     service: str
@@ -21,8 +22,12 @@ class Pair(NamedTuple):
 
 
 def pair_of(slice_: EndpointSlice) -> Pair:
-    """The pair that an imported slice belongs to, according to its labels."""
-    return Pair(*service_of(slice_), slice_.metadata.labels.get(SOURCE_CLUSTER_LABEL, ""))
+    """The pair that one of our slices belongs to, according to its labels."""
+    meta = slice_.metadata
+    service = meta.labels.get(SERVICE_NAME_LABEL, "")
+    if not service and IMPORT in meta.annotations:  # some of an import's slices lack that label
+        service = next((o.name for o in meta.owner_references if o.kind == "Service"), "")
+    return Pair(meta.namespace, service, meta.labels.get(SOURCE_CLUSTER_LABEL, ""))
 
 
 class PairIndex:

@@ -1,11 +1,20 @@
-"""Cilium's labels and annotations on Kubernetes objects, and what they ask for."""
+"""Cilium's labels and annotations on Kubernetes objects, a few of ours, and what they ask for."""
 
 from kube.types import MANAGED_BY_LABEL, Object, Service
 
-# With any other manager, Cilium would export our imports again as this cluster's own backends.
+# The manager of a global Service's slices. With any other, Cilium would export the endpoints again
+# as this cluster's own.
 MESH_MANAGER = "endpointslice-mesh-controller.cilium.io"
+# The manager of an import's slices. Cilium's agent ignores those of the mesh manager.
+IMPORT_MANAGER = "endpointslice-import.clustermesh-sync.dev"
+# On the second copy of an import's slice, which Envoy Gateway and Istio make necessary.
+TWIN_LABEL = "clustermesh-sync.dev/twin"
+
+# Label selectors for slices.
 MESH_SLICES = f"{MANAGED_BY_LABEL}={MESH_MANAGER}"
-OTHER_SLICES = f"{MANAGED_BY_LABEL}!={MESH_MANAGER}"
+OUR_SLICES = f"{MANAGED_BY_LABEL} in ({MESH_MANAGER},{IMPORT_MANAGER})"
+TARGET_SLICES = f"{OUR_SLICES},!{TWIN_LABEL}"
+OTHER_SLICES = f"{MANAGED_BY_LABEL} notin ({MESH_MANAGER},{IMPORT_MANAGER})"
 
 GLOBAL = "service.cilium.io/global"
 SHARED = "service.cilium.io/shared"
@@ -17,6 +26,10 @@ GLOBAL_NAMESPACE = "clustermesh.cilium.io/global"
 # Marks the objects that we write for an import. It is an annotation, because a Service's labels
 # are copied to its slices and its record.
 MANAGED = "clustermesh-sync.dev/managed"
+# On a Service: the import whose endpoints it gets. On a slice: the import that it was made from.
+IMPORT = "clustermesh-sync.dev/import"
+# On the Service that carries an export's endpoints to clustermesh-apiserver: the export's name.
+CARRIES = "clustermesh-sync.dev/carries"
 
 ALIASES = {
     GLOBAL: "io.cilium/global-service",

@@ -1,10 +1,12 @@
 """This cluster's own endpoints. Their slices are watched only once something needs them."""
 
 from collections import Counter
+from collections.abc import Sequence
 
+from clustermesh.formats.records import Backend, Record, merge
 from daemon.local.annotations import OTHER_SLICES
 from daemon.local.frontends import Frontend, ready_endpoints
-from daemon.local.slices import current_slices, ports_of, reaches
+from daemon.local.slices import current_slices, local_backends, ports_of, reaches
 from daemon.runtime.caches import Caches
 from kube.cache.store import Name, Origin, name_of, service_of
 from kube.listeners import Listeners
@@ -29,6 +31,21 @@ class LocalEndpoints:
     def start_watching(self) -> None:
         """Starts the watch, unless it runs already. Until then, no endpoints are known."""
         self._cache.wanted.set()
+
+    async def relist(self) -> None:
+        """Lists the slices again, if they are watched."""
+        if self._cache.wanted.is_set():
+            await self._cache.relist()
+
+    def backends(self, service: Service) -> Sequence[Backend] | None:
+        """The Service's own backends, each address once; None until they have been listed."""
+        if (slices := self._current(service)) is None:
+            return None
+        return (
+            merge([Record(name_of(service), local_backends(each)) for each in slices]).backends
+            if slices
+            else ()
+        )
 
     def of(self, service: Service) -> list[Endpoint] | None:
         """The Service's endpoints that its clients can reach; None while they are being listed."""

@@ -2,25 +2,32 @@
 
 from collections.abc import Iterable, Iterator
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from clustermesh.formats.records import Backend, Port
 from clustermesh.formats.slice_format import WEIGHT_ANNOTATION, is_zero_weight
-from daemon.local.annotations import MESH_MANAGER, supported_families
+from daemon.local.annotations import IMPORT_MANAGER, MESH_MANAGER, supported_families
 from daemon.local.steered import source_endpoints
 from kube.mcs import SOURCE_CLUSTER_LABEL
 from kube.reconciler import address_types
-from kube.types import MANAGED_BY_LABEL, Conditions, EndpointSlice, Service
+from kube.types import MANAGED_BY_LABEL, Conditions, EndpointSlice, ObjectReference, Service
 
-_POD_CONTROLLER = "endpointslice-controller.k8s.io"
-_IMPORT_MANAGERS = (MESH_MANAGER, "endpointslice-import.clustermesh-sync.dev")
+POD_CONTROLLER = "endpointslice-controller.k8s.io"
+_IMPORT_MANAGERS = (MESH_MANAGER, IMPORT_MANAGER)
 # These managers' slices hold local endpoints, whatever labels they copy from a Service.
 _LOCAL_MANAGERS = (
-    _POD_CONTROLLER,
+    POD_CONTROLLER,
     "endpointslicemirroring-controller.k8s.io",
     "endpointslice-mirror.clustermesh-sync.dev",
     "endpointslice-local-mcsapi-controller.cilium.io",
 )
+
+
+class LocalBackend(Backend, frozen=True, gc=False):
+    """A backend in this cluster. Proxies and meshes need to know its Node and its Pod."""
+
+    node_name: str | None = None
+    target_ref: ObjectReference | None = None
 
 
 def current_slices(service: Service, slices: Iterable[EndpointSlice]) -> list[EndpointSlice]:
@@ -70,7 +77,7 @@ def is_abandoned(service: Service, slice_: EndpointSlice) -> bool:
         if owner.kind == "Endpoints":
             return has_selector  # Endpoints are mirrored only for a Service without one
         if owner.kind == "Service":
-            from_pods = meta.labels.get(MANAGED_BY_LABEL) == _POD_CONTROLLER
+            from_pods = meta.labels.get(MANAGED_BY_LABEL) == POD_CONTROLLER
             return owner.uid != service.metadata.uid or (from_pods and not has_selector)
     return False
 
@@ -110,6 +117,14 @@ def backends_in(slices: Iterable[EndpointSlice]) -> Iterator[Backend]:
                 is_serving(endpoint.conditions),
                 endpoint.conditions.terminating is True,
             )
+
+
+def local_backends(slice_: EndpointSlice) -> tuple[Backend, ...]:
+    """The backends in one of this cluster's own slices."""
+    return tuple(
+        LocalBackend(**asdict(backend), node_name=each.node_name, target_ref=each.target_ref)
+        for backend, each in zip(backends_in([slice_]), slice_.endpoints, strict=True)
+    )
 
 
 def usable(service: Service, backends: Iterable[Backend]) -> list[Backend]:

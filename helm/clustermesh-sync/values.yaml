@@ -76,6 +76,9 @@ mcs:
   # Multi-Cluster Services: turn the mesh's ServiceExports into ServiceImports, and install the two
   # CRDs where they are missing. Leave it off if Cilium's operator has its own MCS on.
   enabled: false
+  # Who publishes this cluster's exports: exporter or cilium. If empty, it is cilium where the
+  # release's namespace has the Service clustermesh-apiserver.
+  exportsVia: ""
   # The name of a ServiceCIDR that is the same in every cluster. An import then has the same address
   # everywhere. If empty, each cluster picks its own. Further ones may follow, after commas.
   clustersetServiceCIDR: ""

@@ -94,9 +94,14 @@ class Client(Transport):
                 return None
             raise
 
-    async def create(self, resource: Resource[T], obj: T, *, dry_run: bool = False) -> T:
+    async def create(
+        self, resource: Resource[T], obj: T, *, dry_run: bool = False, manager: str = ""
+    ) -> T:
+        """Creates the object. With `manager`, managedFields credit its fields to that name."""
         path = await self._path(resource, obj.metadata.namespace)
-        path += "?dryRun=All" if dry_run else ""
+        options = {"dryRun": "All" if dry_run else "", "fieldManager": manager}
+        if query := urlencode({key: value for key, value in options.items() if value}):
+            path += f"?{query}"
         body = await self._body(resource, obj)
         return decode_object(await self.request("POST", path, body), resource.model)
 
@@ -147,6 +152,10 @@ class Client(Transport):
                 return True
         self._served.pop(resource, None)
         return False
+
+    async def serves_group(self, group: str) -> bool:
+        """Whether the apiserver has any kind of this API group. It needs no permission."""
+        return await self._get(f"/apis/{group}") is not None
 
     async def list_all(
         self, resource: Resource[T], namespace: str = "", selector: str = "", fields: str = ""

@@ -12,6 +12,7 @@ import tenacity
 
 from kube.api.client import Client
 from kube.api.decoding import Unreadable, UnreadableError
+from kube.cache.selector import selects
 from kube.cache.store import Name, Origin, Store, name_of
 from kube.errors import ApiError
 from kube.listeners import Listeners
@@ -28,8 +29,6 @@ log = structlog.get_logger()
 
 class Informer(Store[T]):
     """A Store that lists and watches one kind of object, in one `namespace` or else in all.
-
-    `selector` is a label selector of the form `key`, `key=value` or `key!=value`.
 
     An informer with any `unavailable_listeners` is optional: if its kind is missing or forbidden,
     it counts as empty. Those listeners are called each time that begins. `served` is false while
@@ -201,10 +200,12 @@ class Informer(Store[T]):
         self._report_state(awaiting)
         return revision
 
-    async def create(self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored) -> T:
+    async def create(
+        self, obj: T, to_cache: Callable[[T], T] = lambda stored: stored, *, manager: str = ""
+    ) -> T:
         """Creates the object, and caches the apiserver's response after applying `to_cache`."""
         with self._delaying_events(name_of(obj)):
-            created = await self._client.create(self.resource, obj)
+            created = await self._client.create(self.resource, obj, manager=manager)
             self.learn(to_cache(created), Origin.WRITE)
         return created
 
@@ -270,11 +271,5 @@ class Informer(Store[T]):
                     self.observe(obj, deleted)
 
     def _selects(self, obj: T) -> bool:
-        if self._namespace not in ("", obj.metadata.namespace):
-            return False
-        if not self._selector:
-            return True
-        key, equals, value = self._selector.partition("=")
-        if not equals:
-            return key in obj.metadata.labels
-        return (obj.metadata.labels.get(key.removesuffix("!")) == value) != key.endswith("!")
+        meta = obj.metadata
+        return self._namespace in ("", meta.namespace) and selects(self._selector, meta.labels)

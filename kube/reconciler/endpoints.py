@@ -29,6 +29,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     for_zones: tuple[str, ...] = ()
     reference: ObjectReference | None = None
     original_hostname: str = ""  # if `hostname` replaces it
+    local_node: str | None = None  # the Node of this cluster on which it runs, if any
 
 
 class Node(msgspec.Struct, frozen=True, gc=False):
@@ -87,9 +88,11 @@ def wanted_endpoints(
             ipv4, ipv6 = wanted[port_set(ports)]
         zone = zones.get(pod.node_name)
         # Cilium sends a zone's traffic to an endpoint with its hint, even one that is not ready.
-        hints = _hints(mode, zone, pod.for_zones) if hinted and pod.conditions.ready else None
+        hints = None
+        if hinted and pod.conditions.ready:
+            hints = _hints(mode, zone, pod.for_zones, pod.local_node)
         (ipv6 if ":" in ip else ipv4)[ip] = Endpoint(
-            (ip,), pod.conditions, pod.hostname, zone, hints, None, pod.reference
+            (ip,), pod.conditions, pod.hostname, zone, hints, pod.local_node, pod.reference
         )
     return {
         family: {ports: groups[at] for ports, groups in wanted.items() if groups[at]}
@@ -98,10 +101,12 @@ def wanted_endpoints(
 
 
 @lru_cache(maxsize=256)
-def _hints(mode: HintMode, zone: str | None, for_zones: tuple[str, ...]) -> Hints | None:
+def _hints(
+    mode: HintMode, zone: str | None, for_zones: tuple[str, ...], node: str | None
+) -> Hints | None:
     if mode is HintMode.SAME_NODE:
         # kube-proxy ignores all node hints if one ready endpoint has none, and likewise the zone
         # hints that it falls back to.
-        return Hints(for_zones=(Hint(zone or _ELSEWHERE),), for_nodes=(Hint(_ELSEWHERE),))
+        return Hints(for_zones=(Hint(zone or _ELSEWHERE),), for_nodes=(Hint(node or _ELSEWHERE),))
     zones = for_zones if mode is HintMode.AUTO else (zone,) if zone else ()
     return Hints(for_zones=tuple(map(Hint, zones))) if zones else None

@@ -23,12 +23,12 @@ TRIGGER_TIME_ANNOTATION = "endpoints.kubernetes.io/last-change-trigger-time"
 class Options(msgspec.Struct, frozen=True):
     """How to write slices: the managed-by value, the size limit and extra metadata.
 
-    `labels` are added to the Service's own. An annotation whose value is None is removed.
+    `labels` are added to the Service's own. A label or annotation whose value is None is removed.
     """
 
     manager: str
     max_endpoints: int = 100
-    labels: dict[str, str] = {}
+    labels: dict[str, str | None] = {}
     annotations: dict[str, str | None] = {}
 
 
@@ -50,8 +50,8 @@ class Template(msgspec.Struct, frozen=True):
         meta = service.metadata
         labels = {
             **meta.labels,
-            **options.labels,
             SERVICE_NAME_LABEL: meta.name,
+            **options.labels,
             MANAGED_BY_LABEL: options.manager,
             HEADLESS_LABEL: "" if service.spec.cluster_ip in ("", "None") else None,
         }

@@ -1,27 +1,44 @@
 """A cluster that imports through Multi-Cluster Services, and its objects as plain dicts."""
 
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
+from daemon.local.exports import EXPORTER_LEASE
 from kube.errors import ApiError
-from kube.mcs import derived_name
+from kube.mcs import IMPORT_NAME_LABEL, derived_name
 from lab.clients.slices import SERVICE_LABEL, SLICES, addresses_in
 from tests.support.clients import account_with, conditions
 from tests.support.exporting import endpoint_slice
+from tests.support.steering import states_in
 from tests.support.waits import eventually
 
 MCS = "--clustermesh-enable-mcs-api"
 VERSION = "multicluster.x-k8s.io/v1beta1"
 OLD, NEW = "2020-01-01T00:00:00Z", "2020-06-01T00:00:00Z"
+IMPORT = "clustermesh-sync.dev/import"
 READY = ("True", "Ready")
 
 
-async def start_mesh(scene, plane, *flags):
+async def start_mesh(scene, plane, *flags, rights=()):
     """Peers east and west, the second behind a relay, and a daemon with the least rights."""
     east = await scene.peer("east", exports=True)
     west = await scene.peer("west", exports=True, relay=True)
-    _, kubeconfig = await account_with(plane, ["sync", "guard", "steering", "mcs"])
+    await publish_exports(plane)
+    _, kubeconfig = await account_with(plane, ["sync", "guard", "steering", "mcs", *rights])
     daemon = await scene.daemon(MCS, *flags, kubeconfig=kubeconfig)
     return SimpleNamespace(east=east, west=west, daemon=daemon)
+
+
+async def publish_exports(plane, seconds=86_400):
+    """Writes the Lease by which an exporter says that it publishes, without running one."""
+    renewed = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+    lease = {
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"namespace": "default", "name": EXPORTER_LEASE},
+        "spec": {"renewTime": renewed, "leaseDurationSeconds": seconds},
+    }
+    return await plane.api.apply(lease)
 
 
 class Shop:
@@ -70,8 +87,27 @@ class Shop:
         return await self.find("Service", self.derived_name(name))
 
     async def slices(self, name="cart"):
-        selector = f"{SERVICE_LABEL}={self.derived_name(name)}"
+        selector = f"{IMPORT_NAME_LABEL}={name}"
         return await self.api.items(*SLICES, self.name, selector)
+
+    async def slices_of(self, service):
+        """The slices that a proxy uses for this Service, whoever wrote them."""
+        return await self.api.items(*SLICES, self.name, f"{SERVICE_LABEL}={service}")
+
+    async def has_states(self, expected, service=None):
+        """Waits until each address of the Service, by default the import's, has that state."""
+        __tracebackhide__ = True
+
+        async def probe():
+            return states_in(await self.slices_of(service or self.derived_name()))
+
+        await eventually(probe, expected, timeout=20)
+
+    async def alias(self, name, of="cart", annotations=(), **spec):
+        """Makes a Service that names an import."""
+        meta = {"annotations": {IMPORT: of, **dict(annotations)}}
+        spec = {"ports": [{"name": "http", "port": 80}], **spec}
+        return await self.api.apply(self.named("Service", name, metadata=meta, spec=spec))
 
     async def has_backends(self, addresses, name="cart"):
         __tracebackhide__ = True

@@ -13,6 +13,7 @@ QUALIFY = "clustermesh-sync.dev/qualify-hostnames"
 
 LOCAL, EAST, WEST = "10.9.0.1", "10.1.0.1", "10.2.0.1"
 
+_CONDITIONS = {"ready": True, "serving": True, "terminating": False}
 _STATES = {(True, True, False): "ready", (False, True, True): "reserve"}
 
 
@@ -60,7 +61,7 @@ def states_in(slices):
     """Each address, as "ready", "reserve" or "unready"."""
     return {
         endpoint["addresses"][0]: _STATES.get(
-            tuple(endpoint["conditions"][key] for key in ("ready", "serving", "terminating")),
+            tuple(endpoint["conditions"].get(key, default) for key, default in _CONDITIONS.items()),
             "unready",
         )
         for each in slices

@@ -11,7 +11,7 @@ from daemon.cli.options import flags
 from daemon.cli.options.consul import ConsulFlags
 from daemon.cli.options.debug import DebugServerFlags
 from daemon.cli.options.flags import duration, written
-from daemon.imports.settings import OnOverlap, OnStale
+from daemon.imports.settings import ExportsVia, OnOverlap, OnStale
 
 
 def _parse_key_patterns(text: str) -> str:
@@ -81,6 +81,13 @@ class _SyncFlags:
     clustermesh_enable_mcs_api: Annotated[
         bool, typer.Option(help="Turn the mesh's ServiceExports into ServiceImports.")
     ] = False
+    exports_via: Annotated[
+        ExportsVia,
+        typer.Option(
+            help="Who publishes this cluster's ServiceExports. auto means cilium where the Service "
+            "clustermesh-apiserver exists, and our exporter elsewhere."
+        ),
+    ] = ExportsVia.AUTO
     clusterset_service_cidr: flags.ClustersetServiceCidr = ""
     clusterset_ip_hold_period: Annotated[
         float, duration("How long to keep a removed import's ClusterSet IP, in case it returns.")

@@ -75,7 +75,8 @@ class Explainer:
             return worst(findings) or findings[0], findings
         steps = [each for feature in self.features for each in feature.import_findings(name)]
         steps = [each for each in steps if not only or each.cluster in ("", only)]
-        derived = name if is_derived_name(name[1]) else (name[0], derived_name(*name))
+        own = (each for each in local.targets_of_import(name) if is_derived_name(each[1]))
+        derived = name if is_derived_name(name[1]) else next(own, (name[0], derived_name(*name)))
         has_derived = local.services.get(*derived) is not None
         if derived != name and (steps or has_derived) and not local.refusal(name):
             fix = f"To follow that:\n  clustermesh-sync explain {'/'.join(derived)}"
@@ -202,7 +203,7 @@ class Explainer:
                 message = f"sync works, but {found.cluster} {says}"
                 return replace(found, severity=Severity.WARNING, message=message)
         who = f"{only} does not publish" if only else "no cluster publishes"
-        fix = export_fix(name, f"In {only or 'the cluster that runs its Pods'}")
+        fix = export_fix(self.local.target(name), f"In {only or 'the cluster that runs its Pods'}")
         return about(only, warning("record", Reason.NO_RECORD, f"sync works, but {who} it", fix))
 
     def _has_pair(self, name: Name, finding: Finding) -> bool:

@@ -24,7 +24,6 @@ from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
-from daemon.local.opt_in import Refusal
 from daemon.local.services import LocalServices
 from daemon.runtime.controller import Controller
 from daemon.runtime.feature import Feature
@@ -135,7 +134,7 @@ class ConsulController:
         await catalog.current.wait()
         if catalog.pairs.of_service(name) and local.refusal(name):
             await local.refresh(name)  # our copy of the Service may be outdated
-            if local.refusal(name) is Refusal.NAMESPACE_UNKNOWN:
+            if (refusal := local.refusal(name)) and refusal.is_undecided:
                 return
         elif not self._sources.exclusion(name):
             await local.confirm_abandoned(name, self._sources.own[name])

@@ -55,18 +55,22 @@ class Sources:
     def of(self, pair: Pair) -> Source:
         """One cluster's backends, for a Service that is published."""
         service = self._imports.decide(pair.name).service
-        source = self._own(service, pair) if pair.cluster == self.cluster else self._remote(pair)
+        unsteered = pair.cluster == self.cluster and not self._local.target(pair.name).takes_local
+        source = self._own(service, pair) if unsteered else self._decided(pair)
         return source._replace(backends=usable(service, source.backends))
 
     def _own(self, service: Service, pair: Pair) -> Source:
         slices = current_slices(service, self.own[pair.name])
         records = [Record(pair.name, tuple(backends_in([each]))) for each in slices]
-        return Source(merge(records).backends if records and annotations.is_shared(service) else ())
+        listed = annotations.is_shared(service) or pair.name in self._local.import_targets
+        return Source(merge(records).backends if records and listed else ())
 
-    def _remote(self, pair: Pair) -> Source:
+    def _decided(self, pair: Pair) -> Source:
         decision = self._imports.decision_for(pair)
         if decision.action is Action.REMOVE:
             return Source()
         # While a peer is not synced, the backends come from the slices, to refill an empty Consul.
         complete = decision.reason in (Reason.SYNCED, Reason.EXPIRED)
+        if pair.cluster == self.cluster:
+            return Source(decision.backends, complete)
         return Source(decision.backends, complete, partial(self._imports.forbidden, pair))

@@ -1,8 +1,8 @@
-"""Reconciles one name's ServiceImport, derived Service and ServiceExport status.
+"""Reconciles one name's ServiceImport, the import's Service, and the ServiceExport status.
 
 1. Merge the local export and the peers' exports (`exports/`).
 2. Charge the result to the peers' budgets (`accounts.py`).
-3. Write or remove the ServiceImport and its derived Service (`writer.py`, `addresses/`).
+3. Write or remove the ServiceImport and its Service (`writer.py`, `shapes.py`, `addresses/`).
 4. Write the conditions of the local ServiceExport (`status.py`).
 
 `keys.py` says which names each event affects.
@@ -16,14 +16,17 @@ from daemon.features.mcs.accounts import Accounts
 from daemon.features.mcs.addresses.allocator import DEFAULT_RANGE, Allocator
 from daemon.features.mcs.addresses.book import AddressBook
 from daemon.features.mcs.addresses.ranges import NoAddressError
+from daemon.features.mcs.carriers.controller import Carriers
 from daemon.features.mcs.exports.budgets import Budgets
 from daemon.features.mcs.exports.memory import is_inferred
 from daemon.features.mcs.exports.merge import Merged
 from daemon.features.mcs.exports.sources import Sources
 from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
 from daemon.features.mcs.keys import ImportKeys
-from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import is_marked
+from daemon.features.mcs.mover import Mover
+from daemon.features.mcs.shapes.publishers import Publishers
+from daemon.features.mcs.shapes.shape import Shape, Shapes
 from daemon.features.mcs.status import with_export_status
 from daemon.features.mcs.writer import ImportWriter, Obstacle
 from daemon.imports.filters.policy_cache import PolicyCache
@@ -33,8 +36,9 @@ from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
 from daemon.runtime.second_writer import PAUSE, SecondWriterDetector
 from kube.cache.store import Name, Origin, name_of
+from kube.conditions import Verdict
 from kube.errors import ApiError
-from kube.mcs import ServiceImport, derived_name, import_of
+from kube.mcs import ServiceExport, ServiceImport, import_of, service_names
 from kube.types import (
     IP_ADDRESSES,
     SERVICE_CIDRS,
@@ -47,12 +51,13 @@ from kube.workqueue.urgency import Urgency
 # Seconds between retries of an import that is not ready. The cause may go away without an event
 # for this import, as when someone else's Service has the derived name.
 _RECHECK_PERIOD = 5.0
+_MOVE_RECHECK_PERIOD = 2.0
 
 log = structlog.get_logger()
 
 
 class ImportController:
-    """Reconciles the ServiceImport, derived Service and export status of each exported name."""
+    """Reconciles the ServiceImport, its Service and the export status of each exported name."""
 
     def __init__(
         self,
@@ -66,7 +71,10 @@ class ImportController:
         allocator: Allocator,
         writer: ImportWriter,
         gate: Gate,
-        slices: LocalSlices,
+        publishers: Publishers,
+        shapes: Shapes,
+        carriers: Carriers,
+        mover: Mover,
         *,
         workers: int,
         dry_run: bool,
@@ -74,7 +82,13 @@ class ImportController:
         self.obstacles: dict[Name, Obstacle] = {}
         self.conflicts: dict[Name, list[str]] = {}  # the reasons of the Conflict condition
         self.second_writers = SecondWriterDetector[Name]()
-        self._local, self._sources, self._gate, self._slices = local, sources, gate, slices
+        self._local, self._sources, self._gate = local, sources, gate
+        self._publishers, self._shapes, self._carriers, self._mover = (
+            publishers,
+            shapes,
+            carriers,
+            mover,
+        )
         self._book, self._allocator, self._writer = book, allocator, writer
         self._dry_run = dry_run
         self._releases = 0  # counts the events that may have freed an address
@@ -102,7 +116,9 @@ class ImportController:
         watch(peers.removal_listeners, keys.every)
         watch(policies.listeners, keys.of_cluster)
         watch(gate.listeners, keys.every)
-        watch(slices.listeners, lambda name: [name])
+        watch(publishers.listeners, keys.every)
+        watch(carriers.listeners, lambda name: [name])
+        watch(local.services.handlers, keys.of_carrier)
         sources.imported.handlers.append(self._detect_takeover)
         local.services.handlers.append(self._detect_takeover)
         caches.get(SERVICE_CIDRS).handlers.append(self._cidr_changed)
@@ -111,13 +127,18 @@ class ImportController:
     def _reset(self) -> None:
         self.obstacles.clear()
         self.conflicts.clear()
+        self._mover.waiting.clear()
         self._keys.reset()
         self._accounts.reset()
 
     async def _reconcile(self, name: Name) -> None:
         self.obstacles.pop(name, None)
+        self._mover.waiting.pop(name, None)
         if not self._gate.is_open:
             self._reset()
+            if self._gate.hands_back and not self._dry_run:
+                await self._writer.hand_back(name)
+                self._move_later(name)
             return
         if name in self._sources.imported.unreadable:
             self.conflicts.pop(name, None)
@@ -132,7 +153,8 @@ class ImportController:
             if error.outdated:  # the watches may lag, so read the objects before the retry
                 await self._sources.imported.refresh(*name)
                 await self._sources.refresh(name)
-                await self._local.services.refresh(name[0], derived_name(*name))
+                for each in service_names(*name):
+                    await self._local.services.refresh(name[0], each)
             raise
         finally:
             self._keys.untrack_if_unused(name)
@@ -141,7 +163,7 @@ class ImportController:
         sources = self._sources
         self._keys.track(name)
         deleted = self._accounts.deleted.get(name)
-        if (merged := sources.merged(name, deleted)) is None and any(self._writer.ours(name)):
+        if (merged := sources.merged(name, deleted)) is None and self._writer.has_objects(name):
             await sources.refresh(name)
             merged = sources.merged(name, deleted)
         self._accounts.commit(name, merged)
@@ -165,6 +187,7 @@ class ImportController:
         own, releases = sources.own(name), self._releases
         if obstacle := await self._write(name, merged, deleted):
             self.obstacles[name] = obstacle
+        self._move_later(name)
         if merged and self._is_terminating(name[0]):
             return
         if (
@@ -172,7 +195,7 @@ class ImportController:
             and name not in sources.exports.unreadable
             and (export := sources.exports.get(*name))
         ):
-            wanted = with_export_status(export, own, merged, self._export_problem(name))
+            wanted = with_export_status(export, own, merged, self._export_problem(export))
             if wanted != export:
                 await sources.exports.patch(export, wanted, "status")
         if obstacle:
@@ -223,14 +246,31 @@ class ImportController:
         else:
             self.controller.add_after(name, _RECHECK_PERIOD, Urgency.BACKGROUND)
 
-    def _export_problem(self, name: Name) -> str:
-        """Why the local export's backends are not in the import; empty if they are."""
+    def _move_later(self, name: Name) -> None:
+        if name in self._mover.waiting:
+            self.controller.add_after(name, _MOVE_RECHECK_PERIOD, Urgency.BACKGROUND)
+
+    def _export_problem(self, export: ServiceExport) -> Verdict | None:
+        """The export's Ready condition, if its backends do not reach the imports."""
+        name, publishers = name_of(export), self._publishers
         if obstacle := self.obstacles.get(name):
-            return f"the import is not ready: {obstacle.message}"
-        return self._slices.refusals.get(name, "")
+            return False, "Failed", f"the import is not ready: {obstacle.message}"
+        if problem := self._carriers.problems.get(name):
+            return False, "Failed", problem
+        shape, live = self._shapes.current(name), publishers.exporter_is_live
+        if live is None:  # keep the condition as it is
+            live = any((c.type, c.status) == ("Ready", "True") for c in export.status.conditions)
+        carried = shape is Shape.CLUSTERSET
+        if live or shape is Shape.GLOBAL:  # the publisher of a global Service shows no sign
+            return None
+        if carried and self._shapes.carrier(name) is None:
+            return False, "Pending", "the Service that carries it to Cilium is yet to be created"
+        if carried and not publishers.cilium_is_down:
+            return None
+        return False, "NoPublisher", publishers.why_none(carried=carried)
 
     def _log_dry_run(self, name: Name, merged: Merged | None) -> None:
-        if merged is None and any(self._writer.ours(name)):
+        if merged is None and self._writer.has_objects(name):
             log.info("would remove import", service=name)
         elif merged and not self._writer.is_current(name, merged):
             log.info("would write import", service=name, clusters=merged.clusters)

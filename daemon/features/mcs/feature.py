@@ -6,23 +6,30 @@ from functools import partial
 
 from daemon.features.mcs.addresses.allocator import Allocator
 from daemon.features.mcs.addresses.book import AddressBook
+from daemon.features.mcs.carriers.controller import Carriers
 from daemon.features.mcs.controller import ImportController
 from daemon.features.mcs.exports.budgets import Budgets
 from daemon.features.mcs.exports.sources import Sources
 from daemon.features.mcs.gate import Gate
 from daemon.features.mcs.leftovers import leftovers
-from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import AllowList, is_marked
+from daemon.features.mcs.mover import Mover
 from daemon.features.mcs.reports.findings import ImportFindings
 from daemon.features.mcs.reports.problems import problems
+from daemon.features.mcs.shapes.publishers import Publishers
+from daemon.features.mcs.shapes.shape import Shapes
 from daemon.features.mcs.status import ADDRESS_CONDITION
 from daemon.features.mcs.writer import ImportWriter
 from daemon.imports.filters.policy_cache import PolicyCache
+from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
+from daemon.imports.settings import ExportsVia
+from daemon.local.exports import EXPORTER_LEASE
 from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import MANAGE, READ, WATCH, Feature, OptionalApi, Permission
 from daemon.runtime.metrics import Labelled, gauge
+from kube.cache.store import Name
 from kube.mcs import GROUP, SERVICE_IMPORTS
 
 _PERMISSIONS = (
@@ -43,10 +50,15 @@ def feature(
     peers: Peers,
     local: LocalServices,
     policies: PolicyCache,
+    imports: Imports,
+    has_imported: Callable[[Name], bool],
     range_names: Sequence[str],
     cilium_runs_mcs: Callable[[], Awaitable[bool]],
     *,
     cluster: str,
+    exports_via: ExportsVia,
+    cilium_namespace: str,
+    lease_namespace: str | None,
     leading: Callable[[], bool],
     allowed_keys: Sequence[str],
     hold_period: float,
@@ -57,9 +69,22 @@ def feature(
     budgets = Budgets(allow_list)
     sources = Sources(caches, cluster, peers, local, policies, budgets)
     allocator = Allocator(caches, book, range_names, hold_period)
-    writer = ImportWriter(caches, book, allocator, cluster, allow_list)
     gate = Gate(sources, cilium_runs_mcs)
-    slices = LocalSlices(caches, sources, gate, workers=workers, dry_run=dry_run)
+    publishers = Publishers(caches, exports_via, cilium_namespace, lease_namespace)
+    shapes = Shapes(caches, sources, publishers)
+    carriers = Carriers(
+        caches,
+        sources,
+        imports,
+        gate,
+        publishers,
+        shapes,
+        has_imported,
+        workers=workers,
+        dry_run=dry_run,
+    )
+    mover = Mover(caches, imports, shapes, carriers)
+    writer = ImportWriter(caches, book, allocator, shapes, mover, cluster, allow_list)
     importer = ImportController(
         caches,
         peers,
@@ -71,12 +96,15 @@ def feature(
         allocator,
         writer,
         gate,
-        slices,
+        publishers,
+        shapes,
+        carriers,
+        mover,
         workers=workers,
         dry_run=dry_run,
     )
     findings = ImportFindings(
-        peers, local, policies, sources, gate, importer, slices, allow_list, book
+        peers, local, policies, sources, gate, importer, carriers, mover, allow_list, book
     )
 
     def by_condition(type_: str) -> dict[tuple[str, ...], float]:
@@ -96,8 +124,8 @@ def feature(
 
     return Feature(
         name="mcs",
-        controllers=[importer.controller, slices.controller],
-        tasks={"mcs-gate": gate.run},
+        controllers=[importer.controller, carriers.controller],
+        tasks={"mcs-gate": gate.run, "mcs-publishers": publishers.run},
         collectors=[
             Labelled(
                 "mcs_imports",
@@ -127,7 +155,10 @@ def feature(
         ],
         problems=partial(problems, budgets, policies, importer),
         import_findings=findings.of,
-        permissions=_PERMISSIONS,
+        permissions=[
+            *_PERMISSIONS,
+            Permission("coordination.k8s.io", "leases", ("get",), EXPORTER_LEASE, lease_namespace),
+        ],
         when_off="nothing is imported through Multi-Cluster Services",
         api=OptionalApi(
             SERVICE_IMPORTS,

@@ -23,7 +23,7 @@ log = structlog.get_logger()
 class Gate:
     """Says whether we may write imports: the CRDs are served, and Cilium's own MCS is off.
 
-    `listeners` are called each time that becomes true.
+    `listeners` are called each time that changes, or that Cilium's MCS is found to be on.
     """
 
     def __init__(self, sources: Sources, cilium_runs_mcs: Callable[[], Awaitable[bool]]) -> None:
@@ -31,7 +31,7 @@ class Gate:
         self.cilium_is_on: bool | None = None
         self._sources = sources
         self._cilium_runs_mcs = cilium_runs_mcs
-        self._was_open = False
+        self._last_state = False, False
         self._listed = asyncio.Event()
         for cache in (sources.exports, sources.imported):
             cache.state_listeners.append(self._changed)
@@ -39,6 +39,11 @@ class Gate:
     @property
     def is_open(self) -> bool:
         return self.cilium_is_on is False and self._sources.served
+
+    @property
+    def hands_back(self) -> bool:
+        """Whether Cilium's operator is to take the imports over."""
+        return bool(self.cilium_is_on) and self._sources.served
 
     async def run(self) -> None:
         """Keeps polling whether Cilium's own MCS is on.
@@ -72,6 +77,6 @@ class Gate:
     def _changed(self) -> None:
         if self._sources.served:
             self._listed.set()
-        was_open, self._was_open = self._was_open, self.is_open
-        if self.is_open and not was_open:
+        before, self._last_state = self._last_state, (self.is_open, self.hands_back)
+        if before != self._last_state:
             self.listeners.notify()

@@ -7,6 +7,7 @@ from daemon.features.mcs.addresses.book import AddressBook
 from daemon.features.mcs.addresses.holds import held_for
 from daemon.features.mcs.exports.memory import may_come_from
 from daemon.features.mcs.exports.sources import Sources
+from daemon.features.mcs.shapes.shape import carried_by
 from daemon.imports.peers import Peers
 from daemon.runtime.caches import Caches
 from kube.cache.store import Name, Origin, name_of
@@ -45,11 +46,16 @@ class ImportKeys:
         yield from (name for name, each in imported if may_come_from(each, cluster))
 
     def of_service(self, service: Service) -> Iterator[Name]:
-        """The import that the Service is derived from, and its own name if it is exported."""
+        """The import that the Service belongs to, and its own name if it is exported."""
         if imported := import_of(service):
             yield imported
         if self._sources.service_export(name_of(service)):
             yield name_of(service)
+
+    def of_carrier(self, old: Service | None, new: Service | None, _: Origin) -> Iterable[Name]:
+        """The export whose carrier was created or deleted, even by us."""
+        service = None if old and new else old or new
+        return filter(None, [carried_by(service) if service else None])
 
     def of_taken_addresses(
         self, _old: Service | None, new: Service | None, origin: Origin

@@ -5,14 +5,15 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from daemon.features.mcs.addresses.holds import HOLDS
+from daemon.features.mcs.carriers.carrier import MANAGER
 from daemon.features.mcs.exports.memory import DEPARTED_ANNOTATION, departed, remembered
-from daemon.features.mcs.local_slices import MANAGER
 from daemon.features.mcs.marks import is_marked
+from daemon.features.mcs.shapes.shape import carried_by
 from daemon.runtime.leftovers import Leftover, existing, of_object
 from kube.api.client import Client
 from kube.cache.store import name_of
 from kube.errors import ApiError
-from kube.mcs import IMPORT_NAME_LABEL, SERVICE_IMPORTS, ServiceImport, import_of
+from kube.mcs import SERVICE_IMPORTS, ServiceImport, import_of
 from kube.types import ENDPOINT_SLICES, IP_ADDRESSES, MANAGED_BY_LABEL, SERVICES, Resource, T
 
 
@@ -21,7 +22,7 @@ async def leftovers(
 ) -> list[Leftover]:
     """Every object that we made for imports or, given a `cluster`, only that peer's part."""
     imports = await _marked(client, SERVICE_IMPORTS)
-    services = await _marked(client, SERVICES, IMPORT_NAME_LABEL)
+    services = [s for s in await _marked(client, SERVICES) if import_of(s) or carried_by(s)]
     slices = await _marked(client, ENDPOINT_SLICES, f"{MANAGED_BY_LABEL}={MANAGER}")
     holds = [] if cluster else await _marked(client, IP_ADDRESSES, HOLDS)
     shared = []

@@ -101,5 +101,5 @@ def may_adopt_import(imported: ServiceImport) -> bool:
 
 
 def may_adopt_service(service: Service, name: Name) -> bool:
-    """Whether a Service that has the derived name was made for that import."""
+    """Whether a Service that has one of the import's `service_names` was made for that import."""
     return is_marked(service) or service.metadata.labels.get(IMPORT_NAME_LABEL) == name[1]

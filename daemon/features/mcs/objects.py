@@ -1,4 +1,4 @@
-"""Builds the desired ServiceImport and derived Service from merged exports. It does no I/O."""
+"""Builds the desired ServiceImport and its Service from merged exports. It does no I/O."""
 
 from collections.abc import Mapping, Sequence
 
@@ -17,9 +17,12 @@ from daemon.features.mcs.exports.memory import (
 from daemon.features.mcs.exports.merge import Merged, refused_ports
 from daemon.features.mcs.exports.precedence import DATES_ANNOTATION, describe_dates
 from daemon.features.mcs.marks import MARK, AllowList, local_steering, permitted
-from daemon.imports.filters.ports import WITHHELD_PORTS, all_ports_key, port_key
+from daemon.features.mcs.shapes.shape import Shape
+from daemon.imports.filters.ports import port_key
 from daemon.imports.rules import FAILOVER, with_last_tier
 from daemon.local import annotations
+from daemon.local.targets import EXPORTED_BY, WITHHELD_PORTS, exporters_of
+from kube.cache.store import Name
 from kube.mcs import (
     DERIVED_SERVICE_ANNOTATION,
     HEADLESS,
@@ -27,7 +30,6 @@ from kube.mcs import (
     ImportPort,
     ServiceImport,
     ServiceImportSpec,
-    derived_name,
 )
 from kube.ownership import with_ours
 from kube.types import (
@@ -51,6 +53,8 @@ def wanted_import(
     families: Sequence[str],
     addresses: Sequence[str],
     local_cluster: str,
+    service: Service | None,
+    shape: Shape,
 ) -> ServiceImport:
     """Builds the desired ServiceImport: `old`, or a new one, with our fields set.
 
@@ -79,7 +83,7 @@ def wanted_import(
     )
     ours = {
         **copied,
-        **_annotations(winner, families),
+        **_annotations(service or old, merged, families, shape),
         EXPORTS_ANNOTATION: exports,
         DATES_ANNOTATION: describe_dates(merged.dates),
         DEPARTED_ANNOTATION: " ".join(each for each in departed(old) if each in listed) or None,
@@ -94,14 +98,15 @@ def wanted_service(
     imported: ServiceImport,
     import_version: str,
     allow_list: AllowList,
+    shape: Shape,
 ) -> Service:
-    """Builds the desired derived Service: `old`, or a new one, with our fields set.
+    """Builds the import's desired Service: `old`, or a new one, with our fields set.
 
     A new Service has no address yet: the allocator adds it.
     """
     winner = merged.winner
     old = old or Service(
-        ObjectMeta(derived_name(winner.namespace, winner.name), winner.namespace),
+        ObjectMeta(shape.service_name((winner.namespace, winner.name)), winner.namespace),
         ServiceSpec(cluster_ip="None" if winner.type == HEADLESS else ""),
     )
     spec = replace(
@@ -125,10 +130,10 @@ def wanted_service(
     labels, copied = as_copies(old.metadata, allow_list.labels(winner.labels), exported)
     ours = {
         **copied,
-        **_annotations(winner, families or old.spec.ip_families),
-        annotations.GLOBAL: "true",
-        annotations.SYNC_SLICES: "true",
-        WITHHELD_PORTS: _withheld_ports(old, merged) or None,
+        **_annotations(
+            old if old.metadata.uid else imported, merged, families or old.spec.ip_families, shape
+        ),
+        **_marks_of_shape(shape, winner.name),
     }
     labels[IMPORT_NAME_LABEL] = winner.name
     uid = imported.metadata.uid
@@ -140,27 +145,53 @@ def wanted_service(
     return replace(old, metadata=with_ours(old.metadata, owner, labels, ours), spec=spec)
 
 
-def _withheld_ports(old: Service, merged: Merged) -> str:
-    """The annotation that lists the ports on which each cluster's backends must not be used.
-
-    A cluster whose export is only inferred keeps its previous entries.
-    """
-    unknown = tuple(f"{each.cluster}/" for each in merged.exports if is_inferred(each))
-    before = old.metadata.annotations.get(WITHHELD_PORTS, "").split(",")
-    lost = (
-        port_key(export.cluster, port)
-        for export in merged.exports
-        for port in refused_ports(export.ports, merged.ports)
+def moved_service(old: Service, name: Name, shape: Shape) -> Service:
+    """A new Service of that shape, with the addresses, labels and annotations of `old`."""
+    new_name = shape.service_name(name)
+    notes = {
+        **old.metadata.annotations,
+        **_marks_of_shape(shape, name[1]),
+        DERIVED_SERVICE_ANNOTATION: new_name,
+    }
+    meta = ObjectMeta(
+        new_name,
+        name[0],
+        labels=old.metadata.labels,
+        annotations={key: value for key, value in notes.items() if value is not None},
+        owner_references=old.metadata.owner_references,
     )
-    kept = (each for each in before if each.startswith(unknown))
-    return ",".join(sorted({*lost, *kept, *map(all_ports_key, merged.left_out)}))
+    return Service(meta, old.spec)
 
 
-def _annotations(winner: Export, families: Sequence[str]) -> Mapping[str, str]:
+def _marks_of_shape(shape: Shape, import_name: str) -> dict[str, str | None]:
+    """The annotations that make an import's Service global or not, whoever has set them."""
+    is_global = "true" if shape is Shape.GLOBAL else None
+    return {
+        annotations.GLOBAL: is_global,
+        annotations.ALIASES[annotations.GLOBAL]: None,
+        annotations.SYNC_SLICES: is_global,
+        annotations.IMPORT: None if is_global else import_name,
+    }
+
+
+def _annotations(
+    old: Service | ServiceImport, merged: Merged, families: Sequence[str], shape: Shape
+) -> Mapping[str, str | None]:
+    """The annotations that an import and its Service both have.
+
+    A peer that its policy keeps out is listed too, so that its backends return as soon as it may.
+    """
+    exports, winner = (*merged.exports, *merged.kept_out), merged.winner
+    lost = {port_key(e.cluster, p) for e in exports for p in refused_ports(e.ports, merged.ports)}
+    # A cluster whose export is only inferred keeps the ports that it had lost.
+    unknown = tuple(f"{each.cluster}/" for each in exports if is_inferred(each))
+    lost.update(each for each in exporters_of(old).withheld_ports if each.startswith(unknown))
     return {
         **MARK,
-        DERIVED_SERVICE_ANNOTATION: derived_name(winner.namespace, winner.name),
+        DERIVED_SERVICE_ANNOTATION: shape.service_name((winner.namespace, winner.name)),
         annotations.IP_FAMILIES: ",".join(families),
+        EXPORTED_BY: ",".join(sorted(each.cluster for each in exports)),
+        WITHHELD_PORTS: ",".join(sorted(lost)) or None,
     }
 
 

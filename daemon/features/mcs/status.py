@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from clustermesh.formats.records import Export
+from clustermesh.formats.records import HEADLESS, Export
 from daemon.features.mcs.exports.memory import is_inferred
-from daemon.features.mcs.exports.merge import Merged
+from daemon.features.mcs.exports.merge import Merged, refused_ports
 from daemon.features.mcs.marks import PIN
 from daemon.local.exports import Invalid, metadata_fault
 from kube.conditions import Verdict, conditions
@@ -28,7 +28,7 @@ def with_import_status(
 
     `problem` is its Ready condition, if it is not ready. `address` is its ClusterSetIP condition.
     """
-    verdicts = {"Ready": problem or (True, "Ready", "its derived Service is in place")}
+    verdicts = {"Ready": problem or (True, "Ready", "its Service is in place")}
     if address:
         verdicts[ADDRESS_CONDITION] = address
     status = replace(
@@ -43,9 +43,9 @@ def with_import_status(
 
 
 def with_export_status(
-    export: ServiceExport, own: Export | Invalid, merged: Merged | None, problem: str
+    export: ServiceExport, own: Export | Invalid, merged: Merged | None, problem: Verdict | None
 ) -> ServiceExport:
-    """Returns the export with its conditions updated. `problem` is why it is not ready, if so."""
+    """Returns the export with its conditions updated. `problem` is Ready, if that is false."""
     verdicts: dict[str, Verdict]
     if isinstance(own, Invalid):
         verdicts = {
@@ -58,7 +58,7 @@ def with_export_status(
         exported = True, "Exported", "this cluster's backends are in the import"
         verdicts = {
             "Valid": _valid(export),
-            "Ready": (False, "Failed", problem) if problem else exported,
+            "Ready": _without_ports(own, merged) or problem or exported,
             "Conflict": _conflict(merged, export.status.conditions),
         }
     current = _conditions(verdicts, export.status.conditions, export.metadata.generation)
@@ -72,6 +72,15 @@ def _valid(export: ServiceExport) -> Verdict:
     if fault := metadata_fault(export):
         message += f"; {fault}"
     return True, "Valid", message
+
+
+def _without_ports(own: Export, merged: Merged) -> Verdict | None:
+    """The Ready condition of an export whose backends no client of the import can reach."""
+    lost_all = own.ports and len(refused_ports(own.ports, merged.ports)) == len(own.ports)
+    if not lost_all or merged.winner.type == HEADLESS:
+        return None
+    message = f"it has lost every port to an older export: use the ports of {merged.winner.cluster}"
+    return False, "Failed", message
 
 
 def _conflict(merged: Merged, previous: Sequence[Condition]) -> Verdict:

@@ -1,4 +1,4 @@
-"""Writes one ServiceImport, its derived Service and its status, each only where it differs."""
+"""Writes one ServiceImport, its Service and its status, each only where it differs."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -10,14 +10,17 @@ from daemon.features.mcs.addresses.allocator import Allocator
 from daemon.features.mcs.addresses.book import AddressBook
 from daemon.features.mcs.addresses.ranges import NoAddressError
 from daemon.features.mcs.exports.merge import Merged
-from daemon.features.mcs.marks import PIN, AllowList, is_marked, may_adopt_import, may_adopt_service
+from daemon.features.mcs.marks import PIN, AllowList, is_marked, may_adopt_import
+from daemon.features.mcs.mover import Mover
 from daemon.features.mcs.objects import is_headless, wanted_import, wanted_service
+from daemon.features.mcs.shapes.shape import Shape, Shapes, carried_by, shape_of
 from daemon.features.mcs.status import with_import_status
+from daemon.local.targets import EXPORTED_BY
 from daemon.runtime.caches import Caches
 from kube.cache.store import Name, name_of
 from kube.conditions import Verdict
 from kube.errors import ApiError
-from kube.mcs import HEADLESS, SERVICE_IMPORTS, ServiceImport, derived_name
+from kube.mcs import DERIVED_SERVICE_ANNOTATION, HEADLESS, SERVICE_IMPORTS, ServiceImport
 from kube.types import SERVICES, Service
 
 log = structlog.get_logger()
@@ -32,7 +35,7 @@ class Obstacle(NamedTuple):
 
 
 class ImportWriter:
-    """Writes and removes imports and their derived Services.
+    """Writes and removes imports and their Services.
 
     If the apiserver refuses a write, only the writes that depend on it are skipped, and the status
     reports it. An address is held before the import stops naming it, so a crash between two writes
@@ -44,46 +47,57 @@ class ImportWriter:
         caches: Caches,
         book: AddressBook,
         allocator: Allocator,
+        shapes: Shapes,
+        mover: Mover,
         cluster: str,
         allow_list: AllowList,
     ) -> None:
         self._client = caches.client
         self._imports, self._services = caches.get(SERVICE_IMPORTS), caches.get(SERVICES)
         self._book, self._allocator = book, allocator
+        self._shapes, self._mover = shapes, mover
         self._cluster = cluster
         self._allow_list = allow_list
 
-    def derived(self, name: Name) -> Service | None:
-        return self._services.get(name[0], derived_name(*name))
-
-    def ours(self, name: Name) -> tuple[Service | None, ServiceImport | None]:
-        """The derived Service and ServiceImport, each None if absent, not ours or terminating."""
-        service, imported = self.derived(name), self._imports.get(*name)
-        return (
-            service if service and _may_delete(service) else None,
-            imported if imported and _may_delete(imported) else None,
-        )
+    def has_objects(self, name: Name) -> bool:
+        """Whether the name has a ServiceImport or a Service that we may delete."""
+        return any(map(_may_delete, (self._imports.get(*name), *self._shapes.services(name))))
 
     def is_current(self, name: Name, merged: Merged) -> bool:
-        """Whether the derived Service exists, and the import matches the merge."""
-        imported = self._imports.get(*name)
-        return bool(self.derived(name)) and imported == self._wanted(imported, name, merged)
+        """Whether the import's Service exists in the right shape, and the import is up to date."""
+        imported, shapes = self._imports.get(*name), self._shapes
+        in_place = shapes.service(name) and shapes.current(name) is shapes.wanted(name)
+        return bool(in_place) and imported == self._wanted(imported, name, merged)
 
     async def remove(self, name: Name) -> None:
-        service, imported = self.ours(name)
-        if service:
+        imported = self._imports.get(*name)
+        await self._mover.remove_unused(name)
+        for service in filter(_may_delete, self._shapes.services(name)):
             await self._services.delete(service)
-        if imported or not self._imports.get(*name):
+        if imported is None or _may_delete(imported):
             await self._allocator.hold(name, in_use=False)
-        if imported:
+        if imported and _may_delete(imported):
             await self._imports.delete(imported)
             log.info("removed an import", service=name)
+
+    async def hand_back(self, name: Name) -> None:
+        """Moves the import to a global Service of the derived name, for Cilium's operator."""
+        imported = self._imports.get(*name)
+        old = self._services.get(name[0], Shape.CLUSTERSET.service_name(name))
+        if imported and old and _may_delete(old):
+            await self._mover.move(imported, old, Shape.GLOBAL)
+        if (imported := self._imports.get(*name)) and (service := self._shapes.service(name)):
+            meta = imported.metadata
+            notes = meta.annotations | {DERIVED_SERVICE_ANNOTATION: service.metadata.name}
+            if is_marked(imported) and notes != meta.annotations:
+                wanted = replace(imported, metadata=replace(meta, annotations=notes))
+                await self._imports.patch(imported, wanted)
 
     async def write(self, name: Name, merged: Merged) -> Obstacle | None:
         """Updates the objects to match the merge. Returns why the import is not ready, if so.
 
-        1. Create the ServiceImport if it is missing, since it owns the derived Service.
-        2. Create, replace or patch the derived Service.
+        1. Create the ServiceImport if it is missing, since it owns the Service.
+        2. Create, replace, patch or move the Service.
         3. Hold any address of the import that no Service has.
         4. Update the ServiceImport, which can now name its addresses.
         5. Update its status.
@@ -122,69 +136,94 @@ class ImportWriter:
         return obstacle
 
     def _wanted(self, old: ServiceImport | None, name: Name, merged: Merged) -> ServiceImport:
-        service = self.derived(name)
-        service = service if service and may_adopt_service(service, name) else None
+        service = self._shapes.service(name)
+        shape = shape_of(service, name) if service else self._shapes.wanted(name)
         families, addresses = self._families(merged, service), self._allocator.addresses_of(name)
-        return wanted_import(old, merged, families, addresses, self._cluster)
+        return wanted_import(old, merged, families, addresses, self._cluster, service, shape)
 
     def _families(self, merged: Merged, service: Service | None) -> tuple[str, ...]:
         return merged.families_for(self._allocator.families(service))
 
     async def _write_service(self, imported: ServiceImport, merged: Merged) -> Obstacle | None:
         name = name_of(imported)
-        service = self.derived(name)
-        if service and not may_adopt_service(service, name):
-            return Obstacle(f"Service {service.metadata.name} exists, and belongs to someone else")
-        if service and service.metadata.deletion_timestamp:
-            return Obstacle(f"Service {service.metadata.name} is being deleted")
+        service, shape = self._shapes.service(name), self._shapes.wanted(name)
+        found = service or self._services.get(name[0], shape.service_name(name))
+        if found and not (service or carried_by(found)):
+            return Obstacle(f"Service {found.metadata.name} exists, and belongs to someone else")
+        if found and found.metadata.deletion_timestamp:
+            return Obstacle(f"Service {found.metadata.name} is being deleted")
         try:
-            if service and self._must_be_replaced(service, imported, merged):
-                await self._services.delete(service)
+            if found and (service is None or self._must_be_replaced(service, imported, merged)):
+                await self._services.delete(found)
                 service = None
-            service = service or await self._create_service(imported, merged)
+            service = service or await self._create_service(imported, merged, shape)
             if service:  # patch a new one too, since only now are its families known
                 if not is_headless(service):
                     self._allocator.confirm(name, service, merged.chargeable_peers(self._cluster))
-                wanted = await self._wanted_service(service, imported, merged)
-                await self._patch_service(service, wanted)
+                await self._reshape(service, imported, merged, shape)
         except NoAddressError as error:
             return Obstacle(f"it has no address: {error}", cause=error)
         except ApiError as error:
-            return _refusal("derived Service", error)
+            return _refusal("import's Service", error)
         if not self._families(merged, service):
             families = " and ".join(merged.winner.ip_families)
             message = f"it is exported as {families}, which this cluster lacks"
             return Obstacle(message, "IPFamilyNotSupported")
         return None
 
+    async def _reshape(
+        self, service: Service, imported: ServiceImport, merged: Merged, shape: Shape
+    ) -> None:
+        """Patches the Service, and gives it that shape as soon as no traffic would be lost."""
+        name, mover = name_of(imported), self._mover
+        current = shape_of(service, name)
+        if (current, shape) == (Shape.GLOBAL, Shape.DERIVED):  # the name stays, so a patch will do
+            if EXPORTED_BY in service.metadata.annotations and mover.has_all_slices(service):
+                current = shape
+            else:
+                mover.waiting[name] = "the slices of some of its clusters are yet to be written"
+        wanted = await self._wanted_service(service, imported, merged, current)
+        service = await self._patch_service(service, wanted)
+        if service.metadata.name != shape.service_name(name):
+            await mover.move(imported, service, shape)
+            return
+        await mover.remove_unused(name, service.metadata.name)
+        for other in self._shapes.services(name):
+            if (
+                other.metadata.name != service.metadata.name
+                and not other.metadata.deletion_timestamp
+            ):
+                await self._services.delete(other)
+
     async def _wanted_service(
-        self, old: Service | None, imported: ServiceImport, merged: Merged
+        self, old: Service | None, imported: ServiceImport, merged: Merged, shape: Shape
     ) -> Service:
         version = (await self._client.as_served(SERVICE_IMPORTS)).group_version
         families = self._families(merged, old)
-        return wanted_service(old, merged, families, imported, version, self._allow_list)
+        return wanted_service(old, merged, families, imported, version, self._allow_list, shape)
 
-    async def _create_service(self, imported: ServiceImport, merged: Merged) -> Service | None:
-        """Creates the derived Service. Returns None if the cluster has no exported IP family."""
+    async def _create_service(
+        self, imported: ServiceImport, merged: Merged, shape: Shape
+    ) -> Service | None:
+        """Creates the import's Service. Returns None if the cluster has no exported IP family."""
         name = name_of(imported)
         await self._allocator.find_ordinary_range(name)
         if not (families := self._families(merged, None)):
             return None
-        new = _for_older_clusters(await self._wanted_service(None, imported, merged))
+        new = _for_older_clusters(await self._wanted_service(None, imported, merged, shape))
         if is_headless(new):
             return await self._services.create(new)
         peers = merged.chargeable_peers(self._cluster)
         return await self._allocator.create(name, new, families, _pin(merged), peers)
 
-    async def _patch_service(self, service: Service, wanted: Service) -> None:
+    async def _patch_service(self, service: Service, wanted: Service) -> Service:
         try:
-            if wanted != service:
-                await self._services.patch(service, wanted)
+            return service if wanted == service else await self._services.patch(service, wanted)
         except ApiError as error:
             if error.code != 422 or "spec.trafficDistribution" not in str(error):
                 raise
-            if (wanted := _for_older_clusters(wanted)) != service:
-                await self._services.patch(service, wanted)
+        wanted = _for_older_clusters(wanted)
+        return service if wanted == service else await self._services.patch(service, wanted)
 
     def _must_be_replaced(self, service: Service, imported: ServiceImport, merged: Merged) -> bool:
         """Whether the Service needs another cluster IP, which cannot be changed in place."""
@@ -240,8 +279,8 @@ def _pin(merged: Merged) -> str:
     return merged.winner.annotations.get(PIN, "")
 
 
-def _may_delete(obj: Service | ServiceImport) -> bool:
-    return is_marked(obj) and not obj.metadata.deletion_timestamp
+def _may_delete(obj: Service | ServiceImport | None) -> bool:
+    return obj is not None and is_marked(obj) and not obj.metadata.deletion_timestamp
 
 
 def _refusal(what: str, error: ApiError) -> Obstacle:

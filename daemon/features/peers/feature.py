@@ -39,10 +39,7 @@ class LocalImports(Imported):
     Each answer waits until the local caches are listed.
     """
 
-    def __init__(
-        self, caches: Caches, peers: Peers, local: LocalServices, imports: Imports
-    ) -> None:
-        self._peers = peers
+    def __init__(self, caches: Caches, local: LocalServices, imports: Imports) -> None:
         self._local = local
         self._imports = imports
         self._caches = caches
@@ -64,9 +61,10 @@ class LocalImports(Imported):
             await cache.synced.wait()
             listed = ClusterStatus(cluster)
             return {n for n, each in cache.objects.items() if listed in each.status.clusters}, set()
-        in_use = {pair.name for pair in imports.pairs.of_cluster(cluster) if pair in imports.slices}
-        wanted = self._peers.views[cluster].table.wanted
-        return in_use, set(filter(wanted, self._local.services.objects))
+        local = self._local
+        in_use = (pair.name for pair in imports.pairs.of_cluster(cluster) if pair in imports.slices)
+        wanted = (name for name in local.services.objects if not local.refusal(name))
+        return {local.target(n).record for n in in_use}, {local.target(n).record for n in wanted}
 
     async def _listed(self) -> None:
         for cache in self._caches.required:

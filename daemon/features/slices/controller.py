@@ -3,31 +3,36 @@
 1. If the plan would delete slices because of the cached Service, read that Service again.
 2. Commit the Service's decision, and plan the pair's writes from it.
 3. Make the writes, and plan again if one finds that a slice has changed meanwhile.
-4. Report the outcome to the listeners: metrics, status objects and the debug API.
+4. If the slices have twins, make those equal again.
+5. Report the outcome to the listeners: metrics, status objects and the debug API.
 """
 
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
 
 from daemon.features.slices.planner import Planner
+from daemon.features.slices.twins import Twins
 from daemon.imports.decision import Decision, Reason
 from daemon.imports.filters.policy import Policy
 from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair, pair_of
 from daemon.imports.peers import Peers
+from daemon.local.annotations import IMPORT_MANAGER
+from daemon.local.endpoints import LocalEndpoints
 from daemon.local.services import LocalServices
 from daemon.runtime.controller import Controller
 from daemon.runtime.second_writer import PAUSE, SecondWriterDetector
 from kube.apply import SliceWriter
-from kube.cache.store import Origin
+from kube.cache.store import Name, Origin
 from kube.errors import ApiError
 from kube.listeners import Listeners
 from kube.reconciler import Plan, Write, is_owned
-from kube.types import EndpointSlice
+from kube.types import MANAGED_BY_LABEL, EndpointSlice
 from kube.workqueue.urgency import Urgency
 
 # A slice whose labels were edited waits this long, so that its old pair can replace it first.
@@ -70,6 +75,8 @@ class SliceController:
         local: LocalServices,
         policies: PolicyCache,
         imports: Imports,
+        local_endpoints: LocalEndpoints,
+        twins: Twins,
         *,
         per_slice: int,
         workers: int,
@@ -95,7 +102,9 @@ class SliceController:
         self._local = local
         self._policies = policies
         self._imports = imports
-        self._new_planner = partial(Planner, peers, imports, per_slice)
+        self._local_endpoints = local_endpoints
+        self._twins = twins
+        self._new_planner = partial(Planner, peers, imports, per_slice, twins.are_in_place)
         self._writer = SliceWriter(imports.slice_cache, imports.slices, dry_run=dry_run)
         self._planner = self._new_planner()
         self._received: dict[Pair, float] = {}  # when each pair's oldest unwritten change arrived
@@ -103,6 +112,8 @@ class SliceController:
         self._until_listed: set[Pair] | None = set()  # the pairs that wait for `_relist`
         imports.listeners.append(self._decision_changed)
         imports.slice_cache.handlers.append(self._slice_changed)
+        twins.cache.handlers.append(self._slice_changed)
+        self.controller.watch(twins.listeners, lambda: filter(twins.concern, imports.slices))
 
     def plan(self, pair: Pair) -> Plan:
         """The writes that the pair's slices still need. It changes nothing."""
@@ -111,6 +122,12 @@ class SliceController:
     def is_pending(self, pair: Pair) -> bool:
         """Whether the pair is queued for a sync that is not a retry."""
         return pair in (self.controller.queue or ()) and pair not in self.controller.errors
+
+    def may_write_import(self, name: Name) -> bool:
+        """Whether the Service has a slice of the import manager, or may be about to get one."""
+        pairs, slices = self._imports.pairs.of_service(name), self._imports.slices
+        managers = (each.metadata.labels[MANAGED_BY_LABEL] for p in pairs for each in slices[p])
+        return IMPORT_MANAGER in managers or any(p in (self.controller.queue or ()) for p in pairs)
 
     def _decision_changed(self, pair: Pair, urgency: Urgency) -> None:
         if urgency is Urgency.BATCHED and self.controller.queue is not None:
@@ -139,6 +156,8 @@ class SliceController:
     async def _relist(self) -> None:
         """Lists the slices again at the start of a term, then queues the pairs that waited."""
         await self._imports.slice_cache.relist()
+        if self._local.import_targets:
+            await self._local_endpoints.relist()
         waiting, self._until_listed = self._until_listed, None
         for pair in waiting or ():
             self._decision_changed(pair, Urgency.BACKGROUND)
@@ -153,7 +172,11 @@ class SliceController:
     async def _reconcile(self, pair: Pair) -> None:
         # Our watch may have missed the last leader's writes. Preconditions protect the slices that
         # a plan writes, but with several slices the plan also relies on those it does not write.
-        if self._until_listed is not None and len(self._imports.slices[pair]) > 1:
+        # This cluster's own endpoints come from a watch that may be behind as well.
+        imports = self._imports
+        if self._until_listed is not None and (
+            len(imports.slices[pair]) > 1 or imports.is_local(pair.cluster)
+        ):
             self._until_listed.add(pair)
             return
         outcome, done = SyncOutcome(pair), False
@@ -193,10 +216,31 @@ class SliceController:
             await self._local.refresh(pair.name)
         # Neither name can hold a dot, so no two pairs share a prefix.
         prefix = f"{pair.service}.{pair.cluster}."
-        outcome.finished = await self._writer.converge(pair, plan, prefix, outcome.writes.append)
+        converge = partial(self._writer.converge, pair, plan, prefix, outcome.writes.append)
+        if self._twins.concern(pair):
+            outcome.finished = await self._with_twins(pair, converge, outcome.writes.append)
+        else:
+            outcome.finished = await converge()
         self._imports.commit(pair.name)  # our own writes can change a decision, and queue no key
         unproved = outcome.decision is not None and outcome.decision.reason is Reason.UNPROVED
         return outcome.finished and (bool(outcome.writes) or not unproved)
+
+    async def _with_twins(
+        self, pair: Pair, converge: Callable[[], Awaitable[bool]], wrote: Callable[[Write], None]
+    ) -> bool:
+        """Writes the pair's slices with `converge`, and then their twins."""
+        twins = self._twins
+        await twins.cache.synced.wait()
+        in_place = twins.are_in_place(pair)
+        try:
+            finished = await converge()
+        except ApiError as error:
+            if error.refused:  # other writes may have been made
+                await twins.converge(pair, wrote)
+            raise
+        finished = await twins.converge(pair, wrote) and finished
+        # Now that their first twins exist, the slices can lose the import's label.
+        return await converge() if finished and twins.are_in_place(pair) > in_place else finished
 
     def _deletes_based_on_cached_service(self, pair: Pair) -> bool:
         """Whether the cached Service, which may be outdated, would cause slices to be deleted."""

@@ -4,8 +4,9 @@ from functools import partial
 
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.metrics import SliceMetrics
+from daemon.features.slices.twins import Twins
 from daemon.imports.imports import Imports
-from daemon.local.annotations import MESH_SLICES
+from daemon.local.annotations import OUR_SLICES
 from daemon.local.services import LocalServices
 from daemon.runtime.feature import MANAGE, READ, Feature, Permission
 from daemon.runtime.leftovers import Leftover, existing, of_object
@@ -15,11 +16,12 @@ from kube.types import ENDPOINT_SLICES
 
 
 def feature(
-    client: Client, local: LocalServices, imports: Imports, slices: SliceController
+    client: Client, local: LocalServices, imports: Imports, slices: SliceController, twins: Twins
 ) -> Feature:
     return Feature(
         name="sync",
         controllers=[slices.controller],
+        tasks={"twins": twins.run},
         collectors=SliceMetrics(local, imports, slices).collectors,
         permissions=[
             Permission("", "services", READ),
@@ -33,7 +35,7 @@ def feature(
 
 
 async def _leftovers(client: Client, cluster: str | None) -> list[Leftover]:
-    selector = MESH_SLICES + (f",{SOURCE_CLUSTER_LABEL}={cluster}" if cluster else "")
+    selector = OUR_SLICES + (f",{SOURCE_CLUSTER_LABEL}={cluster}" if cluster else "")
     return [
         of_object(
             client,

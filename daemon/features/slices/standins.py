@@ -7,6 +7,7 @@ import msgspec
 
 from clustermesh.formats.records import Backend, Port
 from daemon.imports.steering.reserves import SteeredBackend
+from daemon.local.slices import LocalBackend
 from kube.reconciler import Node, Pod
 from kube.types import Conditions, EndpointPort
 
@@ -33,6 +34,9 @@ def stand_ins(cluster: str, backends: Sequence[Backend], previous: StandIns) -> 
 
 
 def _pod(cluster: str, backend: Backend) -> Pod:
+    steered = backend if isinstance(backend, SteeredBackend) else None
+    source = steered.source if steered else backend
+    local = source if isinstance(source, LocalBackend) else None
     return Pod(
         backend.address,
         _ports(backend.ports),
@@ -40,8 +44,9 @@ def _pod(cluster: str, backend: Backend) -> Pod:
         _node(cluster, backend.zone).name,
         backend.hostname or None,
         backend.for_zones,
-        backend.reference if isinstance(backend, SteeredBackend) else None,
-        backend.original_hostname if isinstance(backend, SteeredBackend) else "",
+        (steered.reference if steered else None) or (local.target_ref if local else None),
+        steered.original_hostname if steered else "",
+        local.node_name if local else None,
     )
 
 

@@ -3,12 +3,13 @@
 from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.annotations import annotation_findings
+from daemon.imports.reasons.service import alias_findings
 from daemon.local.services import LocalServices
 from daemon.runtime.controller import Controller
 from daemon.runtime.findings import Finding
 from kube.cache.store import Name, Origin, name_of
 from kube.events import Recorder
-from kube.types import Object
+from kube.types import Object, Service
 from kube.workqueue.urgency import Urgency
 
 
@@ -35,7 +36,7 @@ class AnnotationController:
             peer_of=imports.pairs.only_source,
             reset=self._reported.clear,
         )
-        self.controller.watch(local.services.handlers, self._keys_of, urgency=Urgency.LIVE)
+        self.controller.watch(local.listeners, self._keys_of_service, urgency=Urgency.LIVE)
         self.controller.watch(local.namespaces.handlers, self._keys_of, urgency=Urgency.LIVE)
 
     def _faulty(self) -> list[Name]:
@@ -44,7 +45,12 @@ class AnnotationController:
         return [name_of(each) for each in objects if self._findings(each)]
 
     def _findings(self, obj: Object | None) -> list[Finding]:
-        return list(annotation_findings(obj, self._peers, self._cluster_name)) if obj else []
+        found = list(annotation_findings(obj, self._peers, self._cluster_name)) if obj else []
+        return [*found, *alias_findings(self._local, obj)] if isinstance(obj, Service) else found
+
+    def _keys_of_service(self, name: Name, origin: Origin) -> list[Name]:
+        faulty = name in self._reported or self._findings(self._local.services.get(*name))
+        return [name] if faulty else []
 
     def _keys_of(self, old: Object | None, new: Object | None, _: Origin) -> list[Name]:
         if (obj := new or old) and (name_of(obj) in self._reported or self._findings(new)):

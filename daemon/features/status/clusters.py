@@ -50,8 +50,9 @@ class ClusterStatuses:
         describe = partial(self._describe, traffic)
         found = {pair.cluster: describe(pair) for pair in self.imports.pairs.of_service(name)}
         if not any(cluster.total_endpoints for cluster in found.values()):
+            record = self.imports.decide(name).target.record
             for cluster, view in self.peers.views.items():
-                if cluster not in found and (view.problem or view.table.may_be_incomplete(name)):
+                if cluster not in found and (view.problem or view.table.may_be_incomplete(record)):
                     found[cluster] = describe(Pair(*name, cluster))
         return [found[cluster] for cluster in sorted(found)]
 
@@ -80,7 +81,7 @@ class ClusterStatuses:
         view = self.peers.views.get(pair.cluster)
         return ClusterStatus(
             name=pair.cluster,
-            state=_state(view),
+            state=str(State.READY) if self.imports.is_local(pair.cluster) else _state(view),
             cached=decision.cached or bool(view and view.cached),
             synced=broken is None,
             reason=str(reason),

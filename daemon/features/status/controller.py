@@ -20,7 +20,6 @@ from daemon.imports.peers import Peers
 from daemon.imports.reasons.pair import PairReasons
 from daemon.imports.reasons.source import no_peers
 from daemon.local.endpoints import LocalEndpoints
-from daemon.local.opt_in import Refusal
 from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
@@ -191,8 +190,7 @@ class StatusController:
         imports, progress, stored = self._imports, self._progress, self._stored(name)
         if refusal := self._local.refusal(name):
             self._forget(name)
-            undecided = refusal is Refusal.NAMESPACE_UNKNOWN
-            if undecided or stored is None or stored.metadata.deletion_timestamp:
+            if refusal.is_undecided or stored is None or stored.metadata.deletion_timestamp:
                 return False
             await self._statuses.delete(stored)
             return True

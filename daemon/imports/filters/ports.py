@@ -1,8 +1,10 @@
 """The filter that removes the ports on which a cluster's export conflicts with the ServiceImport.
 
 kube-proxy matches ports by name, so it would send traffic to a different port of the same name. The
-MCS feature lists such ports in an annotation of the import's Service, which survives a restart.
+MCS feature lists such ports in an annotation, which survives a restart.
 """
+
+from collections.abc import Set
 
 from msgspec.structs import replace
 
@@ -10,8 +12,7 @@ from clustermesh.formats.records import Drop, Port
 from daemon.imports.decision import Decision
 from kube.types import Service
 
-WITHHELD_PORTS = "clustermesh-sync.dev/withheld-ports"
-PORT_CONFLICT, EXPORT_LEFT_OUT = "PortConflict", "ExportLeftOut"  # values of `Drop.reason`
+PORT_CONFLICT = "PortConflict"  # a value of `Drop.reason`
 
 
 def port_key(cluster: str, port: Port) -> str:
@@ -19,22 +20,15 @@ def port_key(cluster: str, port: Port) -> str:
     return f"{cluster}/{port.name}"
 
 
-def all_ports_key(cluster: str) -> str:
-    """How the annotation names all ports of a cluster whose export is left out of the import."""
-    return f"{cluster}/*"
-
-
-def agreed_ports(decision: Decision, service: Service, cluster: str) -> Decision:
+def agreed_ports(
+    decision: Decision, service: Service, cluster: str, withheld: Set[str]
+) -> Decision:
     """Takes the withheld ports off the backends, and leaves out a backend that has no other.
 
-    A headless import keeps such a backend, since its clients find Pods by address and not by port.
+    A headless Service keeps such a backend, since its clients find Pods by address and not by port.
     """
-    if not (listed := service.metadata.annotations.get(WITHHELD_PORTS)):
+    if not withheld:
         return decision
-    withheld = set(listed.split(","))
-    if all_ports_key(cluster) in withheld:
-        why = "its cluster's export does not count here"
-        return decision.without([Drop(b.address, EXPORT_LEFT_OUT, why) for b in decision.backends])
     left = {
         ports: tuple(port for port in ports if port_key(cluster, port) not in withheld)
         for ports in {backend.ports for backend in decision.backends}

@@ -8,9 +8,9 @@ from clustermesh.formats.records import with_gains
 from clustermesh.read.store.view import View
 from daemon.imports.decision import Action, Decision, Reason
 from daemon.imports.settings import OnStale
-from daemon.local import annotations
 from daemon.local.slices import backends_in
 from daemon.local.steered import is_steered
+from daemon.local.targets import Target
 from kube.reconciler import is_owned
 from kube.types import EndpointSlice, Service
 
@@ -22,6 +22,7 @@ NODES_ANNOTATION = "clustermesh-sync.dev/source-has-nodes"
 
 def proof(
     service: Service,
+    target: Target,
     view: View,
     existing: Sequence[EndpointSlice],
     *,
@@ -39,15 +40,14 @@ def proof(
     if expired and on_stale is OnStale.WITHDRAW:
         return Decision(Action.REMOVE, Reason.EXPIRED)
 
-    name = service.metadata.namespace, service.metadata.name
+    name = target.record
     proved = proved and view.table.is_decoded(name)
     record = view.table.service(name) if proved else None
     backends, drops = (record.backends, record.drops) if record else ((), ())
     if proved and not view.table.may_be_incomplete(name):
         if record is None or not record.shared:
             return Decision(Action.REMOVE, Reason.NOT_SHARED if record else Reason.NO_RECORD)
-        # Each cluster that only imports has an empty record, which is not worth a slice.
-        if not (backends or drops) and annotations.MANAGED in service.metadata.annotations:
+        if target.imported and not (backends or drops):  # an import needs no placeholder slice
             return Decision(Action.REMOVE, Reason.NO_RECORD)
         reason = Reason.SYNCED
     else:

@@ -36,7 +36,9 @@ def annotation_findings(obj: Object, peers: Peers, cluster_name: str) -> Iterato
     for key, value in obj.metadata.annotations.items():
         if key in checks:
             yield from _invalid(key, value, *checks[key])
-        elif is_service and key.lower().startswith("clustermesh-sync."):
+        elif (
+            is_service and key != annotations.IMPORT and key.lower().startswith("clustermesh-sync.")
+        ):
             yield from _misspelt(key)
         if is_service and key == rules.FAILOVER:
             yield from _unknown_clusters(value, {*peers.views, cluster_name})
@@ -54,7 +56,7 @@ def _invalid(
 
 
 def _misspelt(key: str) -> Iterator[Finding]:
-    for meant in get_close_matches(key.lower(), rules.PARSERS, n=1, cutoff=0.9):
+    for meant in get_close_matches(key.lower(), [*rules.PARSERS, annotations.IMPORT], 1, 0.9):
         message = f"{key} is not an annotation that we know, so it is ignored"
         yield warning("annotations", "UnknownAnnotation", message, f"Did you mean {meant}?")
 

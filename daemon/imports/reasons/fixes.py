@@ -4,7 +4,7 @@ from clustermesh.formats.records import DropReason
 from clustermesh.read.store.view import Cause
 from daemon.imports.filters.addresses import Clash
 from daemon.imports.filters.policy import Withheld
-from daemon.imports.filters.ports import EXPORT_LEFT_OUT, PORT_CONFLICT
+from daemon.imports.filters.ports import PORT_CONFLICT
 from daemon.runtime.findings import RUN_DOCTOR
 
 _WRITER_LOG = (
@@ -73,7 +73,6 @@ _DROPS: dict[str, str] = {
         "Keep the pod range of {cluster} apart from the local service ranges. Until then, "
         "--on-cidr-overlap=warn writes such backends and =withhold leaves them out."
     ),
-    EXPORT_LEFT_OUT: "The finding about the export of {cluster} says how to include it.",
     PORT_CONFLICT: "In {cluster}, give the exported Service the ports of the oldest export.",
     Withheld.OUTSIDE_CIDRS: (
         "If {cluster} may use those addresses, add their range to spec.allowedCIDRs:"

@@ -10,7 +10,13 @@ from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.backends import backend_findings
 from daemon.imports.reasons.service import refusal_finding
-from daemon.imports.reasons.source import connection_finding, no_peers, record_finding
+from daemon.imports.reasons.source import (
+    connection_finding,
+    local_finding,
+    no_peers,
+    not_exported,
+    record_finding,
+)
 from daemon.imports.reasons.steering import exclusion_finding, standing_finding
 from daemon.local.services import LocalServices
 from daemon.runtime.findings import Finding, ok, warning, worst
@@ -29,12 +35,16 @@ class PairReasons:
 
     def of_source(self, pair: Pair) -> Iterator[Finding]:
         """Yields findings on the peer's connection, and on what it publishes for the Service."""
-        decision = self.imports.decision_for(pair)
+        decision, target = self.imports.decision_for(pair), self.local.target(pair.name)
         if decision.reason in EXCLUSIONS:  # then the peer's health cannot affect the Service
             rules = self.imports.decide(pair.name).rules
             yield exclusion_finding(pair, decision, self.policies.of(pair.cluster), rules)
+        elif target.imported and decision.reason is Reason.NOT_EXPORTED:
+            yield not_exported(target.imported, pair.cluster)
+        elif self.imports.is_local(pair.cluster):
+            yield local_finding(target, decision)
         elif view := self.peers.views.get(pair.cluster):
-            found = [connection_finding(view), record_finding(view, pair.name, decision)]
+            found = [connection_finding(view), record_finding(view, target, decision)]
             # That the endpoints were withdrawn is more important than why the peer is not ready.
             yield from filter(None, reversed(found) if decision.reason is Reason.EXPIRED else found)
         elif self.peers.is_removed(pair.cluster):

@@ -3,18 +3,21 @@
 import json
 from collections.abc import Iterator
 
+from clustermesh.formats.validate import escaped
 from daemon.local import annotations
 from daemon.local.opt_in import Refusal
 from daemon.local.services import LocalServices
+from daemon.local.targets import Kind, named_import
 from daemon.runtime.findings import (
     Finding,
     failure,
     ok,
     warning,
 )
-from kube.cache.store import Name
+from kube.cache.store import Name, name_of
 from kube.mcs import import_of, is_derived_name
 from kube.reconciler import address_types
+from kube.types import Service
 
 
 def service_findings(local: LocalServices, name: Name) -> Iterator[Finding]:
@@ -28,7 +31,10 @@ def service_findings(local: LocalServices, name: Name) -> Iterator[Finding]:
     if reason:
         yield refusal_finding(local, name, reason)
         return
-    yield ok("opt-in", "it is global, and slice sync is on")
+    if (target := local.target(name)).imported is None:
+        yield ok("opt-in", "it is global, and slice sync is on")
+    elif target.kind is Kind.ALIAS:
+        yield ok("opt-in", f"it gets the endpoints of the import {target.imported[1]}")
     namespace = local.namespaces.get("", name[0])
     for kind, obj in (("Namespace", namespace), ("Service", service)):
         if obj and obj.metadata.deletion_timestamp:
@@ -64,6 +70,8 @@ def refusal_finding(local: LocalServices, name: Name, reason: Refusal) -> Findin
             f"Ask again in a moment. If this lasts, check it:\n  kubectl get namespace {namespace}"
         )
         return warning("opt-in", reason, message, fix)
+    if reason in (Refusal.NO_IMPORT, Refusal.IMPORT_UNKNOWN):
+        return _import_finding(local, service, reason)
     if reason is Refusal.NAMESPACE_NOT_GLOBAL:
         return namespace_finding(namespace)
     # One command for all that the Service lacks, so that the fix does not lead to the next error.
@@ -78,6 +86,38 @@ def refusal_finding(local: LocalServices, name: Name, reason: Refusal) -> Findin
     fix = f"Annotate the Service:\n{_annotate(name, keys)}"
     if reason is Refusal.SYNC_OFF and (imported := import_of(service)):
         fix = _ask_in_export(imported)
+    return failure("opt-in", reason, message, fix)
+
+
+def alias_findings(local: LocalServices, service: Service) -> Iterator[Finding]:
+    """Why a Service that names an import does not get its endpoints."""
+    name, named = name_of(service), named_import(service)
+    if (reason := local.refusal(name)) is Refusal.NO_IMPORT:
+        yield _import_finding(local, service, reason)
+    elif named and local.target(name).imported is None:
+        message = (
+            f"{annotations.IMPORT} is ignored, because the Service is also one of Cilium's global "
+            "Services, and Cilium would export the import's endpoints as this cluster's own"
+        )
+        keys = (annotations.GLOBAL, annotations.ALIASES[annotations.GLOBAL])
+        removals = " ".join(f"{key}-" for key in keys if key in service.metadata.annotations)
+        fix = (
+            f"Remove one of the two:\n  kubectl -n {name[0]} annotate service {name[1]} {removals}"
+        )
+        yield warning("annotations", "ImportOnGlobalService", message, fix)
+
+
+def _import_finding(local: LocalServices, service: Service, reason: Refusal) -> Finding:
+    namespace, named = service.metadata.namespace, escaped(named_import(service))
+    listing = f"\n  kubectl -n {namespace} get serviceimports"
+    if reason is Refusal.IMPORT_UNKNOWN:
+        message = f'the daemon cannot read the import "{named}" yet, so no slice is changed'
+        return warning("opt-in", reason, message, f"If this lasts, check it:{listing}")
+    message = f'{annotations.IMPORT} names "{named}", but namespace {namespace} has no such import'
+    fix = f"Export a Service of that name, or name one of this namespace's imports:{listing}"
+    if local.imports is None:
+        message = f"{annotations.IMPORT} needs Multi-Cluster Services, which are off"
+        fix = "Set the chart's mcs.enabled=true, or pass --clustermesh-enable-mcs-api."
     return failure("opt-in", reason, message, fix)
 
 

@@ -10,7 +10,9 @@ from clustermesh.read.store.table import Table
 from clustermesh.read.store.view import Cause, View
 from daemon.imports.decision import Action, Decision, Reason
 from daemon.imports.reasons.fixes import cause_fix
+from daemon.imports.steering.reserves import SteeredBackend
 from daemon.local import annotations
+from daemon.local.targets import Target
 from daemon.runtime.findings import (
     Finding,
     about,
@@ -47,9 +49,26 @@ def connection_finding(view: View) -> Finding:
     return ok("connected", f"to {view.endpoint}")
 
 
-def record_finding(view: View, name: Name, decision: Decision) -> Finding | None:
+def not_exported(imported: Name, cluster: str) -> Finding:
+    message = f"it has no export of {imported[1]} that counts for the import"
+    return note("record", Reason.NOT_EXPORTED, message, _export_it(imported, f"In {cluster}"))
+
+
+def local_finding(target: Target, decision: Decision) -> Finding:
+    """A finding on the backends that this cluster exports to an import."""
+    if decision.reason is Reason.UNPROVED:
+        message = "this cluster's slices are being listed"
+        return warning("record", decision.reason, message, "Ask again in a moment.")
+    ready = sum((b.source if isinstance(b, SteeredBackend) else b).ready for b in decision.backends)
+    message = f"{counted(len(decision.backends), 'backend')}, {ready} ready"
+    if ready or decision.drops:
+        return ok("record", message)
+    return note("record", NO_BACKENDS, message, _check_pods(target, "In this cluster"))
+
+
+def record_finding(view: View, target: Target, decision: Decision) -> Finding | None:
     """A finding on the peer's record for the Service; None if the peer has never been read."""
-    reason = decision.reason
+    reason, name = decision.reason, target.record
     if reason is Reason.EXPIRED:
         fate = "were withdrawn" if decision.action is Action.REMOVE else "are marked unready"
         message = f"not ready for longer than --clustermesh-cache-ttl, so its endpoints {fate}"
@@ -65,7 +84,7 @@ def record_finding(view: View, name: Name, decision: Decision) -> Finding | None
         return warning("record", reason, message, cause_fix(Cause.SYNCING, view.name))
     if rejection := rejection_of(view.table, name):
         return record_rejected(view.name, rejection)
-    return _published(view, name)
+    return _published(view, target)
 
 
 def over_budget(table: Table, subject: str = "budget") -> Finding:
@@ -124,13 +143,13 @@ def record_rejected(cluster: str, rejection: Rejection, subject: str = "record")
     return failure(subject, Reason.UNREADABLE, message, fix)
 
 
-def _published(view: View, name: Name) -> Finding:
-    summary = view.table.summary(name)
+def _published(view: View, target: Target) -> Finding:
+    summary = view.table.summary(name := target.record)
     when = " when last read" if view.problem else ""
     there = f"In {view.name}"
     kubectl = f"  kubectl -n {name[0]}"
     if summary is None:
-        return note("record", Reason.NO_RECORD, f"none{when}", export_fix(name, there))
+        return note("record", Reason.NO_RECORD, f"none{when}", export_fix(target, there))
     if not summary.shared:
         fix = (
             f"{there}, share the Service:\n"
@@ -140,27 +159,36 @@ def _published(view: View, name: Name) -> Finding:
     message = f"{counted(summary.backends, 'backend')}, {summary.ready} ready{when}"
     if summary.ready:
         return ok("record", message)
-    if is_derived_name(name[1]):  # a cluster that only imports has such a record too
+    if is_derived_name(name[1]) and not target.imported:  # an import that Cilium's operator made
         fix = (
             f"If {view.name} exports it, check there the ServiceExport's conditions and the "
             f"readiness of its Service's Pods:\n{kubectl} describe serviceexports"
         )
         return note("record", NO_BACKENDS, message, fix)
-    fix = (
+    return note("record", NO_BACKENDS, message, _check_pods(target, there))
+
+
+def _check_pods(target: Target, there: str) -> str:
+    namespace, name = target.imported or target.record
+    return (
         f"{there}, check the Service's selector and its Pods' readiness:\n"
-        f"{kubectl} get endpointslices -l kubernetes.io/service-name={name[1]}"
+        f"  kubectl -n {namespace} get endpointslices -l kubernetes.io/service-name={name}"
     )
-    return note("record", NO_BACKENDS, message, fix)
 
 
-def export_fix(name: Name, there: str) -> str:
+def _export_it(name: Name, there: str) -> str:
+    return (
+        f"{there}, the Service needs a ServiceExport that is ready, and clustermesh-apiserver or "
+        "the exporter needs --clustermesh-enable-mcs-api:\n"
+        f"  kubectl -n {name[0]} describe serviceexport {name[1]}".rstrip()
+    )
+
+
+def export_fix(target: Target, there: str) -> str:
     """How to make a peer publish the Service. `there` opens the sentence, as in "In west"."""
+    name = target.record
     if is_derived_name(name[1]):
-        return (
-            f"{there}, the original Service needs a ServiceExport that is ready, and "
-            "clustermesh-apiserver or the exporter needs --clustermesh-enable-mcs-api:\n"
-            f"  kubectl -n {name[0]} describe serviceexports"
-        )
+        return _export_it(target.imported or (name[0], ""), there)
     return (
         f"{there}, the Service must exist, in a global Namespace, and be global and shared:\n"
         f"  kubectl -n {name[0]} annotate service {name[1]} "

@@ -26,6 +26,9 @@ def exclusion_finding(pair: Pair, decision: Decision, policy: Policy, rules: Rul
     elif decision.reason is Reason.NAMESPACE_DENIED:
         cause = f"its PeerPolicy does not allow namespace {pair.namespace}"
         fix = f"To import it, change spec.namespaces:\n  kubectl edit peerpolicy {cluster}"
+    elif decision.reason is Reason.NODE_LOCAL:
+        cause = "the Service's internalTrafficPolicy is Local, so clients use only their own Node"
+        fix = "To use other clusters, set internalTrafficPolicy to Cluster."
     else:
         subject, cause = "tier", f'it is in no tier of "{rules.text}"'
         fix = f"To import it, add {cluster} or * to the Service's annotation {FAILOVER}."
@@ -66,7 +69,9 @@ def tier_findings(routing: Routing) -> Iterator[Finding]:
     yield ok("failover", f"{rules.text}, until {counted(rules.min_ready, 'endpoint')} ready")
     before = 0
     for number, (names, members) in enumerate(zip(rules.order, routing.tiers, strict=True), 1):
-        supplies = some([_supply(routing, cluster) for cluster in members], 6)
+        # This cluster is listed once, under its own name if we steer its endpoints.
+        steered = routing.cluster_name in routing.offered and not routing.ready[LOCAL]
+        supplies = some([_supply(routing, c) for c in members if c != LOCAL or not steered], 6)
         if LOCAL in routing.unconfirmed and before:
             why = "the local endpoints are being listed"
         elif before >= rules.min_ready and (frontends := _only_for(routing, members)):
@@ -76,7 +81,7 @@ def tier_findings(routing: Routing) -> Iterator[Finding]:
         else:
             why = f"needed, as earlier tiers have {before} ready" if number > 1 else "preferred"
         state = "in use" if routing.in_use.intersection(members) else "not in use"
-        if LOCAL in members and LOCAL not in routing.in_use:
+        if LOCAL in members and LOCAL not in routing.in_use and not steered:
             state = "not in use, but local endpoints always take traffic"
         message = f"{', '.join(names)}: {state}; {why} ({supplies or 'no cluster publishes it'})"
         yield ok(f"tier {number}", message)

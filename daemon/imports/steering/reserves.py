@@ -8,7 +8,7 @@ change while the peer is unreachable. `daemon.local.steered` reads that record.
 from collections.abc import Iterable
 from hashlib import sha256
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from clustermesh.formats.records import Backend
 from daemon.local.steered import CONDITIONS, RESERVE_KIND, ZONE_HINT
@@ -68,8 +68,7 @@ def qualify(hostname: str, cluster: str) -> str:
 
 
 def _steered(backend: Backend) -> SteeredBackend:
-    return (
-        backend
-        if isinstance(backend, SteeredBackend)
-        else SteeredBackend(**asdict(backend), source=backend)
-    )
+    if isinstance(backend, SteeredBackend):
+        return backend
+    fields = {name: getattr(backend, name) for name in Backend.__struct_fields__}
+    return SteeredBackend(**fields, source=backend)

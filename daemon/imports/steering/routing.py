@@ -260,8 +260,8 @@ class Routing:
 
 
 def tier_of(rules: Rules, cluster: str, cluster_name: str) -> int | None:
-    """The tier of a peer or of `LOCAL`, which a failover order calls "local" or `cluster_name`."""
-    if cluster == LOCAL:
+    """The tier of a peer or of this cluster, which an order calls "local" or `cluster_name`."""
+    if cluster in (LOCAL, cluster_name):
         return rules.tier_of(LOCAL_NAME, cluster_name)
     return rules.tier_of() if cluster == LOCAL_NAME else rules.tier_of(cluster)
 

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-LOCAL = ""  # this cluster, under a name that no peer can have
+# The endpoints in this cluster that we do not write, and so cannot steer. No cluster has this name.
+LOCAL = ""
 
 
 class Supply(NamedTuple):

@@ -15,7 +15,7 @@ daemon:
   log: {level: info, format: text}
   serviceCIDRGuard: {onOverlap: warn}
   mirrorEndpoints: {enabled: false}
-  mcs: {enabled: false, clustersetServiceCIDR: "", allowExportedKeys: [], clustersetIPHoldPeriod: ""}
+  mcs: {enabled: false, exportsVia: "", clustersetServiceCIDR: "", allowExportedKeys: [], clustersetIPHoldPeriod: ""}
   consul:
     address: ""
     allowNamespaces: ["*"]

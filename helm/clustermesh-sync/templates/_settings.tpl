@@ -30,6 +30,9 @@ CLUSTERMESH_SYNC_MIRROR_ENDPOINTS: true
 {{- end }}
 {{- if include "clustermesh-sync.mcs" . }}
 CLUSTERMESH_SYNC_CLUSTERMESH_ENABLE_MCS_API: true
+{{- with .Values.mcs.exportsVia }}
+CLUSTERMESH_SYNC_EXPORTS_VIA: {{ . }}
+{{- end }}
 {{- with .Values.mcs.clustersetServiceCIDR }}
 CLUSTERMESH_SYNC_CLUSTERSET_SERVICE_CIDR: {{ quote . }}
 {{- end }}

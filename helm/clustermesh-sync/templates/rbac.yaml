@@ -43,7 +43,7 @@ rules:
     resources: [serviceexports/status, serviceimports/status]
     verbs: [patch]
   - {apiGroups: [multicluster.x-k8s.io], resources: [serviceimports/finalizers], verbs: [update]}
-  # The derived Services.
+  # The imports' Services.
   - {apiGroups: [""], resources: [services], verbs: [create, patch, delete]}
   # To reserve a removed import's ClusterSet IP, in case the import returns.
   - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [create, delete]}
@@ -63,6 +63,13 @@ metadata:
 rules:
   # To warn if Cilium's own sync is on.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cilium-config], verbs: [get]}
+  {{- if $mcs }}
+  # To tell whether an exporter publishes the ServiceExports.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [clustermesh-sync-exporter]
+    verbs: [get]
+  {{- end }}
   {{- if $writes }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -19,7 +19,7 @@ def world(tmp_path):
 def test_a_change_runs_the_filters_for_its_own_cluster_only(world, monkeypatch, ask):
     before, told, ran = world.imports.commit(NAME).clusters, [], []
     proof = decider.proof
-    monkeypatch.setattr(decider, "proof", lambda *a, **k: ran.append(a[1].name) or proof(*a, **k))
+    monkeypatch.setattr(decider, "proof", lambda *a, **k: ran.append(a[2].name) or proof(*a, **k))
     world.imports.listeners.append(lambda *event: told.append(event))
 
     world.put("c7", "10.1.0.2")
@@ -46,7 +46,7 @@ def test_a_new_leader_decides_nothing_from_an_older_view(world):
 
 def test_a_standby_that_is_asked_about_each_cluster_runs_its_filters_once(world, monkeypatch):
     ran, proof = [], decider.proof
-    monkeypatch.setattr(decider, "proof", lambda *a, **k: ran.append(a[1].name) or proof(*a, **k))
+    monkeypatch.setattr(decider, "proof", lambda *a, **k: ran.append(a[2].name) or proof(*a, **k))
     for cluster in world.peers:
         world.imports.decision_for(Pair(*NAME, cluster))
     assert sorted(ran) == sorted(world.peers)

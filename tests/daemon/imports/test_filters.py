@@ -15,6 +15,7 @@ from daemon.imports.settings import OnStale
 from daemon.local.annotations import GLOBAL, SYNC_SLICES
 from daemon.local.opt_in import Refusal, opt_in
 from daemon.local.slices import backends_in
+from daemon.local.targets import target_of
 from tests.support.encoded import service_value
 from tests.support.pods import OWNER, pod, service, slice_of, synced
 from tests.support.tables import Table
@@ -40,9 +41,8 @@ def view_of(value=None, *, listed=True, expired=False, cached=False):
 
 
 def outcome(view, existing=EXISTING, leading_since=0, on_stale=OnStale.WITHDRAW):
-    decision = proof(
-        service(), view, existing, proved=view.is_proved(leading_since), on_stale=on_stale
-    )
+    target, proved = target_of(service()), view.is_proved(leading_since)
+    decision = proof(service(), target, view, existing, proved=proved, on_stale=on_stale)
     return decision.action, decision.reason, {b.address: b.ready for b in decision.backends}
 
 

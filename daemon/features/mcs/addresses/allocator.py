@@ -27,7 +27,7 @@ from daemon.features.mcs.marks import may_adopt_import
 from daemon.runtime.caches import Caches
 from kube.cache.store import Name, Origin, name_of
 from kube.errors import ApiError
-from kube.mcs import ServiceImport, derived_name, is_derived_name
+from kube.mcs import ServiceImport, derived_name, is_derived_name, service_names
 from kube.types import (
     IP_ADDRESSES,
     SERVICE_CIDRS,
@@ -121,8 +121,8 @@ class Allocator:
 
     def addresses_of(self, name: Name) -> list[str]:
         """The addresses that the import has claimed, except any that another Service now has."""
-        claimed, derived = self._book.claims.get(name, Claim()).addresses, _derived(name)
-        held = cluster_ips(self._services.get(*derived))
+        claimed = self._book.claims.get(name, Claim()).addresses
+        held = [ip for own in _services_of(name) for ip in cluster_ips(self._services.get(*own))]
         return [ip for ip in claimed if ip in held or self._is_free(name, ip)]
 
     def is_misplaced(self, name: Name, service: Service) -> bool:
@@ -201,7 +201,7 @@ class Allocator:
     async def _create_at(self, name: Name, service: Service, ips: tuple[str, ...]) -> Service:
         # When the apiserver refuses one of two addresses, it may hold the other for a minute. If
         # we kept retrying, one of the two would always be held.
-        if unreleased := [ip for ip in ips if self._parent(ip) == _as_parent(name)]:
+        if unreleased := [ip for ip in ips if self._parent(ip) in _as_parents(name)]:
             message = f"the apiserver has yet to release {' and '.join(unreleased)}"
             raise NoAddressError("AwaitingRelease", message)
         spec = replace(service.spec, cluster_ip=ips[0] if ips else "", cluster_ips=ips)
@@ -221,10 +221,13 @@ class Allocator:
 
     def _is_free(self, name: Name, address: str, refused: Collection[str] = ()) -> bool:
         """Whether the address is unused, or is used only by this import's own Service or hold."""
-        if address in refused or self._book.services.get(address) not in (None, _derived(name)):
+        if address in refused or self._book.services.get(address) not in (
+            None,
+            *_services_of(name),
+        ):
             return False
         found = self._addresses.get("", address)
-        return not found or found.spec.parent_ref == _as_parent(name) or held_for(found) == name
+        return not found or found.spec.parent_ref in _as_parents(name) or held_for(found) == name
 
     def _parent(self, address: str) -> ParentReference | None:
         found = self._addresses.get("", address)
@@ -250,7 +253,7 @@ class Allocator:
         for ip in claimed:
             parent = self._parent(ip)
             holder = self._book.services.get(ip) or (parent and (parent.namespace, parent.name))
-            is_ours = holder and holder != _derived(name) and is_derived_name(holder[1])
+            is_ours = holder and holder not in _services_of(name) and is_derived_name(holder[1])
             if is_ours and not self._has_waited(name):
                 raise NoAddressError("AwaitingRelease", f"another import's Service still has {ip}")
 
@@ -263,11 +266,15 @@ class Allocator:
 
         They also count if the import owns the Service and lists no address yet. Otherwise none do.
         """
-        service = self._services.get(*_derived(name_of(imported)))
-        held, named = cluster_ips(service), _named(imported)
-        owners = service.metadata.owner_references if service else ()
-        is_new = not named and any(owner.uid == imported.metadata.uid for owner in owners)
-        return held if is_new or set(held) & set(named) else ()
+        named = _named(imported)
+        for service in filter(
+            None, map(self._services.objects.get, _services_of(name_of(imported)))
+        ):
+            held, owners = cluster_ips(service), service.metadata.owner_references
+            is_new = not named and any(owner.uid == imported.metadata.uid for owner in owners)
+            if held and (is_new or set(held) & set(named)):
+                return held
+        return ()
 
     def _ordinary_networks(self) -> list[Network]:
         """The default ServiceCIDR, then the others that are not set aside for imports."""
@@ -311,9 +318,9 @@ def _named(imported: ServiceImport) -> list[str]:
     return list(filter(None, map(canonical_address, imported.spec.ips)))
 
 
-def _derived(name: Name) -> Name:
-    return name[0], derived_name(*name)
+def _services_of(name: Name) -> list[Name]:
+    return [(name[0], each) for each in service_names(*name)]
 
 
-def _as_parent(name: Name) -> ParentReference:
-    return ParentReference("", "services", *_derived(name))
+def _as_parents(name: Name) -> list[ParentReference]:
+    return [ParentReference("", "services", *each) for each in _services_of(name)]

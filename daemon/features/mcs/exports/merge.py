@@ -21,7 +21,7 @@ class Merged(NamedTuple):
     ports: tuple[Port, ...]
     conflicts: tuple[Conflict, ...]
     dates: Mapping[str, datetime] = {}  # the effective dates of restricted peers' exports
-    left_out: Sequence[str] = ()  # the peers whose exports do not count, and so bring no backends
+    kept_out: Sequence[Export] = ()  # exports that do not count, because of their peer's policy
 
     @property
     def winner(self) -> Export:

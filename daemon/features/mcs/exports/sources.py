@@ -99,13 +99,12 @@ class Sources:
             e.cluster for e in exports if self._policies.of(e.cluster).restricts
         } - local.keys()
         recorded = recorded_dates(imported) if imported else {}
-        # A peer that its policy excludes is not listed: the policy filter removes its backends.
-        left_out = [e.export.cluster for e in of_peers if e.left_out not in ("", BY_POLICY)]
+        kept_out = [each.export for each in of_peers if each.left_out == BY_POLICY]
         if not (restricted or recorded):
-            return merge(exports)._replace(left_out=left_out)
+            return merge(exports)._replace(kept_out=kept_out)
         current_exports = _last_exports(imported) | local if imported else {}
         dates = counted_dates(exports, current_exports, recorded, restricted, datetime.now(UTC))
-        return merge(with_dates(exports, dates))._replace(dates=dates, left_out=left_out)
+        return merge(with_dates(exports, dates))._replace(dates=dates, kept_out=kept_out)
 
     def is_global_namespace(self, namespace: str) -> bool:
         """Whether the namespace exists and is global. Exports in other namespaces are ignored."""
@@ -147,12 +146,12 @@ class Sources:
     def _admitted(self, export: Export, before: Export | None) -> PeerExport:
         """Applies the peer's policy and budgets. `before` is the export as the import stores it."""
         policy = self._policies.of(export.cluster)
-        if exclusion(policy, export.namespace):
-            return PeerExport(export, left_out=BY_POLICY)
         if export.namespace in _SYSTEM_NAMESPACES:
             namespace = self._local.namespaces.get("", export.namespace)
             if not is_global_namespace(namespace, default=False):
                 return PeerExport(export, left_out=SYSTEM_NAMESPACE)
+        if exclusion(policy, export.namespace):
+            return PeerExport(export, left_out=BY_POLICY)
         if policy.unreadable:  # accept no new or changed export, but still apply removals
             return PeerExport(before) if before else PeerExport(export, left_out=BY_POLICY)
         excess = None if export is before else self._budgets.excess(export, policy.max_imports)

@@ -1,16 +1,18 @@
-"""The findings of `explain` for an import: each step from its exports to its derived Service."""
+"""The findings of `explain` for an import: each step from its exports to its Service."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from clustermesh.formats.records import Export
+from clustermesh.formats.validate import escaped
 from daemon.features.mcs.addresses.book import AddressBook
+from daemon.features.mcs.carriers.controller import Carriers
 from daemon.features.mcs.controller import ImportController
 from daemon.features.mcs.exports.merge import Merged
 from daemon.features.mcs.exports.sources import SYSTEM_NAMESPACE, Sources
 from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
-from daemon.features.mcs.local_slices import LocalSlices
 from daemon.features.mcs.marks import AllowList, permitted
+from daemon.features.mcs.mover import Mover
 from daemon.features.mcs.reports.problems import ADDRESS_FIXES, over_budget
 from daemon.features.mcs.status import ADDRESS_CONDITION
 from daemon.imports.filters.policy_cache import PolicyCache
@@ -25,7 +27,6 @@ from daemon.runtime.findings import (
     RUN_DOCTOR,
     Finding,
     about,
-    counted,
     failure,
     note,
     ok,
@@ -33,7 +34,7 @@ from daemon.runtime.findings import (
     warning,
 )
 from kube.cache.store import Name
-from kube.mcs import derived_name, is_derived_name
+from kube.mcs import is_derived_name, service_names
 
 _CHECK_SETUP = f"This says what to change:{RUN_DOCTOR} --clustermesh-enable-mcs-api"
 
@@ -46,15 +47,16 @@ class ImportFindings:
     sources: Sources
     gate: Gate
     importer: ImportController
-    slices: LocalSlices
+    carriers: Carriers
+    mover: Mover
     allow_list: AllowList
     book: AddressBook
 
     def of(self, name: Name) -> list[Finding]:
-        """The findings for an import, given its name or its derived Service's. Otherwise empty."""
+        """The findings for an import, given its name or its Service's. Otherwise empty."""
         if is_derived_name(name[1]):
             names = (each for each in self.sources.names() if each[0] == name[0])
-            name = next((each for each in names if derived_name(*each) == name[1]), name)
+            name = next((each for each in names if name[1] in service_names(*each)), name)
         if not (exports := [*self._own(name), *self._of_peers(name)]):
             return list(self._former_import(name))
         return [*exports, *self._import(name)]
@@ -163,22 +165,25 @@ class ImportFindings:
             yield warning("import", "WritesPending", f"it is yet to be written: {why}")
         else:
             at = f" at {' and '.join(imported.spec.ips)}" if imported.spec.ips else ""
-            through = f"through Service {derived_name(*name)}"
-            yield ok("import", f"{imported.spec.type}{at}, {through}")
+            yield ok("import", f"{imported.spec.type}{at}")
             if address and address.status == "True":
                 yield ok("address", address.message)
             elif address:
                 yield warning("address", address.reason, address.message, advice)
-            yield from self._local_slices(name)
+            yield from self._publishing(name)
 
-    def _local_slices(self, name: Name) -> Iterator[Finding]:
-        if refusal := self.slices.refusals.get(name):
-            yield failure("local", "WriteFailed", refusal)
-        elif self.slices.plan(name):
-            yield warning("local", "WritesPending", "this cluster's slices are yet to be copied")
-        elif copies := self.slices.copies[name]:
-            endpoints = counted(sum(len(each.endpoints) for each in copies), "endpoint")
-            yield ok("local", f"{endpoints}, in {some(sorted(c.metadata.name for c in copies))}")
+    def _publishing(self, name: Name) -> Iterator[Finding]:
+        """Reports an import that cannot move, and a local export that reaches no peer."""
+        if why := self.mover.waiting.get(name):
+            message = f"its Service is to be replaced, but {why}"
+            yield warning("import", "MovePending", message, "It works as before until then.")
+        export = self.sources.exports.get(*name)
+        for each in export.status.conditions if export else ():
+            if (each.type, each.status) == ("Ready", "False") and each.reason != "Pending":
+                message = f"this cluster's ServiceExport is not ready: {escaped(each.message, 512)}"
+                yield failure("export", escaped(each.reason), message)
+        if self.carriers.plan(name):
+            yield warning("export", "WritesPending", "this cluster's slices are yet to be copied")
 
 
 def _described(export: Export) -> str:

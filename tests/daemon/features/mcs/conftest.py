@@ -19,9 +19,10 @@ async def control_plane(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 async def mesh(request, control_plane, tmp_path_factory):
-    """The peers and the daemon of a module. Its `FLAGS`, if it has any, are the daemon's."""
+    """The peers and the daemon of a module. Any `FLAGS` and `RIGHTS` are the daemon's."""
     async with Scene(tmp_path_factory.mktemp("mesh")) as scene:
-        yield await start_mesh(scene, control_plane, *getattr(request.module, "FLAGS", ()))
+        flags, rights = (getattr(request.module, name, ()) for name in ("FLAGS", "RIGHTS"))
+        yield await start_mesh(scene, control_plane, *flags, rights=rights)
 
 
 @pytest.fixture

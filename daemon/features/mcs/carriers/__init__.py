@@ -1,0 +1,1 @@
+"""Carries this cluster's exported endpoints to clustermesh-apiserver."""

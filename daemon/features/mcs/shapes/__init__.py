@@ -1,0 +1,1 @@
+"""What publishes this cluster's exports, and which Service an import therefore needs."""

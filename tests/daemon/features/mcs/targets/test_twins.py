@@ -1,0 +1,66 @@
+"""Envoy Gateway and Istio, as models of the rule by which each reads slices."""
+
+import pytest
+
+from kube.mcs import IMPORT_NAME_LABEL
+from lab.clients.slices import SERVICE_LABEL, SLICES, addresses_in
+from tests.support.cilium_models import CiliumWatcher
+from tests.support.steering import FAILOVER, annotate, states_in
+from tests.support.waits import eventually
+
+LOCAL, EAST, WEST = "10.9.0.1", "10.1.0.1", "10.2.0.1"
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+
+def with_labels(slices, has, lacks=None):
+    return [s for s in slices if has in (found := s["metadata"]["labels"]) and lacks not in found]
+
+
+async def serve(api, group):
+    version = {"name": "v1", "served": True, "storage": True}
+    spec = {
+        "group": group,
+        "scope": "Cluster",
+        "names": {"kind": "Thing", "plural": "things"},
+        "versions": [version | {"schema": {"openAPIV3Schema": {"type": "object"}}}],
+    }
+    await api.request("POST", CRDS, {"metadata": {"name": f"things.{group}"}, "spec": spec})
+
+
+@pytest.mark.parametrize("group", ["gateway.envoyproxy.io", "networking.istio.io"])
+async def test_each_reader_gets_its_own_set_and_none_ever_loses_an_endpoint(mesh, shop, group):
+    async def seen():
+        """What Envoy Gateway finds for the import, and what Istio finds for its Service."""
+        slices = await shop.api.items(*SLICES, shop.name)
+        own = [s for s in slices if s["metadata"]["labels"].get(SERVICE_LABEL) != "cart"]
+        labels = IMPORT_NAME_LABEL, SERVICE_LABEL
+        return [states_in(with_labels(own, *each)) for each in (labels, labels[::-1])]
+
+    async def restart():  # the CRDs are looked for at the start, and then every ten seconds
+        await mesh.daemon.kill()
+        mesh.daemon.start()
+
+    await shop.run([LOCAL])
+    await shop.export()
+    await shop.offer(mesh.east, [EAST])
+    await shop.offer(mesh.west, [WEST])
+    await shop.has_backends([LOCAL, EAST, WEST])
+    assert await seen() == [{}, {}]
+    await mesh.west.relay.cut()
+    async with CiliumWatcher(shop.api, shop.name) as watcher:
+        await serve(shop.api, group)
+        try:
+            await restart()
+            await eventually(seen, [dict.fromkeys([LOCAL, EAST, WEST], "ready")] * 2)
+            await annotate(shop.namespace, shop.derived_name(), {FAILOVER: "local > *"})
+            await eventually(seen, [{LOCAL: "ready", EAST: "reserve", WEST: "reserve"}] * 2)
+        finally:
+            await shop.api.request("DELETE", f"{CRDS}/things.{group}")
+        await restart()
+        await eventually(seen, [{}, {}])
+        await watcher.catch_up()
+    await mesh.west.relay.heal()
+    for moment in watcher.moments:
+        for_dns = with_labels(moment.slices.values(), IMPORT_NAME_LABEL)
+        assert set(addresses_in(for_dns)) == {LOCAL, EAST, WEST}
+        assert LOCAL in moment.balanced(shop.derived_name())
