@@ -95,6 +95,7 @@ async def features(
     supervisor.term_listeners.append(lambda _: imports.reset())
     # The mesh decodes only the records that a local Service asks for.
     local.record_listeners.append(mesh.reconsider)
+    peers.export_listeners.append(lambda _cluster, name, _urgency: local.remember_import(name))
     mesh.imported = peers_feature.LocalImports(caches, local, imports)
     reasons, events = PairReasons(peers, local, policies, imports), Recorder(caches.client)
     twins = Twins(caches, local, imports, dry_run=settings.dry_run)

@@ -10,8 +10,11 @@ from daemon.local.targets import Exporters, Kind, Target, exporters_of, target_o
 from daemon.runtime.caches import Caches
 from kube.cache.store import Name, Origin, name_of
 from kube.listeners import Listeners
-from kube.mcs import derived_name
+from kube.mcs import derived_name, import_of, service_names
 from kube.types import NAMESPACES, SERVICES, EndpointSlice, Object, Service
+
+# How many hashed names are remembered. Peers choose the names, so there must be a limit.
+_MOST_HASHED_NAMES = 40_000
 
 
 class LocalServices:
@@ -35,6 +38,7 @@ class LocalServices:
         )
         self.record_listeners: Listeners[Name] = Listeners()
         self._by_record: dict[Name, tuple[Name, ...]] = {}  # the keys of `import_targets`
+        self._unhashed: dict[Name, Name] = {}  # each hashed name's import, the oldest first
         self._default_global_namespace = default_global_namespace
         self.services.handlers.append(self._service_changed)
         self.namespaces.handlers.append(self._namespace_changed)
@@ -54,6 +58,23 @@ class LocalServices:
         """The import's Service and its aliases."""
         record = imported[0], derived_name(*imported) if self._by_record else ""
         return self._by_record.get(record, ())
+
+    def shown_name(self, name: Name) -> Name:
+        """The name that people see for a Service or a peer's record.
+
+        For an import's Service, carrier or record, that is the import's own name. Any other name,
+        an alias's too, is returned as it is.
+        """
+        service = self.services.objects.get(name)
+        return (service and _import_behind(service)) or self._unhashed.get(name, name)
+
+    def remember_import(self, imported: Name) -> None:
+        """Lets `shown_name` name this import even while it has no Service here."""
+        for each in service_names(*imported):
+            self._unhashed.pop(hashed := (imported[0], each), None)
+            self._unhashed[hashed] = imported
+        while len(self._unhashed) > _MOST_HASHED_NAMES:
+            del self._unhashed[next(iter(self._unhashed))]
 
     def wants(self, record: Name) -> bool:
         """Whether any Service gets backends from the peers' records of this name."""
@@ -105,6 +126,8 @@ class LocalServices:
 
     def _service_changed(self, old: Service | None, new: Service | None, origin: Origin) -> None:
         if service := new or old:
+            if imported := _import_behind(service):
+                self.remember_import(imported)  # its slices and records may outlast it
             before = self.target(name := name_of(service)).record
             self._set_target(name, target_of(new) if new else None)
             self._notify(name, origin)
@@ -133,3 +156,12 @@ class LocalServices:
     def _notify(self, name: Name, origin: Origin) -> None:
         self.listeners.notify(name, origin)
         self.record_listeners.notify(self.target(name).record)
+
+
+def _import_behind(service: Service) -> Name | None:
+    """The import whose Service or carrier this is, whoever made it."""
+    meta = service.metadata
+    carried = meta.annotations.get(annotations.CARRIES)
+    if carried and meta.name == derived_name(meta.namespace, carried):
+        return meta.namespace, carried
+    return import_of(service)
