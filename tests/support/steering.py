@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+from daemon.local.annotations import OUR_SLICES
 from lab.clients.slices import SERVICE_LABEL, SLICES
 from tests.support.clients import account_with, conditions, events
 from tests.support.waits import eventually
@@ -70,7 +71,9 @@ def states_in(slices):
 
 
 async def states(namespace, service):
-    return states_in(await namespace.slices(service))
+    """The states in the slices that the daemon writes for the Service."""
+    selector = f"{SERVICE_LABEL}={service},{OUR_SLICES}"
+    return states_in(await namespace.api.items(*SLICES, namespace.name, selector))
 
 
 async def becomes(namespace, service, expected):

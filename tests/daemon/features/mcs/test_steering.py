@@ -41,7 +41,7 @@ async def test_tiers_come_from_the_export_unless_this_cluster_sets_them(mesh, sh
     await shop.export(exportedAnnotations=exported)
     await shop.offer(mesh.east, [EAST], annotations=exported)
     await shop.offer(mesh.west, [WEST], annotations=exported)
-    await becomes(shop.namespace, derived, {EAST: "reserve", WEST: "reserve"})
+    await becomes(shop.namespace, derived, {LOCAL: "ready", EAST: "reserve", WEST: "reserve"})
     await shop.run([])
     await becomes(shop.namespace, derived, {EAST: "ready", WEST: "reserve"})
 

@@ -11,6 +11,7 @@ from clustermesh.formats.records import Export, Port
 from daemon.features.mcs.exports.memory import remembered
 from daemon.features.mcs.exports.merge import merge
 from daemon.features.mcs.objects import wanted_import
+from daemon.features.mcs.shapes.shape import Shape
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 HTTP, DNS = Port("http", 80), Port("dns", 53, "UDP")
@@ -60,7 +61,7 @@ def test_any_merge_makes_a_valid_service_with_all_of_the_winners_ports(exports):
 
 @given(meshes())
 def test_an_import_gives_back_the_exports_that_it_was_made_from(exports):
-    imported = wanted_import(None, merge(exports), BOTH, (), "local")
+    imported = wanted_import(None, merge(exports), BOTH, (), "local", None, Shape.DERIVED)
     assert remembered(imported) == {each.cluster: each for each in exports}
 
 
@@ -109,5 +110,7 @@ def test_each_cluster_gets_those_of_the_winners_families_that_it_can_serve():
 def test_one_peers_large_export_costs_no_other_its_record():
     wide = export("b", 1, tuple(Port(f"p{n}-{'x' * 50}", n) for n in range(1, 1000)))
     wordy = export("c", 2, annotations={"a": "x" * 100_000})
-    imported = wanted_import(None, merge([export("a"), wide, wordy]), BOTH, (), "local")
+    imported = wanted_import(
+        None, merge([export("a"), wide, wordy]), BOTH, (), "local", None, Shape.DERIVED
+    )
     assert remembered(imported) == {"a": export("a"), "c": export("c", 2)}
