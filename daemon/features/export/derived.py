@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from clustermesh.formats.records import Port
 from clustermesh.formats.slice_format import WEIGHT_ANNOTATION
-from daemon.imports.filters.ports import WITHHELD_PORTS, port_key
+from daemon.imports.filters.ports import port_key
 from daemon.local.annotations import MANAGED
+from daemon.local.targets import WITHHELD_PORTS
 from kube.cache.store import Name
 from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL, derived_name
 from kube.types import SERVICE_NAME_LABEL, EndpointSlice, ObjectMeta, Service
