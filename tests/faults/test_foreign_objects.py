@@ -185,6 +185,7 @@ async def test_the_exporter_keeps_the_record_of_an_unreadable_export(world, scen
 
     await source.exporter(MCS)
     await eventually(labels, {"cart": {"tier": "gold"}, "web": {}}, timeout=20)
+    assert await source.backends(shop.derived_name()) == ["10.9.0.1"]
     await shop.api.patch(export, {"spec": {"exportedLabels": {"tier": "tin"}}})
     await eventually(labels, {"cart": {"tier": "tin"}, "web": {}})
     await shop.api.patch(export, HELD)
