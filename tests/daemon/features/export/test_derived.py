@@ -7,8 +7,8 @@ import pytest
 import zstandard
 
 from clustermesh.formats.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
-from daemon.imports.filters.ports import WITHHELD_PORTS
 from daemon.local.annotations import GLOBAL, MANAGED, MESH_MANAGER
+from daemon.local.targets import WITHHELD_PORTS
 from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL
 from lab.clients import objects
 from lab.clients.slices import SERVICE_LABEL
