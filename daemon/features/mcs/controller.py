@@ -31,6 +31,7 @@ from daemon.features.mcs.status import with_export_status
 from daemon.features.mcs.writer import ImportWriter, Obstacle
 from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.peers import Peers
+from daemon.local.export_status import NO_PUBLISHER
 from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
@@ -267,7 +268,7 @@ class ImportController:
             return False, "Pending", "the Service that carries it to Cilium is yet to be created"
         if carried and not publishers.cilium_is_down:
             return None
-        return False, "NoPublisher", publishers.why_none(carried=carried)
+        return False, NO_PUBLISHER, publishers.why_none(carried=carried)
 
     def _log_dry_run(self, name: Name, merged: Merged | None) -> None:
         if merged is None and self._writer.has_objects(name):

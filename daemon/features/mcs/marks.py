@@ -7,12 +7,12 @@ from typing import NamedTuple
 from daemon.features.mcs.copies import written_keys
 from daemon.imports.rules import PARSERS
 from daemon.local import annotations
+from daemon.local.export_status import PIN
 from kube.cache.store import Name
 from kube.mcs import DERIVED_SERVICE_ANNOTATION, IMPORT_NAME_LABEL, ServiceImport
 from kube.types import HEADLESS_LABEL, SERVICE_NAME_LABEL, Object, Service
 
 MARK = {annotations.MANAGED: "true"}
-PIN = "clustermesh-sync.dev/clusterset-ip"
 
 # An export may set these steering annotations. A value set in the importing cluster wins.
 _STEERING = frozenset((*PARSERS, annotations.AFFINITY))

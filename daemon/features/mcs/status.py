@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from clustermesh.formats.records import HEADLESS, Export
 from daemon.features.mcs.exports.memory import is_inferred
 from daemon.features.mcs.exports.merge import Merged, refused_ports
-from daemon.features.mcs.marks import PIN
-from daemon.local.exports import Invalid, metadata_fault
+from daemon.local.export_status import export_verdicts
+from daemon.local.exports import Invalid
 from kube.conditions import Verdict, conditions
 from kube.mcs import ClusterStatus, ServiceExport, ServiceImport
 from kube.types import Condition
@@ -46,32 +46,14 @@ def with_export_status(
     export: ServiceExport, own: Export | Invalid, merged: Merged | None, problem: Verdict | None
 ) -> ServiceExport:
     """Returns the export with its conditions updated. `problem` is Ready, if that is false."""
-    verdicts: dict[str, Verdict]
-    if isinstance(own, Invalid):
-        verdicts = {
-            "Valid": (False, own.reason, f"{own.message}: {own.fix}"),
-            "Ready": (False, "Pending", "the export is not valid"),
-        }
-    elif merged is None:
-        verdicts = {"Valid": _valid(export), "Ready": (False, "Pending", "it has no import yet")}
+    if isinstance(own, Invalid) or merged is None:
+        verdicts = export_verdicts(export, own, (False, "Pending", "it has no import yet"))
     else:
         exported = True, "Exported", "this cluster's backends are in the import"
-        verdicts = {
-            "Valid": _valid(export),
-            "Ready": _without_ports(own, merged) or problem or exported,
-            "Conflict": _conflict(merged, export.status.conditions),
-        }
+        verdicts = export_verdicts(export, own, _without_ports(own, merged) or problem or exported)
+        verdicts["Conflict"] = _conflict(merged, export.status.conditions)
     current = _conditions(verdicts, export.status.conditions, export.metadata.generation)
     return replace(export, status=replace(export.status, conditions=current))
-
-
-def _valid(export: ServiceExport) -> Verdict:
-    message = "the Service can be exported"
-    if PIN in export.metadata.annotations and PIN not in export.spec.exported_annotations:
-        message += f", but {PIN} counts only in spec.exportedAnnotations"
-    if fault := metadata_fault(export):
-        message += f"; {fault}"
-    return True, "Valid", message
 
 
 def _without_ports(own: Export, merged: Merged) -> Verdict | None:

@@ -10,11 +10,12 @@ from daemon.features.mcs.addresses.allocator import Allocator
 from daemon.features.mcs.addresses.book import AddressBook
 from daemon.features.mcs.addresses.ranges import NoAddressError
 from daemon.features.mcs.exports.merge import Merged
-from daemon.features.mcs.marks import PIN, AllowList, is_marked, may_adopt_import
+from daemon.features.mcs.marks import AllowList, is_marked, may_adopt_import
 from daemon.features.mcs.mover import Mover
 from daemon.features.mcs.objects import is_headless, wanted_import, wanted_service
 from daemon.features.mcs.shapes.shape import Shape, Shapes, carried_by, shape_of
 from daemon.features.mcs.status import with_import_status
+from daemon.local.export_status import PIN
 from daemon.local.targets import EXPORTED_BY
 from daemon.runtime.caches import Caches
 from kube.cache.store import Name, name_of

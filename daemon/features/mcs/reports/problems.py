@@ -10,9 +10,9 @@ from daemon.features.mcs.addresses.holds import HOLDS
 from daemon.features.mcs.addresses.ranges import NoAddressError
 from daemon.features.mcs.controller import ImportController
 from daemon.features.mcs.exports.budgets import MAX_METADATA_BYTES, Budgets, Limit
-from daemon.features.mcs.marks import PIN
 from daemon.imports.filters.policy import Policy
 from daemon.imports.filters.policy_cache import PolicyCache
+from daemon.local.export_status import PIN
 from daemon.runtime.findings import Finding, about, counted, failure, some
 from kube.cache.store import Name
 

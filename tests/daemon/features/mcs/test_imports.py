@@ -29,10 +29,9 @@ async def test_an_import_has_all_backends_and_lasts_until_the_last_export_goes(m
     assert derived["metadata"]["ownerReferences"][0]["uid"] == imported["metadata"]["uid"]
     labels = [each["metadata"]["labels"] for each in await shop.slices()]
     assert {each["multicluster.kubernetes.io/service-name"] for each in labels} == {"cart"}
-    assert {each[SOURCE]: each[MANAGER_LABEL] for each in labels} == {
-        "east": "endpointslice-mesh-controller.cilium.io",
-        "local": "endpointslice-local-mcsapi-controller.cilium.io",
-    }
+    assert {each[SOURCE]: each[MANAGER_LABEL] for each in labels} == dict.fromkeys(
+        ["east", "local"], "endpointslice-import.clustermesh-sync.dev"
+    )
 
     await shop.run([LOCAL, "10.9.0.2"], **affinity)
     await shop.has_backends([LOCAL, "10.9.0.2", EAST])
