@@ -17,7 +17,7 @@ def qualified(name: str) -> str:
     name = name.removesuffix(".")
     return (
         name
-        if name.lower().endswith((DOMAIN, ZONE))
+        if name.lower().endswith((DOMAIN, ZONE, ".arpa"))
         else f"{name.removesuffix('.svc')}.svc.{DOMAIN}"
     )
 

@@ -1,6 +1,5 @@
 """Checks that the demo's endpoints have reached every cluster's slices and DNS."""
 
-from kube.mcs import derived_name
 from lab.clients.resolver import resolve
 from lab.clients.slices import addresses_in, mesh_slices
 from lab.clusters import demo, multicluster
@@ -58,8 +57,7 @@ async def _problems(site: Site) -> list[str]:
 async def _import_problems(site: Site) -> list[str]:
     if not await resolve(site.dns_port, multicluster.NAME):
         return [f"DNS has no address for {multicluster.NAME}"]
-    peers = [peer for peer in demo.peers_of(site.cluster) if peer.name in multicluster.EXPORTERS]
-    derived = derived_name(demo.NAMESPACE, demo.EXPORTED)
-    got = addresses_in(await mesh_slices(site.plane.api, demo.NAMESPACE, derived))
-    wanted = demo.addresses(peers, demo.EXPORTED)
+    exporters = [demo.CLUSTERS[name] for name in multicluster.EXPORTERS]
+    slices = await multicluster.import_slices(site.plane.api, demo.NAMESPACE, demo.EXPORTED)
+    got, wanted = addresses_in(slices), demo.addresses(exporters, demo.EXPORTED)
     return [] if got == wanted else [f"the import {demo.EXPORTED} has {got}, not {wanted}"]

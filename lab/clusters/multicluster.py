@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from kube.mcs import IMPORT_NAME_LABEL
 from lab.clients import objects
 from lab.clients.api import Api, Json
+from lab.clients.slices import SLICES
 from lab.clusters import demo
 
 # Only a checkout has the chart, and so the CRDs.
@@ -29,6 +31,12 @@ VALUES: Json = {
         "dns": {"enabled": True, "clusterIP": DNS_ADDRESS},
     }
 }
+# One replica of each Deployment starts sooner, and is enough for a single node.
+ONE_REPLICA_VALUES: Json = {
+    "replicas": 1,
+    "exporter": {"replicas": 1},
+    "mcs": VALUES["mcs"] | {"dns": VALUES["mcs"]["dns"] | {"replicas": 1}},
+}
 
 
 async def export(api: Api, namespace: str, name: str, *, headless: bool = False) -> None:
@@ -37,6 +45,11 @@ async def export(api: Api, namespace: str, name: str, *, headless: bool = False)
     metadata = {"namespace": namespace, "name": name}
     await api.apply(service | {"metadata": metadata})
     await api.apply({"apiVersion": API_VERSION, "kind": "ServiceExport", "metadata": metadata})
+
+
+async def import_slices(api: Api, namespace: str, name: str) -> list[Json]:
+    """An import's slices from all exporting clusters, this one included."""
+    return await api.items(*SLICES, namespace, f"{IMPORT_NAME_LABEL}={name}")
 
 
 def forwarding_block(upstream: str, *, host: str = "", port: int = 53) -> str:

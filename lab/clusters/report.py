@@ -10,7 +10,7 @@ from pathlib import Path
 from kube.mcs import IMPORT_NAME_LABEL
 from lab.clients.api import Json
 from lab.clients.resolver import qualified, resolve
-from lab.clients.slices import CLUSTER_LABEL, SERVICE_LABEL, mesh_slices
+from lab.clients.slices import CLUSTER_LABEL, SERVICE_LABEL, SLICES
 from lab.clusters import demo, multicluster
 from lab.clusters.control import Access
 from lab.clusters.home import default_directory
@@ -23,7 +23,8 @@ async def print_slices(clusters: Mapping[str, Access]) -> None:
     rows = []
     for name, access in clusters.items():
         async with access.api() as api:
-            rows += [[name, *_slice_row(item)] for item in await mesh_slices(api)]
+            remote = await api.items(*SLICES, selector=f"{CLUSTER_LABEL},{CLUSTER_LABEL}!={name}")
+        rows += [[name, *_slice_row(item)] for item in remote]
     print_table(["IN", "SERVICE", "FROM", "SLICE", "ENDPOINTS (ZONE)"], rows)
 
 

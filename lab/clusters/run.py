@@ -69,10 +69,7 @@ async def _run_with_nodes(directory: Path, daemon_flags: Sequence[str], *, once:
     print(f"Starting the clusters {', '.join(demo.CLUSTERS)}, each with a node, in {directory}")
     print("This takes about a minute.")
     start = time.monotonic()
-    # One replica of each starts sooner, and is enough for a single node.
-    values = {"replicas": 1, "exporter": {"replicas": 1}, "extraArgs": list(daemon_flags)}
-    mcs = multicluster.VALUES["mcs"]
-    values["mcs"] = mcs | {"dns": mcs["dns"] | {"replicas": 1}}
+    values = multicluster.ONE_REPLICA_VALUES | {"extraArgs": list(daemon_flags)}
     async with running_nodes(directory, _PROXY_MODES, values) as mesh:
         print(
             "Installed the chart in each: the daemon, the exporter and the DNS server run as Pods"

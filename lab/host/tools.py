@@ -31,6 +31,7 @@ PINS = {
     "buf": ("buf", "1.66.0"),
     "docker-compose": ("docker-compose", "5.5.1"),
     "prometheus": ("prometheus", "2.34.0"),
+    "traefik": ("traefik", "3.7.1"),
 }
 
 

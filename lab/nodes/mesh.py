@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from kube.mcs import derived_name
+from kube.mcs import IMPORT_NAME_LABEL
 from lab.clients import objects
 from lab.clients.api import Json
 from lab.clients.slices import SERVICE_LABEL, SLICES
@@ -78,21 +78,26 @@ class NodeMesh:
                     workloads.backends(namespace, service, name, replicas[name], stateful=headless)
                 )
                 await multicluster.export(cluster.api, namespace, service, headless=headless)
-        derived = derived_name(namespace, service)
-        await self.wait_for_endpoints(namespace, derived, sum(replicas.values()))
+        await self.wait_for_import(namespace, service, sum(replicas.values()))
 
     async def wait_for_endpoints(self, namespace: str, service: str, count: int) -> None:
         """Waits until the Service has exactly `count` endpoints in each cluster, all ready."""
+        await self._wait_for_slices(namespace, SERVICE_LABEL, service, count)
 
+    async def wait_for_import(self, namespace: str, name: str, count: int) -> None:
+        """Waits until the import has exactly `count` endpoints in each cluster, all ready."""
+        await self._wait_for_slices(namespace, IMPORT_NAME_LABEL, name, count)
+
+    async def _wait_for_slices(self, namespace: str, label: str, name: str, count: int) -> None:
         async def arrived() -> bool:
             for cluster in self.clusters.values():
-                slices = await cluster.api.items(*SLICES, namespace, f"{SERVICE_LABEL}={service}")
+                slices = await cluster.api.items(*SLICES, namespace, f"{label}={name}")
                 ready = [e["conditions"]["ready"] for s in slices for e in s["endpoints"] or ()]
                 if ready != [True] * count:
                     return False
             return True
 
-        what = f"{count} endpoints of {namespace}/{service} in every cluster"
+        what = f"{count} endpoints of {namespace}/{name} in every cluster"
         await until(arrived, what, timeout=180, period=0.25)
 
     async def wait_for_answers(

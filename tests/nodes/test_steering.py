@@ -9,6 +9,7 @@ from lab.nodes import workloads
 from lab.nodes.cluster import NAMESPACE
 from lab.waiting import together
 from tests.nodes import chart
+from tests.nodes.traffic import answered_by
 from tests.support.clients import command
 from tests.support.steering import FAILOVER, states_in
 from tests.support.waits import eventually
@@ -32,15 +33,6 @@ async def streams(mesh, east):
         }
     for cluster in mesh.clusters.values():
         await cluster.kubectl("delete", "namespace", SHOP, "--wait=false")
-
-
-async def answered_by(stream, *clusters):
-    """Waits until a run of requests is answered by just these clusters."""
-
-    async def latest():
-        return {reply.error or reply.cluster for reply in await stream.more(25)}
-
-    await eventually(latest, set(clusters), timeout=120)
 
 
 async def test_a_drain_and_an_undrain_fail_no_request(mesh, east, streams):

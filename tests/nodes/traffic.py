@@ -16,6 +16,15 @@ REPLICAS = 2
 _BOUNDS = {"period": 0.1, "count": 18_000}
 
 
+async def answered_by(stream, *clusters):
+    """Waits until a run of requests is answered by just these clusters."""
+
+    async def latest():
+        return {reply.error or reply.cluster for reply in await stream.more(25)}
+
+    await eventually(latest, set(clusters), timeout=120)
+
+
 class Traffic:
     """`streams` is by (the client's cluster, the Pods' cluster, the Service).
 
