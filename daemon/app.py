@@ -130,7 +130,7 @@ async def features(
     if settings.dry_run:
         built += [guard.FEATURE, steering_feature(None)]
     else:
-        cluster, progress = settings.cluster_name, _progress_of(slices)
+        cluster, progress = settings.cluster_name, _progress_of(slices, local)
         policy_status = PolicyStatusController(peers, policies, imports, cluster)
         status = StatusController(
             caches, peers, local, local_endpoints, imports, reasons, progress, events, cluster
@@ -164,9 +164,20 @@ async def features(
 
             replica = Replica(settings.cluster_name, settings.dry_run, supervisor, caches, mesh)
             explainer = Explainer(
-                caches.client, replica, peers, local, imports, reasons, slices, built
+                caches.client, replica, peers, local, imports, reasons, slices, twins, built
             )
-            service = DebugService(replica, peers, policies, imports, slices, explainer, built)
+            service = DebugService(
+                replica,
+                peers,
+                local,
+                local_endpoints,
+                policies,
+                imports,
+                slices,
+                twins,
+                explainer,
+                built,
+            )
             built.append(server.feature(service, settings.debug_address, settings.debug_tls))
         yield built
 
@@ -216,11 +227,11 @@ def _mcs(
     )
 
 
-def _progress_of(slices: SliceController) -> SliceProgress:
+def _progress_of(slices: SliceController, local: LocalServices) -> SliceProgress:
     return SliceProgress(
         lambda: slices.controller.backlog,
         slices.is_pending,
-        partial(write_problems, slices),
+        partial(write_problems, slices, local),
         slices.second_writers.pause_left,
     )
 

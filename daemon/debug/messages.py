@@ -3,15 +3,17 @@
 import time
 
 from google.protobuf.timestamp_pb2 import Timestamp
+from msgspec import to_builtins
 
+from clustermesh.formats.records import Backend, Name
 from clustermesh.read.store.entry import Entry
 from clustermesh.read.store.view import View
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices.controller import SliceController
+from daemon.features.slices.twins import Twins
 from daemon.imports.filters.policy import Mode, Policy
 from daemon.imports.imports import Imports
-from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.source import connection_finding
 from daemon.runtime.findings import Finding
@@ -45,9 +47,9 @@ def replica(this: Replica) -> pb.Replica:
     )
 
 
-def sync_state(imports: Imports, slices: SliceController) -> pb.SyncState:
+def sync_state(imports: Imports, slices: SliceController, twins: Twins) -> pb.SyncState:
     return pb.SyncState(
-        slices=len(imports.slice_cache.objects),
+        slices=len(imports.slice_cache.objects) + len(twins.cache.objects),
         queue_depth=slices.controller.depth,
         backlog=slices.controller.backlog,
         failing_pairs=len(slices.controller.errors),
@@ -87,6 +89,13 @@ def cluster(peers: Peers, view: View, policy: Policy) -> pb.Cluster:
     return message
 
 
-def entries_of(peers: Peers, pair: Pair) -> list[Entry]:
-    view = peers.views.get(pair.cluster)
-    return view.table.entries(pair.name) if view else []
+def entries_of(peers: Peers, cluster: str, record: Name) -> list[Entry]:
+    view = peers.views.get(cluster)
+    return view.table.entries(record) if view else []
+
+
+def backend(found: Backend) -> pb.Backend:
+    """The backend, without the further fields that one of this cluster has."""
+    return pb.Backend(
+        **{key: to_builtins(getattr(found, key)) for key in Backend.__struct_fields__}
+    )

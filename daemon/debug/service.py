@@ -11,6 +11,7 @@ from typing import Any
 import grpc
 from msgspec import to_builtins
 
+from clustermesh.formats.records import Record
 from clustermesh.read.store.decoding import read
 from clustermesh.read.store.entry import Summary, summarize
 from clustermesh.read.store.rejections import Rejection
@@ -25,6 +26,7 @@ from daemon.diagnostics.explain.explainer import Explainer
 from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import all_write_problems
+from daemon.features.slices.twins import Twins
 from daemon.imports.filters.policy import Mode
 from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
@@ -33,8 +35,11 @@ from daemon.imports.peers import Peers
 from daemon.imports.reasons.exports import exports_problem
 from daemon.imports.reasons.source import over_budget
 from daemon.imports.reasons.steering import unreadable_policies
+from daemon.local.endpoints import LocalEndpoints
+from daemon.local.services import LocalServices
 from daemon.runtime.feature import Feature
 from daemon.runtime.findings import Finding, Severity, about, failure
+from kube.mcs import derived_name
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -79,28 +84,34 @@ class DebugService(DebugServiceServicer):
         self,
         replica: Replica,
         peers: Peers,
+        local: LocalServices,
+        local_endpoints: LocalEndpoints,
         policies: PolicyCache,
         imports: Imports,
         slices: SliceController,
+        twins: Twins,
         explainer: Explainer,
         features: Sequence[Feature],
     ) -> None:
         self._replica = replica
         self._peers = peers
+        self._local = local
+        self._local_endpoints = local_endpoints
+        self._twins = twins
         self._policies = policies
         self._imports = imports
         self._slices = slices
         self._explainer = explainer
         self._features = features
-        self._differ = Differ(peers, imports, slices, explainer)
-        self._select = partial(Selection.of, peers, imports.pairs)
+        self._differ = Differ(peers, local, imports, twins, explainer)
+        self._select = partial(Selection.of, peers, local, imports)
 
     async def ListClusters(
         self, request: pb.ListClustersRequest, context: Context
     ) -> pb.ListClustersResponse:
-        views = Selection(self._peers, self._imports.pairs).views()
+        views = Selection(self._peers, self._local, self._imports).views()
         policies, slices = self._policies, self._slices
-        findings = [*self._replica.findings(), *all_write_problems(slices)]
+        findings = [*self._replica.findings(), *all_write_problems(slices, self._local)]
         findings += _policy_problems(policies, [view.name for view in views])
         findings += _export_problems(self._peers, policies)
         findings += _budget_problems(self._peers, policies)
@@ -111,7 +122,7 @@ class DebugService(DebugServiceServicer):
                 messages.cluster(self._peers, view, policies.of(view.name))
                 async for view in paced(views)
             ],
-            sync=messages.sync_state(self._imports, slices),
+            sync=messages.sync_state(self._imports, slices, self._twins),
             findings=[messages.step(step) for step in findings if step.severity > Severity.OK],
             time=messages.timestamp(time.monotonic()),
         )
@@ -120,12 +131,13 @@ class DebugService(DebugServiceServicer):
         self, request: pb.ListServicesRequest, context: Context
     ) -> pb.ListServicesResponse:
         async with _aborting_on_error(context):
-            pairs, token = await page(self._select(request.filter).pairs(), request)
+            selection = self._select(request.filter)
+            pairs, token = await page(selection.pairs(), request)
         response = pb.ListServicesResponse(
             replica=messages.replica(self._replica), next_page_token=token
         )
         async for pair in paced(pairs):
-            response.services.append(self._summary(pair))
+            response.services.append(self._summary(selection, pair))
         return response
 
     async def GetService(
@@ -135,17 +147,17 @@ class DebugService(DebugServiceServicer):
             selection = self._select(request)
         response = pb.GetServiceResponse(replica=messages.replica(self._replica))
         for pair in sorted([pair async for pair in selection.pairs()]):
-            if found := await read(messages.entries_of(self._peers, pair)):
+            if found := await self._record(pair):
                 decision = self._imports.decision_for(pair)
-                summary = self._summary(pair, summarize(found))
+                summary = self._summary(selection, pair, summarize(found))
                 record = response.records.add(summary=summary, shared=found.shared)
                 async for backend in paced(found.backends):
-                    record.backends.append(pb.Backend(**to_builtins(backend)))
+                    record.backends.append(messages.backend(backend))
                 # Only a decision that publishes has drops, which include the record's own.
                 async for drop in paced(decision.drops or found.drops):
                     record.drops.add(**to_builtins(drop))
         if not response.records:
-            name = f"{request.namespace}/{request.name}"
+            name = "/".join(self._local.shown_name((request.namespace, request.name)))
             where = request.cluster or "any cluster"
             message = (
                 f"no record of {name} from {where}; `clustermesh-sync explain {name}` says why"
@@ -156,7 +168,7 @@ class DebugService(DebugServiceServicer):
     async def ListRejectedRecords(
         self, request: pb.ListRejectedRecordsRequest, context: Context
     ) -> pb.ListRejectedRecordsResponse:
-        found: dict[tuple[str, str], Rejection] = {}
+        found: dict[tuple[str, str], tuple[Rejection, str]] = {}  # with its import's name
 
         async def keys(selection: Selection) -> AsyncIterator[tuple[str, str]]:
             views, of_exports = selection.views(), self._peers.export_views
@@ -164,8 +176,12 @@ class DebugService(DebugServiceServicer):
                 async for rejection in paced(list(view.table.rejected.values())):
                     # A key whose Service is unknown may be the one that is asked for.
                     namespace, name = rejection.service
-                    if selection.matches(Pair(namespace, name or selection.name, view.name)):
-                        found[view.name, rejection.key] = rejection
+                    record = namespace, name or selection.name
+                    if view.table.exports:
+                        record = namespace, derived_name(*record)
+                    if selection.matches_record(view.name, record):
+                        imported = name if view.table.exports else selection.import_name(record)
+                        found[view.name, rejection.key] = rejection, name and imported
                         yield view.name, rejection.key
 
         async with _aborting_on_error(context):
@@ -174,7 +190,7 @@ class DebugService(DebugServiceServicer):
             replica=messages.replica(self._replica), next_page_token=token
         )
         for cluster, key in chosen:
-            rejection = found[cluster, key]
+            rejection, imported = found[cluster, key]
             response.records.add(
                 cluster=cluster,
                 key=key,
@@ -182,6 +198,7 @@ class DebugService(DebugServiceServicer):
                 namespace=rejection.service[0],
                 name=rejection.service[1],
                 has_last_good=rejection.has_last_good,
+                import_name=imported,
             )
         return response
 
@@ -191,11 +208,14 @@ class DebugService(DebugServiceServicer):
         async with _aborting_on_error(context):
             selection = self._select(request)
         name = selection.namespace, selection.name
-        verdict, findings = await self._explainer.explain(name, selection.cluster)
+        verdict, findings, imported = await self._explainer.explain(
+            name, selection.cluster, selection.kind
+        )
         return pb.ExplainServiceResponse(
             replica=messages.replica(self._replica),
             verdict=messages.step(verdict),
             steps=map(messages.step, findings),
+            import_name=imported,
         )
 
     async def Diff(
@@ -213,10 +233,30 @@ class DebugService(DebugServiceServicer):
             selection = self._select(request.filter)
             await watch(selection, self._replica, self._peers, self._slices, context.write)
 
-    def _summary(self, pair: Pair, found: Summary | None = None) -> pb.ServiceSummary:
+    async def _record(self, pair: Pair) -> Record | None:
+        """What the pair's cluster offers, before this cluster filters or steers it."""
+        if self._imports.is_local(pair.cluster):
+            return self._own_record(pair)
+        record = self._local.target(pair.name).record
+        return await read(messages.entries_of(self._peers, pair.cluster, record))
+
+    def _own_record(self, pair: Pair) -> Record | None:
+        """The backends of the Service that this cluster exports to the pair's import."""
+        target = self._local.target(pair.name)
+        exported = target.imported and self._local.services.get(*target.imported)
+        backends = self._local_endpoints.backends(exported) if exported else None
+        return None if backends is None else Record(target.record, tuple(backends))
+
+    def _summary(
+        self, selection: Selection, pair: Pair, found: Summary | None = None
+    ) -> pb.ServiceSummary:
         """One row of `services`. A caller that has decoded the record passes it as `found`."""
         view = self._peers.views.get(pair.cluster)
-        found = found or (view.table.summary(pair.name) if view else None) or Summary()
+        if not found and view:
+            found = view.table.summary(self._local.target(pair.name).record)
+        elif not found and self._imports.is_local(pair.cluster) and (own := self._own_record(pair)):
+            found = summarize(own)
+        found = found or Summary()
         slices, decision = self._imports.slices[pair], self._imports.decision_for(pair)
         return pb.ServiceSummary(
             namespace=pair.namespace,
@@ -228,4 +268,5 @@ class DebugService(DebugServiceServicer):
             endpoints=sum(len(slice_.endpoints) for slice_ in slices),
             slices=len(slices),
             status=self._explainer.status_of(pair),
+            import_name=selection.import_name(pair.name),
         )

@@ -24,6 +24,7 @@ from daemon.features.slices.controller import SliceController, SyncOutcome
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.source import rejection_of
+from kube.mcs import derived_name, is_derived_name
 from kube.reconciler import Verb
 from kube.workqueue.urgency import Urgency
 
@@ -31,6 +32,7 @@ from kube.workqueue.urgency import Urgency
 _MAX_LAG = 10.0
 _MAX_BACKLOG = 200_000
 _BATCH_SECONDS = 0.002
+_NAME_TIMEOUT = 1.0
 
 _Subject = str | Pair | SyncOutcome  # a cluster, a record, or a sync
 
@@ -49,6 +51,7 @@ async def watch(
     subscriptions: tuple[tuple[list[Any], object], ...] = (
         (peers.cluster_listeners, subscription.cluster_changed),
         (peers.record_listeners, subscription.record_changed),
+        (peers.export_listeners, subscription.export_changed),
         (slices.listeners, subscription.synced),
     )
     try:
@@ -78,6 +81,7 @@ class _Subscription:
         self._arrived = asyncio.Event()
         self._overflowed = False
         self._waiting: set[Pair] = set()  # already in the backlog, so not added again
+        self._nameless: dict[Pair, asyncio.TimerHandle] = {}
         # What the client was last sent, so that it is sent only the difference.
         self._states: dict[str, tuple[str, str]] = {}
         self._records: dict[Pair, list[Entry]] = {}
@@ -88,8 +92,25 @@ class _Subscription:
             self._enqueue(cluster)
 
     def record_changed(self, cluster: str, name: Name, _: Urgency) -> None:
-        if self._selection.matches(pair := Pair(*name, cluster)) and pair not in self._waiting:
-            self._waiting.add(pair)
+        pair, selection = Pair(*name, cluster), self._selection
+        if pair in self._waiting or not selection.matches_record(cluster, name):
+            return
+        self._waiting.add(pair)
+        # A new export's backends are published just before the record that has its name.
+        nameless = is_derived_name(name[1]) and not selection.import_of(name)
+        if nameless and cluster in self._peers.export_views:
+            loop = asyncio.get_running_loop()
+            self._nameless[pair] = loop.call_later(_NAME_TIMEOUT, self._release, pair)
+        else:
+            self._enqueue(pair)
+
+    def export_changed(self, cluster: str, name: Name, _: Urgency) -> None:
+        self._release(Pair(name[0], derived_name(*name), cluster))
+
+    def _release(self, pair: Pair) -> None:
+        """Queues a record that has waited for its import's name."""
+        if timer := self._nameless.pop(pair, None):
+            timer.cancel()
             self._enqueue(pair)
 
     def synced(self, outcome: SyncOutcome) -> None:
@@ -104,8 +125,9 @@ class _Subscription:
     async def start(self) -> list[pb.Event]:
         """Remembers the current records, and returns an event with each peer's state."""
         async for pair in self._selection.pairs():
-            if entries := messages.entries_of(self._peers, pair):
-                self._records[pair] = entries
+            record = self._selection.local.target(pair.name).record
+            if entries := messages.entries_of(self._peers, pair.cluster, record):
+                self._records[Pair(*record, pair.cluster)] = entries
         now = time.monotonic()
         events = [await self._event(now, view.name) for view in self._selection.views()]
         return [event for event in events if event]
@@ -136,6 +158,7 @@ class _Subscription:
                 cluster=pair.cluster,
                 namespace=pair.namespace,
                 name=pair.service,
+                import_name=self._selection.import_name(pair.name),
                 record=await self._record_event(subject) if isinstance(subject, Pair) else None,
                 write=_write_event(subject) if isinstance(subject, SyncOutcome) else None,
             )
@@ -157,7 +180,8 @@ class _Subscription:
         self._waiting.discard(pair)
         view = self._peers.views.get(pair.cluster)
         rejection = rejection_of(view.table, pair.name) if view else None
-        sent, entries = self._records.pop(pair, []), messages.entries_of(self._peers, pair)
+        sent = self._records.pop(pair, [])
+        entries = messages.entries_of(self._peers, pair.cluster, pair.name)
         if view and pair.name in view.table.rejected:
             entries = sent  # over the limit, so its slices stay as they were
         was_refused, refused = self._rejections.pop(pair, ""), rejection.reason if rejection else ""

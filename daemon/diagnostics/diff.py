@@ -1,17 +1,19 @@
 """Compares what the remote clusters publish with the local slices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from daemon.diagnostics.explain.explainer import Explainer
-from daemon.features.slices.controller import SliceController
+from daemon.diagnostics.explain.explainer import Explainer, Pending
+from daemon.features.slices.twins import Twins
 from daemon.imports.decision import Action
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.backends import withheld
-from daemon.imports.reasons.source import record_finding
+from daemon.imports.reasons.names import shown_target
+from daemon.imports.reasons.source import local_finding, record_finding
+from daemon.local.services import LocalServices
 from daemon.local.slices import usable
 from daemon.runtime.findings import Finding, about, worst
 from kube.reconciler import Plan, Verb
@@ -44,8 +46,9 @@ class Differ:
     """Compares a pair's slices with its decision, by planning the writes that they need."""
 
     peers: Peers
+    local: LocalServices
     imports: Imports
-    slices: SliceController
+    twins: Twins
     explainer: Explainer
 
     def compare(self, pair: Pair) -> Comparison | None:
@@ -57,25 +60,35 @@ class Differ:
         left_out = withheld(decision)
         if decision.action is Action.PUBLISH:
             left_out += len(decision.backends) - len(usable(decided.service, decision.backends))
-        view = self.peers.views.get(pair.cluster)
+        view, target = self.peers.views.get(pair.cluster), shown_target(self.local, pair.name)
         record = None
         if view and not (view.problem or decided.refusal):
-            record = record_finding(view, imports.decide(pair.name).target, decision)
+            record = record_finding(view, target, decision)
+        elif imports.is_local(pair.cluster) and not decided.refusal:
+            record = local_finding(target, decision)
         unknown = about(pair.cluster, record) if record and record.is_problem else None
-        plan = self.slices.plan(pair)
-        return Comparison(self._difference(pair, plan) if plan else None, unknown, left_out)
-
-    def _difference(self, pair: Pair, plan: Plan) -> Difference:
-        added = {address for write in plan for address in write.added}
-        removed = {address for write in plan for address in write.removed}
-        had = dict(_entries(*self.imports.slices[pair]))
-        written = _entries(*(write.slice for write in plan if write.verb is not Verb.DELETE))
-        changed = [address for address, entry in written if had.get(address, entry) != entry]
-        cause = worst(self.explainer.write_findings(pair, plan))
-        assert cause is not None
-        return Difference(
-            sorted(added - had.keys()), sorted(removed - added), sorted(changed), cause
+        pending = self.explainer.pending(pair)
+        return Comparison(
+            self._difference(pair, pending) if any(pending) else None, unknown, left_out
         )
+
+    def _difference(self, pair: Pair, pending: Pending) -> Difference:
+        own = _addresses(pending.slices, self.imports.slices[pair])
+        of_twins = _addresses(pending.twins, self.twins.of(pair))
+        missing, extra, changed = (sorted(a | b) for a, b in zip(own, of_twins, strict=True))
+        cause = worst(self.explainer.write_findings(pair, pending))
+        assert cause is not None
+        return Difference(missing, extra, changed, cause)
+
+
+def _addresses(plan: Plan, existing: Iterable[EndpointSlice]) -> tuple[set[str], ...]:
+    """The addresses that the plan adds to these slices, removes from them, and changes."""
+    added = {address for write in plan for address in write.added}
+    removed = {address for write in plan for address in write.removed}
+    had = dict(_entries(*existing))
+    written = _entries(*(write.slice for write in plan if write.verb is not Verb.DELETE))
+    changed = {address for address, entry in written if had.get(address, entry) != entry}
+    return added - had.keys(), removed - added, changed
 
 
 def _entries(*slices: EndpointSlice) -> Iterator[tuple[str, object]]:

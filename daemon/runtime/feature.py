@@ -72,7 +72,7 @@ class Feature:
     problems: Callable[[], Iterable[Finding]] = tuple
     # For explain: its findings about one Service.
     findings: Callable[[Name], Iterable[Finding]] = lambda _: ()
-    # For explain: its findings about an import, given that name or the derived Service's.
+    # For explain: its findings about one import.
     import_findings: Callable[[Name], Iterable[Finding]] = lambda _: ()
     # For doctor. `when_off` says what stops working if the daemon lacks these permissions.
     permissions: Sequence[Permission] = ()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from daemon.cli.ask.client import as_data, connect, mention_role
 from daemon.cli.ask.findings import print_finding
+from daemon.cli.ask.names import order_of, title_of
 from daemon.cli.options.ask import FilterOptions
 from daemon.cli.output import CANNOT_TELL, WRONG, Format, Painted, print_data, print_line
 from daemon.debug.v1 import debug_pb2 as pb
@@ -32,10 +33,10 @@ def _print(
     summary: pb.DiffSummary, differences: Sequence[pb.Difference], unknowns: Sequence[pb.Unknown]
 ) -> None:
     mention_role(summary.replica)
-    for difference in differences:
+    for difference in sorted(differences, key=order_of):
         _print_difference(difference)
     for unknown in unknowns:
-        subject = f"{unknown.namespace}/{unknown.name or '*'} from" if unknown.namespace else ""
+        subject = f"{title_of(unknown)} from" if unknown.namespace else ""
         print_finding(unknown.cause, subject)
     if unknowns:
         print_line()
@@ -57,7 +58,7 @@ def _print(
 
 def _print_difference(difference: pb.Difference) -> None:
     cause = difference.cause
-    print_line(f"{difference.namespace}/{difference.name} from {difference.cluster}")
+    print_line(f"{title_of(difference)} from {difference.cluster}")
     kinds = (
         ("+", difference.missing, "missing here", "green"),
         ("-", difference.extra, "should be gone", "red"),

@@ -16,7 +16,8 @@ def show(options: ExplainOptions) -> int:
     with connect(options) as stub:
         answer = stub.ExplainService(request, timeout=options.call_timeout)
     if options.output is Format.TABLE:
-        _print(f"{request.namespace}/{request.name}", answer)
+        name = f"{answer.import_name} (import)" if answer.import_name else request.name
+        _print(f"{request.namespace}/{name}", answer)
     else:
         print_data(as_data(answer), options.output)
     return WRONG if is_wrong(answer.verdict) else 0
@@ -31,7 +32,8 @@ def _print(service: str, answer: pb.ExplainServiceResponse) -> None:
     silent = [cluster for cluster, steps in by_cluster.items() if _has_nothing(steps)]
     for cluster, steps in by_cluster.items():
         if cluster not in silent or len(by_cluster) == 1:
-            _print_section(f"from {cluster}", steps, verdict)
+            own = " (this cluster)" if cluster == answer.replica.cluster_name else ""
+            _print_section(f"from {cluster}{own}", steps, verdict)
     if silent and len(by_cluster) > 1:
         print_wrapped([], f"not published by {some(silent, 10)}")
         print_line()
@@ -41,7 +43,8 @@ def _print(service: str, answer: pb.ExplainServiceResponse) -> None:
 
 
 def _has_nothing(steps: Sequence[pb.Step]) -> bool:
-    return steps[-1].reason == "NoRecord" and not any(map(is_wrong, steps))
+    notable = any(is_wrong(step) or step.topic == "export" for step in steps)
+    return steps[-1].reason in ("NoRecord", "NotExported") and not notable
 
 
 def _print_section(title: str, steps: Sequence[pb.Step], verdict: pb.Step) -> None:

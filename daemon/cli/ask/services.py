@@ -6,6 +6,7 @@ from typing import Any
 import grpc
 
 from daemon.cli.ask.client import as_data, connect, mention_role
+from daemon.cli.ask.names import import_of, kind_of, name_of, order_of
 from daemon.cli.options.ask import ServicesOptions
 from daemon.cli.options.flags import fail
 from daemon.cli.output import (
@@ -19,6 +20,7 @@ from daemon.cli.output import (
 )
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import DebugServiceStub
+from daemon.imports.reasons.names import shown_key
 from daemon.runtime.findings import safe
 
 _PAGE_SIZE = 5000
@@ -67,18 +69,29 @@ def _print_all(answer: pb.ListServicesResponse) -> None:
     if not answer.services:
         print_aside("No remote services found. `clustermesh-sync status` shows what is connected.")
         return
-    print_table(
+    _print_with_kinds(
         ("NAMESPACE", "NAME", "CLUSTER", "READY", "DROPPED", "ENDPOINTS", "SLICES", "STATUS"),
-        (
-            (
-                *(each.namespace, each.name, each.cluster),
-                *(f"{each.ready_backends}/{each.backends}", each.drops),
-                *(each.endpoints, each.slices),
-                Painted(each.status, "green" if each.status == "Synced" else "yellow"),
-            )
-            for each in answer.services
-        ),
+        [(each, _row(each)) for each in sorted(answer.services, key=order_of)],
     )
+
+
+def _row(each: pb.ServiceSummary) -> tuple[object, ...]:
+    return (
+        *(each.namespace, name_of(each), each.cluster),
+        *(f"{each.ready_backends}/{each.backends}", each.drops),
+        *(each.endpoints, each.slices),
+        Painted(each.status, "green" if each.status == "Synced" else "yellow"),
+    )
+
+
+def _print_with_kinds(
+    headers: tuple[str, ...], rows: list[tuple[pb.ServiceSummary, tuple[object, ...]]]
+) -> None:
+    """Prints a table. Unless all rows are global Services, a last column says what each is."""
+    if all(kind_of(summary) == "global" for summary, _ in rows):
+        print_table(headers, (row for _, row in rows))
+    else:
+        print_table((*headers, "KIND"), ((*row, kind_of(summary)) for summary, row in rows))
 
 
 def _print_rejected(answer: pb.ListRejectedRecordsResponse) -> None:
@@ -88,24 +101,33 @@ def _print_rejected(answer: pb.ListRejectedRecordsResponse) -> None:
     print_table(
         ("CLUSTER", "KEY", "IN FORCE", "REASON"),
         (
-            (each.cluster, each.key, "last good" if each.has_last_good else "nothing", each.reason)
+            (
+                each.cluster,
+                shown_key(each.key, import_of(each)),
+                "last good" if each.has_last_good else "nothing",
+                each.reason,
+            )
             for each in answer.records
         ),
     )
 
 
 def _print_one(answer: pb.GetServiceResponse) -> None:
-    print_table(
+    records = sorted(answer.records, key=lambda record: order_of(record.summary))
+    _print_with_kinds(
         ("CLUSTER", "ADDRESS", "STATE", "PORTS", "HOSTNAME", "ZONE"),
-        (row for record in answer.records for row in _backend_rows(record)),
+        [(record.summary, row) for record in records for row in _backend_rows(record)],
     )
-    if drops := [
-        (record.summary.cluster, drop.address, drop.reason, drop.detail)
-        for record in answer.records
-        for drop in record.drops
-    ]:
+    if any(record.drops for record in records):
         print_line()
-        print_table(("CLUSTER", "ADDRESS", "DROPPED", "DETAIL"), drops)
+        _print_with_kinds(
+            ("CLUSTER", "ADDRESS", "DROPPED", "DETAIL"),
+            [
+                (record.summary, (record.summary.cluster, drop.address, drop.reason, drop.detail))
+                for record in records
+                for drop in record.drops
+            ],
+        )
 
 
 def _backend_rows(record: pb.Record) -> Iterator[tuple[str, ...]]:

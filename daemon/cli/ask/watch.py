@@ -8,10 +8,12 @@ from datetime import UTC
 import grpc
 
 from daemon.cli.ask.client import as_data, connect, mention_role
+from daemon.cli.ask.names import import_of, title_of
 from daemon.cli.options.ask import FilterOptions
 from daemon.cli.options.flags import fail
 from daemon.cli.output import Format, Painted, print_data, print_line
 from daemon.debug.v1 import debug_pb2 as pb
+from daemon.imports.reasons.names import without_hash
 from daemon.runtime.findings import counted
 
 _MOST_ADDRESSES = 4
@@ -56,8 +58,8 @@ def _print_event(event: pb.Event) -> None:
         kind = Painted("cluster", "green" if state == "ready" else "yellow")
         detail = f"{state}: {problem.reason}: {problem.detail}" if problem.reason else state
     time = event.time.ToDatetime(UTC).strftime("%H:%M:%S.%f")[:-3]
-    service = f"{event.namespace}/{event.name}" if event.name else "-"
-    _print_row(time, kind, event.cluster, service, detail)
+    service = title_of(event) if event.name else "-"
+    _print_row(time, kind, event.cluster, service, without_hash(detail, import_of(event)))
 
 
 def _print_row(*cells: str) -> None:

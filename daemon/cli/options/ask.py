@@ -1,6 +1,7 @@
 """The flags of the commands that ask a running daemon."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +12,11 @@ from daemon.cli.options.debug import TlsFlags
 from daemon.cli.output import OutputFlag
 
 _LEADER_CALL_TIMEOUT = 10.0
+
+
+class Kind(StrEnum):
+    SERVICE = "service"
+    IMPORT = "import"
 
 
 def _parse_service(text: str) -> str:
@@ -41,7 +47,11 @@ def _locate(service: str | None, namespace: str | None) -> tuple[str, str]:
 
 _Cluster = Annotated[
     str | None,
-    typer.Option(help="Only this remote cluster.", parser=flags.parse_cluster_name, metavar="NAME"),
+    typer.Option(
+        help="Only this peer, or this cluster's own part of its imports.",
+        parser=flags.parse_cluster_name,
+        metavar="NAME",
+    ),
 ]
 
 
@@ -128,13 +138,21 @@ class ClientFlags(TlsFlags, _Connection, _Leader, OutputFlag):
 
 @dataclass(frozen=True, kw_only=True)
 class _Filter:
-    service: Annotated[str | None, _service("Only this Service.")] = None
+    service: Annotated[str | None, _service("Only this Service or import.")] = None
     namespace: Annotated[str | None, _namespace("Only this namespace.")] = None
     cluster: _Cluster = None
+    kind: Annotated[
+        Kind | None,
+        typer.Option(
+            help="Only Services or only imports, which can share a name.", case_sensitive=False
+        ),
+    ] = None
 
-    def selected(self) -> dict[str, str]:
+    def selected(self) -> dict[str, Any]:
+        """The fields of the request."""
         namespace, name = _locate(self.service, self.namespace)
-        return {"cluster": self.cluster or "", "namespace": namespace, "name": name}
+        kind = f"KIND_{self.kind.name if self.kind else 'UNSPECIFIED'}"
+        return {"cluster": self.cluster or "", "namespace": namespace, "name": name, "kind": kind}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,7 +197,7 @@ class ServicesOptions(FilterOptions, _Rejected, _Filter):
 
 @dataclass(frozen=True, kw_only=True)
 class _Target(_Filter):
-    service: Annotated[str, _service("The Service, such as shop/db.")] = field()
+    service: Annotated[str, _service("The Service or import, such as shop/db.")] = field()
     namespace: Annotated[str | None, _namespace("The Service's namespace.")] = None
 
 

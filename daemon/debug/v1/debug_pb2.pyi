@@ -20,6 +20,28 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Kind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Kind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    KIND_UNSPECIFIED: _Kind.ValueType  # 0
+    KIND_SERVICE: _Kind.ValueType  # 1
+    """A global Service, or an alias: a Service that names an import in an annotation."""
+    KIND_IMPORT: _Kind.ValueType  # 2
+    """An import of Multi-Cluster Services."""
+
+class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
+    """An import and a Service can have the same name. This chooses between them."""
+
+KIND_UNSPECIFIED: Kind.ValueType  # 0
+KIND_SERVICE: Kind.ValueType  # 1
+"""A global Service, or an alias: a Service that names an import in an annotation."""
+KIND_IMPORT: Kind.ValueType  # 2
+"""An import of Multi-Cluster Services."""
+Global___Kind: _TypeAlias = Kind  # noqa: Y015
+
 class _Role:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -96,19 +118,24 @@ class Filter(_message.Message):
     CLUSTER_FIELD_NUMBER: _builtins.int
     NAMESPACE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
+    """A peer, or this cluster, which is a source of the imports that it exports."""
     namespace: _builtins.str
     name: _builtins.str
+    """A Service or an import. The hashed name of an import's Service means that import."""
+    kind: Global___Kind.ValueType
     def __init__(
         self,
         *,
         cluster: _builtins.str = ...,
         namespace: _builtins.str = ...,
         name: _builtins.str = ...,
+        kind: Global___Kind.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "name", b"name", "namespace", b"namespace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "kind", b"kind", "name", b"name", "namespace", b"namespace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -377,11 +404,12 @@ class ServiceSummary(_message.Message):
     ENDPOINTS_FIELD_NUMBER: _builtins.int
     SLICES_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
+    IMPORT_NAME_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     cluster: _builtins.str
     backends: _builtins.int
-    """In the remote record."""
+    """In the remote record. For this cluster, in the Service that it exports."""
     ready_backends: _builtins.int
     drops: _builtins.int
     """Backends left out, whole or in part."""
@@ -390,6 +418,10 @@ class ServiceSummary(_message.Message):
     slices: _builtins.int
     status: _builtins.str
     """"Synced", or the reason of the first thing wrong."""
+    import_name: _builtins.str
+    """The import that the endpoints belong to, if any. `name` is then an alias, or else the hashed
+    name of the import's Service or record.
+    """
     def __init__(
         self,
         *,
@@ -402,10 +434,11 @@ class ServiceSummary(_message.Message):
         endpoints: _builtins.int = ...,
         slices: _builtins.int = ...,
         status: _builtins.str = ...,
+        import_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backends", b"backends", "cluster", b"cluster", "drops", b"drops", "endpoints", b"endpoints", "name", b"name", "namespace", b"namespace", "ready_backends", b"ready_backends", "slices", b"slices", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backends", b"backends", "cluster", b"cluster", "drops", b"drops", "endpoints", b"endpoints", "import_name", b"import_name", "name", b"name", "namespace", b"namespace", "ready_backends", b"ready_backends", "slices", b"slices", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -603,9 +636,12 @@ class GetServiceRequest(_message.Message):
     NAMESPACE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     cluster: _builtins.str
+    """Optional."""
+    kind: Global___Kind.ValueType
     """Optional."""
     def __init__(
         self,
@@ -613,10 +649,11 @@ class GetServiceRequest(_message.Message):
         namespace: _builtins.str = ...,
         name: _builtins.str = ...,
         cluster: _builtins.str = ...,
+        kind: Global___Kind.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "name", b"name", "namespace", b"namespace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "kind", b"kind", "name", b"name", "namespace", b"namespace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -656,6 +693,7 @@ class RejectedRecord(_message.Message):
     NAMESPACE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     HAS_LAST_GOOD_FIELD_NUMBER: _builtins.int
+    IMPORT_NAME_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
     key: _builtins.str
     """Without the cluster's prefix, and escaped."""
@@ -665,6 +703,8 @@ class RejectedRecord(_message.Message):
     name: _builtins.str
     has_last_good: _builtins.bool
     """Whether the key's last valid value is still used."""
+    import_name: _builtins.str
+    """As in ServiceSummary."""
     def __init__(
         self,
         *,
@@ -674,10 +714,11 @@ class RejectedRecord(_message.Message):
         namespace: _builtins.str = ...,
         name: _builtins.str = ...,
         has_last_good: _builtins.bool = ...,
+        import_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "has_last_good", b"has_last_good", "key", b"key", "name", b"name", "namespace", b"namespace", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "has_last_good", b"has_last_good", "import_name", b"import_name", "key", b"key", "name", b"name", "namespace", b"namespace", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -746,20 +787,24 @@ class ExplainServiceRequest(_message.Message):
     NAMESPACE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     cluster: _builtins.str
     """Optional: check only this source cluster."""
+    kind: Global___Kind.ValueType
+    """Optional. By default, a Service that asks for endpoints goes before an import of its name."""
     def __init__(
         self,
         *,
         namespace: _builtins.str = ...,
         name: _builtins.str = ...,
         cluster: _builtins.str = ...,
+        kind: Global___Kind.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "name", b"name", "namespace", b"namespace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "kind", b"kind", "name", b"name", "namespace", b"namespace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -772,6 +817,9 @@ class ExplainServiceResponse(_message.Message):
     REPLICA_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
+    IMPORT_NAME_FIELD_NUMBER: _builtins.int
+    import_name: _builtins.str
+    """The import's name, if an import was explained. It is empty for a Service, even an alias."""
     @_builtins.property
     def replica(self) -> Global___Replica: ...
     @_builtins.property
@@ -786,10 +834,11 @@ class ExplainServiceResponse(_message.Message):
         replica: Global___Replica | None = ...,
         verdict: Global___Step | None = ...,
         steps: _abc.Iterable[Global___Step] | None = ...,
+        import_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["replica", b"replica", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["replica", b"replica", "steps", b"steps", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["import_name", b"import_name", "replica", b"replica", "steps", b"steps", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -808,9 +857,12 @@ class Difference(_message.Message):
     EXTRA_FIELD_NUMBER: _builtins.int
     CHANGED_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
+    IMPORT_NAME_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     cluster: _builtins.str
+    import_name: _builtins.str
+    """As in ServiceSummary."""
     @_builtins.property
     def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Published there, absent here."""
@@ -837,10 +889,11 @@ class Difference(_message.Message):
         extra: _abc.Iterable[_builtins.str] | None = ...,
         changed: _abc.Iterable[_builtins.str] | None = ...,
         cause: Global___Step | None = ...,
+        import_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "changed", b"changed", "cluster", b"cluster", "extra", b"extra", "missing", b"missing", "name", b"name", "namespace", b"namespace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "changed", b"changed", "cluster", b"cluster", "extra", b"extra", "import_name", b"import_name", "missing", b"missing", "name", b"name", "namespace", b"namespace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -855,8 +908,11 @@ class Unknown(_message.Message):
     NAMESPACE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
+    IMPORT_NAME_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
+    import_name: _builtins.str
+    """As in ServiceSummary."""
     @_builtins.property
     def cause(self) -> Global___Step: ...
     def __init__(
@@ -865,10 +921,11 @@ class Unknown(_message.Message):
         namespace: _builtins.str = ...,
         name: _builtins.str = ...,
         cause: Global___Step | None = ...,
+        import_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "name", b"name", "namespace", b"namespace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "import_name", b"import_name", "name", b"name", "namespace", b"namespace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1083,10 +1140,13 @@ class Event(_message.Message):
     CLUSTER_STATE_FIELD_NUMBER: _builtins.int
     RECORD_FIELD_NUMBER: _builtins.int
     WRITE_FIELD_NUMBER: _builtins.int
+    IMPORT_NAME_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
     namespace: _builtins.str
     """Empty for a ClusterEvent."""
     name: _builtins.str
+    import_name: _builtins.str
+    """As in ServiceSummary."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -1105,10 +1165,11 @@ class Event(_message.Message):
         cluster_state: Global___ClusterEvent | None = ...,
         record: Global___RecordEvent | None = ...,
         write: Global___WriteEvent | None = ...,
+        import_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cluster_state", b"cluster_state", "kind", b"kind", "record", b"record", "time", b"time", "write", b"write"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "cluster_state", b"cluster_state", "kind", b"kind", "name", b"name", "namespace", b"namespace", "record", b"record", "time", b"time", "write", b"write"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "cluster_state", b"cluster_state", "import_name", b"import_name", "kind", b"kind", "name", b"name", "namespace", b"namespace", "record", b"record", "time", b"time", "write", b"write"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["cluster_state", "record", "write"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

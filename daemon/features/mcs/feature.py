@@ -15,7 +15,8 @@ from daemon.features.mcs.leftovers import leftovers
 from daemon.features.mcs.marks import AllowList, is_marked
 from daemon.features.mcs.mover import Mover
 from daemon.features.mcs.reports.findings import ImportFindings
-from daemon.features.mcs.reports.problems import problems
+from daemon.features.mcs.reports.problems import problems, publishing_problems
+from daemon.features.mcs.reports.vanished import VanishedImports
 from daemon.features.mcs.shapes.publishers import Publishers
 from daemon.features.mcs.shapes.shape import Shapes
 from daemon.features.mcs.status import ADDRESS_CONDITION
@@ -107,6 +108,8 @@ def feature(
         peers, local, policies, sources, gate, importer, carriers, mover, allow_list, book
     )
 
+    vanished = VanishedImports(peers, sources)
+
     def by_condition(type_: str) -> dict[tuple[str, ...], float]:
         ours = filter(is_marked, sources.imported.objects.values()) if leading() else ()
         found = (c for each in ours for c in each.status.conditions if c.type == type_)
@@ -153,7 +156,11 @@ def feature(
                 lambda: bool(gate.cilium_is_on),
             ),
         ],
-        problems=partial(problems, budgets, policies, importer),
+        problems=lambda: (
+            *problems(budgets, policies, importer),
+            *publishing_problems(sources, mover),
+            *vanished.findings(),
+        ),
         import_findings=findings.of,
         permissions=[
             *_PERMISSIONS,

@@ -4,27 +4,31 @@ from collections.abc import Iterator
 
 from daemon.features.slices.controller import ADVICE, SliceController
 from daemon.imports.pairs import Pair
+from daemon.imports.reasons.names import explain_command, shown_target, without_hash
+from daemon.local.services import LocalServices
 from daemon.runtime.findings import RUN_DOCTOR, Finding, counted, failure
 from kube.errors import ApiError
 
 
-def write_problems(slices: SliceController, pair: Pair) -> Iterator[Finding]:
+def write_problems(slices: SliceController, local: LocalServices, pair: Pair) -> Iterator[Finding]:
     """What keeps one pair's slices from being written."""
     if error := slices.controller.errors.get(pair):
         message = f"the last write failed, and is being retried: {error}"
+        message = without_hash(message, shown_target(local, pair.name).imported)
         yield failure("writes", "WriteFailed", message, _fix(error, pair.namespace))
     if slices.second_writers.pause_left(pair):
         message = "something else keeps rewriting these slices, so repairs are paused"
         yield failure("writes", "SecondWriter", message, f"To stop it, {ADVICE}.")
 
 
-def all_write_problems(slices: SliceController) -> Iterator[Finding]:
+def all_write_problems(slices: SliceController, local: LocalServices) -> Iterator[Finding]:
     """A summary of the write problems of all pairs, for `status`."""
     if errors := slices.controller.errors:
         pair, error = next(iter(errors.items()))
-        name = "/".join(pair.name)
+        name = "/".join(local.shown_name(pair.name))
         message = f"{counted(len(errors), 'pair')} failing, such as {name}: {error}"
-        fix = f"See why:\n  clustermesh-sync explain {name}"
+        message = without_hash(message, shown_target(local, pair.name).imported)
+        fix = f"See why:{explain_command(local, pair.name)}"
         yield failure("writes", "WriteFailed", message, fix)
     if paused := slices.second_writers.paused():
         message = f"something else keeps rewriting the slices of {counted(paused, 'pair')}"

@@ -9,7 +9,7 @@ deleted only once its slice has the label back.
 """
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import structlog
 from msgspec.structs import replace
@@ -73,6 +73,9 @@ class Twins:
     def concern(self, pair: Pair) -> bool:
         """Whether the pair has twins, or may need some."""
         return pair in self._twins or self._local.target(pair.name).kind is Kind.IMPORT
+
+    def of(self, pair: Pair) -> Sequence[EndpointSlice]:
+        return self._twins[pair]
 
     def are_in_place(self, pair: Pair) -> bool:
         """Whether the pair's own slices are to go without the import's label."""

@@ -19,6 +19,7 @@ from daemon.runtime.findings import (
     some,
     warning,
 )
+from kube.mcs import import_of
 from kube.reconciler import address_types
 from kube.reconciler.endpoints import HintMode, hint_mode
 from kube.types import Service
@@ -92,7 +93,9 @@ def _families(service: Service, left_out: int, any_kept: bool) -> Finding:
     )
     target = f"service {service.metadata.name}"
     kubectl = f"\n  kubectl -n {service.metadata.namespace}"
-    if annotations.supported_families(service):
+    if import_of(service):  # an edit of its Service would be undone
+        fix = "An import has its oldest export's IP families. Make that Service dual-stack."
+    elif annotations.supported_families(service):
         both = f"{annotations.IP_FAMILIES}=IPv4,IPv6"
         fix = f"Use both IP families:{kubectl} annotate {target} {both} --overwrite"
     else:

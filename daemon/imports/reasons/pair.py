@@ -9,6 +9,7 @@ from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.backends import backend_findings
+from daemon.imports.reasons.names import shown_target
 from daemon.imports.reasons.service import refusal_finding
 from daemon.imports.reasons.source import (
     connection_finding,
@@ -35,13 +36,16 @@ class PairReasons:
 
     def of_source(self, pair: Pair) -> Iterator[Finding]:
         """Yields findings on the peer's connection, and on what it publishes for the Service."""
-        decision, target = self.imports.decision_for(pair), self.local.target(pair.name)
-        if decision.reason in EXCLUSIONS:  # then the peer's health cannot affect the Service
+        decision, target = self.imports.decision_for(pair), shown_target(self.local, pair.name)
+        is_local = self.imports.is_local(pair.cluster)
+        if is_local and not target.takes_local:
+            yield local_finding(target, decision)
+        elif decision.reason in EXCLUSIONS:  # then the peer's health cannot affect the Service
             rules = self.imports.decide(pair.name).rules
             yield exclusion_finding(pair, decision, self.policies.of(pair.cluster), rules)
         elif target.imported and decision.reason is Reason.NOT_EXPORTED:
             yield not_exported(target.imported, pair.cluster)
-        elif self.imports.is_local(pair.cluster):
+        elif is_local:
             yield local_finding(target, decision)
         elif view := self.peers.views.get(pair.cluster):
             found = [connection_finding(view), record_finding(view, target, decision)]

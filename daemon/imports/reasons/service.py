@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from clustermesh.formats.validate import escaped
+from daemon.imports.reasons.names import explain_command
 from daemon.local import annotations
 from daemon.local.opt_in import Refusal
 from daemon.local.services import LocalServices
@@ -15,7 +16,7 @@ from daemon.runtime.findings import (
     warning,
 )
 from kube.cache.store import Name, name_of
-from kube.mcs import import_of, is_derived_name
+from kube.mcs import is_derived_name
 from kube.reconciler import address_types
 from kube.types import Service
 
@@ -47,6 +48,11 @@ def refusal_finding(local: LocalServices, name: Name, reason: Refusal) -> Findin
     """Why the Service gets no remote backends, with the command that changes that."""
     namespace, service_name = name
     service = local.services.get(*name)
+    imported = local.shown_name(name)
+    if imported != name and (service is None or is_carrier(service)):
+        message = f"the import {imported[1]} has no Service here"
+        fix = f"The exports' steps say why:{explain_command(local, name)}"
+        return failure("service", Refusal.NO_SERVICE, message, fix)
     if service is None:
         message = f"there is no Service {service_name} in namespace {namespace} here"
         fix = (
@@ -84,7 +90,7 @@ def refusal_finding(local: LocalServices, name: Name, reason: Refusal) -> Findin
     else:
         message = "the Service is global, but only a headless one gets slices without asking"
     fix = f"Annotate the Service:\n{_annotate(name, keys)}"
-    if reason is Refusal.SYNC_OFF and (imported := import_of(service)):
+    if reason is Refusal.SYNC_OFF and imported != name:
         fix = _ask_in_export(imported)
     return failure("opt-in", reason, message, fix)
 
@@ -105,6 +111,11 @@ def alias_findings(local: LocalServices, service: Service) -> Iterator[Finding]:
             f"Remove one of the two:\n  kubectl -n {name[0]} annotate service {name[1]} {removals}"
         )
         yield warning("annotations", "ImportOnGlobalService", message, fix)
+
+
+def is_carrier(service: Service) -> bool:
+    """Whether the Service only carries an export's endpoints to clustermesh-apiserver."""
+    return annotations.CARRIES in service.metadata.annotations
 
 
 def _import_finding(local: LocalServices, service: Service, reason: Refusal) -> Finding:

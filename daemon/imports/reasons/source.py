@@ -10,9 +10,10 @@ from clustermesh.read.store.table import Table
 from clustermesh.read.store.view import Cause, View
 from daemon.imports.decision import Action, Decision, Reason
 from daemon.imports.reasons.fixes import cause_fix
+from daemon.imports.reasons.names import shown_key
 from daemon.imports.steering.reserves import SteeredBackend
 from daemon.local import annotations
-from daemon.local.targets import Target
+from daemon.local.targets import Kind, Target
 from daemon.runtime.findings import (
     Finding,
     about,
@@ -25,6 +26,7 @@ from daemon.runtime.findings import (
 from kube.mcs import is_derived_name
 
 NO_BACKENDS = "NoBackends"
+NOT_STEERED = "NotSteered"
 
 
 def no_peers(location: str) -> Finding:
@@ -56,6 +58,9 @@ def not_exported(imported: Name, cluster: str) -> Finding:
 
 def local_finding(target: Target, decision: Decision) -> Finding:
     """A finding on the backends that this cluster exports to an import."""
+    if not target.takes_local:
+        message = "this cluster's endpoints are in slices that we neither write nor steer"
+        return note("record", NOT_STEERED, message)
     if decision.reason is Reason.UNPROVED:
         message = "this cluster's slices are being listed"
         return warning("record", decision.reason, message, "Ask again in a moment.")
@@ -83,7 +88,7 @@ def record_finding(view: View, target: Target, decision: Decision) -> Finding | 
             message = "the Service has just opted in, and its record is being decoded"
         return warning("record", reason, message, cause_fix(Cause.SYNCING, view.name))
     if rejection := rejection_of(view.table, name):
-        return record_rejected(view.name, rejection)
+        return record_rejected(view.name, rejection, imported=target.imported)
     return _published(view, target)
 
 
@@ -128,13 +133,15 @@ def hidden_services(view: View) -> Iterator[tuple[str, Finding]]:
             yield namespace, about(view.name, failure("record", Reason.UNREADABLE, message, fix))
 
 
-def record_rejected(cluster: str, rejection: Rejection, subject: str = "record") -> Finding:
+def record_rejected(
+    cluster: str, rejection: Rejection, subject: str = "record", imported: Name | None = None
+) -> Finding:
     fix = (
         f"Find what writes that key in {cluster}: it may be a Cilium newer than we can read. "
         "It clears when the key is corrected or deleted. All refused keys:\n"
         f"  clustermesh-sync services --rejected --cluster {cluster}"
     )
-    refused = f"key {rejection.key} is refused ({rejection.reason})"
+    refused = f"key {shown_key(rejection.key, imported)} is refused ({rejection.reason})"
     if rejection.has_last_good:
         message = f"{refused}; its last good value stays in force"
         return failure(subject, "RecordRejected", message, fix)
@@ -150,6 +157,9 @@ def _published(view: View, target: Target) -> Finding:
     kubectl = f"  kubectl -n {name[0]}"
     if summary is None:
         return note("record", Reason.NO_RECORD, f"none{when}", export_fix(target, there))
+    if not summary.shared and target.imported:
+        message = f"it is marked not shared{when}"
+        return note("record", Reason.NOT_SHARED, message, export_fix(target, there))
     if not summary.shared:
         fix = (
             f"{there}, share the Service:\n"
@@ -159,7 +169,7 @@ def _published(view: View, target: Target) -> Finding:
     message = f"{counted(summary.backends, 'backend')}, {summary.ready} ready{when}"
     if summary.ready:
         return ok("record", message)
-    if is_derived_name(name[1]) and not target.imported:  # an import that Cilium's operator made
+    if is_derived_name(name[1]) and target.kind is Kind.GLOBAL:  # Cilium's operator made it
         fix = (
             f"If {view.name} exports it, check there the ServiceExport's conditions and the "
             f"readiness of its Service's Pods:\n{kubectl} describe serviceexports"

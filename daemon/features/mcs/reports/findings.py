@@ -13,7 +13,7 @@ from daemon.features.mcs.exports.sources import SYSTEM_NAMESPACE, Sources
 from daemon.features.mcs.gate import SECOND_WRITER_FIX, Gate
 from daemon.features.mcs.marks import AllowList, permitted
 from daemon.features.mcs.mover import Mover
-from daemon.features.mcs.reports.problems import ADDRESS_FIXES, over_budget
+from daemon.features.mcs.reports.problems import ADDRESS_FIXES, move_obstacle, over_budget
 from daemon.features.mcs.status import ADDRESS_CONDITION
 from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.peers import Peers
@@ -34,7 +34,6 @@ from daemon.runtime.findings import (
     warning,
 )
 from kube.cache.store import Name
-from kube.mcs import is_derived_name, service_names
 
 _CHECK_SETUP = f"This says what to change:{RUN_DOCTOR} --clustermesh-enable-mcs-api"
 
@@ -53,10 +52,7 @@ class ImportFindings:
     book: AddressBook
 
     def of(self, name: Name) -> list[Finding]:
-        """The findings for an import, given its name or its Service's. Otherwise empty."""
-        if is_derived_name(name[1]):
-            names = (each for each in self.sources.names() if each[0] == name[0])
-            name = next((each for each in names if name[1] in service_names(*each)), name)
+        """The findings for the import of this name; empty if nothing is known of one."""
         if not (exports := [*self._own(name), *self._of_peers(name)]):
             return list(self._former_import(name))
         return [*exports, *self._import(name)]
@@ -174,8 +170,8 @@ class ImportFindings:
 
     def _publishing(self, name: Name) -> Iterator[Finding]:
         """Reports an import that cannot move, and a local export that reaches no peer."""
-        if why := self.mover.waiting.get(name):
-            message = f"its Service is to be replaced, but {why}"
+        if name in self.mover.waiting:
+            message = f"its Service is to be replaced, but {move_obstacle(self.mover, name)}"
             yield warning("import", "MovePending", message, "It works as before until then.")
         export = self.sources.exports.get(*name)
         for each in export.status.conditions if export else ():

@@ -195,7 +195,7 @@ async def test_explain_follows_an_import_by_either_name(mesh, shop):
     await mesh.west.put(shop.name, shop.derived_name(), [])
     await shop.has_backends([LOCAL])
     status, said = await explain()
-    assert (status, "OnlyProvides" in said) == (0, True), said
+    assert (status, said.endswith("Synced: 1 endpoint from 1 cluster")) == (0, True), said
 
     await shop.offer(mesh.east, [EAST])
     await shop.has_backends([LOCAL, EAST])
@@ -203,9 +203,9 @@ async def test_explain_follows_an_import_by_either_name(mesh, shop):
     for name in ("cart", shop.derived_name()):
         status, said = await explain(name)
         assert status == 0, said
-        for step in ("by this cluster: ClusterSetIP, http 80/TCP", "through Service derived-"):
+        for step in ("by this cluster: ClusterSetIP, http 80/TCP", f"{shop.name}/cart (import) in"):
             assert step in said
-        assert said.endswith("Synced: 1 endpoint from 1 cluster")
+        assert said.endswith("Synced: 2 endpoints from 2 clusters")
 
     await mesh.east.export("absent", "cart")
     status, said = await explain(namespace="absent")
