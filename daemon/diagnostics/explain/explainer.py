@@ -131,9 +131,11 @@ class Explainer:
         own = await self._local_endpoints(name)
         endpoints = {} if self.local.refusal(name) else {self.replica.cluster_name: own}
         service, target = self.local.services.get(*name), self.local.target(name)
-        of_service = [*(alias_findings(self.local, service) if service else ())]
-        # Both report a missing import.
-        findings += dict.fromkeys([*of_service, *service_findings(self.local, name)])
+        of_alias = list(alias_findings(self.local, service)) if service else []
+        if of_alias and self.local.refusal(name):  # no other fix would give it the import
+            findings += (replace(each, severity=Severity.ERROR) for each in of_alias)
+        else:
+            findings += (*service_findings(self.local, name), *of_alias)
         for obj in (service, self.local.namespaces.get("", name[0])):
             findings += (
                 annotation_findings(obj, self.peers, self.replica.cluster_name) if obj else ()

@@ -8,6 +8,7 @@ from daemon.imports.reasons.names import explain_command
 from daemon.local import annotations
 from daemon.local.opt_in import Refusal
 from daemon.local.services import LocalServices
+from daemon.local.slices import with_families
 from daemon.local.targets import Kind, named_import
 from daemon.runtime.findings import (
     Finding,
@@ -28,7 +29,10 @@ def service_findings(local: LocalServices, name: Name) -> Iterator[Finding]:
     if service and reason is not Refusal.EXTERNAL_NAME:
         headless = service.spec.cluster_ip == "None"
         kind = "headless" if headless else f"cluster IP {service.spec.cluster_ip}"
-        yield ok("service", f"exists: {kind}, {' and '.join(address_types(service))}")
+        # An import's Service may have more families than its exports.
+        shown = service if local.shown_name(name) == name else with_families(service)
+        families = " and ".join(address_types(shown))
+        yield ok("service", f"exists: {kind}, {families}")
     if reason:
         yield refusal_finding(local, name, reason)
         return

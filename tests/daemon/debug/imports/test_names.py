@@ -49,8 +49,7 @@ async def cart(mesh, shop):
 async def said(mesh, *args, status=0):
     """The command's text, once it exits with that status. It must have no hash."""
     text = (await until_exit(mesh.daemon, status, *args)).output
-    print("$", *args, f"\n{text}")
-    assert not HASH.search(text)
+    assert not HASH.search(text), text
     return text
 
 
@@ -78,6 +77,7 @@ async def test_explain_shows_this_clusters_endpoints_and_their_tier(mesh, shop, 
     for name in ("cart", *service_names(shop.name, "cart")):
         text = await said(mesh, "explain", f"{shop.name}/{name}")
         assert text.startswith(f"{cart} (import) in home\n")
+        assert "IPv6" not in text
         assert "from home (this cluster)\n" in text
         assert text.endswith("not published by west\n\nSynced: 2 endpoints from 2 clusters\n")
     own = await said(mesh, "explain", cart, "--cluster", "home")
@@ -133,7 +133,6 @@ async def test_watch_follows_an_import_from_before_it_exists(scene, mesh, shop):
     await shop.export()
     for watch in (named, every):
         await watch.until(lambda w=watch: f"+{LOCAL}" in w.output(), "the local endpoint came")
-        print(watch.output())
         assert [row[1:6] for row in table(watch.output()) if cart in row] == [
             ["remote", "east", cart, "(import)", f"+{EAST}"],
             ["wrote", "east", cart, "(import)", f"+{EAST}"],
@@ -160,7 +159,7 @@ async def test_an_alias_is_explained_from_the_exports_to_its_slices(mesh, shop, 
 
     await annotate(shop.namespace, "front", GLOBAL)
     await eventually(lambda: shop.slices_of("front"), [])
-    assert "import is ignored" in flat(await said(mesh, "explain", front, status=1))
+    assert "\nImportOnGlobalService: " in await said(mesh, "explain", front, status=1)
 
 
 @pytest.mark.parametrize("kind", ["global", "alias"])

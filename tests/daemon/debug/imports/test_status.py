@@ -18,7 +18,6 @@ async def status_with(daemon, reason):
         return result
 
     result = await eventually(probe)
-    print(result.stdout)
     assert "derived-" not in result.stdout
     return result.exit_code, " ".join(result.stdout.split())
 
