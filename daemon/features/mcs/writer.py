@@ -91,8 +91,8 @@ class ImportWriter:
             meta = imported.metadata
             notes = meta.annotations | {DERIVED_SERVICE_ANNOTATION: service.metadata.name}
             if is_marked(imported) and notes != meta.annotations:
-                wanted = replace(imported, metadata=replace(meta, annotations=notes))
-                await self._imports.patch(imported, wanted)
+                meta = replace(meta, annotations=notes)
+                await self._imports.update(replace(imported, metadata=meta))
 
     async def write(self, name: Name, merged: Merged) -> Obstacle | None:
         """Updates the objects to match the merge. Returns why the import is not ready, if so.

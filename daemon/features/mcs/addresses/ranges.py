@@ -6,7 +6,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from typing import NamedTuple, Self
 
 from clustermesh.formats.validate import canonical_address, escaped
-from daemon.features.mcs.marks import PIN
+from daemon.local.export_status import PIN
 from kube.cache.store import Name
 from kube.conditions import Verdict
 from kube.types import ServiceCidr

@@ -22,9 +22,11 @@ APISERVER = {
 
 
 @pytest.fixture(autouse=True)
-async def _cilium_is_gone_afterwards(api, mesh):
+async def _cilium_is_gone_afterwards(api, mesh, shop):
     yield
     await mesh.west.relay.heal()
+    for peer in (mesh.east, mesh.west):  # or each later test would move this one's import too
+        await peer.unexport(shop.name, "cart")
     for each in (APISERVER, cilium_config()):
         await api.delete(each)
 
