@@ -8,13 +8,17 @@ import json
 from types import SimpleNamespace
 
 import pytest
+import zstandard
 
-from lab.clients.slices import SLICES
+from clustermesh.formats.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
+from lab.clients.slices import CLUSTER_LABEL, SLICES
 from lab.clusters import multicluster
 from lab.servers.daemons import Daemon, Exporter
 from lab.servers.peer_files import peer_file
 from tests.compatibility import facts
+from tests.compatibility.exporting_cluster import CART, ready_at
 from tests.compatibility.release import RELEASES, TODAY, install
+from tests.support.cilium_models import CiliumWatcher, is_global
 from tests.support.clients import CRDS, Kubectl, conditions, install_crd
 from tests.support.exporting import HEARTBEAT, endpoint_slice
 from tests.support.importing import MCS, OLD, Shop, ports_of
@@ -25,6 +29,7 @@ from tests.support.waits import eventually
 pytestmark = pytest.mark.servers
 
 IMPORTS = ("cart", "pg", "search")
+CART_RECORD = f"cilium/state/services/v1/local/shop/{CART}"
 CONFLICT = ("True", "LabelsConflict,AnnotationsConflict")
 STATES = {
     # cart: exported by all three, with tiers from the oldest export.
@@ -40,6 +45,10 @@ STATES = {
     "10.1.3.1": "ready",
     "10.2.3.1": "reserve",
 }
+
+
+def is_copy(slice_):
+    return "service.cilium.io/local-endpointslice" in slice_["metadata"]["labels"]
 
 
 class Cluster:
@@ -119,8 +128,12 @@ class Cluster:
         return {key: (kv.mod_revision, kv.value) for key, kv in entries.items() if key != HEARTBEAT}
 
     async def published(self):
-        key = f"cilium/state/services/v1/local/shop/{self.shop.derived_name()}"
-        return [*json.loads(await self.etcd.admin.get(key) or "{}").get("backends", ())]
+        return [*json.loads(await self.etcd.admin.get(CART_RECORD) or "{}").get("backends", ())]
+
+    async def has_the_releases_objects(self):
+        """Whether an import's Service is still global, or still has a copied slice."""
+        services = [await self.shop.derived(name) for name in IMPORTS]
+        return any(map(is_global, services)) or any(map(is_copy, await self.slices()))
 
     async def stored(self):
         return SimpleNamespace(
@@ -159,13 +172,14 @@ async def upgraded(request, tmp_path_factory):
         before = await cluster.stored()
 
         await cluster.west.relay.cut()
-        watcher = await scene.watcher(cluster.shop.namespace)
+        watcher = await scene.enter_async_context(CiliumWatcher(cluster.api, "shop"))
         await Kubectl(cluster.plane)("apply", "--server-side", "--force-conflicts", "-f", CRDS)
         await cluster.start(TODAY, "today")
         await cluster.pass_a_change_through()
+        await eventually(cluster.has_the_releases_objects, False)
         await watcher.catch_up()
-        after, events = await cluster.stored(), [*watcher.events]
-        yield SimpleNamespace(cluster=cluster, before=before, after=after, events=events)
+        after, moments = await cluster.stored(), [*watcher.moments]
+        yield SimpleNamespace(cluster=cluster, before=before, after=after, moments=moments)
 
 
 def uid(obj):
@@ -195,16 +209,46 @@ def test_a_policy_keeps_its_spec(upgraded):
 
 
 def test_steered_slices_keep_their_endpoints_at_every_write(upgraded):
-    kept = facts.endpoints_by_uid(upgraded.before.slices)
-    assert facts.endpoints_by_uid(upgraded.after.slices) == kept
-    for event in upgraded.events:
-        if uid(event.slice) in kept:
-            assert facts.endpoints_by_uid([event.slice]).items() <= kept.items()
+    def of_peers(slices):
+        return facts.endpoints_by_uid(
+            each
+            for each in slices
+            if each["metadata"]["labels"].get(CLUSTER_LABEL) in ("east", "west")
+        )
+
+    kept = of_peers(upgraded.before.slices)
+    assert of_peers(upgraded.after.slices) == kept != {}
+    for moment in upgraded.moments:
+        assert kept.items() <= of_peers(moment.slices.values()).items()
 
 
-def test_the_exporter_rewrites_no_record(upgraded):
-    assert "cilium/state/serviceexports/v1/local/shop/cart" in upgraded.before.records
-    assert upgraded.after.records == upgraded.before.records
+def test_the_local_endpoint_alone_stays_ready_while_its_copied_slice_is_replaced(upgraded):
+    assert any(map(is_copy, upgraded.before.slices))
+    (address,) = upgraded.before.imports["cart"]["spec"]["ips"]
+    for moment in upgraded.moments:
+        assert ready_at(moment, address) == {"10.9.0.1"}, moment.revision
+
+
+def test_the_exporter_rewrites_no_record_but_those_of_the_imports_services(upgraded):
+    before, after = (
+        {key: record for key, record in stored.records.items() if "/derived-" not in key}
+        for stored in (upgraded.before, upgraded.after)
+    )
+    assert "cilium/state/serviceexports/v1/local/shop/cart" in before
+    assert after == before
+
+
+def test_an_exports_records_keep_their_backends_in_both_formats(upgraded):
+    def backends(records):
+        values = (value for key, (_, value) in records.items() if f"/{CART}-" in key)
+        slices = [ClusterEndpointSlice.FromString(zstandard.decompress(v, 2**20)) for v in values]
+        return json.loads(records[CART_RECORD][1])["backends"], [
+            (list(each.endpoints), list(each.ports)) for each in slices
+        ]
+
+    before = backends(upgraded.before.records)
+    assert all(before)
+    assert backends(upgraded.after.records) == before
 
 
 async def test_the_releases_steering_can_be_undone_while_the_peer_is_away(upgraded):

@@ -1,16 +1,22 @@
 """The upgrade of docs/start/install.md, from each release's chart and image, under load."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
 import pytest
 import yaml
 
+from kube.mcs import derived_name
 from lab.clients.slices import CLUSTER_LABEL
+from lab.clusters import multicluster
 from lab.nodes import images
 from lab.nodes.cluster import NAMESPACE, RELEASE
 from lab.nodes.machine import CHART
+from lab.waiting import together
 from tests.compatibility import release
 from tests.nodes import chart
+from tests.support.cilium_models import is_global
+from tests.support.waits import eventually
 
 pytestmark = [pytest.mark.xdist_group("nodes"), pytest.mark.timeout(900)]
 
@@ -20,8 +26,7 @@ async def images_in_use(cluster):
     return {pod["spec"]["containers"][0]["image"] for pod in pods}
 
 
-@pytest.mark.parametrize("commit", release.RELEASES, ids=lambda commit: commit[:7])
-async def test_no_request_fails_in_an_upgrade(commit, mesh, west, traffic, reinstall, tmp_path):
+async def install_release(west, commit, values, tmp_path):
     old = await release.install(commit)
     # The chart's default image, so that it is the upgrade alone that changes it.
     version = yaml.safe_load((old.chart / "Chart.yaml").read_text())["appVersion"]
@@ -39,14 +44,55 @@ async def test_no_request_fails_in_an_upgrade(commit, mesh, west, traffic, reins
     )
     await west.kubectl("delete", "-f", CHART / "crds")
     await west.etcd.replace()
-    await west.install(chart=old.chart)
+    await west.install(values, chart=old.chart)
     assert await images_in_use(west) == {tag}
-    await traffic.follows()
 
+
+async def upgrade(west):
+    await west.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
+    options = (f"--namespace={NAMESPACE}", "--reset-then-reuse-values")
+    await west.helm("upgrade", RELEASE, CHART, *options)
+    await west.rolled_out(NAMESPACE)
+    assert await images_in_use(west) == {images.DAEMON}
+
+
+async def test_no_request_fails_in_an_upgrade_from_the_first_release(
+    west, traffic, reinstall, tmp_path
+):
+    await install_release(west, release.RELEASES[0], {}, tmp_path)
+    await traffic.follows()
     async with traffic.unbroken():
-        await west.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
-        options = (f"--namespace={NAMESPACE}", "--reset-then-reuse-values")
-        await west.helm("upgrade", RELEASE, CHART, *options)
-        await west.rolled_out(NAMESPACE)
-        assert await images_in_use(west) == {images.DAEMON}
+        await upgrade(west)
         await traffic.follows()
+
+
+@pytest.mark.parametrize("commit", release.RELEASES[1:], ids=lambda commit: commit[:7])
+async def test_no_request_to_a_global_service_or_an_import_fails_in_an_upgrade(
+    commit, mesh, east, west, traffic, reinstall, tmp_path
+):
+    async def still_global():
+        metadata = {"namespace": "upgrade", "name": derived_name("upgrade", "cart")}
+        service = {"apiVersion": "v1", "kind": "Service", "metadata": metadata}
+        return is_global(await west.api.get(service))
+
+    await east.install(multicluster.VALUES)
+    await install_release(west, commit, multicluster.VALUES, tmp_path)
+    host = f"cart.upgrade.svc.{multicluster.ZONE}"
+    async with AsyncExitStack() as stack:
+        for cluster in (east, west):
+            stack.push_async_callback(
+                cluster.kubectl, "delete", "namespace", "upgrade", "--wait=false"
+            )
+        await together(mesh.export("upgrade", "cart", {"west": 1}), traffic.follows())
+        await together(*(mesh.wait_for_answers(name, host, 80, ["west"]) for name in mesh.clusters))
+        assert await still_global()
+        streams = [
+            await stack.enter_async_context(each.requests(host, period=0.1, count=18_000))
+            for each in (east, west)
+        ]
+        async with traffic.unbroken():
+            await upgrade(west)
+            await eventually(still_global, False)
+            await traffic.follows()
+        await together(*(stream.more(10) for stream in streams))
+        assert [stream.failures for stream in streams] == [[], []]
