@@ -41,4 +41,7 @@ except KeyboardInterrupt:
 shutil.rmtree(directory)
 for name, value in figures.items():
     print(f"{name}: {value}")
-print("PASSED: no live backend was lost, no address moved, local equals remote, and nothing grew.")
+print(
+    "PASSED: no live backend was lost, no address moved, no import was exported again, "
+    "local equals remote, and nothing grew."
+)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from lab.clients.slices import CLUSTER_LABEL, SERVICE_LABEL, mesh_slices
+from tests.chaos.cilium import wrongly_balanced
 from tests.chaos.exports import wrong_imports
 from tests.chaos.source import NAMESPACE
 from tests.chaos.world import IMPORTED, MINIMUM, TIERED
@@ -76,6 +77,7 @@ async def differences(world):
             found += _wrongly_steered(name, service, local)
         exports = [source.exports for source in world.sources.values() if source.exports]
         found += await wrong_imports(name, site.plane.api, exports)
+        found += await wrongly_balanced(name, site)
     return found
 
 

@@ -3,16 +3,18 @@
 import asyncio
 from collections import Counter
 from contextlib import suppress
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 
 import aiohttp
 import msgspec
 
 from kube.errors import ApiError
-from kube.mcs import derived_name
+from kube.mcs import DERIVED_SERVICE_ANNOTATION, service_names
+from lab.clients import objects
 from lab.clients.api import collection
 from lab.servers.peer import EXPORTS
 from lab.waiting import together
+from tests.support.exporting import endpoint_slice
 from tests.support.importing import VERSION
 
 NAMESPACE = "exports"
@@ -25,9 +27,33 @@ RANGE = {
     "spec": {"cidrs": ["10.112.0.0/27"]},
 }
 
-_IMPORT_OF = {derived_name(NAMESPACE, name): name for name in NAMES}
+EXPORTED_HERE = NAMES[::5]
+LOCAL_RANGE = ip_network("10.9.0.0/16")
+# The test's own Services name their addresses, or the apiserver might pick an import's for one.
+ALIASES = {f"alias-{number}": f"10.96.0.{20 + number}" for number in range(3)}
+
+_IMPORT_OF = {service: name for name in NAMES for service in service_names(NAMESPACE, name)}
 _CHANGES_PER_SECOND = 0.7
-_DELETES_PER_SECOND = 0.3
+_DELETES_PER_SECOND = 0.5
+
+
+def backends(cluster_id, name):
+    """A cluster's backends for an import. Peers publish them even while they do not export it."""
+    return [f"10.{cluster_id}.{200 + NAMES.index(name)}.{host}" for host in (1, 2)]
+
+
+async def export_here(api):
+    """Exports the importing cluster's own Services, and returns the backends of each."""
+    exported = {name: backends(9, name) for name in EXPORTED_HERE}
+    for number, (name, addresses) in enumerate(exported.items()):
+        service = objects.global_service(
+            NAMESPACE, name, headless=False, clusterIP=f"10.96.0.{30 + number}"
+        )
+        metadata = {"namespace": NAMESPACE, "name": name}
+        await api.create(service | {"metadata": metadata})
+        await api.create(endpoint_slice(NAMESPACE, name, f"{name}-a", addresses))
+        await api.create({"apiVersion": VERSION, "kind": "ServiceExport", "metadata": metadata})
+    return exported
 
 
 class Exports:
@@ -74,19 +100,22 @@ async def wrong_imports(site, api, exports):
         i["metadata"]["name"]: i for i in await api.items(VERSION, "ServiceImport", NAMESPACE)
     }
     services = {
-        _IMPORT_OF.get(each["metadata"]["name"]): each["spec"]["clusterIPs"]
+        each["metadata"]["name"]: each["spec"]["clusterIPs"]
         for each in await api.items("v1", "Service", NAMESPACE)
     }
     found = []
     for name in NAMES:
         types = {each.records[name]["type"] for each in exports if name in each.records}
-        spec = imports.get(name, {}).get("spec", {})
+        if name in EXPORTED_HERE:
+            types.add("ClusterSetIP")
+        imported = imports.get(name, {"metadata": {"annotations": {}}, "spec": {}})
+        spec = imported["spec"]
+        held = services.get(imported["metadata"]["annotations"].get(DERIVED_SERVICE_ANNOTATION), ())
         if spec.get("type") not in (types or {None}):
             found.append(f"{site} has {name} as {spec.get('type')}, but its exports are {types}")
-        elif spec.get("type") == "ClusterSetIP" and not (
-            set() < set(spec.get("ips", ())) <= set(services.get(name, ()))
+        elif spec.get("type") == "ClusterSetIP" and not set() < set(spec.get("ips", ())) <= set(
+            held
         ):
-            held = services.get(name)
             found.append(f"{site} has {name} at {spec.get('ips')}, and its Service at {held}")
     return found
 
@@ -104,6 +133,7 @@ class AddressWatch:
         self._owners = {}  # address to the import that first named it
         self._addresses = {}  # import and IP version to that address
         self._held = {}  # Service to its present addresses
+        self._last_holders = {}  # address to the Service that has it, or had it last
         self._away = set()  # imports that have had an address, and now name none
 
     async def follow(self, api):
@@ -137,7 +167,12 @@ class AddressWatch:
     def on_service(self, event, service):
         name = service["metadata"]["name"]
         self._held[name] = () if event == "DELETED" else service["spec"]["clusterIPs"]
-        self.seen["derived Services deleted"] += event == "DELETED"
+        self.seen["imports' Services deleted"] += event == "DELETED" and name in _IMPORT_OF
+        for address in self._held[name]:
+            if address != "None":
+                moved = self._last_holders.get(address, name) != name
+                self.seen["addresses that moved to a renamed Service"] += moved
+                self._last_holders[address] = name
         self._check_holders()
 
     def _check_holders(self):

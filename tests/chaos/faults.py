@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 from lab.errors import LabError
+from lab.waiting import together
 from tests.chaos.source import NAMESPACE, SERVICES
 from tests.faults.harness.priority_level import OneSeat
 from tests.faults.harness.webhook import Webhook
@@ -156,6 +157,21 @@ async def _terminate(process, seconds):
     if status := await process.stop():
         raise LabError(f"SIGTERM ended {process.name} with status {status}")
     await _start_again(process, seconds)
+
+
+async def change_exports_via(site, seconds):
+    """Restarts the replicas in the other mode, and back again while the Services are renamed."""
+    daemons = [replica.daemon for replica in site.replicas]
+
+    async def restart(old, new):
+        for daemon in daemons:
+            daemon.argv[daemon.argv.index(f"--exports-via={old}")] = f"--exports-via={new}"
+        await together(*(_terminate(daemon, 0) for daemon in daemons))
+
+    await restart("exporter", "cilium")
+    await eventually(lambda: any(d.logs("moved an import") for d in daemons), timeout=180)
+    await asyncio.sleep(seconds)
+    await restart("cilium", "exporter")
 
 
 async def kill_leader(site, seconds):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kube.lease import DURATION
 from lab.servers.relay import Relay
-from tests.chaos import faults
+from tests.chaos import edits, faults
 
 
 class Kind(NamedTuple):
@@ -41,6 +41,10 @@ KINDS = {
     "drain": Kind(faults.drain, "apiservers", 6, (0, 3)),
     "block": Kind(faults.block, "apiservers", 3, (0, 2)),
     "restart-apiserver": Kind(faults.restart_apiserver, "apiservers", 5, (0, 2)),
+    "change-aliases": Kind(edits.change_aliases, "imports", 6, (0.5, 4)),
+    "change-tiers": Kind(edits.change_tiers, "imports", 6, (0.5, 4)),
+    "make-global": Kind(edits.make_global, "imports", 4, (0, 2)),
+    "change-exports-via": Kind(faults.change_exports_via, "leaders", 3, (0, 3)),
     "terminate-leader": Kind(faults.terminate_leader, "leaders", 6, (0, 2)),
     "kill-leader": Kind(faults.kill_leader, "leaders", 3, (0, 2)),
     "pause-leader": Kind(faults.freeze_leader, "leaders", 3, (0.5, 4)),
@@ -65,6 +69,7 @@ def victims(world):
         "peers": {name: s for name, s in world.sources.items() if name not in world.exported},
         "exports": world.exported,
         "apiservers": {f"apiserver of {name}": site for name, site in world.sites.items()},
+        "imports": {f"imports of {name}": site for name, site in world.sites.items()},
         "leaders": {"leader of pair": world.sites["pair"]},
     }
 

@@ -8,14 +8,18 @@ from functools import partial
 
 from lab.clients.slices import SliceWatcher
 from lab.waiting import background, task_group, together
+from tests.chaos import edits, exports
 from tests.chaos.checks import LossWatch, differences, usage
+from tests.chaos.cilium import ExportWatch, wrongly_balanced
 from tests.chaos.exports import AddressWatch, delete_derived_services
 from tests.chaos.plan import KINDS, plan, victims
 from tests.chaos.source import NAMESPACE
 from tests.chaos.world import start_world
+from tests.support.cilium_models import CiliumWatcher
 from tests.support.scene import Scene
 
 _PATIENCE = 90
+_SECONDS_TO_UNDO = "2"
 
 
 class ViolationError(Exception):
@@ -41,19 +45,30 @@ async def run(directory, *, seed, faults, kinds=tuple(KINDS), planted_bug=False,
             )
             for name, site in world.sites.items()
         ]
+        exported = {
+            (site.plane.api, namespace): ExportWatch(name, violations.put_nowait)
+            for name, site in world.sites.items()
+            for namespace in (NAMESPACE, exports.NAMESPACE)
+        }
+        models = [
+            await scene.enter_async_context(CiliumWatcher(api, namespace, watch))
+            for (api, namespace), watch in exported.items()
+        ]
         addresses = {name: AddressWatch(name, violations.put_nowait) for name in world.sites}
         following = (addresses[name].follow(site.plane.api) for name, site in world.sites.items())
         async with background(stop_at_violation()), background(together(*following)):
             figures = await _storm_between_calms(world, planned)
+            await together(*(_edit_in_calm(*each) for each in world.sites.items()))
             for name, site in world.sites.items():
                 await _until_none(partial(addresses[name].unheld, site.plane.api))
-            await together(*(watcher.catch_up() for watcher in watchers))
+            await together(*(watcher.catch_up() for watcher in (*watchers, *models)))
         if not violations.empty():
             await stop_at_violation()
         return figures | {
             "slice writes seen": sum(watcher.writes for watcher in watchers),
+            "seconds to undo an edit": round(max(w.slowest_undo for w in exported.values()), 2),
             "gaps in the watch": sum(watcher.gaps for watcher in watchers),
-            **sum((watch.seen for watch in addresses.values()), Counter()),
+            **sum((watch.seen for watch in (*addresses.values(), *exported.values())), Counter()),
         }
 
 
@@ -99,6 +114,15 @@ async def _storm_between_calms(world, faults):
         "usage half-way": halfway,
         "usage at the end": after,
     }
+
+
+async def _edit_in_calm(name, site):
+    """Checks what a storm cannot: the time to undo an edit, and the balance during a drain."""
+    await edits.make_aliases(site.plane.api)
+    await _until_none(partial(wrongly_balanced, name, site))
+    await edits.make_global(site, 0, seconds_allowed=_SECONDS_TO_UNDO)
+    await site.set_mode("east", "Drained")
+    await _until_none(partial(wrongly_balanced, name, site))
 
 
 async def _storm(world, faults):

@@ -9,8 +9,10 @@ from ipaddress import IPv4Address, IPv4Network
 import zstandard
 
 from clustermesh.formats.wire.v1 import endpoint_slice_pb2 as wire
+from kube.mcs import derived_name
 from lab.clients.slices import SERVICE_LABEL
 from lab.servers.peer import beat
+from tests.chaos import exports
 
 NAMESPACE = "chaos"
 SERVICES = [f"service-{number}" for number in range(12)]
@@ -98,6 +100,7 @@ class Source:
             await asyncio.sleep(seconds / len(SERVICES))
             async with self.writer:
                 await self._write(name)
+        await self._write_imports_backends()
         await self.peer.write_marker(self.kind)
         async with self.writer:
             await self.exports.publish()
@@ -135,6 +138,19 @@ class Source:
             elif value != self.peer.records.get(key):
                 await self.peer.put_raw(key, value)
 
+    async def _write_imports_backends(self):
+        namespace = exports.NAMESPACE
+        for name in exports.NAMES:
+            service, addresses = (
+                derived_name(namespace, name),
+                exports.backends(self.peer.cluster_id, name),
+            )
+            if self.kind == "services":
+                await self.peer.put(namespace, service, addresses)
+            else:
+                value = self._encode_slice(service, service, addresses, PORTS[0], namespace)
+                await self.peer.put_raw(self.peer.key(namespace, service, self.kind), value)
+
     def _service_record(self, service):
         if service not in self.services:
             return None
@@ -151,11 +167,11 @@ class Source:
             return None
         return self._encode_slice(service, f"{service}-{number}", addresses, PORTS[number])
 
-    def _encode_slice(self, service, name, addresses, port):
+    def _encode_slice(self, service, name, addresses, port, namespace=NAMESPACE):
         message = wire.ClusterEndpointSlice(
             cluster=self.name,
             cluster_id=self.peer.cluster_id,
-            namespace=NAMESPACE,
+            namespace=namespace,
             name=name,
             labels={SERVICE_LABEL: service},
             address_type="IPv4",

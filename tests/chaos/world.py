@@ -14,12 +14,12 @@ from lab.servers.daemons import PROGRAM, Daemon, Exporter
 from lab.servers.peer_files import ConfigDirectory, peer_file
 from lab.servers.relay import Relay
 from lab.waiting import together, until
-from tests.chaos import exports
+from tests.chaos import edits, exports
 from tests.chaos.exported import ExportedSource
 from tests.chaos.source import NAMESPACE, SERVICES, Source
 from tests.faults.harness.stage import admin_binding
 from tests.support.clients import CRDS, install_crd
-from tests.support.importing import MCS
+from tests.support.importing import MCS, publish_exports
 from tests.support.mcs_crds import install_mcs_crds
 from tests.support.steering import FAILOVER, MIN_READY, POLICIES, in_force, set_policy
 
@@ -50,6 +50,7 @@ class Site:
     token: str  # the daemons', since no priority level limits an administrator
     flags: list[str]  # the daemons'
     rng: random.Random
+    exported: dict[str, list[str]]  # the backends of each name that it exports itself
     replicas: list[Replica] = field(default_factory=list)
     refusals: Counter = field(default_factory=Counter)  # by who refused
     sources: dict[str, Source] = field(default_factory=dict)
@@ -83,7 +84,7 @@ class Site:
 class World:
     """`pair` has two replicas, whose leader gets killed. The one daemon of `lasting` never
     does, so whatever it leaks adds up. Imports get their addresses from a small range in `pair`,
-    and from the apiserver in `lasting`.
+    and from the apiserver in `lasting`. Only `lasting` starts with `--exports-via=cilium`.
     """
 
     sources: dict[str, Source]
@@ -136,7 +137,10 @@ async def _site(scene, seed, *, with_range):
     await plane.api.create(objects.namespace(NAMESPACE))
     await plane.api.create(objects.namespace(exports.NAMESPACE))
     await together(install_crd(plane, CRDS / "peerpolicy.yaml"), install_mcs_crds(plane))
-    flags = [MCS]
+    flags = [MCS, f"--exports-via={'exporter' if with_range else 'cilium'}"]
+    await publish_exports(plane, namespace=NAMESPACE)
+    await edits.make_aliases(plane.api)
+    exported = await exports.export_here(plane.api)
     if with_range:
         await plane.api.create(exports.RANGE)
         flags.append(f"--clusterset-service-cidr={exports.RANGE['metadata']['name']}")
@@ -149,7 +153,7 @@ async def _site(scene, seed, *, with_range):
         await plane.api.create(objects.global_service(NAMESPACE, name, annotations=rules))
     await plane.api.create(admin_binding(NAMESPACE))
     token = await plane.token(NAMESPACE, "sync", seconds=7 * 24 * 3600)
-    return Site(plane, token, flags, random.Random(f"{seed} {with_range}"))
+    return Site(plane, token, flags, random.Random(f"{seed} {with_range}"), exported)
 
 
 async def _exported(scene, name, seed, *, cluster_id):

@@ -29,13 +29,13 @@ async def start_mesh(scene, plane, *flags, rights=()):
     return SimpleNamespace(east=east, west=west, daemon=daemon)
 
 
-async def publish_exports(plane, seconds=86_400):
+async def publish_exports(plane, seconds=86_400, namespace="default"):
     """Writes the Lease by which an exporter says that it publishes, without running one."""
     renewed = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
     lease = {
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
-        "metadata": {"namespace": "default", "name": EXPORTER_LEASE},
+        "metadata": {"namespace": namespace, "name": EXPORTER_LEASE},
         "spec": {"renewTime": renewed, "leaseDurationSeconds": seconds},
     }
     return await plane.api.apply(lease)
