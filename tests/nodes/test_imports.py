@@ -5,8 +5,10 @@ These tests share a lab of their own, since the other modules' lab has two clust
 
 from collections import Counter
 
+import dns.reversename
 import pytest
 
+from lab.clients.resolver import resolve
 from lab.clusters import multicluster
 from lab.nodes import workloads
 from lab.nodes.cluster import NAMESPACE
@@ -149,3 +151,21 @@ async def test_stateful_pods_of_one_name_are_told_apart_by_cluster(east, statefu
     async with east.requests(f"db-0.{cluster}.db.shop.svc.clusterset.local", 8080) as stream:
         await answered_by(stream, cluster)
     assert stream.pods == {"db-0"}
+
+
+async def reverse_names(asked, owner, app):
+    """What CoreDNS in `asked` answers for PTR of the Pod of that app in `owner`."""
+    (pod,) = await owner.pods(SHOP, f"app={app}")
+    name = dns.reversename.from_address(pod["status"]["podIP"]).to_text()
+    return await resolve(asked.dns_port, name, "PTR")
+
+
+async def test_a_headless_export_adds_no_ptr_name_to_a_pod(east, west, stateful_set):
+    # CoreDNS gets slices in order, so once it knows a later one, it has seen the import's.
+    await east.kubectl(
+        *("expose", f"--namespace={SHOP}", "deployment/cart-east"),
+        *("--name=later", "--cluster-ip=None", "--port=8080"),
+    )
+    await eventually(lambda: resolve(east.dns_port, f"later.{SHOP}"))
+    await east.kubectl("delete", f"--namespace={SHOP}", "service/later")
+    assert await reverse_names(east, east, "db") == ["db-0.db.shop.svc.cluster.local."]
