@@ -43,7 +43,7 @@ from daemon.local.endpoints import LocalEndpoints
 from daemon.local.frontends import Frontend, ready_endpoints
 from daemon.local.services import LocalServices
 from daemon.local.slices import with_families
-from daemon.local.targets import takes_local
+from daemon.local.targets import Kind, takes_local
 from kube.cache.store import Index, Name
 from kube.types import EndpointSlice, cluster_ips
 
@@ -144,7 +144,8 @@ class Decider:
             policy, view = self.policies.of(pair.cluster), self.peers.views.get(pair.cluster)
             decision = self.limits.screen(self.guard.screen(decision), service, pair, policy)
             decision = with_health(with_drain(decision, policy, existing), view)
-        if rules.qualify_hostnames:
+        # Another hostname would give a local Pod a second PTR name.
+        if rules.qualify_hostnames and not (is_local and target.kind is Kind.IMPORT):
             decision = decision.with_backends(qualified(decision.backends, pair.cluster))
         return decision
 

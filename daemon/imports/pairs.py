@@ -25,7 +25,8 @@ def pair_of(slice_: EndpointSlice) -> Pair:
     """The pair that one of our slices belongs to, according to its labels."""
     meta = slice_.metadata
     service = meta.labels.get(SERVICE_NAME_LABEL, "")
-    if not service and IMPORT in meta.annotations:  # some of an import's slices lack that label
+    # A twin has no such label, and that of a headless import's local slice is in upper case.
+    if not service.islower() and IMPORT in meta.annotations:
         service = next((o.name for o in meta.owner_references if o.kind == "Service"), "")
     return Pair(meta.namespace, service, meta.labels.get(SOURCE_CLUSTER_LABEL, ""))
 

@@ -153,11 +153,11 @@ async def test_stateful_pods_of_one_name_are_told_apart_by_cluster(east, statefu
     assert stream.pods == {"db-0"}
 
 
-async def reverse_names(asked, owner, app):
-    """What CoreDNS in `asked` answers for PTR of the Pod of that app in `owner`."""
-    (pod,) = await owner.pods(SHOP, f"app={app}")
+async def reverse_names(cluster, app):
+    """What the cluster's CoreDNS answers for PTR of its Pod of that app."""
+    (pod,) = await cluster.pods(SHOP, f"app={app}")
     name = dns.reversename.from_address(pod["status"]["podIP"]).to_text()
-    return await resolve(asked.dns_port, name, "PTR")
+    return await resolve(cluster.dns_port, name, "PTR")
 
 
 async def test_a_headless_export_adds_no_ptr_name_to_a_pod(east, west, stateful_set):
@@ -168,4 +168,5 @@ async def test_a_headless_export_adds_no_ptr_name_to_a_pod(east, west, stateful_
     )
     await eventually(lambda: resolve(east.dns_port, f"later.{SHOP}"))
     await east.kubectl("delete", f"--namespace={SHOP}", "service/later")
-    assert await reverse_names(east, east, "db") == ["db-0.db.shop.svc.cluster.local."]
+    names = await reverse_names(east, "db")
+    assert set(map(str.lower, names)) == {"db-0.db.shop.svc.cluster.local."}

@@ -89,8 +89,11 @@ class Planner:
         if target.kind is Kind.ALIAS:  # DNS and Gateways must not count the endpoints twice
             return {IMPORT_NAME_LABEL: None}
         if self._imports.is_local(pair.cluster) and decided.service.spec.cluster_ip == "None":
-            # With the Service's label, CoreDNS would give each Pod a second PTR name.
-            return {IMPORT_NAME_LABEL: target.imported[1], SERVICE_NAME_LABEL: None}
+            # CoreDNS makes a PTR name from this label, and answers no PTR query if it is missing.
+            # The exported Service's name gives each Pod the name that it already has. In upper
+            # case it matches no Service, so that cluster.local does not depend on our slices.
+            name = target.imported[1]
+            return {IMPORT_NAME_LABEL: name, SERVICE_NAME_LABEL: name.upper()}
         return {IMPORT_NAME_LABEL: None if self._has_twins(pair) else target.imported[1]}
 
 

@@ -51,6 +51,7 @@ class Twins:
         self.listeners: Listeners[[]] = Listeners()
         self._needed: bool | None = None  # None until the apiserver has said
         self._client, self._local, self._slices = caches.client, local, imports.slices
+        self._is_local = imports.is_local
         self._twins = self.cache.index(pair_of)
         self._writer = SliceWriter(self.cache, self._twins, dry_run=dry_run)
         local.listeners.append(self._service_changed)
@@ -105,7 +106,8 @@ class Twins:
                 old = None  # that field cannot be changed
             if old:
                 del spare[old.metadata.name]
-            if (new := _twin_of(original, old)) != old:
+            new = _twin_of(original, old)
+            if (new := _hidden_from_coredns(new) if self._is_local(pair.cluster) else new) != old:
                 yield SliceChange(old, new)
         yield from (SliceChange(old, None) for old in spare.values())
 
@@ -138,3 +140,13 @@ def _twin_of(original: EndpointSlice, old: EndpointSlice | None) -> EndpointSlic
         {**notes, _ORIGINAL: source.name},
     )
     return replace(original, metadata=replace(meta, owner_references=source.owner_references))
+
+
+def _hidden_from_coredns(twin: EndpointSlice) -> EndpointSlice:
+    """The twin of local endpoints, with `ready` false on each.
+
+    CoreDNS answers no PTR query for an address that is ready in a slice without a Service's name.
+    Envoy Gateway goes by `serving` and `terminating` alone, if both are set.
+    """
+    hidden = (replace(e, conditions=replace(e.conditions, ready=False)) for e in twin.endpoints)
+    return replace(twin, endpoints=tuple(hidden))

@@ -20,7 +20,7 @@ async def test_weight_zero_and_an_unready_endpoint_without_serving_take_no_traff
         endpoints = [e for each in await shop.slices() for e in each["endpoints"] or ()]
         return {each["addresses"][0]: each["conditions"] for each in endpoints}
 
-    off = {"ready": False, "serving": False}
-    await eventually(conditions, {UP: {}, DOWN: off, RESTING: off}, timeout=20)
+    on, off = ({"ready": b, "serving": b, "terminating": False} for b in (True, False))
+    await eventually(conditions, {UP: on, DOWN: off, RESTING: off}, timeout=20)
     await shop.api.patch(resting, {"metadata": {"annotations": None}})
-    await eventually(conditions, {UP: {}, DOWN: off, RESTING: {}})
+    await eventually(conditions, {UP: on, DOWN: off, RESTING: on})

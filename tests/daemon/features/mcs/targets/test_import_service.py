@@ -94,12 +94,14 @@ async def test_a_local_endpoint_keeps_its_node_and_pod_and_a_node_local_import_h
     await shop.has_backends([LOCAL])
 
 
-async def test_a_headless_imports_local_slices_lack_the_label_that_gives_ptr_names(mesh, shop):
+async def test_a_headless_imports_local_slices_belong_to_no_service(mesh, shop):
     await shop.run([LOCAL], clusterIP="None")
     await shop.export()
     await shop.offer(mesh.east, [EAST], type="Headless")
     await shop.has_backends([LOCAL, EAST])
     await shop.has_states({EAST: "ready"})
+    await shop.has_states({LOCAL: "ready"}, "CART")
+    assert len(await shop.slices_of("cart")) == 1
     await shop.run(["10.9.0.2"], clusterIP="None")
     await shop.has_backends(["10.9.0.2", EAST])
     await shop.api.delete(shop.named("ServiceExport"))

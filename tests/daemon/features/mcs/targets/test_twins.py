@@ -16,6 +16,11 @@ def with_labels(slices, has, lacks=None):
     return [s for s in slices if has in (found := s["metadata"]["labels"]) and lacks not in found]
 
 
+def as_envoy_gateway_reads(slices):
+    conditions = ((e["addresses"][0], e["conditions"]) for s in slices for e in s["endpoints"])
+    return {ip: "reserve" if c["terminating"] else "ready" for ip, c in conditions if c["serving"]}
+
+
 async def serve(api, group):
     version = {"name": "v1", "served": True, "storage": True}
     spec = {
@@ -33,8 +38,10 @@ async def test_each_reader_gets_its_own_set_and_none_ever_loses_an_endpoint(mesh
         """What Envoy Gateway finds for the import, and what Istio finds for its Service."""
         slices = await shop.api.items(*SLICES, shop.name)
         own = [s for s in slices if s["metadata"]["labels"].get(SERVICE_LABEL) != "cart"]
-        labels = IMPORT_NAME_LABEL, SERVICE_LABEL
-        return [states_in(with_labels(own, *each)) for each in (labels, labels[::-1])]
+        twins = with_labels(own, IMPORT_NAME_LABEL, SERVICE_LABEL)
+        assert states_in(twins).get(LOCAL) != "ready"  # or CoreDNS has no PTR record for it
+        for_istio = with_labels(own, SERVICE_LABEL, IMPORT_NAME_LABEL)
+        return [as_envoy_gateway_reads(twins), states_in(for_istio)]
 
     async def restart():  # the CRDs are looked for at the start, and then every ten seconds
         await mesh.daemon.kill()
