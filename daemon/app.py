@@ -131,7 +131,7 @@ async def features(
         built += [guard.FEATURE, steering_feature(None)]
     else:
         cluster, progress = settings.cluster_name, _progress_of(slices, local)
-        policy_status = PolicyStatusController(peers, policies, imports, cluster)
+        policy_status = PolicyStatusController(peers, local, policies, imports, cluster)
         status = StatusController(
             caches, peers, local, local_endpoints, imports, reasons, progress, events, cluster
         )

@@ -12,12 +12,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from daemon.admin.cleanup import attempt
-from daemon.local.annotations import MESH_SLICES
+from daemon.admin.hand_back_imports import is_on_derived_service, with_ciliums_manager
+from daemon.local.annotations import LOCAL, MESH_MANAGER, OTHER_SLICES, TARGET_SLICES
+from daemon.local.names import listed_name
 from daemon.local.steered import source_endpoints
 from daemon.runtime.leftovers import existing
 from kube.api.client import Client
 from kube.reconciler.hostnames import with_original_hostnames
-from kube.types import ENDPOINT_SLICES, EndpointSlice, ObjectReference
+from kube.types import ENDPOINT_SLICES, MANAGED_BY_LABEL, EndpointSlice, ObjectReference
 
 
 def in_operator_form(slice_: EndpointSlice) -> EndpointSlice:
@@ -35,20 +37,29 @@ def in_operator_form(slice_: EndpointSlice) -> EndpointSlice:
 
 
 async def find(client: Client) -> list[EndpointSlice]:
-    """The imported slices that are not in the operator's form."""
-    slices = await existing(client, ENDPOINT_SLICES, MESH_SLICES)
-    return [each for each in slices if in_operator_form(each) != each]
+    """The imported slices that are not in the operator's form, each as it is to be written."""
+    slices = await existing(client, ENDPOINT_SLICES, TARGET_SLICES)
+    has_local = any(LOCAL in each.metadata.annotations for each in slices)
+    originals = await existing(client, ENDPOINT_SLICES, OTHER_SLICES) if has_local else []
+    found = []
+    for old in slices:
+        new = with_ciliums_manager(old, originals) if is_on_derived_service(old) else old
+        if new.metadata.labels[MANAGED_BY_LABEL] == MESH_MANAGER:
+            new = in_operator_form(new)
+        if new != old:
+            found.append(new)
+    return found
 
 
 async def rewrite(client: Client, slices: Sequence[EndpointSlice]) -> dict[str, str]:
-    """Updates the slices to the operator's form, except any that changed since it was read.
+    """Writes the slices that `find` gave, except any that changed since it was read.
 
     Returns each slice that was tried, as NAMESPACE/NAME, with its error message or "".
     """
     return await attempt(
         {
-            f"{each.metadata.namespace}/{each.metadata.name}": partial(
-                client.update, ENDPOINT_SLICES, in_operator_form(each)
+            f"{each.metadata.namespace}/{listed_name(each)}": partial(
+                client.update, ENDPOINT_SLICES, each
             )
             for each in slices
         }

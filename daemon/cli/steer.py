@@ -12,6 +12,7 @@ from daemon.cli.output import NO_ANSWER, WRONG, print_aside, print_line
 from daemon.cli.prompts import warn
 from daemon.diagnostics.forecast import forecast
 from daemon.diagnostics.known_peers import may_be_peer, may_import_from
+from daemon.diagnostics.unsteered import balanced_by_cilium
 from daemon.imports.filters.policy import Mode, PeerPolicy
 from daemon.runtime.findings import counted, safe, some
 from kube.api.client import Client
@@ -22,6 +23,7 @@ _RIGHTS = (
     "get, create and patch peerpolicies; delete them in the peer's own cluster; and for a dry run, "
     "list services and endpointslices"
 )
+_MOST_NAMED = 100
 
 
 class _Target(NamedTuple):
@@ -86,7 +88,6 @@ async def _change(target: _Target, options: SteerOptions, change: ModeChange) ->
             await _warn_if_unknown(target, options.cluster)
         elif options.dry_run:
             await _show_forecast(target, options.cluster, change.mode)
-            await _warn_if_unknown(target, options.cluster)
         elif applied := await modes.apply(
             client,
             options.cluster,
@@ -97,6 +98,7 @@ async def _change(target: _Target, options: SteerOptions, change: ModeChange) ->
             on_waiting=lambda cause: print_aside(f"{prefix}Waiting: {cause}"),
         ):
             _show_result(prefix, applied)
+            await _show_unsteered(target, options.cluster, change.mode)
         else:
             _show_skipped(prefix, options.cluster)
     except (ApiError, ModeError) as error:
@@ -133,6 +135,9 @@ def _show_result(prefix: str, policy: PeerPolicy) -> None:
 async def _show_forecast(target: _Target, cluster: str, mode: Mode) -> None:
     prefix, before = target.prefix, modes.mode_of(target.policy).lower()
     found = await forecast(target.client, cluster, mode)
+    if found.is_own_name:
+        _show_skipped(prefix, cluster)
+        return
     gives = f"{counted(found.endpoints, 'endpoint')} of {counted(found.services, 'Service')}"
     print_line(
         f"{prefix}{cluster} is {before} and would be {mode.lower()}. It has {gives} here. "
@@ -150,6 +155,28 @@ async def _show_forecast(target: _Target, cluster: str, mode: Mode) -> None:
         warn(
             f"{prefix}no ServiceSyncStatus that you may list reports on "
             f"{some(found.presumed_healthy)}, so this assumes that none of them is stale"
+        )
+    await _show_unsteered(target, cluster, mode)
+    await _warn_if_unknown(target, cluster)
+
+
+async def _show_unsteered(target: _Target, cluster: str, mode: Mode) -> None:
+    """Names the Services on which a drain or a block has no effect in Cilium's datapath."""
+    prefix = target.prefix
+    try:
+        names = [] if mode is Mode.ACTIVE else await balanced_by_cilium(target.client)
+    except ApiError as error:  # the mode is set, so the command has not failed
+        warn(f"{prefix}cannot tell whether Cilium balances any global Service here: {error}")
+        return
+    if names:
+        print_line(
+            f"{prefix}Cannot steer {counted(len(names), 'global Service')}. Cilium balances the "
+            f"cluster IP itself, and keeps using any backends in {cluster}:"
+        )
+        _show_names(names[:_MOST_NAMED], len(names))
+        print_line(
+            f"{prefix}To steer such a Service, export it with a ServiceExport, and have its "
+            "clients use the import."
         )
 
 

@@ -26,13 +26,17 @@ from daemon.imports.filters.proof import kept
 from daemon.imports.pairs import pair_of
 from daemon.imports.rules import recorded_rules
 from daemon.imports.steering.routing import Routing, with_drain
-from daemon.local.annotations import TARGET_SLICES
+from daemon.local.annotations import LOCAL, TARGET_SLICES
 from daemon.local.frontends import Frontend, ready_backends, ready_endpoints
+from daemon.local.names import IMPORT_SUFFIX
+from daemon.local.opt_in import opt_in
 from daemon.local.slices import backends_in, current_slices, with_families
+from daemon.local.targets import target_of
 from kube.api.client import Client
 from kube.cache.selector import selects
 from kube.cache.store import Name, name_of, service_of
 from kube.errors import ApiError
+from kube.mcs import import_of
 from kube.types import ENDPOINT_SLICES, SERVICES, EndpointSlice, Service
 
 _ByCluster = Mapping[str, Sequence[EndpointSlice]]
@@ -42,6 +46,7 @@ _ByCluster = Mapping[str, Sequence[EndpointSlice]]
 class Forecast:
     """The predicted effect on this cluster's Services, which are listed as NAMESPACE/NAME."""
 
+    is_own_name: bool = False  # the name is this cluster's, so no mode has any effect
     endpoints: int = 0  # the peer's endpoints that are ready or reserves now
     services: int = 0
     spared: list[str] = field(default_factory=list)  # keep the peer's endpoints, having no others
@@ -59,26 +64,31 @@ async def forecast(client: Client, cluster: str, mode: Mode) -> Forecast:
     """
     imported: defaultdict[Name, dict[str, list[EndpointSlice]]] = defaultdict(dict)
     local: defaultdict[Name, list[EndpointSlice]] = defaultdict(list)
+    own_name = ""  # known only if this cluster is a source of one of its imports
     for each in (await client.list_all(ENDPOINT_SLICES))[0]:
         if selects(TARGET_SLICES, each.metadata.labels):
+            own_name = pair_of(each).cluster if LOCAL in each.metadata.annotations else own_name
             imported[pair_of(each).name].setdefault(pair_of(each).cluster, []).append(each)
         else:
             local[service_of(each)].append(each)
-    services = [s for s in (await client.list_all(SERVICES))[0] if cluster in imported[name_of(s)]]
-    peers = {peer for service in services for peer in imported[name_of(service)]}
+    if cluster == own_name:
+        return Forecast(is_own_name=True)
+    every = {name_of(each): each for each in (await client.list_all(SERVICES))[0]}
+    services = [s for name, s in every.items() if cluster in imported[name] and _is_target(s)]
+    peers = {peer for service in services for peer in imported[name_of(service)]} - {own_name}
     policies = {peer: await _policy(client, peer) for peer in peers - {""}}
     policies[cluster] = policies.get(cluster, NO_POLICY)._replace(mode=mode)
     states = await _peer_states(client)
 
     found = Forecast(presumed_healthy=sorted(peers - states.keys()))
-    for service in sorted(map(with_families, services), key=name_of):
-        slices, name = imported[name_of(service)], "/".join(name_of(service))
+    for name, service in sorted({_shown(s, every): with_families(s) for s in services}.items()):
+        slices = imported[name_of(service)]
         if not (theirs := [each for each in backends_in(slices[cluster]) if each.ready]):
             continue
         found.endpoints += len(theirs)
         found.services += 1
         own = ready_endpoints(service, current_slices(service, local[name_of(service)]))
-        after = _settled(service, slices, own, policies, states)
+        after = _settled(service, slices, own, policies, states, own_name)
         left = sum((ready_backends(service, each.backends) for each in after.values()), own)
         if after[cluster].spared:
             found.spared.append(name)
@@ -87,18 +97,29 @@ async def forecast(client: Client, cluster: str, mode: Mode) -> Forecast:
     return found
 
 
+def _is_target(service: Service | None) -> bool:
+    return not opt_in(service, True, of_import=bool(service and target_of(service).imported))
+
+
+def _shown(service: Service, every: Mapping[Name, Service]) -> str:
+    """The Service's name as `daemon.local.names.distinct_name` gives it."""
+    if (imported := import_of(service)) is None:
+        return "/".join(name_of(service))
+    return "/".join(imported) + IMPORT_SUFFIX * _is_target(every.get(imported))
+
+
 def _settled(
     service: Service,
     slices: _ByCluster,
     local: Counter[Frontend],
     policies: Mapping[str, Policy],
     states: Mapping[str, str],
+    own_name: str,
 ) -> dict[str, Decision]:
     """Each cluster's decision once all writes are made and all delays are over."""
     rules = recorded_rules(each for own in slices.values() for each in own)
     decided = ServiceDecision(None, service, rules)
-    # The local cluster's name is not needed: its endpoints count as ready in any tier.
-    routing = Routing.from_slices("", slices)
+    routing = Routing.from_slices(own_name, slices)
     for cluster, own in slices.items():
         policy, state = policies.get(cluster, NO_POLICY), states.get(cluster, State.READY)
         decision = peer_policy(kept(own, Reason.SYNCED), policy, service.metadata.namespace)

@@ -8,7 +8,7 @@ import asyncio
 from clustermesh.read.store.view import UNCONFIGURED
 from daemon.features.status.model import STATUSES
 from daemon.imports.filters.policy import PeerPolicy
-from daemon.local.annotations import OUR_SLICES
+from daemon.local.annotations import LOCAL, OUR_SLICES
 from kube.api.client import Client
 from kube.errors import ApiError
 from kube.mcs import SOURCE_CLUSTER_LABEL
@@ -35,7 +35,8 @@ async def may_import_from(client: Client, cluster: str) -> bool:
     selector = f"{OUR_SLICES},{SOURCE_CLUSTER_LABEL}={cluster}"
     try:
         async with asyncio.timeout(_LIST_TIMEOUT):
-            return bool((await client.list_all(ENDPOINT_SLICES, selector=selector))[0])
+            slices, _ = await client.list_all(ENDPOINT_SLICES, selector=selector)
+            return any(LOCAL not in each.metadata.annotations for each in slices)
     except TimeoutError:
         return False
     except ApiError as error:

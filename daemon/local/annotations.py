@@ -28,6 +28,8 @@ GLOBAL_NAMESPACE = "clustermesh.cilium.io/global"
 MANAGED = "clustermesh-sync.dev/managed"
 # On a Service: the import whose endpoints it gets. On a slice: the import that it was made from.
 IMPORT = "clustermesh-sync.dev/import"
+# On a slice of an import or an alias: its endpoints are this cluster's own.
+LOCAL = "clustermesh-sync.dev/local"
 # On the Service that carries an export's endpoints to clustermesh-apiserver: the export's name.
 CARRIES = "clustermesh-sync.dev/carries"
 

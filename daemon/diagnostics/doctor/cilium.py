@@ -7,6 +7,7 @@ from daemon.diagnostics.cilium import (
     read_cilium_config,
 )
 from daemon.diagnostics.doctor.access import denied
+from daemon.diagnostics.doctor.agents import check_agents
 from daemon.diagnostics.doctor.steps import Fault
 from daemon.diagnostics.installation import DoctorSettings
 from daemon.runtime.feature import Permission
@@ -41,6 +42,7 @@ async def check_cilium(
         detail = f"Cilium calls this cluster {name}, not {options.cluster_name}"
         fix = "give --cluster-name Cilium's name, or this cluster's own records may be imported"
         findings.append(warning(check, Fault.WRONG_CLUSTER_NAME, detail, fix))
+    findings += await check_agents(client, config.metadata.namespace)
     if config.runs_mcs and options.clustermesh_enable_mcs_api:
         findings.append(_both_run_mcs(config, options))
     if config.runs_mcs:

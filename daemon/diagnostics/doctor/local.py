@@ -7,6 +7,7 @@ from daemon.diagnostics.doctor.access import denied
 from daemon.diagnostics.doctor.cilium import check_cilium
 from daemon.diagnostics.doctor.steps import Fault
 from daemon.diagnostics.installation import DoctorSettings
+from daemon.local.exports import EXPORTER_LEASE
 from daemon.runtime.feature import READ, Feature
 from daemon.runtime.findings import Finding, failure, ok, warning
 from kube.api.client import Client
@@ -61,6 +62,13 @@ async def _check_permissions(client: Client, feature: Feature, options: DoctorSe
             message = f"{api.problem}, so {feature.when_off}"
             return warning(f"api: {feature.name}", Fault.NOT_SERVED, message, api.fix)
         return ok(subject, ", ".join(rule.resource for rule in rules if rule.verbs) + scope)
+    if feature.name == "mcs" and all(rule.name == EXPORTER_LEASE for rule in missing):
+        message = (
+            f"{account or 'we'} may not get the Lease {missing[0].namespace}/{EXPORTER_LEASE}, "
+            "so an export that our exporter publishes is never Ready"
+        )
+        fix = "grant that in a Role, as the Helm chart does"
+        return warning(subject, Fault.FORBIDDEN, message, fix)
     lacks = "; ".join(f"{', '.join(rule.verbs)} {rule.resource}" for rule in missing)
     message = f"{account or 'we'} may not {lacks}{scope}"
     fix = f"grant that in a {'Role' if scope else 'ClusterRole'}, as the Helm chart does"

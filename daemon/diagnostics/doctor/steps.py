@@ -33,6 +33,7 @@ class Fault(StrEnum):
     CILIUM_SYNC_ON = "CiliumSyncOn"
     CILIUM_MCS_ON = "CiliumMcsOn"
     CILIUM_UNKNOWN = "CiliumConfigUnknown"
+    AFFINITY_BROKEN = "CiliumAffinityBroken"
     OPERATOR_FORBIDDEN = "CiliumOperatorLacksPermission"
     OPERATOR_UNKNOWN = "CiliumOperatorPermissionUnknown"
     WRONG_CLUSTER_NAME = "ClusterNameMismatch"

@@ -19,11 +19,12 @@ from daemon.features.consul.leftovers import check, leftovers
 from daemon.features.consul.names import NameOwners
 from daemon.features.consul.plan import Instances, PortChoice, Source, changes, instances_for
 from daemon.features.consul.settings import NAME, PORT, ignored, settings_of, sync_problems
-from daemon.features.consul.sources import Sources
+from daemon.features.consul.sources import Sources, both_names
 from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
+from daemon.local.names import distinct_name, record_event
 from daemon.local.services import LocalServices
 from daemon.runtime.controller import Controller
 from daemon.runtime.feature import Feature
@@ -54,6 +55,7 @@ class ConsulController:
     """Reconciles whole Services, because the name and the port are the same for all clusters.
 
     While the name and the port are unchanged, only the clusters that have changed are reconciled.
+    Its keys are origins, which `sources.py` describes.
     """
 
     def __init__(
@@ -85,7 +87,7 @@ class ConsulController:
             lambda: list(self._names),
             workers=4,
             batch_period=batch_period,
-            peer_of=imports.pairs.only_source,
+            peer_of=lambda name: imports.pairs.only_source(sources.name_of(name)),
             expected=(ConsulError, ApiError),
             # While a peer is out of reach, its backends are those of the imported slices.
             relist=[sources.own_cache, imports.slice_cache, policies.cache],
@@ -117,7 +119,7 @@ class ConsulController:
                     lambda: len(self._problems),
                 ),
             ],
-            findings=self._findings,
+            findings=lambda name: self._findings(sources.origin_of(name)),
             checks=[partial(check, consul, sources.cluster, writes=not dry_run)],
             leftovers=partial(leftovers, consul, sources.cluster),
         )
@@ -130,15 +132,20 @@ class ConsulController:
         self._changed: dict[Name, set[Pair]] = {}
 
     async def _reconcile(self, name: Name) -> None:
-        catalog, local = self._catalog, self._local
+        catalog, local, sources = self._catalog, self._local, self._sources
         await catalog.current.wait()
-        if catalog.pairs.of_service(name) and local.refusal(name):
-            await local.refresh(name)  # our copy of the Service may be outdated
-            if (refusal := local.refusal(name)) and refusal.is_undecided:
+        if catalog.pairs.of_service(name) and local.refusal(sources.name_of(name)):
+            for each in both_names(name):
+                await local.refresh(each)  # our copy of the Service may be outdated
+        elif not sources.exclusion(name):
+            await local.confirm_abandoned(name, sources.own[name])
+        if catalog.pairs.of_service(name) and (refusal := local.refusal(sources.name_of(name))):
+            if refusal.is_undecided:
                 return
-        elif not self._sources.exclusion(name):
-            await local.confirm_abandoned(name, self._sources.own[name])
-        self._imports.commit(name)
+            if sources.is_moving(name):
+                self._controller.add_after(name, _RECHECK_PERIOD, Urgency.BACKGROUND)
+                return
+        self._imports.commit(sources.name_of(name))
         changed, ports = self._changed.pop(name, ()), self._ports.get(name)
         if not (changed and ports):
             changed, ports = (), PortChoice()
@@ -163,17 +170,16 @@ class ConsulController:
         registered = self._catalog.pairs.of_service(name)
         if self._sources.exclusion(name):
             return _Goal(_nothing(registered), self._exclusion_problems(name))
-        settings = settings_of(self._local.services.objects[name])
+        settings = settings_of(self._sources.service(name))
         problems = [*settings.problems]
         if (owner := self._names.owner(settings.name)) != name:
-            message = (
-                f"not published: the name {settings.name} belongs to Service {'/'.join(owner)}"
-            )
+            holder = "/".join(self._shown(owner))
+            message = f"not published: the name {settings.name} belongs to Service {holder}"
             fix = f"Give one of them another name with the annotation {NAME}."
             conflict = warning("consul", "ConsulNameConflict", message, fix)
             return _Goal(_nothing(registered), [*problems, conflict])
         cluster = self._sources.cluster
-        pairs = only or {Pair(*name, cluster), *self._imports.pairs.of_service(name), *registered}
+        pairs = only or {*self._sources.pairs(name), *registered}
         sources = {pair: self._sources.of(pair) for pair in sorted(pairs)}
         if ports.update(settings.port, sources) and only:
             return self._goal(name, ports)
@@ -188,8 +194,11 @@ class ConsulController:
         return _Goal(wanted, problems, settings.name)
 
     def _exclusion_problems(self, name: Name) -> Sequence[Finding]:
-        services = self._local.services.objects
-        return () if self._sources.out_of_scope(name) else sync_problems(services[name])
+        sources = self._sources
+        return () if sources.out_of_scope(name) else sync_problems(sources.service(name))
+
+    def _shown(self, name: Name) -> Name:
+        return distinct_name(self._local, self._sources.name_of(name))
 
     async def _write(self, goal: _Goal) -> bool:
         """Writes the goal to Consul. Returns False if instances were kept for an unsynced peer."""
@@ -216,10 +225,10 @@ class ConsulController:
         if problems:
             self._problems[name] = problems
         for new in (each for each in problems if each not in known):
-            facts = {"service": name, "problem": new.message, "fix": new.fix}
+            facts = {"service": self._shown(name), "problem": new.message, "fix": new.fix}
             log.warning("a Service needs attention for Consul", **facts)
-            service = self._local.services.objects[name]
-            self._events.warn(service, new.reason, f"{new.message}. {new.fix}")
+            service = self._sources.service(name)
+            record_event(self._events, service, new.reason, f"{new.message}. {new.fix}")
 
     def _findings(self, name: Name) -> Iterator[Finding]:
         catalog = self._catalog
@@ -249,6 +258,7 @@ class ConsulController:
         self._controller.add(name, Urgency.BACKGROUND)
 
     def _backends_changed(self, pair: Pair) -> None:
+        pair = Pair(*self._sources.origin_of(pair.name), pair.cluster)
         if self._controller.queue is not None and not self._sources.exclusion(pair.name):
             self._changed.setdefault(pair.name, set()).add(pair)
             self._controller.add(pair.name, Urgency.BATCHED, pair.cluster)
@@ -260,9 +270,11 @@ class ConsulController:
             self._backends_changed(Pair(*name, self._sources.cluster))
 
     def _service_changed(self, name: Name, _: Origin) -> None:
-        service = None if self._sources.exclusion(name) else self._local.services.get(*name)
-        self._names.claim(name, settings_of(service).name if service else "")
-        self._queue_all_clusters(name)
+        sources = self._sources
+        for each in both_names(name):
+            wanted = "" if sources.exclusion(each) else settings_of(sources.service(each)).name
+            self._names.claim(each, wanted)
+            self._queue_all_clusters(each)
 
 
 def _nothing(pairs: Collection[Pair]) -> dict[Pair, tuple[Instances, Source]]:

@@ -9,6 +9,7 @@ from daemon.features.consul.errors import ConsulError
 from daemon.runtime.findings import Finding, counted, failure, ok
 from daemon.runtime.leftovers import Leftover
 from kube.cache.store import Name
+from kube.mcs import is_derived_name
 
 _HIDDEN = "Consul's ACLs hide part of the catalog from this token"
 
@@ -32,7 +33,8 @@ async def leftovers(consul: Consul, publisher: str, source: str | None = None) -
         for name, instances in sorted(ours.items()):
             remove = partial(_deregister, consul, cluster, instances)
             detail = counted(len(instances), "instance")
-            found.append(Leftover("ConsulService", *name, cluster, detail, remove))
+            shown = instances[0].registration.service if is_derived_name(name[1]) else name[1]
+            found.append(Leftover("ConsulService", name[0], shown, cluster, detail, remove))
         if listing.node and publisher in listing.node.publishers:
             remove = partial(leave, consul, publisher, cluster)
             detail = "it stays if others use it"

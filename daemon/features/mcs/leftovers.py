@@ -9,12 +9,21 @@ from daemon.features.mcs.carriers.carrier import MANAGER
 from daemon.features.mcs.exports.memory import DEPARTED_ANNOTATION, departed, remembered
 from daemon.features.mcs.marks import is_marked
 from daemon.features.mcs.shapes.shape import carried_by
+from daemon.local.names import listed_name
 from daemon.runtime.leftovers import Leftover, existing, of_object
 from kube.api.client import Client
-from kube.cache.store import name_of
+from kube.cache.store import name_of, service_of
 from kube.errors import ApiError
-from kube.mcs import SERVICE_IMPORTS, ServiceImport, import_of
-from kube.types import ENDPOINT_SLICES, IP_ADDRESSES, MANAGED_BY_LABEL, SERVICES, Resource, T
+from kube.mcs import SERVICE_IMPORTS, ServiceImport, derived_name, import_of
+from kube.types import (
+    ENDPOINT_SLICES,
+    IP_ADDRESSES,
+    MANAGED_BY_LABEL,
+    SERVICES,
+    Resource,
+    Service,
+    T,
+)
 
 
 async def leftovers(
@@ -32,19 +41,34 @@ async def leftovers(
         imports = [each for each in imports if len(remembered(each)) == 1]
         names = set(map(name_of, imports))
         services, slices = [each for each in services if import_of(each) in names], []
-    found = [
+    if (imports or shared or services or slices) and await cilium_runs_mcs():
+        # Its operator adopts the imports, their derived Services and those Services' local slices.
+        adopted = {name_of(each) for each in services if _has_derived_name(each)}
+        imports, shared = [], []
+        services = [each for each in services if name_of(each) not in adopted]
+        slices = [each for each in slices if service_of(each) not in adopted]
+
+    def listed(resource: Resource[T], obj: T, detail: str) -> Leftover:
+        found = of_object(client, resource, obj, cluster or "", detail)
+        return found._replace(name=listed_name(obj))
+
+    return [
         *(_export_in(client, each, cluster or "") for each in shared),
         *(of_object(client, IP_ADDRESSES, each, detail="kept for an import") for each in holds),
         *(of_object(client, SERVICE_IMPORTS, each, cluster or "") for each in imports),
-        # A running daemon would make a derived Service again for as long as its import exists.
+        # A running daemon would make an import's Service again for as long as the import exists.
         *(
-            of_object(client, SERVICES, each, cluster or "", "derived")._replace(last=True)
+            listed(SERVICES, each, "carrier" if carried_by(each) else "derived")._replace(last=True)
             for each in services
         ),
-        *(of_object(client, ENDPOINT_SLICES, each, detail="local backends") for each in slices),
+        *(listed(ENDPOINT_SLICES, each, "local backends") for each in slices),
     ]
-    # If Cilium's own MCS is on, its operator adopts these objects, so they must stay.
-    return [] if found and await cilium_runs_mcs() else found
+
+
+def _has_derived_name(service: Service) -> bool:
+    """Whether this is an import's Service, under the name that Cilium's operator looks for."""
+    imported = import_of(service)
+    return imported is not None and service.metadata.name == derived_name(*imported)
 
 
 def _export_in(client: Client, imported: ServiceImport, cluster: str) -> Leftover:

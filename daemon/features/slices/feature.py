@@ -7,6 +7,7 @@ from daemon.features.slices.metrics import SliceMetrics
 from daemon.features.slices.twins import Twins
 from daemon.imports.imports import Imports
 from daemon.local.annotations import OUR_SLICES
+from daemon.local.names import listed_name
 from daemon.local.services import LocalServices
 from daemon.runtime.feature import MANAGE, READ, Feature, Permission
 from daemon.runtime.leftovers import Leftover, existing, of_object
@@ -43,6 +44,6 @@ async def _leftovers(client: Client, cluster: str | None) -> list[Leftover]:
             each,
             each.metadata.labels.get(SOURCE_CLUSTER_LABEL, ""),
             f"endpoints: {len(each.endpoints)}",
-        )
+        )._replace(name=listed_name(each))
         for each in await existing(client, ENDPOINT_SLICES, selector)
     ]

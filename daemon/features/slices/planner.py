@@ -12,7 +12,7 @@ from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
 from daemon.imports.steering.routing import DRAINED_ANNOTATION
-from daemon.local.annotations import IMPORT
+from daemon.local.annotations import IMPORT, LOCAL
 from daemon.local.targets import Kind, is_staged
 from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL
 from kube.reconciler import Node, Options, Plan, Pod, reconcile, removal
@@ -69,6 +69,7 @@ class Planner:
             {SOURCE_CLUSTER_LABEL: pair.cluster, **labels},
             {
                 IMPORT: target.imported[1] if target.imported else None,
+                LOCAL: "true" if self._imports.is_local(pair.cluster) else None,
                 CACHED_ANNOTATION: "true" if decision.cached else None,
                 NODES_ANNOTATION: "true" if has_nodes(view, existing) else None,
                 DRAINED_ANNOTATION: "true" if decision.drained else None,

@@ -4,6 +4,7 @@ from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.annotations import annotation_findings
 from daemon.imports.reasons.service import alias_findings
+from daemon.local.names import record_event
 from daemon.local.services import LocalServices
 from daemon.runtime.controller import Controller
 from daemon.runtime.findings import Finding
@@ -64,4 +65,8 @@ class AnnotationController:
         if obj and (found := self._findings(obj)):
             self._reported[name] = found
             for new in (each for each in found if each not in known):
-                self._events.warn(obj, new.reason, f"{new.message}. {new.fix}")
+                message = f"{new.message}. {new.fix}"
+                if isinstance(obj, Service):
+                    record_event(self._events, obj, new.reason, message)
+                else:
+                    self._events.warn(obj, new.reason, message)

@@ -11,13 +11,21 @@ _MOST_NAMED = 3
 
 
 def summarize(
-    clusters: Sequence[ClusterStatus], traffic: Traffic, fault: Finding | None, previous: Status
+    clusters: Sequence[ClusterStatus],
+    traffic: Traffic,
+    fault: Finding | None,
+    previous: Status,
+    *,
+    remote: bool = True,
 ) -> Status:
-    """The Service's whole status. `fault` is a problem that affects all clusters, if any."""
+    """The Service's whole status. `fault` is a problem that affects all clusters, if any.
+
+    `remote` is false if this cluster can be one of the sources.
+    """
     ready = sum(cluster.ready_endpoints or 0 for cluster in clusters)
     total = sum(cluster.total_endpoints or 0 for cluster in clusters)
-    synced = (False, str(fault.reason), fault.message) if fault else _synced(clusters)
-    holds, reason, message = available = _available(clusters, traffic, ready, total)
+    synced = (False, str(fault.reason), fault.message) if fault else _synced(clusters, remote)
+    holds, reason, message = available = _available(clusters, traffic, ready, total, remote)
     verdicts = {
         "Ready": (holds, reason, f"the sync works, {'and' if holds else 'but'} {message}")
         if synced[0]
@@ -59,27 +67,28 @@ def _problem(cluster: ClusterStatus, reason: str, message: str) -> Finding:
     return about(cluster.name, warning("status", reason, f"{cluster.name}: {message}"))
 
 
-def _synced(clusters: Sequence[ClusterStatus]) -> Verdict:
+def _synced(clusters: Sequence[ClusterStatus], remote: bool) -> Verdict:
     if failures := _sync_failures(clusters):
         return False, *_first_few(failures)
-    return True, "Synced", "the slices hold what the remote clusters publish"
+    return True, "Synced", f"the slices hold what the {'remote ' * remote}clusters publish"
 
 
 def _available(
-    clusters: Sequence[ClusterStatus], traffic: Traffic, ready: int, total: int
+    clusters: Sequence[ClusterStatus], traffic: Traffic, ready: int, total: int, remote: bool
 ) -> Verdict:
+    endpoint = "remote endpoint" if remote else "endpoint"
     if traffic.ready:
-        return True, "EndpointsReady", "a remote endpoint is ready"
+        return True, "EndpointsReady", f"{'a' if remote else 'an'} {endpoint} is ready"
     if traffic.reserves:
-        return True, "EndpointsInReserve", "remote endpoints are held in reserve"
+        return True, "EndpointsInReserve", f"{endpoint}s are held in reserve"
     if ready:
-        return False, "PortMismatch", "no ready remote endpoint has a port of this Service"
+        return False, "PortMismatch", f"no ready {endpoint} has a port of this Service"
     if total:
-        return False, "NoReadyEndpoints", "no remote endpoint is ready"
+        return False, "NoReadyEndpoints", f"no {endpoint} is ready"
     if not clusters:
-        return False, "NoEndpoints", "no remote cluster publishes this Service"
+        return False, "NoEndpoints", f"no {'remote ' * remote}cluster publishes this Service"
     _, notes = _first_few([_problem(each, each.reason, each.message) for each in clusters])
-    return False, "NoEndpoints", f"there is no remote endpoint ({notes})"
+    return False, "NoEndpoints", f"there is no {endpoint} ({notes})"
 
 
 def _degraded(clusters: Sequence[ClusterStatus]) -> Verdict:

@@ -13,6 +13,7 @@ from daemon.local.slices import is_ready, ports_of, reaches
 from daemon.local.steered import is_reserve
 from daemon.runtime.findings import some
 from kube.cache.store import name_of
+from kube.mcs import import_of
 from kube.types import Endpoint, EndpointSlice, Service
 
 
@@ -48,7 +49,8 @@ def traffic_of(service: Service, imports: Imports, local_endpoints: LocalEndpoin
         cluster: [e for each in own for e in each.endpoints if e.hostname and not is_reserve(e)]
         for cluster, own in slices.items()
     }
-    if not any(named.values()):
+    # In clusterset.local, a Pod's name includes its cluster's.
+    if import_of(service) or not any(named.values()):
         return Traffic(ready, reserves, {}, complete=True)
     local_endpoints.start_watching()
     local = local_endpoints.of(service)

@@ -12,13 +12,13 @@ from daemon.imports.peers import Peers
 from daemon.imports.reasons.steering import tier_findings, unreadable_policies
 from daemon.imports.rules import LOCAL_NAME
 from daemon.imports.steering.routing import TierChange
+from daemon.local.names import distinct_name, record_event
 from daemon.local.services import LocalServices
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
 from daemon.runtime.findings import Finding, some
 from daemon.runtime.metrics import Labelled, counter, gauge
-from kube.cache.store import Name, name_of
+from kube.cache.store import Name
 from kube.events import Recorder
-from kube.types import Service
 
 log = structlog.get_logger()
 
@@ -37,7 +37,7 @@ def feature(
 
     def tier_changed(name: Name, change: TierChange) -> None:
         (failovers if change.new_tier > change.old_tier else failbacks).inc()
-        _report(events, local.services.objects[name], imports.pairs.only_source(name), change)
+        _report(events, local, name, imports.pairs.only_source(name), change)
 
     def findings(name: Name) -> Iterator[Finding]:
         if cause := policies.unreadable:
@@ -47,7 +47,11 @@ def feature(
 
     def tiers() -> dict[tuple[str, ...], float]:
         routings = imports.committed_routings.items()
-        return {name: (each.last_tier or 0) + 1 for name, each in routings if each.rules.order}
+        return {
+            distinct_name(local, name): (each.last_tier or 0) + 1
+            for name, each in routings
+            if each.rules.order
+        }
 
     def modes() -> dict[tuple[str, ...], float]:
         return {(name, policies.of(name).mode): 1 for name in peers.views}
@@ -83,14 +87,17 @@ def feature(
     )
 
 
-def _report(events: Recorder, service: Service, peer: str, change: TierChange) -> None:
+def _report(
+    events: Recorder, local: LocalServices, name: Name, peer: str, change: TierChange
+) -> None:
     """Logs a failover or failback, and records its Event."""
+    service, shown = local.services.objects[name], distinct_name(local, name)
     tier = f"tier {change.new_tier + 1} ({some([each or LOCAL_NAME for each in change.clusters])})"
     if change.new_tier > change.old_tier:
-        log.warning("failed over", service=name_of(service), to=tier)
+        log.warning("failed over", service=shown, to=tier)
         message = f"earlier tiers have too few ready endpoints, so {tier} takes traffic"
-        events.warn(service, "FailedOver", message, peer=peer)
+        record_event(events, service, "FailedOver", message, peer=peer)
     else:
-        log.info("failed back", service=name_of(service), to=tier)
+        log.info("failed back", service=shown, to=tier)
         message = f"{tier} has enough ready endpoints again, so later tiers are reserves"
-        events.note(service, "FailedBack", message, peer=peer)
+        record_event(events, service, "FailedBack", message, peer=peer, normal=True)

@@ -12,6 +12,8 @@ from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
+from daemon.local.names import distinct_name
+from daemon.local.services import LocalServices
 from daemon.runtime.controller import Controller
 from kube.errors import ApiError
 from kube.workqueue.urgency import Urgency
@@ -33,9 +35,15 @@ class PolicyStatusController:
     """Writes the status of each PeerPolicy. Its keys are the peers' names."""
 
     def __init__(
-        self, peers: Peers, policies: PolicyCache, imports: Imports, cluster_name: str
+        self,
+        peers: Peers,
+        local: LocalServices,
+        policies: PolicyCache,
+        imports: Imports,
+        cluster_name: str,
     ) -> None:
         self._peers = peers
+        self._local = local
         self._policies = policies
         self._cluster_name = cluster_name
         self._imports = imports
@@ -60,7 +68,7 @@ class PolicyStatusController:
         `shown` is the decision that the slices now hold, or None if the sync did not finish.
         `policy` is the one under which that decision was made.
         """
-        if self._cache.get("", pair.cluster) is None:
+        if self._cache.get("", pair.cluster) is None or self._imports.is_local(pair.cluster):
             return
         progress = self._progress_of(pair.cluster)
         progress.changed.add(pair)
@@ -79,9 +87,10 @@ class PolicyStatusController:
         Every pair starts as pending, because a new policy or a new leader syncs every pair.
         """
         if cluster not in self._progress:
-            pairs = set(
-                filter(self._imports.needs_reconcile, self._imports.pairs.of_cluster(cluster))
-            )
+            imports = self._imports
+            # No policy applies to the endpoints that this cluster gives its own imports.
+            affected = [] if imports.is_local(cluster) else imports.pairs.of_cluster(cluster)
+            pairs = set(filter(imports.needs_reconcile, affected))
             self._progress[cluster] = _Progress(dict.fromkeys(pairs, ""), pairs)
         return self._progress[cluster]
 
@@ -111,6 +120,7 @@ class PolicyStatusController:
             self._peers.views.get(cluster),
             progress.effects,
             progress.pending,
+            shown=lambda pair: "/".join(distinct_name(self._local, pair.name)),
             unreadable=self._policies.of(cluster).unreadable,
             local_cluster=self._cluster_name,
         )

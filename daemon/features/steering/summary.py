@@ -1,7 +1,7 @@
 """Computes a PeerPolicy's status from its effect on each of the peer's Services."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from clustermesh.read.store.view import UNCONFIGURED, View
@@ -44,12 +44,14 @@ def summarize(
     effects: Mapping[Pair, Effect],
     pending: Mapping[Pair, str],
     *,
+    shown: Callable[[Pair], str],
     unreadable: str,
     local_cluster: str,
 ) -> PeerPolicyStatus:
     """The status that the policy should have.
 
     `pending` has the pairs whose slices do not show the policy yet, each with any write error.
+    `shown` gives the name by which people know a pair's Service.
     `unreadable` says why the policy cannot be read, and is empty if it can.
     """
     cluster = policy.metadata.name
@@ -58,9 +60,9 @@ def summarize(
     for pair in sorted(pair for pair, effect in effects.items() if effect.withheld):
         for reason, count in effects[pair].withheld.items():
             totals[reason] += count
-            examples.setdefault(reason, "/".join(pair.name))
-    spared = sorted("/".join(pair.name) for pair, effect in effects.items() if effect.spared)
-    in_force = _in_force(unreadable, pending)
+            examples.setdefault(reason, shown(pair))
+    spared = sorted(shown(pair) for pair, effect in effects.items() if effect.spared)
+    in_force = _in_force(unreadable, pending, shown)
     exists = (True, "PeerConfigured", "the config directory has this peer")
     if cluster == local_cluster:
         exists = (False, OWN_CLUSTER, f"{cluster} is this cluster, so the policy has no effect")
@@ -84,12 +86,14 @@ def summarize(
     )
 
 
-def _in_force(unreadable: str, pending: Mapping[Pair, str]) -> Verdict:
+def _in_force(
+    unreadable: str, pending: Mapping[Pair, str], shown: Callable[[Pair], str]
+) -> Verdict:
     if unreadable:
         return False, "PolicyUnreadable", f"no endpoint is added, because {unreadable}"
     if failed := min((pair for pair, error in pending.items() if error), default=None):
-        return False, "WriteFailed", f"{'/'.join(failed.name)}: {pending[failed]}"[:1024]
+        return False, "WriteFailed", f"{shown(failed)}: {pending[failed]}"[:1024]
     if pending:
-        example = "/".join(min(pending).name)
+        example = shown(min(pending))
         return False, "Applying", f"{counted(len(pending), 'Service')} to go, such as {example}"
     return True, "Applied", "the slices show this policy"

@@ -33,7 +33,7 @@ spec:
           jsonPath: .status.conditions[?(@.type=="Ready")].reason
         - name: Endpoints
           type: string
-          description: Ready remote endpoints, out of all remote endpoints.
+          description: Ready endpoints from the source clusters, out of all of them.
           jsonPath: .status.endpoints
         - name: Clusters
           type: string
@@ -53,7 +53,8 @@ spec:
         openAPIV3Schema:
           type: object
           description: >-
-            How the remote endpoints of the Service of the same name are being synced.
+            How the endpoints of the Service or the ServiceImport of the same name are being synced.
+            If both have one, the import's is NAME.clusterset.
             clustermesh-sync writes it, and reverts any edit.
           properties:
             apiVersion: {type: string}
@@ -67,7 +68,7 @@ spec:
                   type: array
                   description: >-
                     Synced: the slices hold what every source cluster publishes.
-                    Available: a remote endpoint with one of the Service's ports is ready, or in
+                    Available: a source's endpoint with one of the Service's ports is ready, or in
                     reserve. Ready: Synced and Available.
                     Degraded: a backend was dropped or trimmed, lies in a local service range, lacks
                     a port, or shares its hostname.
@@ -99,7 +100,9 @@ spec:
                   description: Backends, or parts of backends, that were left out.
                 clusters:
                   type: array
-                  description: The remote clusters that publish the Service, or have slices for it.
+                  description: >-
+                    The clusters that publish the Service, or have slices for it. For an import,
+                    this cluster can be one.
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [name]
                   items:

@@ -31,7 +31,7 @@ from kube.types import (
 
 # The manager and the label are Cilium's, so that slices which Cilium copied are adopted in place.
 MANAGER = "endpointslice-local-mcsapi-controller.cilium.io"
-_ORIGINAL_LABEL = "service.cilium.io/local-endpointslice"
+ORIGINAL_LABEL = "service.cilium.io/local-endpointslice"
 _LONGEST_LABEL = 63
 _TOPOLOGY = ("service.kubernetes.io/topology-mode", "service.kubernetes.io/topology-aware-hints")
 
@@ -102,7 +102,7 @@ def copy_changes(
     live = (each for each in existing if not each.metadata.deletion_timestamp)
     spare = {each.metadata.name: each for each in sorted(live, key=name_of)}
     reusable = {
-        (each.metadata.labels.get(_ORIGINAL_LABEL), each.address_type): each
+        (each.metadata.labels.get(ORIGINAL_LABEL), each.address_type): each
         for each in spare.values()
         if is_owned(each, derived)
     }
@@ -111,8 +111,8 @@ def copy_changes(
         ports = tuple(port for port in original.ports if (port.name or "") not in lost_ports)
         if original.ports and not ports and not (is_headless(derived) and is_headless(exported)):
             continue
-        label = _as_label(original.metadata.name)
-        labels: dict[str, str | None] = {SOURCE_CLUSTER_LABEL: cluster, _ORIGINAL_LABEL: label}
+        label = as_label(original.metadata.name)
+        labels: dict[str, str | None] = {SOURCE_CLUSTER_LABEL: cluster, ORIGINAL_LABEL: label}
         template = Template.of(derived, Options(MANAGER, labels=labels, annotations={**notes}))
         if old := reusable.get((label, original.address_type)):
             del spare[old.metadata.name]
@@ -123,6 +123,6 @@ def copy_changes(
     yield from (SliceChange(old, None) for old in spare.values())
 
 
-def _as_label(name: str) -> str:
+def as_label(name: str) -> str:
     """A slice's name as a label value. A name that is too long for one is hashed."""
     return name if len(name) <= _LONGEST_LABEL else sha256(name.encode()).hexdigest()[:32]
