@@ -155,3 +155,27 @@ async def test_an_unusable_apiserver_is_one_failure(control_plane, tmp_path):
     assert await causes(control_plane.kubeconfig_for("not-a-token")) == bad
     closed = control_plane.kubeconfig_for(port=free_port())
     assert await causes(closed) == {"apiserver": ("failed", "ApiserverUnreachable")}
+
+
+async def test_agents_that_break_local_affinity_get_a_warning(control_plane, cilium):
+    labels = {"k8s-app": "cilium"}
+    for tag, warned in {"v1.19.3@sha256:0a": True, "v1.19.10": False, "latest": False}.items():
+        container = {"name": "cilium-agent", "image": f"registry.example:5000/cilium:{tag}"}
+        template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
+        agents = await control_plane.api.apply(
+            {
+                "apiVersion": "apps/v1",
+                "kind": "DaemonSet",
+                "metadata": {"namespace": "kube-system", "name": "cilium"},
+                "spec": {"selector": {"matchLabels": labels}, "template": template},
+            }
+        )
+        found = await causes(control_plane.kubeconfig)
+        await control_plane.api.delete(agents)
+        assert found == ({"cilium-agent": ("warning", "CiliumAffinityBroken")} if warned else {})
+
+
+async def test_a_daemon_that_may_not_get_the_exporters_lease_is_told_the_effect(control_plane):
+    _, kubeconfig = await account_with(control_plane, ["sync", "mcs"], [("get", "leases")])
+    found = await complaints(kubeconfig, clustermesh_enable_mcs_api=True)
+    assert "Lease default/clustermesh-sync-exporter, so an export" in found["rbac: mcs"][2]
