@@ -51,7 +51,7 @@ def parse_config(content: bytes, directory: Path) -> EtcdConfig:
     aliases = _aliases(document.get("cilium-host-aliases"))
     targets = set()
     for endpoint in _texts(document.get("endpoints"), "endpoints"):
-        host, port, tls = _endpoint(endpoint, tls_by_default=bool(ca_file or cert_file))
+        host, port, tls = parse_endpoint(endpoint, tls_by_default=bool(ca_file or cert_file))
         targets |= {Target(host, port, tls, address) for address in aliases.get(host, [host])}
     if not targets:
         raise ConfigError("it has no endpoints: add 'endpoints: [https://HOST:2379]'")
@@ -107,7 +107,8 @@ def _path(document: dict[str, Any], key: str, directory: Path) -> Path | None:
     return directory / text if text else None
 
 
-def _endpoint(text: str, tls_by_default: bool) -> tuple[str, int, bool]:
+def parse_endpoint(text: str, tls_by_default: bool) -> tuple[str, int, bool]:
+    """An endpoint's host and port, and whether it uses TLS. Raises ConfigError."""
     if "@" in text:  # not quoted, since it would put a password in the log
         raise ConfigError("an endpoint has a user or password: use cert-file and key-file instead")
     error = ConfigError(f"endpoint '{escaped(text)}' is not of the form https://HOST:PORT")

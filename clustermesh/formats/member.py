@@ -1,0 +1,52 @@
+"""The member record, in which a cluster says how to reach it and how it sees each peer.
+
+It is JSON. A reader ignores the fields that it does not know, so that later versions can add some.
+"""
+
+from typing import Annotated
+
+import msgspec
+
+from clustermesh.formats.records import MAX_CLUSTERS, RecordError
+from clustermesh.formats.validate import escaped
+
+MAX_BYTES = 256 * 1024
+MAX_ENDPOINTS = 8
+MAX_AUTHORITIES = 4
+
+_Text = Annotated[str, msgspec.Meta(max_length=300, pattern=r"^[ -~]*\Z")]
+_Fingerprint = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
+
+
+class PeerView(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a cluster sees one of its peers."""
+
+    state: _Text = ""  # as `status` shows it; empty if no daemon reads the peer
+    # The fingerprints of that peer's CAs which this cluster trusts.
+    trusts: Annotated[tuple[_Fingerprint, ...], msgspec.Meta(max_length=MAX_AUTHORITIES)] = ()
+
+
+class Member(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One cluster's member record. Its text is printable ASCII."""
+
+    version: _Text = ""
+    endpoints: Annotated[tuple[_Text, ...], msgspec.Meta(max_length=MAX_ENDPOINTS)] = ()
+    peers: Annotated[dict[_Text, PeerView], msgspec.Meta(max_length=MAX_CLUSTERS)] = {}
+
+
+def member_key(cluster: str) -> str:
+    return f"clustermesh-sync/member/{cluster}"
+
+
+def encode_member(member: Member) -> bytes:
+    return msgspec.json.encode(member, order="deterministic")
+
+
+def decode_member(value: bytes) -> Member:
+    """Raises RecordError."""
+    if len(value) > MAX_BYTES:
+        raise RecordError(f"it is larger than {MAX_BYTES // 1024} KiB")
+    try:
+        return msgspec.json.decode(value, type=Member)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise RecordError(escaped(str(error), 200)) from error

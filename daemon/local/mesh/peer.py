@@ -1,0 +1,59 @@
+"""The Peer kind, and the ConfigMap in which a cluster publishes the Peer that describes it."""
+
+import msgspec
+
+from kube.mcs import DatedMeta
+from kube.types import Condition, Model, Object, Resource
+
+# The names of the exporter's Service, and of the Secret that holds the cluster's CA.
+MESH_SERVICE = "clustermesh-sync-mesh"
+CA_SECRET = "clustermesh-sync-ca"
+# This ConfigMap has only public data, so that no command has to read that Secret.
+IDENTITY = "clustermesh-sync-identity"
+# On that ConfigMap: the fingerprint of the CA that is to be replaced.
+ROTATE_ANNOTATION = "clustermesh-sync.dev/rotate"
+
+# The types of a Peer's conditions.
+ACCEPTED = "Accepted"  # its spec is valid, and clashes with no other Peer
+CONNECTED = "Connected"  # we read its records
+MUTUAL = "Mutual"  # it reads ours
+
+
+class PeerSpec(Model, frozen=True):
+    cluster_id: int = msgspec.field(default=0, name="clusterID")
+    endpoints: tuple[str, ...] = ()
+    ca: str = ""  # in PEM; several certificates while one replaces another
+    pod_cidrs: tuple[str, ...] = msgspec.field(default=(), name="podCIDRs")
+
+
+class PeerStatus(Model, frozen=True):
+    state: str = ""  # as `status` shows it
+    # These three come from the peer's member record.
+    version: str = ""
+    peers: tuple[str, ...] = ()  # the clusters that it has Peers for
+    trusts: tuple[str, ...] = ()  # the fingerprints of this cluster's CAs which it trusts
+    conditions: tuple[Condition, ...] = ()
+
+
+class Peer(Object, frozen=True):
+    metadata: DatedMeta
+    spec: PeerSpec = PeerSpec()
+    status: PeerStatus = PeerStatus()
+
+
+class IdentityData(Model, frozen=True):
+    """What a cluster says of itself. The exporter keeps it current."""
+
+    name: str = ""
+    cluster_id: str = msgspec.field(default="", name="clusterID")
+    endpoints: str = ""  # with commas between them; empty until its Service has an address
+    ca: str = ""  # every CA that its peers are to trust, in PEM
+    signing: str = ""  # the fingerprint of the CA that signs now
+
+
+class Identity(Object, frozen=True):
+    data: IdentityData = IdentityData()
+
+
+PEERS = Resource("clustermesh-sync.dev/v1alpha1", "peers", Peer, "Peer")
+IDENTITIES = Resource("v1", "configmaps", Identity)

@@ -1,0 +1,72 @@
+"""Which Peers are accepted."""
+
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from clustermesh.peers.authority import is_issued_by, issue, new_authority
+from daemon.local.mesh.admission import Accepted, Refused, admit
+from daemon.local.mesh.peer import ACCEPTED, Peer, PeerSpec, PeerStatus
+from kube.mcs import DatedMeta
+from kube.types import Condition
+
+DAY = timedelta(days=1)
+CAS = {name: new_authority(name, DAY) for name in ("east", "west", "north")}
+OWN = Accepted("east", 1, authorities=(CAS["east"].certificate,))
+
+
+def pem(name):
+    return CAS[name].certificate_pem.decode()
+
+
+def peer(name, number, *, created="2026", accepted_at=None, generation=1, **changes):
+    spec = PeerSpec(number, ("192.0.2.7:2379",), pem(name), (f"10.{number}.0.0/16",))
+    accepted = (Condition(ACCEPTED, "True", observed_generation=accepted_at),)
+    meta = DatedMeta(name, generation=generation, creation_timestamp=created)
+    return Peer(meta, replace(spec, **changes), PeerStatus(conditions=accepted * bool(accepted_at)))
+
+
+def reasons(*peers):
+    verdicts = admit(peers, OWN).items()
+    return {name: each.reason if isinstance(each, Refused) else "" for name, each in verdicts}
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"cluster_id": 0}, "InvalidID"),
+        ({"cluster_id": 1}, "IDClash"),
+        ({"cluster_id": 2}, "IDClash"),
+        ({"endpoints": ()}, "InvalidEndpoint"),
+        ({"endpoints": ("http://192.0.2.7",)}, "InvalidEndpoint"),
+        ({"endpoints": (" HTTPS://North.Example:2379/ ",)}, ""),
+        ({"ca": "text"}, "InvalidCA"),
+        ({"ca": pem("north") + CAS["north"].key_pem.decode()}, "InvalidCA"),
+        ({"ca": issue(CAS["north"], "north", DAY).certificate_pem.decode()}, "InvalidCA"),
+        ({"ca": pem("north").replace("\n", " \r\n  ")}, ""),
+        ({"ca": pem("north") + pem("west")}, "CAClash"),
+        ({"ca": pem("east")}, "CAClash"),
+        ({"pod_cidrs": ("10.2",)}, "InvalidPodCIDR"),
+        ({"pod_cidrs": ("10.2.7.0/24",)}, "PodCIDRClash"),
+        ({"pod_cidrs": ("10.1.7.0/24",)}, "PodCIDRClash"),
+        ({"pod_cidrs": (" FD00:3::/64", "10.3.0.1/16")}, ""),
+    ],
+)
+def test_a_bad_peer_is_refused_alone(changes, reason):
+    found = reasons(peer("east", 1), peer("west", 2), peer("north", 3, created="2027", **changes))
+    assert found == {"west": "", "north": reason}
+
+
+def test_an_accepted_peer_wins_over_an_older_one_and_over_one_that_was_edited():
+    west = peer("west", 2, created="2027", accepted_at=1)
+    for north in (peer("north", 2), peer("north", 2, accepted_at=1, generation=2)):
+        assert reasons(north, west) == {"west": "", "north": "IDClash"}
+    edited = peer("west", 2, created="2027", accepted_at=1, generation=2)
+    assert reasons(peer("north", 2), edited) == {"west": "", "north": "IDClash"}
+
+
+def test_a_certificate_is_known_by_its_issuers_key_and_not_by_its_name():
+    posing = issue(CAS["north"], "west", DAY).certificate
+    assert is_issued_by(posing, [CAS["north"].certificate])
+    assert not is_issued_by(posing, [CAS["west"].certificate, CAS["east"].certificate])
