@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from urllib.parse import quote
 
 import grpc
 
@@ -75,6 +76,9 @@ def _channel(target: Target, credentials: grpc.ChannelCredentials | None) -> grp
         ("grpc.enable_channelz", 0),  # nothing reads its statistics
         ("grpc.service_config_disable_resolution", 1),
     ]
+    if target.is_socket:
+        address = f"unix://{quote(target.address)}"
+        options.append(("grpc.default_authority", target.host))
     if credentials is None or not target.tls:
         return grpc.aio.insecure_channel(address, options)
     options.append(("grpc.ssl_target_name_override", join_host_port(target.host, target.port)))

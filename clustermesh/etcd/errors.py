@@ -16,7 +16,7 @@ T = TypeVar("T")
 _DENIALS = ("permission denied", "user name is empty", "user name not found")
 # gRPC starts its message with load-balancing details, which are noise for a single address.
 _PREAMBLE = re.compile(
-    r"^(.*last error: )?([A-Z_]+: )?(ipv[46]:\S+: )?(Failed to connect to remote host: )?"
+    r"^(.*last error: )?([A-Z_]+: )?((ipv[46]|unix):\S+: )?(Failed to connect to remote host: )?"
 )
 
 

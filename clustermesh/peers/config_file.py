@@ -16,6 +16,8 @@ MAX_FILE_BYTES = 64 * 1024
 # Every alias of every endpoint is dialled, so both lists are limited.
 _MAX_ENTRIES = 100
 _DEFAULT_PORT = 2379
+_SOCKET_SCHEME = "unix://"
+_MAX_SOCKET_PATH_BYTES = 107  # Linux's limit
 _EMPTY = (None, "", "~", "null", "Null", "NULL")
 _YES = ("true", "yes", "on")
 # Digits and dots alone are a stray port or a mistyped address, which a resolver might guess at.
@@ -26,19 +28,23 @@ class ConfigError(ValueError):
     """A peer's file cannot be used. The message is safe to print."""
 
 
-def read_config(path: Path) -> EtcdConfig:
+def read_config(path: Path, *, allow_socket: bool = False) -> EtcdConfig:
     """Reads and parses a peer's file. Raises ConfigError, which names the file."""
     try:
         with path.open("rb") as file:
-            return parse_config(file.read(MAX_FILE_BYTES + 1), path.absolute().parent)
+            content = file.read(MAX_FILE_BYTES + 1)
+        return parse_config(content, path.absolute().parent, allow_socket=allow_socket)
     except OSError as error:
         raise ConfigError(f"{escaped(str(path), 300)}: {error.strerror}") from error
     except ConfigError as error:
         raise ConfigError(f"{escaped(str(path), 300)}: {error}") from error
 
 
-def parse_config(content: bytes, directory: Path) -> EtcdConfig:
-    """Parses a peer's file, whose relative paths start at `directory`. Raises ConfigError."""
+def parse_config(content: bytes, directory: Path, *, allow_socket: bool = False) -> EtcdConfig:
+    """Parses a peer's file, whose relative paths start at `directory`. Raises ConfigError.
+
+    `allow_socket` is for the exporter's own etcd. A peer must not make us open a local socket.
+    """
     document = _load(content)
     ca_file, cert_file, key_file = (
         _path(document, key, directory) for key in ("trusted-ca-file", "cert-file", "key-file")
@@ -51,6 +57,9 @@ def parse_config(content: bytes, directory: Path) -> EtcdConfig:
     aliases = _aliases(document.get("cilium-host-aliases"))
     targets = set()
     for endpoint in _texts(document.get("endpoints"), "endpoints"):
+        if allow_socket and endpoint.lower().startswith(_SOCKET_SCHEME):
+            targets.add(_socket(endpoint[len(_SOCKET_SCHEME) :], directory))
+            continue
         host, port, tls = parse_endpoint(endpoint, tls_by_default=bool(ca_file or cert_file))
         targets |= {Target(host, port, tls, address) for address in aliases.get(host, [host])}
     if not targets:
@@ -122,6 +131,16 @@ def parse_endpoint(text: str, tls_by_default: bool) -> tuple[str, int, bool]:
     if not (canonical_address(host) or _is_hostname(host)):
         raise error
     return host, port or _DEFAULT_PORT, url.scheme == "https" if url.scheme else tls_by_default
+
+
+def _socket(text: str, directory: Path) -> Target:
+    path = str(directory / text)
+    if not text or not path.isprintable() or len(path.encode()) > _MAX_SOCKET_PATH_BYTES:
+        raise ConfigError(
+            f"endpoint '{_SOCKET_SCHEME}{escaped(text)}' is not of the form unix:///PATH, "
+            f"with a path of at most {_MAX_SOCKET_PATH_BYTES} bytes"
+        )
+    return Target.of_socket(path)
 
 
 def _aliases(entries: object) -> dict[str, list[str]]:

@@ -1,5 +1,7 @@
 """The addresses and credentials of one etcd."""
 
+from typing import Self
+
 import msgspec
 
 from clustermesh.peers.tls import Credentials
@@ -12,8 +14,16 @@ class Target(msgspec.Struct, frozen=True, order=True):
     port: int
     tls: bool
     address: str  # the same as `host`, unless a host alias gives an IP address
+    is_socket: bool = False  # whether `address` is the path of a Unix socket
+
+    @classmethod
+    def of_socket(cls, path: str) -> Self:
+        """An etcd on the Unix socket at the absolute `path`, without TLS."""
+        return cls("localhost", 0, False, path, is_socket=True)
 
     def __str__(self) -> str:
+        if self.is_socket:
+            return f"unix://{self.address}"
         url = f"{'https' if self.tls else 'http'}://{join_host_port(self.host, self.port)}"
         return url if self.address == self.host else f"{url} at {self.address}"
 

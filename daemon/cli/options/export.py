@@ -18,7 +18,7 @@ def read_etcd_config(path: Path) -> "EtcdConfig":
     from clustermesh.peers.config_file import ConfigError, read_config
 
     try:
-        return read_config(path)
+        return read_config(path, allow_socket=True)
     except ConfigError as error:
         flags.fail(f"--etcd-config {error}")
 

@@ -23,6 +23,8 @@ _CHECK_PORT = "check that the port is that of the peer's clustermesh-apiserver S
 async def check_target(config: EtcdConfig, target: Target, timeout: float) -> list[Finding]:
     findings: list[Finding] = []
     with steps(findings):
+        if target.is_socket:
+            return [await _check_socket(target, timeout)]
         addresses = [target.address]
         if not canonical_address(target.address):
             addresses = await _resolve(target, timeout)
@@ -34,6 +36,20 @@ async def check_target(config: EtcdConfig, target: Target, timeout: float) -> li
         if target.tls:
             findings += await _check_tls(config, target, address, timeout)
     return findings
+
+
+async def _check_socket(target: Target, timeout: float) -> Finding:
+    try:
+        _, writer = await asyncio.wait_for(asyncio.open_unix_connection(target.address), timeout)
+    except OSError as error:
+        raise StepError(
+            "socket",
+            Fault.NO_CONNECTION,
+            f"cannot connect to {target}: {_describe(error)}",
+            "check that etcd runs and listens there, and that this user may open the socket",
+        ) from error
+    writer.close()
+    return ok("socket", f"connected to {target}")
 
 
 async def _resolve(target: Target, timeout: float) -> list[str]:

@@ -105,3 +105,19 @@ def test_the_port_and_scheme_have_defaults(endpoints, expected):
 def test_a_broken_file_is_refused_with_its_cause(content, message):
     with pytest.raises(ConfigError, match=message):
         parse(content)
+
+
+@pytest.mark.parametrize("endpoint", ["unix:///run/etcd:0", " UNIX:///run/etcd:0", "unix://etcd:0"])
+def test_only_the_exporters_own_file_may_name_a_socket(endpoint):
+    content = f"endpoints: ['{endpoint}']".encode()
+    (target,) = parse_config(content, Path("/run"), allow_socket=True).targets
+    assert target == Target.of_socket("/run/etcd:0")
+    assert str(target) == "unix:///run/etcd:0"
+    with pytest.raises(ConfigError, match="not of the form https://HOST:PORT"):
+        parse_config(content, Path("/run"))
+
+
+@pytest.mark.parametrize("path", ["", "/" + "x" * 107, "/a\\0b"])
+def test_a_socket_needs_a_path_that_linux_accepts(path):
+    with pytest.raises(ConfigError, match="not of the form unix:///PATH"):
+        parse_config(f'endpoints: ["unix://{path}"]'.encode(), Path("/run"), allow_socket=True)
