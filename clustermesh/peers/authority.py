@@ -67,9 +67,14 @@ def new_authority(cluster: str, lifetime: timedelta) -> KeyPair:
     return KeyPair(builder.sign(key, hashes.SHA256()), key)
 
 
-def issue(authority: KeyPair, cluster: str, lifetime: timedelta) -> KeyPair:
-    """Makes a key, and a certificate for it that serves for both ends of a TLS connection."""
-    key, issuer = ec.generate_private_key(ec.SECP256R1()), authority.certificate.subject
+def issue(
+    authority: KeyPair,
+    cluster: str,
+    lifetime: timedelta,
+    key: ec.EllipticCurvePrivateKey | None = None,
+) -> KeyPair:
+    """Makes a certificate that serves for both ends of a TLS connection, for `key` or a new one."""
+    key, issuer = key or ec.generate_private_key(ec.SECP256R1()), authority.certificate.subject
     # The second name is the one that Cilium expects of a peer.
     names = [x509.DNSName(SERVER_NAME), x509.DNSName(f"{cluster}.mesh.cilium.io")]
     uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]

@@ -1,4 +1,4 @@
-"""The informers that all features share: one for each resource, selector and namespace."""
+"""The informers that all features share: one for each resource, selector, namespace and name."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,7 +15,7 @@ class Caches:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.required: list[Informer[Any]] = []
-        self._informers: dict[tuple[Resource[Any], str, str], Informer[Any]] = {}
+        self._informers: dict[tuple[Resource[Any], str, str, str], Informer[Any]] = {}
         self._never_optional: set[Informer[Any]] = set()
 
     def __iter__(self) -> Iterator[Informer[Any]]:
@@ -27,6 +27,7 @@ class Caches:
         selector: str = "",
         *,
         namespace: str = "",
+        name: str = "",
         required: bool = False,
         on_demand: bool = False,
         if_unavailable: Callable[[ApiError], None] | None = None,
@@ -41,9 +42,9 @@ class Caches:
         Raises ValueError if one caller passes `required` without `if_unavailable`, and another
         passes `if_unavailable`. The first would take a forbidden listing for deleted objects.
         """
-        key = resource, selector, namespace
+        key = resource, selector, namespace, name
         if key not in self._informers:
-            self._informers[key] = Informer(self.client, resource, selector, namespace)
+            self._informers[key] = Informer(self.client, resource, selector, namespace, name)
             self._informers[key].wanted.clear()
         informer = self._informers[key]
         if not on_demand:

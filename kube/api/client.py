@@ -191,7 +191,12 @@ class Client(Transport):
             query["continue"] = metadata.next
 
     async def watch(
-        self, resource: Resource[T], revision: int, namespace: str = "", selector: str = ""
+        self,
+        resource: Resource[T],
+        revision: int,
+        namespace: str = "",
+        selector: str = "",
+        fields: str = "",
     ) -> AsyncGenerator[WatchEvent[T]]:
         """Yields the watch events after `revision`, until the server ends the request."""
         query = {
@@ -200,6 +205,7 @@ class Client(Transport):
             "timeoutSeconds": _WATCH_SECONDS,
             "resourceVersion": revision,
             "labelSelector": selector,
+            "fieldSelector": fields,
         }
         path = f"{await self._path(resource, namespace)}?{urlencode(query)}"
         async with self.open("GET", path, self._stream_timeout) as response:

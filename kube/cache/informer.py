@@ -30,6 +30,8 @@ log = structlog.get_logger()
 class Informer(Store[T]):
     """A Store that lists and watches one kind of object, in one `namespace` or else in all.
 
+    With a `name` it asks only for the object of that name, which RBAC's resourceNames can allow.
+
     An informer with any `unavailable_listeners` is optional: if its kind is missing or forbidden,
     it counts as empty. Those listeners are called each time that begins. `served` is false while
     it lasts, and `denied` says whether the kind is forbidden. `state_listeners` are called after
@@ -37,11 +39,17 @@ class Informer(Store[T]):
     """
 
     def __init__(
-        self, client: Client, resource: Resource[T], selector: str = "", namespace: str = ""
+        self,
+        client: Client,
+        resource: Resource[T],
+        selector: str = "",
+        namespace: str = "",
+        name: str = "",
     ) -> None:
         super().__init__()
         self.resource = resource
-        self.name = f"{resource.plural} {selector}".strip() + (namespace and f" in {namespace}")
+        scope = namespace and f"in {namespace}"
+        self.name = " ".join(filter(None, (resource.plural, name, selector, scope)))
         self.synced = asyncio.Event()
         self.error: ApiError | None = None
         self.served = False
@@ -53,6 +61,8 @@ class Informer(Store[T]):
         self._client = client
         self._selector = selector
         self._namespace = namespace
+        self._only_name = name
+        self._fields = name and f"metadata.name={name}"
         self._delayed_events: dict[Name, list[tuple[T | Unreadable, bool]]] = {}
         self._requests: Counter[Name] = Counter()
         self._interrupt: asyncio.Timeout | None = None  # ends the current listing or watch early
@@ -171,7 +181,9 @@ class Informer(Store[T]):
         self._watching_since = time.monotonic()
         while True:
             started = time.monotonic()
-            watch = self._client.watch(self.resource, revision, self._namespace, self._selector)
+            watch = self._client.watch(
+                self.resource, revision, self._namespace, self._selector, self._fields
+            )
             async with aclosing(watch) as events:
                 async for event in events:
                     revision = event.revision
@@ -189,7 +201,7 @@ class Informer(Store[T]):
         self.begin_listing()
         awaiting = len(self._awaiting_listing)
         objects: list[T | Unreadable] = []
-        pages = self._client.pages(self.resource, self._namespace, self._selector)
+        pages = self._client.pages(self.resource, self._namespace, self._selector, self._fields)
         async for page, revision in pages:  # noqa: B007
             objects += self.take_page(page, at_once=not self.synced.is_set())
         self.served, self.denied, self._denied_since = True, False, math.inf
@@ -272,4 +284,5 @@ class Informer(Store[T]):
 
     def _selects(self, obj: T) -> bool:
         meta = obj.metadata
-        return self._namespace in ("", meta.namespace) and selects(self._selector, meta.labels)
+        in_scope = self._namespace in ("", meta.namespace) and self._only_name in ("", meta.name)
+        return in_scope and selects(self._selector, meta.labels)
