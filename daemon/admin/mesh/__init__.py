@@ -1,0 +1,1 @@
+"""What `join`, `leave` and `rotate` read and change in several clusters at once."""

@@ -1,0 +1,1 @@
+"""The commands that work on several clusters at once: `join`, `leave` and `rotate`."""
