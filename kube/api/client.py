@@ -36,6 +36,7 @@ class _Frame(msgspec.Struct):
 
 class _Served(msgspec.Struct):
     name: str
+    verbs: tuple[str, ...] = ()
 
 
 class _Discovery(msgspec.Struct):
@@ -146,12 +147,21 @@ class Client(Transport):
     async def serves(self, resource: Resource[T]) -> bool:
         """Whether the apiserver has this kind, at any of its versions. It needs no permission."""
         for version in (resource.group_version, *resource.older):
-            group = await self._get(f"/apis/{version}")
-            if group and _Served(resource.plural) in decode(group, _Discovery).resources:
+            if await self._discover(version, resource.plural):
                 self._served[resource] = msgspec.structs.replace(resource, group_version=version)
                 return True
         self._served.pop(resource, None)
         return False
+
+    async def accepts_new(self, resource: Resource[T]) -> bool:
+        """Whether the kind is served, and its CRD is not being deleted. It needs no permission."""
+        served = await self._discover(resource.group_version, resource.plural)
+        return served is not None and "create" in served.verbs
+
+    async def _discover(self, version: str, plural: str) -> _Served | None:
+        group = await self._get(f"/apis/{version}")
+        resources = decode(group, _Discovery).resources if group else ()
+        return next((each for each in resources if each.name == plural), None)
 
     async def serves_group(self, group: str) -> bool:
         """Whether the apiserver has any kind of this API group. It needs no permission."""

@@ -23,6 +23,8 @@ _UNAVAILABLE_PAUSE = 15.0
 _BACKOFF = tenacity.wait_exponential(0.33, max=4) + tenacity.wait_random_exponential(0.17, max=2)
 # A watch that fails after this long starts a new series of failures.
 _STEADY_AFTER = 10.0
+# How long discovery may take to show that a CRD is being deleted.
+_DISCOVERY_LAG = 0.5
 
 log = structlog.get_logger()
 
@@ -36,6 +38,9 @@ class Informer(Store[T]):
     it counts as empty. Those listeners are called each time that begins. `served` is false while
     it lasts, and `denied` says whether the kind is forbidden. `state_listeners` are called after
     each listing, and after each attempt that finds the kind unavailable.
+
+    The apiserver deletes a CRD's objects one by one before the CRD. With `confirms_deletes`, such a
+    kind counts as missing from the start, at the cost of a listing after each delete.
     """
 
     def __init__(
@@ -54,6 +59,7 @@ class Informer(Store[T]):
         self.error: ApiError | None = None
         self.served = False
         self.denied = False  # the kind exists, but we may not read it
+        self.confirms_deletes = False
         self.state_listeners: Listeners[[]] = Listeners()
         self.unavailable_listeners: Listeners[ApiError] = Listeners()
         self.wanted = asyncio.Event()  # `run` waits until this is set
@@ -189,6 +195,9 @@ class Informer(Store[T]):
                     revision = event.revision
                     if event.object is None:
                         continue
+                    if event.deleted and self.confirms_deletes:
+                        await asyncio.sleep(_DISCOVERY_LAG)
+                        return
                     delayed = self._delayed_events.get(name_of(event.object))
                     if delayed is None:
                         self.observe(event.object, event.deleted)
@@ -204,6 +213,8 @@ class Informer(Store[T]):
         pages = self._client.pages(self.resource, self._namespace, self._selector, self._fields)
         async for page, revision in pages:  # noqa: B007
             objects += self.take_page(page, at_once=not self.synced.is_set())
+        if self.confirms_deletes and not await self._client.accepts_new(self.resource):
+            raise ApiError(f"the CRD of {self.resource.plural} is being deleted", 404)
         self.served, self.denied, self._denied_since = True, False, math.inf
         self.finish_listing(objects, revision)
         if self.failing:

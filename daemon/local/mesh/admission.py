@@ -5,9 +5,10 @@
 3. Refuse a Peer whose ID, CA or Pod range clashes with this cluster's, or with an earlier Peer's.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_network
+from types import MappingProxyType
 from typing import NamedTuple
 
 from cryptography import x509
@@ -42,17 +43,19 @@ class Refused(NamedTuple):
     reason: str
     message: str
     fix: str
+    kept: Accepted | None = None  # its last accepted form, which stays in use
 
 
-def admit(peers: Iterable[Peer], own: Accepted) -> dict[str, Accepted | Refused]:
-    """The verdict on each Peer, by name. The entry for this cluster, `own`, is left out."""
-    peers = sorted(peers, key=_precedence)
-    for peer in peers:  # this cluster's own entry only says which Pod ranges are ours
-        if peer.metadata.name == own.name and not own.networks:
-            listed = parse(own.name, peer.spec)
-            own = own._replace(networks=listed.networks) if isinstance(listed, Accepted) else own
+def admit(
+    peers: Iterable[Peer], own: Accepted, standing: Mapping[str, Accepted] = MappingProxyType({})
+) -> dict[str, Accepted | Refused]:
+    """The verdict on each Peer, by name. The entry for this cluster, `own`, is left out.
+
+    `standing` has the forms that are in use now. A refused Peer keeps its own, and so its claims.
+    """
+    peers = sorted(peers, key=lambda peer: _precedence(peer, peer.metadata.name in standing))
     claims, verdicts = _Claims(), dict[str, Accepted | Refused]()
-    claims.add(own)
+    claims.add(own._replace(networks=own_networks(peers, own)))
     for peer in peers:
         if (name := peer.metadata.name) != own.name:
             verdict = parse(name, peer.spec)
@@ -60,8 +63,28 @@ def admit(peers: Iterable[Peer], own: Accepted) -> dict[str, Accepted | Refused]
                 verdict = next(claims.clashes(verdict), verdict)
             if isinstance(verdict, Accepted):
                 claims.add(verdict)
+            elif (kept := standing.get(name)) and not claims.has_authority_of(kept):
+                claims.add(kept)
+                verdict = verdict._replace(kept=kept)
             verdicts[name] = verdict
     return verdicts
+
+
+def in_use(verdicts: Mapping[str, Accepted | Refused]) -> dict[str, Accepted]:
+    """The accepted Peers, and the last accepted form of each refused one that has any."""
+    forms = (each if isinstance(each, Accepted) else each.kept for each in verdicts.values())
+    return {form.name: form for form in forms if form}
+
+
+def own_networks(
+    peers: Iterable[Peer], own: Accepted, if_invalid: tuple[Network, ...] = ()
+) -> tuple[Network, ...]:
+    """This cluster's Pod ranges. They are all that its own entry among the Peers is used for."""
+    for peer in peers:
+        if peer.metadata.name == own.name and not own.networks:
+            listed = parse(own.name, peer.spec)
+            return listed.networks if isinstance(listed, Accepted) else if_invalid
+    return own.networks
 
 
 @lru_cache(maxsize=2 * MAX_CLUSTERS)
@@ -103,6 +126,9 @@ class _Claims:
         self._authorities |= dict.fromkeys(_identities(peer), peer.name)
         self._networks += ((network, peer.name) for network in peer.networks)
 
+    def has_authority_of(self, peer: Accepted) -> bool:
+        return any(each in self._authorities for each in _identities(peer))
+
     def clashes(self, peer: Accepted) -> Iterator[Refused]:
         if other := self._ids.get(peer.cluster_id):
             fix = f"Give {peer.name} a free ID, in its chart's exporter.clusterID and in this Peer."
@@ -120,12 +146,12 @@ class _Claims:
                     yield Refused("PodCIDRClash", message, fix)
 
 
-def _precedence(peer: Peer) -> tuple[bool, bool, str, str]:
+def _precedence(peer: Peer, standing: bool) -> tuple[bool, bool, str, str]:
     """A sort key. A Peer that was edited since it was accepted follows those that were not."""
     meta = peer.metadata
     accepted = [c for c in peer.status.conditions if (c.type, c.status) == (ACCEPTED, "True")]
     unchanged = any(each.observed_generation == meta.generation for each in accepted)
-    return not unchanged, not accepted, meta.creation_timestamp, meta.name
+    return not unchanged, not (accepted or standing), meta.creation_timestamp, meta.name
 
 
 def _identities(peer: Accepted) -> Iterator[object]:
