@@ -29,6 +29,7 @@ class _MeshSettings(_ProcessSettings):
     clustermesh_default_global_namespace: bool
     clustermesh_enable_mcs_api: bool
     resync_period: float
+    certificate_lifetime: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +79,7 @@ class ExportSettings(_MeshSettings):
     max_connected_clusters: int
     kvstore_lease_ttl: float
     heartbeat_period: float
+    ca_lifetime: float
     lease_namespace: str | None
     write_export_status: bool
 

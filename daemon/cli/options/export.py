@@ -66,6 +66,10 @@ class _ExportFlags:
     heartbeat_period: Annotated[
         float, duration("How often to write the heartbeat. Cilium expects one within 2m.")
     ] = written("1m")
+    certificate_lifetime: flags.CertificateLifetime = flags.DEFAULT_CERTIFICATE_LIFETIME
+    ca_lifetime: Annotated[
+        float, flags.lifetime("With --mesh, how long a new CA is valid. `rotate` replaces it.")
+    ] = written("87600h")
     http_address: Annotated[
         str, flags.listen_address("Where /healthz, /readyz and /metrics listen.")
     ] = ""

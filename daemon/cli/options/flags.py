@@ -27,6 +27,7 @@ _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h":
 _TERM = re.compile(rf"(\d+\.?\d*|\.\d+)({'|'.join(_UNITS)})")
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?(?:e\+?\d\d?)?) *(?:([kmgt])(i?))?b?")
 _SMALLEST_SIZE = 1 << 16
+_SHORTEST_LIFETIME = 5
 _LONGEST_DURATION = 10 * 365 * 24 * 3600
 
 
@@ -105,6 +106,17 @@ def parse_duration(text: str) -> float:
 def duration(help_text: str, *names: str) -> Any:
     """A flag whose value is in seconds. Give its default with `written("10s")`."""
     return typer.Option(*names, help=help_text, parser=parse_duration, metavar="DURATION")
+
+
+def parse_lifetime(text: str) -> float:
+    if (seconds := parse_duration(text)) < _SHORTEST_LIFETIME:
+        raise typer.BadParameter(f"{text!r} is too short for a certificate: give 5s or more")
+    return seconds
+
+
+def lifetime(help_text: str) -> Any:
+    """A flag for the seconds that a certificate is valid."""
+    return typer.Option(help=help_text, parser=parse_lifetime, metavar="DURATION")
 
 
 def parse_size(text: str) -> int:
@@ -200,6 +212,10 @@ CiliumNamespace = Annotated[
 DEFAULT_RESYNC_PERIOD = written("10m")
 ResyncPeriod = Annotated[
     float, duration("How often to reconcile everything, changed or not; 0s is never.")
+]
+DEFAULT_CERTIFICATE_LIFETIME = written("24h")
+CertificateLifetime = Annotated[
+    float, lifetime("With --mesh, how long this process's certificate is valid. It renews itself.")
 ]
 DefaultGlobalNamespace = Annotated[
     bool,

@@ -38,6 +38,7 @@ class _SyncFlags:
             readable=False,
         ),
     ] = Path("/var/lib/cilium/kvstoremesh")
+    certificate_lifetime: flags.CertificateLifetime = flags.DEFAULT_CERTIFICATE_LIFETIME
     cilium_namespace: flags.CiliumNamespace = None
     clustermesh_endpoints_per_slice: Annotated[
         int, typer.Option(min=1, max=1000, help="The most endpoints to put in one slice.")
