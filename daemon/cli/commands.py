@@ -10,6 +10,7 @@ from daemon.cli.options.cleanup import CleanupOptions
 from daemon.cli.options.dns import DnsOptions
 from daemon.cli.options.doctor import DoctorOptions
 from daemon.cli.options.export import ExportOptions, read_etcd_config
+from daemon.cli.options.rotate import RotateOptions
 from daemon.cli.options.run import RunOptions
 from daemon.cli.options.steer import SteerOptions
 from daemon.cli.process import prepare_to_import, run_until_signal
@@ -137,6 +138,19 @@ def _steer(options: SteerOptions, command: str) -> None:
     raise typer.Exit(steer(options, command))
 
 
+def rotate(options: RotateOptions) -> None:
+    """Replace the CA of each given cluster, with no gap.
+
+    A new CA signs only once every peer trusts it. If a member is dead or was not given, this stops
+    with the old CA still signing, and prints the Peer to hand over. Run it again to finish.
+
+    Exit status: 0 once the CAs are replaced, 1 if it stopped, 2 if an apiserver does not answer.
+    """
+    from daemon.cli.mesh.rotate import replace_authorities
+
+    replace_authorities(options)
+
+
 def doctor(options: DoctorOptions) -> None:
     """Check each peer, the daemon's permissions and Cilium's config.
 
@@ -168,5 +182,6 @@ COMMANDS = (
     *(run, export, dns),
     *(status, services, explain, watch, diff),
     *(drain, undrain, block, unblock),
+    rotate,
     *(doctor, cleanup),
 )

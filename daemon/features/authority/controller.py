@@ -26,7 +26,7 @@ from kube.errors import ApiError
 _SUBJECT = "this cluster's CA"
 _STEP, _PUBLISH = "ca", "identity"  # two keys, so that a refused write holds back only itself
 _LOGGED = {
-    Phase.STEADY: "one CA signs and is published",
+    Phase.STEADY: "stored the CA that alone signs for this cluster",
     Phase.OFFERED: "added a new CA, which will sign once every peer trusts it",
     Phase.RETIRING: "the new CA signs now",
 }
@@ -116,6 +116,7 @@ class AuthorityController:
             requested=identity.metadata.annotations.get(ROTATE_ANNOTATION, ""),
             trusts=self._trusts() if self._peers.complete else None,
             overlap_ended=left <= 0,
+            expired=self._authority.has_expired,
         )
         if wanted := step(keys, facts, self._new_ca):
             await self._store(secret, wanted)

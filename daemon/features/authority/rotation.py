@@ -11,6 +11,7 @@ next step, and a restart loses nothing.
 | RETIRING | our processes have had time to change certificates | drop the old CA    | STEADY     |
 
 The annotation names the CA to replace, so it has no effect once that CA has stopped signing.
+An expired CA ends OFFERED too: no peer can be read with it, so none could show its trust.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -36,6 +37,7 @@ class Facts(NamedTuple):
     # The fingerprints that each accepted Peer trusts. None unless the list of Peers is complete.
     trusts: Mapping[str, Collection[str]] | None = None
     overlap_ended: bool = False
+    expired: bool = False  # the signing CA has
 
 
 def phase_of(keys: Keys | None) -> Phase:
@@ -50,7 +52,8 @@ def step(keys: Keys | None, facts: Facts, new_ca: Callable[[], KeyPair]) -> Keys
         return Keys(new_ca()) if facts.may_create else None
     if keys.next:
         trusted = facts.trusts is not None and not waiting_for(keys, facts.trusts)
-        return Keys(keys.next, previous=keys.signing.certificate) if trusted else None
+        promoted = Keys(keys.next, previous=keys.signing.certificate)
+        return promoted if trusted or facts.expired else None
     if keys.previous:
         return Keys(keys.signing) if facts.overlap_ended else None
     if facts.requested.strip().lower() == fingerprint(keys.signing.certificate):

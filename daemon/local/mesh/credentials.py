@@ -68,6 +68,10 @@ class LocalAuthority:
     def authorities(self) -> tuple[x509.Certificate, ...]:
         return self.keys.authorities if self.keys else ()
 
+    @property
+    def has_expired(self) -> bool:
+        return self.keys is not None and self.keys.signing.certificate.not_valid_after_utc < _now()
+
     def current(self) -> KeyPair:
         """Our certificate. It is renewed when a third of its life is left, or the signer changes.
 
@@ -92,8 +96,8 @@ class LocalAuthority:
             yield (warning if self.keys else failure)(_SUBJECT, "CAUnreadable", message, fix)
         elif self.fault:
             yield self.fault
-        if self.keys and (end := self.keys.signing.certificate.not_valid_after_utc) < _now():
-            message = f"this cluster's CA expired on {end:%Y-%m-%d}, so peers refuse it"
+        if self.has_expired:
+            message = "this cluster's CA has expired, so peers refuse it"
             yield failure(_SUBJECT, "CAExpired", message, f"Replace it:{self._rotate}")
 
     @property

@@ -46,7 +46,9 @@ groups:
           summary: >-
             The {{ $labels.certificate }} certificate for {{ $labels.target_cluster }} needs renewal
             (it ends at {{ $value | humanizeTimestamp }}).
-          description: "`clustermesh-sync doctor` names the file. A new one needs no restart."
+          description: >-
+            `clustermesh-sync doctor` names the file, and a new one needs no restart. For a Peer's
+            CA, have that cluster run `clustermesh-sync rotate`.
       - alert: ClusterMeshSyncCannotReadPolicies
         expr: max(clustermesh_sync_peer_policies_unreadable) == 1
         for: 5m
@@ -141,6 +143,31 @@ groups:
         annotations:
           summary: A record is too large for etcd, so peers have an old value or none.
           description: The log names it. Use --format=endpointslices, or raise etcd's --max-request-bytes.
+      - alert: ClusterMeshSyncCAExpiresSoon
+        # Another team may have to apply a Peer first, so this fires up to 90 days ahead.
+        expr: >-
+          min(clustermesh_sync_ca_expiration_timestamp_seconds < time() + clamp_max(
+          (clustermesh_sync_ca_expiration_timestamp_seconds
+          - clustermesh_sync_ca_start_timestamp_seconds) / 3, 90 * 86400))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: This cluster's CA needs replacing (it ends at {{ $value | humanizeTimestamp }}).
+          description: Run `clustermesh-sync rotate`, with a --context for each member.
+      - alert: ClusterMeshSyncCAUnreadable
+        expr: min(clustermesh_sync_ca_readable) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The Secret clustermesh-sync-ca is unusable, so a Pod that starts gets no certificate.
+          description: Do not restart the Pods, which still have the CA. An exporter's log gives the fix.
+      - alert: ClusterMeshSyncCARotationStuck
+        expr: max(clustermesh_sync_ca_rotating) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The rotation of this cluster's CA has not finished in an hour.
+          description: Run `clustermesh-sync rotate` again. It names each member that it waits for.
   # Leave this group out where no DNS server runs, as the chart does.
   - name: clustermesh-sync-dns
     rules:
