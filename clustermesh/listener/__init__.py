@@ -1,0 +1,1 @@
+"""The exporter's listener, which ends peers' TLS and relays only their reading calls to etcd."""
