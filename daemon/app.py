@@ -1,4 +1,4 @@
-"""Builds and runs the daemon, the exporter and the DNS server, and wires up their features."""
+"""Builds and runs the daemon and the DNS server, and wires up their features."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -7,7 +7,6 @@ from functools import partial
 import structlog
 
 from clustermesh.peers.config_dir import ConfigDir
-from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.peers.kvstoremesh import KvStoreMeshSecret
 from clustermesh.read.mesh import Mesh
 from daemon.diagnostics.cilium import USUAL_NAMESPACE, cilium_runs_mcs, warn_of_cilium_sync
@@ -36,7 +35,7 @@ from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature, Permission
 from daemon.runtime.identity import new_identity
 from daemon.runtime.supervisor import Supervisor
-from daemon.settings import DnsSettings, ExportSettings, Settings
+from daemon.settings import DnsSettings, Settings
 from kube.api.client import Client
 from kube.api.throttle import Throttle
 from kube.credentials import kubeconfig_credentials
@@ -252,44 +251,6 @@ def _report_syncs(
         lambda sync: status.slices_synced(
             sync.pair, wrote=bool(sync.writes), failed=bool(sync.error)
         )
-    )
-
-
-async def export(settings: ExportSettings, etcd: EtcdConfig) -> None:
-    """Runs the exporter until cancelled. Raises CredentialsError, at the start only."""
-    async with Client(kubeconfig_credentials(settings.kubeconfig, settings.context)) as client:
-        built = export_features(settings, etcd, caches := Caches(client))
-        facts = {"cluster_id": settings.cluster_id, "apiserver": client.credentials.server}
-        log.info("starting", cluster_name=settings.cluster_name, format=settings.format, **facts)
-        try:
-            await manager.run(
-                built, Supervisor(), caches, settings.http_address, settings.resync_period
-            )
-        finally:
-            log.info("stopping; records stay until their lease ends")
-
-
-def export_features(settings: ExportSettings, etcd: EtcdConfig, caches: Caches) -> list[Feature]:
-    from clustermesh.publish.desired_keys import DesiredKeys
-    from daemon.features.export.feature import features as exporter_features
-
-    desired = DesiredKeys(
-        settings.cluster_name,
-        settings.cluster_id,
-        settings.formats,
-        settings.max_connected_clusters,
-        settings.clustermesh_enable_mcs_api,
-    )
-    local = LocalServices(caches, settings.clustermesh_default_global_namespace)
-    return exporter_features(
-        caches,
-        local,
-        desired,
-        etcd,
-        lease_ttl=round(settings.kvstore_lease_ttl),
-        heartbeat_period=settings.heartbeat_period,
-        lease_namespace=settings.lease_namespace,
-        write_status=settings.write_export_status,
     )
 
 

@@ -80,6 +80,10 @@ class ExportSettings(_MeshSettings):
     kvstore_lease_ttl: float
     heartbeat_period: float
     ca_lifetime: float
+    mesh: bool
+    listen_address: str
+    mesh_endpoints: str
+    etcd_compaction_period: float
     lease_namespace: str | None
     write_export_status: bool
 

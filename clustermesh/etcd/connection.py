@@ -40,6 +40,7 @@ class Connection:
         self.contact_at = 0.0
         self.kv = rpc.KVStub(channel)
         self.leases = rpc.LeaseStub(channel)
+        self.maintenance = rpc.MaintenanceStub(channel)
         self._channel = channel
         self._call_slots = asyncio.Semaphore(_CONCURRENT_CALLS)
         self._stream: WatchStream | None = None
@@ -104,6 +105,14 @@ class Connection:
         request = rpc.LeaseTimeToLiveRequest(ID=lease)
         response = await self.call(self.leases.LeaseTimeToLive, request)
         return response.TTL, response.grantedTTL
+
+    async def maintain(self, method: Any, request: Any) -> Any:
+        """Makes a call on `maintenance`, some of whose answers have no header to check."""
+
+        async def send() -> Any:
+            return await method(request, timeout=_PAGE_TIMEOUT)
+
+        return await translated(send())
 
     def inbox(self, *, join: bool = False) -> Inbox:
         """A new `Inbox` to open watches on. It gets events only while `serve` runs."""

@@ -47,6 +47,8 @@ class DesiredKeys:
             marker_key(cluster, kind).encode() for kind in sorted({*_ALWAYS_MARKED, *formats})
         ]
         self.records: dict[bytes, bytes] = {}
+        # The keys of `records` that lie under none of the cluster's prefixes.
+        self.single_keys: list[bytes] = []
         # Keys whose Kubernetes object cannot be read. If etcd has a value for one, it stays.
         self.keep_stored: set[bytes] = set()
         self.listeners: list[Callable[[bytes], None]] = []

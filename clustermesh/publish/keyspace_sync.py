@@ -65,10 +65,10 @@ class KeyspaceSync:
         try:
             await self._catch_up()
             if not (self._needs_restart or self._exports_are_frozen()):
-                self._stats.in_sync.set()
+                self._stats.set_in_sync(True)
             await self._keep_up(heartbeat_period)
         finally:
-            self._stats.in_sync.clear()
+            self._stats.set_in_sync(False)
             self._desired.listeners.remove(self._on_desired_change)
 
     async def _keep_up(self, heartbeat_period: float) -> None:
@@ -103,6 +103,8 @@ class KeyspaceSync:
             keys = await self._list_and_watch(Span.prefix(data_prefix(desired.cluster, kind)))
             (stored if kind in desired.formats else retired).extend(keys)
         stored += await self._list_exports()
+        for key in desired.single_keys:
+            stored += await self._list_and_watch(Span(key))
 
         self._stats.too_large.intersection_update(desired.records)
         written = await self._write_records({*stored, *desired.records, *self._take_changed()})

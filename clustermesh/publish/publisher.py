@@ -44,12 +44,13 @@ class Publisher:
         config: EtcdConfig,
         desired: DesiredKeys,
         source: RecordSource,
+        stats: Stats,
         *,
         identity: str,
         lease_ttl: int,
         heartbeat_period: float,
     ) -> None:
-        self.stats = Stats()
+        self.stats = stats
         self._config = config
         self._desired = desired
         self._source = source

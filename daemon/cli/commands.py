@@ -28,11 +28,12 @@ def run(options: RunOptions) -> None:
 def export(options: ExportOptions) -> None:
     """Publish this cluster's global Services to an etcd until stopped."""
     prepare_to_import()
-    etcd = read_etcd_config(options.etcd_config)
-    from daemon import app, settings
+    etcd = read_etcd_config(options.etcd_config, options.mesh)
+    from daemon import export_app, settings
     from daemon.cli.settings import settings_from
 
-    run_until_signal(app.export(settings_from(options, settings.ExportSettings), etcd), options)
+    chosen = settings_from(options, settings.ExportSettings)
+    run_until_signal(export_app.export(chosen, etcd), options)
 
 
 def dns(options: DnsOptions) -> None:

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 
 from clustermesh.peers.config_dir import ConfigDir
 from clustermesh.peers.etcd_config import EtcdConfig
-from daemon import app
+from daemon import app, export_app
 from daemon.cli import output
 from daemon.cli.options.doctor import DoctorOptions
 from daemon.cli.options.export import read_etcd_config
@@ -26,6 +27,7 @@ from daemon.runtime.findings import Finding, Severity, counted, warning
 from daemon.runtime.supervisor import Supervisor
 from kube.api.client import Client
 from kube.credentials import kubeconfig_credentials
+from kube.errors import CredentialsError
 
 _RESULTS = {Severity.WARNING: "warning", Severity.ERROR: "failed"}
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
@@ -64,7 +66,7 @@ class _Report(msgspec.Struct, omit_defaults=True):
 
 def examine_and_print(options: DoctorOptions) -> int:
     """Runs the checks, prints the report, and returns the exit status."""
-    etcd = read_etcd_config(options.etcd_config) if options.etcd_config else None
+    etcd = read_etcd_config(options.etcd_config, options.mesh) if options.etcd_config else None
     report = asyncio.run(_examine_exporter(options, etcd) if etcd else _examine(options))
     if options.output is Format.TABLE:
         _print(report)
@@ -102,12 +104,18 @@ def _client(options: DoctorOptions) -> tuple[Client, list[Finding]]:
 
 async def _examine_exporter(options: DoctorOptions, etcd: EtcdConfig) -> _Report:
     client, warnings = _client(options)
-    built = app.export_features(installed_exporter(options), etcd, Caches(client))
-    # The features' own checks need etcd, so `check_etcd` runs them once it has connected.
-    unchecked = [replace(feature, checks=()) for feature in built]
+    settings = installed_exporter(options)
+    if options.mesh:
+        # The CA is in the credentials' namespace. If they cannot be read, `check_local` says so.
+        with suppress(CredentialsError):
+            async with client:
+                settings = replace(settings, mesh=True)
+    export, *others = export_app.export_features(settings, etcd, Caches(client))
+    # The first feature's checks need etcd, so `check_etcd` runs them once it has connected.
+    unchecked = [replace(export, checks=()), *others]
     (local, _), remote = await asyncio.gather(
         check_local(client, unchecked, settings_from(options, DoctorSettings), cilium=False),
-        check_etcd(etcd, built, options.timeout),
+        check_etcd(etcd, [export], options.timeout),
     )
     local += dict.fromkeys(warnings)
     return _Report(passed(local + remote), rows(local), {}, rows(remote))

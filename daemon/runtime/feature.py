@@ -68,6 +68,8 @@ class Feature:
     tasks: Mapping[str, Task] = field(default_factory=dict)
     leader_tasks: Mapping[str, Task] = field(default_factory=dict)
     collectors: Sequence[Collector] = ()
+    # For /readyz: why the process must get no traffic now, though it has started. Empty if it may.
+    why_unready: Callable[[], Iterable[str]] = tuple
     # For status: what is wrong, summed up over all Services.
     problems: Callable[[], Iterable[Finding]] = tuple
     # For explain: its findings about one Service.

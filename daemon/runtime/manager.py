@@ -37,14 +37,14 @@ async def run(
     if http_address:
         for collector in _collectors(features, supervisor, caches):
             REGISTRY.register(collector)
-        why_unready = partial(_why_unready, supervisor, caches)
+        why_unready = partial(_why_unready, features, supervisor, caches)
         supervisor.servers["http"] = partial(http.serve, http_address, why_unready)
     await supervisor.run()
 
 
-def _why_unready(supervisor: Supervisor, caches: Caches) -> list[str]:
+def _why_unready(features: Sequence[Feature], supervisor: Supervisor, caches: Caches) -> list[str]:
     if supervisor.ready:
-        return []
+        return [f"not ready: {cause}" for feature in features for cause in feature.why_unready()]
     if all(cache.synced.is_set() for cache in caches.required):
         return ["not ready: a port cannot be opened; the log says which, and why"]
     errors = (

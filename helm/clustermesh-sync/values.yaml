@@ -190,12 +190,50 @@ dashboard:
     grafana_dashboard: "1"
 
 networkPolicy:
-  # Refuse all connections to the pods, except to their metrics port and to the DNS server's port.
+  # Refuse all connections to the pods, except to the ports for metrics, DNS and peers.
   enabled: false
   # NetworkPolicy peers that may reach the metrics port. Anyone if empty.
   metricsFrom: []
   # NetworkPolicy egress rules, which must cover DNS, the apiserver and each etcd. Open if empty.
   egress: []
+
+mesh:
+  # Make this cluster a member that others can join, with a CA of its own, and read its Peers. It
+  # installs the exporter, with an etcd in each of its pods. It needs exporter.clusterID, and
+  # Kubernetes 1.29 or newer.
+  enabled: false
+  # The HOST:PORT addresses at which peers reach the Service, at most 8. If empty, they are those of
+  # its load balancer, of some ready nodes for NodePort, or its cluster IP.
+  endpoints: []
+  # How long the certificates that the pods issue for themselves last. If empty, 24h.
+  certificateLifetime: ""
+  # How long a new CA lasts. If empty, ten years.
+  caLifetime: ""
+  service:
+    # LoadBalancer, NodePort or ClusterIP.
+    type: LoadBalancer
+    # Ask AWS, Google Cloud and Azure for a load balancer without a public address.
+    internal: true
+    # These win over the annotations that `internal` adds.
+    annotations: {}
+    # A fixed port on the nodes. Kubernetes picks one if 0.
+    nodePort: 0
+    # The ranges that may connect to the load balancer. Any if empty.
+    loadBalancerSourceRanges: []
+  etcd:
+    # Any image with etcd 3.4 to 3.6 on its PATH.
+    image: registry.k8s.io/etcd:3.6.14-0
+    # The most that its database may take. Its memory volume is twice this, plus 256Mi for its log.
+    quotaMiB: 512
+    # How often the exporter discards etcd's history. If empty, 1m.
+    compactionPeriod: ""
+    # The volume counts as this container's memory. Raise the limit with the quota.
+    resources:
+      requests:
+        cpu: 50m
+        memory: 192Mi
+      limits:
+        memory: 1536Mi
 
 exporter:
   # Publish this cluster's global Services, in a cluster where Cilium does not.
@@ -208,11 +246,11 @@ exporter:
   # conditions. Cilium 1.21 is planned to read only endpointslices.
   format: both
   etcd:
-    # The URLs of the etcd to write to. Required when enabled.
+    # The URLs of the etcd to write to. Required, unless mesh.enabled gives it its own.
     endpoints: []
-    # A Secret with tls.crt, tls.key and ca.crt of a user that may write. Required when enabled.
+    # A Secret with tls.crt, tls.key and ca.crt of a user that may write. Required with endpoints.
     secretName: ""
-  # One replica writes; the others stand by.
+  # One replica writes, and the others stand by. With mesh.enabled, each writes its own etcd.
   replicas: 2
   resources:
     requests:

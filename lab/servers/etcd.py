@@ -23,7 +23,7 @@ from lab.waiting import until
 
 VERSION_VARIABLE = "CLUSTERMESH_LAB_MESH_ETCD"
 # etcd 3.4 runs on Arm only when told to.
-_ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() == "aarch64" else {}
+ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() == "aarch64" else {}
 
 
 class Etcd:
@@ -132,7 +132,7 @@ class Etcd:
             token=self.token,
         )
         argv = [*self._host.enter, str(self._program), *flags, *self._flags]
-        return Process("etcd", argv, self.directory / f"{name}.log", _ENVIRONMENT)
+        return Process("etcd", argv, self.directory / f"{name}.log", ENVIRONMENT)
 
     async def _leader_seen_by(self, index: int) -> int:
         try:

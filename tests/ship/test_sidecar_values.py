@@ -12,7 +12,7 @@ pytestmark = pytest.mark.servers
 # What sidecar mode does use. The sidecar reads the cluster's name from cilium-config.
 USED = re.compile(
     r"(clusterName|mode|sidecar|commonLabels|status|serviceCIDRGuard\.enabled|serviceMonitor"
-    r"|alerts|dashboard|exporter|mcs\.dns)\b"
+    r"|alerts|dashboard|exporter|mcs\.dns|mesh\.(endpoints|caLifetime|service|etcd))\b"
 )
 
 

@@ -1,6 +1,8 @@
 """The features' records, and doctor's checks as the rows that it prints."""
 
-from daemon import app
+from clustermesh.peers.etcd_config import EtcdConfig, Target
+from clustermesh.peers.tls import Credentials
+from daemon import app, export_app
 from daemon.cli.doctor import examine_local, rows
 from daemon.cli.options.export import ExportOptions
 from daemon.cli.options.flags import with_defaults
@@ -17,11 +19,15 @@ async def permissions(names):
     """Each (group, resource, verb) that the features of those names ask for."""
     both = {"cluster_name": "west", "clustermesh_enable_mcs_api": True}
     run = with_defaults(RunOptions, **both, mirror_endpoints=True, consul_address="127.0.0.1:1")
+    joined = {"mesh": True, "lease_namespace": "default"}
     export = with_defaults(
-        ExportOptions, **both, cluster_id=1, etcd_config=None, write_export_status=True
+        ExportOptions, **both, **joined, cluster_id=1, etcd_config=None, write_export_status=True
     )
+    etcd = EtcdConfig((Target.of_socket("/absent"),), Credentials(None, None, None))
     async with app.features(settings_from(run, Settings), Caches(None), Supervisor()) as built:
-        built += app.export_features(settings_from(export, ExportSettings), None, Caches(None))
+        built += export_app.export_features(
+            settings_from(export, ExportSettings), etcd, Caches(None)
+        )
     built.append(dns_feature(Caches(None), Supervisor(), ""))
     by_name = {feature.name: feature.permissions for feature in built}
     rules = [rule for name in names for rule in by_name[name]]

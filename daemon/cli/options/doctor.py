@@ -74,6 +74,9 @@ class DoctorOptions(InstallationFlags, OutputFlag):
         bool,
         typer.Option("--clustermesh-enable-mcs-api", help="Check Multi-Cluster Services too."),
     ] = False
+    mesh: Annotated[
+        bool, typer.Option("--mesh", help="Check this cluster's CA and its Peers too.")
+    ] = False
     write_export_status: Annotated[
         bool,
         typer.Option(

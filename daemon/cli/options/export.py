@@ -14,13 +14,36 @@ if TYPE_CHECKING:
     from clustermesh.peers.etcd_config import EtcdConfig
 
 
-def read_etcd_config(path: Path) -> "EtcdConfig":
+def read_etcd_config(path: Path, mesh: bool = False) -> "EtcdConfig":
     from clustermesh.peers.config_file import ConfigError, read_config
 
     try:
-        return read_config(path, allow_socket=True)
+        config = read_config(path, allow_socket=True)
     except ConfigError as error:
         flags.fail(f"--etcd-config {error}")
+    if mesh and [target.is_socket for target in config.targets] != [True]:
+        flags.fail(
+            "--mesh needs an etcd of this exporter's own: give --etcd-config one endpoint of the "
+            "form unix:///PATH, or leave out --mesh"
+        )
+    return config
+
+
+def _parse_endpoints(text: str) -> str:
+    from clustermesh.formats.member import MAX_ENDPOINTS
+    from clustermesh.peers.config_file import ConfigError, parse_endpoint
+    from clustermesh.peers.etcd_config import join_host_port
+
+    try:
+        parsed = [parse_endpoint(each, True) for each in text.replace(",", " ").split()]
+    except ConfigError as error:
+        raise typer.BadParameter(str(error)) from None
+    if not all(tls for _, _, tls in parsed):
+        raise typer.BadParameter("peers always use TLS, so leave out http://")
+    endpoints = dict.fromkeys(join_host_port(host, port) for host, port, _ in parsed)
+    if len(endpoints) > MAX_ENDPOINTS:
+        raise typer.BadParameter(f"give at most {MAX_ENDPOINTS} addresses")
+    return ",".join(endpoints)
 
 
 def check_cluster_id(cluster_id: int, max_clusters: int) -> None:
@@ -66,6 +89,27 @@ class _ExportFlags:
     heartbeat_period: Annotated[
         float, duration("How often to write the heartbeat. Cilium expects one within 2m.")
     ] = written("1m")
+    mesh: Annotated[
+        bool,
+        typer.Option(
+            "--mesh",
+            help="Keep this cluster's CA, and serve the etcd to its Peers. The etcd must be this "
+            "exporter's own, on a Unix socket.",
+        ),
+    ] = False
+    listen_address: Annotated[str, flags.address("With --mesh, where peers connect.")] = ":2379"
+    mesh_endpoints: Annotated[
+        str,
+        typer.Option(
+            help="With --mesh, the addresses at which peers reach this cluster, with commas "
+            "between them. Default: those of the Service clustermesh-sync-mesh.",
+            parser=_parse_endpoints,
+            metavar="HOST:PORT",
+        ),
+    ] = ""
+    etcd_compaction_period: Annotated[
+        float, duration("With --mesh, how often to discard the etcd's history.")
+    ] = written("1m")
     certificate_lifetime: flags.CertificateLifetime = flags.DEFAULT_CERTIFICATE_LIFETIME
     ca_lifetime: Annotated[
         float, flags.lifetime("With --mesh, how long a new CA is valid. `rotate` replaces it.")
@@ -105,6 +149,10 @@ class ExportOptions(flags.LogFlags, flags.KubeFlags, _ExportFlags):
         check_cluster_id(self.cluster_id, self.max_connected_clusters)
         if self.write_export_status and not self.clustermesh_enable_mcs_api:
             flags.fail("--write-export-status needs --clustermesh-enable-mcs-api")
+        if self.mesh_endpoints and not self.mesh:
+            flags.fail("--mesh-endpoints needs --mesh")
+        if self.etcd_compaction_period < 0.1:
+            flags.fail("--etcd-compaction-period must be 100ms or more")
         if not 5 <= self.kvstore_lease_ttl <= 24 * 3600:
             flags.fail("--kvstore-lease-ttl must be between 5s and 24h")
         if not 0.1 <= self.heartbeat_period < 120:

@@ -6,6 +6,7 @@ from functools import partial
 from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.publisher import Publisher, RecordSource
+from clustermesh.publish.stats import Stats
 from daemon.features.export import checks, metrics
 from daemon.features.export.controller import ExportController
 from daemon.features.export.health import ApiserverHealth
@@ -23,11 +24,13 @@ def features(
     local: LocalServices,
     desired: DesiredKeys,
     etcd: EtcdConfig,
+    stats: Stats,
     *,
     lease_ttl: int,
     heartbeat_period: float,
     lease_namespace: str | None,
     write_status: bool,
+    own_etcd: bool,
 ) -> list[Feature]:
     export = ExportController(caches, local, desired)
     mcs = ServiceExportController(caches, local, desired) if desired.exports else None
@@ -43,6 +46,7 @@ def features(
         etcd,
         desired,
         RecordSource(health.problem, health.wait_for_outage, rebuild),
+        stats,
         identity=identity,
         lease_ttl=lease_ttl,
         heartbeat_period=heartbeat_period,
@@ -51,7 +55,7 @@ def features(
         name="export",
         controllers=[export.controller],
         tasks={"publisher": publisher.run},
-        collectors=metrics.collectors(publisher.stats),
+        collectors=metrics.collectors(stats),
         checks=[partial(checks.check, etcd, desired.cluster, desired.cluster_id, desired.exports)],
         permissions=[
             Permission("", "services", WATCH),
@@ -62,7 +66,7 @@ def features(
     if not mcs:
         return [feature]
     mcs.listeners.append(export.set_exported)
-    lease = ExporterLease(caches.client, lease_namespace, identity, publisher.stats.in_sync)
+    lease = ExporterLease(caches.client, lease_namespace, identity, stats.in_sync, own_etcd)
     built = [feature, mcs.feature, lease.feature]
     if write_status:
         built.append(ExportStatusController(caches, local, lease, mcs.own).feature)

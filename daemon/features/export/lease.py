@@ -1,7 +1,7 @@
 """The Lease by which an exporter shows that this cluster's ServiceExports are being published.
 
-It elects nobody: the lock in etcd does that. It is never released, so that the conditions which
-depend on it do not change while one exporter hands over to the next.
+It does not decide who publishes: the lock in etcd does that. It is never released, so that the
+conditions which depend on it do not change while one exporter hands over to the next.
 """
 
 import asyncio
@@ -21,6 +21,7 @@ from kube.listeners import Listeners
 from kube.types import LEASES, Lease, LeaseSpec, ObjectMeta
 
 _PERIOD = 2.0
+_TAKE_OVER_AFTER = 2.5 * _PERIOD
 
 log = structlog.get_logger()
 
@@ -30,10 +31,18 @@ class ExporterLease:
 
     `publishing` is True while we renew it, and False once it has expired. It is None while another
     exporter may be renewing it. `listeners` are called when that changes.
+
+    Replicas that each have their `own_etcd` are all in sync at once. Each then leaves the Lease to
+    its holder, until that one misses two renewals.
     """
 
     def __init__(
-        self, client: Client, namespace: str | None, identity: str, in_sync: asyncio.Event
+        self,
+        client: Client,
+        namespace: str | None,
+        identity: str,
+        in_sync: asyncio.Event,
+        own_etcd: bool,
     ) -> None:
         self.publishing: bool | None = None
         self.listeners: Listeners[[]] = Listeners()
@@ -41,8 +50,9 @@ class ExporterLease:
         self._chosen_namespace = namespace
         self._identity = identity
         self._in_sync = in_sync
+        self._patience = _TAKE_OVER_AFTER if own_etcd else 0.0
         self._seen: LeaseSpec | None = None
-        self._expires_at = 0.0
+        self._seen_at = self._expires_at = 0.0
         self._logged_code: int | None = None
         verbs = "get", "create", "update"
         self.feature = Feature(
@@ -75,7 +85,7 @@ class ExporterLease:
             async with asyncio.timeout(REQUEST_TIMEOUT):
                 lease = await self._client.get(LEASES, self._namespace, EXPORTER_LEASE)
                 self._observe(lease)
-                if renew and self._in_sync.is_set():
+                if renew and self._in_sync.is_set() and not self._is_anothers(lease):
                     self._observe(await self._renew(lease))
                     renewed, self._logged_code = True, None
         except TimeoutError:
@@ -94,8 +104,13 @@ class ExporterLease:
     def _observe(self, lease: Lease | None) -> None:
         # Expiry is timed on our own clock from when we saw the Lease change: clocks differ.
         if lease and lease.spec != self._seen:
-            self._seen = lease.spec
-            self._expires_at = time.monotonic() + lease.spec.lease_duration_seconds
+            self._seen, self._seen_at = lease.spec, time.monotonic()
+            self._expires_at = self._seen_at + lease.spec.lease_duration_seconds
+
+    def _is_anothers(self, lease: Lease | None) -> bool:
+        if lease is None or lease.spec.holder_identity == self._identity:
+            return False
+        return time.monotonic() < self._seen_at + self._patience
 
     async def _renew(self, lease: Lease | None) -> Lease:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

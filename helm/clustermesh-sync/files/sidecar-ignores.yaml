@@ -16,6 +16,7 @@ daemon:
   serviceCIDRGuard: {onOverlap: warn}
   mirrorEndpoints: {enabled: false}
   mcs: {enabled: false, exportsVia: "", clustersetServiceCIDR: "", allowExportedKeys: [], clustersetIPHoldPeriod: ""}
+  mesh: {enabled: false, certificateLifetime: ""}
   consul:
     address: ""
     allowNamespaces: ["*"]

@@ -90,6 +90,10 @@ topologySpreadConstraints:
 image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}"
 imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
+{{ include "clustermesh-sync.restricted" . }}
+{{- end }}
+
+{{- define "clustermesh-sync.restricted" -}}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   allowPrivilegeEscalation: false
@@ -139,7 +143,12 @@ spec:
 
 {{/* Not empty if the exporter is installed. */}}
 {{- define "clustermesh-sync.exports" -}}
-{{ if or .Values.exporter.enabled (eq .Values.mode "exporter") }}true{{ end }}
+{{ if or .Values.exporter.enabled (eq .Values.mode "exporter") (include "clustermesh-sync.joins" .) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if this cluster is a member that others can join. */}}
+{{- define "clustermesh-sync.joins" -}}
+{{ if (.Values.mesh | default dict).enabled }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if Multi-Cluster Services are on. */}}

@@ -43,6 +43,12 @@ CLUSTERMESH_SYNC_CLUSTERSET_IP_HOLD_PERIOD: {{ . }}
 CLUSTERMESH_SYNC_ALLOW_EXPORTED_KEYS: {{ join "," . | quote }}
 {{- end }}
 {{- end }}
+{{- if include "clustermesh-sync.joins" . }}
+CLUSTERMESH_SYNC_MESH: true
+{{- with .Values.mesh.certificateLifetime }}
+CLUSTERMESH_SYNC_CERTIFICATE_LIFETIME: {{ . }}
+{{- end }}
+{{- end }}
 {{- with .Values.consul }}
 {{- if .address }}
 CLUSTERMESH_SYNC_CONSUL_ADDRESS: {{ quote .address }}

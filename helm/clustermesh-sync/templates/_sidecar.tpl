@@ -5,7 +5,7 @@ to set in the patch instead. Empty if there is no such value.
 {{- define "clustermesh-sync.sidecarWarning" -}}
 {{- if eq .Values.mode "sidecar" }}
 {{- $ignores := .Files.Get "files/sidecar-ignores.yaml" | fromYaml }}
-{{- $hasPods := or .Values.exporter.enabled (ne (include "clustermesh-sync.servesDNS" .) "") }}
+{{- $hasPods := ne (print (include "clustermesh-sync.exports" .) (include "clustermesh-sync.servesDNS" .)) "" }}
 {{- $defaults := merge $ignores.daemon (ternary (dict) $ignores.pods $hasPods) }}
 {{- with include "clustermesh-sync.changedValues" (list "" $defaults .Values) -}}
 WARNING: these values do not reach the sidecar, whose container comes from its patch alone:

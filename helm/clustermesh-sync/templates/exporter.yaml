@@ -1,13 +1,17 @@
 {{- if include "clustermesh-sync.exports" . }}
 {{- $exporter := .Values.exporter }}
 {{- $mcs := include "clustermesh-sync.mcs" . }}
+{{- $joins := include "clustermesh-sync.joins" . }}
+{{- $mesh := include "clustermesh-sync.mesh" . | fromYaml }}
 {{- /* In the other modes, the daemon writes the conditions of ServiceExports. */}}
 {{- $writesStatus := and $mcs (eq .Values.mode "exporter") }}
 {{- if or (lt (int $exporter.clusterID) 1) (gt (int $exporter.clusterID) (int $exporter.maxConnectedClusters)) }}
 {{- fail "exporter.clusterID must be this cluster's ID in the mesh, from 1 to exporter.maxConnectedClusters" }}
 {{- end }}
-{{- if not (and $exporter.etcd.endpoints $exporter.etcd.secretName) }}
-{{- fail "the exporter needs exporter.etcd.endpoints and exporter.etcd.secretName" }}
+{{- if and $joins $exporter.etcd.endpoints }}
+{{- fail "mesh.enabled gives the exporter an etcd of its own, so it cannot write exporter.etcd.endpoints too: unset one of the two" }}
+{{- else if not (or $joins (and $exporter.etcd.endpoints $exporter.etcd.secretName)) }}
+{{- fail "the exporter needs exporter.etcd.endpoints and exporter.etcd.secretName, or else mesh.enabled" }}
 {{- end }}
 {{- if and (eq .Values.mode "exporter") .Values.sync.dryRun }}
 {{- fail "the exporter has no dry run, and would write: unset sync.dryRun" }}
@@ -26,6 +30,13 @@ rules:
   {{- if $mcs }}
   - {apiGroups: [multicluster.x-k8s.io], resources: [serviceexports], verbs: [list, watch]}
   {{- end }}
+  {{- if $joins }}
+  - {apiGroups: [clustermesh-sync.dev], resources: [peers], verbs: [list, watch]}
+  {{- if and (eq $mesh.service.type "NodePort") (not $mesh.endpoints) }}
+  # To tell peers which addresses have the node port.
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  {{- end }}
+  {{- end }}
   {{- if $writesStatus }}
   - {apiGroups: [multicluster.x-k8s.io], resources: [serviceexports/status], verbs: [patch]}
   {{- end }}
@@ -39,7 +50,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: clustermesh-sync-exporter}
 subjects:
   - {kind: ServiceAccount, name: clustermesh-sync-exporter, namespace: {{ quote .Release.Namespace }}}
-{{- if $mcs }}
+{{- if or $mcs $joins }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -49,12 +60,18 @@ metadata:
   labels:
     {{- include "clustermesh-sync.labels" . | nindent 4 }}
 rules:
+  {{- if $joins }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [clustermesh-sync-ca], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [clustermesh-sync-identity], verbs: [get, list, watch, patch]}
+  {{- end }}
+  {{- if $mcs }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [clustermesh-sync-exporter]
     verbs: [get, update]
   # RBAC cannot limit a create to one name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -67,6 +84,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: clustermesh-syn
 subjects:
   - {kind: ServiceAccount, name: clustermesh-sync-exporter, namespace: {{ quote .Release.Namespace }}}
 {{- end }}
+{{- if not $joins }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -81,6 +99,7 @@ data:
     trusted-ca-file: /var/lib/exporter/ca.crt
     cert-file: /var/lib/exporter/tls.crt
     key-file: /var/lib/exporter/tls.key
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -91,6 +110,10 @@ metadata:
     {{- include "clustermesh-sync.labels" . | nindent 4 }}
 spec:
   replicas: {{ $exporter.replicas }}
+  {{- if $joins }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "clustermesh-sync.selector" "exporter" | nindent 6 }}
@@ -103,6 +126,10 @@ spec:
     spec:
       serviceAccountName: clustermesh-sync-exporter
       {{- include "clustermesh-sync.podSettings" (list . "exporter") | nindent 6 }}
+      {{- if $joins }}
+      initContainers:
+        {{- include "clustermesh-sync.etcdContainers" . | nindent 8 }}
+      {{- end }}
       containers:
         - name: exporter
           {{- include "clustermesh-sync.containerSettings" . | nindent 10 }}
@@ -123,6 +150,19 @@ spec:
             - {name: CLUSTERMESH_SYNC_CLUSTER_NAME, value: {{ include "clustermesh-sync.clusterName" . | quote }}}
             - {name: CLUSTERMESH_SYNC_CLUSTER_ID, value: {{ quote $exporter.clusterID }}}
             - {name: CLUSTERMESH_SYNC_ETCD_CONFIG, value: /var/lib/exporter/etcd.yaml}
+            {{- if $joins }}
+            - {name: CLUSTERMESH_SYNC_MESH, value: "true"}
+            - {name: CLUSTERMESH_SYNC_LISTEN_ADDRESS, value: "[$(POD_IP)]:2379"}
+            {{- range $name, $value := dict
+              "MESH_ENDPOINTS" (join "," $mesh.endpoints)
+              "CERTIFICATE_LIFETIME" $mesh.certificateLifetime
+              "CA_LIFETIME" $mesh.caLifetime
+              "ETCD_COMPACTION_PERIOD" $mesh.etcd.compactionPeriod }}
+            {{- if $value }}
+            - {name: CLUSTERMESH_SYNC_{{ $name }}, value: {{ quote $value }}}
+            {{- end }}
+            {{- end }}
+            {{- end }}
             {{- if $mcs }}
             - {name: CLUSTERMESH_SYNC_CLUSTERMESH_ENABLE_MCS_API, value: "true"}
             {{- end }}
@@ -130,16 +170,28 @@ spec:
             - {name: CLUSTERMESH_SYNC_WRITE_EXPORT_STATUS, value: "true"}
             {{- end }}
           {{- include "clustermesh-sync.probes" . | nindent 10 }}
+          {{- if $joins }}
+          {{- /* The Pod keeps serving until every node has stopped sending it new connections. */}}
+          lifecycle:
+            preStop:
+              exec:
+                command: [python, -ISc, import time; time.sleep(5)]
+          {{- end }}
           resources:
             {{- toYaml $exporter.resources | nindent 12 }}
           volumeMounts:
-            - {name: etcd, mountPath: /var/lib/exporter, readOnly: true}
+            - {name: etcd, mountPath: /var/lib/exporter, readOnly: {{ not $joins }}}
       volumes:
         - name: etcd
+          {{- if $joins }}
+          {{- /* Defragmenting copies the database, and etcd keeps up to four 64 MB log files. */}}
+          emptyDir: {medium: Memory, sizeLimit: {{ add (mul 2 $mesh.etcd.quotaMiB) 256 }}Mi}
+          {{- else }}
           projected:
             defaultMode: 0440
             sources:
               - configMap: {name: clustermesh-sync-exporter}
               - secret: {name: {{ quote $exporter.etcd.secretName }}}
+          {{- end }}
 {{- include "clustermesh-sync.disruptionBudget" (list . "exporter" "clustermesh-sync-exporter") }}
 {{- end }}

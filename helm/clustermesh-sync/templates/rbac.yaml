@@ -1,6 +1,7 @@
 {{- if ne .Values.mode "exporter" }}
 {{- $account := ternary .Values.sidecar.serviceAccount "clustermesh-sync" (eq .Values.mode "sidecar") }}
 {{- $mcs := include "clustermesh-sync.mcs" . }}
+{{- $joins := include "clustermesh-sync.joins" . }}
 {{- $writes := not .Values.sync.dryRun }}
 {{- $owns := ternary "[get, list, watch, create, update, delete]" "[get, list, watch]" $writes }}
 {{- /* `helm template` prints no notes, so the warning is a comment here too. */}}
@@ -21,6 +22,12 @@ rules:
   - {apiGroups: [clustermesh-sync.dev], resources: [peerpolicies/status], verbs: [patch]}
   # For blockOwnerDeletion, where owner-reference admission is on.
   - {apiGroups: [""], resources: [services/finalizers], verbs: [update]}
+  {{- end }}
+  {{- if $joins }}
+  - {apiGroups: [clustermesh-sync.dev], resources: [peers], verbs: [list, watch]}
+  {{- if $writes }}
+  - {apiGroups: [clustermesh-sync.dev], resources: [peers/status], verbs: [patch]}
+  {{- end }}
   {{- end }}
   {{- if or .Values.serviceCIDRGuard.enabled $mcs }}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
@@ -63,6 +70,11 @@ metadata:
 rules:
   # To warn if Cilium's own sync is on.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cilium-config], verbs: [get]}
+  {{- if $joins }}
+  # To issue its own certificate from the cluster's CA, and to learn the cluster's ID.
+  - {apiGroups: [""], resources: [secrets], resourceNames: [clustermesh-sync-ca], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [clustermesh-sync-identity], verbs: [get, list, watch]}
+  {{- end }}
   {{- if $mcs }}
   # To tell whether an exporter publishes the ServiceExports.
   - apiGroups: [coordination.k8s.io]

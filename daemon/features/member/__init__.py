@@ -1,0 +1,1 @@
+"""The exporter's part in a joined mesh: its own etcd, the listener, and the member record."""
