@@ -10,6 +10,7 @@ from daemon.cli.options.cleanup import CleanupOptions
 from daemon.cli.options.dns import DnsOptions
 from daemon.cli.options.doctor import DoctorOptions
 from daemon.cli.options.export import ExportOptions, read_etcd_config
+from daemon.cli.options.join import JoinOptions, LeaveOptions
 from daemon.cli.options.rotate import RotateOptions
 from daemon.cli.options.run import RunOptions
 from daemon.cli.options.steer import SteerOptions
@@ -139,6 +140,33 @@ def _steer(options: SteerOptions, command: str) -> None:
     raise typer.Exit(steer(options, command))
 
 
+def join(options: JoinOptions) -> None:
+    """Join clusters, so that each can use the Services that the others export.
+
+    It installs the chart with helm where that is missing, gives each cluster the others' Peers, and
+    has its DNS forward clusterset.local. It checks every cluster before it changes any, and can be
+    run again at any time. With one context it prints that cluster's Peer, for another team.
+
+    Exit status: 0 once each cluster reads the others, 1 if not, 2 if an apiserver does not answer.
+    """
+    from daemon.cli.mesh.join import join_clusters
+
+    join_clusters(options)
+
+
+def leave(options: LeaveOptions) -> None:
+    """Remove a cluster from the mesh, even one that is dead.
+
+    It deletes that cluster's Peer in each given cluster. If the cluster itself is given and
+    answers, it deletes all its Peers too. The chart stays installed.
+
+    Exit status: 0, or 1 if another member did not answer or refused, or 2 if no cluster answers.
+    """
+    from daemon.cli.mesh.leave import remove_member
+
+    remove_member(options)
+
+
 def rotate(options: RotateOptions) -> None:
     """Replace the CA of each given cluster, with no gap.
 
@@ -183,6 +211,6 @@ COMMANDS = (
     *(run, export, dns),
     *(status, services, explain, watch, diff),
     *(drain, undrain, block, unblock),
-    rotate,
+    *(join, leave, rotate),
     *(doctor, cleanup),
 )

@@ -27,7 +27,7 @@ def wheel(directory):
 def repository(directory):
     """A new one, since this copy may have no history, or changes that are not in it."""
     build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
-    for package in (*build["targets"]["wheel"]["packages"], "helm"):
+    for package in build["targets"]["wheel"]["only-include"]:
         shutil.copytree(ROOT / package, directory / package)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, directory)

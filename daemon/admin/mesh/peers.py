@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from daemon.admin.mesh.clusters import Cluster
 from daemon.local.mesh.peer import IDENTITIES, IDENTITY, PEERS, Identity, Peer, PeerSpec
+from kube.api.client import path_of
 from kube.errors import ApiError
 from kube.mcs import DatedMeta
 from kube.types import Model, Object, Resource
@@ -93,3 +94,12 @@ async def apply_peer(cluster: Cluster, name: str, spec: PeerSpec) -> bool:
         except ApiError as error:
             if error.code != 409 or not (attempts := attempts - 1):
                 raise
+
+
+async def delete_peer(cluster: Cluster, name: str) -> None:
+    """Deletes the Peer, whatever has been written to its status. It may be gone already."""
+    try:
+        await cluster.client.request("DELETE", path_of(PEERS, "", name))
+    except ApiError as error:
+        if error.code != 404:
+            raise

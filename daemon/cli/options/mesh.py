@@ -46,3 +46,4 @@ ChartNamespace = Annotated[
     ),
 ]
 Timeout = Annotated[float, flags.duration("How long to wait for the clusters.")]
+DEFAULT_TIMEOUT = flags.written("5m")

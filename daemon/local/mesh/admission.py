@@ -24,7 +24,7 @@ from daemon.local.mesh.peer import ACCEPTED, Peer, PeerSpec
 
 Network = IPv4Network | IPv6Network
 
-_MAX_RANGES = 64
+MAX_RANGES = 64
 
 
 class Accepted(NamedTuple):
@@ -193,8 +193,8 @@ def _authorities(text: str) -> tuple[x509.Certificate, ...]:
 
 
 def _networks(ranges: Sequence[str]) -> tuple[Network, ...]:
-    if len(ranges) > _MAX_RANGES:
-        raise ValueError(f"it has more than {_MAX_RANGES} entries")
+    if len(ranges) > MAX_RANGES:
+        raise ValueError(f"it has more than {MAX_RANGES} entries")
     networks = []
     for text in ranges:
         try:
