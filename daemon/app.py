@@ -3,11 +3,13 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 import structlog
 
 from clustermesh.peers.config_dir import ConfigDir
 from clustermesh.peers.kvstoremesh import KvStoreMeshSecret
+from clustermesh.peers.source import PeerSource
 from clustermesh.read.mesh import Mesh
 from daemon.diagnostics.cilium import USUAL_NAMESPACE, cilium_runs_mcs, warn_of_cilium_sync
 from daemon.diagnostics.explain.explainer import Explainer
@@ -41,6 +43,9 @@ from kube.api.throttle import Throttle
 from kube.credentials import kubeconfig_credentials
 from kube.events import Recorder
 from kube.lease import REQUEST_TIMEOUT, Elector
+
+if TYPE_CHECKING:
+    from daemon.local.mesh.peer_source import JoinedPeers
 
 log = structlog.get_logger()
 
@@ -84,9 +89,11 @@ async def features(
     imported = ServiceImports(caches) if settings.clustermesh_enable_mcs_api else None
     local = LocalServices(caches, settings.clustermesh_default_global_namespace, imported)
     local_endpoints, policies = LocalEndpoints(caches), PolicyCache(caches)
-    mesh = _mesh(settings, local)
-    peers = Peers(mesh, supervisor.term_listeners)
     address_guard = guard.AddressGuard(caches, settings.on_cidr_overlap)
+    directory = ConfigDir(settings.clustermesh_config, settings.cluster_name)
+    joined = _joined_peers(settings, caches, directory) if settings.mesh else None
+    mesh = _mesh(settings, local, joined or directory)
+    peers = Peers(mesh, supervisor.term_listeners)
     choices = ImportSettings(
         settings.cluster_name, settings.on_stale, settings.affinity_as_failover
     )
@@ -117,6 +124,10 @@ async def features(
         slices_feature.feature(caches.client, local, imports, slices, twins),
         builtin.election(supervisor, lease if settings.elects else None, settings.dry_run),
     ]
+    if joined:
+        from daemon.features.peers.joined import features as joined_features
+
+        built += joined_features(joined, mesh, peers, address_guard, events, settings.dry_run)
     if settings.mirror_endpoints:
         from daemon.features.mirror.controller import MirrorController
 
@@ -181,9 +192,18 @@ async def features(
         yield built
 
 
-def _mesh(settings: Settings, local: LocalServices) -> Mesh:
+def _joined_peers(settings: Settings, caches: Caches, directory: ConfigDir) -> "JoinedPeers":
+    from daemon.local.mesh.credentials import LocalAuthority
+    from daemon.local.mesh.peer_source import JoinedPeers
+
+    namespace, lifetime = settings.lease_namespace, settings.certificate_lifetime
+    authority = LocalAuthority(caches, settings.cluster_name, namespace, lifetime)
+    return JoinedPeers(caches, authority, directory)
+
+
+def _mesh(settings: Settings, local: LocalServices, source: PeerSource) -> Mesh:
     return Mesh(
-        ConfigDir(settings.clustermesh_config, settings.cluster_name),
+        source,
         local.wants,
         cache_ttl=settings.clustermesh_cache_ttl,
         heartbeat_timeout=settings.clustermesh_heartbeat_timeout,

@@ -36,6 +36,7 @@ class _MeshSettings(_ProcessSettings):
 class Settings(_MeshSettings):
     """The settings of `run`."""
 
+    mesh: bool
     clustermesh_config: Path
     kvstoremesh_config: Path
     clustermesh_endpoints_per_slice: int

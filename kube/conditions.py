@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
+from typing import Literal
 
 from msgspec.structs import replace
 
 from kube.types import Condition
 
-Verdict = tuple[bool, str, str]  # the status, the reason and the message
+Verdict = tuple[bool | Literal["Unknown"], str, str]  # the status, the reason and the message
 
 # What metav1.Condition allows.
 _REASON = re.compile(r"[A-Za-z]([\w,:]{0,1022}\w)?", re.ASCII)

@@ -15,6 +15,7 @@ class Target(msgspec.Struct, frozen=True, order=True):
     tls: bool
     address: str  # the same as `host`, unless a host alias gives an IP address
     is_socket: bool = False  # whether `address` is the path of a Unix socket
+    is_member: bool = False  # whether it is a joined cluster's listener; those all have one `host`
 
     @classmethod
     def of_socket(cls, path: str) -> Self:
@@ -24,6 +25,8 @@ class Target(msgspec.Struct, frozen=True, order=True):
     def __str__(self) -> str:
         if self.is_socket:
             return f"unix://{self.address}"
+        if self.is_member:
+            return join_host_port(self.address, self.port)
         url = f"{'https' if self.tls else 'http'}://{join_host_port(self.host, self.port)}"
         return url if self.address == self.host else f"{url} at {self.address}"
 

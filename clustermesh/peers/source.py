@@ -20,6 +20,13 @@ class PeerList(msgspec.Struct, frozen=True):
     # What the source had to ignore, each as "problem: fix". If there is no peer, the last one
     # says why.
     warnings: tuple[str, ...] = ()
+    # The peers that have joined this cluster, and so publish a member record. None if the source
+    # cannot have any.
+    members: frozenset[str] | None = None
+    # Former members that are known not to be peers any more, even if the list is not complete.
+    departed: frozenset[str] = frozenset()
+    # For a member whose entry is an error: what to do about it.
+    fixes: dict[str, str] = {}
 
 
 class PeerSource(Protocol):

@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 
 import tenacity
 
@@ -18,6 +19,9 @@ _LONGEST_UNHEALTHY = 30.0
 # From 0.2 s to 3 s. With a dial's 5 s timeout, an etcd that is back is reached within 10 s.
 _BACKOFF = tenacity.wait_exponential(0.2, max=1) + tenacity.wait_random_exponential(0.3, max=2)
 
+# Finds a more exact cause for a dial that has failed, if it can.
+Diagnose = Callable[[EtcdConfig], Awaitable[Problem | None]]
+
 
 class EtcdConnector:
     """Connects to one etcd, and connects again with backoff whenever the connection fails.
@@ -25,9 +29,10 @@ class EtcdConnector:
     Each of `writers` is told of every failure and every successful probe.
     """
 
-    def __init__(self, config: EtcdConfig) -> None:
+    def __init__(self, config: EtcdConfig, diagnose: Diagnose | None = None) -> None:
         self.writers: list[ViewWriter] = []
         self._config = config
+        self._diagnose = diagnose
         self._targets = deque(random.sample(config.targets, len(config.targets)))
         self._connection: Connection | None = None
         self._connected = asyncio.Event()
@@ -47,13 +52,17 @@ class EtcdConnector:
             retry=tenacity.retry_if_exception_type(EtcdError), wait=_BACKOFF
         ):
             with attempt:
+                self._healthy_at = 0.0  # it stays so if the dial fails
                 try:
                     await self._connect_and_serve(attempt.retry_state)
                 except _NoHealthyPeerError:
                     raise
                 except EtcdError as error:
+                    problem = Problem(Cause.UNREACHABLE, str(error))
+                    if self._diagnose and not self._healthy_at:
+                        problem = await self._diagnose(self._config) or problem
                     for writer in self.writers:
-                        writer.set_problem(Problem(Cause.UNREACHABLE, str(error)))
+                        writer.set_problem(problem)
                     raise
 
     async def _connect_and_serve(self, retry: tenacity.RetryCallState) -> None:

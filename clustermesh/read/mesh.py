@@ -20,8 +20,9 @@ import structlog
 from clustermesh.formats.records import Name
 from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.peers.source import PeerList, PeerSource
-from clustermesh.read.connector import EtcdConnector
+from clustermesh.read.connector import Diagnose, EtcdConnector
 from clustermesh.read.imported import Imported
+from clustermesh.read.member_reader import follow_member
 from clustermesh.read.peer_reader import PeerReader
 from clustermesh.read.store.listeners import Listeners
 from clustermesh.read.store.table import Table, Wanted
@@ -66,6 +67,7 @@ class Mesh:
         self.export_views: dict[str, View] = {}
         self.peer_list = PeerList()
         self.imported = Imported()
+        self.diagnose: Diagnose | None = None
         self._kvstoremesh = kvstoremesh
         self._max_peer_bytes = max_peer_bytes
         self._wanted = wanted
@@ -75,6 +77,7 @@ class Mesh:
         self._tasks: dict[str, tuple[EtcdConfig, list[asyncio.Task[None]]]] = {}
         self._connectors: dict[EtcdConfig, tuple[EtcdConnector, asyncio.Task[None]]] = {}
         self._list_is_complete = False
+        self._departed: frozenset[str] = frozenset()
 
     def configs(self) -> dict[str, EtcdConfig]:
         """The config in use for each peer, which is its last good one."""
@@ -83,7 +86,7 @@ class Mesh:
     def is_removed(self, cluster: str) -> bool:
         """Whether the cluster is known not to be a peer, so that its endpoints may be removed."""
         return (
-            self._list_is_complete
+            (self._list_is_complete or cluster in self._departed)
             and cluster not in self.views
             and cluster not in self.peer_list.names
         )
@@ -140,7 +143,8 @@ class Mesh:
         A peer must be missing from two lists in a row, and the source must call both complete
         before endpoints may go. One list may have been taken in the middle of an edit.
         """
-        was_complete = self._list_is_complete
+        was_complete, had_departed = self._list_is_complete, self._departed
+        self._departed = self.peer_list.departed & previous.departed
         self._list_is_complete = self.peer_list.complete and previous.complete
         for name in self._readers.keys() - self.peer_list.peers.keys() - previous.peers.keys():
             log.info("cluster is no longer configured", cluster=name)
@@ -148,7 +152,8 @@ class Mesh:
         for name in self.peer_list.peers.keys() - self._readers.keys():
             self._add(name)
         ignored_and_gone = previous.names - previous.peers.keys() - self.peer_list.names
-        if self._list_is_complete and (ignored_and_gone or not was_complete):
+        more_are_removed = self._list_is_complete and (ignored_and_gone or not was_complete)
+        if more_are_removed or self._departed - had_departed:
             self.listeners.peer_list_changed()
             self.export_listeners.peer_list_changed()
 
@@ -185,14 +190,21 @@ class Mesh:
     def _start_readers(self, group: asyncio.TaskGroup, supervise: Supervisor) -> None:
         for name, config in self.peer_list.peers.items():
             current, readers = self._tasks.get(name), self._readers[name]
+            is_member = name in (self.peer_list.members or ())
+            for reader in readers:
+                reader.writer.set_is_member(is_member=is_member)
             if isinstance(config, str):
-                if current is None:
+                if is_member:  # its source keeps the last good config, for as long as that is safe
+                    self._stop_readers(name)
+                if name not in self._tasks:
+                    cause = Cause.REFUSED if is_member else Cause.BAD_FILE
+                    problem = Problem(cause, config, fix=self.peer_list.fixes.get(name, ""))
                     for reader in readers:
-                        reader.writer.set_problem(Problem(Cause.BAD_FILE, config))
+                        reader.writer.set_problem(problem)
             elif current is None or current[0] != config:
                 self._stop_readers(name)
                 if config not in self._connectors:
-                    connector = EtcdConnector(config)
+                    connector = EtcdConnector(config, self.diagnose)
                     self._connectors[config] = (
                         connector,
                         group.create_task(supervise("link", connector.run)),
@@ -202,6 +214,9 @@ class Mesh:
                     reader.writer.set_presumed_cached(cached=config.is_local_cache)
                     read = partial(reader.run, self._connectors[config][0])
                     self._tasks[name][1].append(group.create_task(supervise("peer", read)))
+                if is_member:
+                    follow = partial(follow_member, readers[0].writer, self._connectors[config][0])
+                    self._tasks[name][1].append(group.create_task(supervise("peer", follow)))
 
     def _stop_readers(self, name: str) -> None:
         if name not in self._tasks:

@@ -68,7 +68,7 @@ def _export_problems(peers: Peers, policies: PolicyCache) -> Iterator[Finding]:
     for cluster, view in sorted(peers.export_views.items()):
         blocked = policies.of(cluster).mode is Mode.BLOCKED
         if view.problem and view.failing and not (blocked or peers.views[cluster].problem):
-            yield about(cluster, exports_problem(cluster, view.problem))
+            yield about(cluster, exports_problem(cluster, view.problem, is_member=view.is_member))
 
 
 def _budget_problems(peers: Peers, policies: PolicyCache) -> Iterator[Finding]:

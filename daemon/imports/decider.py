@@ -142,7 +142,9 @@ class Decider:
         decision = agreed_ports(decision, service, pair.cluster, decided.exporters.withheld_ports)
         if not is_local:
             policy, view = self.policies.of(pair.cluster), self.peers.views.get(pair.cluster)
-            decision = self.limits.screen(self.guard.screen(decision), service, pair, policy)
+            decision = self.guard.screen(decision)
+            decision = self.guard.pod_ranges.screen(decision, pair.cluster, existing)
+            decision = self.limits.screen(decision, service, pair, policy)
             decision = with_health(with_drain(decision, policy, existing), view)
         # Another hostname would give a local Pod a second PTR name.
         if rules.qualify_hostnames and not (is_local and target.kind is Kind.IMPORT):

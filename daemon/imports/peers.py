@@ -24,7 +24,8 @@ class Peers:
     - `cluster_listeners` and `export_cluster_listeners` are called with a peer that was added or
       removed, or whose state has changed. That can affect all of its records.
 
-    `removal_listeners` are called when `is_removed` may have become true for more clusters.
+    `removal_listeners` are called when `is_removed` may have become true for more clusters, and
+    `member_listeners` with a peer whose member record has changed.
     """
 
     def __init__(self, mesh: Mesh, term_listeners: Listeners[bool]) -> None:
@@ -36,15 +37,26 @@ class Peers:
         self.cluster_listeners: Listeners[str] = Listeners(peer_of=lambda cluster: cluster)
         self.export_cluster_listeners: Listeners[str] = Listeners(peer_of=lambda cluster: cluster)
         self.removal_listeners: Listeners[[]] = Listeners()
+        self.member_listeners: Listeners[str] = Listeners(peer_of=lambda cluster: cluster)
         self._mesh = mesh
         self._leading_since = 0.0
         mesh.listeners.cluster.append(self.cluster_listeners.notify)
         mesh.export_listeners.cluster.append(self.export_cluster_listeners.notify)
+        mesh.listeners.member.append(self.member_listeners.notify)
         mesh.listeners.peer_list.append(self.removal_listeners.notify)
         term_listeners.append(self._term_changed)
 
+    @property
+    def has_peer_objects(self) -> bool:
+        """Whether Peer objects are read too. Having no peer is then no fault."""
+        return self._mesh.peer_list.members is not None
+
+    def was_member(self, cluster: str) -> bool:
+        """Whether the cluster had a Peer object, which has been deleted."""
+        return cluster in self._mesh.peer_list.departed
+
     def is_removed(self, cluster: str) -> bool:
-        """Whether the list of peers is complete, and the cluster is not in it."""
+        """Whether the cluster is known not to be a peer."""
         return self._mesh.is_removed(cluster)
 
     def is_proved(self, view: View) -> bool:

@@ -30,6 +30,8 @@ MANAGED = "clustermesh-sync.dev/managed"
 IMPORT = "clustermesh-sync.dev/import"
 # On a slice of an import or an alias: its endpoints are this cluster's own.
 LOCAL = "clustermesh-sync.dev/local"
+# On a slice: its cluster is a Peer object, and not a file in the config directory.
+FROM_PEER = "clustermesh-sync.dev/from-peer-object"
 # On the Service that carries an export's endpoints to clustermesh-apiserver: the export's name.
 CARRIES = "clustermesh-sync.dev/carries"
 

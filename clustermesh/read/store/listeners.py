@@ -16,6 +16,7 @@ class Listeners:
 
     - `service(cluster, name, urgent)`: one service's records have changed.
     - `cluster(cluster)`: something has changed that may affect all of that cluster's services.
+    - `member(cluster)`: that cluster's member record has changed.
     - `peer_list()`: `Mesh.is_removed` may now be true for more clusters.
 
     `urgent` is true when the change has just come from the etcd watch, so traffic may be waiting
@@ -26,12 +27,16 @@ class Listeners:
     service: list[Callable[[str, Name, bool], None]] = field(default_factory=list)
     cluster: list[Callable[[str], None]] = field(default_factory=list)
     peer_list: list[Callable[[], None]] = field(default_factory=list)
+    member: list[Callable[[str], None]] = field(default_factory=list)
 
     def service_changed(self, cluster: str, service: Name, urgent: bool) -> None:
         _notify(self.service, cluster, service, urgent)
 
     def cluster_changed(self, cluster: str) -> None:
         _notify(self.cluster, cluster)
+
+    def member_changed(self, cluster: str) -> None:
+        _notify(self.member, cluster)
 
     def peer_list_changed(self) -> None:
         _notify(self.peer_list)

@@ -6,6 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from clustermesh.formats.keyspace import ClusterConfig
+from clustermesh.formats.member import Member
 from clustermesh.read.store.state import State
 from clustermesh.read.store.table import Table
 
@@ -27,6 +28,16 @@ class Cause(StrEnum):
     # Behind KVStoreMesh, while the cache itself is healthy:
     SOURCE_EXPIRED = "SourceExpired"
     SOURCE_UNCONFIRMED = "SourceUnconfirmed"
+    # Only for a member, whose failures to connect are told apart:
+    REFUSED = "PeerRefused"
+    NO_CERTIFICATE = "NoOwnCertificate"
+    UNRESOLVED = "NameNotResolved"
+    PORT_CLOSED = "PortClosed"
+    NO_HANDSHAKE = "NoHandshake"
+    UNTRUSTED = "ServerNotTrusted"
+    REJECTED = "ClientCertificateRejected"
+    EXPIRED = "CertificateExpired"
+    NOT_YET_VALID = "CertificateNotYetValid"
 
 
 class Problem(msgspec.Struct, frozen=True):
@@ -35,6 +46,7 @@ class Problem(msgspec.Struct, frozen=True):
     cause: Cause
     message: str
     writer_may_be_dead: bool = False  # with SYNCING: records have expired, so it may be failing
+    fix: str = ""  # only if the cause alone does not give it
 
 
 @dataclass(eq=False)
@@ -61,6 +73,9 @@ class View:
     failures: int = 0
     last_failure: tuple[Problem, float] | None = None
     expiries: int = 0  # how often its cache TTL has ended
+    is_member: bool = False  # whether it is one of `PeerList.members`
+    # A member's record, or why that is unusable. None until the open connection has read it.
+    member: Member | str | None = None
 
     @property
     def expired(self) -> bool:

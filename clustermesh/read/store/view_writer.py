@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 import structlog
 
 from clustermesh.formats.keyspace import ClusterConfig
+from clustermesh.formats.member import Member
 from clustermesh.formats.records import Name
 from clustermesh.read.store.listeners import Listeners
 from clustermesh.read.store.state import TRANSITIONS, PeerEvent
@@ -49,6 +50,14 @@ class ViewWriter:
 
     def set_presumed_cached(self, *, cached: bool) -> None:
         self.view.presumed_cached = cached
+
+    def set_is_member(self, *, is_member: bool) -> None:
+        self.view.is_member = is_member
+
+    def set_member(self, member: Member | str | None) -> None:
+        if member != self.view.member:
+            self.view.member = member
+            self._listeners.member_changed(self.view.name)
 
     def record_contact(self, endpoint: str, etcd_id: int, at: float) -> None:
         self.view.endpoint, self.view.etcd_id, self.view.contact_at = endpoint, etcd_id, at

@@ -27,6 +27,9 @@ def _parse_key_patterns(text: str) -> str:
 @dataclass(frozen=True, kw_only=True)
 class _SyncFlags:
     cluster_name: flags.ClusterName
+    mesh: Annotated[
+        bool, typer.Option(help="Read the Peer objects too, and connect with this cluster's CA.")
+    ] = False
     clustermesh_config: Annotated[
         Path,
         typer.Option(help="Cilium's directory with a file per remote cluster.", readable=False),

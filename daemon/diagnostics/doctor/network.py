@@ -12,10 +12,9 @@ from clustermesh.formats.validate import canonical_address
 from clustermesh.peers.etcd_config import EtcdConfig, Target, join_host_port
 from daemon.diagnostics.doctor import certificates
 from daemon.diagnostics.doctor.steps import Fault, StepError, steps
+from daemon.local.mesh.handshake import HTTP2_PREFACE
 from daemon.runtime.findings import Finding, ok
 
-# What every HTTP/2 client says first: the preface, and empty settings.
-_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 _NAME_MISMATCHES = (62, 64)  # OpenSSL's verification results for a host name and an IP address
 _CHECK_PORT = "check that the port is that of the peer's clustermesh-apiserver Service"
 
@@ -122,7 +121,7 @@ async def _handshake(
         der = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
         presented.append(x509.load_der_x509_certificate(der))
         # Under TLS 1.3 a client learns that it was rejected only when it reads.
-        writer.write(_HTTP2_PREFACE)
+        writer.write(HTTP2_PREFACE)
         if not await reader.read(1):
             raise ConnectionResetError
     finally:

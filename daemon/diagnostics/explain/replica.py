@@ -52,7 +52,7 @@ class Replica:
         elif not self.supervisor.ready:
             fix = "Wait for the apiserver's answer:\n  clustermesh-sync status --wait"
             yield failure("apiserver", "Starting", "still listing the local cluster", fix)
-        if not self.mesh.views:
+        if not self.mesh.views and self.mesh.peer_list.members is None:
             yield no_peers(self.mesh.source.location)
 
     async def probe(self) -> list[Finding]:

@@ -105,7 +105,7 @@ class _PeerMetrics:
             )
 
         return [
-            gauge("remote_clusters", "Remote clusters in the config directory.", views.__len__),
+            gauge("remote_clusters", "Remote clusters that are configured.", views.__len__),
             each("readiness_status", "1 while it is ready.", lambda v: v.state is State.READY),
             each("failures", "Times that it has failed.", lambda v: v.failures),
             each("last_failure_ts", "Unix time of its last failure, or 0.", _last_failure),

@@ -12,7 +12,7 @@ from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
 from daemon.imports.steering.routing import DRAINED_ANNOTATION
-from daemon.local.annotations import IMPORT, LOCAL
+from daemon.local.annotations import FROM_PEER, IMPORT, LOCAL
 from daemon.local.targets import Kind, is_staged
 from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL
 from kube.reconciler import Node, Options, Plan, Pod, reconcile, removal
@@ -63,6 +63,7 @@ class Planner:
             return standing.pods, standing.nodes(pair.cluster)
 
         view = self._peers.views.get(pair.cluster)
+        marked = (FROM_PEER in each.metadata.annotations for each in existing)
         options = Options(
             target.manager,
             self._per_slice,
@@ -70,6 +71,7 @@ class Planner:
             {
                 IMPORT: target.imported[1] if target.imported else None,
                 LOCAL: "true" if self._imports.is_local(pair.cluster) else None,
+                FROM_PEER: "true" if (view.is_member if view else any(marked)) else None,
                 CACHED_ANNOTATION: "true" if decision.cached else None,
                 NODES_ANNOTATION: "true" if has_nodes(view, existing) else None,
                 DRAINED_ANNOTATION: "true" if decision.drained else None,

@@ -241,7 +241,8 @@ class StatusController:
         if pause := max(map(progress.pause_left, imports.pairs.of_service(name)), default=0):
             self._schedule(key, Urgency.BACKGROUND, pause)  # no event marks the pause's end
         self._record_events(key, service, clusters, previous if is_current else Status())
-        fault = None if self._peers.views else no_peers(self._peers.location)
+        peers = self._peers
+        fault = None if peers.views or peers.has_peer_objects else no_peers(peers.location)
         status = summarize(
             clusters, traffic, fault, previous, remote=not local.target(name).takes_local
         )

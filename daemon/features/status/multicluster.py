@@ -7,6 +7,7 @@ import structlog
 
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.annotations import annotation_findings
+from daemon.imports.reasons.fixes import removal
 from daemon.imports.rules import PARSERS
 from daemon.local.annotations import AFFINITY, MANAGED
 from daemon.local.names import is_target
@@ -84,17 +85,16 @@ class MulticlusterEvents:
     def _import_changed(
         self, old: ServiceImport | None, new: ServiceImport | None, origin: Origin
     ) -> None:
-        """Says why we have just taken a cluster out of an import, if its file has gone."""
+        """Says why we have just taken a cluster out of an import, if it is no longer a peer."""
         if not (old and origin is Origin.WRITE and MANAGED in old.metadata.annotations):
             return
         left = {each.cluster for each in new.status.clusters} if new else set()
         for peer in {each.cluster for each in old.status.clusters} - left - {self._cluster_name}:
             if self._peers.is_removed(peer):
                 effect = "has lost its endpoints" if left else "is deleted: no cluster exports it"
-                message = (
-                    f"{peer} is no longer in the config directory, so this import {effect}. "
-                    f"If it is still a peer, put the file {peer} back."
-                )
+                why, undo = removal(peer, was_member=self._peers.was_member(peer))
+                message = f"{peer} has left ({why}), so this import {effect}. "
+                message += f"If it is still a peer, {undo}."
                 log.info("a removed peer has left an import", cluster=peer, service=name_of(old))
                 version = SERVICE_IMPORTS.group_version
                 self._events.warn(old, "ClusterRemoved", message, version, peer)

@@ -63,11 +63,11 @@ def summarize(
             examples.setdefault(reason, shown(pair))
     spared = sorted(shown(pair) for pair, effect in effects.items() if effect.spared)
     in_force = _in_force(unreadable, pending, shown)
-    exists = (True, "PeerConfigured", "the config directory has this peer")
+    exists = (True, "PeerConfigured", "this cluster has such a peer")
     if cluster == local_cluster:
         exists = (False, OWN_CLUSTER, f"{cluster} is this cluster, so the policy has no effect")
     elif view is None:
-        exists = (False, "NoSuchPeer", f"the config directory has no peer named {cluster}")
+        exists = (False, "NoSuchPeer", f"this cluster has no peer named {cluster}")
     before = policy.status
     return PeerPolicyStatus(
         observed_generation=policy.metadata.generation

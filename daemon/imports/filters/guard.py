@@ -6,6 +6,7 @@ import structlog
 
 from daemon.imports.decision import Decision
 from daemon.imports.filters.addresses import Clash, Ranges, address_guard, block_of, starting_with
+from daemon.imports.filters.pod_ranges import PodRanges
 from daemon.imports.pairs import Pair
 from daemon.imports.settings import OnOverlap
 from daemon.runtime.caches import Caches
@@ -30,12 +31,13 @@ log = structlog.get_logger()
 class AddressGuard:
     """Applies the address guard, and remembers which pairs depend on which addresses.
 
-    When a ServiceCIDR or a cluster IP changes, `listeners` are called with the pairs to decide
-    again. None means all pairs.
+    When a ServiceCIDR, a cluster IP or a Pod range changes, `listeners` are called with the pairs
+    to decide again. None means all pairs.
     """
 
     def __init__(self, caches: Caches, on_overlap: OnOverlap) -> None:
         self.listeners: Listeners[Iterable[Pair] | None] = Listeners()
+        self.pod_ranges = PodRanges({})
         self._on_overlap = on_overlap
         self._cidrs = caches.get(SERVICE_CIDRS, required=True, if_unavailable=_log_unavailable)
         self._cidrs.handlers.append(self._cidr_changed)
@@ -52,6 +54,11 @@ class AddressGuard:
     def screen(self, decision: Decision) -> Decision:
         """Returns the decision with clashing backends dropped or warned of. It stores nothing."""
         return address_guard(decision, self._ranges, self._holders, self._on_overlap)
+
+    def set_pod_ranges(self, pod_ranges: PodRanges) -> None:
+        if pod_ranges.ranges != self.pod_ranges.ranges:
+            self.pod_ranges = pod_ranges
+            self.listeners.notify(None)
 
     def remember(self, pair: Pair, decision: Decision) -> None:
         """Indexes the pair's addresses that could clash with a cluster IP; logs each new clash."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from clustermesh.formats.records import Backend, Drop, DropReason
 from daemon.imports.decision import Decision
 from daemon.imports.filters.addresses import Clash
+from daemon.imports.filters.pod_ranges import FOREIGN_RANGE
 from daemon.imports.filters.policy import Withheld
 from daemon.imports.reasons.fixes import drop_fix
 from daemon.imports.rules import QUALIFY_HOSTNAMES
@@ -24,7 +25,13 @@ from kube.reconciler import address_types
 from kube.reconciler.endpoints import HintMode, hint_mode
 from kube.types import Service
 
-_LEFT_OUT = {DropReason.INVALID_ADDRESS, DropReason.FORBIDDEN_ADDRESS, *Clash, *Withheld}
+_LEFT_OUT = {
+    DropReason.INVALID_ADDRESS,
+    DropReason.FORBIDDEN_ADDRESS,
+    FOREIGN_RANGE,
+    *Clash,
+    *Withheld,
+}
 
 
 def withheld(decision: Decision) -> int:

@@ -1,7 +1,7 @@
 """Explains why a peer's exports cannot be read, when its services can."""
 
 from clustermesh.read.store.view import Cause, Problem
-from daemon.imports.reasons.fixes import cause_fix
+from daemon.imports.reasons.fixes import problem_fix
 from daemon.runtime.findings import Finding, failure
 
 _FIXES = {
@@ -14,7 +14,8 @@ _FIXES = {
 }
 
 
-def exports_problem(cluster: str, problem: Problem) -> Finding:
+def exports_problem(cluster: str, problem: Problem, *, is_member: bool = False) -> Finding:
     message = f"its exports may be out of date, and none is removed: {problem.message}"
-    fix = _FIXES.get(problem.cause, "").format(cluster=cluster) or cause_fix(problem.cause, cluster)
+    fix = "" if is_member else _FIXES.get(problem.cause, "").format(cluster=cluster)
+    fix = fix or problem_fix(problem, cluster, is_member=is_member)
     return failure("exports", problem.cause, message, fix)

@@ -1,12 +1,21 @@
 """The fix that is shown for each reason why a peer is not ready, or a backend is left out."""
 
 from clustermesh.formats.records import DropReason
-from clustermesh.read.store.view import Cause
+from clustermesh.read.store.view import Cause, Problem
 from daemon.imports.filters.addresses import Clash
+from daemon.imports.filters.pod_ranges import FOREIGN_RANGE
 from daemon.imports.filters.policy import Withheld
 from daemon.imports.filters.ports import PORT_CONFLICT
 from daemon.runtime.findings import RUN_DOCTOR
 
+INSTALL_CRDS = "\n  kubectl apply --server-side --force-conflicts -f helm/clustermesh-sync/crds/"
+JOIN = "\n  clustermesh-sync join --context THIS_CLUSTER --context OTHER_CLUSTER"
+
+_PRINT_PEER = "\n  clustermesh-sync join --context {cluster} --dry-run -o yaml"
+_EXPORTER_PODS = "\n  kubectl -n kube-system get pods -l app.kubernetes.io/component=exporter"
+_EXPORTER_LOG = (
+    "\n  kubectl -n kube-system logs -l app.kubernetes.io/component=exporter --all-containers"
+)
 _WRITER_LOG = (
     "\n  kubectl -n kube-system logs deployment/clustermesh-apiserver --all-containers --tail=50"
 )
@@ -52,6 +61,58 @@ _CAUSES = {
     ),
 }
 
+# For a peer that has a Peer object. Our exporter publishes it, and it may have no Cilium.
+_MEMBER_CAUSES = {
+    Cause.REFUSED: "Its Accepted condition has the fix:\n  kubectl describe peer {cluster}",
+    Cause.NO_CERTIFICATE: (
+        "This cluster's CA is in the Secret clustermesh-sync-ca, which the exporter fills and the "
+        "daemon must be allowed to read. See what is missing:\n  clustermesh-sync status"
+    ),
+    Cause.UNRESOLVED: "Correct spec.endpoints, or this cluster's DNS. Compare with:" + _PRINT_PEER,
+    Cause.UNREACHABLE: (
+        "Check that spec.endpoints is its present address, and that routes, firewalls and "
+        "NetworkPolicies let our Pods reach it. Its load balancer is internal by default. "
+        "In {cluster}:\n  kubectl -n kube-system get service clustermesh-sync-mesh"
+    ),
+    Cause.PORT_CLOSED: (
+        "Check the port in spec.endpoints, and that an exporter Pod is ready in {cluster}:"
+        + _EXPORTER_PODS
+    ),
+    Cause.NO_HANDSHAKE: (
+        "Either no exporter in {cluster} is up to date, or something else has that port. "
+        "Check spec.endpoints, and in {cluster}:" + _EXPORTER_PODS
+    ),
+    Cause.UNTRUSTED: (
+        "Either spec.ca is an old CA of {cluster}, or another cluster has that address. Apply here "
+        "the Peer that {cluster} prints:" + _PRINT_PEER
+    ),
+    Cause.REJECTED: (
+        "{cluster} has no accepted Peer for this cluster, or one with an old CA of ours: see "
+        "`kubectl get peers` there. This gives each cluster the other's present Peer:"
+        "\n  clustermesh-sync join --context THIS_CLUSTER --context {cluster}"
+    ),
+    Cause.EXPIRED: (
+        "Certificates renew themselves, so compare the clocks of the Nodes here and in {cluster}. "
+        "If a CA has expired, replace it with `clustermesh-sync rotate`."
+    ),
+    Cause.NOT_YET_VALID: (
+        "The clocks here and in {cluster} differ by over an hour. Correct the time on the Nodes "
+        "that have it wrong."
+    ),
+    Cause.DENIED: (
+        "Its exporter lets every Peer read, so spec.endpoints may be another etcd. Compare with:"
+        + _PRINT_PEER
+    ),
+    Cause.NO_CONFIG: (
+        "Check that the Peer has the name that its cluster gives itself:" + _PRINT_PEER
+    ),
+    **dict.fromkeys(
+        (Cause.BAD_CONFIG, Cause.NO_MARKER, Cause.NO_HEARTBEAT, Cause.LEASES_EXPIRING),
+        "Its etcd answers, but its exporter is not publishing. Read the log in {cluster}:"
+        + _EXPORTER_LOG,
+    ),
+}
+
 _DROPS: dict[str, str] = {
     DropReason.INVALID_ADDRESS: "In {cluster}, put only IP addresses in the Service's endpoints.",
     DropReason.FORBIDDEN_ADDRESS: (
@@ -73,6 +134,10 @@ _DROPS: dict[str, str] = {
         "Keep the pod range of {cluster} apart from the local service ranges. Until then, "
         "--on-cidr-overlap=warn writes such backends and =withhold leaves them out."
     ),
+    FOREIGN_RANGE: (
+        "Traffic to it would reach the other cluster. Keep the clusters' Pod ranges apart, or "
+        "correct spec.podCIDRs in the Peer that has this range:\n  kubectl edit peers"
+    ),
     PORT_CONFLICT: "In {cluster}, give the exported Service the ports of the oldest export.",
     Withheld.OUTSIDE_CIDRS: (
         "If {cluster} may use those addresses, add their range to spec.allowedCIDRs:"
@@ -89,8 +154,24 @@ _DROPS: dict[str, str] = {
 }
 
 
-def cause_fix(cause: Cause, cluster: str) -> str:
-    return _CAUSES[cause].format(cluster=cluster)
+def cause_fix(cause: Cause, cluster: str, *, is_member: bool = False) -> str:
+    fixes = _CAUSES | _MEMBER_CAUSES if is_member else _MEMBER_CAUSES | _CAUSES
+    return fixes[cause].format(cluster=cluster)
+
+
+def problem_fix(problem: Problem, cluster: str, *, is_member: bool) -> str:
+    return problem.fix or cause_fix(problem.cause, cluster, is_member=is_member)
+
+
+def copy_peer(cluster: str) -> str:
+    return f"Apply the Peer that {cluster} prints:" + _PRINT_PEER.format(cluster=cluster)
+
+
+def removal(cluster: str, *, was_member: bool) -> tuple[str, str]:
+    """Why a cluster is no longer a peer, and what undoes that. Both are parts of a sentence."""
+    if was_member:
+        return "its Peer has been deleted", f"apply the Peer {cluster} again"
+    return "its file is no longer in the config directory", f"put the file {cluster} back"
 
 
 def drop_fix(reason: str, cluster: str) -> str:

@@ -9,6 +9,7 @@ from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.backends import backend_findings
+from daemon.imports.reasons.fixes import removal
 from daemon.imports.reasons.names import shown_target
 from daemon.imports.reasons.service import refusal_finding
 from daemon.imports.reasons.source import (
@@ -17,6 +18,7 @@ from daemon.imports.reasons.source import (
     no_peers,
     not_exported,
     record_finding,
+    unlisted,
 )
 from daemon.imports.reasons.steering import exclusion_finding, standing_finding
 from daemon.local.services import LocalServices
@@ -52,9 +54,11 @@ class PairReasons:
             # That the endpoints were withdrawn is more important than why the peer is not ready.
             yield from filter(None, reversed(found) if decision.reason is Reason.EXPIRED else found)
         elif self.peers.is_removed(pair.cluster):
-            message = "its file is no longer in the config directory, so its slices are deleted"
-            fix = f"If it is still a peer, put the file {pair.cluster} back."
+            why, undo = removal(pair.cluster, was_member=self.peers.was_member(pair.cluster))
+            message, fix = f"{why}, so its slices are deleted", f"If it is still a peer, {undo}."
             yield warning("connected", Reason.CLUSTER_REMOVED, message, fix)
+        elif self.peers.has_peer_objects:
+            yield unlisted(pair.cluster, self.peers.location)
         else:
             yield no_peers(self.peers.location)
 

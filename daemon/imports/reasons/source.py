@@ -9,7 +9,7 @@ from clustermesh.read.store.rejections import Rejection
 from clustermesh.read.store.table import Table
 from clustermesh.read.store.view import Cause, View
 from daemon.imports.decision import Action, Decision, Reason
-from daemon.imports.reasons.fixes import cause_fix
+from daemon.imports.reasons.fixes import cause_fix, problem_fix
 from daemon.imports.reasons.names import shown_key
 from daemon.imports.steering.reserves import SteeredBackend
 from daemon.local import annotations
@@ -39,9 +39,20 @@ def no_peers(location: str) -> Finding:
     )
 
 
+def unlisted(cluster: str, location: str) -> Finding:
+    """The finding for a cluster with slices that is not a peer, but is not known to have left."""
+    return failure(
+        "peers",
+        Reason.NO_PEERS,
+        f"it is not in {location}, but nothing proves that it has left, so its slices stay",
+        "Restore its Peer, or the config directory that had its file. If it has left for good:\n"
+        f"  clustermesh-sync cleanup --cluster {cluster}",
+    )
+
+
 def connection_finding(view: View) -> Finding:
     if problem := view.problem:
-        fix = cause_fix(problem.cause, view.name)
+        fix = problem_fix(problem, view.name, is_member=view.is_member)
         return about(view.name, failure("connected", problem.cause, problem.message, fix))
     if view.cached:
         message = "through KVStoreMesh's cache; we cannot tell how current that cache is"

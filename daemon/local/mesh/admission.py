@@ -25,6 +25,7 @@ from daemon.local.mesh.peer import ACCEPTED, Peer, PeerSpec
 Network = IPv4Network | IPv6Network
 
 MAX_RANGES = 64
+INVALID_NAME = "InvalidName"
 
 
 class Accepted(NamedTuple):
@@ -92,7 +93,7 @@ def parse(name: str, spec: PeerSpec) -> Accepted | Refused:
     """Parses one Peer's spec, without a look at any other Peer."""
     if not is_cluster_name(name) or name == "local":
         fix = f'Name it after its cluster, in {CLUSTER_NAME_RULE}. "local" is reserved.'
-        return Refused("InvalidName", f'"{escaped(name)}" is not a cluster name', fix)
+        return Refused(INVALID_NAME, f'"{escaped(name)}" is not a cluster name', fix)
     if not 1 <= spec.cluster_id <= MAX_CLUSTERS:
         message = f"spec.clusterID is {spec.cluster_id}, and not from 1 to {MAX_CLUSTERS}"
         return Refused("InvalidID", message, _copy_fix(name))
@@ -167,7 +168,8 @@ def _targets(endpoints: Sequence[str]) -> tuple[Target, ...]:
     parsed = [parse_endpoint(each.strip(), tls_by_default=True) for each in endpoints]
     if not all(tls for _, _, tls in parsed):
         raise ConfigError("a peer is never reached without TLS, so http:// is not allowed")
-    return tuple(sorted({Target(SERVER_NAME, port, True, host) for host, port, _ in parsed}))
+    targets = {Target(SERVER_NAME, port, True, host, is_member=True) for host, port, _ in parsed}
+    return tuple(sorted(targets))
 
 
 def _authorities(text: str) -> tuple[x509.Certificate, ...]:

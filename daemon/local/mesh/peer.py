@@ -17,6 +17,7 @@ ROTATE_ANNOTATION = "clustermesh-sync.dev/rotate"
 ACCEPTED = "Accepted"  # its spec is valid, and clashes with no other Peer
 CONNECTED = "Connected"  # we read its records
 MUTUAL = "Mutual"  # it reads ours
+OWN_ENTRY = "local"  # the state of the Peer that describes this cluster
 
 
 class PeerSpec(Model, frozen=True):
@@ -49,6 +50,11 @@ class IdentityData(Model, frozen=True):
     endpoints: str = ""  # with commas between them; empty until its Service has an address
     ca: str = ""  # every CA that its peers are to trust, in PEM
     signing: str = ""  # the fingerprint of the CA that signs now
+
+    @property
+    def number(self) -> int:
+        """The cluster's ID, or 0 if it is not known."""
+        return int(self.cluster_id) if self.cluster_id.isdecimal() else 0
 
 
 class Identity(Object, frozen=True):

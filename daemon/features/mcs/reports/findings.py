@@ -17,7 +17,7 @@ from daemon.features.mcs.reports.problems import ADDRESS_FIXES, move_obstacle, o
 from daemon.features.mcs.status import ADDRESS_CONDITION
 from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.peers import Peers
-from daemon.imports.reasons.fixes import cause_fix
+from daemon.imports.reasons.fixes import problem_fix
 from daemon.imports.reasons.service import namespace_finding
 from daemon.imports.reasons.source import record_rejected, rejection_of
 from daemon.local.annotations import GLOBAL_NAMESPACE
@@ -95,8 +95,8 @@ class ImportFindings:
                 found = note("export", left_out, f"it does not count: {why}", fix)
             elif view and view.problem:
                 message = f"it stays as last known: {view.problem.message}"
-                cause = view.problem.cause
-                found = warning("export", cause, message, cause_fix(cause, cluster))
+                fix = problem_fix(view.problem, cluster, is_member=view.is_member)
+                found = warning("export", view.problem.cause, message, fix)
             else:
                 found = ok("export", _described(export) + ("" if proved else ", as last known"))
             yield about(cluster, found)

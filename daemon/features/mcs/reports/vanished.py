@@ -8,6 +8,7 @@ from daemon.features.mcs.exports.sources import Sources
 from daemon.features.mcs.reports.problems import listed
 from daemon.imports.decision import Reason
 from daemon.imports.peers import Peers
+from daemon.imports.reasons.fixes import removal
 from daemon.runtime.findings import Finding, about, note
 from kube.cache.store import Name, Origin, name_of
 from kube.mcs import ServiceImport
@@ -34,9 +35,9 @@ class VanishedImports:
                 for cluster in filter(self._is_removed, clusters):
                     by_peer[cluster].append(name)
         for cluster, names in sorted(by_peer.items()):
+            why, undo = removal(cluster, was_member=self._peers.was_member(cluster))
             message = (
-                f"its file is no longer in the config directory, which deleted "
-                f"{listed(names, 'import')}; if it is still a peer, put the file back"
+                f"{why}, which deleted {listed(names, 'import')}; if it is still a peer, {undo}"
             )
             yield about(cluster, note("import", Reason.CLUSTER_REMOVED, message))
 

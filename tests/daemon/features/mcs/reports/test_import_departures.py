@@ -88,9 +88,7 @@ async def test_an_import_that_goes_with_a_peers_file_gets_an_event(scene, shop, 
         "ServiceImport",
         "pay",
     )
-    assert (
-        "west is no longer in the config directory, so this import is deleted" in event["message"]
-    )
+    assert "in the config directory), so this import is deleted" in event["message"]
 
 
 @pytest.mark.parametrize("ciliums_mcs", ["false", "true"])
