@@ -65,7 +65,12 @@ _GROUPS = {
     "mcs-parts": (f"{_FEATURES}/mcs/addresses/", f"{_FEATURES}/mcs/exports/"),
     "mcs": (f"{_FEATURES}/mcs/",),
     "steering": (f"{_FEATURES}/steering/", f"{_FEATURES}/status/", "tests/daemon/debug/test_modes"),
-    "commands": ("tests/daemon/admin/", "tests/daemon/diagnostics/", "tests/daemon/imports/"),
+    "commands": (
+        f"{_FEATURES}/member/",
+        "tests/daemon/admin/",
+        "tests/daemon/diagnostics/",
+        "tests/daemon/imports/",
+    ),
 }
 _LONG_MODULES = ("tests/faults/", "tests/lab/test_command.py", "tests/ship/")
 

@@ -77,6 +77,22 @@ def test_it_installs_with_only_a_name_and_upgrades_to_every_option(cluster, rest
     assert rule["spec"]["groups"][0]["rules"]
 
 
+def test_a_members_pods_are_admitted_and_an_upgrade_keeps_its_ca(cluster, restricted):
+    values = {"clusterName": "west", "exporter": {"clusterID": 2}, "mesh": {"enabled": True}}
+    notes = cluster.install(restricted, **values)
+    assert "clustermesh-sync join" in notes
+    assert "WARNING" not in notes
+    for deployment in ("clustermesh-sync", "clustermesh-sync-exporter"):
+        assert "created" in admit_pod(cluster, restricted, deployment)
+    filled = "secret/clustermesh-sync-ca", "configmap/clustermesh-sync-identity"
+    data = {"ca": "Y2E="}
+    for each in filled:
+        cluster.kubectl("patch", "-n", restricted, each, "-p", json.dumps({"data": data}))
+    values["mesh"]["service"] = {"type": "NodePort"}
+    cluster.install(restricted, **values, mode="exporter", commonLabels={"team": "mesh"})
+    assert [cluster.get(restricted, each)["data"] for each in filled] == [data, data]
+
+
 def test_the_namespace_refuses_a_pod_that_may_be_root(cluster, restricted):
     cluster.install(restricted, clusterName="west", podSecurityContext={"runAsNonRoot": False})
     with pytest.raises(CommandError, match="violates PodSecurity"):

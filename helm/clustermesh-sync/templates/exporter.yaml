@@ -171,6 +171,8 @@ spec:
             {{- end }}
           {{- include "clustermesh-sync.probes" . | nindent 10 }}
           {{- if $joins }}
+            {{- /* This ends the readiness probe: a closed listener soon leaves the Service. */}}
+            failureThreshold: 1
           {{- /* The Pod keeps serving until every node has stopped sending it new connections. */}}
           lifecycle:
             preStop:
