@@ -94,7 +94,8 @@ def test_the_values_reach_the_processes_and_peers_reach_the_listener(offline):
         "ETCD_COMPACTION_PERIOD": "3s",
     }
     assert shared.items() <= variables(rendered, "clustermesh-sync").items()
-    assert (shared | own).items() <= (found := variables(rendered, NAME)).items()
+    found = variables(rendered, NAME)
+    assert (shared | own).items() <= found.items()
     names = [f"CLUSTERMESH_SYNC_{name}" for name in found if name != "POD_IP"]
     assert unknown_variables(typer.main.get_command(app), names) == []
     (port,) = rendered["Service", "clustermesh-sync-mesh"]["spec"]["ports"]

@@ -169,10 +169,13 @@ spec:
             {{- if $writesStatus }}
             - {name: CLUSTERMESH_SYNC_WRITE_EXPORT_STATUS, value: "true"}
             {{- end }}
-          {{- include "clustermesh-sync.probes" . | nindent 10 }}
+          {{- $probes := include "clustermesh-sync.probes" . | fromYaml }}
           {{- if $joins }}
-            {{- /* This ends the readiness probe: a closed listener soon leaves the Service. */}}
-            failureThreshold: 1
+          {{- /* A Pod whose listener has closed must leave the Service soon. */}}
+          {{- $_ := set $probes.readinessProbe "failureThreshold" 1 }}
+          {{- end }}
+          {{- toYaml $probes | nindent 10 }}
+          {{- if $joins }}
           {{- /* The Pod keeps serving until every node has stopped sending it new connections. */}}
           lifecycle:
             preStop:
