@@ -70,6 +70,7 @@ _GROUPS = {
         "tests/daemon/admin/",
         "tests/daemon/diagnostics/",
         "tests/daemon/imports/",
+        f"{_FEATURES}/authority/",
     ),
 }
 _LONG_MODULES = ("tests/faults/", "tests/lab/test_command.py", "tests/ship/")

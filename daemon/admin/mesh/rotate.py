@@ -46,7 +46,7 @@ async def carry_out(
     """Takes steps 1 to 4 as far as they go in `patience` seconds. Returns what it last read."""
     by_context = {each.context: each for each in clusters}
     await in_each(
-        (cluster := by_context[each.context], _annotate(cluster, each, each.identity.data.signing))
+        (cluster := by_context[each.context], _annotate(cluster, each, each.authorities[0]))
         for each in plan.to_start(members)
     )
     clock, stages = asyncio.get_running_loop().time, dict[str, Stage]()

@@ -6,6 +6,7 @@ cluster has finished, so a later run knows that it continues a rotation, and sta
 
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 
 from clustermesh.peers.authority import fingerprint
@@ -40,7 +41,7 @@ class Member(NamedTuple):
         return self.identity.data.name
 
     @property
-    def authorities(self) -> list[str]:
+    def authorities(self) -> tuple[str, ...]:
         """The fingerprints of its CAs, oldest first."""
         return fingerprints(self.identity.data.ca)
 
@@ -66,8 +67,9 @@ class Write(NamedTuple):
     ca: str
 
 
-def fingerprints(bundle: str) -> list[str]:
-    return [fingerprint(each) for each in certificates_in(bundle.encode())]
+@lru_cache(maxsize=1024)  # every cluster has the same Peers, and they are read twice a second
+def fingerprints(bundle: str) -> tuple[str, ...]:
+    return tuple(map(fingerprint, certificates_in(bundle.encode())))
 
 
 def is_from_git(peer: Peer) -> bool:
@@ -97,10 +99,10 @@ def obstacles(members: Sequence[Member]) -> Iterator[Finding]:
 
 
 def to_start(members: Sequence[Member]) -> list[Member]:
-    """The clusters to ask for a new CA."""
+    """The clusters to annotate, each with the fingerprint of its oldest CA."""
     if any(member.replacing for member in members) and is_finished(members):
         return []  # a run was interrupted at its end, perhaps after it removed some annotations
-    return [member for member in members if member.stage is Stage.IDLE]
+    return [member for member in members if not member.replacing]
 
 
 def writes(members: Sequence[Member]) -> Iterator[Write]:

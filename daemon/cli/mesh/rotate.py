@@ -40,12 +40,12 @@ def replace_authorities(options: RotateOptions) -> None:
 
 
 def _steps(member: Member, members: Sequence[Member]) -> list[str]:
-    if member in rotation_plan.to_start(members):
+    if member.stage is not Stage.IDLE:
+        steps = [f"continue the rotation that is under way ({member.stage.value})"]
+    elif member in rotation_plan.to_start(members):
         steps = [f"replace the CA {member.identity.data.signing[:16]} with a new one"]
-    elif member.stage is Stage.IDLE:
-        return ["keep its CA, since this run only finishes an earlier one"]
     else:
-        steps = [f"continue the rotation that is under way: {member.stage.value}"]
+        return ["keep its CA, since this run only finishes an earlier one"]
     holders = [
         each.context
         for each in members
