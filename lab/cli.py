@@ -43,6 +43,10 @@ def run(
     nodes: Annotated[
         bool, typer.Option("--nodes", help="Give each cluster a real node. It needs root.")
     ] = False,
+    bare: Annotated[
+        bool,
+        typer.Option("--bare", help="As --nodes, but install nothing: you join the clusters."),
+    ] = False,
     directory: Annotated[
         Path | None,
         typer.Option(
@@ -70,14 +74,16 @@ def run(
         raise LabError(
             "the lab needs the `lab` extra: in the checkout, run pip install '.[lab]' or make lab"
         )
+    if bare and daemon_flag:
+        raise LabError("--bare starts no daemon, so it takes no --daemon-flag: leave one out")
     context.obj = (directory or default_directory()).expanduser().resolve()
     if context.invoked_subcommand is None:
         from lab.clusters.run import run_lab
 
-        asyncio.run(run_lab(context.obj, daemon_flag or (), once=once, nodes=nodes))
-    elif once or nodes or daemon_flag:
+        asyncio.run(run_lab(context.obj, daemon_flag or (), once=once, nodes=nodes, bare=bare))
+    elif once or nodes or bare or daemon_flag:
         raise LabError(
-            "--once, --nodes and --daemon-flag are for starting a lab: give them no command"
+            "--once, --nodes, --bare and --daemon-flag are for starting a lab: give them no command"
         )
 
 

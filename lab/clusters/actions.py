@@ -16,7 +16,7 @@ _SYNC_TIMEOUT = 30
 
 
 async def info(directory: Path) -> None:
-    report.print_guide(await ask_lab(directory), directory)
+    await report.print_guide(await ask_lab(directory), directory)
 
 
 async def kubectl(directory: Path, cluster: str) -> tuple[list[str], dict[str, str]]:
@@ -50,6 +50,8 @@ async def scale(directory: Path, cluster: str, service: str, replicas: int) -> N
     if not 0 <= replicas <= demo.MAX_REPLICAS:
         raise LabError(f"a demo service can have 0 to {demo.MAX_REPLICAS} Pods, not {replicas}")
     clusters, source = await ask_lab(directory), demo.CLUSTERS[cluster]
+    if clusters[cluster].bare:
+        raise LabError("a lab with --bare has no demo to scale: use kubectl on your own workloads")
     if clusters[cluster].nodes:
         wanted = await with_nodes.scale(clusters[cluster], cluster, service, replicas)
     else:

@@ -28,6 +28,8 @@ class Access(msgspec.Struct, frozen=True):
     cut_off: bool
     # With a node the daemon is a Pod, and has no address on the machine.
     nodes: bool = False
+    # The lab was started with --bare, so it has no demo.
+    bare: bool = False
     debug_address: str = ""
     http_address: str = ""
 
@@ -45,7 +47,7 @@ def describe(mesh: Mesh | NodeMesh) -> dict[str, Access]:
 
     if isinstance(mesh, NodeMesh):
         return {
-            name: access(name, cluster.plane, cluster.dns_port, nodes=True)
+            name: access(name, cluster.plane, cluster.dns_port, nodes=True, bare=mesh.bare)
             for name, cluster in mesh.clusters.items()
         }
     return {

@@ -31,12 +31,6 @@ VALUES: Json = {
         "dns": {"enabled": True, "clusterIP": DNS_ADDRESS},
     }
 }
-# One replica of each Deployment starts sooner, and is enough for a single node.
-ONE_REPLICA_VALUES: Json = {
-    "replicas": 1,
-    "exporter": {"replicas": 1},
-    "mcs": VALUES["mcs"] | {"dns": VALUES["mcs"]["dns"] | {"replicas": 1}},
-}
 
 
 async def export(api: Api, namespace: str, name: str, *, headless: bool = False) -> None:

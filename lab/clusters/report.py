@@ -14,7 +14,9 @@ from lab.clients.slices import CLUSTER_LABEL, SERVICE_LABEL, SLICES
 from lab.clusters import demo, multicluster
 from lab.clusters.control import Access
 from lab.clusters.home import default_directory
+from lab.host import tools
 from lab.nodes.images import BUSYBOX
+from lab.nodes.mesh import join_arguments
 
 _ENDPOINTS_SHOWN = 4
 
@@ -43,7 +45,7 @@ async def print_answer(cluster: str, access: Access, name: str, kind: str = "A")
     return bool(records)
 
 
-def print_guide(clusters: Mapping[str, Access], directory: Path) -> None:
+async def print_guide(clusters: Mapping[str, Access], directory: Path) -> None:
     nodes, lab = clusters["east"].nodes, lab_command(directory)
     rows = [
         {
@@ -59,9 +61,12 @@ def print_guide(clusters: Mapping[str, Access], directory: Path) -> None:
     print(f"Kubeconfigs and logs: {directory}/<cluster>/")
     if nodes:
         print(f"For your own kubectl and helm, with a context for each: {directory}/kubeconfig")
-    steps = (
-        _steps_with_nodes(lab, directory) if nodes else _steps(lab, clusters["east"].debug_address)
-    )
+    if clusters["east"].bare:
+        steps = _steps_when_bare(lab, directory, await tools.program("helm"))
+    elif nodes:
+        steps = _steps_with_nodes(lab, directory)
+    else:
+        steps = _steps(lab, clusters["east"].debug_address)
     print("\nTo try in another terminal:")
     for title, lines in steps.items():
         print("", f"# {title}", *lines, sep="\n  ")
@@ -95,6 +100,18 @@ def _steps(lab: str, debug_address: str) -> dict[str, list[str]]:
     }
 
 
+def _steps_when_bare(lab: str, directory: Path, helm: Path) -> dict[str, list[str]]:
+    # `join` runs helm, and the user may have none.
+    with_helm = f'{_sudo()}env PATH={shlex.quote(str(helm.parent))}:"$PATH"'
+    arguments = shlex.join(join_arguments(directory / "kubeconfig", demo.CLUSTERS))
+    return {
+        "Join the clusters": [f"{with_helm} {_command('clustermesh-sync', 'daemon')} {arguments}"],
+        "See whom east reads. docs/start/join.md goes on to an answered request": [
+            f"{lab} kubectl east get peers"
+        ],
+    }
+
+
 def _steps_with_nodes(lab: str, directory: Path) -> dict[str, list[str]]:
     daemon = f"{lab} kubectl east exec -n kube-system deploy/clustermesh-sync --"
     sync = _sudo() + _command("clustermesh-sync", "daemon")
@@ -110,6 +127,7 @@ def _steps_with_nodes(lab: str, directory: Path) -> dict[str, list[str]]:
             f"{lab} request east db",
         ],
         "Look around": [
+            f"{lab} kubectl east get peers",
             f"{lab} kubectl east get pods --all-namespaces",
             f"{daemon} clustermesh-sync explain shop/web",
         ],

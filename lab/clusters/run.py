@@ -1,6 +1,7 @@
 """Runs a lab: starts the clusters, checks the demo, prints a guide, and waits for Ctrl-C."""
 
 import asyncio
+import shlex
 import signal
 import sys
 import time
@@ -17,21 +18,25 @@ from lab.host import tools
 from lab.host.process import Process
 from lab.nodes.actions import request
 from lab.nodes.machine import require_support
-from lab.nodes.mesh import NodeMesh, running_nodes
+from lab.nodes.mesh import PROXY_MODES, NodeMesh, bare_nodes, join_arguments
 from lab.servers.etcd import MeshEtcd
 from lab.waiting import together
 
-_PROXY_MODES = {"east": "iptables", "west": "nftables", "north": "iptables"}
 _EXPORTED = "west and north export shop/cart with a ServiceExport; east has no such Service"
 
 
-async def run_lab(directory: Path, daemon_flags: Sequence[str], *, once: bool, nodes: bool) -> None:
-    if nodes:
+async def run_lab(
+    directory: Path, daemon_flags: Sequence[str], *, once: bool, nodes: bool, bare: bool
+) -> None:
+    if nodes or bare:
         await require_support()
     _cancel_on_signals()
     try:
         with claimed(directory, list(demo.CLUSTERS)):
-            await (_run_with_nodes if nodes else _run)(directory, daemon_flags, once=once)
+            if bare:
+                await _run_bare(directory, once=once)
+            else:
+                await (_run_with_nodes if nodes else _run)(directory, daemon_flags, once=once)
     except asyncio.CancelledError:
         if once:
             raise LabError("stopped before the check was done") from None
@@ -65,15 +70,30 @@ async def _run(directory: Path, daemon_flags: Sequence[str], *, once: bool) -> N
         await _serve(directory, mesh)
 
 
+async def _run_bare(directory: Path, *, once: bool) -> None:
+    print(f"Starting the clusters {', '.join(demo.CLUSTERS)}, each with a node, in {directory}")
+    start = time.monotonic()
+    async with bare_nodes(directory, PROXY_MODES) as mesh:
+        print(f"Up after {time.monotonic() - start:.0f} s. Nothing is installed in them.\n")
+        if once:
+            print("OK: each cluster runs a Pod.")
+            return
+        await _serve(directory, mesh)
+
+
 async def _run_with_nodes(directory: Path, daemon_flags: Sequence[str], *, once: bool) -> None:
     print(f"Starting the clusters {', '.join(demo.CLUSTERS)}, each with a node, in {directory}")
-    print("This takes about a minute.")
+    print("This takes about two minutes.")
     start = time.monotonic()
-    values = multicluster.ONE_REPLICA_VALUES | {"extraArgs": list(daemon_flags)}
-    async with running_nodes(directory, _PROXY_MODES, values) as mesh:
+    async with bare_nodes(directory, PROXY_MODES) as mesh:
         print(
-            "Installed the chart in each: the daemon, the exporter and the DNS server run as Pods"
+            "Running clustermesh-sync", shlex.join(join_arguments(mesh.kubeconfig, mesh.clusters))
         )
+        await mesh.join()
+        if daemon_flags:
+            values = {"extraArgs": list(daemon_flags)}
+            await together(*(each.change_values(values) for each in mesh.clusters.values()))
+        print("Joined them: the daemon, the exporter and the DNS server run as Pods in each")
         everywhere = dict.fromkeys(demo.CLUSTERS, demo.REPLICAS)
         await together(
             *(
@@ -101,7 +121,7 @@ async def _run_with_nodes(directory: Path, daemon_flags: Sequence[str], *, once:
 
 async def _serve(directory: Path, mesh: Mesh | NodeMesh) -> None:
     async with serving(directory, mesh):
-        report.print_guide(describe(mesh), directory)
+        await report.print_guide(describe(mesh), directory)
         print("\nThe lab is running. Ctrl-C stops it.")
         await _report_deaths(mesh.processes())
 

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from kube.errors import ApiError
+from kube.mcs import SERVICE_IMPORTS
 from lab.clients.api import Api, Json, collection
 from lab.clusters import demo, multicluster
 from lab.clusters.control import Access
@@ -82,6 +83,8 @@ async def _service(api: Api, cluster: str, namespace: str, name: str) -> Json:
 
 
 async def _import(api: Api, cluster: str, namespace: str, name: str) -> Json:
+    if not await api.client.serves(SERVICE_IMPORTS):
+        raise LabError(f"{cluster} has no ServiceImport CRD: run `clustermesh-sync join` first")
     for found in await api.items(multicluster.API_VERSION, "ServiceImport", namespace):
         if found["metadata"]["name"] == name:
             return found

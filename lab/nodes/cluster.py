@@ -11,9 +11,9 @@ from lab.errors import LabError
 from lab.host import tools
 from lab.host.ports import Host, free_port
 from lab.host.process import Process, output_of
-from lab.nodes import settings, stream
+from lab.nodes import addons, settings, stream
 from lab.nodes.machine import CHART, require_visible
-from lab.nodes.network import node_address
+from lab.nodes.network import load_balancer_range, node_address, pod_range
 from lab.nodes.node import Node
 from lab.servers.control_plane import ControlPlane
 from lab.servers.etcd import MeshEtcd
@@ -30,8 +30,9 @@ _TIMEOUT = 180
 class Cluster:
     """A cluster with one real node.
 
-    The control plane and the mesh etcd are processes in the node's network, not Pods. `api`,
-    `kubeconfig` and `etcd.admin` work from the machine, through its loopback.
+    The control plane and CoreDNS are processes in the node's network, not Pods. So is `etcd`, which
+    runs only under `running_nodes`. `api`, `kubeconfig` and `etcd.admin` work from the machine,
+    through its loopback.
     """
 
     def __init__(self, identity: demo.Cluster, node: Node, *, in_memory: bool = False) -> None:
@@ -49,6 +50,7 @@ class Cluster:
         # On the machine's loopback, over TCP.
         self.dns_port = free_port()
         self._env = {"KUBECONFIG": str(self.kubeconfig), "HOME": str(node.directory)}
+        self._corefile = node.directory / "Corefile"
         self._servers: dict[str, Process] = {}
 
     async def start(self, stack: AsyncExitStack, proxy_mode: str) -> None:
@@ -64,17 +66,29 @@ class Cluster:
         gateway = await run(Process("gateway", argv, node.directory / "gateway.log"))
         containerd = await run(settings.containerd(node, self.identity))
         await gateway.until(lambda: "listening" in gateway.output(), "it listened")
-        await together(stack.enter_async_context(self.etcd), stack.enter_async_context(plane))
+        await stack.enter_async_context(plane)
         await containerd.until(lambda: "successfully booted" in containerd.output(), "it booted")
         kubelet = await run(
             await settings.kubelet(node, self.identity, self.kubeconfig, plane.admin)
         )
         await run(await settings.scheduler(node, self.kubeconfig))
-        corefile = node.directory / "Corefile"
-        corefile.write_text(settings.corefile(self.kubeconfig))
-        await run(node.process(await tools.program("coredns"), f"-conf={corefile}"))
+        await self.configure_dns(addons.COREFILE)
+        addons.write_corefile(self._corefile, addons.COREFILE, self.kubeconfig)
+        await run(node.process(await tools.program("coredns"), f"-conf={self._corefile}"))
         await kubelet.until(self._takes_pods, "the node was ready", _TIMEOUT)
+        (registered,) = await self.api.items("v1", "Node")
+        await self.api.patch(registered, {"spec": {"podCIDR": pod_range(self.identity)}})
         await run(await settings.kube_proxy(node, self.identity, self.kubeconfig, proxy_mode))
+
+    async def run_addons(self) -> None:
+        """Serves LoadBalancer Services and CoreDNS's ConfigMap, until it is cancelled."""
+        await together(
+            addons.assign_load_balancers(self.api, load_balancer_range(self.identity)),
+            addons.follow_dns_config(self.api, self._corefile, self.kubeconfig),
+        )
+
+    async def configure_dns(self, corefile: str) -> None:
+        await self.api.apply(addons.DNS_CONFIG | {"data": {"Corefile": corefile}})
 
     def processes(self) -> list[Process]:
         plane = self.plane
@@ -104,6 +118,12 @@ class Cluster:
         if wait:
             await self.rolled_out(NAMESPACE)
         return notes
+
+    async def change_values(self, values: Json) -> None:
+        """Upgrades the release with these values beside its present ones, and waits for that."""
+        options = ["--reuse-values", f"--namespace={NAMESPACE}", "--values=-"]
+        await self.helm("upgrade", RELEASE, CHART, *options, stdin=json.dumps(values))
+        await self.rolled_out(NAMESPACE)
 
     async def rolled_out(self, namespace: str, *workloads: str) -> None:
         """Waits for the rollout of workloads like `deployment/web`, or of all in the namespace."""

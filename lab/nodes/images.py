@@ -20,6 +20,8 @@ BUSYBOX = "busybox:lab"
 REPOSITORY = "clustermesh-sync"
 # The chart's default image.
 DAEMON = f"{REPOSITORY}:{importlib.metadata.version(REPOSITORY)}"
+# What `join` is given in the lab. The first is another name for `DAEMON`.
+DAEMON_ALIAS, ETCD = f"{REPOSITORY}:lab", "etcd:lab"
 
 # By path in the image: a file or folder to copy, a script's bytes, or the target of a link.
 Files = Mapping[str, Path | bytes | str]
@@ -29,7 +31,9 @@ _UNNEEDED = re.compile(r"site-packages|dist-packages|test|idlelib|tkinter|ensure
 _LAUNCHER = b"#!/bin/python\nfrom daemon.cli import main\nmain()\n"
 
 
-def write_image(archive: Path, tag: str, files: Files, **settings: Sequence[str]) -> Path:
+def write_image(
+    archive: Path, tag: str, files: Files, aliases: Sequence[str] = (), **settings: Sequence[str]
+) -> Path:
     """Writes a one-layer image, as `docker save` would. Avoid the tag `latest`: kubelets pull it.
 
     `settings` are those of an image's config, such as `Entrypoint`, `Cmd` and `Env`.
@@ -53,7 +57,7 @@ def write_image(archive: Path, tag: str, files: Files, **settings: Sequence[str]
             "config": {"Env": ["PATH=/bin"], **settings},
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
         }
-        manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": [entry.name]}]
+        manifest = [{"Config": "config.json", "RepoTags": [tag, *aliases], "Layers": [entry.name]}]
         _add(image, "config.json", json.dumps(config).encode())
         _add(image, "manifest.json", json.dumps(manifest).encode())
     return archive
@@ -79,11 +83,20 @@ def busybox_image(archive: Path, program: Path) -> Path:
     return write_image(archive, BUSYBOX, busybox_files(program), Cmd=["sleep", "infinity"])
 
 
+def etcd_image(archive: Path, program: Path) -> Path:
+    """Writes an image that is laid out like Kubernetes' own for etcd, and has no shell."""
+    files = {**libraries([program]), "/usr/local/bin/etcd": program}
+    # etcd 3.4 runs on Arm only when told to.
+    arm = ["ETCD_UNSUPPORTED_ARCH=arm64"] if platform.machine() == "aarch64" else []
+    return write_image(archive, ETCD, files, Cmd=["etcd"], Env=["PATH=/usr/local/bin", *arm])
+
+
 def daemon_image(archive: Path, tag: str = DAEMON, packages: Iterable[Path] = ()) -> Path:
     """Writes an image with this Python and the daemon.
 
     To package another release instead, pass its code and dependencies as `packages`.
     """
+    aliases = [] if packages else [DAEMON_ALIAS]
     packages = list(packages or _installed())
     python, stdlib = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
     modules = [path for path in stdlib.iterdir() if not _UNNEEDED.fullmatch(path.name)]
@@ -96,7 +109,9 @@ def daemon_image(archive: Path, tag: str = DAEMON, packages: Iterable[Path] = ()
         "/bin/clustermesh-sync": _LAUNCHER,
     }
     env = ["PATH=/bin", "PYTHONPATH=/opt/packages"]
-    return write_image(archive, tag, files, Entrypoint=["clustermesh-sync"], Cmd=["run"], Env=env)
+    return write_image(
+        archive, tag, files, aliases, Entrypoint=["clustermesh-sync"], Cmd=["run"], Env=env
+    )
 
 
 def _installed() -> set[Path]:

@@ -1,6 +1,7 @@
-"""Clusters with real nodes, joined in a mesh, with the chart installed in each. It needs root.
+"""Clusters with real nodes, and the two ways to make a mesh of them. It needs root.
 
-async with running_nodes(directory, {"east": "iptables", "west": "nftables"}) as mesh:
+async with bare_nodes(directory, {"east": "iptables", "west": "nftables"}) as mesh:
+    await mesh.join()
     east, west = mesh.clusters.values()
     await mesh.deploy("shop", "web", {"west": 2})
     async with east.requests("web.shop") as stream:
@@ -9,6 +10,8 @@ async with running_nodes(directory, {"east": "iptables", "west": "nftables"}) as
 """
 
 import asyncio
+import os
+import sys
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -20,14 +23,17 @@ from lab.clients.slices import SERVICE_LABEL, SLICES
 from lab.clusters import demo, multicluster
 from lab.host import tools
 from lab.host.files import scratch_directory
-from lab.host.process import Process
-from lab.nodes import images, machine, network, workloads
+from lab.host.process import Process, output_of
+from lab.nodes import addons, images, machine, network, workloads
 from lab.nodes.cluster import ADMIN_SECRET, NAMESPACE, Cluster
 from lab.nodes.node import running_node
 from lab.servers.etcd import MeshEtcd
 from lab.servers.kubeconfig import merge_kubeconfigs
 from lab.servers.peer_files import ConfigDirectory
-from lab.waiting import together, until
+from lab.waiting import background, together, until
+
+# All of the lab's clusters, each with kube-proxy's mode.
+PROXY_MODES = {"east": "iptables", "west": "nftables", "north": "iptables"}
 
 _PEERS_MOUNT = Path("/var/lib/cilium/clustermesh")
 
@@ -38,11 +44,24 @@ class NodeMesh:
     def __init__(self, clusters: dict[str, Cluster], kubeconfig: Path) -> None:
         self.clusters = clusters
         self.kubeconfig = kubeconfig
+        # Whether it is left to the user to install anything.
+        self.bare = True
         # Each cluster that is cut off, and whether silently.
         self.cut_off: dict[str, bool] = {}
 
     def processes(self) -> list[Process]:
         return [process for cluster in self.clusters.values() for process in cluster.processes()]
+
+    async def join(self) -> str:
+        """Joins all the clusters with `clustermesh-sync join`, and returns what that printed."""
+        self.bare = False
+        helm = await tools.program("helm")
+        env = {
+            "PATH": os.pathsep.join([str(helm.parent), os.defpath]),
+            "HOME": str(self.kubeconfig.parent),
+        }
+        arguments = join_arguments(self.kubeconfig, self.clusters)
+        return await output_of(sys.executable, "-m", "daemon", *arguments, "--yes", env=env)
 
     async def deploy(
         self, namespace: str, service: str, replicas: Mapping[str, int], *, headless: bool = False
@@ -69,7 +88,7 @@ class NodeMesh:
     ) -> None:
         """Runs and exports a Service in the named clusters. The others get only its namespace.
 
-        The chart must have `multicluster.VALUES`.
+        The clusters must be joined, or the chart must have `multicluster.VALUES`.
         """
         for name, cluster in self.clusters.items():
             await cluster.api.apply(objects.namespace(namespace))
@@ -113,7 +132,7 @@ class NodeMesh:
         await together(*(cluster.load_image(archive) for cluster in self.clusters.values()))
 
     async def cut(self, cluster: str, *, silently: bool = False) -> None:
-        """Blocks a cluster's etcd connections, both ways. Requests between the Pods still flow."""
+        """Stops a cluster and its peers from reading each other. Requests between Pods flow on."""
         self.cut_off[cluster] = silently
         await self._apply_cuts()
 
@@ -132,23 +151,27 @@ class NodeMesh:
             await network.refuse(source.node, source.etcd.port, readers)
 
 
+def join_arguments(kubeconfig: Path, contexts: Iterable[str]) -> list[str]:
+    """The arguments with which `clustermesh-sync` joins these clusters of a lab."""
+    return [
+        *("join", "--kubeconfig", str(kubeconfig)),
+        *(word for context in contexts for word in ("--context", context)),
+        *("--image", images.DAEMON_ALIAS, "--etcd-image", images.ETCD),
+    ]
+
+
 @asynccontextmanager
-async def running_nodes(
-    directory: Path,
-    proxy_modes: Mapping[str, str],
-    values: Json | None = None,
-    *,
-    install: bool = True,
-    in_memory: bool = False,
+async def bare_nodes(
+    directory: Path, proxy_modes: Mapping[str, str], *, in_memory: bool = False
 ) -> AsyncIterator[NodeMesh]:
-    """Starts the clusters, installs the chart with `values`, and yields once its Pods are ready.
+    """Starts clusters that have the lab's images and its client Pod, and nothing of the mesh.
 
     `proxy_modes` names the clusters, from `demo.CLUSTERS`, each with kube-proxy's mode.
     """
     await machine.require_support()
     machine.require_visible(directory, tools.cache_directory())
     programs = await machine.fetch_programs()
-    await MeshEtcd.program()
+    etcd = await MeshEtcd.program()
     identities = [demo.CLUSTERS[name] for name in proxy_modes]
     async with AsyncExitStack() as stack:
         switch = await stack.enter_async_context(network.running_switch(directory, programs))
@@ -165,22 +188,48 @@ async def running_nodes(
                     images.busybox_image, scratch / "busybox", programs.path("busybox")
                 ),
                 asyncio.to_thread(images.daemon_image, scratch / "daemon"),
+                asyncio.to_thread(images.etcd_image, scratch / "etcd", etcd),
                 *(clusters[name].start(stack, mode) for name, mode in proxy_modes.items()),
             )
             files = {name: cluster.kubeconfig for name, cluster in clusters.items()}
             mesh = NodeMesh(clusters, merge_kubeconfigs(directory / "kubeconfig", files))
             await together(*map(mesh.load_image, scratch.iterdir()))
+        for cluster in clusters.values():
+            await stack.enter_async_context(background(cluster.run_addons()))
+        await together(*map(_start_client, clusters.values()))
+        yield mesh
+
+
+@asynccontextmanager
+async def running_nodes(
+    directory: Path, proxy_modes: Mapping[str, str], *, in_memory: bool = False
+) -> AsyncIterator[NodeMesh]:
+    """Starts clusters that are set up without `join`, and yields once the chart's Pods are ready.
+
+    Each has an etcd outside it, and reads its peers from a Secret like Cilium's.
+    """
+    async with (
+        bare_nodes(directory, proxy_modes, in_memory=in_memory) as mesh,
+        AsyncExitStack() as stack,
+    ):
 
         async def equip(cluster: Cluster) -> None:
-            for item in (*_secrets(cluster, clusters), multicluster.RANGE, workloads.client()):
+            await stack.enter_async_context(cluster.etcd)
+            zone = multicluster.forwarding_block(multicluster.DNS_ADDRESS)
+            await cluster.configure_dns(addons.COREFILE + zone)
+            for item in (*_secrets(cluster, mesh.clusters), multicluster.RANGE):
                 await cluster.api.apply(item)
-            if install:
-                await cluster.install(values or {})
-            client = (f"--namespace={workloads.CLIENT_NAMESPACE}", f"pod/{workloads.CLIENT}")
-            await cluster.kubectl("wait", "--for=condition=Ready", "--timeout=180s", *client)
+            await cluster.install()
 
-        await together(*map(equip, clusters.values()))
+        mesh.bare = False
+        await together(*map(equip, mesh.clusters.values()))
         yield mesh
+
+
+async def _start_client(cluster: Cluster) -> None:
+    await cluster.api.apply(workloads.client())
+    client = (f"--namespace={workloads.CLIENT_NAMESPACE}", f"pod/{workloads.CLIENT}")
+    await cluster.kubectl("wait", "--for=condition=Ready", "--timeout=180s", *client)
 
 
 def _secrets(cluster: Cluster, clusters: Mapping[str, Cluster]) -> list[Json]:

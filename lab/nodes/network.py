@@ -10,6 +10,8 @@ from lab.nodes.machine import Programs
 from lab.nodes.node import Node
 from lab.servers import commands
 
+# The port of the exporter's listener, in its Pods.
+_LISTENER_PORT = 2379
 _SWITCH = "ip link add mesh up type bridge; echo ready; exec sleep infinity"
 
 
@@ -21,6 +23,10 @@ def pod_range(cluster: Cluster) -> str:
     return f"10.{cluster.id}.0.0/24"
 
 
+def load_balancer_range(cluster: Cluster) -> str:
+    return f"10.0.{cluster.id}.0/24"
+
+
 @asynccontextmanager
 async def running_switch(directory: Path, programs: Programs) -> AsyncIterator[Process]:
     argv = ["unshare", "--net", "sh", "-ec", _SWITCH]
@@ -30,7 +36,7 @@ async def running_switch(directory: Path, programs: Programs) -> AsyncIterator[P
 
 
 async def connect(switch: Process, node: Node, cluster: Cluster, peers: Iterable[Cluster]) -> None:
-    """Connects the node to the bridge, and adds a route to the Pods of each peer."""
+    """Connects the node to the bridge, and adds routes to each peer's Pods and load balancers."""
     cable = [
         f"link add port{cluster.id} type veth peer name eth0 netns {node.holder.pid}",
         f"link set port{cluster.id} master mesh up",
@@ -42,21 +48,31 @@ async def connect(switch: Process, node: Node, cluster: Cluster, peers: Iterable
         "link set eth0 up",
         # The node's own programs need some route to a Service before kube-proxy's rules apply.
         f"route add {commands.SERVICE_RANGE} dev eth0",
-        *(f"route add {pod_range(peer)} via {node_address(peer)}" for peer in peers),
+        f"route add {load_balancer_range(cluster)} dev eth0",
+        *(
+            f"route add {addresses} via {node_address(peer)}"
+            for peer in peers
+            for addresses in (pod_range(peer), load_balancer_range(peer))
+        ),
     ]
     await node.run("ip", "-batch", "-", stdin="\n".join(routes))
 
 
-async def refuse(node: Node, port: int, readers: dict[Cluster, bool]) -> None:
-    """Blocks a port of the node for the Pods of `readers`, and replaces the earlier rules.
+async def refuse(node: Node, etcd_port: int, readers: dict[Cluster, bool]) -> None:
+    """Blocks the node's etcd and its exporters for the Pods of `readers`, replacing earlier rules.
 
     A reader's value is True to drop its packets, and False to reset its connections.
     """
-    rules = [
-        f"ip saddr {pod_range(reader)} tcp dport {port} "
-        + ("drop" if silently else "reject with tcp reset")
-        for reader, silently in readers.items()
-    ]
-    chain = "\n".join(["type filter hook input priority 0;", *rules])
-    table = f"table ip lab\ndelete table ip lab\ntable ip lab {{\nchain cut {{\n{chain}\n}}\n}}\n"
-    await node.run("nft", "--file", "-", stdin=table)
+    matches = {
+        "input": f"tcp dport {etcd_port}",
+        # Both directions of what kube-proxy sends on from a load balancer or a node port.
+        "forward": f"meta l4proto tcp ct status dnat ct reply proto-src {_LISTENER_PORT}",
+    }
+    lines = ["table ip lab", "delete table ip lab", "table ip lab {"]
+    for hook, match in matches.items():
+        lines += [f"chain {hook} {{", f"type filter hook {hook} priority 0;"]
+        for reader, silently in readers.items():
+            verdict = "drop" if silently else "reject with tcp reset"
+            lines.append(f"ct original ip saddr {pod_range(reader)} {match} {verdict}")
+        lines.append("}")
+    await node.run("nft", "--file", "-", stdin="\n".join([*lines, "}", ""]))

@@ -1,10 +1,9 @@
-"""The configuration of containerd, the kubelet, kube-proxy and CoreDNS on a node."""
+"""The configuration of containerd, the kubelet, the scheduler and kube-proxy on a node."""
 
 import json
 from pathlib import Path
 
 from lab.clients import objects
-from lab.clusters import multicluster
 from lab.clusters.demo import Cluster
 from lab.host import tools
 from lab.host.process import Process
@@ -86,16 +85,3 @@ async def kube_proxy(node: Node, cluster: Cluster, kubeconfig: Path, mode: str) 
 async def scheduler(node: Node, kubeconfig: Path) -> Process:
     flags = (f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0")
     return node.process(await tools.program("kube-scheduler"), *flags)
-
-
-def corefile(kubeconfig: Path) -> str:
-    """A Corefile that serves cluster.local, forwards clusterset.local, and caches nothing."""
-    return f"""\
-.:53 {{
-    errors
-    loadbalance
-    kubernetes cluster.local in-addr.arpa {{
-        kubeconfig "{kubeconfig}" lab
-    }}
-}}
-{multicluster.forwarding_block(multicluster.DNS_ADDRESS)}"""

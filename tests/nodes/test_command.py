@@ -25,10 +25,10 @@ pytestmark = [
 
 ONE_CLUSTER = """
 import asyncio, pathlib, sys
-from lab.nodes.mesh import running_nodes
+from lab.nodes.mesh import bare_nodes
 
 async def main():
-    async with running_nodes(pathlib.Path(sys.argv[1]), {"east": "iptables"}, install=False):
+    async with bare_nodes(pathlib.Path(sys.argv[1]), {"east": "iptables"}):
         print("running", flush=True)
         await asyncio.Event().wait()
 
@@ -81,7 +81,7 @@ async def test_the_suggested_commands_work_and_ctrl_c_leaves_nothing(tmp_path):
             r"^  ((?:sudo )?\S*clustermesh-(?:lab|sync) .*)", lab.output(), re.MULTILINE
         )
         said = [await output_of(*shlex.split(line.removeprefix("sudo "))) for line in lines]
-        imports, _, _, _, pods, explained, drained, *_, own_pod = said
+        imports, _, _, _, peers, pods, explained, drained, *_, own_pod = said
         answers = [text for line, text in zip(lines, said, strict=True) if " request " in line]
         cart, web, db, without_west, local_first, without_east = answers
 
@@ -89,7 +89,8 @@ async def test_the_suggested_commands_work_and_ctrl_c_leaves_nothing(tmp_path):
         assert counts(cart).keys() == {"west", "north"}
         assert counts(web).keys() == counts(db).keys() == {"east", "west", "north"}
         assert sum(counts(web).values()) == 100
-        assert re.search(r"clustermesh-sync-exporter\S+ +1/1 +Running", pods)
+        assert re.search(r"clustermesh-sync-exporter\S+ +2/2 +Running", pods)
+        assert re.search(r"^west +2 .*True", peers, re.MULTILINE)
         assert "from west" in explained
         assert "west is drained" in drained
         assert {"east", "north"} <= counts(without_west).keys()

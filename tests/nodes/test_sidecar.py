@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from lab.nodes import images
 from lab.nodes.cluster import NAMESPACE
 from lab.nodes.workloads import is_ready
 from tests.nodes import chart
@@ -50,13 +49,8 @@ async def undisturbed(cluster):
 
 
 @pytest.fixture(scope="module", autouse=True)
-async def sidecar(east, traffic, tmp_path_factory):
+async def sidecar(east, traffic):
     """East's daemon runs as the sidecar, and nowhere else."""
-    etcd = await east.etcd.program()
-    shell = images.busybox_files(east.node.programs.path("busybox"))
-    files = {**shell, **images.libraries([etcd]), "/bin/etcd": etcd}
-    archive = tmp_path_factory.mktemp("sidecar") / "etcd.tar"
-    await east.load_image(images.write_image(archive, "etcd:lab", files))
     await east.kubectl("apply", HERE, "--filename", MANIFEST)
     await east.install({"mode": "sidecar"})
     await east.kubectl("patch", HERE, DEPLOYMENT, "--patch-file", SIDECAR / "patch.yaml")
