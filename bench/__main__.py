@@ -22,6 +22,7 @@ from bench.scenarios import (
     dns,
     export,
     isolation,
+    join,
     large,
     mcs,
     scaling,
@@ -43,6 +44,7 @@ class Scenario(StrEnum):
     FLOOD = "flood"
     UNWANTED = "unwanted"
     STEERING = "steering"
+    JOIN = "join"
     IMPORTS = "imports"
     EXPORT_TO_DNS = "export-to-dns"
     LARGE_DNS = "large-dns"
@@ -58,6 +60,7 @@ _ALONE = {
     Scenario.FLOOD: isolation.flood,
     Scenario.UNWANTED: isolation.unwanted,
     Scenario.STEERING: steering.steering,
+    Scenario.JOIN: join.join,
     Scenario.IMPORTS: mcs.imports,
     Scenario.EXPORT_TO_DNS: mcs.export_to_dns,
     Scenario.LARGE_DNS: dns.large_service,
@@ -119,9 +122,13 @@ def main(
         raise typer.BadParameter(f"{peer} is not executable", param_hint="--peer")
     for package in ("clustermesh", "daemon", "kube"):  # an installed copy is precompiled too
         compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
+    scenarios = only or list(Scenario)
+    if not only and os.geteuid() != 0:
+        announce("leaving out the scenario join, which needs root")
+        scenarios.remove(Scenario.JOIN)
     gc.disable()  # a collection here would be timed as the subject's latency
     try:
-        uvloop.run(_run(only or list(Scenario), peer and peer.absolute(), rounds, chart))
+        uvloop.run(_run(scenarios, peer and peer.absolute(), rounds, chart))
     except LabError as error:
         sys.exit(f"Error: {error}")
 

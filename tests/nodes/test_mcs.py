@@ -63,8 +63,9 @@ async def test_no_look_up_fails_while_the_dns_server_rolls(mesh, east):
 
 
 async def test_both_ways_to_share_a_first_service_end_in_an_answered_request(mesh, tmp_path):
-    env = await environment(tmp_path, KUBECONFIG=str(mesh.kubeconfig), IMAGE=BUSYBOX)
-    printed = await run_script(commands("start/first-service.md", r"\d"), env, tmp_path)
+    env = await environment(tmp_path, KUBECONFIG=str(mesh.kubeconfig), BUSYBOX=BUSYBOX)
+    script = commands("start/join.md", "3") + commands("start/first-service.md", "A global")
+    printed = await run_script(script, env, tmp_path)
     assert re.search(r"^hello\.west\.0 +IPv4 +8080 +10\.2\.0\.\d+", printed, re.MULTILINE)
     assert printed.splitlines().count("west says hello") == 2
 
