@@ -15,6 +15,7 @@ from lab.nodes import addons, settings, stream
 from lab.nodes.machine import CHART, require_visible
 from lab.nodes.network import load_balancer_range, node_address, pod_range
 from lab.nodes.node import Node
+from lab.nodes.workloads import container_status
 from lab.servers.control_plane import ControlPlane
 from lab.servers.etcd import MeshEtcd
 from lab.waiting import together
@@ -146,9 +147,7 @@ class Cluster:
 
     async def signal(self, pod: Json, name: str, container: str = "") -> None:
         """Sends a signal such as `SIGKILL` to the named container, or to the Pod's only one."""
-        statuses = pod["status"]["containerStatuses"]
-        (status,) = (each for each in statuses if container in ("", each["name"]))
-        task = status["containerID"].removeprefix("containerd://")
+        task = container_status(pod, container)["containerID"].removeprefix("containerd://")
         await self.node.run(*_CTR, "tasks", "kill", f"--signal={name}", task)
 
     async def load_image(self, archive: Path) -> None:

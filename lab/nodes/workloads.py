@@ -59,6 +59,16 @@ def client() -> Json:
     }
 
 
+def container_status(pod: Json, name: str = "") -> Json:
+    """The status of the named container or sidecar, or of the Pod's only container."""
+    statuses = [
+        *pod["status"]["containerStatuses"],
+        *pod["status"].get("initContainerStatuses", ()),
+    ]
+    (status,) = (each for each in statuses if name in ("", each["name"]))
+    return dict(status)
+
+
 def is_ready(pod: Json) -> bool:
     """Whether the Pod is ready and is not being deleted."""
     conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", ())}

@@ -1,11 +1,13 @@
-"""Steady requests in both directions between two clusters.
+"""Steady requests in every direction between clusters.
 
 The namespace `from-west` has Pods in west only, and `from-east` in east only. Each has the
-Services `web`, with a cluster IP, and `db`, which is headless.
+Services `web`, with a cluster IP, and `db`, which is headless. `traffic_to_imports` exports `web`
+alone.
 """
 
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from lab.clusters.multicluster import ZONE
 from lab.nodes import workloads
 from lab.waiting import together
 from tests.support.waits import eventually
@@ -38,9 +40,7 @@ class Traffic:
     @asynccontextmanager
     async def unbroken(self):
         """Fails if any request does, during the block or just after it."""
-        await self._answered()
-        for stream in self.streams.values():
-            stream.replies.clear()
+        await self.start_counting()
         yield
         await together(*(stream.more(10) for stream in self.streams.values()))
         assert not any(stream.ended for stream in self.streams.values())
@@ -51,7 +51,7 @@ class Traffic:
         print(f"{sum(len(s.replies) for s in self.streams.values())} requests, none failed")
 
     async def follows(self):
-        """Adds a Pod in each cluster, and waits until it answers the other.
+        """Adds a Pod in each cluster, and waits until it answers the others.
 
         Slices that nobody updates any more would also fail no request.
         """
@@ -60,9 +60,9 @@ class Traffic:
     async def reaches_every_pod(self, source, service):
         pods = await self.mesh.clusters[source].pods(f"from-{source}", f"app={service}")
         names = {pod["metadata"]["name"] for pod in pods if workloads.is_ready(pod)}
-        (client,) = set(self.mesh.clusters) - {source}
-        stream = self.streams[client, source, service]
-        await eventually(lambda: names - stream.pods, set(), timeout=90)
+        for client in set(self.mesh.clusters) - {source}:
+            stream = self.streams[client, source, service]
+            await eventually(lambda s=stream: names - s.pods, set(), timeout=90)
 
     async def _add_pod(self, source):
         cluster, namespace = self.mesh.clusters[source], f"from-{source}"
@@ -72,14 +72,16 @@ class Traffic:
         )
         await self.reaches_every_pod(source, "web")
 
-    async def _answered(self):
-        """kube-proxy and CoreDNS learn of a slice a moment after it is written."""
+    async def start_counting(self):
+        """Forgets the replies so far, once kube-proxy and CoreDNS know the slices."""
 
         async def answered(stream):
             assert [reply.error for reply in await stream.more(3)] == [""] * 3
             return True
 
         await together(*(eventually(lambda s=s: answered(s)) for s in self.streams.values()))
+        for stream in self.streams.values():
+            stream.replies.clear()
 
 
 @asynccontextmanager
@@ -102,3 +104,21 @@ async def running_traffic(mesh):
             if client != source or service == "web"
         }
         yield Traffic(mesh, streams)
+
+
+@asynccontextmanager
+async def traffic_to_imports(mesh):
+    """Requests from each cluster to a Service that only one other has, once all are answered."""
+    await together(*(mesh.export(f"from-{name}", "web", {name: 1}) for name in mesh.clusters))
+    async with AsyncExitStack() as stack:
+        streams = {
+            (client, source, "web"): await stack.enter_async_context(
+                cluster.requests(f"web.from-{source}.svc.{ZONE}", **_BOUNDS)
+            )
+            for client, cluster in mesh.clusters.items()
+            for source in mesh.clusters
+            if client != source
+        }
+        traffic = Traffic(mesh, streams)
+        await traffic.start_counting()
+        yield traffic

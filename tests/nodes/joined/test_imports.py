@@ -1,7 +1,4 @@
-"""Imports in three clusters, as Traefik, kube-proxy and CoreDNS see them.
-
-These tests share a lab of their own, since the other modules' lab has two clusters.
-"""
+"""Imports in three joined clusters, as Traefik, kube-proxy and CoreDNS see them."""
 
 from collections import Counter
 
@@ -9,10 +6,8 @@ import dns.reversename
 import pytest
 
 from lab.clients.resolver import resolve
-from lab.clusters import multicluster
 from lab.nodes import workloads
 from lab.nodes.cluster import NAMESPACE
-from lab.nodes.mesh import running_nodes
 from lab.waiting import together
 from tests.manual.pages import commands, environment, run_script
 from tests.nodes import chart
@@ -29,24 +24,9 @@ SHOP, CART = "shop", "cart.shop.svc.clusterset.local"
 REPLICAS = {"east": 1, "west": 1, "north": 2}
 
 
-@pytest.fixture(scope="module")
-async def mesh(nodes_supported, tmp_path_factory):
-    directory = tmp_path_factory.mktemp("imports")
-    modes = {"east": "iptables", "west": "iptables", "north": "nftables"}
-    values = multicluster.ONE_REPLICA_VALUES
-    async with running_nodes(directory, modes, values, in_memory=True) as mesh:
-        await mesh.export(SHOP, "cart", REPLICAS)
-        yield mesh
-
-
-@pytest.fixture(scope="module")
-def east(mesh):
-    return mesh.clusters["east"]
-
-
-@pytest.fixture(scope="module")
-def west(mesh):
-    return mesh.clusters["west"]
+@pytest.fixture(scope="module", autouse=True)
+async def cart(mesh):
+    await mesh.export(SHOP, "cart", REPLICAS)
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +111,7 @@ async def test_no_peers_request_fails_in_a_rollout_while_the_daemon_is_stopped(m
             await eventually(lambda: new <= first.pods & second.pods)
             await together(*(stream.more(50) for stream in streams))
     finally:
-        await west.scale(NAMESPACE, daemon, 1)
+        await west.scale(NAMESPACE, daemon, 2)
     assert (first.failures, second.failures) == ([], [])
 
 
