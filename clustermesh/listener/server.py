@@ -20,9 +20,6 @@ from clustermesh.peers.authority import KeyPair, is_issued_by
 
 log = structlog.get_logger()
 
-# A refusal is logged at most this often for each peer and reason. All strangers count as one peer.
-_LOG_SECONDS = 60
-
 
 @dataclass(eq=False)
 class _Client:
@@ -51,7 +48,6 @@ class Listener:
         self._handshakes: list[_Client] = []  # the oldest first
         self._admitted: dict[_Client, x509.Certificate] = {}
         self._request_bytes: dict[str, limits.Allowance] = {}
-        self._logged_at: dict[tuple[str, Reason], float] = {}
 
     async def run(self, host: str | None, port: int) -> None:
         """Listens until it is cancelled, on all addresses if `host` is empty. Raises OSError."""
@@ -82,7 +78,6 @@ class Listener:
                 )
         self.stats.connections = {name: self.stats.connections.get(name, 0) for name in wanted}
         self._request_bytes = {k: v for k, v in self._request_bytes.items() if k in wanted}
-        self._logged_at = {k: v for k, v in self._logged_at.items() if k[0] not in changed}
 
     def set_serving(self, serving: bool) -> None:
         """While this is false, every connection is closed, so that peers use another replica."""
@@ -121,10 +116,10 @@ class Listener:
         except RefusedError as refusal:
             self._count(client, refusal)
         except OSError as error:
-            log.debug("a connection to the listener ended", peer=client.peer, error=repr(error))
+            log.debug("a connection to the listener ended", cluster=client.peer, error=repr(error))
         except Exception:
             # A bug that one connection meets must not close the others.
-            log.exception("the listener failed on a connection", peer=client.peer)
+            log.exception("the listener failed on a connection", cluster=client.peer)
 
     def _current_context(self) -> ssl.SSLContext:
         own = self._certificate()
@@ -161,13 +156,10 @@ class Listener:
 
     def _count(self, client: _Client, refusal: RefusedError) -> None:
         self.stats.refusals[refusal.reason] += 1
-        key, now = (client.peer, refusal.reason), asyncio.get_running_loop().time()
-        if key not in self._logged_at or now - self._logged_at[key] >= _LOG_SECONDS:
-            self._logged_at[key] = now
-            log.warning(
-                "the listener refused a client",
-                peer=client.peer,
-                address=client.address,
-                reason=refusal.reason.value,
-                detail=str(refusal),
-            )
+        log.warning(
+            "the listener refused a client",
+            cluster=client.peer,
+            address=client.address,
+            reason=refusal.reason.value,
+            detail=str(refusal),
+        )
