@@ -24,6 +24,7 @@ from bench.scenarios import (
     isolation,
     join,
     large,
+    listener,
     mcs,
     scaling,
     standard,
@@ -41,6 +42,7 @@ class Scenario(StrEnum):
     TWENTYFOLD = "twentyfold"
     CAPACITY = "capacity"
     EXPORT = "export"
+    LISTENER = "listener"
     FLOOD = "flood"
     UNWANTED = "unwanted"
     STEERING = "steering"
@@ -57,6 +59,7 @@ _ALONE = {
     Scenario.TWENTYFOLD: large.twentyfold,
     Scenario.CAPACITY: capacity.capacity,
     Scenario.EXPORT: export.export,
+    Scenario.LISTENER: listener.listener,
     Scenario.FLOOD: isolation.flood,
     Scenario.UNWANTED: isolation.unwanted,
     Scenario.STEERING: steering.steering,
