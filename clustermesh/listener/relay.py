@@ -48,6 +48,7 @@ from clustermesh.listener.stats import Reason, RefusedError
 
 _NO_ERROR, _PROTOCOL_ERROR, _REFUSED_STREAM, _CANCEL, _ENHANCE_YOUR_CALM = 0, 1, 7, 8, 11
 _FIRST_WINDOW, _MAX_WINDOW = 2**16 - 1, 2**31 - 1
+_NEED_A_STREAM = (DataFrame, RstStreamFrame, WindowUpdateFrame)
 _WINDOW_SIZE = SettingsFrame.INITIAL_WINDOW_SIZE
 
 
@@ -148,7 +149,9 @@ class Relay:
                 self._request_headers(*block)
             else:
                 self._count_control_frame()
-        elif isinstance(frame, PushPromiseFrame) or frame.stream_id > self._last_stream_id:
+        elif isinstance(frame, PushPromiseFrame):
+            raise protocol_error("a client cannot push")
+        elif frame.stream_id > self._last_stream_id and isinstance(frame, _NEED_A_STREAM):
             raise protocol_error("a frame is for a stream that the client has not opened")
         elif isinstance(frame, DataFrame):
             self._request_data(frame)

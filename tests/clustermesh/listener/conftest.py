@@ -74,7 +74,7 @@ class Site:
 
     async def tcp(self, **options):
         reader, writer = await asyncio.open_connection(LOOPBACK, self.port, **options)
-        self._stack.callback(writer.transport.abort)
+        self._stack.callback(lambda: writer.transport.abort())  # a writer closes when it is freed
         return reader, writer
 
 

@@ -11,6 +11,10 @@ from clustermesh.etcd import Span
 from clustermesh.etcd.errors import DeniedError
 from clustermesh.listener import limits
 from clustermesh.listener.stats import Reason
+from lab.errors import LabError
+from lab.host import tools
+from lab.host.ports import LOOPBACK
+from lab.host.process import Process, output_of
 from lab.waiting import background
 from tests.clustermesh.listener import wire
 from tests.support.waits import eventually
@@ -41,6 +45,26 @@ async def test_our_reader_lists_reads_and_watches(site):
             assert [each.kv.value for each in await inbox.take(30)] == [LARGE]
     assert await reader.last_put(Span.prefix("list/")) == revision
     assert not site.refusals()
+
+
+async def test_etcds_go_client_which_cilium_uses_can_list_and_watch_but_not_write(site, tmp_path):
+    files = site.config().credentials
+    etcdctl = [
+        str(await tools.program("etcdctl")),
+        f"--endpoints=https://{LOOPBACK}:{site.port}",
+        *(f"--cert={files.cert}", f"--key={files.key}", "--insecure-skip-tls-verify"),
+        *("--dial-timeout=60s", "--command-timeout=60s"),
+    ]
+    revision = await put(site, "go/a")
+    listed = await output_of(*etcdctl, "get", "go/", "--prefix", "--order=ASCEND", "--limit=9")
+    assert listed.split() == ["go/a", "value"]
+    watch = [*etcdctl, "watch", "go/", "--prefix", f"--rev={revision}"]
+    async with Process("etcdctl", watch, tmp_path / "watch.log") as watcher:
+        await put(site, "go/b", b"v" * 500_000 + b"end")
+        await watcher.until(lambda: "vend" in watcher.output(), "it printed the change")
+    assert not site.refusals()
+    with pytest.raises(LabError, match="a peer can only read"):
+        await output_of(*etcdctl, "del", "go/a")
 
 
 async def test_more_calls_than_the_streams_and_the_windows_hold_are_all_answered(site):
@@ -106,7 +130,7 @@ async def test_a_stalled_reader_holds_up_nobody_and_fills_no_buffer(site):
 
 
 async def test_a_silent_peer_is_closed_and_one_that_answers_pings_is_not(site, monkeypatch):
-    monkeypatch.setattr(limits, "CHECK_SECONDS", 1)
+    monkeypatch.setattr(limits, "CHECK_SECONDS", 2)
     reader = await site.reader()
     async with background(reader.serve()):
         incoming, silent = await site.tls(site.certificate("north"))

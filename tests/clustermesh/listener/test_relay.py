@@ -8,6 +8,7 @@ from hyperframe.frame import (
     ExtensionFrame,
     HeadersFrame,
     PingFrame,
+    PriorityFrame,
     PushPromiseFrame,
     RstStreamFrame,
     SettingsFrame,
@@ -111,10 +112,9 @@ FLOODS = {
     "settings": lambda _: SettingsFrame().serialize(),
     "refused calls": lambda stream: headers(stream, PUT),
     "empty data": lambda _: data(1, b"", end=False),
+    "priorities": lambda stream: PriorityFrame(stream).serialize(),
     "unknown frames": lambda _: ExtensionFrame(0x77, 0).serialize(),
-    "continuations": lambda stream: (ContinuationFrame if stream > 3 else HeadersFrame)(
-        3
-    ).serialize(),
+    "continuations": lambda stream: UNFINISHED if stream == 3 else ContinuationFrame(1).serialize(),
 }
 
 
