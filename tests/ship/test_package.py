@@ -17,6 +17,12 @@ ROOT = Path(__file__).parents[2]
 def call(*command):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def files_in(chart):
+    files = (path for path in chart.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(chart) for path in files}
 
 
 def wheel(directory):
@@ -47,11 +53,16 @@ async def test_an_installed_copy_syncs_from_outside_the_checkout(
     pins = f"--constraint={ROOT / 'requirements.lock'}"
     call(uv, "pip", "install", f"--python={venv}", pins, source(tmp_path / "source"))
 
+    monkeypatch.chdir(venv)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    find_chart = "from daemon.admin.mesh.join.helm import CHART; print(CHART, end='')"
+    chart = Path(call(venv / "bin/python", "-c", find_chart))
+    assert chart.is_relative_to(venv.resolve())
+    assert files_in(chart) == files_in(ROOT / "helm/clustermesh-sync")
+
     east = await scene.peer("east")
     await east.put(namespace.name, "db", ["10.1.0.1"])
     await namespace.service("db")
-    monkeypatch.chdir(venv)
-    monkeypatch.delenv("PYTHONPATH", raising=False)
     argv = [venv / "bin/clustermesh-sync", "run", "--cluster-name=local"]
     argv += [f"--clustermesh-config={scene.config.path}", f"--lease-namespace={namespace.name}"]
     argv += ["--debug-address=127.0.0.1:0", "--http-address=127.0.0.1:0"]

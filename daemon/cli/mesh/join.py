@@ -35,6 +35,7 @@ def join_clusters(options: JoinOptions) -> None:
         etcd_image=options.etcd_image or "",
         service_type=options.service_type or "",
         clusterset=options.clusterset,
+        dry_run=options.dry_run,
         for_git=options.output is not None,
     )
     with session(options) as (runner, clusters, _):

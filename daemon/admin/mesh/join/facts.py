@@ -45,6 +45,7 @@ class Request:
     etcd_image: str = ""
     service_type: str = ""
     clusterset: tuple[Network, ...] | None = None  # None picks a range, and () makes none
+    dry_run: bool = False
     for_git: bool = False  # the plan will only be printed, for another tool to apply
 
 

@@ -21,7 +21,7 @@ from daemon.local.mesh.peer import Peer, PeerSpec
 from daemon.runtime.findings import Finding, Severity, failure, note, warning
 
 # Stands for the address of a DNS server that is not installed yet.
-NO_ADDRESS = "ADDRESS"
+NO_ADDRESS = "DNS_SERVICE_IP"
 
 _NOTICEABLE_SKEW = 300
 
@@ -113,8 +113,10 @@ def plan(clusters: Sequence[Facts], request: Request, chart: Chart) -> Plan:
         runs_helm = bool(changes) or not (healthy and facts.identity and facts.has_peer_crd)
         if runs_helm and not request.for_git:
             remarks += filter(None, [values.cannot_install(facts, needed, chart)])
-        edits, _ = corefile.plan(facts.context, facts.dns_config, facts.dns_address or NO_ADDRESS)
+        address = facts.dns_address or NO_ADDRESS
+        edits, by_hand = corefile.plan(facts.context, facts.dns_config, address)
         remarks += filter(None, [cidr.remark])
+        remarks += by_hand if request.dry_run else ()  # a real run says it with the real address
         steps.append(
             Step(facts, name, specs[name], changes, result, runs_helm, cidr.create, edits, copies)
         )
