@@ -132,7 +132,12 @@ async def _greet(client: Client, kubeconfig: str, context: str) -> Cluster:
         clock = (parsedate_to_datetime(date) - now).total_seconds()
     except (ValueError, TypeError):  # a proxy may leave the header out
         clock = 0
-    system = await client.get(NAMESPACES, "", "kube-system")
+    try:
+        system = await client.get(NAMESPACES, "", "kube-system")
+    except ApiError as error:
+        if error.code != 403:  # it has answered, and the command will say which rights it needs
+            raise
+        system = None
     uid = system.metadata.uid if system else client.credentials.server
     return Cluster(context, kubeconfig, client, uid, version, clock)
 

@@ -31,6 +31,7 @@ from kube.types import (
 RELEASE = "clustermesh-sync"
 
 _READS = (
+    Permission("", "namespaces", ("get",)),
     Permission("", "nodes", ("list",)),
     Permission("", "configmaps", ("get",)),
     Permission("", "services", ("get",)),
