@@ -9,7 +9,7 @@ import yaml
 from daemon.cli import app
 from daemon.cli.environment import unknown_variables
 from tests.ship.commands import CHART, EXPORTER, CommandError
-from tests.ship.test_chart import granted, pod_of
+from tests.ship.test_chart import DEFAULT_FEATURES, granted, pod_of
 from tests.support.features import permissions
 
 pytestmark = pytest.mark.servers
@@ -70,6 +70,7 @@ async def test_the_roles_reach_one_secret_and_nodes_only_for_a_node_port(offline
     rendered = offline.render(**joined())
     needed = await permissions({"export", "member", "authority"})
     assert granted(rendered, NAME) == needed
+    assert granted(rendered) == await permissions(DEFAULT_FEATURES | {"peers", "identity"})
     on_nodes = offline.render(**joined(service={"type": "NodePort"}))
     assert granted(on_nodes, NAME) - needed == {("", "nodes", "list"), ("", "nodes", "watch")}
     rules = [rule for each in rendered.values() for rule in each.get("rules", ())]

@@ -18,10 +18,10 @@ from daemon.settings import ExportSettings, Settings
 async def permissions(names):
     """Each (group, resource, verb) that the features of those names ask for."""
     both = {"cluster_name": "west", "clustermesh_enable_mcs_api": True}
+    both |= {"mesh": True, "lease_namespace": "default"}
     run = with_defaults(RunOptions, **both, mirror_endpoints=True, consul_address="127.0.0.1:1")
-    joined = {"mesh": True, "lease_namespace": "default"}
     export = with_defaults(
-        ExportOptions, **both, **joined, cluster_id=1, etcd_config=None, write_export_status=True
+        ExportOptions, **both, cluster_id=1, etcd_config=None, write_export_status=True
     )
     etcd = EtcdConfig((Target.of_socket("/absent"),), Credentials(None, None, None))
     async with app.features(settings_from(run, Settings), Caches(None), Supervisor()) as built:

@@ -56,7 +56,7 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [create, delete]}
   {{- end }}
   {{- end }}
-  {{- if and $writes (or .Values.status.enabled .Values.mirrorEndpoints.enabled .Values.consul.address) }}
+  {{- if and $writes (or .Values.status.enabled .Values.mirrorEndpoints.enabled .Values.consul.address $joins) }}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   {{- end }}
 ---
@@ -73,7 +73,7 @@ rules:
   {{- if $joins }}
   # To issue its own certificate from the cluster's CA, and to learn the cluster's ID.
   - {apiGroups: [""], resources: [secrets], resourceNames: [clustermesh-sync-ca], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [clustermesh-sync-identity], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [clustermesh-sync-identity], verbs: [list, watch]}
   {{- end }}
   {{- if $mcs }}
   # To tell whether an exporter publishes the ServiceExports.
