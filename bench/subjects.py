@@ -110,13 +110,15 @@ class Floor:
         name, cluster = source.service, source.peer.name
         owner = {"apiVersion": "v1", "kind": "Service", "name": name}
         owner["uid"] = self._local.service_uids[name]
+        # An exporter takes a slice with this label for an imported one, and leaves it out.
+        source_label = {CLUSTER_LABEL: cluster} if self._manager == MANAGER else {}
         return {
             "metadata": {
                 "name": f"{name}-{cluster}",
                 "labels": {
                     SERVICE_LABEL: name,
                     MANAGER_LABEL: self._manager,
-                    CLUSTER_LABEL: cluster,
+                    **source_label,
                     "service.kubernetes.io/headless": "",
                 },
                 "ownerReferences": [{**owner, "controller": True, "blockOwnerDeletion": True}],
