@@ -25,7 +25,9 @@ R = TypeVar("R")
 Progress = Callable[[str, str], None]
 
 UNREACHABLE = "Unreachable"
-_FIRST_ANSWER = aiohttp.ClientTimeout(total=10)
+# Longer than the daemon's, which tries again. A command's user may be on a slow VPN.
+_CONNECT_TIMEOUT = 15
+_FIRST_ANSWER = aiohttp.ClientTimeout(total=_CONNECT_TIMEOUT)
 
 
 class MeshError(Exception):
@@ -60,7 +62,8 @@ async def connect(
     """
 
     async def attempt(context: str) -> Cluster | Finding:
-        client = Client(kubeconfig_credentials(kubeconfig, context, warn))
+        credentials = kubeconfig_credentials(kubeconfig, context, warn)
+        client = Client(credentials, connect_timeout=_CONNECT_TIMEOUT)
         try:
             return await _greet(await stack.enter_async_context(client), kubeconfig, context)
         except ApiError as error:
@@ -101,8 +104,7 @@ async def in_each(work: Iterable[tuple[Cluster, Awaitable[R]]]) -> list[R]:
 
 async def require_rights(cluster: Cluster, rules: Iterable[Permission]) -> None:
     """Raises MeshError unless the context's user has all of these permissions."""
-    answers = await asyncio.gather(*(denied(cluster.client, [rule]) for rule in rules))
-    if missing := [_in_words(rule) for each in answers for rule in each]:
+    if missing := [_in_words(rule) for rule in await denied(cluster.client, rules)]:
         message = f"this context's user may not {'; '.join(missing)}"
         fix = "Use a context of the cluster's administrator, or have those rights granted."
         raise MeshError(failure(cluster.context, "MissingRight", message, fix))
