@@ -85,12 +85,12 @@ async def test_the_suggested_commands_work_and_ctrl_c_leaves_nothing(tmp_path):
         answers = [text for line, text in zip(lines, said, strict=True) if " request " in line]
         cart, web, db, without_west, local_first, without_east = answers
 
-        assert re.search(r"cart +ClusterSetIP +\W+10\.112\.", imports)
+        assert re.search(r"cart +ClusterSetIP +\W+198\.1[89]\.", imports)
         assert counts(cart).keys() == {"west", "north"}
         assert counts(web).keys() == counts(db).keys() == {"east", "west", "north"}
         assert sum(counts(web).values()) == 100
         assert re.search(r"clustermesh-sync-exporter\S+ +2/2 +Running", pods)
-        assert re.search(r"^west +2 .*True", peers, re.MULTILINE)
+        assert re.search(r"^west +\d+ +10\.0\.2\.1:2379 +True +ready", peers, re.MULTILINE)
         assert "from west" in explained
         assert "west is drained" in drained
         assert {"east", "north"} <= counts(without_west).keys()
