@@ -136,7 +136,8 @@ def _copies(
 
 
 def _clocks(clusters: Sequence[Facts]) -> Iterator[Finding]:
-    slow, fast = (pick(clusters, key=lambda each: each.clock) for pick in (min, max))
+    by_clock = sorted(clusters, key=lambda each: each.clock)
+    slow, fast = by_clock[0], by_clock[-1]
     if (gap := fast.clock - slow.clock) > _NOTICEABLE_SKEW:
         wrong = max(slow, fast, key=lambda each: abs(each.clock))
         relation = f"ahead of {slow.context}'s" if wrong is fast else f"behind {fast.context}'s"

@@ -3,6 +3,7 @@
 The tests share the clusters, which are first bare, then joined, and at last apart again.
 """
 
+import asyncio
 import json
 import os
 from types import SimpleNamespace
@@ -27,6 +28,7 @@ pytestmark = pytest.mark.servers
 PEERS = "clustermesh-sync.dev/v1alpha1", "Peer"
 BOTH = "--context=east", "--context=west"
 IMAGE = "--image=registry.example/sync:1"
+CLUSTERSET = ["198.18.0.0/15", "fd00:240::/108"]
 COREFILE = ".:53 {\n    reload\n}\n"
 WESTS_VALUES = {"clusterName": "blue", "replicas": 3, "exporter": {"clusterID": 7}}
 
@@ -77,7 +79,7 @@ async def world(tmp_path_factory):
     """East is bare. West has an interrupted release in its own namespace, and DNS as on k3s."""
     home = tmp_path_factory.mktemp("join")
     async with Scene(home) as scene:
-        east, west = await scene.control_plane(), await scene.control_plane()
+        east, west = await asyncio.gather(scene.control_plane(), scene.control_plane())
         await east.api.create(node("10.1.0.0/24"))
         await east.api.create(config_map("coredns", Corefile=COREFILE))
         settings = "networking:\n  podSubnet: 10.2.0.0/16\n"
@@ -149,7 +151,7 @@ async def test_the_values_for_git_render_and_say_that_the_peer_comes_later(world
     values, cidr = yaml.safe_load_all(ran.out)
     rendered = (await Commands.create(world.home)).render(**values)
     assert ("Service", "clustermesh-sync-mesh") in rendered
-    assert cidr["spec"] == {"cidrs": ["198.18.0.0/15"]}
+    assert cidr["spec"] == {"cidrs": CLUSTERSET}
     assert "# east has no Peer yet" in ran.out
 
 
@@ -208,7 +210,7 @@ async def test_a_pending_release_is_finished_with_its_values_and_no_denied_range
         "mcs": {"enabled": True, "dns": {"enabled": True}},
     }
     cidrs = await joined.east.api.items("networking.k8s.io/v1", "ServiceCIDR")
-    assert ["198.18.0.0/15"] in [each["spec"]["cidrs"] for each in cidrs]
+    assert CLUSTERSET in [each["spec"]["cidrs"] for each in cidrs]
 
 
 async def test_dns_forwards_the_zone_to_each_clusters_server(joined):
