@@ -13,7 +13,7 @@ from daemon.diagnostics.cilium import (
 )
 from daemon.diagnostics.doctor.access import denied
 from daemon.diagnostics.installation import Installation
-from daemon.diagnostics.known_peers import has_status_from
+from daemon.diagnostics.known_peers import has_peer_object, has_status_from
 from daemon.runtime.feature import Feature, FeatureError, Permission
 from daemon.runtime.leftovers import Leftover, of_object
 from kube.api.client import Client
@@ -136,6 +136,12 @@ async def check_stopped(client: Client, options: Installation) -> None:
 
 async def check_departed(client: Client, options: Installation, cluster: str) -> str | None:
     """Raises InUseError if the cluster is still a peer. Returns a warning if it may be one."""
+    if await has_peer_object(client, cluster):
+        raise InUseError(
+            f"{cluster} still has a Peer, so its slices would be written again: remove both with "
+            f"`clustermesh-sync leave {cluster}`, or keep them out with `clustermesh-sync block "
+            f"{cluster}`"
+        )
     peers = ConfigDir(options.clustermesh_config, options.cluster_name or "").list_peers().peers
     why = f"still has a file in {options.clustermesh_config}" if cluster in peers else ""
     if not peers:

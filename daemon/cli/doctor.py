@@ -19,6 +19,7 @@ from daemon.diagnostics.cilium import CiliumConfig
 from daemon.diagnostics.doctor.cluster_ids import check_ids
 from daemon.diagnostics.doctor.exporter import check_etcd
 from daemon.diagnostics.doctor.local import check_local
+from daemon.diagnostics.doctor.members import Members, check_members, read_members
 from daemon.diagnostics.doctor.peers import check_peers
 from daemon.diagnostics.doctor.steps import Fault, passed
 from daemon.diagnostics.installation import DoctorSettings
@@ -80,6 +81,7 @@ async def examine_local(options: DoctorOptions) -> tuple[list[Finding], CiliumCo
     client, warnings = _client(options)
     settings = replace(
         installed_daemon(options),
+        mesh=options.mesh and await _has_credentials(client),
         dry_run=options.dry_run,
         leader_election=options.leader_election,
         mirror_endpoints=options.mirror_endpoints,
@@ -102,14 +104,28 @@ def _client(options: DoctorOptions) -> tuple[Client, list[Finding]]:
     return Client(credentials, timeout=options.timeout), warnings
 
 
+async def _has_credentials(client: Client) -> bool:
+    """Loads the credentials, whose namespace has the CA. If that fails, `check_local` says so."""
+    with suppress(CredentialsError):
+        async with client:
+            return True
+    return False
+
+
+async def _members(options: DoctorOptions) -> Members | None:
+    """The Peers, if --mesh is given or the cluster has any."""
+    with suppress(CredentialsError):
+        async with _client(options)[0] as client:
+            members = await read_members(client, options.cluster_name, options.lease_namespace)
+            return members if options.mesh or members.peers else None
+    return None
+
+
 async def _examine_exporter(options: DoctorOptions, etcd: EtcdConfig) -> _Report:
     client, warnings = _client(options)
     settings = installed_exporter(options)
-    if options.mesh:
-        # The CA is in the credentials' namespace. If they cannot be read, `check_local` says so.
-        with suppress(CredentialsError):
-            async with client:
-                settings = replace(settings, mesh=True)
+    if options.mesh and await _has_credentials(client):
+        settings = replace(settings, mesh=True)
     export, *others = export_app.export_features(settings, etcd, Caches(client))
     # The first feature's checks need etcd, so `check_etcd` runs them once it has connected.
     unchecked = [replace(export, checks=()), *others]
@@ -123,8 +139,10 @@ async def _examine_exporter(options: DoctorOptions, etcd: EtcdConfig) -> _Report
 
 async def _examine(options: DoctorOptions) -> _Report:
     directory = ConfigDir(options.clustermesh_config, options.cluster_name or "")
-    (local, cilium), (files, peers, ids) = await asyncio.gather(
-        examine_local(options),
+    members = await _members(options)
+    (local, cilium), joined, (files, peers, ids) = await asyncio.gather(
+        examine_local(replace(options, mesh=True) if members else options),
+        check_members(members or Members(), options.timeout),
         check_peers(
             directory,
             options.timeout,
@@ -134,6 +152,9 @@ async def _examine(options: DoctorOptions) -> _Report:
     )
     for name, finding in check_ids(ids, options.cluster_id, cilium):
         peers[name].append(finding)
+    if members:  # the directory may then be empty, and a Peer wins over a file
+        files = [*members.findings, *(each for each in files if each.reason != Fault.NO_PEERS)]
+        peers |= joined
     healthy = all(map(passed, (local, files, *peers.values())))
     return _Report(healthy, rows(local + files), {name: rows(f) for name, f in peers.items()})
 

@@ -21,5 +21,6 @@ class DoctorSettings(Installation):
 
     service_account: str | None
     dry_run: bool
+    mesh: bool
     clustermesh_enable_mcs_api: bool
     clusterset_service_cidr: str

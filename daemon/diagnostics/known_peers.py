@@ -1,6 +1,7 @@
 """Tells, from a cluster's objects, whether it has a peer of some name.
 
-Only the daemon's Pod has the list of peers. Elsewhere, the evidence is what the daemon has written.
+Only the daemon's Pod has the config directory. Elsewhere, the evidence is the Peer objects and what
+the daemon has written.
 """
 
 import asyncio
@@ -9,6 +10,7 @@ from clustermesh.read.store.view import UNCONFIGURED
 from daemon.features.status.model import STATUSES
 from daemon.imports.filters.policy import PeerPolicy
 from daemon.local.annotations import LOCAL, OUR_SLICES
+from daemon.local.mesh.peer import OWN_ENTRY, PEERS
 from kube.api.client import Client
 from kube.errors import ApiError
 from kube.mcs import SOURCE_CLUSTER_LABEL
@@ -18,13 +20,26 @@ _LIST_TIMEOUT = 5.0
 
 
 async def may_be_peer(client: Client, cluster: str, policy: PeerPolicy | None) -> bool:
-    """Whether the policy's status, a slice or a status object shows a peer of that name.
+    """Whether a Peer, the policy's status, a slice or a status object shows a peer of that name.
 
     A real peer that has no policy and gives this cluster no Service leaves none of these.
     """
+    if await has_peer_object(client, cluster):
+        return True
     if policy and (exists := condition(policy, "PeerExists")):
         return exists.status == "True"
     return await may_import_from(client, cluster) or await has_status_from(client, cluster)
+
+
+async def has_peer_object(client: Client, cluster: str) -> bool:
+    """Whether we can list a Peer of that name, which is not the cluster's own entry."""
+    try:
+        peers, _ = await client.list_all(PEERS, fields=f"metadata.name={cluster}")
+    except ApiError as error:
+        if error.code not in (403, 404):
+            raise
+        return False
+    return any(peer.status.state != OWN_ENTRY for peer in peers)
 
 
 async def may_import_from(client: Client, cluster: str) -> bool:

@@ -71,8 +71,8 @@ def spec_of(identity: Identity | None, pod_cidrs: tuple[str, ...] = ()) -> PeerS
     if identity is None:
         return PeerSpec(pod_cidrs=pod_cidrs)
     data = identity.data
-    cluster_id = int(data.cluster_id) if data.cluster_id.isdecimal() else 0
-    return PeerSpec(cluster_id, tuple(data.endpoints.replace(",", " ").split()), data.ca, pod_cidrs)
+    endpoints = tuple(data.endpoints.replace(",", " ").split())
+    return PeerSpec(data.number, endpoints, data.ca, pod_cidrs)
 
 
 def manifest(name: str, spec: PeerSpec) -> dict[str, Any]:

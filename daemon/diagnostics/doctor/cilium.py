@@ -26,6 +26,8 @@ async def check_cilium(
     check = "cilium-config"
     try:
         config = await read_cilium_config(client, options.cilium_namespace)
+        if config is None and options.mesh and not options.cilium_namespace:
+            return [ok(check, "there is none, and a joined cluster needs no Cilium")], None
         why = "it was not found"
     except ApiError as error:
         config, why = None, str(error)

@@ -11,6 +11,9 @@ class Fault(StrEnum):
     """The causes that only `doctor` reports. It also uses the daemon's own, in `Cause`."""
 
     NO_PEERS = "NoPeersConfigured"
+    PEERS_UNREADABLE = "PeersUnreadable"
+    NO_IDENTITY = "IdentityMissing"
+    NOT_REPORTED = "NoStatus"
     FILE_IGNORED = "FileIgnored"
     BAD_CERTIFICATE_FILE = "BadCertificateFile"
     EXPIRED = "CertificateExpired"

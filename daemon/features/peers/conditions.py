@@ -33,12 +33,10 @@ def status_of(peer: Peer, verdict: Accepted | Refused, view: View | None, own: s
         fix = problem_fix(view.problem, view.name, is_member=True) if view.failing else ""
         connected = False, view.problem.cause, _with_fix(view.problem.message, fix)
     elif view:
-        notes = (f" But {_with_fix(each.message, each.fix)}" for each in mismatches(in_use, view))
-        connected = (
-            True,
-            "Connected",
-            f"its records are read from {view.endpoint}." + "".join(notes),
-        )
+        message = f"its records are read from {view.endpoint}"
+        connected = True, "Connected", message
+        if odd := next(mismatches(in_use, view), None):
+            connected = True, odd.reason, _with_fix(f"{message}, but {odd.message}", odd.fix)
     member = view.member if view and in_use else None
     verdicts = {ACCEPTED: accepted, CONNECTED: connected}
     verdicts[MUTUAL] = _mutual(peer.metadata.name, member, own)
@@ -120,4 +118,5 @@ def _failed(finding: Finding) -> Verdict:
 
 
 def _with_fix(message: str, fix: str) -> str:
-    return f"{message}. {fix}" if fix else message
+    """A condition's message: the cause on its first line, and the fix after that."""
+    return f"{message}.\n{fix}" if fix else message

@@ -21,7 +21,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No peer was found.
-          description: The Secret cilium-clustermesh is missing from the namespace, or is empty.
+          description: The cluster has no Peer, and the Secret cilium-clustermesh is missing or empty.
       - alert: ClusterMeshSyncPeerNotReady
         expr: >-
           min by (target_cluster) (clustermesh_sync_remote_cluster_readiness_status) == 0
@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: The daemon is not allowed to read PeerPolicies, so no remote endpoint is added.
           description: Upgrade the chart, or grant the right that `clustermesh-sync doctor` names.
+      - alert: ClusterMeshSyncCannotReadPeers
+        expr: max(clustermesh_sync_peers_unreadable) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The daemon cannot list the Peers, so no peer is added or removed.
+          description: "`clustermesh-sync status` says whether the CRD or a right is missing."
       - alert: ClusterMeshSyncStaysFailedOver
         expr: max by (namespace, service) (clustermesh_sync_failover_tier) > 1
         for: 30m
