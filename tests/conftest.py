@@ -67,6 +67,7 @@ _GROUPS = {
     "steering": (f"{_FEATURES}/steering/", f"{_FEATURES}/status/", "tests/daemon/debug/test_modes"),
     "commands": (
         f"{_FEATURES}/member/",
+        f"{_FEATURES}/peers/",
         "tests/daemon/admin/",
         "tests/daemon/diagnostics/",
         "tests/daemon/imports/",
