@@ -56,13 +56,6 @@ groups:
         annotations:
           summary: The daemon is not allowed to read PeerPolicies, so no remote endpoint is added.
           description: Upgrade the chart, or grant the right that `clustermesh-sync doctor` names.
-      - alert: ClusterMeshSyncCannotReadPeers
-        expr: max(clustermesh_sync_peers_unreadable) == 1
-        for: 5m
-        labels: {severity: critical}
-        annotations:
-          summary: The daemon cannot list the Peers, so no peer is added or removed.
-          description: "`clustermesh-sync status` says whether the CRD or a right is missing."
       - alert: ClusterMeshSyncStaysFailedOver
         expr: max by (namespace, service) (clustermesh_sync_failover_tier) > 1
         for: 30m
@@ -125,6 +118,15 @@ groups:
           summary: The part {{ $labels.part }} failed and was started again.
           description: This is a bug. The log has its traceback.
   # Leave this group out where no exporter runs, as the chart does.
+  - name: clustermesh-sync-peers
+    rules:
+      - alert: ClusterMeshSyncCannotReadPeers
+        expr: max(clustermesh_sync_peers_unreadable) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The daemon cannot list the Peers, so no peer is added or removed.
+          description: "`clustermesh-sync status` says whether the CRD or a right is missing."
   - name: clustermesh-sync-exporter
     rules:
       - alert: ClusterMeshSyncNobodyExports

@@ -57,7 +57,7 @@ spec:
   {{- /* An alert on a part's absence must not be installed without that part. */}}
   groups:
     {{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
-    {{- if dig .name true (dict "clustermesh-sync-exporter" $exports "clustermesh-sync-dns" $serves) }}
+    {{- if dig .name true (dict "clustermesh-sync-exporter" $exports "clustermesh-sync-dns" $serves "clustermesh-sync-peers" (include "clustermesh-sync.joins" $)) }}
     - name: {{ .name }}
       rules:
         {{- range .rules }}
