@@ -1,6 +1,6 @@
 """Joined peers whose records a test writes itself: each is a real listener before a real etcd.
 
-home = await Home.create(scene, plane)     # this cluster, "local", with a CA and no exporter
+home = await Home.create(scene, plane)     # this cluster, "here", with a CA and no exporter
 west = await home.remote("west", 2)
 await home.apply(west)                     # its Peer
 daemon = await home.daemon()
@@ -11,6 +11,7 @@ from datetime import timedelta
 
 import grpc
 from aetcd import rpc
+from structlog.testing import capture_logs
 
 from clustermesh.formats.member import Member, encode_member, member_key
 from clustermesh.listener.server import Listener
@@ -55,12 +56,12 @@ class Remote(FakePeer):
         self.port = free_port()
         self.endpoint = f"{LOOPBACK}:{self.port}"
         self.listener = Listener(etcd.socket, lambda: self.certificate)
-        self.listener.set_peers({"local": [trusted]})
+        self.listener.set_peers({"here": [trusted]})
         self.listener.set_serving(True)
 
     @property
     def connections(self):
-        return self.listener.stats.connections["local"]
+        return self.listener.stats.connections["here"]
 
     async def start(self, scene):
         await scene.enter_async_context(background(self.listener.run(LOOPBACK, self.port)))
@@ -80,16 +81,17 @@ class Home:
         self.plane = plane
         self.api = plane.api
         self.namespace = namespace
-        self.authority = new_authority("local", DAY)
+        self.authority = new_authority("here", DAY)
         self.flags = "--mesh", f"--lease-namespace={namespace.name}"
         self._etcd = etcd
 
     @classmethod
     async def create(cls, scene, plane):
+        scene.enter_context(capture_logs())  # or the listeners would write into `cli`'s output
         home = cls(scene, plane, await scene.namespace(plane), await SocketEtcd.start(scene))
         pem, key = home.authority.certificate_pem, home.authority.key_pem
         secret = {"ca.crt": b64encode(pem).decode(), "ca.key": b64encode(key).decode()}
-        identity = {"name": "local", "clusterID": "1", "ca": pem.decode()}
+        identity = {"name": "here", "clusterID": "1", "ca": pem.decode()}
         for kind, name, data in (("Secret", SECRET, secret), ("ConfigMap", IDENTITY, identity)):
             metadata = {"namespace": home.namespace.name, "name": name}
             await home.api.apply(
@@ -103,7 +105,7 @@ class Home:
 
     async def daemon(self, *flags, **options):
         options.setdefault("kubeconfig", self.plane.kubeconfig)
-        return await self.scene.daemon(*self.flags, *flags, **options)
+        return await self.scene.daemon(*self.flags, *flags, cluster="here", **options)
 
     async def apply(self, remote, name="", **changes):
         """Applies the remote's Peer, with changes to its spec. It goes when the scene ends."""

@@ -28,20 +28,20 @@ async def test_the_status_follows_the_member_record_and_is_written_only_on_a_cha
     _, kubeconfig = await account_with(home.plane, FEATURES)
     daemon = await home.daemon(kubeconfig=kubeconfig)
     own = {"clusterID": 1, "ca": home.authority.certificate_pem.decode()}
-    await home.apply(north, "local", **own, podCIDRs=["10.1.0.0/16"])
+    await home.apply(north, "here", **own, podCIDRs=["10.1.0.0/16"])
     await home.apply(west, podCIDRs=["10.2.0.0/16"])
     await home.until("west", "Connected", "True", "Connected")
     await home.until("west", "Mutual", "Unknown", "NoMemberRecord")
-    await home.until("local", "Accepted", "True", "OwnCluster")
+    await home.until("here", "Accepted", "True", "OwnCluster")
     assert north.connections == 0
 
     ours = fingerprint(home.authority.certificate)
-    seen = {"local": PeerView("connecting", (ours,)), "north": PeerView()}
+    seen = {"here": PeerView("connecting", (ours,)), "north": PeerView()}
     await west.put_member(version="9.1", endpoints=(west.endpoint,), peers=seen)
-    assert "kubectl describe peer local" in await home.until(
+    assert "kubectl describe peer here" in await home.until(
         "west", "Mutual", "False", "NotReadThere"
     )
-    seen["local"] = PeerView("ready", (ours,))
+    seen["here"] = PeerView("ready", (ours,))
     await west.put_member(version="9.1", endpoints=(west.endpoint,), peers=seen)
     await home.until("west", "Mutual", "True", "Mutual")
     status = await home.status("west")
@@ -93,7 +93,7 @@ async def test_each_failure_to_connect_has_its_own_cause_and_a_fix_without_ciliu
     # Another Peer's CA has signed a certificate with its name, and its records are in that etcd.
     remotes["posing"].certificate = issue(remotes["wary"].authority, "posing", DAY)
     remotes["renewed"].certificate = issue(new_authority("renewed", DAY), "renewed", DAY)
-    remotes["wary"].listener.set_peers({"local": [new_authority("local", DAY).certificate]})
+    remotes["wary"].listener.set_peers({"here": [new_authority("here", DAY).certificate]})
     remotes["late"].certificate = issue(remotes["late"].authority, "late", -timedelta(minutes=5))
     for remote in remotes.values():
         await home.apply(remote)
