@@ -19,6 +19,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 SERVER_NAME = "clustermesh-sync"
 # Each certificate is backdated by this much, for a peer whose clock is behind.
 CLOCK_SKEW = timedelta(hours=1)
+# The subject of every certificate but a CA's starts with this. `anchors.py` says why.
+LEAF_PREFIX = x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, "clustermesh-sync process")
 
 _PEM = serialization.Encoding.PEM
 _KEY_USES = (
@@ -80,7 +82,9 @@ def issue(
     uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.key.public_key())
     builder = (
-        _builder(_name(cluster), issuer, key, datetime.now(UTC) + lifetime)
+        _builder(
+            x509.Name([LEAF_PREFIX, *_name(cluster)]), issuer, key, datetime.now(UTC) + lifetime
+        )
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(_key_usage("digital_signature"), critical=True)
         .add_extension(x509.ExtendedKeyUsage(uses), critical=False)

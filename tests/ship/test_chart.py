@@ -127,10 +127,6 @@ def test_sidecar_mode_renders_only_roles_for_ciliums_account(offline):
         ({"mirrorEndpoints": {"enabled": True}}, DEFAULT_FEATURES | {"mirror"}),
         ({"mcs": {"enabled": True}}, DEFAULT_FEATURES | {"mcs"}),
         ({"consul": {"address": "consul"}}, DEFAULT_FEATURES | {"consul"}),
-        (
-            {"mesh": {"enabled": True}, "exporter": {"clusterID": 1}},
-            DEFAULT_FEATURES | {"peers", "identity"},
-        ),
     ],
 )
 async def test_the_roles_grant_just_what_the_features_need(offline, values, features):

@@ -13,7 +13,7 @@ from daemon.imports.reasons.fixes import INSTALL_CRDS, JOIN
 from daemon.local.mesh.handshake import diagnose
 from daemon.local.mesh.peer import IDENTITY, PEERS
 from daemon.local.mesh.peer_source import JoinedPeers
-from daemon.runtime.feature import READ, WATCH, Feature, Permission
+from daemon.runtime.feature import WATCH, Feature, Permission
 from daemon.runtime.findings import RUN_DOCTOR, Finding, about, failure, note, warning
 from daemon.runtime.metrics import gauge
 from kube.events import Recorder
@@ -34,7 +34,7 @@ def features(
     joined.peers.listeners.append(lambda: guard.set_pod_ranges(_pod_ranges(joined)))
     status = None if dry_run else PeerStatusController(joined, mesh, peers, events)
     secret = joined.authority.permission
-    identity = Permission("", "configmaps", READ, IDENTITY, secret.namespace)
+    identity = Permission("", "configmaps", WATCH, IDENTITY, secret.namespace)
     of_peers = Feature(
         name="peers",
         controllers=[status.controller] if status else [],

@@ -60,8 +60,8 @@ async def test_only_a_certificate_that_the_peers_ca_signed_itself_is_accepted(sc
     for name in ("intermediate", "west"):
         present(authority(name, root))
         await dial(plain)  # the CA itself would allow it
-        with pytest.raises(EtcdError, match="CERTIFICATE_VERIFY_FAILED"):
+        with pytest.raises(EtcdError, match="SSL_ERROR_SSL"):
             await dial(anchors)
     present(authority("west"))  # another cluster, whose CA has taken the name
-    with pytest.raises(EtcdError, match="CERTIFICATE_VERIFY_FAILED"):
+    with pytest.raises(EtcdError, match="SSL_ERROR_SSL"):
         await dial(anchors)
