@@ -80,9 +80,7 @@ async def test_rotate_stops_for_an_absent_member_then_finishes_and_loses_no_endp
 
     async def rotate(*given, how="--yes"):
         flags = [f"--context={each}" for each in given]
-        ran = await command("rotate", f"--kubeconfig={kubeconfig}", "-n", own.name, how, *flags)
-        print(ran.out, ran.err)
-        return ran
+        return await command("rotate", f"--kubeconfig={kubeconfig}", "-n", own.name, how, *flags)
 
     (old,), (old_of_west,) = await authorities(east), await authorities(west)
     ran = await rotate("east", "west", how="--dry-run")
