@@ -81,7 +81,7 @@ class Evidence:
             forms = (pem.splitlines()[2], base64.b64encode(pem), number, number.hex().encode())
             if any(form in data for form in forms):
                 found.add(name)
-        return found or ({"?"} if b"PRIVATE KEY" in data else set())
+        return found or ({"?"} if b"PRIVATE KEY-----" in data else set())
 
 
 @pytest.fixture(scope="module")
