@@ -55,7 +55,8 @@ def target_of(service: Service) -> Target:
     if (imported := labelled or named) and CARRIES not in meta.annotations:
         name, record = (meta.namespace, imported), derived_name(meta.namespace, imported)
         # Cilium exports every slice of a global Service, except those of the mesh manager.
-        manager = MESH_MANAGER if is_global else IMPORT_MANAGER
+        # An import's Service that no longer names it is about to be made global.
+        manager = MESH_MANAGER if is_global or not named else IMPORT_MANAGER
         if meta.name in service_names(*name):
             takes_local = not is_cilium_style(service)
             return Target(Kind.IMPORT, (meta.namespace, record), name, manager, takes_local)

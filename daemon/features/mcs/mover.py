@@ -98,6 +98,22 @@ class Mover:
                 self._carriers.paused = None
                 self._carriers.controller.add(name)
 
+    async def make_global(self, name: Name, service: Service) -> None:
+        """Takes the next step towards making the import's Service global in place.
+
+        It first loses the annotation that names its import, which gives its slices the mesh
+        manager. Only after that may Cilium export it.
+        """
+        meta = service.metadata
+        notes = {key: value for key, value in meta.annotations.items() if key != IMPORT}
+        if notes == meta.annotations and not self._carriers.has_imported(name_of(service)):
+            notes = moved_service(service, name, Shape.GLOBAL).metadata.annotations
+        else:
+            self.waiting[name] = "its slices are yet to get Cilium's manager"
+        if notes != meta.annotations:
+            wanted = replace(service, metadata=replace(meta, annotations=notes))
+            await self._services.patch(service, wanted)
+
     async def remove_unused(self, name: Name, service_name: str = "") -> None:
         """Deletes the slices that an unfinished move wrote, except those for this Service."""
 

@@ -82,11 +82,13 @@ class ImportWriter:
             log.info("removed an import", service=name)
 
     async def hand_back(self, name: Name) -> None:
-        """Moves the import to a global Service of the derived name, for Cilium's operator."""
+        """Gives the import a global Service of the derived name, as Cilium's operator expects."""
         imported = self._imports.get(*name)
-        old = self._services.get(name[0], Shape.CLUSTERSET.service_name(name))
-        if imported and old and _may_delete(old):
-            await self._mover.move(imported, old, Shape.GLOBAL)
+        for old in filter(_may_delete, self._shapes.services(name)):
+            if imported and shape_of(old, name) is Shape.CLUSTERSET:
+                await self._mover.move(imported, old, Shape.GLOBAL)
+            elif shape_of(old, name) is Shape.DERIVED:
+                await self._mover.make_global(name, old)
         if (imported := self._imports.get(*name)) and (service := self._shapes.service(name)):
             meta = imported.metadata
             notes = meta.annotations | {DERIVED_SERVICE_ANNOTATION: service.metadata.name}

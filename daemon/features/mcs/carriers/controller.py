@@ -64,7 +64,7 @@ class Carriers:
         self.slice_cache = cache = caches.get(ENDPOINT_SLICES, OTHER_SLICES)
         self.copies = cache.index(carrier.copied_for)
         self._sources, self._imports, self._gate, self._shapes = sources, imports, gate, shapes
-        self._has_imported, self._dry_run = has_imported, dry_run
+        self.has_imported, self._dry_run = has_imported, dry_run
         self._client, self._services = caches.client, caches.get(SERVICES)
         self._by_service = cache.index(service_of)
         self._writer = SliceWriter(cache, self.copies, dry_run=dry_run)
@@ -190,7 +190,7 @@ class Carriers:
         elif self._services.get(*derived):
             return f"Service {derived[1]} exists, and belongs to someone else"
         if wanted := await self.wanted_carrier(name, None):
-            if self._has_imported(derived):
+            if self.has_imported(derived):
                 return "imported slices of its former Service are yet to be deleted"
             await self._services.create(wanted)
         return ""

@@ -158,10 +158,31 @@ async def test_an_import_does_not_move_while_its_new_service_would_be_refused(me
     assert await is_held_by(shop, holder_name(shop)) == before["spec"]["clusterIP"]
 
 
-async def test_imports_are_handed_to_ciliums_operator_and_taken_back(mesh, shop, control_plane):
+@pytest.fixture(scope="module")
+async def _may_read_cilium_config(control_plane):
     kubectl, role = Kubectl(control_plane, "kube-system"), "read-cilium-config"
     await kubectl("create", "role", role, "--verb=get", "--resource=configmaps")
     await kubectl("create", "rolebinding", role, f"--role={role}", "--group=system:serviceaccounts")
+    yield
+    await kubectl("delete", "role,rolebinding", role)
+
+
+@pytest.mark.usefixtures("_may_read_cilium_config")
+async def test_a_derived_service_is_made_global_only_once_cilium_would_skip_its_slices(mesh, shop):
+    await everywhere(mesh, shop)
+    async with CiliumWatcher(shop.api, shop.name) as watcher:
+        await shop.api.apply(cilium_config(clustermesh_enable_mcs_api="true"))
+        await restart(mesh)
+        await publishes(shop, [LOCAL])
+        await shop.has_backends([LOCAL, EAST, WEST])
+        await watcher.catch_up()
+    await shop.api.delete(cilium_config())
+    await restart(mesh)
+    assert all(moment.exported(shop.derived_name()) <= {LOCAL} for moment in watcher.moments)
+
+
+@pytest.mark.usefixtures("_may_read_cilium_config")
+async def test_imports_are_handed_to_ciliums_operator_and_taken_back(mesh, shop):
     await shop.api.apply(APISERVER)
     await everywhere(mesh, shop)
     address = await is_held_by(shop, holder_name(shop))
