@@ -13,8 +13,14 @@ from clustermesh.formats.keyspace import decode_cluster_config
 from clustermesh.formats.records import RecordError
 from clustermesh.formats.slice_format import decode_slice
 from clustermesh.peers.config_file import ConfigError, parse_config
-from tests.support.encoded import compressed, endpoint, port, service_value, slice_message
-from tests.support.tables import decode_service
+from tests.support.encoded import (
+    compressed,
+    decode_service,
+    endpoint,
+    port,
+    service_value,
+    slice_message,
+)
 
 SERVICE = service_value(
     ["10.0.0.1", "fd00::1"],

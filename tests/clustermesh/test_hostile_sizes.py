@@ -15,7 +15,7 @@ PROGRAM = f"""
 import pathlib, resource, sys
 from clustermesh.peers.config_file import ConfigError, parse_config
 from clustermesh.formats.records import RecordError
-from tests.support.tables import decode_service
+from tests.support.encoded import decode_service
 from clustermesh.formats.slice_format import decode_slice
 
 data = sys.stdin.buffer.read()

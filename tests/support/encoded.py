@@ -1,8 +1,15 @@
-"""Records as they lie in etcd. Protobuf is spelt out by field number, to check our schema too."""
+"""Records as they lie in etcd, and a table that decodes them.
+
+Protobuf is spelt out by field number, to check our schema too.
+"""
 
 import json
 
 import zstandard
+
+from clustermesh.formats.service_format import service_steps
+from clustermesh.formats.steps import finish
+from clustermesh.read.store import table
 
 HTTP = {"http": {"Protocol": "TCP", "Port": 8080}}
 
@@ -61,3 +68,17 @@ def compressed(payload):
 
 def slice_value(*parts, **head):
     return compressed(slice_message(*parts, **head))
+
+
+class Table(table.Table):
+    """A table that takes one key at a time, without an event loop."""
+
+    def put(self, key, value, *, earlier=None, gains_only=False):
+        return self.apply([finish(self.decode(key, value, earlier, gains_only))])
+
+    def delete(self, key):
+        return self.put(key, None)
+
+
+def decode_service(cluster, key, value, previous=None):
+    return finish(service_steps(cluster, key, value, previous))

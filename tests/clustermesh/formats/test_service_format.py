@@ -5,9 +5,8 @@ import json
 import pytest
 
 from clustermesh.formats.records import MAX_BACKENDS, Backend, DropReason, Port, Record, RecordError
-from tests.support.encoded import HTTP, service_value
+from tests.support.encoded import HTTP, decode_service, service_value
 from tests.support.paths import FIXTURES
-from tests.support.tables import decode_service
 
 KEYSPACE = json.loads((FIXTURES / "keyspace.json").read_text())
 WEB = (Port("http", 8080),)

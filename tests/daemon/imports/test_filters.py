@@ -16,9 +16,8 @@ from daemon.local.annotations import GLOBAL, SYNC_SLICES
 from daemon.local.opt_in import Refusal, opt_in
 from daemon.local.slices import backends_in
 from daemon.local.targets import target_of
-from tests.support.encoded import service_value
+from tests.support.encoded import Table, service_value
 from tests.support.pods import OWNER, pod, service, slice_of, synced
-from tests.support.tables import Table
 
 ALIAS = "io.cilium/global-service"
 OLD, NEW = pod(0).ip, "10.0.0.9"

@@ -34,8 +34,7 @@ from kube.types import (
     Service,
     ServiceSpec,
 )
-from tests.support.encoded import HTTP, service_value
-from tests.support.tables import Table
+from tests.support.encoded import HTTP, Table, service_value
 
 NAME = ("shop", "foo")
 HEADLESS = ServiceSpec(cluster_ip="None")

@@ -8,10 +8,10 @@ import yaml
 
 from clustermesh.formats.records import Backend, Port, merge
 from clustermesh.formats.slice_format import decode_slice
+from tests.support.encoded import decode_service
 from tests.support.exporting import CONFIG, HEARTBEAT, MARKERS, SERVICES, SLICES, Source
 from tests.support.paths import FIXTURES
 from tests.support.scene import Scene
-from tests.support.tables import decode_service
 
 CILIUM = json.loads((FIXTURES / "keyspace.json").read_text())
 
