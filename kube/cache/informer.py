@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -249,7 +250,8 @@ class Informer(Store[T]):
     async def _read(self, namespace: str, name: str, by_list: bool) -> T | None:
         if not by_list:
             return await self._client.get(self.resource, namespace, name)
-        pages = self._client.pages(self.resource, namespace, fields=f"metadata.name={name}")
+        fields = "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", name)  # it may have been typed
+        pages = self._client.pages(self.resource, namespace, fields=fields)
         found = next(iter([each async for page, _ in pages for each in page]), None)
         if isinstance(found, Unreadable):
             raise UnreadableError(self.resource.model, found)

@@ -116,3 +116,12 @@ async def test_an_alias_that_names_another_import_keeps_nothing_of_the_first(mes
     finally:
         await mesh.west.relay.heal()
     await shop.has_states({"10.1.0.7": READY, "10.2.0.7": READY}, "front")
+
+
+@pytest.mark.parametrize("typed", ["cart, pay", "shop/cart", "name=cart"])
+async def test_an_alias_that_names_no_possible_import_keeps_no_stale_endpoint(mesh, shop, typed):
+    await shop.offer(mesh.east, [EAST])
+    await shop.alias("front")
+    await shop.has_states({EAST: READY}, "front")
+    await shop.alias("front", of=typed)
+    await shop.has_states({}, "front")
