@@ -26,7 +26,7 @@ async def start_mesh(scene, plane, *flags, rights=()):
     await publish_exports(plane)
     _, kubeconfig = await account_with(plane, ["sync", "guard", "steering", "mcs", *rights])
     daemon = await scene.daemon(MCS, *flags, kubeconfig=kubeconfig)
-    return SimpleNamespace(east=east, west=west, daemon=daemon)
+    return SimpleNamespace(east=east, west=west, daemon=daemon, config=scene.config)
 
 
 async def publish_exports(plane, seconds=86_400, namespace="default"):

@@ -91,7 +91,7 @@ class SliceController:
         self.controller = Controller(
             "sync",
             self._reconcile,
-            imports.reindex,
+            lambda: [*imports.reindex(), *twins.without_slices()],
             workers=workers,
             batch_period=batch_period,
             peer_of=lambda pair: pair.cluster,

@@ -78,6 +78,10 @@ class Twins:
     def of(self, pair: Pair) -> Sequence[EndpointSlice]:
         return self._twins[pair]
 
+    def without_slices(self) -> list[Pair]:
+        """The pairs that have only twins left, as after a crash or a restore from a backup."""
+        return [pair for pair in self._twins if pair not in self._slices]
+
     def are_in_place(self, pair: Pair) -> bool:
         """Whether the pair's own slices are to go without the import's label."""
         copied = {each.metadata.annotations.get(_ORIGINAL) for each in self._twins[pair]}

@@ -2,9 +2,10 @@
 
 import pytest
 
-from kube.mcs import IMPORT_NAME_LABEL
+from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL
 from lab.clients.slices import SERVICE_LABEL, SLICES, addresses_in
 from tests.support.cilium_models import CiliumWatcher
+from tests.support.importing import MCS
 from tests.support.steering import FAILOVER, annotate, states_in
 from tests.support.waits import eventually
 
@@ -71,3 +72,34 @@ async def test_each_reader_gets_its_own_set_and_none_ever_loses_an_endpoint(mesh
         for_dns = with_labels(moment.slices.values(), IMPORT_NAME_LABEL)
         assert set(addresses_in(for_dns)) == {LOCAL, EAST, WEST}
         assert LOCAL in moment.balanced(shop.derived_name())
+
+
+async def test_a_new_leader_deletes_a_twin_whose_slice_and_peer_are_gone(
+    mesh, shop, scene, control_plane
+):
+    await shop.offer(mesh.east, [EAST])
+    await shop.has_backends([EAST])
+    (slice_,) = await shop.slices()
+    await mesh.daemon.kill()
+    meta = slice_["metadata"]
+    labels = meta["labels"] | {"clustermesh-sync.dev/twin": "true", SOURCE_CLUSTER_LABEL: "west"}
+    del labels[SERVICE_LABEL]
+    meta = {key: meta[key] for key in ("namespace", "annotations", "ownerReferences")}
+    twin = {"metadata": meta | {"name": "left-over", "labels": labels}}
+    kind = {"apiVersion": SLICES[0], "kind": SLICES[1]}
+    await shop.api.create(slice_ | kind | twin | {"endpoints": [{"addresses": [WEST]}]})
+
+    # As a standby, it lists the twin before its term starts.
+    lease = {
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"namespace": shop.name, "name": "clustermesh-sync"},
+        "spec": {"holderIdentity": "the-last-leader", "leaseDurationSeconds": 2},
+    }
+    await shop.api.apply(lease)
+    try:
+        options = {"kubeconfig": control_plane.kubeconfig, "lease_namespace": shop.name}
+        await scene.daemon(MCS, config=mesh.config, **options)
+        await shop.has_backends([EAST])
+    finally:
+        mesh.daemon.start()
