@@ -137,10 +137,11 @@ class Client(Transport):
             body = await self.request("PATCH", path, changes, content_type=MERGE_PATCH)
         return decode_object(body, resource.model)
 
-    async def delete(self, resource: Resource[T], obj: T) -> None:
+    async def delete(self, resource: Resource[T], obj: T, *, dry_run: bool = False) -> None:
         """Deletes the object, provided that its UID and resourceVersion are still `obj`'s."""
         meta = obj.metadata
-        options = {"preconditions": {"uid": meta.uid, "resourceVersion": meta.resource_version}}
+        preconditions = {"uid": meta.uid, "resourceVersion": meta.resource_version}
+        options = {"preconditions": preconditions, "dryRun": ["All"] if dry_run else []}
         await self.request("DELETE", await self._path(resource, meta.namespace, meta.name), options)
 
     async def serves(self, resource: Resource[T]) -> bool:

@@ -3,13 +3,12 @@
 Only one Service can have the address, so clients cannot connect between the delete and the create.
 These steps keep that gap short, and make sure that it ends:
 
-1. Have the apiserver try each create as a dry run.
+1. Have the apiserver try the deletes and the creates as a dry run.
 2. Write the new Service's slices, as copies of the old one's. The ServiceImport owns them for now.
 3. Delete the old Service and create the new one, back to back.
 4. If the old Service was being exported, create the carrier that takes its name.
 """
 
-import asyncio
 from collections.abc import Iterator
 from functools import partial
 
@@ -34,6 +33,7 @@ from kube.mcs import IMPORT_NAME_LABEL, SERVICE_IMPORTS, SOURCE_CLUSTER_LABEL, S
 from kube.reconciler import Plan, removal
 from kube.reconciler.plan import SliceChange, order
 from kube.types import (
+    ENDPOINT_SLICES,
     MANAGED_BY_LABEL,
     SERVICE_NAME_LABEL,
     SERVICES,
@@ -63,7 +63,6 @@ class Mover:
         self._imports, self._shapes, self._carriers = imports, shapes, carriers
         self.staged = imports.slice_cache.index(_staged_for)
         self._writer = SliceWriter(imports.slice_cache, self.staged, dry_run=False)
-        self._lock = asyncio.Lock()
 
     def has_all_slices(self, service: Service) -> bool:
         """Whether the slices have each exporter's backends.
@@ -86,7 +85,7 @@ class Mover:
         if shape is not Shape.GLOBAL and not self.has_all_slices(old):
             self.waiting[name] = "the slices of some of its clusters are yet to be written"
             return
-        async with self._lock:
+        async with self._carriers.lock:
             self._carriers.paused = name
             try:
                 await self._move(imported, old, shape)
@@ -133,13 +132,21 @@ class Mover:
         if occupant and not (is_marked(occupant) or occupant in self._shapes.services(name)):
             self.waiting[name] = f"Service {new.metadata.name} exists, and belongs to someone else"
             return
+        if occupant and occupant.metadata.finalizers:
+            self.waiting[name] = "the Service whose name it is to take has a finalizer"
+            return
         was_exported = shape_of(old, name) is Shape.GLOBAL
         carrier = await self._carriers.wanted_carrier(name, None) if was_exported else None
-        for each in filter(None, (new, carrier)):
-            await self._try_out(each)
-
         version = (await self._client.as_served(SERVICE_IMPORTS)).group_version
         owner = OwnerReference(version, "ServiceImport", name[1], imported.metadata.uid, True)
+        for each in filter(None, (new, carrier)):
+            await self._try_out(each)
+        for each in filter(None, (occupant, old)):
+            await self._client.delete(SERVICES, each, dry_run=True)
+        if first := next(self._new_slices(name, old, shape, owner), None):
+            meta = replace(first.metadata, name=f"{new.metadata.name}.moved.trial")
+            await self._client.create(ENDPOINT_SLICES, replace(first, metadata=meta), dry_run=True)
+
         # The occupant may be a carrier, which would export slices of the import manager.
         if occupant and shape is not Shape.GLOBAL:
             await services.delete(occupant)

@@ -5,6 +5,7 @@
 3. Delete copies that are no longer needed, but only once other slices have their endpoints.
 """
 
+import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -61,6 +62,8 @@ class Carriers:
         self.problems: dict[Name, str] = {}
         self.listeners: Listeners[Name] = Listeners(urgency_of=lambda _: Urgency.LIVE)
         self.paused: Name | None = None  # the import that is being moved
+        # Held for a move, and while a carrier is created: it would export the slices of a move.
+        self.lock = asyncio.Lock()
         self.slice_cache = cache = caches.get(ENDPOINT_SLICES, OTHER_SLICES)
         self.copies = cache.index(carrier.copied_for)
         self._sources, self._imports, self._gate, self._shapes = sources, imports, gate, shapes
@@ -172,12 +175,9 @@ class Carriers:
 
     async def _write_carrier(self, name: Name) -> str:
         """Creates, patches or deletes the carrier. Returns why it has to wait, if it does."""
-        old, derived = self._shapes.carrier(name), (name[0], derived_name(*name))
+        old = self._shapes.carrier(name)
         wanted = await self.wanted_carrier(name, old)
-        shape = self._shapes.current(name) or self._shapes.wanted(name)
-        if name == self.paused or (
-            old is None and (wanted is None or shape is not Shape.CLUSTERSET)
-        ):
+        if name == self.paused or not (old or (wanted and self._has_carrier_shape(name))):
             return ""
         if old and old.metadata.deletion_timestamp:
             return "the Service that carries its endpoints to Cilium is being deleted"
@@ -187,13 +187,22 @@ class Carriers:
             return ""
         if old:
             await self._services.delete(old)
-        elif self._services.get(*derived):
+        async with self.lock:
+            return await self._create_carrier(name)
+
+    async def _create_carrier(self, name: Name) -> str:
+        derived, wanted = (name[0], derived_name(*name)), await self.wanted_carrier(name, None)
+        if not (wanted and self._has_carrier_shape(name)) or self._shapes.carrier(name):
+            return ""
+        if self._services.get(*derived):
             return f"Service {derived[1]} exists, and belongs to someone else"
-        if wanted := await self.wanted_carrier(name, None):
-            if self.has_imported(derived):
-                return "imported slices of its former Service are yet to be deleted"
-            await self._services.create(wanted)
+        if self.has_imported(derived):
+            return "imported slices of its former Service are yet to be deleted"
+        await self._services.create(wanted)
         return ""
+
+    def _has_carrier_shape(self, name: Name) -> bool:
+        return (self._shapes.current(name) or self._shapes.wanted(name)) is Shape.CLUSTERSET
 
     def _set_problem(self, name: Name, problem: str) -> None:
         before = self.problems.pop(name, "")

@@ -2,9 +2,11 @@
 
 import pytest
 
+from kube.errors import ApiError
 from kube.mcs import DERIVED_SERVICE_ANNOTATION, IMPORT_NAME_LABEL, clusterset_name
 from tests.support.cilium_models import CiliumWatcher, exported, is_global
 from tests.support.clients import Kubectl, cilium_config, command
+from tests.support.debug_api import policy
 from tests.support.exporting import endpoint_slice
 from tests.support.importing import message
 from tests.support.steering import FAILOVER, annotate
@@ -64,6 +66,16 @@ async def everywhere(mesh, shop):
     await shop.offer(mesh.east, [EAST])
     await shop.offer(mesh.west, [WEST])
     await shop.has_backends([LOCAL, EAST, WEST])
+
+
+async def explains(mesh, shop, text):
+    async def probe():
+        address = f"--debug-address={mesh.daemon.debug_address}"
+        ran = await command("explain", f"{shop.name}/cart", address)
+        assert text in " ".join(ran.out.split())
+        return True
+
+    await eventually(probe)
 
 
 async def restart(mesh):
@@ -143,15 +155,8 @@ async def test_an_import_does_not_move_while_its_new_service_would_be_refused(me
     quota = shop.named("ResourceQuota", "full", spec={"hard": full["hard"]}, status=full)
     await shop.api.apply(quota)
 
-    async def explained():
-        address = f"--debug-address={mesh.daemon.debug_address}"
-        return " ".join((await command("explain", f"{shop.name}/cart", address)).out.split())
-
-    async def names_the_quota():
-        return "exceeded quota" in await explained()
-
     await shop.api.apply(APISERVER)
-    await eventually(names_the_quota)
+    await explains(mesh, shop, "exceeded quota")
     assert await shop.derived() == before
     await shop.ready()
     await shop.api.delete(quota)
@@ -182,6 +187,67 @@ async def test_a_derived_service_is_made_global_only_once_cilium_would_skip_its_
 
 
 @pytest.mark.usefixtures("_may_read_cilium_config")
+async def test_an_import_does_not_take_the_name_of_a_carrier_that_has_a_finalizer(mesh, shop):
+    await shop.api.apply(APISERVER)
+    await everywhere(mesh, shop)
+    address = await is_held_by(shop, holder_name(shop))
+    await publishes(shop, [LOCAL])
+    await shop.api.patch(await shop.derived(), {"metadata": {"finalizers": ["example.com/keep"]}})
+    async with CiliumWatcher(shop.api, shop.name) as watcher:
+        await shop.api.delete(APISERVER)
+        await explains(mesh, shop, "has a finalizer")
+        await watcher.catch_up()
+    for moment in watcher.moments:
+        assert moment.exported(shop.derived_name()) == {LOCAL}
+        assert moment.holder(address)
+    await shop.api.patch(await shop.derived(), {"metadata": {"finalizers": None}})
+    assert await is_held_by(shop, shop.derived_name()) == address
+
+
+@pytest.mark.parametrize(
+    ("operation", "group", "resource"),
+    [("DELETE", "", "services"), ("CREATE", "discovery.k8s.io", "endpointslices")],
+)
+async def test_a_move_of_which_one_write_would_be_refused_makes_none(
+    mesh, shop, operation, group, resource
+):
+    await shop.api.apply(APISERVER)
+    await shop.run([LOCAL])
+    await shop.export()
+    await shop.offer(mesh.east, [EAST])
+    address = await is_held_by(shop, holder_name(shop))
+    await shop.has_backends([LOCAL, EAST])
+    await publishes(shop, [LOCAL])
+    objects = policy(shop.name, "frozen")
+    (rule,) = next(iter(objects.values()))["spec"]["matchConstraints"]["resourceRules"]
+    rule.update(operations=[operation], apiGroups=[group], resources=[resource])
+    # The carrier stays deletable, so that only the dry run can save it.
+    spared = {"name": "spared", "expression": f"request.name != '{shop.derived_name()}'"}
+    next(iter(objects.values()))["spec"]["matchConditions"] = [spared]
+    for path, obj in objects.items():
+        await shop.api.request("POST", path, obj)
+
+    async def in_force():
+        service = f"/api/v1/namespaces/{shop.name}/services/cart"
+        slices = f"/apis/discovery.k8s.io/v1/namespaces/{shop.name}/endpointslices"
+        trial = endpoint_slice(shop.name, "cart", "trial", [])
+        try:
+            await shop.api.request("DELETE", f"{service}?dryRun=All")
+            await shop.api.request("POST", f"{slices}?dryRun=All", trial)
+        except ApiError as error:
+            return "frozen" in str(error)
+        return False
+
+    await eventually(in_force)
+    before = await shop.versions()
+    await shop.api.delete(APISERVER)
+    await explains(mesh, shop, "frozen")
+    assert await shop.versions() == before
+    for path in objects:
+        await shop.api.request("DELETE", f"{path}/{shop.name}")
+    assert await is_held_by(shop, shop.derived_name()) == address
+
+
 async def test_imports_are_handed_to_ciliums_operator_and_taken_back(mesh, shop):
     await shop.api.apply(APISERVER)
     await everywhere(mesh, shop)
