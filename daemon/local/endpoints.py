@@ -25,6 +25,7 @@ class LocalEndpoints:
         self._cache = caches.get(ENDPOINT_SLICES, OTHER_SLICES, on_demand=True)
         self._slices = self._cache.index(service_of)
         self._listed = False
+        self._records: dict[Name, Record] = {}  # so that only a changed slice is read again
         self._cache.handlers.append(self._slice_changed)
         self._cache.state_listeners.append(self._state_changed)
 
@@ -41,11 +42,10 @@ class LocalEndpoints:
         """The Service's own backends, each address once; None until they have been listed."""
         if (slices := self._current(service)) is None:
             return None
-        return (
-            merge([Record(name_of(service), local_backends(each)) for each in slices]).backends
-            if slices
-            else ()
-        )
+        for each in slices:
+            if name_of(each) not in self._records:
+                self._records[name_of(each)] = Record(name_of(service), local_backends(each))
+        return merge([self._records[name_of(each)] for each in slices]).backends if slices else ()
 
     def of(self, service: Service) -> list[Endpoint] | None:
         """The Service's endpoints that its clients can reach; None while they are being listed."""
@@ -64,6 +64,8 @@ class LocalEndpoints:
     def _slice_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin
     ) -> None:
+        if old:
+            self._records.pop(name_of(old), None)
         if self._listed:
             for name in {service_of(each) for each in (old, new) if each}:
                 self.listeners.notify(name)

@@ -189,13 +189,11 @@ class ImportWriter:
         service = await self._patch_service(service, wanted)
         if service.metadata.name != shape.service_name(name):
             await mover.move(imported, service, shape)
-            return
+            if name not in mover.waiting:
+                return
         await mover.remove_unused(name, service.metadata.name)
-        for other in self._shapes.services(name):
-            if (
-                other.metadata.name != service.metadata.name
-                and not other.metadata.deletion_timestamp
-            ):
+        for other in self._shapes.services(name)[1:]:
+            if name not in mover.waiting and not other.metadata.deletion_timestamp:
                 await self._services.delete(other)
 
     async def _wanted_service(
