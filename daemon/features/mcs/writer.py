@@ -192,8 +192,8 @@ class ImportWriter:
             if name not in mover.waiting:
                 return
         await mover.remove_unused(name, service.metadata.name)
-        for other in self._shapes.services(name)[1:]:
-            if name not in mover.waiting and not other.metadata.deletion_timestamp:
+        for other in () if name in mover.waiting else self._shapes.services(name):
+            if name_of(other) != name_of(service) and not other.metadata.deletion_timestamp:
                 await self._services.delete(other)
 
     async def _wanted_service(
