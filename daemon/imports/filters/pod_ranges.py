@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from ipaddress import IPv4Network, IPv6Network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from socket import AF_INET, AF_INET6, inet_pton
 from typing import NamedTuple
 
@@ -25,12 +25,16 @@ class _Range(NamedTuple):
     cidr: str
 
 
+def _key(address: IPv4Address | IPv6Address) -> bytes:
+    return bytes([address.version]) + address.packed
+
+
 class PodRanges:
     """The spec.podCIDRs of all the Peers, by which an address has at most one owner."""
 
     def __init__(self, networks: Mapping[str, Sequence[IPv4Network | IPv6Network]]) -> None:
         listed = (
-            _Range(*(bytes([net.version]) + net[end].packed for end in (0, -1)), cluster, str(net))
+            _Range(_key(net[0]), _key(net[-1]), cluster, str(net))
             for cluster, own in networks.items()
             for net in own
         )

@@ -164,7 +164,7 @@ def _completed(name: str, spec: PeerSpec) -> PeerSpec:
 
 
 def _is_valid(name: str) -> bool:
-    return is_cluster_name(name) and name != "local"
+    return bool(is_cluster_name(name)) and name != "local"
 
 
 def _has_peers(facts: Facts) -> bool:

@@ -76,7 +76,7 @@ def clusterset(
             raise MeshError(failure("", "Clusterset", f"--clusterset-cidr: {clash}", fix))
     free = [each for v in (4, 6) for each in CANDIDATES[v] if not _clash(each, taken)]
     # The first of each IP family wins.
-    chosen = {
+    chosen: dict[int, Network] = {
         each.version: each for each in reversed([*(request.clusterset or ()), *existing, *free])
     }
     return {facts.context: _decide(facts, chosen, taken, request) for facts in clusters}
