@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from kube.errors import ApiError
+from lab.clients.slices import addresses_in
 from lab.host.ports import LOOPBACK
 from lab.servers.daemons import DnsServer
 from tests.support.clients import (
@@ -22,7 +23,7 @@ from tests.support.clients import (
     status_path,
 )
 from tests.support.exporting import EXPORTS, Source
-from tests.support.importing import MCS, Shop, message, ports_of
+from tests.support.importing import MCS, Shop, message, ports_of, publish_exports
 from tests.support.mcs_crds import MCS_CRDS
 from tests.support.scene import Scene
 from tests.support.waits import eventually, stays
@@ -136,7 +137,11 @@ async def test_an_unreadable_import_and_policy_keep_what_was_made_from_them(worl
     await shop.run(["10.9.0.5"], name="web")
     await shop.export("web")
     await shop.ready("web")
-    await stays(lambda: shop.namespace.addresses(cluster="west"), ["10.2.0.1"])
+
+    async def imported_addresses():
+        return addresses_in(await shop.slices())
+
+    await stays(imported_addresses, ["10.2.0.1"])
     assert await shop.derived() == derived
     listing = await command("cleanup", "--dry-run", f"--kubeconfig={world.plane.kubeconfig}")
     assert listing.status == 0, listing.err
@@ -260,6 +265,7 @@ async def test_a_status_follows_a_held_service_and_replaces_a_restored_one(world
 
 
 async def test_old_foreign_conditions_do_not_block_our_status_under_a_stricter_crd(world, shop):
+    await publish_exports(world.plane)
     await shop.export()
     await eventually(lambda: export_conditions(shop))
     await set_conditions(shop, [{"type": "Synced", "status": "yes", "reason": "In sync"}])

@@ -37,6 +37,7 @@ from daemon.imports.reasons.names import shown_target
 from daemon.imports.reasons.pair import PairReasons
 from daemon.imports.reasons.service import alias_findings, service_findings
 from daemon.imports.reasons.source import NO_BACKENDS, NOT_STEERED, export_fix
+from daemon.imports.rules import LOCAL_NAME
 from daemon.local.annotations import OTHER_SLICES, is_shared
 from daemon.local.opt_in import Refusal
 from daemon.local.services import LocalServices
@@ -248,6 +249,13 @@ class Explainer:
                 f"{counted(len(endpoints), 'endpoint')} from {counted(len(sources), 'cluster')}"
             )
             return ok("slices", message + _in_reserve(endpoints), Reason.SYNCED)
+        # If the failover order names a cluster that gives nothing, that is the cause.
+        rules = self.imports.decide(name).rules
+        named = {each for tier in rules.order for each in tier}
+        if LOCAL_NAME in named:
+            named.add(self.replica.cluster_name)
+        if found := next((f for f in records if f.cluster in named and f.reason), None):
+            return replace(found, severity=Severity.WARNING)
         if found := next(
             (f for f in findings if f.reason in EXCLUSIONS and self._has_pair(name, f)), None
         ):

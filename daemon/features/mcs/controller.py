@@ -126,9 +126,12 @@ class ImportController:
         addresses.handlers.append(self._address_changed)
 
     def _reset(self) -> None:
+        self._mover.waiting.clear()
+        self._forget_imports()
+
+    def _forget_imports(self) -> None:
         self.obstacles.clear()
         self.conflicts.clear()
-        self._mover.waiting.clear()
         self._keys.reset()
         self._accounts.reset()
 
@@ -136,7 +139,7 @@ class ImportController:
         self.obstacles.pop(name, None)
         self._mover.waiting.pop(name, None)
         if not self._gate.is_open:
-            self._reset()
+            self._forget_imports()
             if self._gate.hands_back and not self._dry_run:
                 await self._writer.hand_back(name)
                 self._move_later(name)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from clustermesh.formats.validate import escaped
 from daemon.imports.reasons.names import explain_command
@@ -84,6 +85,9 @@ def refusal_finding(local: LocalServices, name: Name, reason: Refusal) -> Findin
         return _import_finding(local, service, reason)
     if reason is Refusal.NAMESPACE_NOT_GLOBAL:
         return namespace_finding(namespace)
+    if reason is Refusal.NOT_GLOBAL and (typed := _misspelt_import(service)):
+        message = f"{escaped(typed)} is not an annotation that we know, so it is ignored"
+        return failure("opt-in", reason, message, f"Rename it to {annotations.IMPORT}.")
     # One command for all that the Service lacks, so that the fix does not lead to the next error.
     keys = [] if annotations.is_global(service) else [annotations.GLOBAL]
     keys += [] if annotations.wants_slices(service) else [annotations.SYNC_SLICES]
@@ -117,6 +121,11 @@ def alias_findings(local: LocalServices, service: Service) -> Iterator[Finding]:
         yield warning("annotations", "ImportOnGlobalService", message, fix)
 
 
+def _misspelt_import(service: Service) -> str | None:
+    keys = {key.lower(): key for key in service.metadata.annotations if key != annotations.IMPORT}
+    return next((keys[key] for key in get_close_matches(annotations.IMPORT, keys, 1, 0.95)), None)
+
+
 def is_carrier(service: Service) -> bool:
     """Whether the Service only carries an export's endpoints to clustermesh-apiserver."""
     return annotations.CARRIES in service.metadata.annotations
@@ -130,6 +139,8 @@ def _import_finding(local: LocalServices, service: Service, reason: Refusal) -> 
         return warning("opt-in", reason, message, f"If this lasts, check it:{listing}")
     message = f'{annotations.IMPORT} names "{named}", but namespace {namespace} has no such import'
     fix = f"Export a Service of that name, or name one of this namespace's imports:{listing}"
+    if "/" in named or "." in named:
+        fix = f"Give the import's name alone. It must be one of this namespace's:{listing}"
     if local.imports is None:
         message = f"{annotations.IMPORT} needs Multi-Cluster Services, which are off"
         fix = "Set the chart's mcs.enabled=true, or pass --clustermesh-enable-mcs-api."

@@ -5,6 +5,7 @@ import pytest
 from kube.mcs import IMPORT_NAME_LABEL
 from lab.clients.slices import MANAGER_LABEL
 from tests.support.cilium_models import GLOBAL_KEYS, CiliumWatcher, exported
+from tests.support.clients import command
 from tests.support.importing import IMPORT, OLD
 from tests.support.steering import FAILOVER, annotate, event_about
 from tests.support.waits import eventually
@@ -125,3 +126,26 @@ async def test_an_alias_that_names_no_possible_import_keeps_no_stale_endpoint(me
     await shop.has_states({EAST: READY}, "front")
     await shop.alias("front", of=typed)
     await shop.has_states({}, "front")
+
+
+async def test_explain_names_the_cause_of_an_alias_without_endpoints(mesh, shop):
+    async def verdict(name):
+        address = f"--debug-address={mesh.daemon.debug_address}"
+        return (await command("explain", f"{shop.name}/{name}", address)).out.split("\n\n")[-1]
+
+    await shop.offer(mesh.west, [WEST])
+    await shop.api.apply(
+        shop.named(
+            "Service",
+            "typo",
+            metadata={"annotations": {f"{IMPORT}s": "cart"}},
+            spec={"ports": [{"port": 80}]},
+        )
+    )
+    await shop.alias("slash", of=f"{shop.name}/cart")
+    await shop.alias("only-east", annotations={FAILOVER: "east"})
+    await shop.alias("last")
+    await shop.has_states({WEST: READY}, "last")
+    assert f"Rename it to {IMPORT}." in await verdict("typo")
+    assert "Give the import's name alone" in await verdict("slash")
+    assert "NotExported" in await verdict("only-east")
