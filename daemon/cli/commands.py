@@ -104,8 +104,8 @@ def drain(options: SteerOptions) -> None:
     """Move traffic away from a peer.
 
     The peer's endpoints become reserves: they stay in the slices, but are not ready. A Service that
-    has no other ready endpoint keeps the peer's, and is listed as spared. Cilium's datapath obeys it
-    for imports, but not for its own global Services.
+    has no other ready endpoint keeps the peer's, and is listed as spared. Cilium's datapath obeys
+    this for imports, but not for its own global Services.
 
     Exit status: 0 once the slices show the change, 1 if they do not, 2 if the apiserver does not
     answer or refuses the request.
