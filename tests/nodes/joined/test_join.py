@@ -5,7 +5,7 @@ The tests run in this order, since the last ones take the mesh apart.
 
 import base64
 import time
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 import yaml
@@ -90,9 +90,14 @@ def evidence(mesh):
 
 
 @pytest.fixture(scope="module")
-async def traffic(mesh):
-    async with traffic_to_imports(mesh) as traffic:
-        yield traffic
+async def streams():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module", autouse=True)
+async def traffic(mesh, streams):
+    return await streams.enter_async_context(traffic_to_imports(mesh))
 
 
 @pytest.fixture
@@ -212,7 +217,7 @@ async def test_two_teams_join_by_swapping_a_peer_also_over_a_node_port(east, wes
     printed = await guide.run(
         f"{commands('start/join.md', 'Two teams').strip()} --service-type NodePort"
     )
-    await east.kubectl("apply", "--filename=-", stdin=printed.rpartition("---\n")[2])
+    await east.kubectl("apply", "--filename=-", stdin=printed.rpartition("\n---\n")[2])
     theirs = (await peers_of(west))["east"]
     await north.api.create(theirs | {"metadata": {"name": "east"}})
     await eventually(lambda: having(north, "Mutual"), {"east"})
@@ -238,7 +243,8 @@ async def test_no_private_key_is_outside_the_secret_of_its_own_cluster(mesh, gui
     assert evidence.owners("".join(texts).encode()) == set()
 
 
-async def test_a_dead_cluster_is_disconnected_by_leave(east, west, guide):
+async def test_a_dead_cluster_is_disconnected_by_leave(east, west, guide, streams):
+    await streams.aclose()  # they run through the apiservers
     await west.plane.stop()
     assert await connections(east, "west")
     await guide.run("clustermesh-sync leave west --context east --context west")
