@@ -12,6 +12,8 @@ from lab.servers import commands
 
 # The port of the exporter's listener, in its Pods.
 _LISTENER_PORT = 2379
+# The ServiceCIDR that `join` adds. Any Service may get its address there, the DNS server's too.
+_CLUSTERSET_RANGE = "198.18.0.0/15"
 _SWITCH = "ip link add mesh up type bridge; echo ready; exec sleep infinity"
 
 
@@ -48,6 +50,7 @@ async def connect(switch: Process, node: Node, cluster: Cluster, peers: Iterable
         "link set eth0 up",
         # The node's own programs need some route to a Service before kube-proxy's rules apply.
         f"route add {commands.SERVICE_RANGE} dev eth0",
+        f"route add {_CLUSTERSET_RANGE} dev eth0",
         f"route add {load_balancer_range(cluster)} dev eth0",
         *(
             f"route add {addresses} via {node_address(peer)}"

@@ -130,8 +130,8 @@ async def test_a_node_has_no_route_out_and_a_kill_leaves_nothing(tmp_path):
         processes, groups = footprint(lab)
         (kubelet,) = (p for p in processes if p.is_running() and p.name() == "kubelet")
         routes = Path(f"/proc/{kubelet.pid}/net/route").read_text().splitlines()[1:]
-        # Each destination is in 10.0.0.0/8, printed with its first byte last.
-        assert {route.split()[1][-2:] for route in routes} == {"0A"}
+        # Each destination is in 10.0.0.0/8 or 198.18.0.0/15, printed with its first byte last.
+        assert {route.split()[1][-2:] for route in routes} == {"0A", "C6"}
         lab.send(signal.SIGKILL)
     await eventually(lambda: leftovers(processes, groups), [])
     assert machine_state() == before
