@@ -26,6 +26,11 @@ Network = IPv4Network | IPv6Network
 
 MAX_RANGES = 64
 INVALID_NAME = "InvalidName"
+# `cryptography` parses a certificate's parts when they are first used, and raises any of these.
+_UNPARSABLE = (
+    *(ValueError, TypeError, KeyError, UnsupportedAlgorithm),
+    *(x509.InvalidVersion, x509.DuplicateExtension, x509.UnsupportedGeneralNameType),
+)
 
 
 class Accepted(NamedTuple):
@@ -185,7 +190,7 @@ def _authorities(text: str) -> tuple[x509.Certificate, ...]:
         list(_identities(Accepted("", 0, authorities=tuple(found))))
     except x509.ExtensionNotFound:
         are_cas = [False]
-    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion, x509.DuplicateExtension):
+    except _UNPARSABLE:
         raise ValueError("holds no PEM certificate, or a damaged one") from None
     if not all(are_cas):
         raise ValueError("holds a certificate that is not a CA's")

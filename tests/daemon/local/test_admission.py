@@ -1,8 +1,12 @@
 """Which Peers are accepted."""
 
+import ssl
 from datetime import timedelta
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding
 from msgspec.structs import replace
 
 from clustermesh.peers.authority import is_issued_by, issue, new_authority
@@ -18,6 +22,18 @@ OWN = Accepted("east", 1, authorities=(CAS["east"].certificate,))
 
 def pem(name):
     return CAS[name].certificate_pem.decode()
+
+
+def other_ca(common_name, old=b"", new=b""):
+    """A CA with north's key and a DNS name, in PEM, with `new` for `old` in its DER."""
+    model, key = CAS["north"]
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)])
+    dates = model.not_valid_before_utc, model.not_valid_after_utc
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *dates)
+    builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("abc")]), False)
+    der = builder.sign(key, SHA256()).public_bytes(Encoding.DER)
+    return ssl.DER_cert_to_PEM_cert(der.replace(old, new))
 
 
 def peer(name, number, *, created="2026", accepted_at=None, generation=1, **changes):
@@ -47,6 +63,9 @@ def reasons(*peers):
         ({"ca": pem("north").replace("\n", " \r\n  ")}, ""),
         ({"ca": pem("north") + pem("west")}, "CAClash"),
         ({"ca": pem("east")}, "CAClash"),
+        ({"ca": other_ca("north")}, ""),
+        ({"ca": other_ca("north", b"\x82\3abc", b"\xa3\3abc")}, "InvalidCA"),  # an X.400 address
+        ({"ca": other_ca("north", b"\x0c\5north", b"\3\5\0orth")}, "InvalidCA"),  # a bit string
         ({"pod_cidrs": ("10.2",)}, "InvalidPodCIDR"),
         ({"pod_cidrs": ("10.2.7.0/24",)}, "PodCIDRClash"),
         ({"pod_cidrs": ("10.1.7.0/24",)}, "PodCIDRClash"),
