@@ -164,7 +164,8 @@ def _identities(peer: Accepted) -> Iterator[object]:
     # TLS libraries find a CA by its name, so a second one of that name could hide the first.
     for authority in peer.authorities:
         yield fingerprint(authority)
-        yield " ".join(authority.subject.rfc4514_string().lower().split())
+        # They ignore the case of each value, and the spaces around it.
+        yield frozenset((each.oid, *str(each.value).lower().split()) for each in authority.subject)
 
 
 def _targets(endpoints: Sequence[str]) -> tuple[Target, ...]:

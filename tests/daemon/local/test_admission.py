@@ -18,6 +18,7 @@ from kube.types import Condition
 DAY = timedelta(days=1)
 CAS = {name: new_authority(name, DAY) for name in ("east", "west", "north")}
 OWN = Accepted("east", 1, authorities=(CAS["east"].certificate,))
+WESTS_NAME = CAS["west"].certificate.subject.rfc4514_string().removeprefix("CN=")
 
 
 def pem(name):
@@ -64,6 +65,8 @@ def reasons(*peers):
         ({"ca": pem("north") + pem("west")}, "CAClash"),
         ({"ca": pem("east")}, "CAClash"),
         ({"ca": other_ca("north")}, ""),
+        ({"ca": other_ca(f" {WESTS_NAME}")}, "CAClash"),
+        ({"ca": other_ca(f"{WESTS_NAME.upper()} ")}, "CAClash"),
         ({"ca": other_ca("north", b"\x82\3abc", b"\xa3\3abc")}, "InvalidCA"),  # an X.400 address
         ({"ca": other_ca("north", b"\x0c\5north", b"\3\5\0orth")}, "InvalidCA"),  # a bit string
         ({"pod_cidrs": ("10.2",)}, "InvalidPodCIDR"),
