@@ -152,12 +152,12 @@ class _Claims:
                     yield Refused("PodCIDRClash", message, fix)
 
 
-def _precedence(peer: Peer, standing: bool) -> tuple[bool, bool, str, str]:
+def _precedence(peer: Peer, standing: bool) -> tuple[bool, bool, bool, str, str]:
     """A sort key. A Peer that was edited since it was accepted follows those that were not."""
     meta = peer.metadata
     accepted = [c for c in peer.status.conditions if (c.type, c.status) == (ACCEPTED, "True")]
     unchanged = any(each.observed_generation == meta.generation for each in accepted)
-    return not unchanged, not (accepted or standing), meta.creation_timestamp, meta.name
+    return not unchanged, not accepted, not standing, meta.creation_timestamp, meta.name
 
 
 def _identities(peer: Accepted) -> Iterator[object]:

@@ -88,6 +88,16 @@ def test_an_accepted_peer_wins_over_an_older_one_and_over_one_that_was_edited():
     assert reasons(peer("north", 2), edited) == {"west": "", "north": "IDClash"}
 
 
+@pytest.mark.parametrize("clash", [{"cluster_id": 2}, {"ca": pem("west")}])
+def test_an_edit_of_an_accepted_peer_does_not_let_a_refused_one_win(clash):
+    standing = admit([peer("north", 3), peer("west", 2)], OWN)
+    north = peer("north", 3, generation=2, **clash)
+    west = peer("west", 2, created="2027", accepted_at=1, generation=2)
+    verdicts = admit([north, west], OWN, standing)
+    assert verdicts["west"] == standing["west"]
+    assert verdicts["north"].kept == standing["north"]
+
+
 def test_a_certificate_is_known_by_its_issuers_key_and_not_by_its_name():
     posing = issue(CAS["north"], "west", DAY).certificate
     assert is_issued_by(posing, [CAS["north"].certificate])
