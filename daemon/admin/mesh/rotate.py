@@ -114,7 +114,8 @@ def _state(member: Member, name: str) -> str:
     connected = next((each for each in conditions if each.type == CONNECTED), None)
     if connected is None:
         return "no daemon reports on it"
-    return "connected" if connected.status == "True" else connected.message or connected.reason
+    why = connected.message.partition(".\n")[0]  # the fix follows on the next line
+    return "connected" if connected.status == "True" else why or connected.reason
 
 
 async def _check(cluster: Cluster, namespace: str | None) -> Member:

@@ -118,7 +118,7 @@ def refused_peers(facts: Facts, given: Mapping[str, PeerSpec]) -> Iterator[Findi
             fix = f"Correct it, or remove it with `clustermesh-sync leave {name}`."
             if refusal.reason == "IDClash":
                 fix = "Give either cluster another ID with `join --id`, and swap the Peers again."
-            why = refusal.message.partition(". ")[0]
+            why = refusal.message.partition(".\n")[0]
             yield warning(facts.context, refusal.reason, f"it refuses the Peer {name}: {why}", fix)
 
 

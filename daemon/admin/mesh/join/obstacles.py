@@ -75,8 +75,8 @@ def of_peers(step: Step, peers: Mapping[str, Peer], names: Sequence[str]) -> Ite
 
 
 def _split(message: str) -> tuple[str, str]:
-    """A condition's message has the cause in its first sentence, and then the fix."""
-    why, _, fix = message.partition(". ")
+    """A condition's message has the cause on its first line, and then the fix."""
+    why, _, fix = message.partition(".\n")
     return why, fix
 
 

@@ -1,9 +1,12 @@
 """What `join` says that it waits for."""
 
 import pytest
+from msgspec.structs import replace
 
 from daemon.admin.mesh.join import obstacles
 from daemon.admin.mesh.join.facts import Untyped
+from daemon.features.peers.conditions import status_of
+from daemon.local.mesh.admission import Refused
 from daemon.runtime.findings import Severity
 from kube.types import ObjectMeta
 from tests.daemon.admin.join.planning import by_name, member, peer, planned
@@ -62,6 +65,13 @@ def test_refused_pods_give_the_apiservers_reason():
 
 
 def test_a_peer_that_is_not_read_gives_the_daemons_cause_and_fix():
-    west = peer("west", 2, ("Connected", "False", "PortClosed", "192.0.2.2 refuses. Open it."))
+    west = peer("west", 2, ("Connected", "False", "PortClosed", "192.0.2.2 refuses.\nOpen it."))
     (found,) = obstacles.of_peers(STEP, by_name(west), ["west"])
     assert (found.message, found.fix) == ("it does not read west: 192.0.2.2 refuses", "Open it.")
+
+
+def test_a_refusal_is_split_as_the_daemon_writes_it():
+    west, verdict = peer("west", 2), Refused("InvalidCA", "it is damaged", "Copy it. Run:\n  join")
+    west = replace(west, status=status_of(west, verdict, None, "east"))
+    (found,) = obstacles.of_peers(STEP, by_name(west), ["west"])
+    assert (found.message, found.fix) == ("it refuses the Peer west: it is damaged", verdict.fix)

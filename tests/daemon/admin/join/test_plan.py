@@ -133,7 +133,7 @@ def test_a_cluster_that_left_does_not_come_back_from_one_that_missed_it():
 
 
 def test_a_refused_peer_is_reported_and_holds_up_nothing():
-    twin = peer("twin", 1, ("Accepted", "False", "IDClash", "east already has the ID 1. Fix"))
+    twin = peer("twin", 1, ("Accepted", "False", "IDClash", "east already has the ID 1.\nFix"))
     plan = planned(member("east", 1, twin), bare("north", "10.3.0.0/16"))
     assert not plan.steps[1].copies
     assert ["--id" in each.fix for each in plan.remarks] == [True]
