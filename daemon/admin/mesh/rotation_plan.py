@@ -5,9 +5,12 @@ cluster has finished, so a later run knows that it continues a rotation, and sta
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
+
+from cryptography.exceptions import UnsupportedAlgorithm
 
 from clustermesh.peers.authority import fingerprint
 from clustermesh.peers.tls import certificates_in
@@ -69,7 +72,11 @@ class Write(NamedTuple):
 
 @lru_cache(maxsize=1024)  # every cluster has the same Peers, and they are read twice a second
 def fingerprints(bundle: str) -> tuple[str, ...]:
-    return tuple(map(fingerprint, certificates_in(bundle.encode())))
+    found = []
+    for certificate in certificates_in(bundle.encode()):
+        with suppress(ValueError, UnsupportedAlgorithm):  # a damaged key shows only now
+            found.append(fingerprint(certificate))
+    return tuple(found)
 
 
 def is_from_git(peer: Peer) -> bool:
