@@ -1,12 +1,14 @@
 """Removes a cluster from the mesh: its Peer in the others, and all its own Peers if it answers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from daemon.admin.mesh.clusters import Cluster, Progress, require_rights
 from daemon.admin.mesh.peers import delete_peer, read_identity, read_peers
+from daemon.admin.mesh.rotation_plan import is_from_git
 from daemon.local.mesh.peer import Peer
 from daemon.runtime.feature import Permission
+from daemon.runtime.findings import Finding, some, warning
 
 
 class Departure(NamedTuple):
@@ -32,6 +34,20 @@ async def carry_out(departure: Departure, progress: Progress) -> None:
     for name in departure.doomed:
         await delete_peer(departure.cluster, name)
         progress(departure.cluster.context, f"deleted the Peer {name}")
+
+
+def lasting_peers(departure: Departure) -> Iterator[Finding]:
+    """A warning for each Peer that stays trusted, or soon is again, although we delete it."""
+    context = departure.cluster.context
+    for name in departure.doomed:
+        peer = departure.peers[name]
+        if is_from_git(peer):
+            message = f"Argo CD or Flux manages the Peer {name}, and may create it again"
+            yield warning(context, "FromGit", message, "Remove it from the Git repository too.")
+        if finalizers := peer.metadata.finalizers:
+            message = f"the Peer {name} stays trusted while it has the finalizer {some(finalizers)}"
+            fix = f"If it stays, remove that:\n  kubectl --context {context} edit peer {name}"
+            yield warning(context, "Finalizer", message, fix)
 
 
 def not_reached(departures: Collection[Departure], leaving: str) -> list[str]:

@@ -18,6 +18,7 @@ def remove_member(options: LeaveOptions) -> None:
             print_plan(
                 {p.cluster.context: [f"delete the Peer {n}" for n in p.doomed] for p in parts}
             )
+            print_findings(found for each in parts for found in leave.lasting_peers(each))
             question = f"Remove {name}? It and the others stop using each other's endpoints."
             if go_ahead(options, question):
                 runner.run(in_each((p.cluster, leave.carry_out(p, print_progress)) for p in parts))
