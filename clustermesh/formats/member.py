@@ -13,6 +13,7 @@ from clustermesh.formats.validate import escaped
 MAX_BYTES = 256 * 1024
 MAX_ENDPOINTS = 8
 MAX_AUTHORITIES = 4
+MAX_PROBE_ADDRESSES = 8
 
 _Text = Annotated[str, msgspec.Meta(max_length=300, pattern=r"^[ -~]*\Z")]
 _Fingerprint = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
@@ -24,6 +25,14 @@ class PeerView(msgspec.Struct, frozen=True, omit_defaults=True):
     state: _Text = ""  # as `status` shows it; empty if no daemon reads the peer
     # The fingerprints of that peer's CAs which this cluster trusts.
     trusts: Annotated[tuple[_Fingerprint, ...], msgspec.Meta(max_length=MAX_AUTHORITIES)] = ()
+    pods: _Text = ""  # the verdict on that peer's Pod network; empty if no daemon has one
+    drained: bool = False  # the drain that the peer has declared is in this cluster's slices
+
+
+class Drain(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A cluster's request that its peers send it no traffic."""
+
+    reason: _Text = ""
 
 
 class Member(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -32,6 +41,8 @@ class Member(msgspec.Struct, frozen=True, omit_defaults=True):
     version: _Text = ""
     endpoints: Annotated[tuple[_Text, ...], msgspec.Meta(max_length=MAX_ENDPOINTS)] = ()
     peers: Annotated[dict[_Text, PeerView], msgspec.Meta(max_length=MAX_CLUSTERS)] = {}
+    probes: Annotated[tuple[_Text, ...], msgspec.Meta(max_length=MAX_PROBE_ADDRESSES)] = ()
+    drain: Drain | None = None
 
 
 def member_key(cluster: str) -> str:

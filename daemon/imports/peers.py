@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from clustermesh.read.mesh import Mesh
 from clustermesh.read.store.table import Table
 from clustermesh.read.store.view import View
+from daemon.imports.health import ClusterHealth
 from kube.cache.store import Name
 from kube.listeners import Listeners
 from kube.workqueue.urgency import Urgency
@@ -25,7 +26,8 @@ class Peers:
       removed, or whose state has changed. That can affect all of its records.
 
     `removal_listeners` are called when `is_removed` may have become true for more clusters, and
-    `member_listeners` with a peer whose member record has changed.
+    `member_listeners` with a peer whose member record has changed. `health` has what the probes
+    find, and the drains that clusters declare.
     """
 
     def __init__(self, mesh: Mesh, term_listeners: Listeners[bool]) -> None:
@@ -38,6 +40,7 @@ class Peers:
         self.export_cluster_listeners: Listeners[str] = Listeners(peer_of=lambda cluster: cluster)
         self.removal_listeners: Listeners[[]] = Listeners()
         self.member_listeners: Listeners[str] = Listeners(peer_of=lambda cluster: cluster)
+        self.health = ClusterHealth()
         self._mesh = mesh
         self._leading_since = 0.0
         mesh.listeners.cluster.append(self.cluster_listeners.notify)

@@ -192,6 +192,7 @@ class Replica(_message.Message):
     IDENTITY_FIELD_NUMBER: _builtins.int
     LEADER_FIELD_NUMBER: _builtins.int
     READY_FIELD_NUMBER: _builtins.int
+    DECLARED_DRAIN_FIELD_NUMBER: _builtins.int
     cluster_name: _builtins.str
     """The local cluster."""
     role: Global___Role.ValueType
@@ -200,6 +201,10 @@ class Replica(_message.Message):
     leader: _builtins.str
     ready: _builtins.bool
     """Whether the replica has filled its caches from the local apiserver."""
+    @_builtins.property
+    def declared_drain(self) -> Global___DeclaredDrain:
+        """Set if the local cluster has drained itself."""
+
     def __init__(
         self,
         *,
@@ -208,14 +213,76 @@ class Replica(_message.Message):
         identity: _builtins.str = ...,
         leader: _builtins.str = ...,
         ready: _builtins.bool = ...,
+        declared_drain: Global___DeclaredDrain | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["declared_drain", b"declared_drain"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_name", b"cluster_name", "identity", b"identity", "leader", b"leader", "ready", b"ready", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_name", b"cluster_name", "declared_drain", b"declared_drain", "identity", b"identity", "leader", b"leader", "ready", b"ready", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Replica: _TypeAlias = Replica  # noqa: Y015
+
+@_typing.final
+class DeclaredDrain(_message.Message):
+    """A drain that a cluster has declared for itself, which all of its joined peers follow."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeclaredDrain: _TypeAlias = DeclaredDrain  # noqa: Y015
+
+@_typing.final
+class PodNetwork(_message.Message):
+    """What the probes have found of the path from this cluster to a peer's Pods."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERDICT_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    CHANGE_TIME_FIELD_NUMBER: _builtins.int
+    ROUND_TRIP_SECONDS_FIELD_NUMBER: _builtins.int
+    verdict: _builtins.str
+    """"reachable", "unreachable", "never answered" or "not probed". Only "unreachable" moves traffic."""
+    round_trip_seconds: _builtins.float
+    """Of the last probe that was answered."""
+    @_builtins.property
+    def problem(self) -> Global___Step:
+        """Why it is not reachable."""
+
+    @_builtins.property
+    def change_time(self) -> _timestamp_pb2.Timestamp:
+        """When the verdict last changed."""
+
+    def __init__(
+        self,
+        *,
+        verdict: _builtins.str = ...,
+        problem: Global___Step | None = ...,
+        change_time: _timestamp_pb2.Timestamp | None = ...,
+        round_trip_seconds: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_round_trip_seconds", b"_round_trip_seconds", "change_time", b"change_time", "problem", b"problem", "round_trip_seconds", b"round_trip_seconds"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_round_trip_seconds", b"_round_trip_seconds", "change_time", b"change_time", "problem", b"problem", "round_trip_seconds", b"round_trip_seconds", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__round_trip_seconds: _TypeAlias = _typing.Literal["round_trip_seconds"]  # noqa: Y015
+    _WhichOneofArgType__round_trip_seconds: _TypeAlias = _typing.Literal["_round_trip_seconds", b"_round_trip_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__round_trip_seconds) -> _WhichOneofReturnType__round_trip_seconds | None: ...
+
+Global___PodNetwork: _TypeAlias = PodNetwork  # noqa: Y015
 
 @_typing.final
 class Cluster(_message.Message):
@@ -239,6 +306,8 @@ class Cluster(_message.Message):
     LAST_ERROR_TIME_FIELD_NUMBER: _builtins.int
     MODE_FIELD_NUMBER: _builtins.int
     MODE_REASON_FIELD_NUMBER: _builtins.int
+    POD_NETWORK_FIELD_NUMBER: _builtins.int
+    DECLARED_DRAIN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     """"connecting", "ready", "stale" or "expired"."""
@@ -268,6 +337,14 @@ class Cluster(_message.Message):
     def last_contact_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def last_error_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def pod_network(self) -> Global___PodNetwork:
+        """`state` and `problem` are about the link to its etcd. This is about the path to its Pods."""
+
+    @_builtins.property
+    def declared_drain(self) -> Global___DeclaredDrain:
+        """Set if it has drained itself. `mode` is then "Drained", unless its PeerPolicy blocks it."""
+
     def __init__(
         self,
         *,
@@ -289,10 +366,12 @@ class Cluster(_message.Message):
         last_error_time: _timestamp_pb2.Timestamp | None = ...,
         mode: _builtins.str = ...,
         mode_reason: _builtins.str = ...,
+        pod_network: Global___PodNetwork | None = ...,
+        declared_drain: Global___DeclaredDrain | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["last_contact_time", b"last_contact_time", "last_error_time", b"last_error_time", "problem", b"problem"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["declared_drain", b"declared_drain", "last_contact_time", b"last_contact_time", "last_error_time", b"last_error_time", "pod_network", b"pod_network", "problem", b"problem"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backends", b"backends", "cached", b"cached", "cluster_id", b"cluster_id", "endpoint", b"endpoint", "etcd_id", b"etcd_id", "failures", b"failures", "format", b"format", "last_contact_time", b"last_contact_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "mode", b"mode", "mode_reason", b"mode_reason", "name", b"name", "problem", b"problem", "rejected_records", b"rejected_records", "revision", b"revision", "services", b"services", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backends", b"backends", "cached", b"cached", "cluster_id", b"cluster_id", "declared_drain", b"declared_drain", "endpoint", b"endpoint", "etcd_id", b"etcd_id", "failures", b"failures", "format", b"format", "last_contact_time", b"last_contact_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "mode", b"mode", "mode_reason", b"mode_reason", "name", b"name", "pod_network", b"pod_network", "problem", b"problem", "rejected_records", b"rejected_records", "revision", b"revision", "services", b"services", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -51,6 +51,7 @@ class PeerPolicySpec(Model, frozen=True):
     allowed_cidrs: tuple[str, ...] | None = msgspec.field(default=None, name="allowedCIDRs")
     max_endpoints: int | None = None
     max_imports: int | None = None
+    probe: bool = True
 
 
 class WithheldTally(Model, frozen=True):
@@ -93,6 +94,7 @@ class Policy(NamedTuple):
     max_endpoints: int | None = None
     unreadable: str = ""  # why the policy cannot be read; empty if it can
     max_imports: int = DEFAULT_MAX_IMPORTS
+    probe: bool = True
 
     @property
     def restricts(self) -> bool:
@@ -122,7 +124,13 @@ def read_policy(spec: PeerPolicySpec, last_good: Policy) -> Policy:
     allowed = None if spec.allowed_cidrs is None else ranges
     imports = DEFAULT_MAX_IMPORTS if spec.max_imports is None else spec.max_imports
     return Policy(
-        mode, spec.reason, spec.namespaces, allowed, spec.max_endpoints, max_imports=imports
+        mode,
+        spec.reason,
+        spec.namespaces,
+        allowed,
+        spec.max_endpoints,
+        max_imports=imports,
+        probe=spec.probe,
     )
 
 
