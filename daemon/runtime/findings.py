@@ -7,6 +7,8 @@ from itertools import islice
 import msgspec
 
 RUN_DOCTOR = "\n  clustermesh-sync doctor"
+# This cluster, for a command that must have a --context. The printing side puts in the user's.
+CURRENT_CONTEXT = '"$(kubectl config current-context)"'
 
 
 class Severity(IntEnum):
@@ -19,8 +21,9 @@ class Severity(IntEnum):
 class Finding(msgspec.Struct, frozen=True):
     """The result of one check. `subject` is what was checked; `reason` is a CamelCase code.
 
-    A line of `fix` that starts with two spaces is a command to run. No text includes the current
-    time, so equal states give equal findings.
+    A line of `fix` that starts with two spaces is a command to run, and has no placeholder. One for
+    another cluster has `--context` and that cluster's name: see `daemon.cli.fixes`. No text
+    includes the current time, so equal states give equal findings.
     """
 
     subject: str
