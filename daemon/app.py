@@ -172,7 +172,9 @@ async def features(
             from daemon.debug import server
             from daemon.debug.service import DebugService
 
-            replica = Replica(settings.cluster_name, settings.dry_run, supervisor, caches, mesh)
+            replica = Replica(
+                settings.cluster_name, settings.dry_run, supervisor, caches, mesh, peers.health
+            )
             explainer = Explainer(
                 caches.client, replica, peers, local, imports, reasons, slices, twins, built
             )

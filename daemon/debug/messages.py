@@ -13,8 +13,10 @@ from daemon.diagnostics.explain.replica import Replica
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.twins import Twins
 from daemon.imports.filters.policy import Mode, Policy
+from daemon.imports.health import ClusterHealth, PodNetwork, Reach
 from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
+from daemon.imports.reasons.pod_network import pod_network_finding
 from daemon.imports.reasons.source import connection_finding
 from daemon.runtime.findings import Finding
 
@@ -44,7 +46,22 @@ def replica(this: Replica) -> pb.Replica:
         identity=identity,
         leader=leader,
         ready=this.ready,
+        declared_drain=_declared_drain(this.health, this.cluster_name),
     )
+
+
+def _declared_drain(health: ClusterHealth, cluster: str) -> pb.DeclaredDrain | None:
+    reason = health.declared_drain(cluster)
+    return None if reason is None else pb.DeclaredDrain(reason=reason)
+
+
+def _pod_network(cluster: str, network: PodNetwork) -> pb.PodNetwork:
+    message = pb.PodNetwork(verdict=network.reach, round_trip_seconds=network.round_trip)
+    if network.reach is not Reach.REACHABLE:
+        message.problem.CopyFrom(step(pod_network_finding(cluster, network)))
+    if network.since is not None:
+        message.change_time.FromMilliseconds(round(network.since * 1000))
+    return message
 
 
 def sync_state(imports: Imports, slices: SliceController, twins: Twins) -> pb.SyncState:
@@ -78,9 +95,15 @@ def cluster(peers: Peers, view: View, policy: Policy) -> pb.Cluster:
         failures=view.failures,
         mode=policy.mode,
         mode_reason=policy.reason,
+        pod_network=_pod_network(view.name, peers.health.pod_network(view.name)),
+        declared_drain=_declared_drain(peers.health, view.name),
     )
-    if view.problem and policy.mode is Mode.BLOCKED:  # no endpoint depends on it
-        message.problem.level = pb.LEVEL_NOTE
+    if policy.mode is Mode.ACTIVE and message.HasField("declared_drain"):
+        message.mode, message.mode_reason = Mode.DRAINED, message.declared_drain.reason
+    if policy.mode is Mode.BLOCKED:  # no endpoint depends on either link
+        for link in (message, message.pod_network):
+            if link.HasField("problem"):
+                link.problem.level = pb.LEVEL_NOTE
     if view.contact_at is not None:
         message.last_contact_time.CopyFrom(timestamp(view.contact_at))
     if view.last_failure:

@@ -60,7 +60,7 @@ async def test_each_command_is_answered_by_the_leader(mesh, west, contexts, star
 async def test_one_table_shows_who_sees_whom_whoever_is_missing(contexts):
     rows = [["east", "east", "ok", "-", "ready"], ["west", "west", "ok", "ready", "-"]]
     result = await until_exit(None, 0, "status", *contexts("east", "west"))
-    assert table(result.stdout)[1:] == rows
+    assert table(result.stdout)[1:3] == rows
     result = await cli(None, "status", *contexts("east", "west", "gone"))
     assert result.exit_code == 2
     assert table(result.stdout)[1:4] == [*rows, ["gone", "?", "no", "answer", "?", "?"]]

@@ -8,6 +8,7 @@ from daemon.cli.ask.findings import is_wrong
 from daemon.cli.options.ask import StatusOptions
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.no_answer import NoAnswerError
+from daemon.imports.health import Reach
 from daemon.runtime.findings import some
 
 DRAINED, BLOCKED = "Drained", "Blocked"
@@ -33,8 +34,14 @@ def first_problem(status: pb.ListClustersResponse) -> str:
     """Names the status's first problem, to complete "Waiting for ...". Empty if all is well."""
     if finding := next(filter(is_wrong, status.findings), None):
         return f"the end of {finding.reason}"
-    unready = [c for c in status.clusters if c.state != "ready" and c.mode != BLOCKED]
-    return some([f"{cluster.name} ({cluster.problem.reason})" for cluster in unready])
+    failing = []
+    for cluster in (each for each in status.clusters if each.mode != BLOCKED):
+        if cluster.state != "ready":
+            failing.append(f"{cluster.name} ({cluster.problem.reason})")
+        # Pods that have never answered may only be behind a NetworkPolicy, which is no failure.
+        elif cluster.pod_network.verdict == Reach.UNREACHABLE:
+            failing.append(f"{cluster.name} ({cluster.pod_network.problem.reason})")
+    return some(failing)
 
 
 def _work_left(status: pb.ListClustersResponse) -> str:

@@ -1,12 +1,13 @@
 """`status` for several contexts: one table of how each cluster sees the others."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from daemon.cli.ask.client import as_data
 from daemon.cli.ask.findings import print_finding
 from daemon.cli.ask.health import first_problem, get_status
-from daemon.cli.ask.status import findings_of, state_of
+from daemon.cli.ask.status import findings_of, pods_of, state_of
 from daemon.cli.ask.threads import in_thread
 from daemon.cli.options.ask import StatusOptions
 from daemon.cli.output import (
@@ -73,6 +74,10 @@ def _print(answers: list[_Answer]) -> None:
     columns = list(dict.fromkeys([*own, *peers]))  # the rows' order, so that the diagonal shows
     headers = ("CONTEXT", "CLUSTER", "STATUS", *(f"SEES {name}" for name in columns))
     print_table(headers, (_row(each, columns) for each in answers))
+    if peers:
+        print_line()
+        headers = ("CONTEXT", *(f"PODS OF {name}" for name in columns))
+        print_table(headers, ((each.context, *_cells(each, columns, pods_of)) for each in answers))
     findings = [(each.context, finding) for each in answers for finding in _findings(each)]
     if findings:
         print_line()
@@ -81,12 +86,22 @@ def _print(answers: list[_Answer]) -> None:
 
 
 def _row(answer: _Answer, columns: list[str]) -> tuple[str, ...]:
+    cells = _cells(answer, columns, state_of)
     if answer.status is None:
-        return answer.context, "?", Painted("no answer", "red"), *("?" for _ in columns)
-    own = answer.status.replica.cluster_name
-    cells = {own: "-"} | {cluster.name: state_of(cluster) for cluster in answer.status.clusters}
+        return answer.context, "?", Painted("no answer", "red"), *cells
+    replica = answer.status.replica
     verdict = Painted("failing", "red") if answer.exit_status else Painted("ok", "green")
-    return answer.context, own, verdict, *(cells.get(name, "no peer") for name in columns)
+    if replica.HasField("declared_drain"):
+        verdict = Painted(f"{verdict},drained", "red" if answer.exit_status else "blue")
+    return answer.context, replica.cluster_name, verdict, *cells
+
+
+def _cells(answer: _Answer, columns: list[str], show: Callable[[pb.Cluster], str]) -> list[str]:
+    if answer.status is None:
+        return ["?" for _ in columns]
+    cells = {answer.status.replica.cluster_name: "-"}
+    cells |= {cluster.name: show(cluster) for cluster in answer.status.clusters}
+    return [cells.get(name, "no peer") for name in columns]
 
 
 def _findings(answer: _Answer) -> list[pb.Step]:

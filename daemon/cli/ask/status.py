@@ -1,6 +1,6 @@
 """The `status` command."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from daemon.cli.ask.client import as_data, failing_without_answer
@@ -18,14 +18,21 @@ from daemon.cli.output import (
     print_table,
 )
 from daemon.debug.v1 import debug_pb2 as pb
+from daemon.imports.health import Reach
 from daemon.runtime.findings import counted, some
 from daemon.runtime.identity import host_of
 
 _HEADERS = (
-    *("CLUSTER", "STATE", "FORMAT", "SERVICES", "BACKENDS"),
+    *("CLUSTER", "ETCD", "PODS", "FORMAT", "SERVICES", "BACKENDS"),
     *("REJECTED", "REVISION", "CONTACT", "FAILURES"),
 )
 _COLOURS = {"ready": "green", "connecting": "yellow"}
+_POD_COLOURS: dict[str, str] = {
+    Reach.REACHABLE: "green",
+    Reach.NEVER_ANSWERED: "yellow",
+    Reach.UNREACHABLE: "red",
+}
+_NO_REASON = "no reason was given"
 _UNDO = {DRAINED: "undrain", BLOCKED: "unblock"}
 
 
@@ -45,7 +52,7 @@ def show(options: StatusOptions) -> int:
 
 def findings_of(status: pb.ListClustersResponse) -> list[pb.Step]:
     problems = [cluster.problem for cluster in status.clusters if cluster.HasField("problem")]
-    return [*status.findings, *_modes(status), *problems, *_notes(status)]
+    return [*status.findings, *_modes(status), *problems, *_pod_problems(status), *_notes(status)]
 
 
 def state_of(cluster: pb.Cluster) -> Painted:
@@ -55,6 +62,17 @@ def state_of(cluster: pb.Cluster) -> Painted:
         if cluster.state == "ready" or cluster.mode == BLOCKED:
             return Painted(state, "blue")
     return Painted(state, _COLOURS.get(cluster.state, "red"))
+
+
+def pods_of(cluster: pb.Cluster) -> str:
+    """The verdict on the peer's Pod network, with the round-trip time while it is reachable."""
+    network = cluster.pod_network
+    text = network.verdict or Reach.NOT_PROBED  # an older daemon gives none
+    if text == Reach.REACHABLE and network.HasField("round_trip_seconds"):
+        millis = network.round_trip_seconds * 1000
+        text += f" ({millis:.1f}ms)" if millis < 10 else f" ({millis:.0f}ms)"
+    colour = _POD_COLOURS.get(network.verdict)
+    return Painted(text, colour) if colour else text
 
 
 def _warn_of_standby(replica: pb.Replica) -> None:
@@ -75,7 +93,8 @@ def _print(status: pb.ListClustersResponse) -> None:
     work = [counted(sync.slices, "slice")]
     if replica.role != pb.ROLE_STANDBY:
         work += [f"{sync.queue_depth} queued", f"{sync.failing_pairs} failing"]
-    print_line("Cluster:  ", replica.cluster_name)
+    drained = Painted(", drained", "blue") if replica.HasField("declared_drain") else ""
+    print_line("Cluster:  ", replica.cluster_name, drained)
     print_line("Replica:  ", role, f" ({replica.identity})" if replica.identity else "")
     modes = Counter(cluster.mode for cluster in status.clusters)
     steered = (f", {modes[mode]} {mode.lower()}" for mode in _UNDO if modes[mode])
@@ -100,6 +119,7 @@ def _row(cluster: pb.Cluster, now: int) -> tuple[object, ...]:
     return (
         cluster.name,
         state_of(cluster),
+        pods_of(cluster),
         cluster.format or "-",
         cluster.services,
         cluster.backends,
@@ -111,14 +131,37 @@ def _row(cluster: pb.Cluster, now: int) -> tuple[object, ...]:
 
 
 def _modes(status: pb.ListClustersResponse) -> Iterator[pb.Step]:
+    here = status.replica.cluster_name
+    if status.replica.HasField("declared_drain"):
+        why = status.replica.declared_drain.reason or _NO_REASON
+        detail = f"this cluster has drained itself ({why}); {_ending('undrain', here, here)}"
+        yield pb.Step(level=pb.LEVEL_NOTE, reason=DRAINED, detail=detail)
     for cluster in status.clusters:
-        if undo := _UNDO.get(cluster.mode):
-            why = cluster.mode_reason or "no reason was given"
-            here = status.replica.cluster_name
-            detail = f"{why}; `clustermesh-sync {undo} {cluster.name}` in {here} ends that"
-            yield pb.Step(
-                level=pb.LEVEL_NOTE, cluster=cluster.name, reason=cluster.mode, detail=detail
-            )
+        if not (undo := _UNDO.get(cluster.mode)):
+            continue
+        name = cluster.name
+        detail = f"{cluster.mode_reason or _NO_REASON}; {_ending(undo, name, here)}"
+        if cluster.mode == DRAINED and cluster.HasField("declared_drain"):
+            why = cluster.declared_drain.reason or _NO_REASON
+            detail = f"it has drained itself ({why}); {_ending(undo, name, name)}"
+        yield pb.Step(level=pb.LEVEL_NOTE, cluster=name, reason=cluster.mode, detail=detail)
+
+
+def _ending(command: str, cluster: str, where: str) -> str:
+    return f"`clustermesh-sync {command} {cluster}` in {where} ends that"
+
+
+def _pod_problems(status: pb.ListClustersResponse) -> Iterator[pb.Step]:
+    """Why some peers' Pods do not answer. Those not probed share one note for each cause."""
+    unprobed: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for cluster in status.clusters:
+        network = cluster.pod_network
+        if network.verdict == Reach.NOT_PROBED:
+            unprobed[network.problem.reason, network.problem.detail].append(cluster.name)
+        elif network.HasField("problem"):
+            yield network.problem
+    for (reason, cause), names in unprobed.items():
+        yield pb.Step(level=pb.LEVEL_NOTE, reason=reason, detail=f"{some(names)}: {cause}")
 
 
 def _notes(status: pb.ListClustersResponse) -> list[pb.Step]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from clustermesh.read.mesh import Mesh
+from daemon.imports.health import ClusterHealth
 from daemon.imports.reasons.source import no_peers
 from daemon.runtime.caches import Caches
 from daemon.runtime.findings import RUN_DOCTOR, Finding, failure, note, ok, warning
@@ -24,6 +25,7 @@ class Replica:
     supervisor: Supervisor
     caches: Caches
     mesh: Mesh
+    health: ClusterHealth
 
     @property
     def ready(self) -> bool:

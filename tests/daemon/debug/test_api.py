@@ -56,9 +56,8 @@ async def test_clusters_are_listed_with_their_state_and_counts(mesh, namespace):
     revision = await mesh.west.etcd.admin.put(mesh.west.key(namespace.name, "bad"), "[]")
     await eventually(west, [services + 1, backends + 2, rejected + 1, revision])
     rows = table((await cli(mesh.daemon, "status")).stdout)
-    assert ["west", "ready", "services", str(services + 1), str(backends + 2)] in [
-        row[:5] for row in rows
-    ]
+    west_row = ["west", "ready", "not", "probed", "services", str(services + 1), str(backends + 2)]
+    assert west_row in [row[:7] for row in rows]
 
 
 async def test_pages_skip_and_repeat_nothing_while_records_change(mesh, namespace):

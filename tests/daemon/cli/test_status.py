@@ -1,0 +1,77 @@
+"""What `status` prints of a peer's Pod network and of a declared drain, given a daemon's health."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from daemon.cli.ask import overview, status
+from daemon.cli.ask.health import first_problem
+from daemon.debug import messages
+from daemon.debug.v1 import debug_pb2 as pb
+from daemon.imports.filters.policy import NO_POLICY, Mode
+from daemon.imports.health import ClusterHealth, PodNetwork, Reach
+
+
+def answer(network=None, drain=None, mode=Mode.ACTIVE):
+    """The status of east, whose one peer west has a healthy etcd."""
+    health = ClusterHealth()
+    health.set_pod_network("west", network)
+    health.set_declared_drain("west", drain)
+    view = SimpleNamespace(
+        **dict.fromkeys(("problem", "config", "contact_at", "last_failure", "etcd_id")),
+        **dict.fromkeys(("cached", "endpoint", "revision", "failures")),
+        name="west",
+        state="ready",
+        table=SimpleNamespace(services={}, records={}),
+    )
+    peers = SimpleNamespace(health=health, tables=lambda _: [])
+    west = messages.cluster(peers, view, NO_POLICY._replace(mode=mode))
+    replica = pb.Replica(cluster_name="east", role=pb.ROLE_LEADER)
+    return pb.ListClustersResponse(replica=replica, clusters=[west])
+
+
+@pytest.fixture(params=["one context", "several"])
+def printed(request, capsys):
+    def show(response):
+        if request.param == "several":
+            overview._print([overview._Answer("east", response, "")])
+        else:
+            status._print(response)
+        return capsys.readouterr().out
+
+    return show
+
+
+@pytest.mark.parametrize(
+    ("network", "words", "problem"),
+    [
+        (PodNetwork(Reach.REACHABLE, round_trip=0.00123), ["reachable (1.2ms)"], ""),
+        (PodNetwork(cause="it gives no address"), ["not probed", "west: it gives no address"], ""),
+        (PodNetwork(Reach.NEVER_ANSWERED, "silence", "Open it."), ["WARN", "Fix: Open it."], ""),
+        (
+            PodNetwork(Reach.UNREACHABLE, "silence", "Route it.", 5.0, 0.2),
+            ["FAIL", "west: PodsUnreachable: silence", "Fix: Route it."],
+            "west (PodsUnreachable)",
+        ),
+    ],
+)
+def test_the_pods_are_shown_apart_from_etcd(printed, network, words, problem):
+    text = printed(answer(network))
+    assert [each for each in ["ready", *words] if each not in text] == []
+    assert first_problem(answer(network)) == problem
+
+
+def test_the_pods_of_a_blocked_peer_are_no_problem(printed):
+    response = answer(PodNetwork(Reach.UNREACHABLE), drain="", mode=Mode.BLOCKED)
+    assert first_problem(response) == ""
+    assert "FAIL" not in printed(response)
+    assert response.clusters[0].mode == "Blocked"
+
+
+def test_a_declared_drain_says_where_it_is_ended(printed):
+    response = answer(drain="")
+    response.replica.declared_drain.reason = "new\x1bkernel"
+    text = printed(response)
+    assert "ready,drained" in text
+    assert "drained itself (no reason was given); `clustermesh-sync undrain west` in west" in text
+    assert "this cluster has drained itself (new\\x1bkernel)" in text
