@@ -190,16 +190,28 @@ def cut(
     silent: Annotated[
         bool, typer.Option("--silent", help="Drop the traffic instead of resetting connections.")
     ] = False,
+    pods: Annotated[
+        bool,
+        typer.Option(
+            "--pods", help="Silently drop the Pods' traffic, and leave etcd alone. Needs --nodes."
+        ),
+    ] = False,
 ) -> None:
-    """Cut a cluster off from the others, both ways."""
+    """Cut the links to etcd between a cluster and the others, both ways.
+
+    To make the whole cluster vanish, run it once with --silent and once with --pods.
+    """
     from lab.clusters import actions
 
-    asyncio.run(actions.cut(context.obj, cluster, silently=silent))
+    if pods:
+        asyncio.run(actions.cut_pods(context.obj, cluster))
+    else:
+        asyncio.run(actions.cut(context.obj, cluster, silently=silent))
 
 
 @app.command()
 def heal(context: typer.Context, cluster: AnyCluster = None) -> None:
-    """Reconnect a cluster that was cut off."""
+    """Undo every cut of a cluster."""
     from lab.clusters import actions
 
     asyncio.run(actions.heal(context.obj, cluster))

@@ -4,12 +4,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from lab.clients.slices import addresses_in, mesh_slices
-from lab.clusters import demo, report
+from lab.clusters import demo, pod_actions, report
 from lab.clusters.control import Access, ask_lab
 from lab.errors import LabError
 from lab.host import tools
 from lab.host.process import clean_environment
-from lab.nodes import actions as with_nodes
 from lab.waiting import together, until
 
 _SYNC_TIMEOUT = 30
@@ -36,7 +35,7 @@ async def dns(directory: Path, cluster: str, name: str, kind: str) -> bool:
 
 
 async def request(directory: Path, cluster: str, service: str, count: int) -> bool:
-    return await with_nodes.request(cluster, (await ask_lab(directory))[cluster], service, count)
+    return await pod_actions.request(cluster, (await ask_lab(directory))[cluster], service, count)
 
 
 async def load_image(directory: Path, archive: Path) -> None:
@@ -53,7 +52,7 @@ async def scale(directory: Path, cluster: str, service: str, replicas: int) -> N
     if clusters[cluster].bare:
         raise LabError("a lab with --bare has no demo to scale: use kubectl on your own workloads")
     if clusters[cluster].nodes:
-        wanted = await with_nodes.scale(clusters[cluster], cluster, service, replicas)
+        wanted = await pod_actions.scale(clusters[cluster], cluster, service, replicas)
     else:
         async with clusters[cluster].api() as api:
             await demo.scale(api, source, service, replicas)
@@ -76,12 +75,26 @@ async def cut(directory: Path, cluster: str, *, silently: bool) -> None:
     print(f"{cluster} is cut off. To undo it: {report.lab_command(directory)} heal {cluster}")
 
 
+async def cut_pods(directory: Path, cluster: str) -> None:
+    if not (await ask_lab(directory))[cluster].nodes:
+        raise LabError("no Pod runs in this lab, so --pods cuts nothing: start it with --nodes")
+    await ask_lab(directory, "cut-pods", cluster)
+    print(f"Traffic between {cluster}'s Pods and the other clusters' is dropped.")
+    print(f"To undo it: {report.lab_command(directory)} heal {cluster}")
+
+
 async def heal(directory: Path, cluster: str | None) -> None:
-    cut_off = [name for name, access in (await ask_lab(directory)).items() if access.cut_off]
-    healed = [name for name in cut_off if cluster in (None, name)]
+    healed = {
+        name: access
+        for name, access in (await ask_lab(directory)).items()
+        if cluster in (None, name) and (access.cut_off or access.pods_cut_off)
+    }
     await ask_lab(directory, "heal", *healed)
-    for name in healed:
-        print(f"{name} is back in the mesh. The daemons reconnect within a few seconds.")
+    for name, access in healed.items():
+        if access.cut_off:
+            print(f"{name} is back in the mesh. The daemons reconnect within a few seconds.")
+        if access.pods_cut_off:
+            print(f"{name}'s Pods can be reached again. Traffic returns after 10 s of answers.")
     if not healed:
         print(f"{cluster} is not cut off." if cluster else "No cluster is cut off.")
 

@@ -30,6 +30,7 @@ class Access(msgspec.Struct, frozen=True):
     nodes: bool = False
     # The lab was started with --bare, so it has no demo.
     bare: bool = False
+    pods_cut_off: bool = False
     debug_address: str = ""
     http_address: str = ""
 
@@ -47,7 +48,14 @@ def describe(mesh: Mesh | NodeMesh) -> dict[str, Access]:
 
     if isinstance(mesh, NodeMesh):
         return {
-            name: access(name, cluster.plane, cluster.dns_port, nodes=True, bare=mesh.bare)
+            name: access(
+                name,
+                cluster.plane,
+                cluster.dns_port,
+                nodes=True,
+                bare=mesh.bare,
+                pods_cut_off=name in mesh.pods_cut_off,
+            )
             for name, cluster in mesh.clusters.items()
         }
     return {
@@ -74,12 +82,14 @@ async def serving(directory: Path, mesh: Mesh | NodeMesh) -> AsyncIterator[None]
         for cluster in request.query.getall("cluster", []):
             if action == "heal":
                 await mesh.heal(cluster)
-            else:
+            elif action != "cut-pods":
                 await mesh.cut(cluster, silently=action == "silence")
+            elif isinstance(mesh, NodeMesh):
+                await mesh.cut_pods(cluster)
         return web.Response(body=msgspec.json.encode(describe(mesh)))
 
     app = web.Application()
-    app.router.add_post("/{action:describe|cut|silence|heal|load}", handle)
+    app.router.add_post("/{action:describe|cut|cut-pods|silence|heal|load}", handle)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     with _socket_path(directory) as path:
@@ -96,7 +106,7 @@ async def ask_lab(
 ) -> dict[str, Access]:
     """Sends an action to the running lab, and returns each cluster's state afterwards.
 
-    The action is describe, cut, silence, heal or load.
+    The action is describe, cut, cut-pods, silence, heal or load.
     """
     try:
         with _socket_path(directory) as path:

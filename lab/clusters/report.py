@@ -51,6 +51,7 @@ async def print_guide(clusters: Mapping[str, Access], directory: Path) -> None:
         {
             "CLUSTER": name,
             "LINKS": "cut off" if access.cut_off else "up",
+            **({"PODS": "cut off" if access.pods_cut_off else "up"} if nodes else {}),
             "APISERVER": access.server,
             **({} if nodes else {"DEBUG": access.debug_address, "METRICS": access.http_address}),
             "DNS PORT": str(access.dns_port),

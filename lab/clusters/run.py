@@ -13,10 +13,10 @@ from lab.clusters.checks import wait_for_demo
 from lab.clusters.control import describe, serving
 from lab.clusters.home import claimed
 from lab.clusters.mesh import PROGRAMS, Mesh, running_mesh
+from lab.clusters.pod_actions import request
 from lab.errors import LabError
 from lab.host import tools
 from lab.host.process import Process
-from lab.nodes.actions import request
 from lab.nodes.machine import require_support
 from lab.nodes.mesh import PROXY_MODES, NodeMesh, bare_nodes, join_arguments
 from lab.servers.etcd import MeshEtcd

@@ -46,8 +46,9 @@ class NodeMesh:
         self.kubeconfig = kubeconfig
         # Whether it is left to the user to install anything.
         self.bare = True
-        # Each cluster that is cut off, and whether silently.
+        # Each cluster whose links to etcd are cut, and whether silently.
         self.cut_off: dict[str, bool] = {}
+        self.pods_cut_off: set[str] = set()
 
     def processes(self) -> list[Process]:
         return [process for cluster in self.clusters.values() for process in cluster.processes()]
@@ -136,19 +137,29 @@ class NodeMesh:
         self.cut_off[cluster] = silently
         await self._apply_cuts()
 
+    async def cut_pods(self, cluster: str) -> None:
+        """Silently drops the Pods' traffic between a cluster and its peers, but not etcd's."""
+        self.pods_cut_off.add(cluster)
+        await self._apply_cuts()
+
     async def heal(self, cluster: str) -> None:
         self.cut_off.pop(cluster, None)
+        self.pods_cut_off.discard(cluster)
         await self._apply_cuts()
 
     async def _apply_cuts(self) -> None:
-        for source in self.clusters.values():
+        async def apply(own: Cluster) -> None:
+            peers = [each.identity for each in self.clusters.values() if each is not own]
             readers = {
-                reader.identity: self.cut_off[end]
-                for reader in self.clusters.values()
-                for end in (reader.name, source.name)
-                if reader is not source and end in self.cut_off
+                peer: self.cut_off[end]
+                for peer in peers
+                for end in (peer.name, own.name)
+                if end in self.cut_off
             }
-            await network.refuse(source.node, source.etcd.port, readers)
+            clients = [peer for peer in peers if self.pods_cut_off & {peer.name, own.name}]
+            await network.refuse(own.node, own.identity, own.etcd.port, readers, clients)
+
+        await together(*map(apply, self.clusters.values()))
 
 
 def join_arguments(kubeconfig: Path, contexts: Iterable[str]) -> list[str]:

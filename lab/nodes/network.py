@@ -1,6 +1,6 @@
 """The network between the nodes: a bridge in a namespace of its own, with no route out."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -61,21 +61,34 @@ async def connect(switch: Process, node: Node, cluster: Cluster, peers: Iterable
     await node.run("ip", "-batch", "-", stdin="\n".join(routes))
 
 
-async def refuse(node: Node, etcd_port: int, readers: dict[Cluster, bool]) -> None:
-    """Blocks the node's etcd and its exporters for the Pods of `readers`, replacing earlier rules.
+async def refuse(
+    node: Node,
+    cluster: Cluster,
+    etcd_port: int,
+    readers: Mapping[Cluster, bool],
+    clients: Iterable[Cluster],
+) -> None:
+    """Sets what a cluster's node refuses from other clusters, replacing earlier rules.
 
-    A reader's value is True to drop its packets, and False to reset its connections.
+    `readers` lose its etcd and its exporters' listener. A reader's value is True to drop its
+    packets, and False to reset its connections. `clients` lose its Pods, silently.
     """
-    matches = {
-        "input": f"tcp dport {etcd_port}",
-        # Both directions of what kube-proxy sends on from a load balancer or a node port.
-        "forward": f"meta l4proto tcp ct status dnat ct reply proto-src {_LISTENER_PORT}",
-    }
+    # Each rule names a connection as it was opened, so it matches both directions.
+    rules: dict[str, list[str]] = {"input": [], "forward": []}
+    # What kube-proxy sends on from a load balancer or a node port.
+    listener = f"meta l4proto tcp ct status dnat ct reply proto-src {_LISTENER_PORT}"
+    for reader, silently in readers.items():
+        source = f"ct original ip saddr {pod_range(reader)}"
+        verdict = "drop" if silently else "reject with tcp reset"
+        rules["input"].append(f"{source} tcp dport {etcd_port} {verdict}")
+        rules["forward"].append(f"{source} {listener} {verdict}")
+    # A connection to the listener is not opened to a Pod's address, so it passes these.
+    rules["forward"] += [
+        f"ct original ip saddr {source} ct original ip daddr {pod_range(cluster)} drop"
+        for client in clients
+        for source in (pod_range(client), node_address(client))
+    ]
     lines = ["table ip lab", "delete table ip lab", "table ip lab {"]
-    for hook, match in matches.items():
-        lines += [f"chain {hook} {{", f"type filter hook {hook} priority 0;"]
-        for reader, silently in readers.items():
-            verdict = "drop" if silently else "reject with tcp reset"
-            lines.append(f"ct original ip saddr {pod_range(reader)} {match} {verdict}")
-        lines.append("}")
+    for hook, chain in rules.items():
+        lines += [f"chain {hook} {{", f"type filter hook {hook} priority 0;", *chain, "}"]
     await node.run("nft", "--file", "-", stdin="\n".join([*lines, "}", ""]))

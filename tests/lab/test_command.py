@@ -83,6 +83,7 @@ async def test_the_suggested_commands_work_and_ctrl_c_ends_everything(tmp_path):
         statuses = [*command, "kubectl", "east", "get", "servicesyncstatuses", "-n", "shop"]
         await eventually(lambda: "db" in run(*statuses).stdout)
         assert "start it with --nodes" in run(*command, "request", "east", "web").stderr
+        assert "start it with --nodes" in run(*command, "cut", "west", "--pods").stderr
         assert "already running" in run(*command).stderr
 
         assert len(processes_of(home)) == 3 * 8
