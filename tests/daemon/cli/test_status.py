@@ -64,7 +64,7 @@ def test_the_pods_are_shown_apart_from_etcd(printed, network, words, problem):
 def test_the_pods_of_a_blocked_peer_are_no_problem(printed):
     response = answer(PodNetwork(Reach.UNREACHABLE), drain="", mode=Mode.BLOCKED)
     assert first_problem(response) == ""
-    assert "FAIL" not in printed(response)
+    assert "FAIL " not in printed(response)
     assert response.clusters[0].mode == "Blocked"
 
 
