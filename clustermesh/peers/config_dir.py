@@ -63,7 +63,8 @@ class ConfigDir:
     def _no_peer(self, cause: str) -> str:
         return (
             f"no peer was found in {self.path} ({cause}), so existing slices stay as they are: "
-            "mount Cilium's cilium-clustermesh Secret there, or set --clustermesh-config"
+            "put a file for each peer there (with Cilium, mount its Secret cilium-clustermesh), "
+            "or set --clustermesh-config"
         )
 
     def _file(self, name: str) -> tuple[_Signature, EtcdConfig | str | None]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from daemon.diagnostics.known_peers import condition
 from daemon.imports.filters.policy import PEER_POLICIES, Mode, PeerPolicy, PeerPolicySpec
 from daemon.imports.filters.policy_cache import OWN_CLUSTER
+from daemon.runtime.findings import INSTALL_CRDS
 from kube.api.client import MERGE_PATCH, Client, path_of
 from kube.api.decoding import decode_object
 from kube.types import ObjectMeta
@@ -49,7 +50,7 @@ async def check(client: Client, cluster: str, change: ModeChange) -> PeerPolicy 
     if not await client.serves(PEER_POLICIES):
         raise ModeError(
             "the PeerPolicy CRD is not installed, and Helm does not add it in an upgrade: "
-            "run `kubectl apply --server-side --force-conflicts -f helm/clustermesh-sync/crds/`"
+            f"run `{INSTALL_CRDS.strip()}`"
         )
     policy = await client.get(PEER_POLICIES, "", cluster)
     if policy and _names_own_cluster(policy):  # it has no effect, so any mode may be replaced

@@ -9,9 +9,10 @@ from dataclasses import replace
 
 from daemon import app
 from daemon.admin import cleanup
+from daemon.cli.fixes import Access, pasteable
 from daemon.cli.options.cleanup import CleanupOptions
 from daemon.cli.options.export import read_etcd_config
-from daemon.cli.options.flags import fail
+from daemon.cli.options.flags import fail, users_kubeconfig
 from daemon.cli.output import WRONG, print_aside, print_line, print_table
 from daemon.cli.prompts import confirm, warn
 from daemon.cli.settings import installed_daemon, settings_from
@@ -38,7 +39,10 @@ def clean_up(options: CleanupOptions) -> None:
     3. Remove them.
     4. List again a moment later, and fail if a running sync has written them again.
     """
-    client = Client(kubeconfig_credentials(options.kubeconfig, options.context, warn))
+    # ~/.kube/config is read only with --context: its current context could be any cluster.
+    path = users_kubeconfig(options.kubeconfig) if options.context else options.kubeconfig
+    client = Client(kubeconfig_credentials(path, options.context, warn))
+    access = Access(options.context, options.kubeconfig)
     # Turn the optional features on: one that is off now may have left objects while it was on.
     settings = replace(
         installed_daemon(options), mirror_endpoints=True, clustermesh_enable_mcs_api=True
@@ -58,9 +62,9 @@ def clean_up(options: CleanupOptions) -> None:
                 confirm(f"Remove {items} of the cluster at {client.credentials.server}?")
                 if not options.cluster:  # a daemon may have started during the prompt
                     runner.run(cleanup.check_unused(client, settings_from(options, Installation)))
-            runner.run(_remove(features, options.cluster, found))
+            runner.run(_remove(features, options.cluster, found, access))
         except cleanup.InUseError as error:
-            fail(safe(str(error)), WRONG)
+            fail(safe(pasteable(str(error), access)), WRONG)
         except ApiError as error:
             fail(safe(str(error)))
         except FeatureError as error:
@@ -144,7 +148,9 @@ async def _say_nothing_found(features: list[Feature], cluster: str | None) -> No
     print_line(f"Nothing to remove from cluster {cluster}.{hint}")
 
 
-async def _remove(features: list[Feature], cluster: str | None, found: list[Leftover]) -> None:
+async def _remove(
+    features: list[Feature], cluster: str | None, found: list[Leftover], access: Access
+) -> None:
     results = await cleanup.remove(found)
     for leftover, why in results.items():
         if why:
@@ -159,7 +165,7 @@ async def _remove(features: list[Feature], cluster: str | None, found: list[Left
         fix = (
             f"run `clustermesh-sync block {cluster}`" if cluster else "stop it, then run this again"
         )
-        fail(f"a running sync has written {_totals(back)} again: {fix}", WRONG)
+        fail(f"a running sync has written {_totals(back)} again: {pasteable(fix, access)}", WRONG)
 
 
 def _title(leftover: Leftover) -> str:

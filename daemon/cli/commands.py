@@ -8,7 +8,7 @@ import typer
 from daemon.cli.options.ask import ExplainOptions, FilterOptions, ServicesOptions, StatusOptions
 from daemon.cli.options.cleanup import CleanupOptions
 from daemon.cli.options.dns import DnsOptions
-from daemon.cli.options.doctor import DoctorOptions
+from daemon.cli.options.doctor import CrdsOptions, DoctorOptions
 from daemon.cli.options.export import ExportOptions, read_etcd_config
 from daemon.cli.options.join import JoinOptions, LeaveOptions
 from daemon.cli.options.rotate import RotateOptions
@@ -207,10 +207,18 @@ def cleanup(options: CleanupOptions) -> None:
     (hand_back if options.hand_back else withdraw if options.withdraw else clean_up)(options)
 
 
+def crds(options: CrdsOptions) -> None:
+    """Print this release's CRDs, for `kubectl apply --server-side -f -`."""
+    from daemon.admin.mesh.join.helm import CHART
+
+    for path in sorted(CHART.glob("files/mcs/*.yaml" if options.mcs else "crds/*.yaml")):
+        typer.echo(f"---\n{path.read_text(encoding='utf-8')}", nl=False)
+
+
 COMMANDS = (
     *(run, export, dns),
     *(status, services, explain, watch, diff),
     *(drain, undrain, block, unblock),
     *(join, leave, rotate),
-    *(doctor, cleanup),
+    *(doctor, cleanup, crds),
 )

@@ -4,6 +4,7 @@ The daemon knows no kubeconfig. It writes a command for its own cluster with no 
 for another cluster with that cluster's name as the context.
 """
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ _TLS = ("--debug-tls-cert", "--debug-tls-key", "--debug-tls-ca", "--debug-tls-se
 _ASKING = ("status", "services", "explain", "diff", "watch", "top", "doctor")
 # The user's flags that each of our commands takes over, besides --kubeconfig.
 _PASSED_ON = dict.fromkeys(_ASKING, (*_LEASE, "--debug-address", *_TLS)) | {"cleanup": _LEASE}
+# A command inside a sentence. One with no arguments, such as `helm upgrade`, is only mentioned.
+_QUOTED = re.compile(r"(?<=`)(?:kubectl|helm|clustermesh-sync) [^` ]+ [^`]+(?=`)")
 _CURRENT = shlex.split(CURRENT_CONTEXT)[0]
 
 
@@ -53,7 +56,9 @@ def pasteable(fix: str, access: Access) -> str:
     """
     unknown: list[str] = []
     lines = [
-        "  " + _pipeline(line, access, unknown) if is_command(line) else line
+        "  " + _pipeline(line, access, unknown)
+        if is_command(line)
+        else _QUOTED.sub(lambda found: _pipeline(found[0], access, unknown), line)
         for line in fix.split("\n")
     ]
     if names := list(dict.fromkeys(unknown)):

@@ -60,6 +60,11 @@ async def read_cilium_config(client: Client, namespace: str | None) -> CiliumCon
     return max(others, key=lambda each: each.syncs, default=None)
 
 
+async def has_no_cilium(client: Client) -> bool:
+    """Whether a search of all namespaces is allowed, and finds no cilium-config."""
+    return await find_by_name(client, _CONFIG_MAPS, _NAME) == []
+
+
 async def cilium_runs_mcs(client: Client, namespace: str | None) -> bool:
     config = await read_cilium_config(client, namespace)
     return config is not None and config.runs_mcs

@@ -37,7 +37,8 @@ def local_export(
         return Invalid("Terminating", "the ServiceExport is being deleted", fix)
     if not namespace_is_global:
         fix = (
-            f"kubectl annotate --overwrite namespace {namespace} clustermesh.cilium.io/global=true"
+            f"mark it as global:\n  kubectl annotate --overwrite namespace {namespace} "
+            "clustermesh.cilium.io/global=true"
         )
         return Invalid("NamespaceNotGlobal", f"namespace {namespace} is not global", fix)
     if service is None:

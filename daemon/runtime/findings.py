@@ -7,6 +7,7 @@ from itertools import islice
 import msgspec
 
 RUN_DOCTOR = "\n  clustermesh-sync doctor"
+INSTALL_CRDS = "\n  clustermesh-sync crds | kubectl apply --server-side --force-conflicts -f -"
 # This cluster, for a command that must have a --context. The printing side puts in the user's.
 CURRENT_CONTEXT = '"$(kubectl config current-context)"'
 

@@ -61,6 +61,11 @@ status:
   # Keep a ServiceSyncStatus beside each synced Service, and send warnings as Events.
   enabled: true
 
+readerRole:
+  # The Role clustermesh-sync-reader, for users of `status` and the other commands that only read,
+  # with an admission policy that keeps their port-forward to the daemon's Pods. Needs Kubernetes 1.30.
+  enabled: false
+
 serviceCIDRGuard:
   # Withhold a remote backend whose address belongs to a local Service.
   enabled: true

@@ -67,7 +67,7 @@ async def connect(
         try:
             return await _greet(await stack.enter_async_context(client), kubeconfig, context)
         except ApiError as error:
-            return failure(context, UNREACHABLE, str(error), _fix(context, error))
+            return failure(context, UNREACHABLE, str(error), _fix(error))
 
     results = await _together(map(attempt, contexts))
     clusters = [each for each in results if isinstance(each, Cluster)]
@@ -92,8 +92,7 @@ async def in_each(work: Iterable[tuple[Cluster, Awaitable[R]]]) -> list[R]:
         except MeshError as error:
             problems.extend(error.findings)
         except ApiError as error:
-            fix = _fix(cluster.context, error)
-            problems.append(failure(cluster.context, "ApiError", str(error), fix))
+            problems.append(failure(cluster.context, "ApiError", str(error), _fix(error)))
         return []
 
     results = await _together(attempt(*each) for each in work)
@@ -144,11 +143,11 @@ async def _greet(client: Client, kubeconfig: str, context: str) -> Cluster:
     return Cluster(context, kubeconfig, client, uid, version, clock)
 
 
-def _fix(context: str, error: ApiError) -> str:
+def _fix(error: ApiError) -> str:
     if isinstance(error, CredentialsError):
         return "Check --kubeconfig and --context:\n  kubectl config get-contexts"
     if error.code == 403:
         return "Use a context of the cluster's administrator, or have that right granted."
     if error.code in (0, 401):
-        return f"Run this again once kubectl gets an answer:\n  kubectl --context {context} version"
+        return "Run this again once kubectl gets an answer:\n  kubectl version"
     return "Run this again. It continues where it stopped."

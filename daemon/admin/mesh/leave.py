@@ -46,7 +46,7 @@ def lasting_peers(departure: Departure) -> Iterator[Finding]:
             yield warning(context, "FromGit", message, "Remove it from the Git repository too.")
         if finalizers := peer.metadata.finalizers:
             message = f"the Peer {name} stays trusted while it has the finalizer {some(finalizers)}"
-            fix = f"If it stays, remove that:\n  kubectl --context {context} edit peer {name}"
+            fix = f"If it stays, remove that:\n  kubectl edit peer {name}"
             yield warning(context, "Finalizer", message, fix)
 
 

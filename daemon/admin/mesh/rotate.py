@@ -93,14 +93,13 @@ def why_unfinished(members: Sequence[Member]) -> Iterator[Finding]:
         elif waiting:
             seen = some([f"{name} ({_state(member, name)})" for name in waiting], 10)
             message = f"its old CA still signs, since it has not seen {seen} trust the new one"
-            fix = "Repair the connection, and run this again:\n"
-            fix += f"  clustermesh-sync status --context {context}"
+            fix = "Repair the connection, and run this again:\n  clustermesh-sync status"
             yield failure(context, "NotTrusted", message, fix)
         elif member.stage not in (Stage.IDLE, Stage.REPLACED):
             message = f"its exporters have not taken the next step in time ({member.stage.value})"
             fix = (
                 "Check that they run, and run this again:\n"
-                f"  kubectl --context {context} -n {member.identity.metadata.namespace} "
+                f"  kubectl -n {member.identity.metadata.namespace} "
                 "logs deployment/clustermesh-sync-exporter"
             )
             yield failure(context, "Timeout", message, fix)

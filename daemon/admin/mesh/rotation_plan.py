@@ -4,6 +4,7 @@ The rotate annotation on a cluster's identity names the CA to replace. It stays 
 cluster has finished, so a later run knows that it continues a rotation, and starts no other.
 """
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
@@ -16,7 +17,7 @@ from clustermesh.peers.authority import fingerprint
 from clustermesh.peers.tls import certificates_in
 from daemon.admin.mesh.peers import spec_of
 from daemon.local.mesh.peer import ACCEPTED, ROTATE_ANNOTATION, Identity, Peer, PeerSpec
-from daemon.runtime.findings import Finding, failure
+from daemon.runtime.findings import CURRENT_CONTEXT, Finding, failure
 
 # Argo CD and Flux would undo our write. Once the new CA signs, that would cut the cluster off.
 _GITOPS_KEYS = ("argocd.argoproj.io/", "kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/")
@@ -98,9 +99,10 @@ def obstacles(members: Sequence[Member]) -> Iterator[Finding]:
             known = {*member.authorities, member.replacing}
             if peer and known.isdisjoint(fingerprints(peer.spec.ca)):
                 message = f"its Peer {name} has none of the CAs of the context {member.context}"
-                fix = "If they are the same cluster, join them again first:\n"
-                fix += (
-                    f"  clustermesh-sync join --context {holder.context} --context {member.context}"
+                fix = (
+                    "If they are the same cluster, join them again first:\n"
+                    f"  clustermesh-sync join --context {CURRENT_CONTEXT} "
+                    f"--context {shlex.quote(member.context)}"
                 )
                 yield failure(holder.context, "WrongCA", message, fix)
 

@@ -12,9 +12,9 @@ from daemon.admin.mesh.join.plan import NO_ADDRESS, Plan, Step, plan
 from daemon.admin.mesh.join.survey import survey
 from daemon.admin.mesh.peers import manifest
 from daemon.cli.mesh.session import (
+    Report,
     go_ahead,
     print_document,
-    print_findings,
     print_plan,
     print_progress,
     session,
@@ -38,18 +38,19 @@ def join_clusters(options: JoinOptions) -> None:
         dry_run=options.dry_run,
         for_git=options.output is not None,
     )
-    with session(options) as (runner, clusters, _):
+    with session(options) as (runner, clusters, _, report):
         runner.run(helm.require_helm())
         facts = runner.run(in_each((each, survey(each, options.namespace)) for each in clusters))
         planned = plan(facts, request, helm.read_chart())
+        report.contexts |= {step.name: step.facts.context for step in planned.steps}
         if request.for_git:
-            _print_for_git(planned)
+            _print_for_git(planned, report)
             return
         pairs = list(zip(clusters, planned.steps, strict=True))
         runner.run(in_each((each, install.check(each, planned, step)) for each, step in pairs))
 
         print_plan({_title(step): planned.in_words(step) for step in planned.steps})
-        print_findings(planned.remarks)
+        report(planned.remarks)
         changed = sum(bool(planned.in_words(step)) for step in planned.steps)
         question = f"Change {counted(changed, 'cluster')}?"
         if (changed or options.dry_run) and not go_ahead(options, question):
@@ -59,7 +60,7 @@ def join_clusters(options: JoinOptions) -> None:
 
         work = ((each, install.install(each, step, print_progress)) for each, step in pairs)
         for remarks in runner.run(in_each(work)):
-            print_findings(remarks)
+            report(remarks)
         specs = runner.run(connect(clusters, planned, options.timeout, print_progress))
         _print_result(planned, specs)
 
@@ -92,7 +93,7 @@ def _print_result(planned: Plan, specs: Mapping[str, PeerSpec]) -> None:
         print_document(manifest(name, specs[name]))
 
 
-def _print_for_git(planned: Plan) -> None:
+def _print_for_git(planned: Plan, report: Report) -> None:
     """Prints YAML to stdout, and anything else to stderr."""
     for step in planned.steps:
         facts = step.facts
@@ -113,7 +114,7 @@ def _print_for_git(planned: Plan) -> None:
             print_line(f"# {name} has no Peer yet: its CA and its address come with the install.")
             print_line("# Install the chart with its values, and then run this again for the Peer.")
     with redirect_stdout(sys.stderr):
-        print_findings(planned.remarks)
+        report(planned.remarks)
 
 
 def _comments(step: Step) -> list[str]:

@@ -11,7 +11,6 @@ from daemon.admin.mesh.rotation_plan import Member, Stage
 from daemon.cli.mesh.session import (
     go_ahead,
     print_document,
-    print_findings,
     print_plan,
     print_progress,
     session,
@@ -25,7 +24,7 @@ def replace_authorities(options: RotateOptions) -> None:
     with session(options, need_all=False) as opened:
         clusters, unreachable = opened.clusters, opened.unreachable
         members = opened.run(rotate.check(clusters, unreachable, options.namespace))
-        print_findings(replace(each, severity=Severity.WARNING) for each in unreachable)
+        opened.report(replace(each, severity=Severity.WARNING) for each in unreachable)
         print_plan({member.context: _steps(member, members) for member in members})
         if not go_ahead(options, "Replace these CAs?"):
             return

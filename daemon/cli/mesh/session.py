@@ -11,6 +11,7 @@ import yaml
 
 from daemon.admin.mesh import clusters
 from daemon.admin.mesh.clusters import UNREACHABLE, Cluster, MeshError
+from daemon.cli.fixes import Access, pasteable
 from daemon.cli.options.flags import users_kubeconfig
 from daemon.cli.options.mesh import MeshFlags
 from daemon.cli.output import NO_ANSWER, WRONG, Painted, print_aside, print_fix, print_line
@@ -22,12 +23,29 @@ R = TypeVar("R")
 _LEADS = {Severity.ERROR: "Error: ", Severity.WARNING: "Warning: "}
 
 
+class Report:
+    """Prints findings, whose subject is a context, with commands that reach the right cluster."""
+
+    def __init__(self, options: MeshFlags) -> None:
+        self._kubeconfig = options.kubeconfig
+        # By cluster name. Until a command has learnt those, each context stands for itself.
+        self.contexts = {context: context for context in options.contexts}
+
+    def __call__(self, findings: Iterable[Finding]) -> None:
+        for each in findings:
+            subject = f"{each.subject}: " if each.subject else ""
+            print_line(_LEADS.get(each.severity, "Note: "), subject, each.message.rstrip("."), ".")
+            access = Access(each.subject or None, self._kubeconfig, self.contexts)
+            print_fix(pasteable(each.fix, access), indent=2)
+
+
 class Session(NamedTuple):
     """A command's connections. Prompts come between calls of `run`, so Ctrl-C ends one at once."""
 
     runner: asyncio.Runner
     clusters: list[Cluster]
     unreachable: list[Finding]
+    report: Report
 
     def run(self, work: Coroutine[Any, Any, R]) -> R:
         return self.runner.run(work)
@@ -37,15 +55,16 @@ class Session(NamedTuple):
 def session(options: MeshFlags, *, need_all: bool = True) -> Iterator[Session]:
     """Connects to each context. A MeshError in the block is printed, and ends the command."""
     kubeconfig, stack = users_kubeconfig(options.kubeconfig), AsyncExitStack()
+    report = Report(options)
     with asyncio.Runner() as runner:
         try:
             found, missing = runner.run(clusters.connect(stack, kubeconfig, options.contexts, warn))
             if missing and (need_all or not found):
                 raise MeshError(*missing)
-            yield Session(runner, found, missing)
+            yield Session(runner, found, missing, report)
         except MeshError as error:
             with redirect_stdout(sys.stderr):
-                print_findings(error.findings)
+                report(error.findings)
             no_answer = any(each.reason == UNREACHABLE for each in error.findings)
             raise typer.Exit(NO_ANSWER if no_answer else WRONG) from None
         except KeyboardInterrupt:
@@ -75,13 +94,6 @@ def go_ahead(options: MeshFlags, question: str) -> bool:
 
 def print_progress(context: str, text: str) -> None:
     print_line(Painted(f"{context}: ", "cyan"), text)
-
-
-def print_findings(findings: Iterable[Finding]) -> None:
-    for each in findings:
-        subject = f"{each.subject}: " if each.subject else ""
-        print_line(_LEADS.get(each.severity, "Note: "), subject, each.message.rstrip("."), ".")
-        print_fix(each.fix, indent=2)
 
 
 class _Dumper(yaml.SafeDumper):

@@ -1,4 +1,4 @@
-"""The flags of `doctor`."""
+"""The flags of `doctor` and `crds`."""
 
 import re
 from dataclasses import dataclass
@@ -100,3 +100,10 @@ class DoctorOptions(InstallationFlags, OutputFlag):
             flags.fail("--etcd-config needs --cluster-id, as given to `export`")
         if not self.timeout:
             flags.fail("--timeout must be more than 0s")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrdsOptions:
+    mcs: Annotated[
+        bool, typer.Option("--mcs", help="Print those of ServiceExport and ServiceImport instead.")
+    ] = False

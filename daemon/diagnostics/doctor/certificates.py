@@ -16,7 +16,7 @@ from kube.tls import BadCaError, BadKeyPairError, client_context
 _CHECK = "certificates"
 _WARN_BEFORE_EXPIRY = timedelta(days=30)
 _MOUNT_FIX = (
-    "mount Cilium's certificate Secrets at the paths in the peer's file, readable by this user"
+    "mount the certificates' Secrets at the paths in the peer's file, readable by this user"
 )
 
 

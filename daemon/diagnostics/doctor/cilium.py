@@ -4,6 +4,7 @@ from daemon.diagnostics.cilium import (
     SYNC_KEY,
     TURN_OFF_CILIUM_SYNC,
     CiliumConfig,
+    has_no_cilium,
     read_cilium_config,
 )
 from daemon.diagnostics.doctor.access import denied
@@ -28,12 +29,14 @@ async def check_cilium(
         config = await read_cilium_config(client, options.cilium_namespace)
         if config is None and options.mesh and not options.cilium_namespace:
             return [ok(check, "there is none, and a joined cluster needs no Cilium")], None
+        if config is None and not options.cilium_namespace and await has_no_cilium(client):
+            return [ok(check, "there is none, so this cluster has no Cilium")], None
         why = "it was not found"
     except ApiError as error:
         config, why = None, str(error)
     if config is None:
         detail = f"cannot tell whether Cilium's own sync is on: {why}"
-        fix = "pass --cilium-namespace, as a user who may get the ConfigMap cilium-config there"
+        fix = "with Cilium, pass --cilium-namespace, as a user who may get cilium-config there"
         return [warning(check, Fault.CILIUM_UNKNOWN, detail, fix)], None
     findings = [ok(check, f"Cilium's own sync is off in {config.where}")]
     if config.syncs:

@@ -7,8 +7,8 @@ from daemon.diagnostics.doctor.steps import Fault
 from daemon.runtime.findings import Finding, failure, some
 
 _FIX = (
-    "give each cluster its own ID (Cilium's cluster.id, or the exporter's --cluster-id): "
-    "Cilium does not connect to a cluster whose ID is in use"
+    "give each cluster its own ID, in the exporter's --cluster-id. With Cilium it is cluster.id, "
+    "and Cilium does not connect to a cluster whose ID is in use"
 )
 
 

@@ -11,7 +11,7 @@ from clustermesh.peers.etcd_config import Target
 from clustermesh.peers.tls import certificates_in
 from daemon.diagnostics.cilium import USUAL_NAMESPACE
 from daemon.diagnostics.doctor.steps import Fault
-from daemon.imports.reasons.fixes import INSTALL_CRDS, JOIN, problem_fix
+from daemon.imports.reasons.fixes import JOIN_ANOTHER, problem_fix
 from daemon.local.mesh.admission import Accepted, Refused, admit
 from daemon.local.mesh.handshake import shake_hands
 from daemon.local.mesh.peer import (
@@ -24,7 +24,7 @@ from daemon.local.mesh.peer import (
     IdentityData,
     Peer,
 )
-from daemon.runtime.findings import Finding, failure, ok, warning
+from daemon.runtime.findings import INSTALL_CRDS, Finding, failure, ok, warning
 from kube.api.client import Client
 from kube.errors import ApiError
 
@@ -52,7 +52,7 @@ async def read_members(client: Client, cluster: str | None, namespace: str | Non
     authorities = tuple(certificates_in(identity.ca.encode()))
     own = Accepted(cluster or identity.name or listed, identity.number, authorities=authorities)
     count = sum(each.metadata.name != own.name for each in peers)
-    none = warning("peers", Fault.NO_PEERS, "this cluster has no Peer", f"join another:{JOIN}")
+    none = warning("peers", Fault.NO_PEERS, "this cluster has no Peer", JOIN_ANOTHER)
     return Members(peers, own, [found, ok("peers", f"Peer objects: {count}") if count else none])
 
 

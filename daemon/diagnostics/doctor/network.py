@@ -16,7 +16,7 @@ from daemon.local.mesh.handshake import HTTP2_PREFACE
 from daemon.runtime.findings import Finding, ok
 
 _NAME_MISMATCHES = (62, 64)  # OpenSSL's verification results for a host name and an IP address
-_CHECK_PORT = "check that the port is that of the peer's clustermesh-apiserver Service"
+_CHECK_PORT = "check that the port is that of the Service in front of the peer's etcd"
 
 
 async def check_target(config: EtcdConfig, target: Target, timeout: float) -> list[Finding]:
@@ -61,8 +61,8 @@ async def _resolve(target: Target, timeout: float) -> list[str]:
             "name",
             Fault.UNRESOLVED,
             f"cannot resolve {target.host}: {why}",
-            "correct the name; if Cilium's pods have hostAliases for it, give this pod the same, "
-            "or add cilium-host-aliases to the peer's file",
+            "correct the name, or give its address in this pod's hostAliases or in "
+            "cilium-host-aliases in the peer's file",
         ) from error
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
@@ -81,7 +81,7 @@ async def _first_open(addresses: list[str], port: int, timeout: float) -> str:
         "tcp",
         Fault.NO_CONNECTION,
         f"cannot connect to {'; '.join(failures)}",
-        "check that the peer's clustermesh-apiserver runs and is exposed there, and that no "
+        "check that the peer's etcd runs and is exposed there, and that no "
         "firewall or NetworkPolicy is in the way",
     )
 
@@ -151,7 +151,7 @@ async def _check_key_types(config: EtcdConfig, target: Target, server: x509.Cert
 
 
 def _check_dates(target: Target, certificate: x509.Certificate) -> list[Finding]:
-    fix = "renew the Secret clustermesh-apiserver-server-cert in the peer's cluster"
+    fix = "renew it in the peer's cluster (with Cilium, clustermesh-apiserver-server-cert)"
     return certificates.check_dates("tls", f"the certificate of {target}", certificate, fix)
 
 
@@ -169,7 +169,7 @@ def _verification_error(
             f"the certificate of {target} is not for {target.host}"
             + (f" but for {', '.join(names)}" if names else ""),
             "use one of its names in the peer's file, with cilium-host-aliases for the address, "
-            "or add this one to clustermesh.apiserver.tls.server in the peer's Helm values",
+            "or have the peer add this one (with Cilium, to clustermesh.apiserver.tls.server)",
         )
     issuer = ""
     if certificate:

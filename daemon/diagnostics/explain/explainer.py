@@ -219,7 +219,7 @@ class Explainer:
         if self.replica.dry_run:
             fix = "Run the daemon without --dry-run."
             return failure("slices", "DryRun", f"{message}, but this is a dry run", fix)
-        fix = "Ask again in a moment. If this lasts, see the queue in `clustermesh-sync status`."
+        fix = "Ask again in a moment. If this lasts, see the queue:\n  clustermesh-sync status"
         if not self.replica.leading:
             fix = "If this lasts, ask the leader, which knows why it has not written."
         return warning("slices", "WritesPending", message, fix)
@@ -271,7 +271,7 @@ class Explainer:
                 message = f"sync works, but {found.cluster} {says}"
                 return replace(found, severity=Severity.WARNING, message=message)
         who = f"{only} does not publish" if only else "no cluster publishes"
-        there = f"In {only or 'the cluster that runs its Pods'}"
+        there = only or (next(iter(self.peers.views)) if len(self.peers.views) == 1 else None)
         fix = export_fix(shown_target(self.local, name), there)
         return about(only, warning("record", Reason.NO_RECORD, f"sync works, but {who} it", fix))
 

@@ -171,7 +171,7 @@ def feature(
             SERVICE_IMPORTS,
             "the ServiceImport CRD is not installed",
             "install the chart with mcs.enabled=true, or apply the CRDs:"
-            "\n  kubectl apply -f helm/clustermesh-sync/files/mcs/",
+            "\n  clustermesh-sync crds --mcs | kubectl apply --server-side -f -",
         ),
         leftovers=partial(leftovers, caches.client, cilium_runs_mcs),
     )

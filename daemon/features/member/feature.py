@@ -21,6 +21,7 @@ from daemon.local.mesh.endpoints import OwnEndpoints
 from daemon.local.mesh.peer import PEERS
 from daemon.local.mesh.peer_cache import PeerCache
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
+from daemon.runtime.findings import INSTALL_CRDS
 from daemon.runtime.serving.address import split_address
 from daemon.runtime.serving.listen import listen
 from kube.api.client import Client
@@ -80,7 +81,7 @@ class MemberFeature:
             api=OptionalApi(
                 PEERS,
                 "the Peer CRD is not installed",
-                "apply the chart's crds/peer.yaml, which `helm upgrade` does not do",
+                f"install it, which `helm upgrade` does not do:{INSTALL_CRDS}",
             ),
         )
 

@@ -9,10 +9,10 @@ from clustermesh.formats.validate import is_cluster_name
 from clustermesh.peers.config_file import ConfigError, parse_endpoint
 from clustermesh.read.store.state import State
 from clustermesh.read.store.view import Cause, View
-from daemon.imports.reasons.fixes import copy_peer, problem_fix
+from daemon.imports.reasons.fixes import copy_peer, join_both, problem_fix
 from daemon.local.mesh.admission import Accepted, Refused, parse
 from daemon.local.mesh.peer import ACCEPTED, CONNECTED, MUTUAL, OWN_ENTRY, Peer, PeerStatus
-from daemon.runtime.findings import Finding, about, failure, some, warning
+from daemon.runtime.findings import Finding, about, failure, safe, some, warning
 from kube.conditions import Verdict, conditions
 
 _TYPES = ACCEPTED, CONNECTED, MUTUAL
@@ -96,14 +96,14 @@ def _mutual(name: str, member: Member | str | None, own: str) -> Verdict:
         fix = f"Its endpoints are not affected. If this lasts, read the exporter's log in {name}."
         return "Unknown", "NoMemberRecord", _with_fix(f"of its member record, {member}", fix)
     if (seen := member.peers.get(own)) is None:
-        return False, "NoPeerThere", _with_fix(f"{name} has no Peer named {own}", copy_peer(own))
+        return False, "NoPeerThere", _with_fix(f"{name} has no Peer named {own}", join_both(name))
     if seen.state == State.READY:
         return True, "Mutual", f"{name} reads this cluster"
     message = f"{name} shows this cluster as {seen.state or 'not read by any daemon'}"
     return (
         False,
         "NotReadThere",
-        _with_fix(message, f"In {name}, see why:\n  kubectl describe peer {own}"),
+        _with_fix(message, f"In {name}, see why:\n  kubectl --context {name} describe peer {own}"),
     )
 
 
@@ -118,5 +118,8 @@ def _failed(finding: Finding) -> Verdict:
 
 
 def _with_fix(message: str, fix: str) -> str:
-    """A condition's message: the cause on its first line, and the fix after that."""
-    return f"{message}.\n{fix}" if fix else message
+    """A condition's message: the cause on its first line, and the fix after that.
+
+    The cause is escaped, or a peer's text with a line break in it would be printed as a fix.
+    """
+    return f"{safe(message)}.\n{fix}" if fix else safe(message)

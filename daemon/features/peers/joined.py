@@ -9,12 +9,12 @@ from daemon.imports.decision import Reason
 from daemon.imports.filters.guard import AddressGuard
 from daemon.imports.filters.pod_ranges import PodRanges
 from daemon.imports.peers import Peers
-from daemon.imports.reasons.fixes import INSTALL_CRDS, JOIN
+from daemon.imports.reasons.fixes import JOIN_ANOTHER
 from daemon.local.mesh.handshake import diagnose
 from daemon.local.mesh.peer import IDENTITY, PEERS
 from daemon.local.mesh.peer_source import JoinedPeers
 from daemon.runtime.feature import WATCH, Feature, Permission
-from daemon.runtime.findings import RUN_DOCTOR, Finding, about, failure, note, warning
+from daemon.runtime.findings import INSTALL_CRDS, RUN_DOCTOR, Finding, about, failure, note, warning
 from daemon.runtime.metrics import gauge
 from kube.events import Recorder
 
@@ -79,7 +79,7 @@ def _problems(
 ) -> Iterator[Finding]:
     yield from _list_problems(joined)
     if joined.peers.complete and not (peers.views or joined.peers.verdicts):
-        yield note("peers", Reason.NO_PEERS, "this cluster has no Peer", f"Join another:{JOIN}")
+        yield note("peers", Reason.NO_PEERS, "this cluster has no Peer", JOIN_ANOTHER)
     if joined.identity.denied:
         message = f"we may not read the ConfigMap {IDENTITY}, so a Peer with our ID is not refused"
         yield warning("peers", "IdentityUnreadable", message, "See what is missing:" + RUN_DOCTOR)

@@ -39,9 +39,9 @@ from kube.workqueue.urgency import Urgency
 _RELABEL_DELAY = 1.0
 
 ADVICE = (
+    "give all replicas of clustermesh-sync the same Lease, and with Cilium, "
     "turn off Cilium's own sync (Helm value clustermesh.enableEndpointSliceSynchronization, "
-    "or clustermesh-enable-endpoint-sync in cilium-config), and give all replicas of "
-    "clustermesh-sync the same Lease"
+    "or clustermesh-enable-endpoint-sync in cilium-config)"
 )
 
 log = structlog.get_logger()

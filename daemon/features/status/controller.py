@@ -27,6 +27,7 @@ from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.controller import Controller
 from daemon.runtime.feature import MANAGE, Feature, OptionalApi, Permission
+from daemon.runtime.findings import INSTALL_CRDS
 from daemon.runtime.leftovers import Leftover, existing, of_object
 from kube.cache.store import Name, Origin, name_of
 from kube.errors import ApiError
@@ -109,8 +110,7 @@ class StatusController:
             api=OptionalApi(
                 STATUSES,
                 "the ServiceSyncStatus CRD is not installed",
-                "install it from the chart:\n"
-                "  kubectl apply --server-side --force-conflicts -f helm/clustermesh-sync/crds/",
+                f"install it:{INSTALL_CRDS}",
             ),
             leftovers=self._leftovers,
         )

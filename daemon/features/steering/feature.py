@@ -15,7 +15,7 @@ from daemon.imports.steering.routing import TierChange
 from daemon.local.names import distinct_name, record_event
 from daemon.local.services import LocalServices
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
-from daemon.runtime.findings import Finding, some
+from daemon.runtime.findings import INSTALL_CRDS, Finding, some
 from daemon.runtime.metrics import Labelled, counter, gauge
 from kube.cache.store import Name
 from kube.events import Recorder
@@ -80,8 +80,7 @@ def feature(
         api=OptionalApi(
             PEER_POLICIES,
             "the PeerPolicy CRD is not installed",
-            "install it from the chart:\n"
-            "  kubectl apply --server-side --force-conflicts -f helm/clustermesh-sync/crds/",
+            f"install it:{INSTALL_CRDS}",
             binding=True,
         ),
     )

@@ -70,5 +70,5 @@ def _unknown_clusters(order: str, clusters: set[str]) -> Iterator[Finding]:
             message = (
                 f'{rules.FAILOVER}: "{escaped(order)}" names {some(unknown)}, which is not a peer'
             )
-            fix = "Use the names that `clustermesh-sync status` shows."
+            fix = "Use the names that this shows:\n  clustermesh-sync status"
             yield warning("annotations", "UnknownCluster", message, fix)

@@ -99,15 +99,18 @@ def _families(service: Service, left_out: int, any_kept: bool) -> Finding:
         f"{counted(left_out, f'{missing} backend')} left out: the Service is {families[0]} only"
     )
     target = f"service {service.metadata.name}"
-    kubectl = f"\n  kubectl -n {service.metadata.namespace}"
+    namespace = service.metadata.namespace
     if import_of(service):  # an edit of its Service would be undone
         fix = "An import has its oldest export's IP families. Make that Service dual-stack."
     elif annotations.supported_families(service):
         both = f"{annotations.IP_FAMILIES}=IPv4,IPv6"
-        fix = f"Use both IP families:{kubectl} annotate {target} {both} --overwrite"
+        fix = f"Use both families:\n  kubectl -n {namespace} annotate {target} {both} --overwrite"
     else:
         patch = '{"spec":{"ipFamilyPolicy":"RequireDualStack"}}'
-        fix = f"If this cluster has {missing}, use both:{kubectl} patch {target} -p '{patch}'"
+        fix = (
+            f"If this cluster has {missing}, use both:\n"
+            f"  kubectl -n {namespace} patch {target} -p '{patch}'"
+        )
     # A dual-stack Pod has a backend in each family, so if some are kept, no Pod may be missing.
     return Finding(
         "families", Severity.NOTE if any_kept else Severity.ERROR, "FamilyMismatch", message, fix

@@ -5,11 +5,11 @@ from daemon.imports.reasons.fixes import problem_fix
 from daemon.runtime.findings import Finding, failure
 
 _FIXES = {
-    Cause.DENIED: "In {cluster}, let our etcd user's role read that prefix, as Cilium's roles do.",
+    Cause.DENIED: "In {cluster}, let our etcd user's role read that prefix.",
     Cause.NO_MARKER: (
         "The peer has not finished publishing its exports. In {cluster}, run "
         "`clustermesh-sync doctor` in the exporter's pod, "
-        "or read the log of clustermesh-apiserver."
+        "or with Cilium read the log of clustermesh-apiserver."
     ),
 }
 

@@ -6,58 +6,66 @@ from daemon.imports.filters.addresses import Clash
 from daemon.imports.filters.pod_ranges import FOREIGN_RANGE
 from daemon.imports.filters.policy import Withheld
 from daemon.imports.filters.ports import PORT_CONFLICT
-from daemon.runtime.findings import RUN_DOCTOR
+from daemon.runtime.findings import CURRENT_CONTEXT, RUN_DOCTOR
 
-INSTALL_CRDS = "\n  kubectl apply --server-side --force-conflicts -f helm/clustermesh-sync/crds/"
-JOIN = "\n  clustermesh-sync join --context THIS_CLUSTER --context OTHER_CLUSTER"
+JOIN_ANOTHER = (
+    "Run `clustermesh-sync join` with the contexts of both clusters. If another team has the other "
+    "one, exchange Peers with them. This prints ours:"
+    f"\n  clustermesh-sync join --context {CURRENT_CONTEXT} --dry-run -o yaml"
+)
 
+_JOIN_BOTH = f"\n  clustermesh-sync join --context {CURRENT_CONTEXT} --context {{cluster}}"
 _PRINT_PEER = "\n  clustermesh-sync join --context {cluster} --dry-run -o yaml"
-_EXPORTER_PODS = "\n  kubectl -n kube-system get pods -l app.kubernetes.io/component=exporter"
-_EXPORTER_LOG = (
-    "\n  kubectl -n kube-system logs -l app.kubernetes.io/component=exporter --all-containers"
+# These look in every namespace, since we do not know where a peer has installed its programs.
+_EXPORTER_PODS = (
+    "\n  kubectl --context {cluster} get pods -A "
+    "-l app.kubernetes.io/name=clustermesh-sync,app.kubernetes.io/component=exporter"
 )
-_WRITER_LOG = (
-    "\n  kubectl -n kube-system logs deployment/clustermesh-apiserver --all-containers --tail=50"
+# A peer that has a file may be published by Cilium or by our exporter.
+_WRITER_PODS = (
+    "\n  kubectl --context {cluster} get pods -A "
+    "-l 'app.kubernetes.io/name in (clustermesh-apiserver,clustermesh-sync)'"
 )
+_KVSTOREMESH_PODS = "\n  kubectl get pods -A -l k8s-app=clustermesh-apiserver"
 
 _CAUSES = {
     Cause.SYNCING: "Wait until its records have been read:\n  clustermesh-sync status --wait",
     Cause.BAD_FILE: (
-        "Correct the file {cluster} in the config directory (Cilium's cilium-clustermesh Secret). "
-        "It is read again without a restart."
+        "Correct the file {cluster} in the config directory (with Cilium, the Secret "
+        "cilium-clustermesh). It is read again without a restart."
     ),
     Cause.UNREACHABLE: "Find out which of name resolution, TCP and TLS fails:" + RUN_DOCTOR,
     Cause.DENIED: (
-        "Name the file after the remote's cluster.name, and give it a client certificate whose "
-        "common name is an etcd user there (see clustermesh.apiserver.tls.authMode)."
+        "Name the file after the remote cluster, and give it a client certificate whose common "
+        "name is an etcd user there (with Cilium, see clustermesh.apiserver.tls.authMode)."
     ),
     Cause.NO_CONFIG: (
-        "Check that {cluster} is the remote's cluster.name, and that its clustermesh-apiserver "
-        "or exporter (or the local KVStoreMesh) is running:" + _WRITER_LOG
+        "Check that the remote cluster calls itself {cluster}, and that its publisher (with "
+        "KVStoreMesh, this cluster's too) is running:" + _WRITER_PODS
     ),
     Cause.BAD_CONFIG: (
-        "Something other than Cilium wrote that key. Restart its publisher in {cluster}:"
-        "\n  kubectl -n kube-system rollout restart deployment/clustermesh-apiserver"
+        "Something other than its publisher wrote that key. In {cluster}, restart the publisher, "
+        "whose Pods this finds:" + _WRITER_PODS
     ),
     Cause.NO_MARKER: (
-        "The peer has not marked its data as complete. If this lasts, read the log in {cluster} "
-        "(or in this cluster, with KVStoreMesh):" + _WRITER_LOG
+        "The peer has not marked its data as complete. If this lasts, read the log of its "
+        "publisher (with KVStoreMesh, this cluster's), whose Pods this finds:" + _WRITER_PODS
     ),
     Cause.NO_HEARTBEAT: (
-        "Its etcd answers, but nothing updates the heartbeat. Read the log in {cluster}:"
-        + _WRITER_LOG
+        "Its etcd answers, but nothing updates the heartbeat. In {cluster}, read the log of the "
+        "publisher, whose Pods this finds:" + _WRITER_PODS
     ),
     Cause.LEASES_EXPIRING: (
-        "The program that publishes its records has stopped, or cannot reach its etcd. Read the "
-        "log in {cluster}:" + _WRITER_LOG
+        "The program that publishes its records has stopped, or cannot reach its etcd. In "
+        "{cluster}, read the log of the publisher, whose Pods this finds:" + _WRITER_PODS
     ),
     Cause.SOURCE_EXPIRED: (
         "KVStoreMesh is healthy, but {cluster} has stopped publishing, so the cache's deletes are "
-        "not applied. Read the log there:" + _WRITER_LOG
+        "not applied. Read the log of the publisher there, whose Pods this finds:" + _WRITER_PODS
     ),
     Cause.SOURCE_UNCONFIRMED: (
         "Check that KVStoreMesh, and this Pod too, can reach the etcd that the Secret "
-        "cilium-kvstoremesh names for {cluster}. KVStoreMesh logs here:" + _WRITER_LOG
+        "cilium-kvstoremesh names for {cluster}. Read the log of these Pods:" + _KVSTOREMESH_PODS
     ),
 }
 
@@ -72,7 +80,8 @@ _MEMBER_CAUSES = {
     Cause.UNREACHABLE: (
         "Check that spec.endpoints is its present address, and that routes, firewalls and "
         "NetworkPolicies let our Pods reach it. Its load balancer is internal by default. "
-        "In {cluster}:\n  kubectl -n kube-system get service clustermesh-sync-mesh"
+        "This shows its address:\n  kubectl --context {cluster} get services -A "
+        "--field-selector metadata.name=clustermesh-sync-mesh"
     ),
     Cause.PORT_CLOSED: (
         "Check the port in spec.endpoints, and that an exporter Pod is ready in {cluster}:"
@@ -87,9 +96,8 @@ _MEMBER_CAUSES = {
         "the Peer that {cluster} prints:" + _PRINT_PEER
     ),
     Cause.REJECTED: (
-        "{cluster} has no accepted Peer for this cluster, or one with an old CA of ours: see "
-        "`kubectl get peers` there. This gives each cluster the other's present Peer:"
-        "\n  clustermesh-sync join --context THIS_CLUSTER --context {cluster}"
+        "{cluster} has no accepted Peer for this cluster, or one with an old CA of ours. This "
+        "gives each cluster the other's present Peer:" + _JOIN_BOTH
     ),
     Cause.EXPIRED: (
         "Certificates renew themselves, so compare the clocks of the Nodes here and in {cluster}. "
@@ -108,8 +116,8 @@ _MEMBER_CAUSES = {
     ),
     **dict.fromkeys(
         (Cause.BAD_CONFIG, Cause.NO_MARKER, Cause.NO_HEARTBEAT, Cause.LEASES_EXPIRING),
-        "Its etcd answers, but its exporter is not publishing. Read the log in {cluster}:"
-        + _EXPORTER_LOG,
+        "Its etcd answers, but its exporter is not publishing. In {cluster}, read the log of "
+        "these Pods:" + _EXPORTER_PODS,
     ),
 }
 
@@ -165,6 +173,10 @@ def problem_fix(problem: Problem, cluster: str, *, is_member: bool) -> str:
 
 def copy_peer(cluster: str) -> str:
     return f"Apply the Peer that {cluster} prints:" + _PRINT_PEER.format(cluster=cluster)
+
+
+def join_both(cluster: str) -> str:
+    return "Give each cluster the other's present Peer:" + _JOIN_BOTH.format(cluster=cluster)
 
 
 def removal(cluster: str, *, was_member: bool) -> tuple[str, str]:

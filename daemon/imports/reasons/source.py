@@ -34,8 +34,9 @@ def no_peers(location: str) -> Finding:
         "peers",
         Reason.NO_PEERS,
         f"no usable peer in {location}, so existing slices stay as they are",
-        "Mount Cilium's cilium-clustermesh Secret there, or set --clustermesh-config. If the last "
-        "peer has left for good, remove its slices with `clustermesh-sync cleanup`.",
+        "Put a file for each peer there (with Cilium, mount its Secret cilium-clustermesh), or set "
+        "--clustermesh-config. If the last peer has left for good, remove its slices with "
+        "`clustermesh-sync cleanup`.",
     )
 
 
@@ -64,7 +65,7 @@ def connection_finding(view: View) -> Finding:
 
 def not_exported(imported: Name, cluster: str) -> Finding:
     message = f"it has no export of {imported[1]} that counts for the import"
-    return note("record", Reason.NOT_EXPORTED, message, _export_it(imported, f"In {cluster}"))
+    return note("record", Reason.NOT_EXPORTED, message, _export_it(imported[0], cluster))
 
 
 def local_finding(target: Target, decision: Decision) -> Finding:
@@ -79,7 +80,7 @@ def local_finding(target: Target, decision: Decision) -> Finding:
     message = f"{counted(len(decision.backends), 'backend')}, {ready} ready"
     if ready or decision.drops:
         return ok("record", message)
-    return note("record", NO_BACKENDS, message, _check_pods(target, "In this cluster"))
+    return note("record", NO_BACKENDS, message, _check_pods(target, None))
 
 
 def record_finding(view: View, target: Target, decision: Decision) -> Finding | None:
@@ -148,7 +149,7 @@ def record_rejected(
     cluster: str, rejection: Rejection, subject: str = "record", imported: Name | None = None
 ) -> Finding:
     fix = (
-        f"Find what writes that key in {cluster}: it may be a Cilium newer than we can read. "
+        f"Find what writes that key in {cluster}: its publisher may be newer than we can read. "
         "It clears when the key is corrected or deleted. All refused keys:\n"
         f"  clustermesh-sync services --rejected --cluster {cluster}"
     )
@@ -164,8 +165,7 @@ def record_rejected(
 def _published(view: View, target: Target) -> Finding:
     summary = view.table.summary(name := target.record)
     when = " when last read" if view.problem else ""
-    there = f"In {view.name}"
-    kubectl = f"  kubectl -n {name[0]}"
+    there = view.name
     if summary is None:
         return note("record", Reason.NO_RECORD, f"none{when}", export_fix(target, there))
     if not summary.shared and target.imported:
@@ -173,8 +173,8 @@ def _published(view: View, target: Target) -> Finding:
         return note("record", Reason.NOT_SHARED, message, export_fix(target, there))
     if not summary.shared:
         fix = (
-            f"{there}, share the Service:\n"
-            f"{kubectl} annotate service {name[1]} {annotations.SHARED}=true --overwrite"
+            f"In {there}, share the Service:\n  kubectl --context {there} -n {name[0]} "
+            f"annotate service {name[1]} {annotations.SHARED}=true --overwrite"
         )
         return note("record", Reason.NOT_SHARED, f"it is marked not shared{when}", fix)
     message = f"{counted(summary.backends, 'backend')}, {summary.ready} ready{when}"
@@ -183,35 +183,48 @@ def _published(view: View, target: Target) -> Finding:
     if is_derived_name(name[1]) and target.kind is Kind.GLOBAL:  # Cilium's operator made it
         fix = (
             f"If {view.name} exports it, check there the ServiceExport's conditions and the "
-            f"readiness of its Service's Pods:\n{kubectl} describe serviceexports"
+            f"readiness of its Service's Pods:\n"
+            f"  kubectl --context {there} -n {name[0]} describe serviceexports"
         )
         return note("record", NO_BACKENDS, message, fix)
     return note("record", NO_BACKENDS, message, _check_pods(target, there))
 
 
-def _check_pods(target: Target, there: str) -> str:
+def _check_pods(target: Target, cluster: str | None) -> str:
     namespace, name = target.imported or target.record
     return (
-        f"{there}, check the Service's selector and its Pods' readiness:\n"
-        f"  kubectl -n {namespace} get endpointslices -l kubernetes.io/service-name={name}"
+        f"In {cluster or 'this cluster'}, check the Service's selector and its Pods' readiness:\n"
+        f"  kubectl {_in(cluster, namespace)} get endpointslices "
+        f"-l kubernetes.io/service-name={name}"
     )
 
 
-def _export_it(name: Name, there: str) -> str:
-    return (
-        f"{there}, the Service needs a ServiceExport that is ready, and clustermesh-apiserver or "
-        "the exporter needs --clustermesh-enable-mcs-api:\n"
-        f"  kubectl -n {name[0]} describe serviceexport {name[1]}".rstrip()
+def _export_it(namespace: str, cluster: str | None) -> str:
+    needs = (
+        "the Service needs a ServiceExport that is ready, and the exporter (with Cilium, "
+        "clustermesh-apiserver) needs --clustermesh-enable-mcs-api"
     )
+    if cluster is None:
+        return f"In the cluster that runs its Pods, {needs}."
+    # A list, since asking for a ServiceExport that is missing would be an error.
+    return f"In {cluster}, {needs}:\n  kubectl {_in(cluster, namespace)} describe serviceexports"
 
 
-def export_fix(target: Target, there: str) -> str:
-    """How to make a peer publish the Service. `there` opens the sentence, as in "In west"."""
+def export_fix(target: Target, cluster: str | None) -> str:
+    """How to make that peer publish the Service. For no peer in particular, it has no command."""
     name = target.record
     if is_derived_name(name[1]):
-        return _export_it(target.imported or (name[0], ""), there)
+        return _export_it(name[0], cluster)
+    needs = "the Service must exist, in a global Namespace, and be global and shared"
+    marks = f"{annotations.GLOBAL}=true {annotations.SHARED}=true"
+    if cluster is None:
+        return f"In the cluster that runs its Pods, {needs}: annotate it with {marks}."
     return (
-        f"{there}, the Service must exist, in a global Namespace, and be global and shared:\n"
-        f"  kubectl -n {name[0]} annotate service {name[1]} "
-        f"{annotations.GLOBAL}=true {annotations.SHARED}=true --overwrite"
+        f"In {cluster}, {needs}:\n"
+        f"  kubectl {_in(cluster, name[0])} annotate service {name[1]} {marks} --overwrite"
     )
+
+
+def _in(cluster: str | None, namespace: str) -> str:
+    """kubectl's flags for a namespace of that peer, or of this cluster."""
+    return f"--context {cluster} -n {namespace}" if cluster else f"-n {namespace}"

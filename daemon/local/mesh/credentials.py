@@ -15,7 +15,7 @@ from daemon.local.mesh.ca_secret import SECRETS, DamagedError, Keys, decode_keys
 from daemon.local.mesh.peer import CA_SECRET
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import READ, Permission
-from daemon.runtime.findings import RUN_DOCTOR, Finding, failure, warning
+from daemon.runtime.findings import CURRENT_CONTEXT, RUN_DOCTOR, Finding, failure, warning
 from kube.listeners import Listeners
 
 _SUBJECT = "this cluster's CA"
@@ -102,7 +102,10 @@ class LocalAuthority:
 
     @property
     def _rotate(self) -> str:
-        return f"\n  clustermesh-sync rotate --context {self.cluster} --context EACH_OTHER_MEMBER"
+        return (
+            f"\n  clustermesh-sync rotate --context {CURRENT_CONTEXT}"
+            "\nAdd a --context for each other member, or apply there the Peer that it prints."
+        )
 
     def _is_due(self, issued: KeyPair) -> bool:
         certificate = issued.certificate

@@ -66,3 +66,8 @@ def test_without_flags_a_fix_stays_as_it_is():
 def test_a_contexts_name_stays_one_word(context):
     printed = pasteable("  kubectl version", Access(context))
     assert printed == f"  kubectl --context {shlex.quote(context)} version"
+
+
+def test_a_command_in_a_sentence_is_completed_unless_it_is_only_mentioned():
+    text = "Use `helm upgrade`, or run `clustermesh-sync block west{}`."
+    assert pasteable(text.format(""), Access("east")) == text.format(" --context east")

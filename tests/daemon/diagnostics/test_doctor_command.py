@@ -113,7 +113,9 @@ async def test_lacking_only_the_finalizer_permission_is_a_warning(control_plane,
 
 async def test_ciliums_own_sync_is_found_in_any_namespace(control_plane, namespace, api):
     kubeconfig = control_plane.kubeconfig
-    assert await causes(kubeconfig) == {"cilium-config": ("warning", "CiliumConfigUnknown")}
+    assert await causes(kubeconfig) == {}
+    unknown = {"cilium-config": ("warning", "CiliumConfigUnknown")}
+    assert await causes(kubeconfig, cilium_namespace=namespace.name) == unknown
     config = await api.create(
         cilium_config(namespace.name, clustermesh_enable_endpoint_sync="true")
     )

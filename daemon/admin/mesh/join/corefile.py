@@ -96,10 +96,11 @@ def _is_reconciled(config_map: ConfigMap) -> bool:
 
 
 def _by_hand(context: str, address: str) -> Finding:
-    lines = "".join(f"\n  {line}" for line in block(address).splitlines())
+    lines = "".join(f"\n    {line}" for line in block(address).splitlines())
     fix = (
         f"Unless you have done so, forward the zone to {address}. In a Corefile:{lines}\n"
-        f'For kube-dns, in its ConfigMap:\n  stubDomains: \'{{"clusterset.local": ["{address}"]}}\''
+        "For kube-dns, in its ConfigMap:\n"
+        f'    stubDomains: \'{{"clusterset.local": ["{address}"]}}\''
         "\nOn OpenShift, add it to spec.servers of dns.operator/default."
     )
     message = "join finds no Corefile that it may edit, so clusterset.local may not resolve"

@@ -1,5 +1,6 @@
 """Decides each cluster's name and ID, and checks that all members fit together. No I/O."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from hashlib import sha256
@@ -34,7 +35,7 @@ def choose_names(clusters: Sequence[Facts], request: Request) -> dict[str, str]:
         ciliums = facts.cilium.data.get("cluster-name", "").strip() if facts.cilium else ""
         found = (installed, "" if ciliums == _CILIUMS_DEFAULT_NAME else ciliums, context)
         name = request.names.get(context) or next(filter(_is_valid, found), "")
-        fix = f"Name it, in {CLUSTER_NAME_RULE}:\n  --name {context}=NAME"
+        fix = f"Name it with --name {shlex.quote(f'{context}=NAME')}, in {CLUSTER_NAME_RULE}."
         if not name:
             message = "the context's name cannot be a cluster's name"
             problems.append(failure(context, "NoName", message, fix))

@@ -37,16 +37,16 @@ def of_pods(step: Step, deployments: Sequence[Untyped], pods: Sequence[Untyped])
 
 def of_identity(step: Step, identity: Identity | None, spec: PeerSpec) -> Finding | None:
     """Why the cluster's Peer cannot be written yet. `spec` is what the identity gives."""
-    context = step.facts.context
+    context, namespace = step.facts.context, step.facts.namespace
     name = identity.data.name if identity else ""
     if (name, spec.cluster_id) != (step.name, step.spec.cluster_id) or not spec.ca:
-        fix = f"See why:\n  {_kubectl(step)} logs deployment/clustermesh-sync-exporter"
+        fix = f"See why:\n  kubectl -n {namespace} logs deployment/clustermesh-sync-exporter"
         return warning(context, "NoIdentity", "its exporter has not published its CA and ID", fix)
     if not spec.endpoints:
         fix = (
             "If the cluster has no load balancers, run this again with --service-type NodePort. "
             "Otherwise the Service's events may say why:"
-            f"\n  {_kubectl(step)} describe service {MESH_SERVICE}"
+            f"\n  kubectl -n {namespace} describe service {MESH_SERVICE}"
         )
         return warning(context, "NoAddress", f"the Service {MESH_SERVICE} has no address", fix)
     return None
@@ -54,7 +54,7 @@ def of_identity(step: Step, identity: Identity | None, spec: PeerSpec) -> Findin
 
 def of_peers(step: Step, peers: Mapping[str, Peer], names: Sequence[str]) -> Iterator[Finding]:
     """Each of the named Peers that the cluster does not read yet."""
-    context = step.facts.context
+    context, namespace = step.facts.context, step.facts.namespace
     for name in names:
         peer = peers.get(name)
         accepted = current(peer, ACCEPTED) if peer else None
@@ -63,14 +63,14 @@ def of_peers(step: Step, peers: Mapping[str, Peer], names: Sequence[str]) -> Ite
             why, fix = _split(accepted.message)
             yield failure(context, accepted.reason, f"it refuses the Peer {name}: {why}", fix)
         elif not (peer and connected):
-            fix = f"See why:\n  {_kubectl(step)} logs deployment/clustermesh-sync"
+            fix = f"See why:\n  kubectl -n {namespace} logs deployment/clustermesh-sync"
             yield warning(context, "NoStatus", f"its daemon has not reported on {name}", fix)
         elif connected.status != "True":
             why, fix = _split(connected.message)
-            fix = fix or f"See more:\n  clustermesh-sync status --context {context}"
+            fix = fix or "See more:\n  clustermesh-sync status"
             yield warning(context, connected.reason, f"it does not read {name}: {why}", fix)
         elif not holds(peer, MUTUAL):
-            fix = f"See why:\n  kubectl --context {context} describe peer {name}"
+            fix = f"See why:\n  kubectl describe peer {name}"
             yield warning(context, MUTUAL, f"it has not heard that {name} reads it", fix)
 
 
@@ -93,10 +93,10 @@ def _is_rolling_out(deployment: Untyped) -> bool:
 
 def _causes(step: Step, deployment: Untyped, pods: Sequence[Untyped]) -> Iterator[Finding]:
     """The likely causes, the most telling first. There is always one."""
-    context, name = step.facts.context, deployment.metadata.name
+    context, namespace, name = step.facts.context, step.facts.namespace, deployment.metadata.name
     images = _images(deployment.spec["template"]["spec"])
     for pod in pods:
-        describe = f"\n  {_kubectl(step)} describe pod {pod.metadata.name}"
+        describe = f"\n  kubectl -n {namespace} describe pod {pod.metadata.name}"
         statuses = (
             pod.status.get(f"{kind}Statuses", ()) for kind in ("initContainer", "container")
         )
@@ -112,7 +112,9 @@ def _causes(step: Step, deployment: Untyped, pods: Sequence[Untyped]) -> Iterato
                 )
                 yield failure(context, "NoImage", f"it cannot pull {image}", fix)
             elif reason == "CrashLoopBackOff":
-                fix = f"See why:\n  {_kubectl(step)} logs {pod.metadata.name} -c {container} -p"
+                fix = (
+                    f"See why:\n  kubectl -n {namespace} logs {pod.metadata.name} -c {container} -p"
+                )
                 yield warning(context, reason, f"a Pod of {name} keeps failing", fix)
         if why := _message(pod, "PodScheduled", "False"):
             fix = f"Give it a node with room, or set the chart's tolerations:{describe}"
@@ -120,7 +122,10 @@ def _causes(step: Step, deployment: Untyped, pods: Sequence[Untyped]) -> Iterato
     if why := _message(deployment, "ReplicaFailure", "True"):
         fix = "Change that quota or policy, or the chart's values to suit it."
         yield warning(context, "NoPods", f"the Pods of {name} are refused: {why}", fix)
-    fix = f"See why:\n  {_kubectl(step)} describe pods -l app.kubernetes.io/name=clustermesh-sync"
+    fix = (
+        "See why:\n"
+        f"  kubectl -n {namespace} describe pods -l app.kubernetes.io/name=clustermesh-sync"
+    )
     yield warning(context, "NotReady", f"the Pods of {name} are not ready", fix)
 
 
@@ -133,7 +138,3 @@ def _message(obj: Untyped, condition: str, status: str) -> str:
     listed = obj.status.get("conditions", ())
     found = (each for each in listed if (each["type"], each["status"]) == (condition, status))
     return next((str(each.get("message", "")) for each in found), "")
-
-
-def _kubectl(step: Step) -> str:
-    return f"kubectl --context {step.facts.context} -n {step.facts.namespace}"

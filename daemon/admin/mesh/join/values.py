@@ -7,7 +7,7 @@ from copy import deepcopy
 
 from daemon.admin.mesh.join import corefile, ranges
 from daemon.admin.mesh.join.facts import Chart, Facts, Request, Values, lookup
-from daemon.runtime.findings import Finding, failure
+from daemon.runtime.findings import CURRENT_CONTEXT, Finding, failure
 
 _OLDEST_KUBERNETES = (1, 29)  # for etcd as a sidecar container
 _IMAGES = ("image.repository", "image.tag", "image.digest", "image.pullSecrets", "mesh.etcd.image")
@@ -87,7 +87,7 @@ def cannot_install(facts: Facts, needed: Values, chart: Chart) -> Finding | None
         message = f"the chart was installed by {facts.manager}, so join does not change it"
         fix = (
             "Add the values that this prints to that installation, and then run join again:"
-            f"\n  clustermesh-sync join --context {context} --dry-run -o yaml"
+            f"\n  clustermesh-sync join --context {CURRENT_CONTEXT} --dry-run -o yaml"
         )
         return failure(context, "NotHelm", message, fix)
     if release is None:
@@ -97,7 +97,7 @@ def cannot_install(facts: Facts, needed: Values, chart: Chart) -> Finding | None
     if release.status == "uninstalling":
         fix = (
             "Finish that, and run this again:"
-            f"\n  helm --kube-context {context} -n {facts.namespace} uninstall {release.name}"
+            f"\n  helm -n {facts.namespace} uninstall {release.name}"
         )
         return failure(context, "Uninstalling", "its release is being uninstalled", fix)
     installed, ours = _numbers(release.chart), _numbers(chart.version)

@@ -87,8 +87,11 @@ class ImportFindings:
                 found = over_budget(cluster, policy, excess.limit, what)
             elif left_out == SYSTEM_NAMESPACE:
                 message = f"it does not count: peers make no import in {name[0]}"
-                annotate = f"kubectl annotate namespace {name[0]} {GLOBAL_NAMESPACE}=true"
-                found = note("export", left_out, message, f"To let them:\n  {annotate}")
+                fix = (
+                    f"To let them:\n  kubectl annotate namespace {name[0]} "
+                    f"{GLOBAL_NAMESPACE}=true --overwrite"
+                )
+                found = note("export", left_out, message, fix)
             elif left_out:
                 fix = f"See the policy:\n  kubectl get peerpolicy {cluster} -o yaml"
                 why = policy.unreadable or "its PeerPolicy keeps it out"

@@ -38,9 +38,7 @@ async def test_the_status_follows_the_member_record_and_is_written_only_on_a_cha
     ours = fingerprint(home.authority.certificate)
     seen = {"here": PeerView("connecting", (ours,)), "north": PeerView()}
     await west.put_member(version="9.1", endpoints=(west.endpoint,), peers=seen)
-    assert "kubectl describe peer here" in await home.until(
-        "west", "Mutual", "False", "NotReadThere"
-    )
+    assert "describe peer here" in await home.until("west", "Mutual", "False", "NotReadThere")
     seen["here"] = PeerView("ready", (ours,))
     await west.put_member(version="9.1", endpoints=(west.endpoint,), peers=seen)
     await home.until("west", "Mutual", "True", "Mutual")
