@@ -52,34 +52,42 @@ def dns(options: DnsOptions) -> None:
 def status(options: StatusOptions) -> None:
     """Show the daemon's role and each remote cluster's state.
 
-    With --kubeconfig or --context it asks that cluster's leader. With several contexts it prints
-    one table of how each cluster sees the others.
+    With --kubeconfig or --context it asks that cluster's leader. With several contexts, or
+    --all-contexts, it shows how each cluster sees the others and what is wrong, causes first.
 
     Exit status: 0 if all is well, 1 if not, 2 if the daemon does not answer.
     """
-    from daemon.cli.ask import overview, status
+    from daemon.cli.ask import fleet_status, status
 
-    raise typer.Exit((overview if len(options.contexts) > 1 else status).show(options))
+    raise typer.Exit((fleet_status if options.asks_several else status).show(options))
 
 
 def services(options: ServicesOptions) -> None:
     """List the remote services, or one service's backends.
 
-    Exit status: 0, or 1 if the named service has no record, or 2 if the daemon does not answer.
-    """
-    from daemon.cli.ask.services import show
+    With several contexts, --all-contexts or --problems, it prints a row for each service and a
+    column for each cluster.
 
-    raise typer.Exit(show(options))
+    Exit status: 0, or 1 if the named service has no record or --problems finds any, or 2 if a
+    daemon does not answer.
+    """
+    from daemon.cli.ask import fleet_services, services
+
+    by_cluster = options.asks_several or options.problems
+    raise typer.Exit((fleet_services if by_cluster else services).show(options))
 
 
 def explain(options: ExplainOptions) -> None:
     """Say why a Service has, or lacks, its remote endpoints.
 
-    Exit status: 0 if nothing is wrong, 1 if something is, 2 if the daemon does not answer.
-    """
-    from daemon.cli.ask.explain import show
+    With several contexts, or --all-contexts, it follows the Service from each exporter to each
+    importer, and starts with the first thing that is wrong.
 
-    raise typer.Exit(show(options))
+    Exit status: 0 if nothing is wrong, 1 if something is, 2 if a daemon does not answer.
+    """
+    from daemon.cli.ask import explain, fleet_explain
+
+    raise typer.Exit((fleet_explain if options.asks_several else explain).show(options))
 
 
 def watch(options: FilterOptions) -> None:

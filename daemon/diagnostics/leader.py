@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass
 
 from daemon.diagnostics.cilium import USUAL_NAMESPACE, find_by_name
-from daemon.diagnostics.no_answer import NoAnswerError
+from daemon.diagnostics.no_answer import NoAnswerError, Silence
+from daemon.local.exports import EXPORTER_LEASE
 from daemon.runtime.identity import host_of
 from kube.api.client import Client
 from kube.errors import ApiError
@@ -37,7 +38,12 @@ async def find_leader(client: Client, name: str, namespace: str | None, usual_po
     2. Find the holder's Pod.
     3. Read the debug port from the Pod's arguments or variables, or else use `usual_port`.
     """
-    lease = await _held_lease(client, await _leases(client, name, namespace))
+    try:
+        lease = await _held_lease(client, await _leases(client, name, namespace))
+    except NoAnswerError as error:
+        if error.reason is Silence.NOT_INSTALLED and await _has_exporter(client, namespace):
+            error.reason = Silence.EXPORTER_ONLY
+        raise
     pod = await _pod_of(client, lease)
     address = next((a for c in pod.spec.containers if (a := _debug_address(c)) is not None), None)
     if address == "":
@@ -81,9 +87,17 @@ async def _leases(client: Client, name: str, namespace: str | None) -> list[Leas
         raise NoAnswerError(
             f"there is no Lease {name} in {where} of {client.credentials.server}. Check "
             "--lease-name and --lease-namespace, and that the daemon is installed there. A dry "
-            "run, or a daemon with --no-leader-election, takes no Lease: run this in its Pod."
+            "run, or a daemon with --no-leader-election, takes no Lease: run this in its Pod.",
+            reason=Silence.NOT_INSTALLED,
         )
     return found
+
+
+async def _has_exporter(client: Client, namespace: str | None) -> bool:
+    try:
+        return bool(await _leases(client, EXPORTER_LEASE, namespace))
+    except NoAnswerError:
+        return False
 
 
 async def _held_lease(client: Client, leases: list[Lease]) -> Lease:
@@ -105,7 +119,8 @@ async def _held_lease(client: Client, leases: list[Lease]) -> Lease:
     holder, renewed_at = last.spec.holder_identity, last.spec.renew_time
     since = f", last renewed at {renewed_at[:19]}Z" if renewed_at else ""
     state = f"of {holder} has expired" if holder else "has no holder"
-    raise NoAnswerError(f"no replica leads: the Lease {_where(last)} {state}{since}. {_CHECK_PODS}")
+    message = f"no replica leads: the Lease {_where(last)} {state}{since}. {_CHECK_PODS}"
+    raise NoAnswerError(message, reason=Silence.DOWN)
 
 
 async def _pod_of(client: Client, lease: Lease) -> Pod:

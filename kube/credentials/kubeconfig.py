@@ -61,6 +61,9 @@ class Kubeconfig:
                 return file.current_context
         raise CredentialsError(f"{self.name} has no current-context: set one, or pass --context")
 
+    def context_names(self) -> list[str]:
+        return sorted({each.name for file in self._files.values() for each in file.contexts})
+
     def entry(self, model: type[E], name: str) -> E:
         kind = model.__name__.lower()
         for path, file in self._files.items():

@@ -67,8 +67,7 @@ class Profile(msgspec.Struct, frozen=True):
 
 def first_profile(path: str, context: str | None) -> tuple[Profile, list[str]]:
     """The profile to start with, and a warning for each of its fields that has no effect."""
-    listed = (path or os.environ.get("KUBECONFIG", "")).split(os.pathsep)
-    if paths := tuple(os.path.abspath(os.path.expanduser(each)) for each in listed if each):
+    if paths := _paths(path):
         config = Kubeconfig(paths)
         chosen = config.entry(Context, context or config.current_context())
         profile = _entries(config, chosen, paths)
@@ -81,6 +80,16 @@ def first_profile(path: str, context: str | None) -> tuple[Profile, list[str]]:
             + ("" if context else ", or run in a pod that has a service account")
         )
     return _pod_profile(), []
+
+
+def context_names(path: str) -> list[str]:
+    """The names of a kubeconfig's contexts, sorted. Raises CredentialsError."""
+    return Kubeconfig(_paths(path)).context_names()
+
+
+def _paths(path: str) -> tuple[str, ...]:
+    listed = (path or os.environ.get("KUBECONFIG", "")).split(os.pathsep)
+    return tuple(os.path.abspath(os.path.expanduser(each)) for each in listed if each)
 
 
 def _entries(config: Kubeconfig, context: Context, paths: tuple[str, ...]) -> Profile:

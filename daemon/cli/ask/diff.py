@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from daemon.cli.ask.client import as_data, connect, mention_role
 from daemon.cli.ask.findings import print_finding
 from daemon.cli.ask.names import order_of, title_of
+from daemon.cli.ask.session import ask_one, complete_fixes, mention_role, own_access
 from daemon.cli.options.ask import FilterOptions
 from daemon.cli.output import CANNOT_TELL, WRONG, Format, Painted, print_data, print_line
+from daemon.debug.client import Stub
 from daemon.debug.v1 import debug_pb2 as pb
+from daemon.fleet.data import as_data
 from daemon.runtime.findings import counted, some
 
 _MOST_LINES = 20
@@ -16,11 +18,16 @@ _STATUSES = {pb.DIFF_RESULT_EQUAL: 0, pb.DIFF_RESULT_DIFFERENT: WRONG}
 
 def show(options: FilterOptions) -> int:
     request = pb.DiffRequest(filter=pb.Filter(**options.selected()))
-    with connect(options) as stub:
-        *items, last = stub.Diff(request, timeout=options.call_timeout)
+
+    async def read(stub: Stub) -> list[pb.DiffResponse]:
+        return [each async for each in stub.Diff(request, timeout=options.call_timeout)]
+
+    *items, last = ask_one(options, read)
     differences = [item.difference for item in items if item.HasField("difference")]
     differences.sort(key=lambda each: (each.namespace, each.name, each.cluster))
     unknowns = [item.unknown for item in items if item.HasField("unknown")]
+    causes = [*(each.cause for each in differences), *(each.cause for each in unknowns)]
+    complete_fixes(causes, own_access(options, last.summary.replica))
     if options.output is Format.TABLE:
         _print(last.summary, differences, unknowns)
     else:

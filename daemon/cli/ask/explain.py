@@ -3,18 +3,20 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from daemon.cli.ask.client import as_data, connect
 from daemon.cli.ask.findings import is_wrong, mark, paint
+from daemon.cli.ask.session import ask_one, complete_fixes, own_access
 from daemon.cli.options.ask import ExplainOptions
 from daemon.cli.output import WRONG, Format, print_data, print_fix, print_line, print_wrapped
 from daemon.debug.v1 import debug_pb2 as pb
+from daemon.fleet.data import as_data
 from daemon.runtime.findings import some
 
 
 def show(options: ExplainOptions) -> int:
     request = pb.ExplainServiceRequest(**options.selected())
-    with connect(options) as stub:
-        answer = stub.ExplainService(request, timeout=options.call_timeout)
+    timeout = options.call_timeout
+    answer = ask_one(options, lambda stub: stub.ExplainService(request, timeout=timeout))
+    complete_fixes([answer.verdict, *answer.steps], own_access(options, answer.replica))
     if options.output is Format.TABLE:
         name = f"{answer.import_name} (import)" if answer.import_name else request.name
         _print(f"{request.namespace}/{name}", answer)

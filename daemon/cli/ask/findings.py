@@ -2,6 +2,7 @@
 
 from daemon.cli.output import Painted, print_fix, print_wrapped
 from daemon.debug.v1 import debug_pb2 as pb
+from daemon.fleet.model import Problem
 
 _MARKS = {
     pb.LEVEL_OK: ("ok", "green"),
@@ -29,3 +30,11 @@ def print_finding(step: pb.Step, subject: str = "") -> None:
     print_wrapped([mark(step)], f"{subject}{': ' if subject else ''}{step.reason}: {step.detail}")
     if is_wrong(step):
         print_fix(step.fix, indent=6)
+
+
+def print_problem(problem: Problem) -> None:
+    """Prints one of the fleet's problems, whose message names its clusters."""
+    level = pb.Level.ValueType(problem.severity)
+    print_finding(
+        pb.Step(level=level, reason=problem.reason, detail=problem.message, fix=problem.fix)
+    )

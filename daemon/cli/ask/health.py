@@ -1,13 +1,14 @@
-"""Gets one daemon's status, finds its first problem, and implements `status --wait`."""
+"""Finds the first problem in one daemon's status, and implements `status --wait`."""
 
+import asyncio
 import time
 from collections.abc import Callable
 
-from daemon.cli.ask.client import reach
 from daemon.cli.ask.findings import is_wrong
-from daemon.cli.options.ask import StatusOptions
+from daemon.debug.client import connect
+from daemon.debug.target import Target
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.diagnostics.no_answer import NoAnswerError
+from daemon.diagnostics.no_answer import NoAnswerError, Silence
 from daemon.imports.health import Reach
 from daemon.runtime.findings import some
 
@@ -15,19 +16,6 @@ DRAINED, BLOCKED = "Drained", "Blocked"
 
 _POLL_PERIOD = 0.25
 _LEADER_SEARCH_PERIOD = 1.0
-
-
-def get_status(
-    options: StatusOptions, context: str | None, say: Callable[[str], None]
-) -> tuple[pb.ListClustersResponse, str]:
-    """Returns the daemon's status, and what --wait was still waiting for if it timed out.
-
-    `say` prints progress. Raises NoAnswerError.
-    """
-    if options.wait:
-        return _wait(options, context, say)
-    with reach(options, context) as stub:
-        return stub.ListClusters(pb.ListClustersRequest(), timeout=options.call_timeout), ""
 
 
 def first_problem(status: pb.ListClustersResponse) -> str:
@@ -50,10 +38,15 @@ def _work_left(status: pb.ListClustersResponse) -> str:
     return "queued writes" if status.sync.backlog else ""
 
 
-def _wait(
-    options: StatusOptions, context: str | None, say: Callable[[str], None]
+async def wait_until_well(
+    target: Target, timeout: float, say: Callable[[str], None], *, fleet: bool = False
 ) -> tuple[pb.ListClustersResponse, str]:
-    deadline = time.monotonic() + (options.timeout or float("inf"))
+    """Returns the daemon's status, and what it was still waiting for if `timeout` has passed.
+
+    `say` prints progress. In a `fleet`, it does not wait for a cluster that needs no daemon.
+    Raises NoAnswerError.
+    """
+    deadline = time.monotonic() + (timeout or float("inf"))
     said = leader = ""
 
     def waiting_for(awaited: str) -> None:
@@ -64,12 +57,12 @@ def _wait(
 
     while True:  # the daemon may start, restart or hand over while we wait
         try:
-            with reach(options, context) as stub:
+            async with connect(target) as stub:
                 was_done = False
                 while True:
                     request = pb.ListClustersRequest()
-                    status = stub.ListClusters(request, timeout=options.call_timeout)
-                    if options.asks_leader:
+                    status = await stub.ListClusters(request, timeout=target.timeout)
+                    if target.kubeconfig:
                         if status.replica.role != pb.ROLE_LEADER:
                             raise NoAnswerError(f"{status.replica.identity} no longer leads")
                         if leader not in ("", status.replica.identity):
@@ -82,9 +75,11 @@ def _wait(
                         return status, awaited
                     was_done = not awaited
                     waiting_for(awaited)
-                    time.sleep(_POLL_PERIOD)
+                    await asyncio.sleep(_POLL_PERIOD)
         except NoAnswerError as error:
-            if error.final or time.monotonic() > deadline:
+            absent = target.optional and error.reason is Silence.NOT_INSTALLED
+            needless = fleet and (absent or error.reason is Silence.EXPORTER_ONLY)
+            if error.final or needless or time.monotonic() > deadline:
                 raise
-            waiting_for(f"the leader: {error}" if options.asks_leader else "the daemon")
-            time.sleep(_LEADER_SEARCH_PERIOD if options.asks_leader else _POLL_PERIOD)
+            waiting_for(f"the leader: {error}" if target.kubeconfig else "the daemon")
+            await asyncio.sleep(_LEADER_SEARCH_PERIOD if target.kubeconfig else _POLL_PERIOD)

@@ -5,8 +5,8 @@ from typing import Any
 
 import grpc
 
-from daemon.cli.ask.client import as_data, connect, mention_role
 from daemon.cli.ask.names import import_of, kind_of, name_of, order_of
+from daemon.cli.ask.session import ask_one, mention_role
 from daemon.cli.options.ask import ServicesOptions
 from daemon.cli.options.flags import fail
 from daemon.cli.output import (
@@ -18,8 +18,9 @@ from daemon.cli.output import (
     print_line,
     print_table,
 )
+from daemon.debug.client import Stub
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.debug.v1.debug_pb2_grpc import DebugServiceStub
+from daemon.fleet.data import as_data
 from daemon.imports.reasons.names import shown_key
 from daemon.runtime.findings import safe
 
@@ -28,32 +29,40 @@ _PAGE_SIZE = 5000
 
 def show(options: ServicesOptions) -> int:
     selected, timeout = options.selected(), options.call_timeout
-    with connect(options) as stub:
-        if options.rejected:
-            keys = pb.ListRejectedRecordsRequest(filter=pb.Filter(**selected), page_size=_PAGE_SIZE)
-            _print(_all_pages(stub.ListRejectedRecords, keys, timeout), options, _print_rejected)
-        elif options.service:
-            _print(_get(stub, pb.GetServiceRequest(**selected), timeout), options, _print_one)
-        else:
-            pairs = pb.ListServicesRequest(filter=pb.Filter(**selected), page_size=_PAGE_SIZE)
-            _print(_all_pages(stub.ListServices, pairs, timeout), options, _print_all)
+    if options.rejected:
+        keys = pb.ListRejectedRecordsRequest(filter=pb.Filter(**selected), page_size=_PAGE_SIZE)
+        answer = ask_one(options, lambda stub: _all_pages(stub.ListRejectedRecords, keys, timeout))
+        _print(answer, options, _print_rejected)
+    elif options.service:
+        one = pb.GetServiceRequest(**selected)
+        answer = ask_one(options, lambda stub: _get(stub, one, timeout))
+        if isinstance(answer, str):
+            fail(safe(answer), WRONG)
+        _print(answer, options, _print_one)
+    else:
+        pairs = pb.ListServicesRequest(filter=pb.Filter(**selected), page_size=_PAGE_SIZE)
+        answer = ask_one(options, lambda stub: _all_pages(stub.ListServices, pairs, timeout))
+        _print(answer, options, _print_all)
     return 0
 
 
-def _all_pages(call: Callable[..., Any], request: Any, timeout: float | None) -> Any:
-    whole = call(request, timeout=timeout)
+async def _all_pages(call: Callable[..., Any], request: Any, timeout: float | None) -> Any:
+    whole = await call(request, timeout=timeout)
     while whole.next_page_token:
         request.page_token, whole.next_page_token = whole.next_page_token, ""
-        whole.MergeFrom(call(request, timeout=timeout))
+        whole.MergeFrom(await call(request, timeout=timeout))
     return whole
 
 
-def _get(stub: DebugServiceStub, request: pb.GetServiceRequest, timeout: float | None) -> Any:
+async def _get(
+    stub: Stub, request: pb.GetServiceRequest, timeout: float | None
+) -> pb.GetServiceResponse | str:
+    """The service's records, or the daemon's message if it has none."""
     try:
-        return stub.GetService(request, timeout=timeout)
+        return await stub.GetService(request, timeout=timeout)
     except grpc.RpcError as error:
         if error.code() is grpc.StatusCode.NOT_FOUND:
-            fail(safe(error.details() or ""), WRONG)
+            return error.details() or ""
         raise
 
 

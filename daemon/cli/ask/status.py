@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from daemon.cli.ask.client import as_data, failing_without_answer
 from daemon.cli.ask.findings import print_finding
-from daemon.cli.ask.health import BLOCKED, DRAINED, first_problem, get_status
+from daemon.cli.ask.health import BLOCKED, DRAINED, first_problem, wait_until_well
+from daemon.cli.ask.session import ask_one, complete_fixes, own_access, run
 from daemon.cli.options.ask import StatusOptions
 from daemon.cli.output import (
     WRONG,
@@ -18,6 +18,7 @@ from daemon.cli.output import (
     print_table,
 )
 from daemon.debug.v1 import debug_pb2 as pb
+from daemon.fleet.data import as_data
 from daemon.imports.health import Reach
 from daemon.runtime.findings import counted, some
 from daemon.runtime.identity import host_of
@@ -37,8 +38,13 @@ _UNDO = {DRAINED: "undrain", BLOCKED: "unblock"}
 
 
 def show(options: StatusOptions) -> int:
-    with failing_without_answer():
-        status, awaited = get_status(options, next(iter(options.contexts), None), print_aside)
+    if options.wait:
+        status, awaited = run(wait_until_well(options.target(), options.timeout, print_aside))
+    else:
+        request, timeout, awaited = pb.ListClustersRequest(), options.call_timeout, ""
+        status = ask_one(options, lambda stub: stub.ListClusters(request, timeout=timeout))
+    of_peers = (step for c in status.clusters for step in (c.problem, c.pod_network.problem))
+    complete_fixes([*status.findings, *of_peers], own_access(options, status.replica))
     if options.output is Format.TABLE:
         _print(status)
     else:
@@ -50,7 +56,13 @@ def show(options: StatusOptions) -> int:
     return WRONG if awaited or first_problem(status) else 0
 
 
-def findings_of(status: pb.ListClustersResponse) -> list[pb.Step]:
+def notes_of(status: pb.ListClustersResponse) -> list[pb.Step]:
+    """The notes, apart from those on drains and blocks."""
+    found = (*status.findings, *_pod_problems(status), *_notes(status))
+    return [step for step in found if step.level == pb.LEVEL_NOTE]
+
+
+def _findings(status: pb.ListClustersResponse) -> list[pb.Step]:
     problems = [cluster.problem for cluster in status.clusters if cluster.HasField("problem")]
     return [*status.findings, *_modes(status), *problems, *_pod_problems(status), *_notes(status)]
 
@@ -103,7 +115,7 @@ def _print(status: pb.ListClustersResponse) -> None:
     if status.clusters:
         print_line()
         print_table(_HEADERS, (_row(cluster, status.time.seconds) for cluster in status.clusters))
-    if findings := findings_of(status):
+    if findings := _findings(status):
         print_line()
     for finding in findings:
         print_finding(finding)

@@ -1,18 +1,20 @@
 """The `watch` command."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import AsyncIterable
 from contextlib import suppress
 from datetime import UTC
 
 import grpc
 
-from daemon.cli.ask.client import as_data, connect, mention_role
 from daemon.cli.ask.names import import_of, title_of
+from daemon.cli.ask.session import ask_one, mention_role
 from daemon.cli.options.ask import FilterOptions
-from daemon.cli.options.flags import fail
 from daemon.cli.output import Format, Painted, print_data, print_line
+from daemon.debug.client import Stub
 from daemon.debug.v1 import debug_pb2 as pb
+from daemon.diagnostics.no_answer import NoAnswerError
+from daemon.fleet.data import as_data
 from daemon.imports.reasons.names import without_hash
 from daemon.runtime.findings import counted
 
@@ -21,21 +23,26 @@ _MOST_ADDRESSES = 4
 
 def show(options: FilterOptions) -> None:
     request = pb.WatchRequest(filter=pb.Filter(**options.selected()))
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with connect(options) as stub, suppress(KeyboardInterrupt):
+
+    async def follow(stub: Stub) -> None:
         # A stream has no deadline, so only this call can find a daemon that hangs.
-        stub.ListClusters(pb.ListClustersRequest(), timeout=options.call_timeout)
+        await stub.ListClusters(pb.ListClustersRequest(), timeout=options.call_timeout)
         try:
-            _print_stream(stub.Watch(request), options.output)
+            await _print_stream(stub.Watch(request), options.output)
         except grpc.RpcError as error:
             if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-                fail("the daemon has stopped, or the connection to it was lost")
+                message = "the daemon has stopped, or the connection to it was lost"
+                raise NoAnswerError(message) from error
             raise
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        ask_one(options, follow)
 
-def _print_stream(responses: Iterator[pb.WatchResponse], form: Format) -> None:
+
+async def _print_stream(responses: AsyncIterable[pb.WatchResponse], form: Format) -> None:
     role = None
-    for response in responses:
+    async for response in responses:
         if response.replica.role != role:
             mention_role(response.replica)
         if role is None and form is Format.TABLE:

@@ -1,6 +1,6 @@
 """The flags of the commands that ask a running daemon."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -9,9 +9,10 @@ import typer
 from clustermesh.formats.validate import is_dns_label
 from daemon.cli.options import flags
 from daemon.cli.options.debug import TlsFlags
-from daemon.cli.output import OutputFlag
+from daemon.cli.output import OutputFlag, print_aside
+from daemon.debug.target import Target
 
-_LEADER_CALL_TIMEOUT = 10.0
+_SHORT_TIMEOUT = 10.0
 
 
 class Kind(StrEnum):
@@ -23,6 +24,10 @@ def _parse_service(text: str) -> str:
     if text.count("/") > 1 or not all(map(is_dns_label, text.split("/"))):
         raise typer.BadParameter(f"{text!r} is not a namespace and a Service, such as shop/db")
     return text
+
+
+def _parse_addresses(text: str) -> str:
+    return ",".join(dict.fromkeys(flags.parse_address(each.strip()) for each in text.split(",")))
 
 
 def _service(help_text: str) -> Any:
@@ -57,11 +62,21 @@ _Cluster = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class _Connection:
-    debug_address: Annotated[str, flags.address("The daemon's debug API.")] = (
-        flags.DEFAULT_DEBUG_ADDRESS
-    )
+    debug_address: Annotated[
+        str,
+        typer.Option(
+            help="The daemon's debug API. Where a command takes several clusters, a "
+            "comma-separated list.",
+            parser=_parse_addresses,
+            metavar="HOST:PORT",
+        ),
+    ] = flags.DEFAULT_DEBUG_ADDRESS
     timeout: Annotated[
-        float, flags.duration("How long to wait for the daemon; 0s is for ever.")
+        float,
+        flags.duration(
+            "How long to wait for the daemon; 0s is for ever. For each of several, the default "
+            "is 10s."
+        ),
     ] = flags.written("1m")
 
 
@@ -79,7 +94,8 @@ class _Leader:
     context: Annotated[
         list[str] | None,
         typer.Option(
-            help="Ask the leader in this context's cluster. `status` takes several.",
+            help="Ask the leader in this context's cluster. `status`, `services` and `explain` "
+            "take several.",
             metavar="NAME",
         ),
     ] = None
@@ -135,6 +151,87 @@ class ClientFlags(TlsFlags, _Connection, _Leader, OutputFlag):
     def call_timeout(self) -> float | None:
         return self.timeout or None
 
+    @property
+    def asks_several(self) -> bool:
+        return len(self.contexts) > 1 or (not self.asks_leader and "," in self.debug_address)
+
+    def target(self) -> Target:
+        """The one daemon to ask. Ends the command if the flags name several."""
+        if self.asks_several:
+            flags.fail("this asks one cluster: give one --context, or one --debug-address")
+        return self.targets()[0]
+
+    def targets(self) -> list[Target]:
+        """The daemons to ask, in the order given."""
+        if self.asks_leader:
+            return [self._leader_of(context) for context in self.contexts or [None]]
+        return [self._daemon_at(address) for address in self.debug_address.split(",")]
+
+    def _daemon_at(self, address: str) -> Target:
+        name = self.debug_tls_server_name
+        return Target(
+            address=address, tls=self.debug_tls, server_name=name, timeout=self.call_timeout
+        )
+
+    def _leader_of(self, context: str | None) -> Target:
+        return replace(
+            self._daemon_at(flags.DEFAULT_DEBUG_ADDRESS),
+            kubeconfig=flags.users_kubeconfig(self.kubeconfig),
+            context=context,
+            lease_name=self.lease_name,
+            lease_namespace=self.lease_namespace,
+            warn=lambda text: print_aside(f"Warning: {text}"),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AllContexts:
+    all_contexts: Annotated[
+        bool,
+        typer.Option(
+            "--all-contexts",
+            help="Ask the leader in each of the kubeconfig's contexts that has the daemon.",
+        ),
+    ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetFlags(ClientFlags, _AllContexts):
+    """The flags of a command that can ask several clusters at once."""
+
+    def __post_init__(self) -> None:
+        if self._typed("all_contexts") and (self._typed("context") or self._typed("debug_address")):
+            flags.fail("--all-contexts cannot go with --context or --debug-address: give only one")
+        super().__post_init__()
+
+    @property
+    def asks_leader(self) -> bool:
+        return self._asks_all or super().asks_leader
+
+    @property
+    def asks_several(self) -> bool:
+        return self._asks_all or super().asks_several
+
+    @property
+    def call_timeout(self) -> float | None:
+        """It is short by default for several, since the output waits for the last of them."""
+        source = self.command_line.get_parameter_source("timeout")
+        is_default = source is None or source.name == "DEFAULT"
+        return _SHORT_TIMEOUT if self.asks_several and is_default else super().call_timeout
+
+    def targets(self) -> list[Target]:
+        if not self._asks_all:
+            return super().targets()
+        return [
+            replace(self._leader_of(context), optional=True)
+            for context in flags.all_contexts(self.kubeconfig)
+        ]
+
+    @property
+    def _asks_all(self) -> bool:
+        """A flag that names a cluster wins over the variable of --all-contexts."""
+        return self.all_contexts and not (self._typed("context") or self._typed("debug_address"))
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Filter:
@@ -169,7 +266,7 @@ class _Wait:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StatusOptions(ClientFlags, _Wait):
+class StatusOptions(FleetFlags, _Wait):
     @property
     def call_timeout(self) -> float | None:
         """The deadline of one call.
@@ -178,12 +275,20 @@ class StatusOptions(ClientFlags, _Wait):
         the next one.
         """
         if self.wait and self.asks_leader:
-            return min(self.timeout or _LEADER_CALL_TIMEOUT, _LEADER_CALL_TIMEOUT)
+            return min(self.timeout or _SHORT_TIMEOUT, _SHORT_TIMEOUT)
         return super().call_timeout
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Rejected:
+class _Listing:
+    problems: Annotated[
+        bool,
+        typer.Option(
+            "--problems",
+            help="List only the services that have no endpoint, are down to their last cluster, "
+            "are failed over or are in conflict.",
+        ),
+    ] = False
     rejected: Annotated[
         bool,
         typer.Option("--rejected", help="List the rejected records instead, with the reasons."),
@@ -191,8 +296,13 @@ class _Rejected:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServicesOptions(FilterOptions, _Rejected, _Filter):
-    pass
+class ServicesOptions(FleetFlags, _Listing, _Filter):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rejected and self.problems:
+            flags.fail("--rejected and --problems are different lists: give only one")
+        if self.rejected and self.asks_several:
+            flags.fail("--rejected lists one cluster's records: give one --context")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,5 +312,5 @@ class _Target(_Filter):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExplainOptions(ClientFlags, _Target):
+class ExplainOptions(FleetFlags, _Target):
     pass

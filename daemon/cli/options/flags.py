@@ -93,6 +93,18 @@ def users_kubeconfig(given: str | None) -> str:
     return given or os.environ.get("KUBECONFIG") or "~/.kube/config"
 
 
+def all_contexts(kubeconfig: str | None) -> list[str]:
+    """The contexts of the user's kubeconfig. Ends the command if it has none."""
+    from kube.credentials.profile import context_names
+    from kube.errors import CredentialsError
+
+    path = users_kubeconfig(kubeconfig)
+    try:
+        return context_names(path) or fail(f"kubeconfig {path} has no context")
+    except CredentialsError as error:
+        fail(str(error))
+
+
 def parse_duration(text: str) -> float:
     """Parses a Go duration such as 1m30s into seconds."""
     if text != "0" and (not text or _TERM.sub("", text)):

@@ -308,6 +308,9 @@ class Cluster(_message.Message):
     MODE_REASON_FIELD_NUMBER: _builtins.int
     POD_NETWORK_FIELD_NUMBER: _builtins.int
     DECLARED_DRAIN_FIELD_NUMBER: _builtins.int
+    ETCD_ROUND_TRIP_SECONDS_FIELD_NUMBER: _builtins.int
+    JOINED_FIELD_NUMBER: _builtins.int
+    MEMBER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     """"connecting", "ready", "stale" or "expired"."""
@@ -329,6 +332,10 @@ class Cluster(_message.Message):
     """From its PeerPolicy: "Active", "Drained" or "Blocked". Without one it is "Active"."""
     mode_reason: _builtins.str
     """The reason that the policy gives for the mode."""
+    etcd_round_trip_seconds: _builtins.float
+    """Of the last request that checked the connection to its etcd."""
+    joined: _builtins.bool
+    """Whether it has a Peer object, and not a file."""
     @_builtins.property
     def problem(self) -> Global___Step:
         """Why it is not ready."""
@@ -344,6 +351,10 @@ class Cluster(_message.Message):
     @_builtins.property
     def declared_drain(self) -> Global___DeclaredDrain:
         """Set if it has drained itself. `mode` is then "Drained", unless its PeerPolicy blocks it."""
+
+    @_builtins.property
+    def member(self) -> Global___MemberRecord:
+        """Set while its member record can be read."""
 
     def __init__(
         self,
@@ -368,14 +379,105 @@ class Cluster(_message.Message):
         mode_reason: _builtins.str = ...,
         pod_network: Global___PodNetwork | None = ...,
         declared_drain: Global___DeclaredDrain | None = ...,
+        etcd_round_trip_seconds: _builtins.float | None = ...,
+        joined: _builtins.bool = ...,
+        member: Global___MemberRecord | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["declared_drain", b"declared_drain", "last_contact_time", b"last_contact_time", "last_error_time", b"last_error_time", "pod_network", b"pod_network", "problem", b"problem"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_etcd_round_trip_seconds", b"_etcd_round_trip_seconds", "declared_drain", b"declared_drain", "etcd_round_trip_seconds", b"etcd_round_trip_seconds", "last_contact_time", b"last_contact_time", "last_error_time", b"last_error_time", "member", b"member", "pod_network", b"pod_network", "problem", b"problem"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backends", b"backends", "cached", b"cached", "cluster_id", b"cluster_id", "declared_drain", b"declared_drain", "endpoint", b"endpoint", "etcd_id", b"etcd_id", "failures", b"failures", "format", b"format", "last_contact_time", b"last_contact_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "mode", b"mode", "mode_reason", b"mode_reason", "name", b"name", "pod_network", b"pod_network", "problem", b"problem", "rejected_records", b"rejected_records", "revision", b"revision", "services", b"services", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_etcd_round_trip_seconds", b"_etcd_round_trip_seconds", "backends", b"backends", "cached", b"cached", "cluster_id", b"cluster_id", "declared_drain", b"declared_drain", "endpoint", b"endpoint", "etcd_id", b"etcd_id", "etcd_round_trip_seconds", b"etcd_round_trip_seconds", "failures", b"failures", "format", b"format", "joined", b"joined", "last_contact_time", b"last_contact_time", "last_error", b"last_error", "last_error_time", b"last_error_time", "member", b"member", "mode", b"mode", "mode_reason", b"mode_reason", "name", b"name", "pod_network", b"pod_network", "problem", b"problem", "rejected_records", b"rejected_records", "revision", b"revision", "services", b"services", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__etcd_round_trip_seconds: _TypeAlias = _typing.Literal["etcd_round_trip_seconds"]  # noqa: Y015
+    _WhichOneofArgType__etcd_round_trip_seconds: _TypeAlias = _typing.Literal["_etcd_round_trip_seconds", b"_etcd_round_trip_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__etcd_round_trip_seconds) -> _WhichOneofReturnType__etcd_round_trip_seconds | None: ...
+
+Global___Cluster: _TypeAlias = Cluster  # noqa: Y015
+
+@_typing.final
+class MemberRecord(_message.Message):
+    """What a joined cluster publishes about itself."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    PEERS_FIELD_NUMBER: _builtins.int
+    version: _builtins.str
+    @_builtins.property
+    def peers(self) -> _containers.RepeatedCompositeFieldContainer[Global___PeerView]:
+        """By name."""
+
+    def __init__(
+        self,
+        *,
+        version: _builtins.str = ...,
+        peers: _abc.Iterable[Global___PeerView] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["peers", b"peers", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Cluster: _TypeAlias = Cluster  # noqa: Y015
+Global___MemberRecord: _TypeAlias = MemberRecord  # noqa: Y015
+
+@_typing.final
+class PeerView(_message.Message):
+    """How a joined cluster sees one of its peers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    state: _builtins.str
+    """As in Cluster. Empty if no daemon there reads the peer."""
+    pods: _builtins.str
+    """As PodNetwork's verdict. Empty if no daemon there has one."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        state: _builtins.str = ...,
+        pods: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "pods", b"pods", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PeerView: _TypeAlias = PeerView  # noqa: Y015
+
+@_typing.final
+class Expiry(_message.Message):
+    """Something that stops working at a known time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WHAT_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    what: _builtins.str
+    """"CA", "client certificate" or "cache TTL"."""
+    cluster: _builtins.str
+    """The cluster whose CA it is, or the peer that the certificate or the cache is for."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        what: _builtins.str = ...,
+        cluster: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "time", b"time", "what", b"what"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Expiry: _TypeAlias = Expiry  # noqa: Y015
 
 @_typing.final
 class SyncState(_message.Message):
@@ -437,6 +539,10 @@ class ListClustersResponse(_message.Message):
     SYNC_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
+    EXPORTER_LIVE_FIELD_NUMBER: _builtins.int
+    EXPIRIES_FIELD_NUMBER: _builtins.int
+    exporter_live: _builtins.bool
+    """Whether this cluster's exporter renews its Lease. Unset if that is unknown, or none is needed."""
     @_builtins.property
     def replica(self) -> Global___Replica: ...
     @_builtins.property
@@ -451,6 +557,10 @@ class ListClustersResponse(_message.Message):
     def time(self) -> _timestamp_pb2.Timestamp:
         """The daemon's clock, for working out ages."""
 
+    @_builtins.property
+    def expiries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Expiry]:
+        """The earliest first. Certificates that renew themselves are left out."""
+
     def __init__(
         self,
         *,
@@ -459,14 +569,165 @@ class ListClustersResponse(_message.Message):
         sync: Global___SyncState | None = ...,
         findings: _abc.Iterable[Global___Step] | None = ...,
         time: _timestamp_pb2.Timestamp | None = ...,
+        exporter_live: _builtins.bool | None = ...,
+        expiries: _abc.Iterable[Global___Expiry] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["replica", b"replica", "sync", b"sync", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exporter_live", b"_exporter_live", "exporter_live", b"exporter_live", "replica", b"replica", "sync", b"sync", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clusters", b"clusters", "findings", b"findings", "replica", b"replica", "sync", b"sync", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exporter_live", b"_exporter_live", "clusters", b"clusters", "expiries", b"expiries", "exporter_live", b"exporter_live", "findings", b"findings", "replica", b"replica", "sync", b"sync", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__exporter_live: _TypeAlias = _typing.Literal["exporter_live"]  # noqa: Y015
+    _WhichOneofArgType__exporter_live: _TypeAlias = _typing.Literal["_exporter_live", b"_exporter_live"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__exporter_live) -> _WhichOneofReturnType__exporter_live | None: ...
+
+Global___ListClustersResponse: _TypeAlias = ListClustersResponse  # noqa: Y015
+
+@_typing.final
+class Source(_message.Message):
+    """What one cluster gives to a service here."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    READY_ENDPOINTS_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    cluster: _builtins.str
+    ready_endpoints: _builtins.int
+    """Its endpoints that take traffic."""
+    state: _builtins.str
+    """Empty if they are simply in use. Otherwise "reserve", "drained", "unreachable", "excluded",
+    "stale", or "lost" if it had ready endpoints and now has none.
+    """
+    def __init__(
+        self,
+        *,
+        cluster: _builtins.str = ...,
+        ready_endpoints: _builtins.int = ...,
+        state: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "ready_endpoints", b"ready_endpoints", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ListClustersResponse: _TypeAlias = ListClustersResponse  # noqa: Y015
+Global___Source: _TypeAlias = Source  # noqa: Y015
+
+@_typing.final
+class ServiceState(_message.Message):
+    """A global Service, an import or an alias, as its clients in this cluster find it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    READY_ENDPOINTS_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
+    FAILED_OVER_FIELD_NUMBER: _builtins.int
+    DRAINED_FIELD_NUMBER: _builtins.int
+    LIMITED_FIELD_NUMBER: _builtins.int
+    CONFLICT_FIELD_NUMBER: _builtins.int
+    LAST_CLUSTER_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    name: _builtins.str
+    """An import has its own name here, not the hashed one."""
+    kind: _builtins.str
+    """"global", "import" or "alias"."""
+    ready_endpoints: _builtins.int
+    """The endpoints that take traffic, this cluster's too, for the port that has the fewest."""
+    failed_over: _builtins.bool
+    """Traffic goes to a later tier than the first, or has left a cluster that is unreachable."""
+    drained: _builtins.bool
+    """One of its sources is drained."""
+    limited: _builtins.bool
+    """A share or maxEndpoints keeps some of its endpoints from taking traffic."""
+    conflict: _builtins.bool
+    """Its exports disagree."""
+    last_cluster: _builtins.bool
+    """Only one cluster has endpoints left, and this replica has seen more."""
+    removed: _builtins.bool
+    """The service is gone. Only the first three fields are set."""
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___Source]: ...
+    @_builtins.property
+    def problem(self) -> Global___Step:
+        """The first thing wrong. Its `cluster` is the source to look at, if there is one."""
+
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        name: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        ready_endpoints: _builtins.int = ...,
+        sources: _abc.Iterable[Global___Source] | None = ...,
+        failed_over: _builtins.bool = ...,
+        drained: _builtins.bool = ...,
+        limited: _builtins.bool = ...,
+        conflict: _builtins.bool = ...,
+        last_cluster: _builtins.bool = ...,
+        problem: Global___Step | None = ...,
+        removed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflict", b"conflict", "drained", b"drained", "failed_over", b"failed_over", "kind", b"kind", "last_cluster", b"last_cluster", "limited", b"limited", "name", b"name", "namespace", b"namespace", "problem", b"problem", "ready_endpoints", b"ready_endpoints", "removed", b"removed", "sources", b"sources"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ServiceState: _TypeAlias = ServiceState  # noqa: Y015
+
+@_typing.final
+class WatchSummaryRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchSummaryRequest: _TypeAlias = WatchSummaryRequest  # noqa: Y015
+
+@_typing.final
+class WatchSummaryResponse(_message.Message):
+    """A message comes at least once a second. A slow reader gets the latest state, and is not dropped."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    SERVICES_FIELD_NUMBER: _builtins.int
+    LISTED_FIELD_NUMBER: _builtins.int
+    listed: _builtins.bool
+    """Whether every service has been sent, with this message or before it."""
+    @_builtins.property
+    def status(self) -> Global___ListClustersResponse:
+        """In the first message, and then about once a second."""
+
+    @_builtins.property
+    def services(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServiceState]:
+        """At first every service, over several messages. After that, those that have changed."""
+
+    def __init__(
+        self,
+        *,
+        status: Global___ListClustersResponse | None = ...,
+        services: _abc.Iterable[Global___ServiceState] | None = ...,
+        listed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["listed", b"listed", "services", b"services", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchSummaryResponse: _TypeAlias = WatchSummaryResponse  # noqa: Y015
 
 @_typing.final
 class ServiceSummary(_message.Message):

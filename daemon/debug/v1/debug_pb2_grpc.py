@@ -43,6 +43,11 @@ class DebugServiceStub:
                 request_serializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ListClustersRequest.SerializeToString,
                 response_deserializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ListClustersResponse.FromString,
                 _registered_method=True)
+        self.WatchSummary = channel.unary_stream(
+                '/clustermesh_sync.debug.v1.DebugService/WatchSummary',
+                request_serializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchSummaryRequest.SerializeToString,
+                response_deserializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchSummaryResponse.FromString,
+                _registered_method=True)
         self.ListServices = channel.unary_unary(
                 '/clustermesh_sync.debug.v1.DebugService/ListServices',
                 request_serializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ListServicesRequest.SerializeToString,
@@ -84,6 +89,13 @@ class DebugServiceServicer:
 
     def ListClusters(self, request, context):
         """The remote clusters, by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchSummary(self, request, context):
+        """The status and one short summary for each service, and then what changes in them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -138,6 +150,11 @@ def add_DebugServiceServicer_to_server(servicer, server):
                     servicer.ListClusters,
                     request_deserializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ListClustersRequest.FromString,
                     response_serializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ListClustersResponse.SerializeToString,
+            ),
+            'WatchSummary': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchSummary,
+                    request_deserializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchSummaryRequest.FromString,
+                    response_serializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchSummaryResponse.SerializeToString,
             ),
             'ListServices': grpc.unary_unary_rpc_method_handler(
                     servicer.ListServices,
@@ -201,6 +218,33 @@ class DebugService:
             '/clustermesh_sync.debug.v1.DebugService/ListClusters',
             clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ListClustersRequest.SerializeToString,
             clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ListClustersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchSummary(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/clustermesh_sync.debug.v1.DebugService/WatchSummary',
+            clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchSummaryRequest.SerializeToString,
+            clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchSummaryResponse.FromString,
             options,
             channel_credentials,
             insecure,

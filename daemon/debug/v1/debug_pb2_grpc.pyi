@@ -39,6 +39,8 @@ class DebugServiceStub:
     def __new__(cls, channel: _aio.Channel) -> DebugServiceAsyncStub: ...
     ListClusters: _grpc.UnaryUnaryMultiCallable[_debug_pb2.ListClustersRequest, _debug_pb2.ListClustersResponse]
     """The remote clusters, by name."""
+    WatchSummary: _grpc.UnaryStreamMultiCallable[_debug_pb2.WatchSummaryRequest, _debug_pb2.WatchSummaryResponse]
+    """The status and one short summary for each service, and then what changes in them."""
     ListServices: _grpc.UnaryUnaryMultiCallable[_debug_pb2.ListServicesRequest, _debug_pb2.ListServicesResponse]
     """Each service of each cluster that has a record there or slices here, in pages."""
     GetService: _grpc.UnaryUnaryMultiCallable[_debug_pb2.GetServiceRequest, _debug_pb2.GetServiceResponse]
@@ -63,6 +65,8 @@ class DebugServiceAsyncStub(DebugServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListClusters: _aio.UnaryUnaryMultiCallable[_debug_pb2.ListClustersRequest, _debug_pb2.ListClustersResponse]  # type: ignore[assignment]
     """The remote clusters, by name."""
+    WatchSummary: _aio.UnaryStreamMultiCallable[_debug_pb2.WatchSummaryRequest, _debug_pb2.WatchSummaryResponse]  # type: ignore[assignment]
+    """The status and one short summary for each service, and then what changes in them."""
     ListServices: _aio.UnaryUnaryMultiCallable[_debug_pb2.ListServicesRequest, _debug_pb2.ListServicesResponse]  # type: ignore[assignment]
     """Each service of each cluster that has a record there or slices here, in pages."""
     GetService: _aio.UnaryUnaryMultiCallable[_debug_pb2.GetServiceRequest, _debug_pb2.GetServiceResponse]  # type: ignore[assignment]
@@ -90,6 +94,14 @@ class DebugServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_debug_pb2.ListClustersResponse, _abc.Awaitable[_debug_pb2.ListClustersResponse]]:
         """The remote clusters, by name."""
+
+    @_abc_1.abstractmethod
+    def WatchSummary(
+        self,
+        request: _debug_pb2.WatchSummaryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_debug_pb2.WatchSummaryResponse], _abc.AsyncIterator[_debug_pb2.WatchSummaryResponse]]:
+        """The status and one short summary for each service, and then what changes in them."""
 
     @_abc_1.abstractmethod
     def ListServices(

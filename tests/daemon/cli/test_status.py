@@ -4,10 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from daemon.cli.ask import overview, status
+from daemon.cli.ask import fleet_status, status
 from daemon.cli.ask.health import first_problem
 from daemon.debug import messages
 from daemon.debug.v1 import debug_pb2 as pb
+from daemon.fleet.model import Answer
+from daemon.fleet.services import ServiceTable
+from daemon.fleet.snapshot import fleet_of
 from daemon.imports.filters.policy import NO_POLICY, Mode
 from daemon.imports.health import ClusterHealth, PodNetwork, Reach
 
@@ -34,7 +37,7 @@ def answer(network=None, drain=None, mode=Mode.ACTIVE):
 def printed(request, capsys):
     def show(response):
         if request.param == "several":
-            overview._print([overview._Answer("east", response, "")])
+            fleet_status.print_fleet(fleet_of([Answer("east", response)], ServiceTable()))
         else:
             status._print(response)
         return capsys.readouterr().out

@@ -204,7 +204,10 @@ async def test_wait_says_why_there_is_no_leader_and_gives_up(refusal):
         ("status --context=typo", "has no context named 'typo'"),
         ("status --context=", "cannot be empty"),
         ("status --debug-address=127.0.0.1:1", "give one or the other"),
-        ("services --context=a --context=b", "only `status` takes several"),
+        ("diff --context=a --context=b", "this asks one cluster"),
+        ("services --context=a --context=b --rejected", "give one --context"),
+        ("services --problems --rejected", "give only one"),
+        ("status --all-contexts --context=a", "give only one"),
     ],
 )
 async def test_a_bad_command_line_is_refused(refusal, args, advice):

@@ -1,0 +1,144 @@
+"""`status` for several clusters: how each sees the others, and what is wrong, causes first."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from daemon.cli.ask.findings import print_finding, print_problem
+from daemon.cli.ask.health import wait_until_well
+from daemon.cli.ask.session import mention_skipped, run, with_fixes
+from daemon.cli.ask.status import notes_of, pods_of, state_of
+from daemon.cli.options.ask import StatusOptions
+from daemon.cli.output import Format, Painted, print_aside, print_data, print_line, print_table
+from daemon.debug.client import ask_each
+from daemon.debug.target import Target
+from daemon.debug.v1 import debug_pb2 as pb
+from daemon.fleet.causes import listed
+from daemon.fleet.data import is_healthy, status_data
+from daemon.fleet.follow import Follower
+from daemon.fleet.model import Cluster, Fleet, Link, Presence, Problem
+from daemon.runtime.findings import Severity
+
+_MOST_PROBLEMS = 20
+
+
+def show(options: StatusOptions) -> int:
+    fleet, gave_up = run(_ask(options, options.targets()))
+    mention_skipped(fleet.skipped, none_left=not fleet.clusters)
+    timeouts = [
+        Problem(Severity.ERROR, "TimedOut", each.name, f"{each.name}: {gave_up[each.context]}")
+        for each in fleet.clusters
+        if each.context in gave_up
+    ]
+    fleet = with_fixes(replace(fleet, problems=[*fleet.problems, *timeouts]), options)
+    if options.output is Format.TABLE:
+        print_fleet(fleet)
+    else:
+        data = status_data(fleet)
+        for each in data["contexts"]:
+            each["error"] = each["error"] or gave_up.get(each["context"], "")
+        print_data(data, options.output)
+    return fleet.exit_status
+
+
+async def _ask(options: StatusOptions, targets: list[Target]) -> tuple[Fleet, dict[str, str]]:
+    """Returns the fleet, and by context what --wait gave up on."""
+    gave_up = {}
+
+    async def wait(target: Target) -> None:
+        _, awaited = await wait_until_well(
+            target, options.timeout, lambda text: print_aside(f"{target.name}: {text}"), fleet=True
+        )
+        if awaited:
+            gave_up[target.name] = f"gave up after {options.timeout:g}s, waiting for {awaited}"
+
+    if options.wait:
+        await ask_each(targets, wait)
+    return await Follower(targets).once(), gave_up
+
+
+def print_fleet(fleet: Fleet) -> None:
+    readers = {reader for reader, _ in fleet.links}
+    peers = {peer for _, peer in fleet.links}
+    rows = [
+        each
+        for each in fleet.clusters
+        if each.presence is not Presence.NOT_ASKED or each.name in readers
+    ]
+    columns = [each.name for each in fleet.clusters if each.status or each.name in peers]
+    print_table(
+        ("CONTEXT", "CLUSTER", "STATUS", *(f"SEES {name}" for name in columns)),
+        (
+            (*_identity(each, peers), _verdict(each, fleet), *_cells(each, fleet, columns, _etcd))
+            for each in rows
+        ),
+    )
+    if peers:
+        print_line()
+        print_table(
+            ("CLUSTER", *(f"PODS OF {name}" for name in columns)),
+            ((c.name, *_cells(c, fleet, columns, _pods)) for c in rows if c.name in readers),
+        )
+    notes = list(_notes(fleet))
+    if fleet.problems or notes:
+        print_line()
+    for problem in fleet.problems[:_MOST_PROBLEMS]:
+        print_problem(problem)
+    if (more := len(fleet.problems) - _MOST_PROBLEMS) > 0:
+        print_line(f"      and {more} more; -o json lists all")
+    for subject, note in notes:
+        print_finding(note, subject)
+
+
+def _identity(cluster: Cluster, peers: set[str]) -> tuple[str, str]:
+    is_named = cluster.status or cluster.name in peers
+    return cluster.context or "-", cluster.name if is_named else "?"
+
+
+def _verdict(cluster: Cluster, fleet: Fleet) -> str:
+    if cluster.presence is Presence.NO_ANSWER:
+        return Painted(cluster.presence, "red")
+    healthy = is_healthy(cluster, fleet)
+    if cluster.status is None:
+        return cluster.presence if healthy else Painted(f"failing,{cluster.presence}", "red")
+    words = ["ok" if healthy else "failing"]
+    if cluster.status.replica.HasField("declared_drain"):
+        words.append("drained")
+    if cluster.presence is Presence.OLDER_RELEASE:
+        words.append(cluster.presence)
+    return Painted(",".join(words), "red" if not healthy else "blue" if words[1:] else "green")
+
+
+def _cells(
+    cluster: Cluster, fleet: Fleet, columns: list[str], show: Callable[[Link], str]
+) -> list[str]:
+    links = [fleet.links.get((cluster.name, name)) for name in columns]
+    missing = "no peer" if cluster.status or any(links) else "?"
+    if cluster.presence is Presence.EXPORTER_ONLY:
+        missing = "-"
+    return [
+        show(link) if link else "-" if name == cluster.name else missing
+        for name, link in zip(columns, links, strict=True)
+    ]
+
+
+def _etcd(link: Link) -> str:
+    return state_of(link.reported or pb.Cluster(state=link.etcd))
+
+
+def _pods(link: Link) -> str:
+    return pods_of(link.reported or pb.Cluster(pod_network=pb.PodNetwork(verdict=link.pods)))
+
+
+def _notes(fleet: Fleet) -> Iterator[tuple[str, pb.Step]]:
+    """The daemons' notes, each with the clusters that give it."""
+    givers: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for cluster in fleet.clusters:
+        for step in notes_of(cluster.status) if cluster.status else ():
+            givers[step.cluster, step.reason, step.detail].append(cluster.name)
+    for (about, reason, detail), names in givers.items():
+        note = pb.Step(level=pb.LEVEL_NOTE, cluster=about, reason=reason, detail=detail)
+        yield listed(names) + (" sees" if about else ""), note
+    if hearsay := dict.fromkeys(link.reader for link in fleet.links.values() if not link.reported):
+        detail = "these rows repeat what each cluster's daemon last wrote to its member record"
+        yield listed(hearsay), pb.Step(level=pb.LEVEL_NOTE, reason="MemberRecord", detail=detail)
