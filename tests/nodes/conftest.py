@@ -4,7 +4,8 @@
         async with traffic.unbroken():
             await east.restart("kube-system", "deployment/clustermesh-sync")
 
-A test leaves the chart as it found it, or asks for `reinstall`, which then sees to that.
+A test leaves the chart as it found it, except in test_upgrade.py, which runs last. The clusters
+start after joined/ and test_command.py have ended their own, since idle ones use much CPU.
 """
 
 import os
@@ -14,7 +15,6 @@ import pytest
 from lab.errors import LabError
 from lab.nodes.machine import require_support
 from lab.nodes.mesh import running_nodes
-from lab.waiting import together
 from tests.nodes.chart import warnings_about_pods
 from tests.nodes.traffic import running_traffic
 
@@ -54,9 +54,3 @@ def east(mesh, install_warnings):
 @pytest.fixture(scope="package")
 def west(mesh, install_warnings):
     return mesh.clusters["west"]
-
-
-@pytest.fixture
-async def reinstall(mesh):
-    yield
-    await together(*(cluster.install() for cluster in mesh.clusters.values()))

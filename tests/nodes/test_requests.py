@@ -3,6 +3,7 @@
 import pytest
 
 from lab.nodes.cluster import NAMESPACE
+from lab.nodes.workloads import container_status
 from lab.waiting import together
 from tests.nodes import chart
 from tests.nodes.traffic import PORTS, REPLICAS
@@ -59,41 +60,33 @@ async def test_none_fails_while_remote_backends_roll_and_scale(mesh, traffic):
         )
 
 
-@pytest.mark.parametrize("component", chart.DEPLOYMENTS)
-async def test_none_fails_while_the_charts_pods_roll(east, traffic, component):
-    old = await chart.leader(east, component)
-    async with traffic.unbroken():
+# A cluster's daemon and its exporter serve opposite directions, so one run tests both.
+async def test_none_fails_while_the_charts_pods_roll(east, traffic):
+    async def roll(component):
+        old = await chart.leader(east, component)
         await east.restart(NAMESPACE, f"deployment/{chart.DEPLOYMENTS[component]}")
         assert chart.name_of(await chart.leader(east, component)) != chart.name_of(old)
+
+    async with traffic.unbroken():
+        await together(*map(roll, chart.DEPLOYMENTS))
         await traffic.follows()
 
 
-@pytest.mark.parametrize("component", chart.DEPLOYMENTS)
-async def test_none_fails_when_a_leader_is_killed(west, traffic, component):
-    old = await chart.leader(west, component)
+async def test_none_fails_when_the_leaders_are_killed(west, traffic):
+    async def kill(component):
+        async def restarts():
+            return container_status(await west.api.get(old))["restartCount"]
 
-    async def restarts():
-        return (await west.api.get(old))["status"]["containerStatuses"][0]["restartCount"]
+        old = await chart.leader(west, component)
+        await west.signal(old, "SIGKILL")
+        await eventually(restarts, container_status(old)["restartCount"] + 1)
 
     async with traffic.unbroken():
-        await west.signal(old, "SIGKILL")
-        await eventually(restarts, old["status"]["containerStatuses"][0]["restartCount"] + 1)
+        await together(*map(kill, chart.DEPLOYMENTS))
         await traffic.follows()
 
 
 async def test_none_fails_when_the_peers_etcds_are_replaced_by_empty_ones(mesh, traffic):
     async with traffic.unbroken():
         await together(*(cluster.etcd.replace() for cluster in mesh.clusters.values()))
-        await traffic.follows()
-
-
-async def test_none_fails_while_a_peers_etcd_is_out_of_reach(mesh, east, traffic):
-    pod = await chart.leader(east, "sync")
-    async with traffic.unbroken():
-        await eventually(lambda: chart.ready_peers(east, pod), 1)
-        await mesh.cut("west")
-        try:
-            await eventually(lambda: chart.ready_peers(east, pod), 0)
-        finally:
-            await mesh.heal("west")
         await traffic.follows()

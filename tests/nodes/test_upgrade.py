@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from kube.mcs import derived_name
+from lab.clients.resolver import resolve
 from lab.clients.slices import CLUSTER_LABEL
 from lab.clusters import multicluster
 from lab.nodes import images
@@ -56,9 +57,7 @@ async def upgrade(west):
     assert await images_in_use(west) == {images.DAEMON}
 
 
-async def test_no_request_fails_in_an_upgrade_from_the_first_release(
-    west, traffic, reinstall, tmp_path
-):
+async def test_no_request_fails_in_an_upgrade_from_the_first_release(west, traffic, tmp_path):
     await install_release(west, release.RELEASES[0], {}, tmp_path)
     await traffic.follows()
     async with traffic.unbroken():
@@ -68,24 +67,24 @@ async def test_no_request_fails_in_an_upgrade_from_the_first_release(
 
 @pytest.mark.parametrize("commit", release.RELEASES[1:], ids=lambda commit: commit[:7])
 async def test_no_request_to_a_global_service_or_an_import_fails_in_an_upgrade(
-    commit, mesh, east, west, traffic, reinstall, tmp_path
+    commit, mesh, east, west, traffic, tmp_path
 ):
     async def still_global():
         metadata = {"namespace": "upgrade", "name": derived_name("upgrade", "cart")}
         service = {"apiVersion": "v1", "kind": "Service", "metadata": metadata}
         return is_global(await west.api.get(service))
 
-    await east.install(multicluster.VALUES)
-    await install_release(west, commit, multicluster.VALUES, tmp_path)
+    await together(
+        east.install(multicluster.VALUES),
+        install_release(west, commit, multicluster.VALUES, tmp_path),
+    )
     host = f"cart.upgrade.svc.{multicluster.ZONE}"
     async with AsyncExitStack() as stack:
-        for cluster in (east, west):
-            stack.push_async_callback(
-                cluster.kubectl, "delete", "namespace", "upgrade", "--wait=false"
-            )
         await together(mesh.export("upgrade", "cart", {"west": 1}), traffic.follows())
         await together(*(mesh.wait_for_answers(name, host, 80, ["west"]) for name in mesh.clusters))
         assert await still_global()
+        (address,) = {a for each in (east, west) for a in await resolve(each.dns_port, host)}
+        assert address.startswith("10.112.")
         streams = [
             await stack.enter_async_context(each.requests(host, period=0.1, count=18_000))
             for each in (east, west)

@@ -57,20 +57,25 @@ class Traffic:
         """
         await together(*map(self._add_pod, self.mesh.clusters))
 
-    async def reaches_every_pod(self, source, service):
-        pods = await self.mesh.clusters[source].pods(f"from-{source}", f"app={service}")
-        names = {pod["metadata"]["name"] for pod in pods if workloads.is_ready(pod)}
+    async def reaches_every_pod(self, source, service, but=frozenset()):
+        names = await self._ready_pods(source, service) - but
+        assert names
         for client in set(self.mesh.clusters) - {source}:
             stream = self.streams[client, source, service]
             await eventually(lambda s=stream: names - s.pods, set(), timeout=90)
 
+    async def _ready_pods(self, source, service):
+        pods = await self.mesh.clusters[source].pods(f"from-{source}", f"app={service}")
+        return {pod["metadata"]["name"] for pod in pods if workloads.is_ready(pod)}
+
     async def _add_pod(self, source):
+        old = await self._ready_pods(source, "web")
         cluster, namespace = self.mesh.clusters[source], f"from-{source}"
         (deployment,) = await cluster.api.items("apps/v1", "Deployment", namespace)
         await cluster.scale(
             namespace, f"deployment/web-{source}", deployment["spec"]["replicas"] + 1
         )
-        await self.reaches_every_pod(source, "web")
+        await self.reaches_every_pod(source, "web", but=old)
 
     async def start_counting(self):
         """Forgets the replies so far, once kube-proxy and CoreDNS know the slices."""

@@ -4,6 +4,7 @@ import pytest
 
 from lab.nodes.mesh import PROXY_MODES, NodeMesh, bare_nodes
 from tests.manual.pages import commands, environment, run_script
+from tests.nodes.joined.shop import REPLICAS, SHOP
 from tests.nodes.traffic import traffic_to_imports
 
 
@@ -73,3 +74,20 @@ def west(mesh):
 @pytest.fixture(scope="package")
 def north(mesh):
     return mesh.clusters["north"]
+
+
+@pytest.fixture(scope="package")
+async def cart(mesh):
+    await mesh.export(SHOP, "cart", REPLICAS)
+
+
+@pytest.fixture(scope="package")
+async def follow(mesh, tmp_path_factory):
+    """Runs the commands of a section of the manual, with a cluster as the current context."""
+    home = tmp_path_factory.mktemp("home")
+
+    async def follow(cluster, page, heading):
+        env = await environment(home, KUBECONFIG=str(cluster.kubeconfig))
+        await run_script(commands(page, heading), env, home)
+
+    return follow

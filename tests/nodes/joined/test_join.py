@@ -4,6 +4,7 @@ The tests run in this order, since the last ones take the mesh apart.
 """
 
 import base64
+import re
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -17,7 +18,7 @@ from lab.clusters.multicluster import import_slices
 from lab.nodes.cluster import NAMESPACE, RELEASE
 from lab.nodes.workloads import container_status
 from lab.waiting import together
-from tests.manual.pages import commands
+from tests.manual.pages import commands, environment, run_script
 from tests.nodes import chart
 from tests.nodes.traffic import traffic_to_imports
 from tests.support.waits import eventually, stays
@@ -116,6 +117,18 @@ def unbroken(traffic, evidence):
 
 def test_the_guide_goes_from_bare_clusters_to_an_answered_request(first_request):
     assert first_request.splitlines()[-1] == "west says hello"
+
+
+async def test_the_manuals_global_service_is_answered_too(guide):
+    printed = await guide.run(commands("start/first-service.md", "A global"))
+    assert re.search(r"^hello\.west\.0 +IPv4 +8080 +10\.2\.0\.\d+", printed, re.MULTILINE)
+    assert "west says hello" in printed.splitlines()
+
+
+async def test_the_check_after_an_install_passes(east, tmp_path):
+    check = commands("start/install.md", "The chart").splitlines()[-1]
+    env = await environment(tmp_path, KUBECONFIG=str(east.kubeconfig))
+    assert ", 0 failed" in await run_script(check, env, tmp_path)
 
 
 async def test_no_request_fails_while_a_third_cluster_joins(mesh, while_north_joined):
