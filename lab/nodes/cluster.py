@@ -162,10 +162,16 @@ class Cluster:
             ) from error
 
     def requests(
-        self, host: str, port: int = 80, *, count: int = 10_000, period: float = 0.05
+        self,
+        host: str,
+        port: int = 80,
+        *,
+        count: int = 10_000,
+        period: float = 0.05,
+        mode: stream.Mode = "http",
     ) -> AbstractAsyncContextManager[stream.Stream]:
         """Sends requests from a Pod to a name such as `web.shop` while the block runs."""
-        return stream.requests(self._env, host, port, count=count, period=period)
+        return stream.requests(self._env, host, port, count=count, period=period, mode=mode)
 
     async def _takes_pods(self) -> bool:
         nodes = await self.api.items("v1", "Node")

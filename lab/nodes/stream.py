@@ -1,4 +1,4 @@
-"""A bounded stream of HTTP requests from a Pod, counted by the cluster that answers."""
+"""A bounded stream of requests from a Pod, counted by the cluster that answers."""
 
 import asyncio
 import subprocess
@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -14,6 +15,9 @@ from lab.host import tools
 from lab.host.process import clean_environment, tethered
 from lab.nodes.workloads import CLIENT, CLIENT_NAMESPACE
 from lab.waiting import task_group, until
+
+# client.py describes them.
+Mode = Literal["http", "overlapping", "udp"]
 
 
 class Reply(msgspec.Struct, frozen=True):
@@ -63,11 +67,17 @@ class Stream:
 
 @asynccontextmanager
 async def requests(
-    kubectl_env: Mapping[str, str], host: str, port: int, *, count: int, period: float
+    kubectl_env: Mapping[str, str],
+    host: str,
+    port: int,
+    *,
+    count: int,
+    period: float,
+    mode: Mode = "http",
 ) -> AsyncIterator[Stream]:
     """Sends up to `count` requests, `period` seconds apart, from the Pod `client`."""
     script = Path(__file__).with_name("client.py").read_text()
-    command = ["python", "-c", script, host, str(port), str(count), str(period)]
+    command = ["python", "-c", script, host, str(port), str(count), str(period), mode]
     target = ["exec", "--stdin", f"--namespace={CLIENT_NAMESPACE}", CLIENT]
     child = await asyncio.create_subprocess_exec(
         *tethered([await tools.program("kubectl"), *target, "--", *command]),
