@@ -8,6 +8,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -25,7 +26,8 @@ from daemon.imports.filters.policy import (
 from daemon.imports.filters.proof import kept
 from daemon.imports.pairs import pair_of
 from daemon.imports.rules import recorded_rules
-from daemon.imports.steering.routing import Routing, with_drain
+from daemon.imports.steering.marks import with_policy
+from daemon.imports.steering.routing import Now, Routing
 from daemon.local.annotations import LOCAL, TARGET_SLICES
 from daemon.local.frontends import Frontend, ready_backends, ready_endpoints
 from daemon.local.names import IMPORT_SUFFIX
@@ -119,18 +121,19 @@ def _settled(
     """Each cluster's decision once all writes are made and all delays are over."""
     rules = recorded_rules(each for own in slices.values() for each in own)
     decided = ServiceDecision(None, service, rules)
-    routing = Routing.from_slices(own_name, slices)
+    routing = Routing.from_slices(own_name, service, slices)
     for cluster, own in slices.items():
         policy, state = policies.get(cluster, NO_POLICY), states.get(cluster, State.READY)
         decision = peer_policy(kept(own, Reason.SYNCED), policy, service.metadata.namespace)
         decided.clusters[cluster] = replace(
-            with_drain(decision, policy, own),
+            with_policy(decision, policy, own),
             connecting=state == State.CONNECTING,
             stale=state not in (State.READY, State.CONNECTING),
         )
         routing.update_cluster(decided, cluster)
-    routing.route(decided, local, lambda cluster: ready_endpoints(service, slices[cluster]), 0)
-    routing.route(decided, local, routing.ready.__getitem__, math.inf)
+    now = Now(0, datetime.now(UTC))
+    routing.route(decided, local, lambda cluster: ready_endpoints(service, slices[cluster]), now)
+    routing.route(decided, local, routing.ready.__getitem__, now._replace(monotonic=math.inf))
     return {cluster: routing.steered(service, cluster, own) for cluster, own in slices.items()}
 
 

@@ -3,8 +3,8 @@
 1. A Service that has not opted in is refused, and gets nothing.
 2. Each cluster's backends pass the filters in `Decider.filter`, which look at that cluster alone.
    For an import, this cluster is one of them.
-3. If the Service has failover tiers or a drained peer, it is routed: the clusters are compared,
-   and the endpoints of those that are not needed become reserves.
+3. If the Service has failover tiers, shares, or a cluster that is drained or unreachable, it is
+   routed: the clusters are compared, and the endpoints that are not needed become reserves.
 
 The result is a `Proposal`. `Imports.commit` puts it into effect.
 """
@@ -21,28 +21,25 @@ from clustermesh.formats.records import Backend
 from daemon.imports.decision import EXCLUSIONS, Action, Decision, Reason, ServiceDecision
 from daemon.imports.filters.guard import AddressGuard
 from daemon.imports.filters.limits import EndpointLimits
-from daemon.imports.filters.policy import excluded, peer_policy
+from daemon.imports.filters.policy import NO_POLICY, Policy, effective_policy, excluded, peer_policy
 from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.filters.ports import agreed_ports
 from daemon.imports.filters.proof import kept, proof, with_health
+from daemon.imports.health import Reach
 from daemon.imports.pairs import Pair, PairIndex
 from daemon.imports.peers import Peers
 from daemon.imports.rules import Rules, recorded_rules, rules_of
 from daemon.imports.settings import ImportSettings
+from daemon.imports.steering.marks import with_policy
+from daemon.imports.steering.placement import Placement
 from daemon.imports.steering.reserves import qualified
-from daemon.imports.steering.routing import (
-    Placement,
-    Routing,
-    TierChange,
-    has_ready,
-    tier_of,
-    with_drain,
-)
+from daemon.imports.steering.routing import Now, Routing, TierChange
+from daemon.imports.steering.tiers import tier_of
 from daemon.local.annotations import IMPORT_MANAGER
 from daemon.local.endpoints import LocalEndpoints
 from daemon.local.frontends import Frontend, ready_endpoints
 from daemon.local.services import LocalServices
-from daemon.local.slices import with_families
+from daemon.local.slices import has_ready, with_families
 from daemon.local.targets import Kind, takes_local
 from kube.cache.store import Index, Name
 from kube.types import EndpointSlice, cluster_ips
@@ -55,7 +52,7 @@ class Proposal(msgspec.Struct, frozen=True):
 
     decided: ServiceDecision
     filtered: Mapping[str, Decision] = {}  # the clusters that were decided again, before routing
-    routing: Routing | None = None  # None unless the Service has tiers or a drained peer
+    routing: Routing | None = None  # None unless something steers the Service
     moved: Sequence[str] = ()  # the clusters that start or stop taking traffic
     tier_change: TierChange | None = None
 
@@ -80,7 +77,7 @@ class Decider:
         previous: ServiceDecision | None,
         outdated: Collection[str],
         routing: Routing | None,
-        now: float,
+        now: Now,
     ) -> Proposal:
         """The Service's next decision. `previous` and `routing` are the last that were committed.
 
@@ -106,15 +103,20 @@ class Decider:
         if routing:
             routing = routing.copy()
             routing.outdated |= previous is None
-        elif decided.rules.order or any(decision.drained for decision in filtered.values()):
+        elif decided.rules.steer or any(decision.is_steered for decision in filtered.values()):
             slices = {cluster: self.slices[Pair(*name, cluster)] for cluster in clusters}
-            routing = Routing.from_slices(self.settings.cluster_name, slices)
+            routing = Routing.from_slices(self.settings.cluster_name, decided.service, slices)
             outdated = list(clusters)
         else:
             return Proposal(decided, filtered)
         moved, tier_change = self._route(name, decided, routing, outdated, now)
-        still_steered = routing.rules.order or routing.drained
-        return Proposal(decided, filtered, routing if still_steered else None, moved, tier_change)
+        routing = routing if routing.is_needed else None
+        return Proposal(decided, filtered, routing, moved, tier_change)
+
+    def policy_of(self, cluster: str) -> Policy:
+        """The policy in effect for a peer or this cluster, with any drain that it has declared."""
+        policy = NO_POLICY if self.settings.is_local(cluster) else self.policies.of(cluster)
+        return effective_policy(policy, self.peers.health.declared_drain(cluster))
 
     def rules(self, name: Name, routing: Routing | None) -> Rules:
         """The Service's steering rules. An invalid annotation keeps its last valid value."""
@@ -140,12 +142,15 @@ class Decider:
         if decision.action is Action.REMOVE:
             return decision
         decision = agreed_ports(decision, service, pair.cluster, decided.exporters.withheld_ports)
+        policy = self.policy_of(pair.cluster)
         if not is_local:
-            policy, view = self.policies.of(pair.cluster), self.peers.views.get(pair.cluster)
             decision = self.guard.screen(decision)
             decision = self.guard.pod_ranges.screen(decision, pair.cluster, existing)
             decision = self.limits.screen(decision, service, pair, policy)
-            decision = with_health(with_drain(decision, policy, existing), view)
+            decision = with_health(decision, self.peers.views.get(pair.cluster))
+            if self.peers.health.pod_network(pair.cluster).reach is Reach.UNREACHABLE:
+                decision = replace(decision, unreachable=True)
+        decision = with_policy(decision, policy, existing)
         # Another hostname would give a local Pod a second PTR name.
         if rules.qualify_hostnames and not (is_local and target.kind is Kind.IMPORT):
             decision = decision.with_backends(qualified(decision.backends, pair.cluster))
@@ -199,7 +204,7 @@ class Decider:
         decided: ServiceDecision,
         routing: Routing,
         outdated: Collection[str],
-        now: float,
+        now: Now,
     ) -> tuple[list[str], TierChange | None]:
         """Chooses which clusters take traffic, and updates `decided` and `routing` in place.
 

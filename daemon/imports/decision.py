@@ -1,6 +1,7 @@
 """The types that hold a decision: what to do with a Service's slices, and why."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from enum import Enum, StrEnum, auto
 
 import msgspec
@@ -55,10 +56,20 @@ class Standing(StrEnum):
     LEAVING = "Leaving"  # about to become reserves
     RESERVE = "InReserve"  # its tier is not needed
     DRAINED = "Drained"
+    UNREACHABLE = "PodsUnreachable"
+    UNREACHABLE_SPARED = "UnreachableSpared"  # no reachable cluster has a ready endpoint
+
+    @classmethod
+    def of(cls, *, in_use: bool, drained: bool, unreachable: bool = False) -> "Standing":
+        if drained:
+            return cls.SPARED if in_use else cls.DRAINED
+        if unreachable:
+            return cls.UNREACHABLE_SPARED if in_use else cls.UNREACHABLE
+        return cls.IN_USE if in_use else cls.RESERVE
 
     @property
     def is_reserve(self) -> bool:
-        return self in (Standing.RESERVE, Standing.DRAINED)
+        return self in (Standing.RESERVE, Standing.DRAINED, Standing.UNREACHABLE)
 
 
 class Decision(msgspec.Struct, frozen=True):
@@ -77,8 +88,17 @@ class Decision(msgspec.Struct, frozen=True):
     excluded: int = 0  # how many backends it has, if the reason is one of `EXCLUSIONS`
     stale: bool = False  # its peer has failed
     connecting: bool = False  # its peer has neither failed nor confirmed these backends
+    unreachable: bool = False  # its peer's Pod network does not answer our probes
     drained: bool = False
+    grace_period: float = 0  # for how many seconds a drain's reserves go on serving
+    grace_from: datetime | None = None
+    policy_share: int | None = None  # in percent
     standing: Standing = Standing.IN_USE
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether the cluster's backends may become reserves even without any annotation."""
+        return self.drained or self.unreachable or bool(self.policy_share)
 
     @property
     def spared(self) -> bool:
@@ -87,7 +107,7 @@ class Decision(msgspec.Struct, frozen=True):
 
     def with_backends(self, backends: Sequence[Backend]) -> "Decision":
         """The decision with other backends. If they differ, a HOLD becomes a PUBLISH."""
-        if list(backends) == list(self.backends):
+        if backends is self.backends or list(backends) == list(self.backends):
             return self
         return replace(self, action=Action.PUBLISH, backends=backends)
 

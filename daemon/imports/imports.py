@@ -2,7 +2,7 @@
 
 1. An event marks the pairs that it affects as outdated, and notifies `Imports.listeners`.
 2. A writer calls `Imports.commit`, which has the `Decider` decide the outdated pairs again.
-3. The commit stores the result, charges the peers' budgets, sets the failback timer, and notifies
+3. The commit stores the result, charges the peers' budgets, sets the timers, and notifies
    the listeners of each cluster that starts or stops taking traffic.
 
 Code that only reports calls `Imports.decide`, which gives the same result without step 3.
@@ -10,6 +10,7 @@ Code that only reports calls `Imports.decide`, which gives the same result witho
 
 import time
 from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime
 
 from daemon.imports.decider import Decider, Proposal
 from daemon.imports.decision import Action, Decision, Reason, ServiceDecision, Standing
@@ -18,10 +19,11 @@ from daemon.imports.filters.limits import EndpointLimits
 from daemon.imports.filters.policy import Mode
 from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.finder import PairFinder
+from daemon.imports.health import Reach
 from daemon.imports.pairs import Pair, PairIndex, pair_of
 from daemon.imports.peers import Peers
 from daemon.imports.settings import ImportSettings
-from daemon.imports.steering.routing import Routing, TierChange
+from daemon.imports.steering.routing import Now, Routing, TierChange
 from daemon.imports.steering.tracker import RoutingTracker
 from daemon.local import annotations
 from daemon.local.endpoints import LocalEndpoints
@@ -35,6 +37,7 @@ from kube.workqueue.urgency import Urgency
 
 # Removals that a peer's rollout can cause, so the pair keeps its share of maxEndpoints for a while.
 _MAY_RETURN = (Reason.NO_RECORD, Reason.NOT_SHARED, Reason.EXPIRED)
+_HEALTHY = (False, None)  # neither unreachable nor drained at its own request
 
 
 class Imports:
@@ -83,15 +86,18 @@ class Imports:
             limits,
             settings,
         )
+        self.policy_of = self._decider.policy_of
         self._tracker = RoutingTracker(self._route_again)
         self._committed: dict[Name, ServiceDecision] = {}
         # The clusters to decide again. An empty set means that only the routing is outdated.
         self._outdated: dict[Name, set[str]] = {}
+        self._health: dict[str, tuple[bool, str | None]] = {}  # what the decisions were told last
         # The last uncommitted answer, until any input changes. `explain` asks once for each peer.
         self._last_asked: tuple[Name, Proposal] | None = None
         peers.record_listeners.append(self._record_changed)
         peers.cluster_listeners.append(self._cluster_changed)
         peers.removal_listeners.append(self._peers_removed)
+        peers.health.listeners.append(self._health_changed)
         local.listeners.append(self._service_changed)
         local_endpoints.listeners.append(self._local_endpoints_changed)
         policies.listeners.append(self._policy_changed)
@@ -111,7 +117,7 @@ class Imports:
         return decided.clusters.get(pair.cluster) or self._decider.filter(decided, pair)
 
     def routing_for(self, name: Name) -> Routing | None:
-        """Which clusters take the Service's traffic. None unless it has tiers or a drained peer."""
+        """Which clusters take the Service's traffic. None unless something steers it."""
         if self._current(name):
             return self._tracker.routings.get(name)
         return self._preview(name).routing
@@ -151,10 +157,7 @@ class Imports:
         if proposal.tier_change:
             self.tier_listeners.notify(name, proposal.tier_change)
         for cluster in proposal.moved:
-            # A cluster that starts to take traffic must not wait behind background work.
-            in_use = decided.clusters[cluster].standing in (Standing.IN_USE, Standing.SPARED)
-            urgency = Urgency.LIVE if in_use else Urgency.BACKGROUND
-            self.listeners.notify(Pair(*name, cluster), urgency)
+            self.listeners.notify(Pair(*name, cluster), _urgency_of_move(decided.clusters[cluster]))
         return decided
 
     def reset(self) -> None:
@@ -183,8 +186,8 @@ class Imports:
 
     def _propose(self, name: Name) -> Proposal:
         previous, routing = self._committed.get(name), self._tracker.routings.get(name)
-        outdated = self._outdated.get(name, ())
-        return self._decider.propose(name, previous, outdated, routing, time.monotonic())
+        outdated, now = self._outdated.get(name, ()), Now(time.monotonic(), datetime.now(UTC))
+        return self._decider.propose(name, previous, outdated, routing, now)
 
     def _preview(self, name: Name) -> Proposal:
         if self._last_asked is None or self._last_asked[0] != name:
@@ -257,9 +260,23 @@ class Imports:
 
     def _policy_changed(self, cluster: str | None) -> None:
         # A standby commits nothing, but needs the local endpoints to explain a drain.
-        if cluster and self._policies.of(cluster).mode is Mode.DRAINED:
+        if cluster and ((policy := self.policy_of(cluster)).mode is Mode.DRAINED or policy.share):
             self._local_endpoints.start_watching()
         self._changed(self.pairs.of_cluster(cluster) if cluster else self.pairs, Urgency.BACKGROUND)
+
+    def _health_changed(self, cluster: str) -> None:
+        health = self._peers.health
+        unreachable = health.pod_network(cluster).reach is Reach.UNREACHABLE
+        before, after = (
+            self._health.pop(cluster, _HEALTHY),
+            (unreachable, health.declared_drain(cluster)),
+        )
+        if after != _HEALTHY:
+            self._health[cluster] = after
+            self._local_endpoints.start_watching()
+        if after != before:  # a peer's first answer changes no decision
+            urgency = Urgency.LIVE if unreachable else Urgency.BACKGROUND
+            self._changed(self.pairs.of_cluster(cluster), urgency)
 
     def _guard_changed(self, pairs: Iterable[Pair] | None) -> None:
         if pairs is None:
@@ -275,7 +292,7 @@ class Imports:
         if refused := self._local.refusal(name):
             self._tracker.store(name, None)
             self._limits.release_service(name)
-        elif self._local.target(name).takes_local or self._decider.rules(name, None).order:
+        elif self._local.target(name).takes_local or self._decider.rules(name, None).steer:
             self._local_endpoints.start_watching()  # on a standby too, as for a drain
         urgency = Urgency.BACKGROUND if origin is Origin.LIST else Urgency.LIVE
         for pair in dict.fromkeys((*before, *self.pairs.of_service(name))):
@@ -302,5 +319,11 @@ class Imports:
                 self._mark_outdated(pair)
             self._limits.recount(pair)
             # A cluster that is leaving waits for the slices of those that replace it.
-            if (routing := self._tracker.routings.get(pair.name)) and routing.departures:
+            if (routing := self._tracker.routings.get(pair.name)) and routing.awaits_slices:
                 self._route_again(pair.name)
+
+
+def _urgency_of_move(decision: Decision) -> Urgency:
+    """Requests fail until a needed cluster is in use, and until an unreachable one is not."""
+    needed = not (decision.standing.is_reserve or decision.standing is Standing.LEAVING)
+    return Urgency.LIVE if needed or decision.unreachable else Urgency.BACKGROUND

@@ -1,5 +1,6 @@
-"""Reads a Service's steering annotations: its failover tiers, and whether to qualify hostnames."""
+"""Reads a Service's steering annotations: failover tiers, shares, and qualified hostnames."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -14,11 +15,13 @@ from kube.types import EndpointSlice, Service
 FAILOVER = "clustermesh-sync.dev/failover"
 MIN_READY = "clustermesh-sync.dev/failover-min-ready"
 QUALIFY_HOSTNAMES = "clustermesh-sync.dev/qualify-hostnames"
+SHARE = "clustermesh-sync.dev/share"
 
 LOCAL_NAME, OTHERS = "local", "*"
 _MOST_READY = 1_000_000
 
 Order = tuple[tuple[str, ...], ...]  # the names in each tier, the preferred tier first
+Shares = tuple[tuple[str, int], ...]  # the names in order, each with its percentage
 
 
 class Rules(NamedTuple):
@@ -30,6 +33,12 @@ class Rules(NamedTuple):
     order: Order = ()
     min_ready: int = 1
     qualify_hostnames: bool = False
+    shares: Shares = ()
+
+    @property
+    def steer(self) -> bool:
+        """Whether the rules can make reserves."""
+        return bool(self.order or self.shares)
 
     def tier_of(self, *names: str) -> int | None:
         """The tier of the cluster that has one of these names; None if it is in none."""
@@ -46,6 +55,7 @@ class Rules(NamedTuple):
             FAILOVER: self.text or None,
             MIN_READY: str(self.min_ready) if self.min_ready > 1 else None,
             QUALIFY_HOSTNAMES: "true" if self.qualify_hostnames else None,
+            SHARE: ", ".join(f"{name}={percent}%" for name, percent in self.shares) or None,
         }
 
 
@@ -93,6 +103,31 @@ def parse_min_ready(text: str) -> int:
     raise ValueError(f"it is not a whole number from 1 to {_MOST_READY:,}")
 
 
+def parse_shares(text: str) -> Shares:
+    """Parses shares such as `north=10%, local=50%`. Empty text gives none. Raises ValueError."""
+    shares: dict[str, int] = {}
+    for entry in filter(None, map(str.strip, re.split(r"[,;\n]", text.lower()))):
+        name, equals, percent = map(str.strip, entry.partition("="))
+        if not (name and equals):
+            raise ValueError(f'"{escaped(entry)}" is not of the form CLUSTER=PERCENT')
+        if not is_cluster_name(name):
+            raise ValueError(f'"{escaped(name)}" is not a cluster name')
+        if name in shares:
+            raise ValueError(f"{name} is there twice")
+        shares[name] = parse_percent(percent)
+        if sum(shares.values()) > 100:
+            raise ValueError("the shares add up to more than 100%")
+    return tuple(sorted(shares.items()))
+
+
+def parse_percent(text: str) -> int:
+    if not (match := re.fullmatch(r"([0-9]{1,3})\s*%?", text)) or int(match[1]) > 100:
+        raise ValueError(f'"{escaped(text)}" is not a whole percentage from 1 to 100')
+    if not int(match[1]):
+        raise ValueError("a share is at least 1% (for none, drain the cluster)")
+    return int(match[1])
+
+
 def parse_affinity(text: str) -> Order:
     if (order := _AFFINITIES.get(text.strip().lower() or "none")) is None:
         raise ValueError("it is not local, remote or none")
@@ -104,6 +139,7 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     FAILOVER: parse_order,
     MIN_READY: parse_min_ready,
     QUALIFY_HOSTNAMES: annotations.parse_flag,
+    SHARE: parse_shares,
 }
 
 

@@ -96,6 +96,14 @@ def is_port_number(number: int | None) -> bool:
     return number is not None and 0 < number < 65536
 
 
+def has_ready(slices: Iterable[EndpointSlice]) -> bool:
+    return any(is_ready(endpoint.conditions) for each in slices for endpoint in each.endpoints)
+
+
+def ready_addresses(slices: Iterable[EndpointSlice]) -> set[str]:
+    return {e.addresses[0] for each in slices for e in each.endpoints if is_ready(e.conditions)}
+
+
 def backends_in(slices: Iterable[EndpointSlice]) -> Iterator[Backend]:
     """The backends in the slices, as their peer published them before any steering."""
     for slice_ in slices:

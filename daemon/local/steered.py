@@ -4,6 +4,8 @@ A reserve's original state is in its `targetRef`. The originals of qualified hos
 annotation of the slice.
 """
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from kube.reconciler import hostnames
@@ -23,6 +25,12 @@ def is_steered(slice_: EndpointSlice) -> bool:
 def is_reserve(endpoint: Endpoint) -> bool:
     """Whether the endpoint is a reserve: its peer published it as ready, but we did not."""
     return endpoint.conditions.ready is False and bool(_unsteered(endpoint).conditions.ready)
+
+
+def has_stopped(slices: Iterable[EndpointSlice]) -> bool:
+    """Whether we have made any endpoint in the slices stop serving."""
+    endpoints = (each for slice_ in slices for each in slice_.endpoints)
+    return any(e.conditions.serving is False and _unsteered(e) is not e for e in endpoints)
 
 
 def source_endpoints(slice_: EndpointSlice) -> list[Endpoint]:

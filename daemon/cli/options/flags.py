@@ -15,6 +15,7 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from clustermesh.formats.validate import CLUSTER_NAME_RULE, is_cluster_name, is_dns_label
+from daemon.runtime.durations import seconds_in
 from daemon.runtime.serving.address import split_address
 
 S = TypeVar("S")
@@ -23,12 +24,9 @@ VARIABLE_PREFIX = "CLUSTERMESH_SYNC"
 DEFAULT_DEBUG_ADDRESS = "127.0.0.1:9890"
 DEFAULT_CONFIG_DIRECTORY = "/var/lib/cilium/clustermesh"
 
-_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_TERM = re.compile(rf"(\d+\.?\d*|\.\d+)({'|'.join(_UNITS)})")
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?(?:e\+?\d\d?)?) *(?:([kmgt])(i?))?b?")
 _SMALLEST_SIZE = 1 << 16
 _SHORTEST_LIFETIME = 5
-_LONGEST_DURATION = 10 * 365 * 24 * 3600
 
 
 class _Command(TyperCommand):
@@ -95,12 +93,10 @@ def users_kubeconfig(given: str | None) -> str:
 
 def parse_duration(text: str) -> float:
     """Parses a Go duration such as 1m30s into seconds."""
-    if text != "0" and (not text or _TERM.sub("", text)):
-        raise typer.BadParameter(f"{text!r} is not a duration: write it like 500ms, 10s or 1m30s")
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in _TERM.findall(text))
-    if seconds > _LONGEST_DURATION:
-        raise typer.BadParameter(f"{text!r} is longer than ten years")
-    return seconds
+    try:
+        return seconds_in(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def duration(help_text: str, *names: str) -> Any:

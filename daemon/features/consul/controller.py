@@ -2,7 +2,7 @@
 
 1. If instances would be removed because of the cached Service, read that Service again.
 2. Commit the Service's decision, and work out its name, its port and each cluster's instances.
-3. Write the difference for each cluster. Those that lose all their instances go last.
+3. Write the difference for each cluster. Those left with no passing instance go last.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -203,8 +203,9 @@ class ConsulController:
     async def _write(self, goal: _Goal) -> bool:
         """Writes the goal to Consul. Returns False if instances were kept for an unsynced peer."""
         failure = None
-        # Clusters that lose everything go last, so that a service which moves is never empty.
-        for pair, (wanted, source) in sorted(goal.pairs.items(), key=lambda item: not item[1][0]):
+        # Clusters with no passing instance go last, so that a service which moves is never empty.
+        for pair in sorted(goal.pairs, key=lambda pair: not _has_passing(goal.pairs[pair][0])):
+            wanted, source = goal.pairs[pair]
             try:
                 await self._catalog.converge(pair, wanted, source)
             except ConsulError as error:
@@ -279,6 +280,10 @@ class ConsulController:
 
 def _nothing(pairs: Collection[Pair]) -> dict[Pair, tuple[Instances, Source]]:
     return dict.fromkeys(pairs, ({}, Source()))
+
+
+def _has_passing(instances: Instances) -> bool:
+    return any(each.status == "passing" for each in instances.values())
 
 
 def _progress(catalog: Catalog, goal: _Goal) -> Finding:

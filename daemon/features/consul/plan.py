@@ -148,7 +148,7 @@ def _backend_port(backend: Backend, port: Port | int | None) -> Port | None:
 
 def _why_unready(backend: Backend) -> str:
     if isinstance(backend, SteeredBackend) and backend.source.ready and not backend.ready:
-        return "in reserve: drained, or in a failover tier that is not in use"
+        return f"in reserve: {backend.why}"
     return "" if backend.ready else "terminating" if backend.terminating else "not ready"
 
 

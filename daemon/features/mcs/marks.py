@@ -81,7 +81,7 @@ class AllowList(NamedTuple):
 
 
 def local_steering(obj: Object | None) -> dict[str, str]:
-    """The failover annotations that someone in this cluster has set on the object."""
+    """The steering annotations that someone in this cluster has set on the object."""
     if obj is None:
         return {}
     meta = obj.metadata

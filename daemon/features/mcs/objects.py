@@ -19,7 +19,7 @@ from daemon.features.mcs.exports.precedence import DATES_ANNOTATION, describe_da
 from daemon.features.mcs.marks import MARK, AllowList, local_steering, permitted
 from daemon.features.mcs.shapes.shape import Shape
 from daemon.imports.filters.ports import port_key
-from daemon.imports.rules import FAILOVER, with_last_tier
+from daemon.imports.rules import FAILOVER, SHARE, with_last_tier
 from daemon.local import annotations
 from daemon.local.targets import EXPORTED_BY, WITHHELD_PORTS, exporters_of
 from kube.cache.store import Name
@@ -126,7 +126,10 @@ def wanted_service(
     exported = allow_list.annotations(winner.annotations)
     if FAILOVER in exported:  # an exported failover order must not exclude any cluster
         exported[FAILOVER] = with_last_tier(exported[FAILOVER])
-    exported |= local_steering(imported) | local_steering(old)
+    own = local_steering(imported) | local_steering(old)
+    if FAILOVER in own:  # no peer may shift traffic within the tiers that this cluster has chosen
+        exported.pop(SHARE, None)
+    exported |= own
     labels, copied = as_copies(old.metadata, allow_list.labels(winner.labels), exported)
     ours = {
         **copied,

@@ -11,7 +11,7 @@ from daemon.imports.filters.proof import CACHED_ANNOTATION, NODES_ANNOTATION, ha
 from daemon.imports.imports import Imports
 from daemon.imports.pairs import Pair
 from daemon.imports.peers import Peers
-from daemon.imports.steering.routing import DRAINED_ANNOTATION
+from daemon.imports.steering.marks import marks_of
 from daemon.local.annotations import FROM_PEER, IMPORT, LOCAL
 from daemon.local.targets import Kind, is_staged
 from kube.mcs import IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL
@@ -74,7 +74,7 @@ class Planner:
                 FROM_PEER: "true" if (view.is_member if view else any(marked)) else None,
                 CACHED_ANNOTATION: "true" if decision.cached else None,
                 NODES_ANNOTATION: "true" if has_nodes(view, existing) else None,
-                DRAINED_ANNOTATION: "true" if decision.drained else None,
+                **marks_of(decision),
                 **decided.rules.as_annotations(),
             },
         )

@@ -75,7 +75,8 @@ class ClusterStatuses:
         why = broken
         if not broken and decision.standing is not Standing.LEAVING:
             why = self.reasons.of_standing(pair)
-        if not (why or ready):
+        share, of_share = self.reasons.of_share(pair) or (None, None)
+        if not (why := why or of_share) and not ready:
             why = self.reasons.verdict(pair, ())
         reason, message = (why.reason, why.message) if why else (Reason.SYNCED, "")
         view = self.peers.views.get(pair.cluster)
@@ -89,6 +90,9 @@ class ClusterStatuses:
             ready_endpoints=ready,
             total_endpoints=len(endpoints),
             slices=len(slices),
+            pods_unreachable=decision.unreachable,
+            share_asked=share.asked if share else None,
+            share_reached=share.reached if share else None,
             drops=_tally(decision.drops),
             warnings=_tally((*decision.warnings, *traffic.warnings.get(pair.cluster, ()))),
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from daemon.features.status.model import ClusterStatus, Status
 from daemon.features.status.traffic import Traffic
+from daemon.imports.decision import Standing
 from daemon.runtime.findings import Finding, about, warning
 from kube.conditions import Verdict, conditions
 
@@ -63,6 +64,12 @@ def _backend_problems(clusters: Sequence[ClusterStatus]) -> list[Finding]:
     ]
 
 
+def _unreachable(clusters: Sequence[ClusterStatus]) -> list[Finding]:
+    """The clusters whose endpoints are out of reach. They get no Event for each Service."""
+    cut_off = (each for each in clusters if each.pods_unreachable and each.total_endpoints)
+    return [_problem(each, Standing.UNREACHABLE, "its Pods are unreachable") for each in cut_off]
+
+
 def _problem(cluster: ClusterStatus, reason: str, message: str) -> Finding:
     return about(cluster.name, warning("status", reason, f"{cluster.name}: {message}"))
 
@@ -81,6 +88,8 @@ def _available(
         return True, "EndpointsReady", f"{'a' if remote else 'an'} {endpoint} is ready"
     if traffic.reserves:
         return True, "EndpointsInReserve", f"{endpoint}s are held in reserve"
+    if unreachable := _unreachable(clusters):
+        return False, *_first_few(unreachable)
     if ready:
         return False, "PortMismatch", f"no ready {endpoint} has a port of this Service"
     if total:
@@ -92,7 +101,7 @@ def _available(
 
 
 def _degraded(clusters: Sequence[ClusterStatus]) -> Verdict:
-    if found := _backend_problems(clusters):
+    if found := _unreachable(clusters) + _backend_problems(clusters):
         return True, *_first_few(found)
     return False, "NothingDropped", "no backend was dropped, and none clashes with a local Service"
 
@@ -100,7 +109,7 @@ def _degraded(clusters: Sequence[ClusterStatus]) -> Verdict:
 def _first_few(found: Sequence[Finding]) -> tuple[str, str]:
     """The first finding's reason, and the first few findings' messages joined into one."""
     messages = "; ".join(finding.message for finding in found[:_MOST_NAMED])
-    return found[0].reason, messages + _and_more(len(found) - _MOST_NAMED, ";")
+    return str(found[0].reason), messages + _and_more(len(found) - _MOST_NAMED, ";")
 
 
 def _and_more(count: int, separator: str) -> str:

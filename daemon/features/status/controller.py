@@ -179,10 +179,12 @@ class StatusController:
         return list(filter(self._needs_status, [key_of(self._local, pair.name)]))
 
     def _keys_of_local_endpoints(self, name: Name | None) -> list[Name]:
-        """The Service's key if it is headless, as a local hostname may clash with a remote one."""
-        service = self._local.services.objects.get(name) if name else None
-        headless = service is not None and service.spec.cluster_ip == "None"
-        return [name] if name and headless and subject_of(self._local, name) else []
+        """The Service's key if its local endpoints can cause a hostname clash or alter a share."""
+        if not (name and (service := self._local.services.objects.get(name))):
+            return []
+        routing = self._imports.committed_routings.get(name)
+        affected = service.spec.cluster_ip == "None" or (routing and routing.shares)
+        return [name] if affected and subject_of(self._local, name) else []
 
     def _cluster_changed(self, _: str) -> None:
         self._clusters_changed = True

@@ -19,6 +19,9 @@ class ClusterStatus(Model, frozen=True):
     ready_endpoints: int | None = None
     total_endpoints: int | None = None
     slices: int | None = None
+    pods_unreachable: bool = False
+    share_asked: int | None = None
+    share_reached: int | None = None
     drops: tuple[Tally, ...] = ()
     warnings: tuple[Tally, ...] = ()
 

@@ -35,8 +35,9 @@ def traffic_of(service: Service, imports: Imports, local_endpoints: LocalEndpoin
     slices = {pair.cluster: imports.slices[pair] for pair in pairs}
     reached = [
         endpoint
-        for own in slices.values()
-        for each in own
+        for pair in pairs
+        if not imports.decision_for(pair).unreachable
+        for each in slices[pair.cluster]
         if reaches(service, ports_of(each))
         for endpoint in each.endpoints
     ]

@@ -9,9 +9,11 @@ from daemon.imports.filters.policy import PEER_POLICIES
 from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
+from daemon.imports.reasons.shares import share_finding, share_of
 from daemon.imports.reasons.steering import tier_findings, unreadable_policies
 from daemon.imports.rules import LOCAL_NAME
 from daemon.imports.steering.routing import TierChange
+from daemon.imports.steering.tiers import LOCAL
 from daemon.local.names import distinct_name, record_event
 from daemon.local.services import LocalServices
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
@@ -44,6 +46,8 @@ def feature(
             yield unreadable_policies(cause)
         if routing := imports.routing_for(name):
             yield from tier_findings(routing)
+            if (share := share_of(imports.decide(name), routing, LOCAL)) and share.ready:
+                yield share_finding(share, routing, LOCAL)
 
     def tiers() -> dict[tuple[str, ...], float]:
         routings = imports.committed_routings.items()
@@ -54,7 +58,7 @@ def feature(
         }
 
     def modes() -> dict[tuple[str, ...], float]:
-        return {(name, policies.of(name).mode): 1 for name in peers.views}
+        return {(name, imports.policy_of(name).mode): 1 for name in peers.views}
 
     imports.tier_listeners.append(tier_changed)
     return Feature(

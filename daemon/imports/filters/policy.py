@@ -12,9 +12,12 @@ import msgspec
 from clustermesh.formats.records import Drop
 from clustermesh.formats.validate import escaped
 from daemon.imports.decision import Action, Decision, Reason
+from daemon.imports.rules import parse_percent
+from daemon.runtime.durations import seconds_in
 from kube.types import Condition, Model, Object, Resource
 
 DEFAULT_MAX_IMPORTS = 5000
+DEFAULT_GRACE_PERIOD = 60.0
 
 
 class Mode(StrEnum):
@@ -52,6 +55,8 @@ class PeerPolicySpec(Model, frozen=True):
     max_endpoints: int | None = None
     max_imports: int | None = None
     probe: bool = True
+    share: int | None = None
+    grace_period: str = ""
 
 
 class WithheldTally(Model, frozen=True):
@@ -95,6 +100,9 @@ class Policy(NamedTuple):
     unreadable: str = ""  # why the policy cannot be read; empty if it can
     max_imports: int = DEFAULT_MAX_IMPORTS
     probe: bool = True
+    share: int | None = None  # in percent
+    grace_period: float = DEFAULT_GRACE_PERIOD
+    declared: bool = False  # the drain and its reason are the cluster's own
 
     @property
     def restricts(self) -> bool:
@@ -104,7 +112,8 @@ class Policy(NamedTuple):
     @property
     def described(self) -> str:
         """The mode and its reason, for messages, as in "drained (kernel upgrade)"."""
-        return self.mode.lower() + (f" ({escaped(self.reason, 256)})" if self.reason else "")
+        mode = "drained at its own request" if self.declared else self.mode.lower()
+        return mode + (f" ({escaped(self.reason, 256)})" if self.reason else "")
 
 
 NO_POLICY = Policy()
@@ -118,6 +127,8 @@ def read_policy(spec: PeerPolicySpec, last_good: Policy) -> Policy:
     try:
         networks = [ip_network(cidr, strict=False) for cidr in spec.allowed_cidrs or ()]
         mode = Mode(spec.mode or Mode.ACTIVE)
+        share = None if spec.share is None else parse_percent(str(spec.share))
+        grace_period = seconds_in(spec.grace_period) if spec.grace_period else DEFAULT_GRACE_PERIOD
     except ValueError as error:
         return last_good._replace(unreadable=escaped(str(error)))
     ranges = [(network[0].packed, network[-1].packed) for network in networks]
@@ -131,7 +142,16 @@ def read_policy(spec: PeerPolicySpec, last_good: Policy) -> Policy:
         spec.max_endpoints,
         max_imports=imports,
         probe=spec.probe,
+        share=share,
+        grace_period=grace_period,
     )
+
+
+def effective_policy(policy: Policy, declared_drain: str | None) -> Policy:
+    """The policy with the drain that its cluster has declared. A mode that is set here wins."""
+    if declared_drain is None or policy.mode is not Mode.ACTIVE:
+        return policy
+    return policy._replace(mode=Mode.DRAINED, reason=declared_drain, declared=True)
 
 
 def exclusion(policy: Policy, namespace: str) -> Reason | None:

@@ -27,6 +27,8 @@ _ON_SERVICES: _Checks = {
     **{key: (parse, "it has no effect") for key, parse in rules.PARSERS.items()},
 }
 _ON_NAMESPACES: _Checks = {annotations.GLOBAL_NAMESPACE: _FLAG}
+# For the annotations that name clusters.
+_EXAMPLES = {rules.FAILOVER: "local > west, north > *", rules.SHARE: "north=10%"}
 
 
 def annotation_findings(obj: Object, peers: Peers, cluster_name: str) -> Iterator[Finding]:
@@ -40,8 +42,8 @@ def annotation_findings(obj: Object, peers: Peers, cluster_name: str) -> Iterato
             is_service and key != annotations.IMPORT and key.lower().startswith("clustermesh-sync.")
         ):
             yield from _misspelt(key)
-        if is_service and key == rules.FAILOVER:
-            yield from _unknown_clusters(value, {*peers.views, cluster_name})
+        if is_service and key in _EXAMPLES:
+            yield from _unknown_clusters(key, value, {*peers.views, cluster_name})
 
 
 def _invalid(
@@ -51,7 +53,7 @@ def _invalid(
         parse(value)
     except ValueError as error:
         message = f'{key}: "{escaped(value)}" is not understood, because {error}; {effect}'
-        example = ', as in "local > west, north > *"' if key == rules.FAILOVER else ""
+        example = f', as in "{_EXAMPLES[key]}"' if key in _EXAMPLES else ""
         yield warning("annotations", "InvalidAnnotation", message, f"Correct the value{example}.")
 
 
@@ -61,14 +63,14 @@ def _misspelt(key: str) -> Iterator[Finding]:
         yield warning("annotations", "UnknownAnnotation", message, f"Did you mean {meant}?")
 
 
-def _unknown_clusters(order: str, clusters: set[str]) -> Iterator[Finding]:
+def _unknown_clusters(key: str, value: str, clusters: set[str]) -> Iterator[Finding]:
     known = {*clusters, rules.LOCAL_NAME, rules.OTHERS}
     with suppress(ValueError):
-        if unknown := [
-            name for tier in rules.parse_order(order) for name in tier if name not in known
-        ]:
-            message = (
-                f'{rules.FAILOVER}: "{escaped(order)}" names {some(unknown)}, which is not a peer'
-            )
+        if key == rules.SHARE:
+            named = [name for name, _ in rules.parse_shares(value)]
+        else:
+            named = [name for tier in rules.parse_order(value) for name in tier]
+        if unknown := [name for name in named if name not in known]:
+            message = f'{key}: "{escaped(value)}" names {some(unknown)}, which is not a peer'
             fix = "Use the names that `clustermesh-sync status` shows."
             yield warning("annotations", "UnknownCluster", message, fix)

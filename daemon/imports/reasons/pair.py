@@ -12,6 +12,7 @@ from daemon.imports.reasons.backends import backend_findings
 from daemon.imports.reasons.fixes import removal
 from daemon.imports.reasons.names import shown_target
 from daemon.imports.reasons.service import refusal_finding
+from daemon.imports.reasons.shares import Share, share_finding, share_of
 from daemon.imports.reasons.source import (
     connection_finding,
     local_finding,
@@ -63,11 +64,23 @@ class PairReasons:
             yield no_peers(self.peers.location)
 
     def of_standing(self, pair: Pair) -> Finding | None:
-        """Why the peer's ready endpoints take no traffic, or take it despite a drain."""
+        """Why a cluster's ready endpoints take no traffic, or do despite a drain or a verdict."""
         decision, routing = self.imports.decision_for(pair), self.imports.routing_for(pair.name)
         if not (routing and decision.backends):
             return None
-        return standing_finding(pair.cluster, decision, self.policies.of(pair.cluster), routing)
+        return standing_finding(
+            pair.cluster, decision, self.imports.policy_of(pair.cluster), routing
+        )
+
+    def of_share(self, pair: Pair) -> tuple[Share, Finding | None] | None:
+        """The cluster's share, if it has one, with a finding if it takes traffic."""
+        if (routing := self.imports.routing_for(pair.name)) is None:
+            return None
+        decided, cluster = self.imports.decide(pair.name), pair.cluster
+        if self.imports.is_local(cluster) and cluster not in decided.clusters:
+            return None
+        share = share_of(decided, routing, cluster)
+        return share and (share, share_finding(share, routing, cluster) if share.ready else None)
 
     def findings(self, pair: Pair) -> Iterator[Finding]:
         """The findings about the peer, then about single backends, then about steering."""
@@ -78,6 +91,8 @@ class PairReasons:
             yield from backend_findings(service, pair.cluster, decision)
         if found := self.of_standing(pair):
             yield found
+        if (share := self.of_share(pair)) and share[1]:
+            yield share[1]
 
     def verdict(self, pair: Pair, of_writes: Iterable[Finding]) -> Finding:
         """The pair's worst problem, or else why it has no ready endpoints, or else `Synced`."""

@@ -1,4 +1,4 @@
-"""Findings about what a peer's policy and a Service's failover tiers do to its endpoints."""
+"""Findings about what policies, verdicts and failover tiers do to a Service's endpoints."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,9 @@ from daemon.imports.rules import FAILOVER, LOCAL_NAME, Rules
 from daemon.imports.steering.routing import FAILBACK_DELAY, Routing
 from daemon.imports.steering.tiers import LOCAL
 from daemon.runtime.findings import RUN_DOCTOR, Finding, counted, failure, note, ok, some, warning
+
+_NO_ANSWER = "its Pods do not answer our probes"
+_CHECK_THE_ROUTE = "Check the route and the firewalls between the clusters' Pods:" + RUN_DOCTOR
 
 
 def unreadable_policies(cause: str) -> Finding:
@@ -39,11 +42,25 @@ def exclusion_finding(pair: Pair, decision: Decision, policy: Policy, rules: Rul
 def standing_finding(
     cluster: str, decision: Decision, policy: Policy, routing: Routing
 ) -> Finding | None:
-    """Why the cluster's ready endpoints take no traffic, or do despite a drain."""
+    """Why the cluster's ready endpoints take no traffic, or do despite a drain or a verdict."""
     standing, drained = decision.standing, policy.described
     if standing is Standing.DRAINED:
+        message = (
+            f"it is {drained}, so its endpoints are reserves{_grace(decision, routing, cluster)}"
+        )
+        own = policy.declared and cluster != routing.cluster_name
         fix = f"To use them again:\n  clustermesh-sync undrain {cluster}"
-        return note("policy", standing, f"it is {drained}, so its endpoints are reserves", fix)
+        return note("policy", standing, message, fix + f" --context {cluster}" * own)
+    if standing is Standing.UNREACHABLE:
+        message = f"{_NO_ANSWER}, so its endpoints are reserves that do not serve"
+        return warning("pods", standing, message, _CHECK_THE_ROUTE)
+    if decision.unreachable and any(each.ready for each in decision.backends):
+        if standing is Standing.LEAVING:
+            message = f"{_NO_ANSWER}; its endpoints become reserves once others are in the slices"
+            return warning("pods", Standing.UNREACHABLE, message, _CHECK_THE_ROUTE)
+        message = f"{_NO_ANSWER}, but it has the Service's last ready endpoints"
+        message += f"{_only_for(routing, [cluster])}, which stay in use"
+        return failure("pods", Standing.UNREACHABLE_SPARED, message, _CHECK_THE_ROUTE)
     if decision.spared:
         message = f"it is {drained}, but has the Service's last ready endpoints"
         message += f"{_only_for(routing, [cluster])}, which stay in use"
@@ -61,6 +78,13 @@ def standing_finding(
     return None
 
 
+def _grace(decision: Decision, routing: Routing, cluster: str) -> str:
+    """A suffix that says whether a drained cluster's reserves still serve."""
+    if routing.placements[cluster].stopped:
+        return " that do not serve"
+    return f", which serve for a grace period of {decision.grace_period:g} s"
+
+
 def tier_findings(routing: Routing) -> Iterator[Finding]:
     """A finding for each failover tier: its clusters, whether it is in use, and why."""
     rules = routing.rules
@@ -72,7 +96,7 @@ def tier_findings(routing: Routing) -> Iterator[Finding]:
         # This cluster is listed once, under its own name if we steer its endpoints.
         steered = routing.cluster_name in routing.offered and not routing.ready[LOCAL]
         supplies = some([_supply(routing, c) for c in members if c != LOCAL or not steered], 6)
-        if LOCAL in routing.unconfirmed and before:
+        if not routing.local_listed and before:
             why = "the local endpoints are being listed"
         elif before >= rules.min_ready and (frontends := _only_for(routing, members)):
             why = f"needed{frontends}"
@@ -105,7 +129,8 @@ def _only_for(routing: Routing, clusters: list[str]) -> str:
 
 def _supply(routing: Routing, cluster: str) -> str:
     supply = routing.supply(cluster)
-    if cluster == LOCAL and LOCAL in routing.unconfirmed:
+    if cluster == LOCAL and not routing.local_listed:
         return f"{LOCAL_NAME} is being listed"
-    remark = " but is drained" if supply.drained else " but is stale" if supply.stale else ""
+    faults = {"drained": supply.drained, "unreachable": supply.unreachable, "stale": supply.stale}
+    remark = next((f" but is {word}" for word, applies in faults.items() if applies), "")
     return f"{cluster or LOCAL_NAME} has {supply.ready} ready{remark}"

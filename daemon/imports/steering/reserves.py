@@ -1,11 +1,13 @@
 """Makes reserves and qualified hostnames: backends that differ from what their peer published.
 
 A reserve is a ready backend that is written as terminating, so that it takes no traffic while any
-other is ready. The slice records what the peer published, so that a restarted daemon can undo the
-change while the peer is unreachable. `daemon.local.steered` reads that record.
+other is ready. One that is also stopped does not serve, and takes none at all. The slice records
+what the peer published, so that a restarted daemon can undo the change while it cannot read the
+peer. `daemon.local.steered` reads that record.
 """
 
 from collections.abc import Iterable
+from enum import StrEnum
 from hashlib import sha256
 
 from msgspec.structs import replace
@@ -18,15 +20,24 @@ _API_VERSION = "clustermesh-sync.dev/v1alpha1"
 _LONGEST_HOSTNAME = 63
 
 
+class Why(StrEnum):
+    """Why a backend is a reserve."""
+
+    UNUSED = "drained, or in a failover tier that is not in use"
+    UNREACHABLE = "its cluster's Pods are unreachable"
+    OVER_SHARE = "over its cluster's share"
+
+
 class SteeredBackend(Backend, frozen=True, gc=False):
     """A backend that we have changed. `source` is the backend as its peer published it."""
 
     source: Backend = Backend("")
+    why: Why = Why.UNUSED
 
     @property
     def reference(self) -> ObjectReference | None:
         """A reserve's `targetRef`, which records its original hostname, conditions and hints."""
-        if self.ready == self.source.ready:
+        if self.ready == self.source.ready and self.serving == self.source.serving:
             return None
         facts = [each for each in CONDITIONS if getattr(self.source, each)]
         facts += [ZONE_HINT + zone for zone in self.source.for_zones]
@@ -40,15 +51,19 @@ class SteeredBackend(Backend, frozen=True, gc=False):
         return "" if self.hostname == self.source.hostname else self.source.hostname
 
 
-def as_reserves(backends: Iterable[Backend]) -> list[Backend]:
-    """Marks the ready backends as terminating.
+def as_reserve(backend: Backend, why: Why) -> Backend:
+    """Marks a ready backend as terminating.
 
-    DNS and ingress controllers then leave them out, but kube-proxy uses them when none is ready.
+    DNS and ingress controllers then leave it out, but kube-proxy uses it when none is ready.
     """
-    return [
-        replace(_steered(each), ready=False, serving=True, terminating=True) if each.ready else each
-        for each in backends
-    ]
+    if not backend.ready:
+        return backend
+    return replace(_steered(backend), ready=False, serving=True, terminating=True, why=why)
+
+
+def as_stopped(backend: Backend) -> Backend:
+    """Marks a backend that is not ready as not serving, so that kube-proxy moves its UDP flows."""
+    return replace(_steered(backend), serving=False) if backend.serving else backend
 
 
 def qualified(backends: Iterable[Backend], cluster: str) -> list[Backend]:

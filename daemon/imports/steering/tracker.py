@@ -1,4 +1,4 @@
-"""Stores the committed routing of each steered Service, with the timer for its failback."""
+"""Stores the committed routing of each steered Service, with the timer for its next change."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from kube.cache.store import Name
 
 
 class RoutingTracker:
-    """The committed routings. `route_again` is called when a Service's failback delay ends."""
+    """The committed routings. `route_again` is called when a delay or grace period ends."""
 
     def __init__(self, route_again: Callable[[Name], None]) -> None:
         self.routings: dict[Name, Routing] = {}
@@ -24,8 +24,8 @@ class RoutingTracker:
             self.routings.pop(name, None)
             return
         self.routings[name] = routing
-        if routing.next_departure is not None:
-            loop, delay = asyncio.get_running_loop(), routing.next_departure - time.monotonic()
+        if routing.next_change is not None:
+            loop, delay = asyncio.get_running_loop(), routing.next_change - time.monotonic()
             self._timers[name] = loop.call_later(delay, self._route_again, name)
 
     def reset(self) -> None:

@@ -62,6 +62,20 @@ spec:
                   type: string
                   maxLength: 256
                   description: A note that is shown with the mode, such as why the peer is drained.
+                gracePeriod:
+                  type: string
+                  maxLength: 32
+                  pattern: '^(0|([0-9]{1,4}(\.[0-9]+)?(ms|s|m|h))+)$'
+                  description: >-
+                    How long a drained peer's endpoints go on serving, such as 30s or 5m; 1m if
+                    unset. After it, UDP flows and sticky clients move too.
+                share:
+                  type: integer
+                  minimum: 1
+                  maximum: 100
+                  description: >-
+                    The percentage of each Service's ready endpoints that the peer may have. It
+                    keeps at least one, and all of them while no other cluster has any.
                 namespaces:
                   type: object
                   description: The namespaces that import from the peer, as globs like team-*.
@@ -118,7 +132,7 @@ spec:
                 readyEndpoints: {type: integer}
                 reserveEndpoints:
                   type: integer
-                  description: Ready in the peer, but drained or in a failover tier not in use.
+                  description: Ready in the peer, but drained, unreachable, over its share or not needed.
                 withheldEndpoints:
                   type: integer
                   description: Backends that this policy keeps out of the slices.

@@ -71,7 +71,7 @@ spec:
                     Available: a source's endpoint with one of the Service's ports is ready, or in
                     reserve. Ready: Synced and Available.
                     Degraded: a backend was dropped or trimmed, lies in a local service range, lacks
-                    a port, or shares its hostname.
+                    a port, or shares its hostname, or its cluster's Pods are unreachable.
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
                   items:
@@ -132,6 +132,15 @@ spec:
                       slices:
                         type: integer
                         description: How many EndpointSlices hold this cluster's endpoints.
+                      podsUnreachable:
+                        type: boolean
+                        description: The cluster's Pods do not answer the probes.
+                      shareAsked:
+                        type: integer
+                        description: The percentage that the Service or a PeerPolicy gives it.
+                      shareReached:
+                        type: integer
+                        description: Its percentage of the Service's ready endpoints.
                       drops:
                         type: array
                         description: What was left out of the slices, by reason.
