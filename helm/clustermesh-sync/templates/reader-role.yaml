@@ -39,11 +39,12 @@ spec:
   matchConditions:
     - name: another-pod
       expression: "!request.name.matches('^{{ $deployment }}-{{ $random }}{5,10}-{{ $random }}{5}$')"
+    - name: holds-the-role
+      expression: authorizer.requestResource.check('clustermesh-sync-only').allowed()
   validations:
     # Whoever has every verb has the made-up one too, and whoever may exec can reach the port anyway.
     - expression: >-
-        !authorizer.requestResource.check('clustermesh-sync-only').allowed()
-        || authorizer.requestResource.check('*').allowed()
+        authorizer.requestResource.check('*').allowed()
         || authorizer.group('').resource('pods').subresource('exec')
         .namespace(request.namespace).name(request.name).check('create').allowed()
       reason: Forbidden
