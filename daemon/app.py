@@ -171,6 +171,8 @@ async def features(
         if settings.debug_address:
             from daemon.debug import server
             from daemon.debug.service import DebugService
+            from daemon.diagnostics.summary.losses import Losses
+            from daemon.diagnostics.summary.summarizer import Summarizer
 
             replica = Replica(
                 settings.cluster_name, settings.dry_run, supervisor, caches, mesh, peers.health
@@ -178,6 +180,18 @@ async def features(
             explainer = Explainer(
                 caches.client, replica, peers, local, imports, reasons, slices, twins, built
             )
+            losses = Losses(caches, local, imports, settings.cluster_name)
+            summarizer = Summarizer(
+                settings.cluster_name,
+                local,
+                local_endpoints,
+                imports,
+                reasons,
+                slices,
+                losses,
+                built,
+            )
+            built.append(Feature(name="summary", findings=summarizer.notes))
             service = DebugService(
                 replica,
                 peers,
@@ -188,6 +202,7 @@ async def features(
                 slices,
                 twins,
                 explainer,
+                summarizer,
                 built,
             )
             built.append(server.feature(service, settings.debug_address, settings.debug_tls))

@@ -38,6 +38,7 @@ class Connection:
         self.etcd_id = 0
         self.revision = 0  # the highest that etcd has reported
         self.contact_at = 0.0
+        self.round_trip: float | None = None  # of the last periodic probe, in seconds
         self.kv = rpc.KVStub(channel)
         self.leases = rpc.LeaseStub(channel)
         self.maintenance = rpc.MaintenanceStub(channel)
@@ -128,7 +129,9 @@ class Connection:
                 group.create_task(stream.receive())
                 while True:
                     await asyncio.sleep(_PROBE_PERIOD)
+                    started = time.monotonic()
                     await self.probe()
+                    self.round_trip = self.contact_at - started
                     after_probe()
         except EtcdError as failure:
             error = failure

@@ -82,7 +82,9 @@ class EtcdConnector:
         retry.attempt_number = 1  # the connection has lasted, so the backoff starts over
         now, endpoint = time.monotonic(), str(connection.target)
         for writer in self.writers:
-            writer.record_contact(endpoint, connection.etcd_id, connection.contact_at)
+            writer.record_contact(
+                endpoint, connection.etcd_id, connection.contact_at, connection.round_trip
+            )
             if not (writer.view.failing or writer.view.table.exports):
                 self._healthy_at = now
         if now > self._healthy_at + _LONGEST_UNHEALTHY:

@@ -47,7 +47,7 @@ class PeerReader:
 
     async def _list_and_watch(self, connector: EtcdConnector, connection: Connection) -> None:
         self.writer.record_contact(
-            str(connection.target), connection.etcd_id, connection.contact_at
+            str(connection.target), connection.etcd_id, connection.contact_at, connection.round_trip
         )
         try:
             with connection.inbox(join=True) as inbox:

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar
 
 import grpc
 
@@ -17,8 +17,10 @@ from daemon.runtime.findings import safe
 from daemon.runtime.serving.address import Address, split_address
 
 if TYPE_CHECKING:
-    from daemon.debug.v1.debug_pb2_grpc import DebugServiceAsyncStub as Stub
-else:
+    from daemon.debug.v1.debug_pb2_grpc import DebugServiceAsyncStub
+
+    Stub = DebugServiceAsyncStub
+else:  # that class exists only in the type stubs
     Stub = DebugServiceStub
 
 T = TypeVar("T")
@@ -63,7 +65,7 @@ async def _connect_to_address(target: Target) -> AsyncIterator[Stub]:
     address = Address(_WILDCARDS.get(host, host), port)
     async with _channel(f"dns:///{address}", target.tls, target.server_name) as channel:
         try:
-            yield cast("Stub", DebugServiceStub(channel))
+            yield DebugServiceStub(channel)
         except grpc.RpcError as error:
             raise _no_answer(error, str(address), "--debug-address", target) from error
 
@@ -78,7 +80,7 @@ async def _connect_to_leader(target: Target) -> AsyncIterator[Stub]:
         tunnel_to_leader(target) as tunnel,
         _channel(f"unix:{tunnel.socket}", target.tls, server_name) as channel,
     ):
-        stub, leader = cast("Stub", DebugServiceStub(channel)), tunnel.leader
+        stub, leader = DebugServiceStub(channel), tunnel.leader
         try:
             status = await stub.ListClusters(pb.ListClustersRequest(), timeout=target.timeout)
             if (status.replica.identity, status.replica.role) != (leader.identity, pb.ROLE_LEADER):

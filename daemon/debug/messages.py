@@ -5,11 +5,14 @@ import time
 from google.protobuf.timestamp_pb2 import Timestamp
 from msgspec import to_builtins
 
+from clustermesh.formats.member import Member
 from clustermesh.formats.records import Backend, Name
+from clustermesh.formats.validate import is_cluster_name
 from clustermesh.read.store.entry import Entry
 from clustermesh.read.store.view import View
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.explain.replica import Replica
+from daemon.diagnostics.summary.summarizer import Summary
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.twins import Twins
 from daemon.imports.filters.policy import Mode, Policy
@@ -18,6 +21,7 @@ from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.pod_network import pod_network_finding
 from daemon.imports.reasons.source import connection_finding
+from daemon.runtime.feature import Expiry
 from daemon.runtime.findings import Finding
 
 
@@ -93,6 +97,9 @@ def cluster(peers: Peers, view: View, policy: Policy) -> pb.Cluster:
         backends=sum(entry.summary.backends for entry in view.table.records.values()),
         rejected_records=sum(len(table.rejected) for table in peers.tables(view.name)),
         failures=view.failures,
+        etcd_round_trip_seconds=view.round_trip,
+        joined=view.is_member,
+        member=_member(view.member) if isinstance(view.member, Member) else None,
         mode=policy.mode,
         mode_reason=policy.reason,
         pod_network=_pod_network(view.name, peers.health.pod_network(view.name)),
@@ -109,6 +116,40 @@ def cluster(peers: Peers, view: View, policy: Policy) -> pb.Cluster:
     if view.last_failure:
         message.last_error = view.last_failure[0].message
         message.last_error_time.CopyFrom(timestamp(view.last_failure[1]))
+    return message
+
+
+def _member(record: Member) -> pb.MemberRecord:
+    views = sorted(record.peers.items())
+    peers = [
+        pb.PeerView(name=name, state=view.state, pods=view.pods)
+        for name, view in views
+        if is_cluster_name(name)
+    ]
+    return pb.MemberRecord(version=record.version, peers=peers)
+
+
+def expiry(found: Expiry) -> pb.Expiry:
+    return pb.Expiry(
+        what=found.what, cluster=found.cluster, time=Timestamp(seconds=int(found.time))
+    )
+
+
+def service_state(namespace: str, name: str, summary: Summary) -> pb.ServiceState:
+    message = pb.ServiceState(
+        namespace=namespace,
+        name=name,
+        kind=summary.kind,
+        ready_endpoints=summary.ready,
+        failed_over=summary.failed_over,
+        drained=summary.drained,
+        limited=summary.limited,
+        conflict=summary.conflict,
+        last_cluster=summary.last_cluster,
+        problem=step(summary.problem) if summary.problem else None,
+    )
+    for source, ready, use in summary.sources:
+        message.sources.add(cluster=source, ready_endpoints=ready, state=use)
     return message
 
 

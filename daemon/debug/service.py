@@ -18,12 +18,14 @@ from clustermesh.read.store.rejections import Rejection
 from daemon.debug import messages
 from daemon.debug.diff import diff
 from daemon.debug.selection import RequestError, Selection, paced, page
+from daemon.debug.summary import SummaryStream
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import DebugServiceServicer
 from daemon.debug.watch import watch
 from daemon.diagnostics.diff import Differ
 from daemon.diagnostics.explain.explainer import Explainer
 from daemon.diagnostics.explain.replica import Replica
+from daemon.diagnostics.summary.summarizer import Summarizer
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import all_write_problems
 from daemon.features.slices.twins import Twins
@@ -91,6 +93,7 @@ class DebugService(DebugServiceServicer):
         slices: SliceController,
         twins: Twins,
         explainer: Explainer,
+        summarizer: Summarizer,
         features: Sequence[Feature],
     ) -> None:
         self._replica = replica
@@ -102,6 +105,7 @@ class DebugService(DebugServiceServicer):
         self._imports = imports
         self._slices = slices
         self._explainer = explainer
+        self._summarizer = summarizer
         self._features = features
         self._differ = Differ(peers, local, imports, twins, explainer)
         self._select = partial(Selection.of, peers, local, imports)
@@ -109,6 +113,14 @@ class DebugService(DebugServiceServicer):
     async def ListClusters(
         self, request: pb.ListClustersRequest, context: Context
     ) -> pb.ListClustersResponse:
+        return await self._status()
+
+    async def WatchSummary(  # type: ignore[override]
+        self, request: pb.WatchSummaryRequest, context: Context
+    ) -> None:
+        await SummaryStream(self._summarizer, self._status, context.write).run()
+
+    async def _status(self) -> pb.ListClustersResponse:
         views = Selection(self._peers, self._local, self._imports).views()
         policies, slices = self._policies, self._slices
         findings = [*self._replica.findings(), *all_write_problems(slices, self._local)]
@@ -116,6 +128,8 @@ class DebugService(DebugServiceServicer):
         findings += _export_problems(self._peers, policies)
         findings += _budget_problems(self._peers, policies)
         findings += (each for feature in self._features for each in feature.problems())
+        expiries = sorted(each for feature in self._features for each in feature.expiries())
+        liveness = (feature.exporter_is_live() for feature in self._features)
         return pb.ListClustersResponse(
             replica=messages.replica(self._replica),
             clusters=[
@@ -125,6 +139,8 @@ class DebugService(DebugServiceServicer):
             sync=messages.sync_state(self._imports, slices, self._twins),
             findings=[messages.step(step) for step in findings if step.severity > Severity.OK],
             time=messages.timestamp(time.monotonic()),
+            exporter_live=next((each for each in liveness if each is not None), None),
+            expiries=map(messages.expiry, expiries),
         )
 
     async def ListServices(

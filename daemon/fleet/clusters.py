@@ -82,7 +82,7 @@ def link_of(reader: str, peer: pb.Cluster) -> Link:
 
 def is_down(cluster: Cluster) -> bool:
     """Whether the cluster's daemon is known not to run."""
-    error = cluster.answer and cluster.answer.error
+    error = cluster.answer.error if cluster.answer else None
     return error is not None and error.reason is Silence.DOWN
 
 

@@ -10,6 +10,8 @@ from daemon.fleet.model import Journey, Leg
 
 # The verdicts of a cluster that does not use the service.
 _ABSENT = ("NoLocalService", "NoSuchImport", "NoNamespace", "ServiceNotGlobal")
+# Notes that come first when nothing is wrong.
+_WORTH_A_LOOK = ("FailedOver", "LastCluster", "TargetPortDiffers")
 # The steps that endpoints take, in order. Any other comes after these.
 _ORDER = ("apiserver", "role", "export", "connected", "pods", "record", "import")
 
@@ -34,6 +36,8 @@ def journey_of(
     candidates = [(a.verdict, a.replica.cluster_name) for a in users or answers.values()]
     if wrong := [each for each in candidates if each[0].level >= pb.LEVEL_WARNING]:
         verdict, found_in = min(wrong, key=lambda each: _rank(each[0]))
+    elif noted := [(s, a) for a in users for s in a.steps if s.reason in _WORTH_A_LOOK]:
+        verdict, found_in = noted[0][0], noted[0][1].replica.cluster_name
     else:
         verdict, found_in = _summary(users, sorted(exporters)), ""
     return Journey(title, verdict, found_in, legs, answers, absent, errors)

@@ -59,7 +59,7 @@ class Cluster:
 
     def age(self, now: float) -> float | None:
         """Seconds since its daemon last said anything. None if it never has."""
-        heard_at = self.answer and self.answer.heard_at
+        heard_at = self.answer.heard_at if self.answer else None
         return None if heard_at is None else max(0.0, now - heard_at)
 
     def is_stale(self, now: float) -> bool:

@@ -24,7 +24,7 @@ class LocalEndpoints:
         self.listeners: Listeners[Name | None] = Listeners()
         self._cache = caches.get(ENDPOINT_SLICES, OTHER_SLICES, on_demand=True)
         self._slices = self._cache.index(service_of)
-        self._listed = False
+        self.listed = False
         self._records: dict[Name, Record] = {}  # so that only a changed slice is read again
         self._cache.handlers.append(self._slice_changed)
         self._cache.state_listeners.append(self._state_changed)
@@ -40,7 +40,7 @@ class LocalEndpoints:
 
     def backends(self, service: Service) -> Sequence[Backend] | None:
         """The Service's own backends, each address once; None until they have been listed."""
-        if (slices := self._current(service)) is None:
+        if (slices := self.slices(service)) is None:
             return None
         for each in slices:
             if name_of(each) not in self._records:
@@ -49,28 +49,29 @@ class LocalEndpoints:
 
     def of(self, service: Service) -> list[Endpoint] | None:
         """The Service's endpoints that its clients can reach; None while they are being listed."""
-        if (slices := self._current(service)) is None:
+        if (slices := self.slices(service)) is None:
             return None
         return [e for each in slices if reaches(service, ports_of(each)) for e in each.endpoints]
 
     def ready(self, service: Service) -> Counter[Frontend] | None:
         """How many ready endpoints each frontend has; None until they have been listed."""
-        slices = self._current(service)
+        slices = self.slices(service)
         return None if slices is None else ready_endpoints(service, slices)
 
-    def _current(self, service: Service) -> list[EndpointSlice] | None:
-        return current_slices(service, self._slices[name_of(service)]) if self._listed else None
+    def slices(self, service: Service) -> list[EndpointSlice] | None:
+        """The slices that hold the Service's own endpoints; None until they have been listed."""
+        return current_slices(service, self._slices[name_of(service)]) if self.listed else None
 
     def _slice_changed(
         self, old: EndpointSlice | None, new: EndpointSlice | None, _: Origin
     ) -> None:
         if old:
             self._records.pop(name_of(old), None)
-        if self._listed:
+        if self.listed:
             for name in {service_of(each) for each in (old, new) if each}:
                 self.listeners.notify(name)
 
     def _state_changed(self) -> None:
-        if self._cache.served and not self._listed:
-            self._listed = True
+        if self._cache.served and not self.listed:
+            self.listed = True
             self.listeners.notify(None)

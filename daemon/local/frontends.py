@@ -41,7 +41,9 @@ def with_frontends(
     for backend in backends:
         family = "IPv6" if ":" in backend.address else "IPv4"
         if (key := (family, id(backend.ports))) not in known:
-            known[key] = _served(service, family, {(p.name, p.protocol) for p in backend.ports})
+            known[key] = served_frontends(
+                service, family, {(p.name, p.protocol) for p in backend.ports}
+            )
         yield backend, known[key]
 
 
@@ -59,12 +61,14 @@ def ready_endpoints(service: Service, slices: Iterable[EndpointSlice]) -> Counte
     addresses: defaultdict[Frontend, set[str]] = defaultdict(set)
     for slice_ in slices:
         if ready := {each.addresses[0] for each in slice_.endpoints if is_ready(each.conditions)}:
-            for frontend in _served(service, slice_.address_type, ports_of(slice_)):
+            for frontend in served_frontends(service, slice_.address_type, ports_of(slice_)):
                 addresses[frontend] |= ready
     return Counter({frontend: len(ready) for frontend, ready in addresses.items()})
 
 
-def _served(service: Service, family: str, ports: Set[tuple[str, str]]) -> frozenset[Frontend]:
+def served_frontends(
+    service: Service, family: str, ports: Set[tuple[str, str]]
+) -> frozenset[Frontend]:
     """The frontends that an endpoint with this IP family and these ports can serve."""
     # A headless Service has no proxy, so an endpoint that lists no ports serves all of them.
     any_port = service.spec.cluster_ip == "None" and not ports

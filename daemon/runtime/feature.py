@@ -44,6 +44,14 @@ class Permission(NamedTuple):
     namespace: str | None = None
 
 
+class Expiry(NamedTuple):
+    """Something that stops working at a Unix time. `what` is as in the debug API."""
+
+    time: float
+    what: str
+    cluster: str
+
+
 class OptionalApi(NamedTuple):
     """A kind that a cluster may lack, with the problem and the fix that doctor then reports.
 
@@ -72,6 +80,11 @@ class Feature:
     why_unready: Callable[[], Iterable[str]] = tuple
     # For status: what is wrong, summed up over all Services.
     problems: Callable[[], Iterable[Finding]] = tuple
+    # For status: what will expire, and whether this cluster's exporter runs, if it can tell.
+    expiries: Callable[[], Iterable[Expiry]] = tuple
+    exporter_is_live: Callable[[], bool | None] = lambda: None
+    # For the summary of all services: the imports that have a conflict or cannot be made, and why.
+    troubled_imports: Callable[[], Mapping[Name, Sequence[str]]] = dict
     # For explain: its findings about one Service.
     findings: Callable[[Name], Iterable[Finding]] = lambda _: ()
     # For explain: its findings about one import.

@@ -67,6 +67,8 @@ class View:
     source_failed: bool = False  # whether it has had SOURCE_EXPIRED since the last listing
     proved_at: float | None = None  # when the table was last known to be complete
     contact_at: float | None = None  # when its etcd last answered
+    round_trip: float | None = None  # of the last probe of its etcd, in seconds
+    ttl_ends_at: float | None = None  # while its cache TTL is running
     endpoint: str = ""
     etcd_id: int = 0
     revision: int = 0

@@ -59,8 +59,11 @@ class ViewWriter:
             self.view.member = member
             self._listeners.member_changed(self.view.name)
 
-    def record_contact(self, endpoint: str, etcd_id: int, at: float) -> None:
+    def record_contact(
+        self, endpoint: str, etcd_id: int, at: float, round_trip: float | None
+    ) -> None:
         self.view.endpoint, self.view.etcd_id, self.view.contact_at = endpoint, etcd_id, at
+        self.view.round_trip = round_trip
 
     def set_config(self, config: ClusterConfig) -> None:
         self.view.config = config
@@ -162,14 +165,15 @@ class ViewWriter:
             view.last_failure = problem, time.monotonic()
             if self._cache_ttl and self._expiry is None:
                 self._expiry = asyncio.get_running_loop().call_later(self._cache_ttl, self.end_ttl)
+                view.ttl_ends_at = time.monotonic() + self._cache_ttl
             self._expire_if_due()
 
     def end_ttl(self) -> None:
-        self._ttl_ended = True
+        self._ttl_ended, self.view.ttl_ends_at = True, None
         self._expire_if_due()
 
     def stop_ttl(self) -> None:
-        self._ttl_ended = False
+        self._ttl_ended, self.view.ttl_ends_at = False, None
         if self._expiry:
             self._expiry.cancel()
             self._expiry = None

@@ -164,7 +164,7 @@ class ClientFlags(TlsFlags, _Connection, _Leader, OutputFlag):
     def targets(self) -> list[Target]:
         """The daemons to ask, in the order given."""
         if self.asks_leader:
-            return [self._leader_of(context) for context in self.contexts or [None]]
+            return [self._leader_of(each) for each in self.contexts] or [self._leader_of(None)]
         return [self._daemon_at(address) for address in self.debug_address.split(",")]
 
     def _daemon_at(self, address: str) -> Target:

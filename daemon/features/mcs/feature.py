@@ -120,6 +120,12 @@ def feature(
             (*name, each): 1 for name, reasons in importer.conflicts.items() for each in reasons
         }
 
+    def troubled() -> dict[Name, list[str]]:
+        found = dict(importer.conflicts)
+        for name, obstacle in importer.obstacles.items():
+            found[name] = [*found.get(name, ()), obstacle.reason]
+        return found
+
     def waiting() -> dict[tuple[str, ...], float]:
         by_peer = budgets.waiting.items()
         found = ((peer, each.limit) for peer, excesses in by_peer for each in excesses.values())
@@ -161,6 +167,8 @@ def feature(
             *publishing_problems(sources, mover),
             *vanished.findings(),
         ),
+        exporter_is_live=lambda: publishers.exporter_state,
+        troubled_imports=troubled,
         import_findings=findings.of,
         permissions=[
             *_PERMISSIONS,

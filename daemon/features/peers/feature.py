@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from functools import partial
 
 from prometheus_client.registry import Collector
@@ -19,7 +19,7 @@ from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
-from daemon.runtime.feature import Feature
+from daemon.runtime.feature import Expiry, Feature
 from daemon.runtime.metrics import Labelled, gauge
 from daemon.runtime.supervisor import Supervisor
 from kube.mcs import SERVICE_IMPORTS, ClusterStatus
@@ -30,7 +30,22 @@ _MCS_PREFIX = "derived-"
 
 def feature(mesh: Mesh, peers: Peers, supervisor: Supervisor) -> Feature:
     tasks = {"mesh": partial(mesh.run, supervisor.supervise)}
-    return Feature(name="mesh", tasks=tasks, collectors=_PeerMetrics(mesh, peers).collectors())
+    collectors = _PeerMetrics(mesh, peers).collectors()
+    return Feature(
+        name="mesh", tasks=tasks, collectors=collectors, expiries=lambda: _expiries(mesh)
+    )
+
+
+def _expiries(mesh: Mesh) -> Iterator[Expiry]:
+    for cluster, config in mesh.configs().items():
+        view = mesh.views.get(cluster)
+        for kind, validity in validities(config):
+            if kind == "ca":
+                yield Expiry(validity.end, "CA", cluster)
+            elif not (view and view.is_member):  # for a member, we renew it ourselves
+                yield Expiry(validity.end, "client certificate", cluster)
+        if view and view.ttl_ends_at:
+            yield Expiry(time.time() + view.ttl_ends_at - time.monotonic(), "cache TTL", cluster)
 
 
 class LocalImports(Imported):

@@ -53,7 +53,10 @@ def features(
         ],
     )
     of_ca = Feature(
-        name="identity", problems=joined.authority.problems, permissions=[secret, identity]
+        name="identity",
+        problems=joined.authority.problems,
+        expiries=joined.authority.expiries,
+        permissions=[secret, identity],
     )
     return [of_peers, of_ca]
 

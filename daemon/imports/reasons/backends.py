@@ -140,11 +140,21 @@ def missing_ports(service: Service, offered: Set[tuple[str, str]]) -> str:
     return f"no backend has port {wanted}; they have {had or 'no ports'}"
 
 
+def port_mismatch(service: Service, cluster: str, offered: Set[tuple[str, str]]) -> Finding | None:
+    """A finding if the cluster's backends, which have the `offered` ports, lack one."""
+    if not (message := missing_ports(service, offered)):
+        return None
+    message += f": in {cluster}, the port has another name, or its targetPort is wrong"
+    fix = (
+        f"Proxies match ports by name and protocol, so use the same ones in {cluster}. A "
+        "targetPort that is a name must be one of the Pods' ports."
+    )
+    return warning("ports", "PortMismatch", message, fix)
+
+
 def _ports(service: Service, cluster: str, backends: Sequence[Backend]) -> Iterator[Finding]:
     offered = {(port.name, port.protocol) for each in backends for port in each.ports}
-    if message := missing_ports(service, offered):
-        fix = f"Proxies match ports by name and protocol. Use the same ones here and in {cluster}."
-        yield warning("ports", "PortMismatch", message, fix)
+    yield from filter(None, [port_mismatch(service, cluster, offered)])
 
 
 def _hints(service: Service, cluster: str, backends: Sequence[Backend]) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ from clustermesh.peers.tls import Pem
 from daemon.local.mesh.ca_secret import SECRETS, DamagedError, Keys, decode_keys
 from daemon.local.mesh.peer import CA_SECRET
 from daemon.runtime.caches import Caches
-from daemon.runtime.feature import READ, Permission
+from daemon.runtime.feature import READ, Expiry, Permission
 from daemon.runtime.findings import CURRENT_CONTEXT, RUN_DOCTOR, Finding, failure, warning
 from kube.listeners import Listeners
 
@@ -87,6 +87,11 @@ class LocalAuthority:
             issued = issue(signing, self.cluster, self._lifetime, issued.key if issued else None)
             self._issued, self._issuer = issued, signing.certificate
         return issued
+
+    def expiries(self) -> Iterator[Expiry]:
+        if self.keys:
+            end = self.keys.signing.certificate.not_valid_after_utc
+            yield Expiry(end.timestamp(), "CA", self.cluster)
 
     def problems(self) -> Iterator[Finding]:
         """What is wrong with the Secret, or with the CA in it."""

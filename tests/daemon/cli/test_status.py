@@ -22,6 +22,7 @@ def answer(network=None, drain=None, mode=Mode.ACTIVE):
     health.set_declared_drain("west", drain)
     view = SimpleNamespace(
         **dict.fromkeys(("problem", "config", "contact_at", "last_failure", "etcd_id")),
+        **dict.fromkeys(("round_trip", "is_member", "member")),
         **dict.fromkeys(("cached", "endpoint", "revision", "failures")),
         name="west",
         state="ready",

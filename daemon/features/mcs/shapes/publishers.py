@@ -36,7 +36,7 @@ class Publishers:
         self._services = caches.get(SERVICES)
         slices = caches.get(ENDPOINT_SLICES, OTHER_SLICES)
         self._slices = slices.index(service_of)
-        self._denied = self._cilium_was_down = False
+        self._denied = self._has_lease = self._cilium_was_down = False
         self._services.handlers.append(self._service_changed)
         slices.handlers.append(self._slice_changed)
 
@@ -48,6 +48,12 @@ class Publishers:
         if self._services.get(*self._cilium) or self._cilium in self._services.unreadable:
             return ExportsVia.CILIUM
         return ExportsVia.EXPORTER if self.exporter_is_live else None
+
+    @property
+    def exporter_state(self) -> bool | None:
+        """Whether the exporter is live. None if none has run here, or Cilium publishes instead."""
+        replaced = self.via is ExportsVia.CILIUM and not self.exporter_is_live
+        return self.exporter_is_live if self._has_lease and not replaced else None
 
     @property
     def cilium_is_down(self) -> bool:
@@ -93,7 +99,7 @@ class Publishers:
                     live = True if seen or _is_recent(lease.spec) else live
                 elif time.monotonic() > changed_at + lease.spec.lease_duration_seconds:
                     live = False
-                seen = lease.spec if lease else None
+                seen, self._has_lease = lease.spec if lease else None, lease is not None
             if (live, denied) != (self.exporter_is_live, self._denied):
                 self.exporter_is_live, self._denied = live, denied
                 self.listeners.notify()
