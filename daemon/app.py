@@ -203,6 +203,7 @@ async def features(
                 twins,
                 explainer,
                 summarizer,
+                Examiner(caches.client, built, settings.for_doctor, supervisor.leading),
                 built,
             )
             built.append(server.feature(service, settings.debug_address, settings.debug_tls))

@@ -4,12 +4,15 @@ No field has a default. A setting's only default is its flag's, in `cli/options/
 no flag provides is an error.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from clustermesh.formats.keyspace import Format
 from clustermesh.peers.tls import Credentials
+from daemon.diagnostics.installation import DoctorSettings
 from daemon.imports.settings import ExportsVia, OnOverlap, OnStale
+
+_CHECK_TIMEOUT = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +72,13 @@ class Settings(_MeshSettings):
     def elects(self) -> bool:
         """Whether the daemon takes part in leader election. A dry run never does."""
         return self.leader_election and not self.dry_run
+
+    @property
+    def for_doctor(self) -> DoctorSettings:
+        """The settings with which the daemon checks itself."""
+        own = {"service_account": None, "cluster_id": None, "timeout": _CHECK_TIMEOUT}
+        values = vars(self) | own
+        return DoctorSettings(**{each.name: values[each.name] for each in fields(DoctorSettings)})
 
 
 @dataclass(frozen=True, kw_only=True)

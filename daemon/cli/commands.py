@@ -8,7 +8,7 @@ import typer
 from daemon.cli.options.ask import ExplainOptions, FilterOptions, ServicesOptions, StatusOptions
 from daemon.cli.options.cleanup import CleanupOptions
 from daemon.cli.options.dns import DnsOptions
-from daemon.cli.options.doctor import CrdsOptions, DoctorOptions
+from daemon.cli.options.doctor import CrdsOptions, DoctorCommand
 from daemon.cli.options.export import ExportOptions, read_etcd_config
 from daemon.cli.options.join import JoinOptions, LeaveOptions
 from daemon.cli.options.rotate import RotateOptions
@@ -188,14 +188,16 @@ def rotate(options: RotateOptions) -> None:
     replace_authorities(options)
 
 
-def doctor(options: DoctorOptions) -> None:
+def doctor(options: DoctorCommand) -> None:
     """Check each peer, the daemon's permissions and Cilium's config.
 
-    It needs no running daemon. With --etcd-config it checks the exporter instead.
+    With --context or --kubeconfig, that cluster's daemon runs the checks, with its own settings.
+    Where none runs, doctor checks what it can from here. With several contexts it prints a row for
+    each. With --etcd-config it checks the exporter instead.
 
     Exit status: 1 if a check failed, otherwise 0, even with warnings.
     """
-    from daemon.cli.doctor import examine_and_print
+    from daemon.cli.doctor.command import examine_and_print
 
     raise typer.Exit(examine_and_print(options))
 

@@ -17,6 +17,7 @@ from clustermesh.read.store.entry import Summary, summarize
 from clustermesh.read.store.rejections import Rejection
 from daemon.debug import messages
 from daemon.debug.diff import diff
+from daemon.debug.examine import Examiner
 from daemon.debug.selection import RequestError, Selection, paced, page
 from daemon.debug.summary import SummaryStream
 from daemon.debug.v1 import debug_pb2 as pb
@@ -94,6 +95,7 @@ class DebugService(DebugServiceServicer):
         twins: Twins,
         explainer: Explainer,
         summarizer: Summarizer,
+        examiner: Examiner,
         features: Sequence[Feature],
     ) -> None:
         self._replica = replica
@@ -106,6 +108,7 @@ class DebugService(DebugServiceServicer):
         self._slices = slices
         self._explainer = explainer
         self._summarizer = summarizer
+        self._examiner = examiner
         self._features = features
         self._differ = Differ(peers, local, imports, twins, explainer)
         self._select = partial(Selection.of, peers, local, imports)
@@ -248,6 +251,10 @@ class DebugService(DebugServiceServicer):
         async with _aborting_on_error(context):
             selection = self._select(request.filter)
             await watch(selection, self._replica, self._peers, self._slices, context.write)
+
+    async def Examine(self, request: pb.ExamineRequest, context: Context) -> pb.ExamineResponse:
+        async with _aborting_on_error(context):
+            return await self._examiner.examine()
 
     async def _record(self, pair: Pair) -> Record | None:
         """What the pair's cluster offers, before this cluster filters or steers it."""

@@ -24,3 +24,6 @@ class DoctorSettings(Installation):
     mesh: bool
     clustermesh_enable_mcs_api: bool
     clusterset_service_cidr: str
+    cluster_id: int | None
+    clustermesh_heartbeat_timeout: float
+    timeout: float

@@ -70,6 +70,10 @@ class Transport:
     def credentials(self) -> Credentials:
         return self._source.credentials
 
+    def another(self, timeout: float) -> Self:
+        """An unopened client with the same credentials, and its own connections and throttle."""
+        return type(self)(self._source, timeout=timeout, user_agent=self._user_agent)
+
     async def __aenter__(self) -> Self:
         await self._source.__aenter__()
         self._session = aiohttp.ClientSession(

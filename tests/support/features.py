@@ -3,7 +3,8 @@
 from clustermesh.peers.etcd_config import EtcdConfig, Target
 from clustermesh.peers.tls import Credentials
 from daemon import app, export_app
-from daemon.cli.doctor import examine_local, rows
+from daemon.cli.doctor.here import examine_local
+from daemon.cli.doctor.report import rows
 from daemon.cli.options.export import ExportOptions
 from daemon.cli.options.flags import with_defaults
 from daemon.cli.options.run import RunOptions

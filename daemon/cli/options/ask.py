@@ -26,7 +26,7 @@ def _parse_service(text: str) -> str:
     return text
 
 
-def _parse_addresses(text: str) -> str:
+def parse_addresses(text: str) -> str:
     return ",".join(dict.fromkeys(flags.parse_address(each.strip()) for each in text.split(",")))
 
 
@@ -67,7 +67,7 @@ class _Connection:
         typer.Option(
             help="The daemon's debug API. Where a command takes several clusters, a "
             "comma-separated list.",
-            parser=_parse_addresses,
+            parser=parse_addresses,
             metavar="HOST:PORT",
         ),
     ] = flags.DEFAULT_DEBUG_ADDRESS

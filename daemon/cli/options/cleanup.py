@@ -41,7 +41,7 @@ class _ScopeFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CleanupOptions(InstallationFlags, _ScopeFlags):
+class CleanupOptions(InstallationFlags, flags.KubeFlags, _ScopeFlags):
     max_connected_clusters: Annotated[
         int,
         typer.Option(help="For --withdraw --cluster-id: as given to `export`.", metavar="COUNT"),

@@ -1,16 +1,21 @@
 """The flags of `doctor` and `crds`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from daemon.cli.options import flags
+from daemon.cli.options.ask import FleetFlags, parse_addresses
 from daemon.cli.options.consul import ConsulAddressFlag
+from daemon.cli.options.debug import TlsFlags
 from daemon.cli.options.flags import duration, written
 from daemon.cli.output import OutputFlag
+
+_NAMES_A_CLUSTER = ("kubeconfig", "context", "debug_address")
+_GENERAL = ("kubeconfig", "lease_name", "lease_namespace", "cilium_namespace", "output", "timeout")
 
 
 def _parse_account(text: str) -> str:
@@ -20,9 +25,10 @@ def _parse_account(text: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class InstallationFlags(ConsulAddressFlag, flags.LeaseFlags, flags.KubeFlags):
+class InstallationFlags(ConsulAddressFlag, flags.LeaseFlags):
     """The flags with which doctor and cleanup find an installation, without asking its daemon."""
 
+    kubeconfig: flags.Kubeconfig = None
     cluster_name: Annotated[
         str | None,
         typer.Option(
@@ -58,6 +64,8 @@ class InstallationFlags(ConsulAddressFlag, flags.LeaseFlags, flags.KubeFlags):
 
 @dataclass(frozen=True, kw_only=True)
 class DoctorOptions(InstallationFlags, OutputFlag):
+    """The flags that say what doctor checks."""
+
     service_account: Annotated[
         str | None,
         typer.Option(
@@ -100,6 +108,52 @@ class DoctorOptions(InstallationFlags, OutputFlag):
             flags.fail("--etcd-config needs --cluster-id, as given to `export`")
         if not self.timeout:
             flags.fail("--timeout must be more than 0s")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DoctorCommand(TlsFlags, DoctorOptions):
+    """All of doctor's flags: also those that say where the checks run."""
+
+    command_line: typer.Context
+    context: Annotated[
+        list[str] | None,
+        typer.Option(help="Check this context's cluster. It may be repeated.", metavar="NAME"),
+    ] = None
+    all_contexts: Annotated[
+        bool,
+        typer.Option("--all-contexts", help="Check each context's cluster that has the daemon."),
+    ] = False
+    debug_address: Annotated[
+        str,
+        typer.Option(
+            help="On the command line: have the daemon at this address run the checks.",
+            parser=lambda text: text and parse_addresses(text),
+            metavar="HOST:PORT",
+        ),
+    ] = ""
+    debug_tls_server_name: Annotated[
+        str | None,
+        typer.Option(help="The name in the daemon's certificate, if not HOST.", metavar="NAME"),
+    ] = None
+
+    def clusters(self) -> FleetFlags | None:
+        """The daemons to ask. None if the command line names none, as in the daemon's Pod."""
+        typed = {name for name in _NAMES_A_CLUSTER if self._source(name) == "COMMANDLINE"}
+        if typed - {"debug_address"} or self.all_contexts or (typed and self.debug_address):
+            return FleetFlags(**{f.name: getattr(self, f.name) for f in fields(FleetFlags)})
+        return None
+
+    def is_given(self, name: str) -> bool:
+        return self._source(name) != "DEFAULT"
+
+    @property
+    def describes_installation(self) -> bool:
+        """Whether a flag asks for the check of other settings than the daemon's own."""
+        return any(self.is_given(f.name) for f in fields(DoctorOptions) if f.name not in _GENERAL)
+
+    def _source(self, name: str) -> str:
+        source = self.command_line.get_parameter_source(name)
+        return source.name if source else "DEFAULT"
 
 
 @dataclass(frozen=True, kw_only=True)

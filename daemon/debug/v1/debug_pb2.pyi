@@ -1562,3 +1562,85 @@ class WatchResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WatchResponse: _TypeAlias = WatchResponse  # noqa: Y015
+
+@_typing.final
+class ExamineRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExamineRequest: _TypeAlias = ExamineRequest  # noqa: Y015
+
+@_typing.final
+class ExamineResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLUSTER_NAME_FIELD_NUMBER: _builtins.int
+    LOCAL_FIELD_NUMBER: _builtins.int
+    PEER_LIST_FIELD_NUMBER: _builtins.int
+    PEERS_FIELD_NUMBER: _builtins.int
+    MCS_FIELD_NUMBER: _builtins.int
+    CLUSTERSET_SERVICE_CIDR_FIELD_NUMBER: _builtins.int
+    cluster_name: _builtins.str
+    mcs: _builtins.bool
+    """The settings with which a caller who may read more of Cilium can repeat its checks."""
+    clusterset_service_cidr: _builtins.str
+    @_builtins.property
+    def local(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]:
+        """The apiserver, the daemon's permissions, Cilium's config and Consul."""
+
+    @_builtins.property
+    def peer_list(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]:
+        """The config directory, the Peer objects and this cluster's identity."""
+
+    @_builtins.property
+    def peers(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExaminedPeer]: ...
+    def __init__(
+        self,
+        *,
+        cluster_name: _builtins.str = ...,
+        local: _abc.Iterable[Global___Step] | None = ...,
+        peer_list: _abc.Iterable[Global___Step] | None = ...,
+        peers: _abc.Iterable[Global___ExaminedPeer] | None = ...,
+        mcs: _builtins.bool = ...,
+        clusterset_service_cidr: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_name", b"cluster_name", "clusterset_service_cidr", b"clusterset_service_cidr", "local", b"local", "mcs", b"mcs", "peer_list", b"peer_list", "peers", b"peers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExamineResponse: _TypeAlias = ExamineResponse  # noqa: Y015
+
+@_typing.final
+class ExaminedPeer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]:
+        """Its checks, up to the first that failed."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        steps: _abc.Iterable[Global___Step] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExaminedPeer: _TypeAlias = ExaminedPeer  # noqa: Y015

@@ -78,6 +78,11 @@ class DebugServiceStub:
                 request_serializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchRequest.SerializeToString,
                 response_deserializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchResponse.FromString,
                 _registered_method=True)
+        self.Examine = channel.unary_unary(
+                '/clustermesh_sync.debug.v1.DebugService/Examine',
+                request_serializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ExamineRequest.SerializeToString,
+                response_deserializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ExamineResponse.FromString,
+                _registered_method=True)
 
 
 class DebugServiceServicer:
@@ -143,6 +148,14 @@ class DebugServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Examine(self, request, context):
+        """Runs the checks of `doctor` in the daemon, which dials only its own peers. Callers share one
+        run at a time, and with eight waiting the next gets RESOURCE_EXHAUSTED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_DebugServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -185,6 +198,11 @@ def add_DebugServiceServicer_to_server(servicer, server):
                     servicer.Watch,
                     request_deserializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchRequest.FromString,
                     response_serializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchResponse.SerializeToString,
+            ),
+            'Examine': grpc.unary_unary_rpc_method_handler(
+                    servicer.Examine,
+                    request_deserializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ExamineRequest.FromString,
+                    response_serializer=clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ExamineResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -407,6 +425,33 @@ class DebugService:
             '/clustermesh_sync.debug.v1.DebugService/Watch',
             clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchRequest.SerializeToString,
             clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.WatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Examine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/clustermesh_sync.debug.v1.DebugService/Examine',
+            clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ExamineRequest.SerializeToString,
+            clustermesh__sync_dot_debug_dot_v1_dot_debug__pb2.ExamineResponse.FromString,
             options,
             channel_credentials,
             insecure,

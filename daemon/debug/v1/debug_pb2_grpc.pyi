@@ -53,6 +53,10 @@ class DebugServiceStub:
     """Compares the remote records with the local slices. The last message is the summary."""
     Watch: _grpc.UnaryStreamMultiCallable[_debug_pb2.WatchRequest, _debug_pb2.WatchResponse]
     """Changes from now on. A reader that falls behind is dropped with RESOURCE_EXHAUSTED."""
+    Examine: _grpc.UnaryUnaryMultiCallable[_debug_pb2.ExamineRequest, _debug_pb2.ExamineResponse]
+    """Runs the checks of `doctor` in the daemon, which dials only its own peers. Callers share one
+    run at a time, and with eight waiting the next gets RESOURCE_EXHAUSTED.
+    """
 
 @_typing.type_check_only
 class DebugServiceAsyncStub(DebugServiceStub):
@@ -79,6 +83,10 @@ class DebugServiceAsyncStub(DebugServiceStub):
     """Compares the remote records with the local slices. The last message is the summary."""
     Watch: _aio.UnaryStreamMultiCallable[_debug_pb2.WatchRequest, _debug_pb2.WatchResponse]  # type: ignore[assignment]
     """Changes from now on. A reader that falls behind is dropped with RESOURCE_EXHAUSTED."""
+    Examine: _aio.UnaryUnaryMultiCallable[_debug_pb2.ExamineRequest, _debug_pb2.ExamineResponse]  # type: ignore[assignment]
+    """Runs the checks of `doctor` in the daemon, which dials only its own peers. Callers share one
+    run at a time, and with eight waiting the next gets RESOURCE_EXHAUSTED.
+    """
 
 class DebugServiceServicer(metaclass=_abc_1.ABCMeta):
     """The read-only debug API of one replica. Standbys answer too.
@@ -150,5 +158,15 @@ class DebugServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_debug_pb2.WatchResponse], _abc.AsyncIterator[_debug_pb2.WatchResponse]]:
         """Changes from now on. A reader that falls behind is dropped with RESOURCE_EXHAUSTED."""
+
+    @_abc_1.abstractmethod
+    def Examine(
+        self,
+        request: _debug_pb2.ExamineRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_debug_pb2.ExamineResponse, _abc.Awaitable[_debug_pb2.ExamineResponse]]:
+        """Runs the checks of `doctor` in the daemon, which dials only its own peers. Callers share one
+        run at a time, and with eight waiting the next gets RESOURCE_EXHAUSTED.
+        """
 
 def add_DebugServiceServicer_to_server(servicer: DebugServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -27,7 +27,7 @@ async def check_cilium(
     check = "cilium-config"
     try:
         config = await read_cilium_config(client, options.cilium_namespace)
-        if config is None and options.mesh and not options.cilium_namespace:
+        if config is None and options.mesh:
             return [ok(check, "there is none, and a joined cluster needs no Cilium")], None
         if config is None and not options.cilium_namespace and await has_no_cilium(client):
             return [ok(check, "there is none, so this cluster has no Cilium")], None

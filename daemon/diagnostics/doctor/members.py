@@ -56,21 +56,28 @@ async def read_members(client: Client, cluster: str | None, namespace: str | Non
     return Members(peers, own, [found, ok("peers", f"Peer objects: {count}") if count else none])
 
 
-async def check_members(members: Members, timeout: float) -> dict[str, list[Finding]]:
+async def check_members(
+    members: Members, timeout: float, stagger: float = 0
+) -> dict[str, list[Finding]]:
     """The findings about each Peer but this cluster's own entry, by name."""
     verdicts = admit(members.peers, members.own)
     peers = [each for each in members.peers if each.metadata.name in verdicts]
-    found = await asyncio.gather(
-        *(_check(each, verdicts[each.metadata.name], timeout) for each in peers)
-    )
-    return {peer.metadata.name: findings for peer, findings in zip(peers, found, strict=True)}
+    checks = {}
+    async with asyncio.TaskGroup() as group:
+        for peer in peers:
+            name = peer.metadata.name
+            checks[name] = group.create_task(_check(peer, verdicts[name], timeout))
+            await asyncio.sleep(stagger)
+    return {name: check.result() for name, check in checks.items()}
 
 
 async def _read_identity(client: Client, namespace: str | None) -> tuple[IdentityData, Finding]:
     why = "it does not exist"
     for each in [namespace] if namespace else [client.credentials.namespace, USUAL_NAMESPACE]:
         try:
-            identity = await client.get(IDENTITIES, each, IDENTITY)
+            # The daemon's account may list this ConfigMap, but not get it.
+            found, _ = await client.list_all(IDENTITIES, each, fields=f"metadata.name={IDENTITY}")
+            identity = next(iter(found), None)
         except ApiError as error:
             identity, why = None, str(error)
         if identity and (data := identity.data).ca:

@@ -20,7 +20,11 @@ from daemon.runtime.findings import Finding, Severity, failure, ok, warning
 
 
 async def check_peers(
-    directory: ConfigDir, timeout: float, heartbeat_timeout: float, exports: bool = False
+    directory: ConfigDir,
+    timeout: float,
+    heartbeat_timeout: float,
+    exports: bool = False,
+    stagger: float = 0,
 ) -> tuple[list[Finding], dict[str, list[Finding]], dict[str, int]]:
     """Checks each peer's file, its certificates, the connection to its etcd, and its keys.
 
@@ -40,6 +44,7 @@ async def check_peers(
     async with asyncio.TaskGroup() as group:
         for config, clusters in sharing.items():
             group.create_task(_check_etcd(config, clusters, timeout, check))
+            await asyncio.sleep(stagger)
 
     # A scan's warnings have the form "problem: fix". If there is no peer, the last one says so.
     notes = [text.rpartition(": ")[::2] for text in scan.warnings]

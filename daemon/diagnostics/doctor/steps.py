@@ -31,6 +31,8 @@ class Fault(StrEnum):
     BAD_CREDENTIALS = "BadCredentials"
     KUBECONFIG = "KubeconfigProblem"
     NO_APISERVER = "ApiserverUnreachable"
+    NO_DAEMON = "DaemonDown"
+    NOT_CHECKED = "NotChecked"
     FORBIDDEN = "MissingPermission"
     NOT_SERVED = "ApiNotServed"
     CILIUM_SYNC_ON = "CiliumSyncOn"
