@@ -5,7 +5,13 @@ A command imports its implementation only when it runs, which keeps `--help` qui
 
 import typer
 
-from daemon.cli.options.ask import ExplainOptions, FilterOptions, ServicesOptions, StatusOptions
+from daemon.cli.options.ask import (
+    ExplainOptions,
+    FilterOptions,
+    ServicesOptions,
+    StatusOptions,
+    TopOptions,
+)
 from daemon.cli.options.cleanup import CleanupOptions
 from daemon.cli.options.dns import DnsOptions
 from daemon.cli.options.doctor import CrdsOptions, DoctorCommand
@@ -88,6 +94,19 @@ def explain(options: ExplainOptions) -> None:
     from daemon.cli.ask import explain, fleet_explain
 
     raise typer.Exit((fleet_explain if options.asks_several else explain).show(options))
+
+
+def top(options: TopOptions) -> None:
+    """Show the clusters, their links and their services live, problems first.
+
+    Give --all-contexts, or --context for each cluster. It only reads, and ? lists its keys. With
+    --once or -o, or in a pipe, it prints one frame.
+
+    Exit status: 0 when you quit. For one frame it is that of status.
+    """
+    from daemon.cli.top.command import show
+
+    raise typer.Exit(show(options))
 
 
 def watch(options: FilterOptions) -> None:
@@ -227,7 +246,7 @@ def crds(options: CrdsOptions) -> None:
 
 COMMANDS = (
     *(run, export, dns),
-    *(status, services, explain, watch, diff),
+    *(status, services, explain, top, watch, diff),
     *(drain, undrain, block, unblock),
     *(join, leave, rotate),
     *(doctor, cleanup, crds),

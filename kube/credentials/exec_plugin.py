@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -18,6 +19,9 @@ from kube.errors import CredentialsError
 _TIMEOUT = 30
 _TIMEOUT_ON_A_TERMINAL = 600  # someone may be logging in
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
+
+# A full-screen program sets this, so that no plugin takes its keys or writes over it.
+terminal_is_taken = ContextVar("terminal_is_taken", default=False)
 
 
 class _Status(msgspec.Struct, rename="camel"):
@@ -35,9 +39,10 @@ class _Answer(msgspec.Struct, rename="camel"):
 
 async def run_plugin(plugin: Exec, cluster: Cluster) -> UserCredentials:
     name = f"exec plugin {plugin.command}"
-    interactive = plugin.interactive_mode != "Never" and os.isatty(0)
+    interactive = plugin.interactive_mode != "Never" and _is_free_terminal(0)
     if plugin.interactive_mode == "Always" and not interactive:
-        raise CredentialsError(f"{name} has interactiveMode Always, but stdin is not a terminal")
+        why = "this command uses the terminal" if os.isatty(0) else "stdin is not a terminal"
+        raise CredentialsError(f"{name} has interactiveMode Always, but {why}")
     spec: dict[str, Any] = {"interactive": interactive}
     if plugin.provide_cluster_info:
         spec["cluster"] = _cluster_info(cluster)
@@ -62,6 +67,10 @@ async def run_plugin(plugin: Exec, cluster: Cluster) -> UserCredentials:
     return _parse_output(output, plugin.api_version, name)
 
 
+def _is_free_terminal(descriptor: int) -> bool:
+    return os.isatty(descriptor) and not terminal_is_taken.get()
+
+
 def _cluster_info(cluster: Cluster) -> dict[str, Any]:
     optional = {
         "server": cluster.server,
@@ -77,7 +86,7 @@ def _cluster_info(cluster: Cluster) -> dict[str, Any]:
 
 async def _run(argv: list[str], env: dict[str, str], interactive: bool) -> bytes:
     """Runs the plugin, and returns its stdout. Its stderr goes to a terminal, or is captured."""
-    on_terminal = interactive or os.isatty(2)
+    on_terminal = interactive or _is_free_terminal(2)
     # Not the loop's own subprocesses: uvloop forks, which is not safe beside gRPC's threads.
     process = subprocess.Popen(  # noqa: ASYNC220
         argv,

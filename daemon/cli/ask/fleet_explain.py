@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from daemon.cli.ask.findings import is_wrong, mark, paint
 from daemon.cli.ask.session import access_to, complete_fixes, mention_skipped, run
-from daemon.cli.options.ask import ExplainOptions
+from daemon.cli.options.ask import ClientFlags, ExplainOptions
 from daemon.cli.output import (
     NO_ANSWER,
     WRONG,
@@ -33,12 +33,9 @@ def show(options: ExplainOptions) -> int:
     skipped = [c for c in reasons if c in optional and reasons[c] is Silence.NOT_INSTALLED]
     mention_skipped(skipped, none_left=len(skipped) == len(targets))
     silent = [c for c in reasons if c not in skipped and reasons[c] is not Silence.EXPORTER_ONLY]
-    contexts = {each.replica.cluster_name: context for context, each in journey.answers.items()}
-    for answer in journey.answers.values():
-        access = access_to(options, answer.replica.cluster_name, contexts)
-        complete_fixes([answer.verdict, *answer.steps], access)
+    complete_journey(journey, options)
     if options.output is Format.TABLE:
-        print_journey(journey, silent)
+        _print_journey(journey, silent)
     else:
         print_data(journey_data(journey), options.output)
     if silent or not journey.answers:
@@ -46,21 +43,37 @@ def show(options: ExplainOptions) -> int:
     return WRONG if is_wrong(journey.verdict) else 0
 
 
-def print_journey(journey: Journey, silent: Iterable[str]) -> None:
-    verdict = journey.verdict
-    source = f" from {verdict.cluster}" if verdict.cluster else ""
+def complete_journey(journey: Journey, options: ClientFlags) -> None:
+    """Makes the commands in the journey's fixes work when pasted. Call it once on a journey."""
+    contexts = {each.replica.cluster_name: context for context, each in journey.answers.items()}
+    for answer in journey.answers.values():
+        access = access_to(options, answer.replica.cluster_name, contexts)
+        complete_fixes([answer.verdict, *answer.steps], access)
+
+
+def headline(journey: Journey) -> str:
+    """The verdict's detail, after the service and the clusters that it is about."""
+    source = f" from {journey.verdict.cluster}" if journey.verdict.cluster else ""
     where = f"{source} in {journey.found_in}" if journey.found_in else ""
-    print_wrapped(
-        [paint(f"{verdict.reason}: ", verdict)], f"{journey.title}{where}: {verdict.detail}"
-    )
+    return f"{journey.title}{where}: {journey.verdict.detail}"
+
+
+def sections_of(journey: Journey, silent: Iterable[str]) -> list[tuple[str, list[_Line]]]:
+    """The title and lines of each exporter, and then those of the clusters themselves."""
+    sections: defaultdict[str, list[_Line]] = defaultdict(list)
+    for leg in journey.legs:
+        sections[f"from {leg.exporter}"].append((f"to {leg.importer}", leg.verdict))
+    sections["in each cluster"] = [*_totals(journey), *_silences(journey, silent)]
+    return [(title, lines) for title, lines in sections.items() if lines]
+
+
+def _print_journey(journey: Journey, silent: Iterable[str]) -> None:
+    verdict = journey.verdict
+    print_wrapped([paint(f"{verdict.reason}: ", verdict)], headline(journey))
     print_fix(verdict.fix)
     shown = {verdict.fix}
-    by_exporter: defaultdict[str, list[_Line]] = defaultdict(list)
-    for leg in journey.legs:
-        by_exporter[leg.exporter].append((f"to {leg.importer}", leg.verdict))
-    for exporter, lines in by_exporter.items():
-        _print_section(f"from {exporter}", lines, shown)
-    _print_section("in each cluster", [*_totals(journey), *_silences(journey, silent)], shown)
+    for title, lines in sections_of(journey, silent):
+        _print_section(title, lines, shown)
 
 
 def _totals(journey: Journey) -> Iterator[_Line]:
@@ -89,10 +102,9 @@ def _silences(journey: Journey, silent: Iterable[str]) -> Iterator[_Line]:
 
 def _print_section(title: str, lines: list[_Line], shown: set[str]) -> None:
     """Prints the lines, with each fix that has not been `shown`."""
-    if lines:
-        print_line()
-        print_line(title)
-    width = max((len(name) for name, _ in lines), default=0) + 2
+    print_line()
+    print_line(title)
+    width = max(len(name) for name, _ in lines) + 2
     for name, step in lines:
         reason = f"{step.reason}: " if is_wrong(step) else ""
         print_wrapped(["  ", mark(step), name.ljust(width)], reason + step.detail)

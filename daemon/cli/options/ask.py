@@ -74,8 +74,8 @@ class _Connection:
     timeout: Annotated[
         float,
         flags.duration(
-            "How long to wait for the daemon; 0s is for ever. For each of several, the default "
-            "is 10s."
+            "How long to wait for the daemon; 0s is for ever. For each of several, and for "
+            "`top`, the default is 10s."
         ),
     ] = flags.written("1m")
 
@@ -94,8 +94,8 @@ class _Leader:
     context: Annotated[
         list[str] | None,
         typer.Option(
-            help="Ask the leader in this context's cluster. `status`, `services` and `explain` "
-            "take several.",
+            help="Ask the leader in this context's cluster. `status`, `services`, `explain` and "
+            "`top` take several.",
             metavar="NAME",
         ),
     ] = None
@@ -215,9 +215,13 @@ class FleetFlags(ClientFlags, _AllContexts):
     @property
     def call_timeout(self) -> float | None:
         """It is short by default for several, since the output waits for the last of them."""
+        is_short = self.asks_several and self._has_default_timeout
+        return _SHORT_TIMEOUT if is_short else super().call_timeout
+
+    @property
+    def _has_default_timeout(self) -> bool:
         source = self.command_line.get_parameter_source("timeout")
-        is_default = source is None or source.name == "DEFAULT"
-        return _SHORT_TIMEOUT if self.asks_several and is_default else super().call_timeout
+        return source is None or source.name == "DEFAULT"
 
     def targets(self) -> list[Target]:
         if not self._asks_all:
@@ -277,6 +281,19 @@ class StatusOptions(FleetFlags, _Wait):
         if self.wait and self.asks_leader:
             return min(self.timeout or _SHORT_TIMEOUT, _SHORT_TIMEOUT)
         return super().call_timeout
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Once:
+    once: Annotated[bool, typer.Option("--once", help="Print one frame, and exit.")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopOptions(FleetFlags, _Once):
+    @property
+    def call_timeout(self) -> float | None:
+        """It is short by default for one cluster too, so that a leader that hangs is left."""
+        return _SHORT_TIMEOUT if self._has_default_timeout else super().call_timeout
 
 
 @dataclass(frozen=True, kw_only=True)
