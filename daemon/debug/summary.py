@@ -39,7 +39,7 @@ class SummaryStream:
         self._status = status
         self._send = send
         self._changed: set[Name] = set()
-        self._sent: dict[Subject, Summary] = {}
+        self._sent: dict[Subject, tuple[str, int]] = {}  # the kind, and the summary's hash
         self._troubled: Mapping[Name, Sequence[str]] = {}
         self._message = pb.WatchSummaryResponse()
         self._status_due = 0.0
@@ -121,15 +121,14 @@ class SummaryStream:
         await self._flush(always=first)
 
     def _add(self, subject: Subject, summary: Summary | None) -> None:
-        before, (namespace, name, _) = self._sent.pop(subject, None), subject
+        namespace, name, _ = subject
+        before = self._sent.pop(subject, None)
+        if before and not (summary and summary.kind == before[0]):
+            self._message.services.add(namespace=namespace, name=name, kind=before[0], removed=True)
         if summary:
-            self._sent[subject] = summary
-        if before and not (summary and summary.kind == before.kind):
-            self._message.services.add(
-                namespace=namespace, name=name, kind=before.kind, removed=True
-            )
-        if summary and summary != before:
-            self._message.services.append(messages.service_state(namespace, name, summary))
+            self._sent[subject] = summary.kind, hash(summary)
+            if self._sent[subject] != before:
+                self._message.services.append(messages.service_state(namespace, name, summary))
 
     async def _flush(self, *, always: bool = False) -> None:
         """Sends the services that have been added, and the status if it is due."""

@@ -12,6 +12,11 @@ class Silence(StrEnum):
     EXPORTER_ONLY = "ExporterOnly"  # there is only an exporter's Lease
     OLDER_RELEASE = "OlderRelease"  # it lacks the call
 
+    @property
+    def is_absence(self) -> bool:
+        """Whether the cluster has no daemon at all."""
+        return self in (Silence.NOT_INSTALLED, Silence.EXPORTER_ONLY)
+
 
 class NoAnswerError(Exception):
     """The daemon could not be asked. The message names the cause and the fix.

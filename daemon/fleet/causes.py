@@ -29,9 +29,10 @@ class Cause(NamedTuple):
     links: Sequence[Link] = ()
 
 
-def dead_exporters(clusters: Sequence[Cluster], broken: Sequence[Link]) -> Iterator[Cause]:
+def dead_exporters(clusters: Sequence[Cluster], used: Sequence[Link]) -> Iterator[Cause]:
     """A cause for each exporter that is down, by its own daemon's word or by what its peers see."""
-    to_peer = grouped(broken, lambda link: link.peer)
+    to_peer = grouped((link for link in used if link.etcd != "ready"), lambda link: link.peer)
+    read = {link.peer for link in used if link.etcd == "ready" and link.reported}
     for cluster in clusters:
         status, name = cluster.status, cluster.name
         links = to_peer.get(name, [])
@@ -39,7 +40,7 @@ def dead_exporters(clusters: Sequence[Cluster], broken: Sequence[Link]) -> Itera
         signs = [link for link in links if _shows_no_exporter(link, by_address=not is_known)]
         if status and is_known and not status.exporter_live:
             why = "it no longer renews its Lease"
-        elif signs:
+        elif signs and name not in read:
             why = _etcd_step(signs[0]).detail
         else:
             continue
@@ -77,7 +78,8 @@ def one_way_peerings(clusters: Sequence[Cluster], links: Iterable[Link]) -> Iter
             contexts = "".join(f" --context {each}" for each in (name, *readers))
             fix = f"Give each cluster the other's Peer:\n  clustermesh-sync join{contexts}"
         problem = Problem(Severity.ERROR, "OneWayPeering", name, message, fix, seen_by=readers)
-        yield Cause(problem, found)
+        missing = (Link(name, reader, "") for reader in readers)
+        yield Cause(problem, [*found, *missing])
 
 
 def etcd_faults(broken: Sequence[Link]) -> Iterator[Cause]:

@@ -12,7 +12,7 @@ import grpc
 from daemon.debug.client import Stub, ask_each, connect, timed_out
 from daemon.debug.target import Target
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.diagnostics.no_answer import NoAnswerError, Silence
+from daemon.diagnostics.no_answer import NoAnswerError
 from daemon.fleet.changes import cluster_changes, service_change
 from daemon.fleet.journey import journey_of
 from daemon.fleet.model import Answer, Change, Fleet, Journey, ServiceKey
@@ -78,7 +78,7 @@ class Follower:
         while True:
             await self._follow(target, until_listed=False)
             answer = self._answers[target.name]
-            lasts = answer.error and (answer.error.final or _has_no_daemon(answer.error))
+            lasts = answer.error and (answer.error.final or answer.error.reason.is_absence)
             await asyncio.sleep(_SLOW_RETRY if lasts else _POLL_PERIOD)
 
     async def _follow(self, target: Target, *, until_listed: bool) -> None:
@@ -145,10 +145,6 @@ def _journey(
 ) -> Journey:
     by_context = {target.name: each for target, each in zip(targets, results, strict=True)}
     return journey_of(request.namespace, request.name, by_context)
-
-
-def _has_no_daemon(error: NoAnswerError) -> bool:
-    return error.reason in (Silence.NOT_INSTALLED, Silence.EXPORTER_ONLY)
 
 
 async def _summaries(

@@ -33,14 +33,25 @@ def journey_of(
         (leg for answer in users for leg in _legs(answer) if leg.exporter in exporters),
         key=lambda leg: leg.exporter,
     )
-    candidates = [(a.verdict, a.replica.cluster_name) for a in users or answers.values()]
+    candidates = [(_cause(a), a.replica.cluster_name) for a in users or answers.values()]
     if wrong := [each for each in candidates if each[0].level >= pb.LEVEL_WARNING]:
         verdict, found_in = min(wrong, key=lambda each: _rank(each[0]))
+    elif silent := [(c, e) for c, e in errors.items() if not e.reason.is_absence]:
+        context, error = silent[0]
+        detail = f"{context} cannot be asked: {error}"
+        verdict, found_in = pb.Step(level=pb.LEVEL_ERROR, reason=error.reason, detail=detail), ""
     elif noted := [(s, a) for a in users for s in a.steps if s.reason in _WORTH_A_LOOK]:
         verdict, found_in = noted[0][0], noted[0][1].replica.cluster_name
     else:
         verdict, found_in = _summary(users, sorted(exporters)), ""
     return Journey(title, verdict, found_in, legs, answers, absent, errors)
+
+
+def _cause(answer: pb.ExplainServiceResponse) -> pb.Step:
+    """The answer's verdict, or the conflict that has made its own export fail."""
+    conflicts = (step for step in answer.steps if step.reason.endswith("Conflict"))
+    failed = (answer.verdict.topic, answer.verdict.reason) == ("export", "Failed")
+    return next(conflicts, answer.verdict) if failed else answer.verdict
 
 
 def _shows_an_export(step: pb.Step) -> bool:

@@ -50,7 +50,7 @@ def _faults(clusters: Sequence[Cluster], links: Sequence[Link]) -> list[Cause]:
     used = [link for link in links if link.mode != "Blocked"]
     broken = [link for link in used if link.etcd != "ready"]
     one_way = list(causes.one_way_peerings(clusters, used))
-    exporters = list(causes.dead_exporters(clusters, _without(broken, one_way)))
+    exporters = list(causes.dead_exporters(clusters, _without(used, one_way)))
     etcd = causes.etcd_faults(_without(broken, [*one_way, *exporters]))
     return [*exporters, *one_way, *etcd, *causes.pod_faults(used)]
 

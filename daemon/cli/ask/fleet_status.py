@@ -131,14 +131,15 @@ def _pods(link: Link) -> str:
 
 
 def _notes(fleet: Fleet) -> Iterator[tuple[str, pb.Step]]:
-    """The daemons' notes, each with the clusters that give it."""
-    givers: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    """The daemons' notes. Those that say the same are one, with the clusters that give it."""
+    same: defaultdict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
     for cluster in fleet.clusters:
         for step in notes_of(cluster.status) if cluster.status else ():
-            givers[step.cluster, step.reason, step.detail].append(cluster.name)
-    for (about, reason, detail), names in givers.items():
-        note = pb.Step(level=pb.LEVEL_NOTE, cluster=about, reason=reason, detail=detail)
-        yield listed(names) + (" sees" if about else ""), note
+            same[step.reason, step.detail].append((cluster.name, step.cluster))
+    for (reason, detail), ends in same.items():
+        givers, peers = (dict.fromkeys(filter(None, each)) for each in zip(*ends, strict=True))
+        subject = f"{listed(peers)}, seen from {listed(givers)}" if peers else listed(givers)
+        yield subject, pb.Step(level=pb.LEVEL_NOTE, reason=reason, detail=detail)
     if hearsay := dict.fromkeys(link.reader for link in fleet.links.values() if not link.reported):
         detail = "these rows repeat what each cluster's daemon last wrote to its member record"
         yield listed(hearsay), pb.Step(level=pb.LEVEL_NOTE, reason="MemberRecord", detail=detail)

@@ -57,9 +57,12 @@ def show(options: StatusOptions) -> int:
 
 
 def notes_of(status: pb.ListClustersResponse) -> list[pb.Step]:
-    """The notes, apart from those on drains and blocks."""
-    found = (*status.findings, *_pod_problems(status), *_notes(status))
-    return [step for step in found if step.level == pb.LEVEL_NOTE]
+    """The notes, apart from those that the fleet's tables and problems give."""
+    unprobed = (c.pod_network for c in status.clusters if c.pod_network.verdict == Reach.NOT_PROBED)
+    return [
+        *(step for step in (*status.findings, *_notes(status)) if step.level == pb.LEVEL_NOTE),
+        *(each.problem for each in unprobed),
+    ]
 
 
 def _findings(status: pb.ListClustersResponse) -> list[pb.Step]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from daemon.imports.reasons.backends import port_mismatch
 from daemon.local.frontends import Frontend, frontends_of, served_frontends
 from daemon.local.slices import ports_of
+from daemon.local.steered import is_reserve
 from daemon.runtime.findings import Finding, about, some, warning
 from kube.types import EndpointSlice, Service
 
@@ -44,6 +45,10 @@ def count(service: Service, slices: Slices) -> Counts:
     same = len(served) <= 1 and all(len(each) == len(totals) for each in served.values())
     # A headless Service's clients need only an address.
     return Counts(by_port.get(None, min(by_port.values(), default=0)), by_cluster, same)
+
+
+def has_reserve(slices: Sequence[EndpointSlice]) -> bool:
+    return any(is_reserve(endpoint) for each in slices for endpoint in each.endpoints)
 
 
 def port_problems(service: Service, slices: Slices) -> list[Finding]:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from daemon.diagnostics.explain.subject import service_of_import
-from daemon.diagnostics.summary.counts import count, odd_target_port, port_problems
+from daemon.diagnostics.summary.counts import count, has_reserve, odd_target_port, port_problems
 from daemon.diagnostics.summary.losses import Losses, can_serve
 from daemon.features.slices.controller import SliceController
 from daemon.features.slices.findings import write_problems
@@ -68,7 +68,7 @@ class Summary(NamedTuple):
 
     kind: str
     ready: int = 0
-    sources: Sequence[tuple[str, int, Use]] = ()  # each cluster, with its ready endpoints
+    sources: tuple[tuple[str, int, Use], ...] = ()  # each cluster, with its ready endpoints
     failed_over: bool = False
     drained: bool = False
     limited: bool = False
@@ -135,9 +135,10 @@ class Summarizer:
         if own:
             slices[self.cluster_name] = own
         counts = count(service, slices)
-        serving = [c for c in slices if counts.by_cluster[c] or any(map(can_serve, slices[c]))]
+        serving = [c for c in slices if counts.by_cluster[c] or has_reserve(slices[c])]
         uses = {c: _use(decided.clusters.get(c), can_serve=c in serving) for c in slices}
-        uses |= dict.fromkeys(self._lost(name, decided, serving), Use.LOST)
+        portless = (c for c in slices if c not in serving and any(map(can_serve, slices[c])))
+        uses |= dict.fromkeys((*self._lost(name, decided, serving), *portless), Use.LOST)
         gone = sorted(c for c, use in uses.items() if use in (Use.LOST, Use.UNREACHABLE))
         left = [cluster for cluster in serving if cluster not in gone]
         failover = self._failover(decided, routing, gone) if routing and counts.ready else None
@@ -155,7 +156,7 @@ class Summarizer:
         return Summary(
             kind,
             counts.ready,
-            [(c, counts.by_cluster.get(c, 0), uses[c]) for c in sorted(uses)],
+            tuple((c, counts.by_cluster.get(c, 0), uses[c]) for c in sorted(uses)),
             failed_over=failover is not None,
             drained=Use.DRAINED in uses.values(),
             limited=_is_limited(decided, routing),

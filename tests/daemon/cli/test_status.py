@@ -50,11 +50,11 @@ def printed(request, capsys):
     ("network", "words", "problem"),
     [
         (PodNetwork(Reach.REACHABLE, round_trip=0.00123), ["reachable (1.2ms)"], ""),
-        (PodNetwork(cause="it gives no address"), ["not probed", "west: it gives no address"], ""),
+        (PodNetwork(cause="it gives no address"), ["not probed", ": it gives no address"], ""),
         (PodNetwork(Reach.NEVER_ANSWERED, "silence", "Open it."), ["WARN", "Fix: Open it."], ""),
         (
             PodNetwork(Reach.UNREACHABLE, "silence", "Route it.", 5.0, 0.2),
-            ["FAIL", "west: PodsUnreachable: silence", "Fix: Route it."],
+            ["FAIL", "PodsUnreachable: ", "west: ", "silence", "Fix: Route it."],
             "west (PodsUnreachable)",
         ),
     ],
@@ -77,5 +77,6 @@ def test_a_declared_drain_says_where_it_is_ended(printed):
     response.replica.declared_drain.reason = "new\x1bkernel"
     text = printed(response)
     assert "ready,drained" in text
-    assert "drained itself (no reason was given); `clustermesh-sync undrain west` in west" in text
-    assert "this cluster has drained itself (new\\x1bkernel)" in text
+    assert "has drained itself (no reason was given)" in text
+    assert "clustermesh-sync undrain west" in text
+    assert "has drained itself (new\\x1bkernel)" in text
