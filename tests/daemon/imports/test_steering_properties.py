@@ -1,4 +1,4 @@
-"""Random histories of drains, tiers, Pods, failures and restarts, written in random order."""
+"""Random histories of verdicts, drains, tiers, shares, Pods and restarts, written in any order."""
 
 import random
 import time
@@ -6,7 +6,7 @@ import time
 import pytest
 
 from clustermesh.read.store.view import Cause, Problem
-from daemon.imports.rules import FAILOVER, MIN_READY
+from daemon.imports.rules import FAILOVER, MIN_READY, SHARE
 from daemon.imports.steering import routing
 from daemon.local.annotations import GLOBAL, SYNC_SLICES
 from kube.types import ServicePort, ServiceSpec
@@ -32,6 +32,7 @@ class History:
         self.world.annotate({GLOBAL: "true", SYNC_SLICES: "true"}, self.spec)
         self.modes = dict.fromkeys(PEERS, "Active")
         self.tiers, self.minimum = [], 1
+        self.unreachable, self.declared, self.graceless = set(), set(), set()
         for cluster in BLOCKS:
             self.scale(cluster)
         self.restart()
@@ -61,12 +62,25 @@ class History:
         self.minimum = self.random.randint(1, 4)
         order = {FAILOVER: " > ".join(map(", ".join, self.tiers))} if names else {}
         opt_in = {GLOBAL: "true", SYNC_SLICES: "true"}
-        self.world.annotate({**opt_in, MIN_READY: str(self.minimum), **order}, self.spec)
+        limited = self.random.sample(list(BLOCKS), self.random.choice([0, 0, 1, 2]))
+        shares = ",".join(f"{name}={self.random.choice([1, 10, 50])}%" for name in limited)
+        rules = {MIN_READY: str(self.minimum), SHARE: shares, **order}
+        self.world.annotate(opt_in | rules, self.spec)
 
     def set_mode(self, modes=("Active", "Drained", "Blocked"), among=PEERS):
         cluster = self.random.choice(among)
         self.modes[cluster] = self.random.choice(modes)
-        self.world.set_policy(cluster, mode=self.modes[cluster])
+        grace, share = self.random.choice(["0s", "1h"]), self.random.choice([None, None, 5, 100])
+        (self.graceless.add if grace == "0s" else self.graceless.discard)(cluster)
+        self.world.set_policy(cluster, mode=self.modes[cluster], grace_period=grace, share=share)
+
+    def cut_or_heal_pods(self):
+        self.unreachable ^= {cluster := self.random.choice(PEERS)}
+        self.world.set_reachable(cluster, cluster not in self.unreachable)
+
+    def declare_or_end_drain(self):
+        self.declared ^= {cluster := self.random.choice(PEERS)}
+        self.world.health.set_declared_drain(cluster, "" if cluster in self.declared else None)
 
     def drain_or_undrain(self):
         if unblocked := [cluster for cluster in PEERS if self.modes[cluster] != "Blocked"]:
@@ -118,6 +132,7 @@ async def test_no_mix_leaves_a_port_or_family_without_a_ready_endpoint_while_a_s
         history = History(tmp_path, seed, varied)
         gentle = [history.drain_or_undrain, history.fail_or_recover]
         gentle += [history.restart, history.reorder]
+        gentle += [history.cut_or_heal_pods, history.declare_or_end_drain]
         list(history.writes())
         for _ in range(25):
             had = history.served_by(history.world.ready())
@@ -129,13 +144,29 @@ async def test_no_mix_leaves_a_port_or_family_without_a_ready_endpoint_while_a_s
                 if change in gentle:  # not even between two writes
                     assert had & possible <= history.served_by(history.world.ready()), seed
 
-            ready = history.world.ready()
-            assert ready <= history.of(sources), seed
-            assert history.served_by(ready) == possible, seed
-            stale = {name for name, peer in history.world.peers.items() if peer.view.problem}
-            drained = {name for name, mode in history.modes.items() if mode == "Drained"}
-            covered = history.served_by(history.of(sources - stale - drained))
-            if not failback_delay:  # a drained endpoint is ready only for what the others lack
-                for address in ready & history.of(drained):
-                    assert history.served_by({address}) - covered, seed
+            check_at_rest(history, sources, failback_delay, seed)
         history.world.set_leading(False)
+
+
+def check_at_rest(history, sources, failback_delay, seed):
+    ready, serving = history.world.ready(), history.world.serving()
+    assert ready <= history.of(sources), seed
+    assert history.served_by(ready) == history.served_by(history.of(sources)), seed
+    assert ready <= serving, seed
+    stale = {name for name, peer in history.world.peers.items() if peer.view.problem}
+    drained = history.declared | {c for c, mode in history.modes.items() if mode == "Drained"}
+    reachable = sources - history.unreachable
+
+    def only_for_what_they_lack(addresses, others):
+        covered = history.served_by(history.of(others))
+        return all(history.served_by({address}) - covered for address in addresses)
+
+    assert only_for_what_they_lack(serving & history.of(history.unreachable), reachable), seed
+    if not failback_delay:
+        healthy = reachable - stale - drained
+        assert only_for_what_they_lack(ready & history.of(drained), healthy), seed
+        past_grace = history.of(drained & history.graceless)
+        assert only_for_what_they_lack(serving & past_grace, healthy), seed
+    # Only a verdict or a grace period that is over stops a reserve.
+    may_stop = history.unreachable | (drained & history.graceless)
+    assert history.of(sources - may_stop) <= serving, seed

@@ -11,9 +11,11 @@ from clustermesh.peers.config_dir import ConfigDir
 from clustermesh.read.mesh import Mesh
 from clustermesh.read.store.view_writer import ViewWriter
 from daemon.features.slices.planner import Planner
+from daemon.imports.drains import DrainTracker
 from daemon.imports.filters.guard import AddressGuard
 from daemon.imports.filters.policy import PeerPolicy, PeerPolicySpec
 from daemon.imports.filters.policy_cache import PolicyCache
+from daemon.imports.health import PodNetwork, Reach
 from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.imports.settings import ImportSettings, OnOverlap
@@ -52,6 +54,7 @@ class World:
         self._peers, settings = Peers(mesh, terms), ImportSettings("here")
         inputs = self._peers, self.local, LocalEndpoints(caches), self.policies, guard
         self.imports = Imports(caches, *inputs, settings)
+        self.health, self.drains = self._peers.health, DrainTracker(self._peers, self.imports)
         terms.append(lambda _: self.imports.reset())
         self.set_leading = terms.notify
         self.peers = {name: ViewWriter(name, mesh.listeners) for name in clusters}
@@ -103,6 +106,17 @@ class World:
         policy = PeerPolicy(meta, "", "", PeerPolicySpec(**spec))
         self.policies.cache.observe(policy, deleted=False)
 
+    def annotate_slices(self, pair, changes):
+        for each in list(self.imports.slices[pair]):
+            notes = {k: v for k, v in (each.metadata.annotations | changes).items() if v}
+            revision = str(next(self._revisions))
+            meta = replace(each.metadata, annotations=notes, resource_version=revision)
+            self.imports.slice_cache.observe(replace(each, metadata=meta), deleted=False)
+
+    def set_reachable(self, cluster, reachable):
+        reach = Reach.REACHABLE if reachable else Reach.UNREACHABLE
+        self.health.set_pod_network(cluster, PodNetwork(reach))
+
     def sync(self, pair):
         """Makes the pair's writes. Yields after each."""
         self.told.discard(pair)
@@ -119,9 +133,15 @@ class World:
 
     def ready(self):
         """The addresses that DNS would give."""
+        return {e.addresses[0] for e in self._endpoints() if e.conditions.ready is not False}
+
+    def serving(self):
+        """The addresses to which kube-proxy leaves its UDP flows."""
+        return {e.addresses[0] for e in self._endpoints() if e.conditions.serving is not False}
+
+    def _endpoints(self):
         slices = (*self.own_slices.objects.values(), *self.imports.slice_cache.objects.values())
-        endpoints = (endpoint for each in slices for endpoint in each.endpoints)
-        return {each.addresses[0] for each in endpoints if each.conditions.ready is not False}
+        return (endpoint for each in slices for endpoint in each.endpoints)
 
     def _meta(self, name, namespace="shop", **fields):
         return ObjectMeta(name, namespace, resource_version=str(next(self._revisions)), **fields)
