@@ -94,6 +94,8 @@ x-sync: &sync
     # The debug API is open to the lab's networks, and to the host's loopback.
     CLUSTERMESH_SYNC_DEBUG_ADDRESS: 0.0.0.0:9890
     CLUSTERMESH_SYNC_DEBUG_INSECURE: "true"
+    # The lab's Pod addresses are made up, and may be real ones on the host's network.
+    CLUSTERMESH_SYNC_PROBE_PEERS: "false"
 
 services:
   certificates:

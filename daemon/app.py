@@ -36,6 +36,7 @@ from daemon.runtime import builtin, manager
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature, Permission
 from daemon.runtime.identity import new_identity
+from daemon.runtime.serving import answer
 from daemon.runtime.supervisor import Supervisor
 from daemon.settings import DnsSettings, Settings
 from kube.api.client import Client
@@ -123,7 +124,10 @@ async def features(
         peers_feature.feature(mesh, peers, supervisor),
         slices_feature.feature(caches.client, local, imports, slices, twins),
         builtin.election(supervisor, lease if settings.elects else None, settings.dry_run),
+        answer.feature(settings.probe_address),
     ]
+    if settings.probe_peers:
+        built.append(_probes(settings, caches, peers, policies, address_guard, events, joined))
     if joined:
         from daemon.features.peers.joined import features as joined_features
 
@@ -210,8 +214,34 @@ def _mesh(settings: Settings, local: LocalServices, source: PeerSource) -> Mesh:
         cache_ttl=settings.clustermesh_cache_ttl,
         heartbeat_timeout=settings.clustermesh_heartbeat_timeout,
         exports=settings.clustermesh_enable_mcs_api,
+        nodes=settings.probe_peers,
         max_peer_bytes=settings.max_peer_bytes,
         kvstoremesh=KvStoreMeshSecret(settings.kvstoremesh_config, settings.cluster_name),
+    )
+
+
+def _probes(
+    settings: Settings,
+    caches: Caches,
+    peers: Peers,
+    policies: PolicyCache,
+    address_guard: guard.AddressGuard,
+    events: Recorder,
+    joined: "JoinedPeers | None",
+) -> Feature:
+    from daemon.features.probes.feature import feature
+
+    return feature(
+        caches,
+        peers,
+        policies,
+        address_guard,
+        events,
+        lambda cluster: joined.peers.cache.get("", cluster) if joined else None,
+        probe_address=settings.probe_address,
+        lease_name=settings.lease_name,
+        lease_namespace=settings.lease_namespace,
+        dry_run=settings.dry_run,
     )
 
 
@@ -282,6 +312,9 @@ async def dns(settings: DnsSettings) -> None:
 
     async with Client(kubeconfig_credentials(settings.kubeconfig, settings.context)) as client:
         caches, supervisor = Caches(client), Supervisor()
-        built = [feature(caches, supervisor, settings.listen)]
+        built = [
+            feature(caches, supervisor, settings.listen),
+            answer.feature(settings.probe_address),
+        ]
         log.info("starting", zone="clusterset.local", apiserver=client.credentials.server)
         await manager.run(built, supervisor, caches, settings.http_address, resync_period=0)

@@ -10,6 +10,7 @@ from daemon.local.services import LocalServices
 from daemon.runtime import manager
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature
+from daemon.runtime.serving import answer
 from daemon.runtime.supervisor import Supervisor
 from daemon.settings import ExportSettings
 from kube.api.client import Client
@@ -56,7 +57,7 @@ def export_features(settings: ExportSettings, etcd: EtcdConfig, caches: Caches) 
     )
     if settings.mesh:
         built += _member_features(settings, etcd, caches, desired, published)
-    return built
+    return [*built, answer.feature(settings.probe_address)]
 
 
 def _member_features(
@@ -69,6 +70,7 @@ def _member_features(
     from daemon.local.mesh.credentials import LocalAuthority
     from daemon.local.mesh.endpoints import OwnEndpoints
     from daemon.local.mesh.peer_cache import PeerCache
+    from daemon.local.own_pods import OwnPods
 
     name, cluster_id = settings.cluster_name, settings.cluster_id
     ca = LocalAuthority(caches, name, settings.lease_namespace, settings.certificate_lifetime)
@@ -81,6 +83,7 @@ def _member_features(
         ca,
         peers,
         endpoints,
+        OwnPods(caches, ca.namespace),
         desired,
         stats,
         etcd,

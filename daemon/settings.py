@@ -19,6 +19,7 @@ class _ProcessSettings:
     kubeconfig: str | None
     context: str | None
     http_address: str
+    probe_address: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +50,7 @@ class Settings(_MeshSettings):
     on_stale: OnStale
     on_cidr_overlap: OnOverlap
     affinity_as_failover: bool
+    probe_peers: bool
     dry_run: bool
     leader_election: bool
     lease_name: str

@@ -43,6 +43,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support", "tests.nodes", "tests.faults.harness.stage")
 
 from lab.host import debian  # noqa: E402
+from lab.host.process import NO_PROBES  # noqa: E402
 from lab.servers.etcd import VERSION_VARIABLE  # noqa: E402
 from tests.support.clients import CRDS, Kubectl, install_crd  # noqa: E402
 from tests.support.scene import Namespace, Scene, live_daemons  # noqa: E402
@@ -119,6 +120,7 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith(("KUBECONFIG", "KUBERNETES_SERVICE_", "CLUSTERMESH_SYNC_")):
             del os.environ[name]
+    os.environ.update(NO_PROBES)
     # Linux shares the CPU between sessions, and each server has one. In a single session, all
     # workers together would get as much as one server, and their relays and probes would lag.
     if hasattr(config, "workerinput"):

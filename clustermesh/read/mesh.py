@@ -23,6 +23,7 @@ from clustermesh.peers.source import PeerList, PeerSource
 from clustermesh.read.connector import Diagnose, EtcdConnector
 from clustermesh.read.imported import Imported
 from clustermesh.read.member_reader import follow_member
+from clustermesh.read.node_reader import follow_nodes
 from clustermesh.read.peer_reader import PeerReader
 from clustermesh.read.store.listeners import Listeners
 from clustermesh.read.store.table import Table, Wanted
@@ -46,6 +47,7 @@ class Mesh:
     Only the services for which `wanted` is true are kept decoded. With `exports`, each peer also
     has a view of its Multi-Cluster Services exports in `export_views`, with its own state and
     listeners. `kvstoremesh` gives the own etcd of each peer that is read through KVStoreMesh.
+    With `nodes`, the view of a peer that is no member gets its nodes' health addresses.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Mesh:
         cache_ttl: float,
         heartbeat_timeout: float,
         exports: bool = False,
+        nodes: bool = False,
         kvstoremesh: PeerSource | None = None,
         max_peer_bytes: float = math.inf,
     ) -> None:
@@ -68,6 +71,7 @@ class Mesh:
         self.peer_list = PeerList()
         self.imported = Imported()
         self.diagnose: Diagnose | None = None
+        self._nodes = nodes
         self._kvstoremesh = kvstoremesh
         self._max_peer_bytes = max_peer_bytes
         self._wanted = wanted
@@ -214,8 +218,9 @@ class Mesh:
                     reader.writer.set_presumed_cached(cached=config.is_local_cache)
                     read = partial(reader.run, self._connectors[config][0])
                     self._tasks[name][1].append(group.create_task(supervise("peer", read)))
-                if is_member:
-                    follow = partial(follow_member, readers[0].writer, self._connectors[config][0])
+                if is_member or self._nodes:
+                    extra = follow_member if is_member else follow_nodes
+                    follow = partial(extra, readers[0].writer, self._connectors[config][0])
                     self._tasks[name][1].append(group.create_task(supervise("peer", follow)))
 
     def _stop_readers(self, name: str) -> None:

@@ -84,6 +84,7 @@ async def examine_local(options: DoctorOptions) -> tuple[list[Finding], CiliumCo
         mesh=options.mesh and await _has_credentials(client),
         dry_run=options.dry_run,
         leader_election=options.leader_election,
+        probe_peers=options.probe_peers and await _has_credentials(client),
         mirror_endpoints=options.mirror_endpoints,
         clustermesh_enable_mcs_api=options.clustermesh_enable_mcs_api,
         clusterset_service_cidr=options.clusterset_service_cidr,

@@ -48,6 +48,9 @@ sync:
   # Use service.cilium.io/affinity as the failover order of a Service that has no
   # clustermesh-sync.dev/failover annotation.
   affinityAsFailover: false
+  # Probe each peer's Pod network, and move traffic away from a peer that stops answering. This
+  # cluster answers its peers' probes either way.
+  probePeers: true
   # Treat a Namespace without clustermesh.cilium.io/global as global. Use the same value as Cilium.
   defaultGlobalNamespace: true
 
@@ -195,6 +198,7 @@ networkPolicy:
   # NetworkPolicy peers that may reach the metrics port. Anyone if empty.
   metricsFrom: []
   # NetworkPolicy egress rules, which must cover DNS, the apiserver and each etcd. Open if empty.
+  # The chart adds a rule for the probes' ports.
   egress: []
 
 mesh:

@@ -25,6 +25,8 @@ spec:
                 fieldRef: {fieldPath: status.podIP}
             - name: CLUSTERMESH_SYNC_HTTP_ADDRESS
               value: "[$(POD_IP)]:9891"
+            - name: CLUSTERMESH_SYNC_PROBE_ADDRESS
+              value: "[$(POD_IP)]:9892"
             - name: CLUSTERMESH_SYNC_CILIUM_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
@@ -37,6 +39,7 @@ spec:
                   {name: cilium-config, key: clustermesh-default-global-namespace, optional: true}
           ports:
             - {name: sync-metrics, containerPort: 9891}
+            - {name: sync-probes, containerPort: 9892}
           resources:
             requests: {cpu: 100m, memory: 192Mi}
             limits: {memory: 2Gi}

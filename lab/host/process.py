@@ -25,10 +25,13 @@ if os.getppid() == int(sys.argv[1]):
 # Settings meant for the user's real clusters must not reach the lab's.
 _AMBIENT = ("KUBECONFIG", "KUBERNETES_", "CLUSTERMESH_SYNC_", "ETCD", "CONSUL_")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "GRPC_PROXY")
+# Probes dial addresses that come from the peers' records, and on this machine's network those may
+# be anyone's. Only a daemon in a network namespace of the lab may turn them on.
+NO_PROBES = {"CLUSTERMESH_SYNC_PROBE_PEERS": "false"}
 
 
 def clean_environment() -> dict[str, str]:
-    return {
+    return NO_PROBES | {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(_AMBIENT) and name.upper() not in _PROXIES

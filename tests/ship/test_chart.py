@@ -16,7 +16,7 @@ from tests.support.features import permissions
 
 pytestmark = pytest.mark.servers
 
-DEFAULT_FEATURES = {"steering", "sync", "lease", "guard", "status", "events"}
+DEFAULT_FEATURES = {"steering", "sync", "lease", "guard", "status", "events", "probes"}
 PATCH = yaml.safe_load((SIDECAR / "patch.yaml").read_text())
 
 
@@ -94,7 +94,7 @@ def test_the_default_is_two_replicas_with_a_budget_and_nothing_optional(offline)
     rendered = offline.render()
     assert rendered["Deployment", "clustermesh-sync"]["spec"]["replicas"] == 2
     others = {kind for kind, _ in rendered if "Role" not in kind}
-    assert others == {"Deployment", "PodDisruptionBudget", "ServiceAccount"}
+    assert others == {"ConfigMap", "Deployment", "PodDisruptionBudget", "Service", "ServiceAccount"}
 
 
 def test_common_labels_reach_every_object_and_pod_but_no_selector(offline):
@@ -112,7 +112,7 @@ def test_common_labels_reach_every_object_and_pod_but_no_selector(offline):
 
 def test_sidecar_mode_renders_only_roles_for_ciliums_account(offline):
     rendered = offline.render(mode="sidecar", clusterName="")
-    assert all("Role" in kind for kind, _ in rendered)
+    assert all("Role" in kind or "probes" in name for kind, name in rendered)
     subjects = [s["name"] for found in rendered.values() for s in found.get("subjects", ())]
     assert subjects == ["clustermesh-apiserver"] * 2
 
@@ -123,7 +123,11 @@ def test_sidecar_mode_renders_only_roles_for_ciliums_account(offline):
         ({}, DEFAULT_FEATURES),
         ({"mode": "sidecar"}, DEFAULT_FEATURES),
         ({"serviceCIDRGuard": {"enabled": False}}, DEFAULT_FEATURES - {"guard"}),
-        ({"status": {"enabled": False}}, DEFAULT_FEATURES - {"status", "events"}),
+        ({"status": {"enabled": False}}, DEFAULT_FEATURES - {"status"}),
+        (
+            {"status": {"enabled": False}, "sync": {"probePeers": False}},
+            DEFAULT_FEATURES - {"status", "events", "probes"},
+        ),
         ({"mirrorEndpoints": {"enabled": True}}, DEFAULT_FEATURES | {"mirror"}),
         ({"mcs": {"enabled": True}}, DEFAULT_FEATURES | {"mcs"}),
         ({"consul": {"address": "consul"}}, DEFAULT_FEATURES | {"consul"}),

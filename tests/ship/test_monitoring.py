@@ -82,9 +82,9 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(monitoring, sce
     await set_policy(plane.api, "dead", mode="Blocked")
     await namespace.service("db")
     await annotate(namespace, "db", {FAILOVER: "local > *"})
-    daemon = await scene.daemon(
-        "--clustermesh-enable-mcs-api", "--max-peer-bytes=1Mi", kubeconfig=plane.kubeconfig
-    )
+    flags = "--clustermesh-enable-mcs-api", "--max-peer-bytes=1Mi"
+    # For the probes' metrics. No peer here has an address to probe.
+    daemon = await scene.daemon(*flags, "--probe-peers", kubeconfig=plane.kubeconfig)
     await namespace.wait_for("db", ["10.1.0.1"])
     await east.put(namespace.name, "db", ["10.1.0.2", "127.0.0.1"])
     await daemon.wait_for_log("cluster is ready", cluster="cached")

@@ -76,6 +76,8 @@ class View:
     is_member: bool = False  # whether it is one of `PeerList.members`
     # A member's record, or why that is unusable. None until the open connection has read it.
     member: Member | str | None = None
+    # For any other peer, the health addresses of a few of its nodes. None unless they are read.
+    health_addresses: tuple[str, ...] | None = None
 
     @property
     def expired(self) -> bool:

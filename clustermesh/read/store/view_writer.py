@@ -59,6 +59,9 @@ class ViewWriter:
             self.view.member = member
             self._listeners.member_changed(self.view.name)
 
+    def set_health_addresses(self, addresses: tuple[str, ...] | None) -> None:
+        self.view.health_addresses = addresses
+
     def record_contact(self, endpoint: str, etcd_id: int, at: float) -> None:
         self.view.endpoint, self.view.etcd_id, self.view.contact_at = endpoint, etcd_id, at
 

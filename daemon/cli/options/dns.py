@@ -12,6 +12,7 @@ class _DnsFlags:
     http_address: Annotated[
         str, flags.listen_address("Where /healthz, /readyz and /metrics listen.")
     ] = ""
+    probe_address: flags.ProbeAddress = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -67,6 +67,7 @@ class DoctorOptions(InstallationFlags, OutputFlag):
         ),
     ] = None
     leader_election: Annotated[bool, typer.Option(help="Check the Lease's permissions.")] = True
+    probe_peers: Annotated[bool, typer.Option(help="Check the probes' permissions.")] = True
     mirror_endpoints: Annotated[
         bool, typer.Option("--mirror-endpoints", help="Check the permissions for mirroring too.")
     ] = False

@@ -117,6 +117,7 @@ class _ExportFlags:
     http_address: Annotated[
         str, flags.listen_address("Where /healthz, /readyz and /metrics listen.")
     ] = ""
+    probe_address: flags.ProbeAddress = ""
     resync_period: flags.ResyncPeriod = flags.DEFAULT_RESYNC_PERIOD
     clustermesh_default_global_namespace: flags.DefaultGlobalNamespace = True
     clustermesh_enable_mcs_api: Annotated[

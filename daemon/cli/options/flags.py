@@ -189,6 +189,9 @@ ClustersetServiceCidr = Annotated[
         metavar="NAME",
     ),
 ]
+ProbeAddress = Annotated[
+    str, listen_address("Where to answer the peers' probes, which come to port 9892.")
+]
 ClusterName = Annotated[
     str,
     typer.Option(

@@ -78,6 +78,11 @@ class _SyncFlags:
         bool,
         typer.Option(help="Use service.cilium.io/affinity as the Service's failover order."),
     ] = False
+    probe_peers: Annotated[
+        bool,
+        typer.Option(help="Probe each peer's Pod network, and avoid a peer that stops answering."),
+    ] = True
+    probe_address: flags.ProbeAddress = ""
     mirror_endpoints: Annotated[
         bool,
         typer.Option(help="Mirror the Endpoints of Services without a selector into slices."),

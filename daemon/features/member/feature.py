@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import structlog
+from msgspec.structs import replace
 
 from clustermesh.formats.member import encode_member, member_key
 from clustermesh.listener.server import Listener
@@ -20,6 +21,7 @@ from daemon.local.mesh.credentials import LocalAuthority
 from daemon.local.mesh.endpoints import OwnEndpoints
 from daemon.local.mesh.peer import PEERS
 from daemon.local.mesh.peer_cache import PeerCache
+from daemon.local.own_pods import OwnPods, spread
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
 from daemon.runtime.serving.address import split_address
 from daemon.runtime.serving.listen import listen
@@ -41,6 +43,7 @@ class MemberFeature:
         authority: LocalAuthority,
         peers: PeerCache,
         endpoints: OwnEndpoints,
+        pods: OwnPods,
         desired: DesiredKeys,
         published: Stats,
         etcd: EtcdConfig,
@@ -51,6 +54,7 @@ class MemberFeature:
         self._authority = authority
         self._peers = peers
         self._endpoints = endpoints
+        self._pods = pods
         self._desired = desired
         self._published = published
         self._socket = Path(etcd.targets[0].address)
@@ -64,6 +68,7 @@ class MemberFeature:
         peers.cache.state_listeners.append(self._listing_ended)
         peers.cache.handlers.append(self._status_changed)
         endpoints.listeners.append(self._update_record)
+        pods.listeners.append(self._update_record)
         authority.listeners.append(self._update_serving)
         published.sync_listeners.append(self._update_serving)
         compactor = Compactor(etcd, compaction_period)
@@ -152,4 +157,5 @@ class MemberFeature:
             self._peers.cache.objects.values(),
             self._peers.accepted,
         )
+        record = replace(record, probes=spread(self._pods.current))
         self._desired.set(self._key, encode_member(record))

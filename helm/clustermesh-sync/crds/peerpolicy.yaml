@@ -107,6 +107,11 @@ spec:
                   description: >-
                     The most endpoints that the peer may have over all Services. At the limit,
                     existing endpoints stay, new ones wait, and removals still apply.
+                probe:
+                  type: boolean
+                  description: >-
+                    Whether to probe the peer's Pod network, and to move traffic away while it does
+                    not answer; true if unset.
                 maxImports:
                   type: integer
                   minimum: 0

@@ -31,6 +31,31 @@ groups:
         annotations:
           summary: The endpoints of {{ $labels.target_cluster }} may be out of date.
           description: "`clustermesh-sync status` gives the cause."
+      - alert: ClusterMeshSyncPeerPodsUnreachable
+        expr: >-
+          max by (target_cluster) (clustermesh_sync_remote_cluster_pod_network{verdict="unreachable"})
+          unless on (target_cluster) clustermesh_sync_remote_cluster_mode{mode="Blocked"}
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The Pods of {{ $labels.target_cluster }} do not answer, so traffic avoids them.
+          description: "`clustermesh-sync status` gives the addresses, and what to check."
+      - alert: ClusterMeshSyncPeerPodsNeverAnswered
+        expr: >-
+          max by (target_cluster) (clustermesh_sync_remote_cluster_pod_network{verdict="never answered"})
+          unless on (target_cluster) clustermesh_sync_remote_cluster_mode{mode="Blocked"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The Pods of {{ $labels.target_cluster }} have never answered a probe.
+          description: A route is missing, or a policy stops the probes. See `clustermesh-sync status`.
+      - alert: ClusterMeshSyncPeerPodsFlapping
+        expr: max by (target_cluster) (increase(clustermesh_sync_remote_cluster_pod_network_changes_total[30m])) > 3
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The Pods of {{ $labels.target_cluster }} keep becoming unreachable.
+          description: The Events with the reason PodsUnreachable give the times.
       - alert: ClusterMeshSyncCertificateExpiresSoon
         # This fires in the last quarter of a certificate's life, and at most 30 days ahead, since a
         # short-lived certificate always expires soon.

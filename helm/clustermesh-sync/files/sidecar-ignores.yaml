@@ -11,6 +11,7 @@ daemon:
     onStale: withdraw
     maxPeerBytes: ""
     affinityAsFailover: false
+    probePeers: true
     defaultGlobalNamespace: true
   log: {level: info, format: text}
   serviceCIDRGuard: {onOverlap: warn}

@@ -105,6 +105,7 @@ securityContext:
 {{- define "clustermesh-sync.probes" -}}
 ports:
   - {name: http, containerPort: 9891}
+  - {name: probes, containerPort: 9892}
 startupProbe:
   exec:
     command: [python, -ISc, {{ .Files.Get "files/startup_probe.py" | toJson }}]
@@ -149,6 +150,11 @@ spec:
 {{/* Not empty if this cluster is a member that others can join. */}}
 {{- define "clustermesh-sync.joins" -}}
 {{ if (.Values.mesh | default dict).enabled }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if the daemon probes its peers. */}}
+{{- define "clustermesh-sync.probesPeers" -}}
+{{ if and (ne (toString .Values.mode) "exporter") (dig "probePeers" true .Values.sync) }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if Multi-Cluster Services are on. */}}

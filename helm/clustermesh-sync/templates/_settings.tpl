@@ -7,6 +7,8 @@ CLUSTERMESH_SYNC_CLUSTER_NAME: {{ include "clustermesh-sync.clusterName" . | quo
 CLUSTERMESH_SYNC_CILIUM_NAMESPACE: {{ quote .Release.Namespace }}
 {{- /* The pod's own address, whichever family it has. */}}
 CLUSTERMESH_SYNC_HTTP_ADDRESS: "[$(POD_IP)]:9891"
+CLUSTERMESH_SYNC_PROBE_ADDRESS: "[$(POD_IP)]:9892"
+CLUSTERMESH_SYNC_PROBE_PEERS: {{ include "clustermesh-sync.probesPeers" . | default false }}
 {{- with .Values.sync }}
 CLUSTERMESH_SYNC_DRY_RUN: {{ .dryRun }}
 CLUSTERMESH_SYNC_CLUSTERMESH_ENDPOINTS_PER_SLICE: {{ .endpointsPerSlice }}

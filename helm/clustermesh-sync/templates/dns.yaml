@@ -74,6 +74,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
             - {name: CLUSTERMESH_SYNC_HTTP_ADDRESS, value: "[$(POD_IP)]:9891"}
+            - {name: CLUSTERMESH_SYNC_PROBE_ADDRESS, value: "[$(POD_IP)]:9892"}
           {{- include "clustermesh-sync.probes" . | nindent 10 }}
           {{- /* The Pod keeps answering until every node has stopped sending it new queries. */}}
           lifecycle:

@@ -147,6 +147,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
             - {name: CLUSTERMESH_SYNC_HTTP_ADDRESS, value: "[$(POD_IP)]:9891"}
+            - {name: CLUSTERMESH_SYNC_PROBE_ADDRESS, value: "[$(POD_IP)]:9892"}
             - {name: CLUSTERMESH_SYNC_CLUSTER_NAME, value: {{ include "clustermesh-sync.clusterName" . | quote }}}
             - {name: CLUSTERMESH_SYNC_CLUSTER_ID, value: {{ quote $exporter.clusterID }}}
             - {name: CLUSTERMESH_SYNC_ETCD_CONFIG, value: /var/lib/exporter/etcd.yaml}

@@ -19,8 +19,17 @@ spec:
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+    # Probes come from the peers' Pods, or from their nodes. Nothing is read or sent on this port.
+    - ports:
+        - {port: 9892, protocol: TCP}
   {{- with .Values.networkPolicy.egress }}
   egress:
     {{- toYaml . | nindent 4 }}
+    {{- if include "clustermesh-sync.probesPeers" $ }}
+    # To probe our own Pods in each cluster, and Cilium's health endpoints.
+    - ports:
+        - {port: 9892, protocol: TCP}
+        - {port: 4240, protocol: TCP}
+    {{- end }}
   {{- end }}
 {{- end }}

@@ -2,6 +2,7 @@
 {{- $account := ternary .Values.sidecar.serviceAccount "clustermesh-sync" (eq .Values.mode "sidecar") }}
 {{- $mcs := include "clustermesh-sync.mcs" . }}
 {{- $joins := include "clustermesh-sync.joins" . }}
+{{- $probes := include "clustermesh-sync.probesPeers" . }}
 {{- $writes := not .Values.sync.dryRun }}
 {{- $owns := ternary "[get, list, watch, create, update, delete]" "[get, list, watch]" $writes }}
 {{- /* `helm template` prints no notes, so the warning is a comment here too. */}}
@@ -56,7 +57,7 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [ipaddresses], verbs: [create, delete]}
   {{- end }}
   {{- end }}
-  {{- if and $writes (or .Values.status.enabled .Values.mirrorEndpoints.enabled .Values.consul.address $joins) }}
+  {{- if and $writes (or .Values.status.enabled .Values.mirrorEndpoints.enabled .Values.consul.address $joins $probes) }}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   {{- end }}
 ---
@@ -70,6 +71,13 @@ metadata:
 rules:
   # To warn if Cilium's own sync is on.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cilium-config], verbs: [get]}
+  {{- if $probes }}
+  # To keep the probes' verdicts across restarts.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [clustermesh-sync-probes]
+    verbs: [get, list, watch{{ if $writes }}, patch{{ end }}]
+  {{- end }}
   {{- if $joins }}
   # To issue its own certificate from the cluster's CA, and to learn the cluster's ID.
   - {apiGroups: [""], resources: [secrets], resourceNames: [clustermesh-sync-ca], verbs: [get, list, watch]}

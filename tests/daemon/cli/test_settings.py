@@ -47,7 +47,10 @@ def test_a_setting_without_a_flag_is_an_error_even_if_it_has_a_default():
         (DnsOptions, DnsSettings, {}),
     ],
 )
-def test_every_setting_gets_its_flags_default_and_has_none_of_its_own(options, kind, required):
+def test_every_setting_gets_its_flags_default_and_has_none_of_its_own(
+    options, kind, required, monkeypatch
+):
+    monkeypatch.delenv("CLUSTERMESH_SYNC_PROBE_PEERS")  # this test runs no command
     name = options.__name__.removesuffix("Options").lower()
     typed = [f"--{flag.replace('_', '-')}={value}" for flag, value in required.items()]
     parsed = options(**COMMAND.commands[name].make_context(name, typed).params)

@@ -9,6 +9,8 @@ import tarfile
 from base64 import b64decode
 from contextlib import ExitStack, contextmanager
 
+from lab.host.process import NO_PROBES
+
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 _PAUSE = ["python", "-c", "import signal; signal.pause()"]
 _UNITS = {"Mi": 1 << 20, "Gi": 1 << 30}
@@ -59,7 +61,7 @@ class Kubelet:
         with ExitStack() as stack:
             sandbox, ip = self._sandbox(stack, pod, spec["image"], mounts)
             fields = {"status.podIP": ip, "metadata.namespace": namespace}
-            environment = _environment(spec.get("env", ()), fields, stored)
+            environment = _environment(spec.get("env", ()), fields, stored) | NO_PROBES
             environment["KUBERNETES_SERVICE_HOST"] = self._apiserver
             environment["KUBERNETES_SERVICE_PORT"] = "6443"
             security, memory = pod["securityContext"], spec["resources"]["limits"]["memory"]

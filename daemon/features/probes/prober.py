@@ -1,0 +1,197 @@
+"""Probes each peer once a second, and publishes the verdicts in `Peers.health`.
+
+1. Every replica takes over the stored verdicts, and a standby keeps following them.
+2. Each second, the leader looks up each peer's addresses, or else keeps the last that it knew.
+3. It starts a round for each peer that has none under way, and one for this cluster's own Pods.
+4. A round's result goes into the peer's `Verdict`. A change is published and stored.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from clustermesh.formats.records import Drop
+from daemon.features.probes import dial, reasons
+from daemon.features.probes.memory import Entry, Memory
+from daemon.features.probes.targets import Listed, listed_by, permitted
+from daemon.features.probes.verdict import Round, Verdict
+from daemon.imports.filters.guard import AddressGuard
+from daemon.imports.filters.policy_cache import PolicyCache
+from daemon.imports.health import PodNetwork, Reach
+from daemon.imports.peers import Peers
+from daemon.local.own_pods import PROBE_PORT, OwnPods, neighbours
+from kube.listeners import Listeners
+
+PERIOD = 1.0
+
+
+@dataclass
+class _Peer:
+    """What the probes know of one cluster."""
+
+    verdict: Verdict
+    listed: Listed | None = None
+    since: float | None = None
+    addresses: tuple[str, ...] | None = None  # those of `listed` that may be dialled, once checked
+    refused: list[Drop] = field(default_factory=list)
+    busy: bool = False  # a round is under way
+    entry: Entry | None = None  # as last published
+
+
+class Prober:
+    """Runs the probes. `listeners` are called with each verdict that a round of ours changes."""
+
+    def __init__(
+        self,
+        peers: Peers,
+        policies: PolicyCache,
+        guard: AddressGuard,
+        own_pods: OwnPods,
+        own_address: str,
+        memory: Memory,
+    ) -> None:
+        self.listeners: Listeners[str, PodNetwork] = Listeners()
+        self.changes = Counter[str]()
+        self._peers = peers
+        self._policies = policies
+        self._guard = guard
+        self._own_pods = own_pods
+        self._own_address = own_address
+        self._memory = memory
+        self._started_at = time.monotonic()
+        self._known: dict[str, _Peer] = {}
+        self._own = _Peer(Verdict(self._started_at))
+        self._local_addresses: set[str] = set()
+        self._probing = False
+        memory.wanted = lambda: {name: p.entry for name, p in self._known.items() if p.entry}
+        memory.cache.handlers.append(lambda _old, _new, _origin: self._restore())
+        policies.listeners.append(self._policy_changed)
+        guard.listeners.append(lambda _: self._check_addresses_again())
+        own_pods.listeners.append(self._own_pods_changed)
+
+    async def run(self) -> None:
+        """Probes until cancelled."""
+        self._probing = True
+        for peer in self._own, *self._known.values():
+            peer.busy = False
+        try:
+            async with asyncio.TaskGroup() as rounds:
+                while True:
+                    self._start_rounds(rounds)
+                    await asyncio.sleep(PERIOD)
+        finally:
+            self._probing = False
+
+    def _restore(self) -> None:
+        """Takes over the stored verdicts, unless this replica makes them."""
+        if self._probing:
+            return
+        entries = self._memory.entries()
+        for cluster in self._known.keys() - entries.keys():
+            self._forget(cluster)
+        for cluster, entry in entries.items():
+            if cluster not in self._known or self._known[cluster].entry != entry:
+                verdict = Verdict(
+                    self._started_at, entry.verdict, outdated=entry.outdated, doubt=entry.doubt
+                )
+                self._known[cluster] = _Peer(verdict, entry.listed, entry.since, entry=entry)
+                self._update(cluster, None)
+
+    def _check_addresses_again(self) -> None:
+        for peer in self._known.values():
+            peer.addresses = None
+
+    def _policy_changed(self, cluster: str | None) -> None:
+        self._check_addresses_again()
+        if not self._probing and cluster in self._known:
+            self._update(cluster, None)
+
+    def _own_pods_changed(self) -> None:
+        pods = self._own_pods.current
+        self._local_addresses = {pod.address for pod in pods}
+        self._own.verdict.set_addresses(neighbours(pods, self._own_address), current=True)
+        self._check_addresses_again()
+
+    def _start_rounds(self, rounds: asyncio.TaskGroup) -> None:
+        now, views = time.monotonic(), self._peers.views
+        for cluster in list(filter(self._peers.is_removed, self._known.keys() - views.keys())):
+            self._forget(cluster)
+        for cluster in views.keys() - self._known.keys():
+            self._known[cluster] = _Peer(Verdict(self._started_at))
+        due = []
+        for cluster, peer in self._known.items():
+            self._update(cluster, listed_by(views[cluster], now) if cluster in views else None)
+            # A policy that cannot be read may forbid the addresses.
+            if peer.verdict.addresses and not self._policies.of(cluster).unreadable:
+                due.append((cluster, peer))
+        if due and self._own.verdict.addresses and not self._own.busy:
+            self._own.busy = True
+            rounds.create_task(self._probe_own_cluster(now))
+        for cluster, peer in due:
+            if not peer.busy:
+                peer.busy = True
+                rounds.create_task(self._probe_peer(cluster, peer, now))
+
+    def _update(self, cluster: str, listed: Listed | None) -> None:
+        """Gives the verdict the peer's addresses. `listed` is None if they cannot be read now."""
+        peer, policy = self._known[cluster], self._policies.of(cluster)
+        if listed not in (None, peer.listed):
+            peer.listed, peer.addresses = listed, None
+        if peer.addresses is None:
+            offered = peer.listed if peer.listed and policy.probe else Listed()
+            peer.addresses, peer.refused = permitted(
+                offered, cluster, policy, self._guard, self._local_addresses
+            )
+        elif peer.verdict.current == (listed is not None):
+            return
+        peer.verdict.set_addresses(peer.addresses, current=listed is not None)
+        self._publish(cluster, peer)
+
+    async def _probe_own_cluster(self, now: float) -> None:
+        verdict = self._own.verdict
+        result = await dial.probe(verdict.first, verdict.addresses, PROBE_PORT)
+        self._own.busy = False
+        if result is not None:
+            # Only the path matters here, and a reset shows that it works.
+            answers = Round({**result.reset, **result.accepted})
+            verdict.observe(answers, now, own_cluster_answers=False)
+
+    async def _probe_peer(self, cluster: str, peer: _Peer, now: float) -> None:
+        assert peer.listed is not None
+        verdict, addresses = peer.verdict, peer.verdict.addresses
+        result = await dial.probe(verdict.first, addresses, peer.listed.port)
+        peer.busy = False
+        # The silence of addresses that have just been replaced says nothing of the new ones.
+        is_same = self._known.get(cluster) is peer and set(verdict.addresses) == set(addresses)
+        if result is not None and is_same:
+            # Our node may have broken, or recovered, during the round.
+            own = self._own.verdict.answered_throughout(now, now + dial.WAITS[0])
+            verdict.observe(result, now, own_cluster_answers=own)
+            self._publish(cluster, peer)
+
+    def _publish(self, cluster: str, peer: _Peer) -> None:
+        verdict, before = peer.verdict, peer.entry
+        changed = verdict.reach is not (before.verdict if before else Reach.NOT_PROBED)
+        if changed:
+            peer.since = time.time()
+        network = reasons.OPTED_OUT
+        if self._policies.of(cluster).probe:
+            network = reasons.describe(verdict, peer.listed, peer.refused)
+        network = network._replace(since=peer.since, round_trip=verdict.round_trip)
+        self._peers.health.set_pod_network(cluster, network)
+        if peer.listed and (peer.listed.addresses or before):
+            peer.entry = Entry(
+                verdict.reach, *peer.listed, peer.since, verdict.outdated, verdict.doubt
+            )
+        if self._probing and peer.entry != before:
+            self._memory.save()
+        if self._probing and changed:
+            self.changes[cluster] += 1
+            self.listeners.notify(cluster, network)
+
+    def _forget(self, cluster: str) -> None:
+        del self._known[cluster]
+        self.changes.pop(cluster, None)
+        self._peers.health.set_pod_network(cluster, None)
+        self._memory.save()
