@@ -25,6 +25,7 @@ from daemon.features.steering import feature as steering
 from daemon.features.steering.policy_status import PolicyStatusController
 from daemon.imports.filters import guard
 from daemon.imports.filters.policy_cache import PolicyCache
+from daemon.imports.health import PodNetwork
 from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.pair import PairReasons
@@ -128,6 +129,8 @@ async def features(
     ]
     if settings.probe_peers:
         built.append(_probes(settings, caches, peers, policies, address_guard, events, joined))
+    else:
+        peers.health.default = PodNetwork(cause="probes are turned off in this cluster")
     if joined:
         from daemon.features.peers.joined import features as joined_features
 

@@ -19,7 +19,7 @@ class PodNetwork(NamedTuple):
     """How this cluster reaches one peer's Pods."""
 
     reach: Reach = Reach.NOT_PROBED
-    cause: str = ""  # why it is not REACHABLE
+    cause: str = ""  # why it is not REACHABLE; empty while its first verdict is awaited
     fix: str = ""
     since: float | None = None  # when `reach` last changed, in Unix time
     round_trip: float | None = None  # of the last probe that was answered, in seconds
@@ -33,11 +33,12 @@ class ClusterHealth:
 
     def __init__(self) -> None:
         self.listeners: Listeners[str] = Listeners(peer_of=lambda cluster: cluster)
+        self.default = PodNetwork()  # of a peer for which the probes have stored nothing
         self._pod_networks: dict[str, PodNetwork] = {}
         self._drains: dict[str, str] = {}
 
     def pod_network(self, cluster: str) -> PodNetwork:
-        return self._pod_networks.get(cluster, PodNetwork())
+        return self._pod_networks.get(cluster, self.default)
 
     def declared_drain(self, cluster: str) -> str | None:
         """The reason for which a peer, or this cluster, has drained itself. None if it has not."""

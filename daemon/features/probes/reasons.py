@@ -10,18 +10,15 @@ from daemon.local.own_pods import PROBE_PORT
 from daemon.runtime.findings import some
 
 OPTED_OUT = PodNetwork(cause="its PeerPolicy sets probe to false")
-_NOT_READ = PodNetwork(cause="its probe addresses have not been read")
 _NO_MOVE = "so no traffic is moved"
 
 
 def describe(verdict: Verdict, listed: Listed | None, refused: Sequence[Drop]) -> PodNetwork:
     """The verdict as others see it. While silence proves nothing, that is NOT_PROBED."""
-    if listed is None:
-        return _NOT_READ
+    if listed is None or (verdict.addresses and verdict.reach is Reach.NOT_PROBED):
+        return PodNetwork()
     if not verdict.addresses:
         return _without_addresses(listed, refused)
-    if verdict.reach is Reach.NOT_PROBED:
-        return PodNetwork(cause="its first probe has not ended")
     if verdict.reach is Reach.REACHABLE and not verdict.doubt:
         return PodNetwork(Reach.REACHABLE)
     tried = f"TCP port {listed.port} at {some(verdict.addresses)}"
