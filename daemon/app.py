@@ -23,9 +23,10 @@ from daemon.features.status.clusters import SliceProgress
 from daemon.features.status.controller import StatusController
 from daemon.features.steering import feature as steering
 from daemon.features.steering.policy_status import PolicyStatusController
+from daemon.imports.drains import DrainTracker
 from daemon.imports.filters import guard
 from daemon.imports.filters.policy_cache import PolicyCache
-from daemon.imports.health import PodNetwork
+from daemon.imports.health import WITHOUT_PROBES
 from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.pair import PairReasons
@@ -130,11 +131,15 @@ async def features(
     if settings.probe_peers:
         built.append(_probes(settings, caches, peers, policies, address_guard, events, joined))
     else:
-        peers.health.default = PodNetwork(cause="probes are turned off in this cluster")
+        peers.health.default = WITHOUT_PROBES
     if joined:
+        from daemon.features.peers.drains import DeclaredDrains
         from daemon.features.peers.joined import features as joined_features
 
-        built += joined_features(joined, mesh, peers, address_guard, events, settings.dry_run)
+        drains = DeclaredDrains(joined, peers, local, DrainTracker(peers, imports))
+        built += joined_features(
+            joined, mesh, peers, drains, address_guard, events, settings.dry_run
+        )
     if settings.mirror_endpoints:
         from daemon.features.mirror.controller import MirrorController
 

@@ -79,7 +79,7 @@ def _member_features(
     given = list(filter(None, settings.mesh_endpoints.split(",")))
     endpoints = OwnEndpoints(caches, ca.namespace, given)
     member = MemberFeature(
-        caches.client,
+        caches,
         ca,
         peers,
         endpoints,

@@ -14,8 +14,10 @@ MAX_BYTES = 256 * 1024
 MAX_ENDPOINTS = 8
 MAX_AUTHORITIES = 4
 MAX_PROBE_ADDRESSES = 8
+MAX_SPARED = 10
+MAX_TEXT = 300
 
-_Text = Annotated[str, msgspec.Meta(max_length=300, pattern=r"^[ -~]*\Z")]
+_Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT, pattern=r"^[ -~]*\Z")]
 _Fingerprint = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 
 
@@ -27,12 +29,16 @@ class PeerView(msgspec.Struct, frozen=True, omit_defaults=True):
     trusts: Annotated[tuple[_Fingerprint, ...], msgspec.Meta(max_length=MAX_AUTHORITIES)] = ()
     pods: _Text = ""  # the verdict on that peer's Pod network; empty if no daemon has one
     drained: bool = False  # the drain that the peer has declared is in this cluster's slices
+    drain_id: _Text = ""  # the peer's `Member.drain_id`, once the slices show what it stands for
+    # The Services that still use the drained peer: how many, and the first few.
+    spared_services: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    spared: Annotated[tuple[_Text, ...], msgspec.Meta(max_length=MAX_SPARED)] = ()
 
 
 class Drain(msgspec.Struct, frozen=True, omit_defaults=True):
     """A cluster's request that its peers send it no traffic."""
 
-    reason: _Text = ""
+    reason: _Text = ""  # percent-encoded UTF-8
 
 
 class Member(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -43,6 +49,7 @@ class Member(msgspec.Struct, frozen=True, omit_defaults=True):
     peers: Annotated[dict[_Text, PeerView], msgspec.Meta(max_length=MAX_CLUSTERS)] = {}
     probes: Annotated[tuple[_Text, ...], msgspec.Meta(max_length=MAX_PROBE_ADDRESSES)] = ()
     drain: Drain | None = None
+    drain_id: _Text = ""  # it changes with each drain, and with each end of one
 
 
 def member_key(cluster: str) -> str:

@@ -83,6 +83,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     typer.echo("\n".join(lines))
 
 
+def print_names(names: Sequence[str], count: int) -> None:
+    """Prints the first `names` of `count`, each on an indented line."""
+    for name in [*names, *[f"and {count - len(names)} more"] * (count > len(names))]:
+        print_line("  ", name)
+
+
 def print_data(data: object, form: Format, *, streaming: bool = False) -> None:
     """Prints JSON or YAML. With `streaming`, as one line of JSON or a new YAML document."""
     if form is Format.JSON:

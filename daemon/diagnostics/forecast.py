@@ -6,13 +6,14 @@ routing on that. So it needs no connection to the daemon, and changes nothing in
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from clustermesh.read.store.state import State
+from daemon.diagnostics.known_peers import find_peer
 from daemon.features.status.model import STATUSES
 from daemon.imports.decision import Decision, Reason, ServiceDecision
 from daemon.imports.filters.policy import (
@@ -20,16 +21,20 @@ from daemon.imports.filters.policy import (
     PEER_POLICIES,
     Mode,
     Policy,
+    effective_policy,
     peer_policy,
     read_policy,
 )
 from daemon.imports.filters.proof import kept
+from daemon.imports.health import Reach
 from daemon.imports.pairs import pair_of
 from daemon.imports.rules import recorded_rules
 from daemon.imports.steering.marks import with_policy
 from daemon.imports.steering.routing import Now, Routing
 from daemon.local.annotations import LOCAL, TARGET_SLICES
 from daemon.local.frontends import Frontend, ready_backends, ready_endpoints
+from daemon.local.mesh.drain import of_status
+from daemon.local.mesh.peer import PeerStatus
 from daemon.local.names import IMPORT_SUFFIX
 from daemon.local.opt_in import opt_in
 from daemon.local.slices import backends_in, current_slices, with_families
@@ -57,8 +62,10 @@ class Forecast:
     presumed_healthy: list[str] = field(default_factory=list)  # peers that no status reports on
 
 
-async def forecast(client: Client, cluster: str, mode: Mode) -> Forecast:
+async def forecast(client: Client, cluster: str, mode: Mode, *, declared: bool = False) -> Forecast:
     """Predicts what the slices would show once the peer `cluster` is in that mode.
+
+    With `declared`, `cluster` is the client's own, which would drain itself.
 
     1. List the slices, Services, policies and peer states.
     2. Decide each Service that has endpoints from the peer again, with the new mode.
@@ -73,14 +80,21 @@ async def forecast(client: Client, cluster: str, mode: Mode) -> Forecast:
             imported[pair_of(each).name].setdefault(pair_of(each).cluster, []).append(each)
         else:
             local[service_of(each)].append(each)
-    if cluster == own_name:
+    if cluster == own_name and not declared:
         return Forecast(is_own_name=True)
     every = {name_of(each): each for each in (await client.list_all(SERVICES))[0]}
     services = [s for name, s in every.items() if cluster in imported[name] and _is_target(s)]
     peers = {peer for service in services for peer in imported[name_of(service)]} - {own_name}
     policies = {peer: await _policy(client, peer) for peer in peers - {""}}
     policies[cluster] = policies.get(cluster, NO_POLICY)._replace(mode=mode)
-    states = await _peer_states(client)
+    states, unreachable = await _peer_states(client), set[str]()
+    for source in (peers | {own_name}) - {""}:
+        joined = await find_peer(client, source)
+        status = joined.status if joined else PeerStatus()
+        policy = policies.get(source, NO_POLICY)
+        policies[source] = effective_policy(policy, of_status(status.drain).reason)
+        if status.pods == Reach.UNREACHABLE:
+            unreachable.add(source)
 
     found = Forecast(presumed_healthy=sorted(peers - states.keys()))
     for name, service in sorted({_shown(s, every): with_families(s) for s in services}.items()):
@@ -90,7 +104,7 @@ async def forecast(client: Client, cluster: str, mode: Mode) -> Forecast:
         found.endpoints += len(theirs)
         found.services += 1
         own = ready_endpoints(service, current_slices(service, local[name_of(service)]))
-        after = _settled(service, slices, own, policies, states, own_name)
+        after = _settled(service, slices, own, policies, states, unreachable, own_name)
         left = sum((ready_backends(service, each.backends) for each in after.values()), own)
         if after[cluster].spared:
             found.spared.append(name)
@@ -116,6 +130,7 @@ def _settled(
     local: Counter[Frontend],
     policies: Mapping[str, Policy],
     states: Mapping[str, str],
+    unreachable: Set[str],
     own_name: str,
 ) -> dict[str, Decision]:
     """Each cluster's decision once all writes are made and all delays are over."""
@@ -129,6 +144,7 @@ def _settled(
             with_policy(decision, policy, own),
             connecting=state == State.CONNECTING,
             stale=state not in (State.READY, State.CONNECTING),
+            unreachable=cluster in unreachable,
         )
         routing.update_cluster(decided, cluster)
     now = Now(0, datetime.now(UTC))

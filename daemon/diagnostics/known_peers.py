@@ -10,7 +10,7 @@ from clustermesh.read.store.view import UNCONFIGURED
 from daemon.features.status.model import STATUSES
 from daemon.imports.filters.policy import PeerPolicy
 from daemon.local.annotations import LOCAL, OUR_SLICES
-from daemon.local.mesh.peer import OWN_ENTRY, PEERS
+from daemon.local.mesh.peer import OWN_ENTRY, PEERS, Peer
 from kube.api.client import Client
 from kube.errors import ApiError
 from kube.mcs import SOURCE_CLUSTER_LABEL
@@ -33,13 +33,31 @@ async def may_be_peer(client: Client, cluster: str, policy: PeerPolicy | None) -
 
 async def has_peer_object(client: Client, cluster: str) -> bool:
     """Whether we can list a Peer of that name, which is not the cluster's own entry."""
+    peer = await find_peer(client, cluster)
+    return peer is not None and peer.status.state != OWN_ENTRY
+
+
+async def is_own_entry(client: Client, cluster: str) -> bool:
+    """Whether we can list a Peer of that name, which describes the client's own cluster."""
+    peer = await find_peer(client, cluster)
+    return peer is not None and peer.status.state == OWN_ENTRY
+
+
+async def has_drained_itself(client: Client, cluster: str) -> bool:
+    """Whether we can list a Peer of that name, whose status shows a drain that it has declared."""
+    peer = await find_peer(client, cluster)
+    return bool(peer and peer.status.drain and peer.status.drain.drained)
+
+
+async def find_peer(client: Client, cluster: str) -> Peer | None:
+    """The Peer of that name, unless there is none or we may not list it."""
     try:
         peers, _ = await client.list_all(PEERS, fields=f"metadata.name={cluster}")
     except ApiError as error:
         if error.code not in (403, 404):
             raise
-        return False
-    return any(peer.status.state != OWN_ENTRY for peer in peers)
+        return None
+    return next(iter(peers), None)
 
 
 async def may_import_from(client: Client, cluster: str) -> bool:

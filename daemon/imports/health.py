@@ -25,15 +25,20 @@ class PodNetwork(NamedTuple):
     round_trip: float | None = None  # of the last probe that was answered, in seconds
 
 
+WITHOUT_PROBES = PodNetwork(cause="probes are turned off in this cluster")
+
+
 class ClusterHealth:
     """The verdicts on the peers' Pod networks, and the drains that clusters declare themselves.
 
-    `listeners` are called with a cluster whose `reach` or drain has changed.
+    `listeners` are called with a cluster whose `reach` or drain has changed, and
+    `network_listeners` with a peer whose `reach`, cause or fix has.
     """
 
     def __init__(self) -> None:
         self.listeners: Listeners[str] = Listeners(peer_of=lambda cluster: cluster)
         self.default = PodNetwork()  # of a peer for which the probes have stored nothing
+        self.network_listeners: Listeners[str] = Listeners(peer_of=lambda cluster: cluster)
         self._pod_networks: dict[str, PodNetwork] = {}
         self._drains: dict[str, str] = {}
 
@@ -46,13 +51,16 @@ class ClusterHealth:
 
     def set_pod_network(self, cluster: str, network: PodNetwork | None) -> None:
         """Stores the latest result of the probes. None forgets the peer."""
-        before = self.pod_network(cluster).reach
+        before = self.pod_network(cluster)
         if network is None:
             self._pod_networks.pop(cluster, None)
         else:
             self._pod_networks[cluster] = network
-        if self.pod_network(cluster).reach is not before:
+        now = self.pod_network(cluster)
+        if now.reach is not before.reach:
             self.listeners.notify(cluster)
+        if (now.reach, now.cause, now.fix) != (before.reach, before.cause, before.fix):
+            self.network_listeners.notify(cluster)
 
     def set_declared_drain(self, cluster: str, reason: str | None) -> None:
         if reason == self.declared_drain(cluster):

@@ -22,7 +22,7 @@ class Departure(NamedTuple):
 
 async def check(cluster: Cluster, leaving: str, namespace: str | None) -> Departure:
     """Reads the cluster, and checks our rights there. It changes nothing."""
-    identity, peers = await read_identity(cluster, namespace), await read_peers(cluster)
+    identity, peers = await read_identity(cluster.client, namespace), await read_peers(cluster)
     name = identity.data.name if identity else ""
     doomed = [each for each in peers if leaving in (name, each)]
     if doomed:

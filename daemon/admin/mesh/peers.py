@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from daemon.admin.mesh.clusters import Cluster
 from daemon.local.mesh.peer import IDENTITIES, IDENTITY, PEERS, Identity, Peer, PeerSpec
-from kube.api.client import path_of
+from kube.api.client import Client, path_of
 from kube.errors import ApiError
 from kube.mcs import DatedMeta
 from kube.types import Model, Object, Resource
@@ -35,24 +35,24 @@ class Binding(Object, frozen=True):
 _BINDINGS = Resource("rbac.authorization.k8s.io/v1", "clusterrolebindings", Binding)
 
 
-async def chart_binding(cluster: Cluster) -> Binding | None:
+async def chart_binding(client: Client) -> Binding | None:
     """A ClusterRoleBinding of the chart's, which tells where the chart is installed, if it is.
 
     A search for the identity ConfigMap would not do: anyone with a namespace could make one, and
     have the other clusters trust their CA.
     """
     for name in ("clustermesh-sync-exporter", "clustermesh-sync"):
-        if binding := await cluster.client.get(_BINDINGS, "", name):
+        if binding := await client.get(_BINDINGS, "", name):
             return binding
     return None
 
 
-async def read_identity(cluster: Cluster, namespace: str | None) -> Identity | None:
+async def read_identity(client: Client, namespace: str | None) -> Identity | None:
     """The identity ConfigMap in `namespace`, or else in the namespace that the chart is in."""
     if not namespace:
-        binding = await chart_binding(cluster)
+        binding = await chart_binding(client)
         namespace = (binding and binding.namespace) or USUAL_NAMESPACE
-    return await cluster.client.get(IDENTITIES, namespace, IDENTITY)
+    return await client.get(IDENTITIES, namespace, IDENTITY)
 
 
 async def read_peers(cluster: Cluster) -> dict[str, Peer]:

@@ -130,7 +130,7 @@ async def _check(cluster: Cluster, namespace: str | None) -> Member:
 
 
 async def _read(cluster: Cluster, namespace: str | None) -> Member:
-    if (identity := await read_identity(cluster, namespace)) is None:
+    if (identity := await read_identity(cluster.client, namespace)) is None:
         message = f"it has no ConfigMap {IDENTITY}, so it has not joined a mesh"
         fix = "Check --context and --namespace, or run `clustermesh-sync join` first."
         raise MeshError(failure(cluster.context, "NotJoined", message, fix))

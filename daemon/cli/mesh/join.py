@@ -9,8 +9,10 @@ from daemon.admin.mesh.join import corefile, helm, install, ranges
 from daemon.admin.mesh.join.connect import connect
 from daemon.admin.mesh.join.facts import Request
 from daemon.admin.mesh.join.plan import NO_ADDRESS, Plan, Step, plan
+from daemon.admin.mesh.join.pod_paths import read_verdicts
 from daemon.admin.mesh.join.survey import survey
 from daemon.admin.mesh.peers import manifest
+from daemon.cli.mesh.pod_paths import print_pod_paths
 from daemon.cli.mesh.session import (
     go_ahead,
     print_document,
@@ -62,6 +64,9 @@ def join_clusters(options: JoinOptions) -> None:
             print_findings(remarks)
         specs = runner.run(connect(clusters, planned, options.timeout, print_progress))
         _print_result(planned, specs)
+        names = (step.name for step in planned.steps)
+        print_pod_paths(dict(zip(names, runner.run(read_verdicts(clusters)), strict=True)))
+        _print_for_others(planned, specs)
 
 
 def _title(step: Step) -> str:
@@ -78,6 +83,11 @@ def _print_result(planned: Plan, specs: Mapping[str, PeerSpec]) -> None:
         print_line(f"{names[0]} is ready for peers.")
     if any(step.dns_edits for step in planned.steps):
         print_line("CoreDNS may take two minutes to load the zone clusterset.local.")
+
+
+def _print_for_others(planned: Plan, specs: Mapping[str, PeerSpec]) -> None:
+    """Prints the Peers that someone else must apply. They come last, to be copied."""
+    names = [step.name for step in planned.steps]
     needs = planned.needs_of_others(specs)
     for other, needed in needs.items():
         lack = f"Apply the Peer{'s' * (len(needed) > 1)} {', '.join(needed)} there, from below."

@@ -7,6 +7,7 @@ import typer
 
 from daemon.cli.options import flags
 from daemon.cli.options.flags import duration, written
+from daemon.cli.options.mesh import ChartNamespace
 
 _LONGEST_REASON = 256
 
@@ -24,9 +25,12 @@ class SteerOptions:
     context: Annotated[
         list[str] | None,
         typer.Option(
-            help="A cluster that imports from the peer. It may be repeated.", metavar="NAME"
+            help="A cluster that imports from the peer. It may be repeated. With the context of "
+            "a joined CLUSTER itself, all of its peers follow a drain.",
+            metavar="NAME",
         ),
     ] = None
+    namespace: ChartNamespace = None
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")] = False
     timeout: Annotated[
         float, duration("How long to wait for the slices to change; 0s is for ever.")

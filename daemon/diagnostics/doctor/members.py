@@ -11,7 +11,9 @@ from clustermesh.peers.etcd_config import Target
 from clustermesh.peers.tls import certificates_in
 from daemon.diagnostics.cilium import USUAL_NAMESPACE
 from daemon.diagnostics.doctor.steps import Fault
+from daemon.imports.health import Reach
 from daemon.imports.reasons.fixes import INSTALL_CRDS, JOIN, problem_fix
+from daemon.imports.reasons.pod_network import reported_pod_network
 from daemon.local.mesh.admission import Accepted, Refused, admit
 from daemon.local.mesh.handshake import shake_hands
 from daemon.local.mesh.peer import (
@@ -96,7 +98,12 @@ async def _check(peer: Peer, verdict: Accepted | Refused, timeout: float) -> lis
             else each
             for each in dialled
         ]
-    return [ok("peer", f"it is accepted, with the ID {verdict.cluster_id}"), *dialled, *reported]
+    return [
+        ok("peer", f"it is accepted, with the ID {verdict.cluster_id}"),
+        *dialled,
+        *reported,
+        *_pods(peer),
+    ]
 
 
 async def _dial(peer: Accepted, target: Target, timeout: float) -> Finding:
@@ -104,6 +111,17 @@ async def _dial(peer: Accepted, target: Target, timeout: float) -> Finding:
         fix = problem_fix(problem, peer.name, is_member=True)
         return failure("tls", problem.cause, problem.message, fix)
     return ok("tls", f"{target} has a valid certificate from a CA in spec.ca")
+
+
+def _pods(peer: Peer) -> Iterator[Finding]:
+    """The daemons' verdicts on the path between the Pods, both ways. Doctor probes nothing."""
+    if found := reported_pod_network(peer):
+        yield found
+    if (seen := peer.status.seen) and seen.pods in (Reach.UNREACHABLE, Reach.NEVER_ANSWERED):
+        name = peer.metadata.name
+        message = f"its verdict on this cluster's Pods is: {seen.pods}"
+        fix = f"see why:\n  clustermesh-sync status --context {name}"
+        yield warning("pods", "PodsNotReachedFromThere", message, fix)
 
 
 def _reported(peer: Peer) -> Iterator[Finding]:

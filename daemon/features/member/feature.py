@@ -17,15 +17,16 @@ from daemon.features.member import checks, metrics
 from daemon.features.member.compaction import Compactor
 from daemon.features.member.etcd_files import SERVER_FILE, renew_token
 from daemon.features.member.record import member_record
+from daemon.local.mesh import drain
 from daemon.local.mesh.credentials import LocalAuthority
 from daemon.local.mesh.endpoints import OwnEndpoints
-from daemon.local.mesh.peer import PEERS
+from daemon.local.mesh.peer import IDENTITIES, IDENTITY, PEERS
 from daemon.local.mesh.peer_cache import PeerCache
 from daemon.local.own_pods import OwnPods, spread
+from daemon.runtime.caches import Caches
 from daemon.runtime.feature import WATCH, Feature, OptionalApi, Permission
 from daemon.runtime.serving.address import split_address
 from daemon.runtime.serving.listen import listen
-from kube.api.client import Client
 from kube.cache.store import Origin
 
 log = structlog.get_logger()
@@ -39,7 +40,7 @@ class MemberFeature:
 
     def __init__(
         self,
-        client: Client,
+        caches: Caches,
         authority: LocalAuthority,
         peers: PeerCache,
         endpoints: OwnEndpoints,
@@ -53,6 +54,7 @@ class MemberFeature:
     ) -> None:
         self._authority = authority
         self._peers = peers
+        self._identity = caches.get(IDENTITIES, namespace=authority.namespace, name=IDENTITY)
         self._endpoints = endpoints
         self._pods = pods
         self._desired = desired
@@ -66,7 +68,9 @@ class MemberFeature:
         desired.single_keys.append(self._key)
         peers.listeners.append(self._peers_changed)
         peers.cache.state_listeners.append(self._listing_ended)
-        peers.cache.handlers.append(self._status_changed)
+        peers.cache.handlers.append(self._object_changed)
+        self._identity.handlers.append(self._object_changed)
+        self._identity.state_listeners.append(self._update_record)
         endpoints.listeners.append(self._update_record)
         pods.listeners.append(self._update_record)
         authority.listeners.append(self._update_serving)
@@ -79,7 +83,7 @@ class MemberFeature:
             collectors=metrics.collectors(
                 self._listener.stats, compactor, lambda: not any(self._why_unready())
             ),
-            checks=[partial(checks.check, client, authority)],
+            checks=[partial(checks.check, caches.client, authority)],
             permissions=[Permission("clustermesh-sync.dev", PEERS.plural, WATCH)],
             when_off="no peer can connect",
             api=OptionalApi(
@@ -145,17 +149,21 @@ class MemberFeature:
         self._update_record()
         self._update_serving()
 
-    def _status_changed(self, _old: object, _new: object, origin: Origin) -> None:
+    def _object_changed(self, _old: object, _new: object, origin: Origin) -> None:
         if origin is not Origin.LIST:  # `state_listeners` are called after a whole listing
             self._update_record()
 
     def _update_record(self) -> None:
+        declared = drain.of_identity(self._identity, self._authority.namespace)
+        if declared is None:  # a record without the drain would end it in every peer
+            return
         record = member_record(
             self._desired.cluster,
             self._version,
             self._endpoints.current or (),
             self._peers.cache.objects.values(),
             self._peers.accepted,
+            declared,
         )
         record = replace(record, probes=spread(self._pods.current))
         self._desired.set(self._key, encode_member(record))

@@ -4,22 +4,36 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from clustermesh.formats.member import Member
+from clustermesh.formats.member import Member, PeerView
 from clustermesh.formats.validate import is_cluster_name
 from clustermesh.peers.config_file import ConfigError, parse_endpoint
 from clustermesh.read.store.state import State
 from clustermesh.read.store.view import Cause, View
+from daemon.imports.health import PodNetwork, Reach
 from daemon.imports.reasons.fixes import copy_peer, problem_fix
+from daemon.imports.reasons.pod_network import pod_network_finding
 from daemon.local.mesh.admission import Accepted, Refused, parse
-from daemon.local.mesh.peer import ACCEPTED, CONNECTED, MUTUAL, OWN_ENTRY, Peer, PeerStatus
+from daemon.local.mesh.peer import (
+    ACCEPTED,
+    CONNECTED,
+    MUTUAL,
+    OWN_ENTRY,
+    PODS_REACHABLE,
+    DrainStatus,
+    Peer,
+    PeerStatus,
+    Seen,
+)
 from daemon.runtime.findings import Finding, about, failure, some, warning
 from kube.conditions import Verdict, conditions
 
-_TYPES = ACCEPTED, CONNECTED, MUTUAL
+_TYPES = ACCEPTED, CONNECTED, MUTUAL, PODS_REACHABLE
 _NOT_CONNECTED: Verdict = "Unknown", "NotConnected", "only its member record can tell"
 
 
-def status_of(peer: Peer, verdict: Accepted | Refused, view: View | None, own: str) -> PeerStatus:
+def status_of(
+    peer: Peer, verdict: Accepted | Refused, view: View | None, own: str, pods: PodNetwork
+) -> PeerStatus:
     """The status of another cluster's Peer. `view` is None until its present spec is being read."""
     accepted: Verdict = True, "Accepted", "it is valid, and clashes with no other Peer"
     in_use = verdict if isinstance(verdict, Accepted) else verdict.kept
@@ -40,8 +54,11 @@ def status_of(peer: Peer, verdict: Accepted | Refused, view: View | None, own: s
     member = view.member if view and in_use else None
     verdicts = {ACCEPTED: accepted, CONNECTED: connected}
     verdicts[MUTUAL] = _mutual(peer.metadata.name, member, own)
-    # The version and the peers stay as last known. A rotation acts on `trusts`, so that does not.
-    status = replace(_with_conditions(peer, verdicts), state=state, trusts=())
+    verdicts[PODS_REACHABLE] = _pods_reachable(peer.metadata.name, pods)
+    # The version and the peers stay as last known. Commands act on the rest, so that goes.
+    status = replace(
+        _with_conditions(peer, verdicts), state=state, pods=str(pods.reach), trusts=(), seen=None
+    )
     if not isinstance(member, Member):
         return status
     return replace(
@@ -49,6 +66,7 @@ def status_of(peer: Peer, verdict: Accepted | Refused, view: View | None, own: s
         version=member.version,
         peers=tuple(sorted(filter(is_cluster_name, member.peers))),
         trusts=member.peers[own].trusts if own in member.peers else (),
+        seen=_seen(member.peers[own]) if own in member.peers else None,
     )
 
 
@@ -58,7 +76,8 @@ def own_status(peer: Peer) -> PeerStatus:
     accepted: Verdict = True, "OwnCluster", "this is this cluster, so only spec.podCIDRs is used"
     if isinstance(parsed := parse(name, peer.spec), Refused):
         accepted = _failed(refusal(name, parsed))
-    return PeerStatus(OWN_ENTRY, conditions=_with_conditions(peer, {ACCEPTED: accepted}).conditions)
+    conditions = _with_conditions(peer, {ACCEPTED: accepted}).conditions
+    return PeerStatus(OWN_ENTRY, conditions=conditions)
 
 
 def refusal(name: str, verdict: Refused) -> Finding:
@@ -105,6 +124,21 @@ def _mutual(name: str, member: Member | str | None, own: str) -> Verdict:
         "NotReadThere",
         _with_fix(message, f"In {name}, see why:\n  kubectl describe peer {own}"),
     )
+
+
+def _pods_reachable(name: str, network: PodNetwork) -> Verdict:
+    found = pod_network_finding(name, network)
+    message = _with_fix(found.message, found.fix)
+    if network.reach is Reach.NOT_PROBED:
+        return "Unknown", found.reason, message
+    return network.reach is Reach.REACHABLE, found.reason, message
+
+
+def _seen(view: PeerView) -> Seen:
+    if not (view.drained or view.drain_id):
+        return Seen(view.pods)
+    drain = DrainStatus(view.drained, "", view.drain_id, True, view.spared_services, view.spared)
+    return Seen(view.pods, drain)
 
 
 def _with_conditions(peer: Peer, verdicts: dict[str, Verdict]) -> PeerStatus:

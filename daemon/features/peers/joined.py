@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from clustermesh.read.mesh import Mesh
 from clustermesh.read.store.view import Cause
+from daemon.features.peers.drains import DeclaredDrains
 from daemon.features.peers.status import PeerStatusController, findings_about
 from daemon.imports.decision import Reason
 from daemon.imports.filters.guard import AddressGuard
@@ -25,6 +26,7 @@ def features(
     joined: JoinedPeers,
     mesh: Mesh,
     peers: Peers,
+    drains: DeclaredDrains,
     guard: AddressGuard,
     events: Recorder,
     dry_run: bool,
@@ -32,7 +34,7 @@ def features(
     """Builds the features, and tells the mesh and the guard what only Peers give them."""
     mesh.diagnose = diagnose
     joined.peers.listeners.append(lambda: guard.set_pod_ranges(_pod_ranges(joined)))
-    status = None if dry_run else PeerStatusController(joined, mesh, peers, events)
+    status = None if dry_run else PeerStatusController(joined, mesh, peers, drains, events)
     secret = joined.authority.permission
     identity = Permission("", "configmaps", WATCH, IDENTITY, secret.namespace)
     of_peers = Feature(
@@ -88,6 +90,6 @@ def _problems(
         if not (view and view.problem and view.problem.cause is Cause.REFUSED):  # it says so itself
             yield from findings_about(joined, name, view)
     for name, error in list(status.controller.errors.items())[:1] if status else ():
-        message = f"cannot write its Peer's status, which `join` and `rotate` wait on: {error}"
+        message = f"cannot write its Peer's status, which `join` and others wait on: {error}"
         fix = "Check the permissions:" + RUN_DOCTOR
         yield about(name, warning("peer", "StatusNotWritten", message, fix))

@@ -1,4 +1,4 @@
-"""Writes each Peer's status, which `join`, `rotate` and the exporter wait on."""
+"""Writes each Peer's status, which `join`, `rotate`, `drain` and the exporter wait on."""
 
 import time
 from collections.abc import Iterator
@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from clustermesh.read.mesh import Mesh
 from clustermesh.read.store.view import View
 from daemon.features.peers.conditions import mismatches, own_status, refusal, status_of
+from daemon.features.peers.drains import DeclaredDrains
 from daemon.imports.peers import Peers
 from daemon.local.mesh.admission import Refused
+from daemon.local.mesh.drain import of_status
 from daemon.local.mesh.peer import CONNECTED, PEERS, Peer, PeerStatus
 from daemon.local.mesh.peer_source import JoinedPeers
 from daemon.runtime.controller import Controller
@@ -28,9 +30,18 @@ _PATIENCE = 10.0
 class PeerStatusController:
     """Writes the status of each Peer, and its Events. Its keys are the Peers' names."""
 
-    def __init__(self, joined: JoinedPeers, mesh: Mesh, peers: Peers, events: Recorder) -> None:
+    def __init__(
+        self,
+        joined: JoinedPeers,
+        mesh: Mesh,
+        peers: Peers,
+        drains: DeclaredDrains,
+        events: Recorder,
+    ) -> None:
         self._joined = joined
         self._mesh = mesh
+        self._health = peers.health
+        self._drains = drains
         self._events = events
         self._cache = joined.peers.cache
         self._own = joined.authority.cluster
@@ -46,7 +57,12 @@ class PeerStatusController:
         )
         self.controller.watch(self._cache, lambda peer: [peer.metadata.name])
         self.controller.watch(joined.peers.listeners, self._names, urgency=Urgency.BATCHED)
-        for listeners in (peers.cluster_listeners, peers.member_listeners):
+        for listeners in (
+            peers.cluster_listeners,
+            peers.member_listeners,
+            peers.health.network_listeners,
+            drains.listeners,
+        ):
             self.controller.watch(listeners, lambda name: [name], urgency=Urgency.BATCHED)
 
     def _names(self) -> list[str]:
@@ -67,7 +83,8 @@ class PeerStatusController:
             await self._write(peer, own_status(peer))
             return
         verdict = self._joined.peers.verdicts.get(name)
-        if verdict and await self._write(peer, status_of(peer, verdict, view, self._own)):
+        pods = self._health.pod_network(name)
+        if verdict and await self._write(peer, status_of(peer, verdict, view, self._own, pods)):
             for each in findings_about(self._joined, name, view):
                 message = f"{each.message}. {each.fix}"
                 self._events.warn(peer, each.reason, message, PEERS.group_version, name)
@@ -93,7 +110,8 @@ class PeerStatusController:
         return now < self._rereading_since.setdefault(name, now) + _PATIENCE
 
     async def _write(self, peer: Peer, status: PeerStatus) -> bool:
-        """Writes the status if it differs. Returns whether it did."""
+        """Writes the status if it differs, with the cluster's drain. Returns whether it did."""
+        status = replace(status, drain=self._drains.status_of(peer))
         if status == peer.status:
             return False
         try:
@@ -102,7 +120,18 @@ class PeerStatusController:
             if not error.outdated:  # else the watch is about to bring the new version
                 raise
             return False
+        self._report_drain(peer, status)
         return True
+
+    def _report_drain(self, peer: Peer, status: PeerStatus) -> None:
+        """Records an Event if the new status starts or ends a drain."""
+        name, reason = peer.metadata.name, of_status(status.drain).reason
+        if (reason is None) == (of_status(peer.status.drain).reason is None):
+            return
+        event = "Undrained", f"{name} has ended its own drain"
+        if reason is not None:
+            event = "Drained", f"{name} has drained itself: {reason or 'no reason was given'}"
+        self._events.note(peer, *event, PEERS.group_version, name)
 
 
 def findings_about(joined: JoinedPeers, name: str, view: View | None) -> Iterator[Finding]:

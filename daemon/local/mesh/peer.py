@@ -17,6 +17,7 @@ ROTATE_ANNOTATION = "clustermesh-sync.dev/rotate"
 ACCEPTED = "Accepted"  # its spec is valid, and clashes with no other Peer
 CONNECTED = "Connected"  # we read its records
 MUTUAL = "Mutual"  # it reads ours
+PODS_REACHABLE = "PodsReachable"  # its Pods answer our probes
 OWN_ENTRY = "local"  # the state of the Peer that describes this cluster
 
 
@@ -27,12 +28,33 @@ class PeerSpec(Model, frozen=True):
     pod_cidrs: tuple[str, ...] = msgspec.field(default=(), name="podCIDRs")
 
 
+class DrainStatus(Model, frozen=True):
+    """What a cluster last declared of its own drain, and how far an importer has followed that."""
+
+    drained: bool = False
+    reason: str = ""
+    id: str = ""
+    applied: bool = False  # the importer's slices show it
+    spared_services: int = 0
+    spared: tuple[str, ...] = ()  # the first few
+
+
+class Seen(Model, frozen=True):
+    """How a peer sees this cluster."""
+
+    pods: str = ""
+    drain: DrainStatus | None = None
+
+
 class PeerStatus(Model, frozen=True):
     state: str = ""  # as `status` shows it
-    # These three come from the peer's member record.
+    pods: str = ""  # the verdict on its Pod network
+    drain: DrainStatus | None = None  # this is what remembers its drain across our restarts
+    # These four come from the peer's member record.
     version: str = ""
     peers: tuple[str, ...] = ()  # the clusters that it has Peers for
     trusts: tuple[str, ...] = ()  # the fingerprints of this cluster's CAs which it trusts
+    seen: Seen | None = None
     conditions: tuple[Condition, ...] = ()
 
 

@@ -29,6 +29,8 @@ spec:
         - name: Mutual
           type: string
           jsonPath: .status.conditions[?(@.type=="Mutual")].status
+        - {name: Pods, type: string, jsonPath: .status.pods}
+        - {name: Drained, type: boolean, jsonPath: .status.drain.drained}
         - {name: Version, type: string, jsonPath: .status.version}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - name: Message
@@ -87,6 +89,24 @@ spec:
                   description: >-
                     ready, connecting, stale or expired; refused if it is not read at all; local
                     for this cluster's own entry.
+                pods:
+                  type: string
+                  maxLength: 32
+                  description: >-
+                    The verdict on its Pod network: reachable, unreachable, never answered or not
+                    probed.
+                drain:
+                  type: object
+                  description: >-
+                    What it last declared of its own drain, whether this cluster's slices show
+                    that, and the Services that still use it because they have nothing else.
+                  properties:
+                    drained: {type: boolean}
+                    reason: {type: string, maxLength: 2048}
+                    id: {type: string, maxLength: 300}
+                    applied: {type: boolean}
+                    sparedServices: {type: integer, format: int32, minimum: 0}
+                    spared: {type: array, maxItems: 10, items: {type: string, maxLength: 300}}
                 version:
                   type: string
                   maxLength: 300
@@ -101,12 +121,28 @@ spec:
                   maxItems: 4
                   description: The fingerprints of this cluster's CAs which it trusts.
                   items: {type: string, maxLength: 64}
+                seen:
+                  type: object
+                  description: How it sees this cluster.
+                  properties:
+                    pods: {type: string, maxLength: 300}
+                    drain:
+                      type: object
+                      description: >-
+                        Its answer to what this cluster last declared of its own drain.
+                      properties:
+                        drained: {type: boolean}
+                        id: {type: string, maxLength: 300}
+                        applied: {type: boolean}
+                        sparedServices: {type: integer, format: int32, minimum: 0}
+                        spared: {type: array, maxItems: 10, items: {type: string, maxLength: 300}}
                 conditions:
                   type: array
                   maxItems: 16
                   description: >-
                     Accepted: the spec is valid, and clashes with no other Peer. Connected: this
-                    cluster reads it. Mutual: it reads this cluster.
+                    cluster reads it. Mutual: it reads this cluster. PodsReachable: its Pods
+                    answer this cluster's probes.
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
                   items:

@@ -81,6 +81,13 @@ groups:
         annotations:
           summary: The daemon is not allowed to read PeerPolicies, so no remote endpoint is added.
           description: Upgrade the chart, or grant the right that `clustermesh-sync doctor` names.
+      - alert: ClusterMeshSyncStaysDrained
+        expr: max by (target_cluster) (clustermesh_sync_remote_cluster_mode{mode="Drained"})
+        for: 24h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.target_cluster }} has been drained for a day."
+          description: "`clustermesh-sync status` gives the reason, and where to run `undrain`."
       - alert: ClusterMeshSyncStaysFailedOver
         expr: max by (namespace, service) (clustermesh_sync_failover_tier) > 1
         for: 30m

@@ -46,6 +46,7 @@ def printed(request, capsys):
     ("network", "words", "problem"),
     [
         (PodNetwork(Reach.REACHABLE, round_trip=0.00123), ["reachable (1.2ms)"], ""),
+        (PodNetwork(), ["not probed", "west: it has not been probed yet"], ""),
         (PodNetwork(cause="it gives no address"), ["not probed", "west: it gives no address"], ""),
         (PodNetwork(Reach.NEVER_ANSWERED, "silence", "Open it."), ["WARN", "Fix: Open it."], ""),
         (

@@ -62,7 +62,7 @@ async def _observe(cluster: Cluster, step: Step, specs: dict[str, PeerSpec]) -> 
     client, namespace = cluster.client, step.facts.namespace
     deployments, _ = await client.list_all(_DEPLOYMENTS, namespace, _OURS)
     pods, _ = await client.list_all(_PODS, namespace, _OURS)
-    identity = await read_identity(cluster, namespace)
+    identity = await read_identity(cluster.client, namespace)
     spec = spec_of(identity, step.spec.pod_cidrs)
     if (incomplete := obstacles.of_identity(step, identity, spec)) is None:
         specs[step.name] = spec

@@ -64,7 +64,7 @@ async def survey(cluster: Cluster, asked_namespace: str | None) -> Facts:
         has_namespace=await client.get(NAMESPACES, "", namespace) is not None,
         release=release,
         manager=manager,
-        identity=await read_identity(cluster, namespace),
+        identity=await read_identity(cluster.client, namespace),
         peers=await read_peers(cluster),
         has_peer_crd=await client.serves(PEERS),
         cilium=cilium,
@@ -89,7 +89,7 @@ async def dns_address(client: Client, namespace: str) -> str:
 
 async def _installation(cluster: Cluster, asked: str | None) -> tuple[str, Release | None, str]:
     """The chart's namespace, its release, and what manages it if that is not plain Helm."""
-    binding = await chart_binding(cluster)
+    binding = await chart_binding(cluster.client)
     meta = binding.metadata if binding else ObjectMeta()
     namespace = (binding and binding.namespace) or asked or USUAL_NAMESPACE
     if asked and asked != namespace:

@@ -191,13 +191,15 @@ async def test_each_unfinished_run_names_its_cause(joined):
 async def test_it_returns_when_each_cluster_reads_the_other(joined):
     assert joined.result.status == 0, joined.result.err
     assert "east and blue read each other." in joined.result.out
+    assert "Note: east, blue: probes are turned off in this cluster." in joined.result.out
     for plane, name, pods in (
         (joined.east, "blue", "10.2.0.0/16"),
         (joined.west, "east", "10.1.0.0/24"),
     ):
         peer = (await peers(plane))[name]
         assert peer["spec"]["podCIDRs"] == [pods]
-        assert {each["status"] for each in peer["status"]["conditions"]} == {"True"}
+        unmet = [each for each in peer["status"]["conditions"] if each["status"] != "True"]
+        assert [each["reason"] for each in unmet] == ["ProbesOff"]
 
 
 async def test_a_pending_release_is_finished_with_its_values_and_no_denied_range(joined):
@@ -258,6 +260,6 @@ async def test_two_teams_join_by_swapping_the_peers_that_join_prints(joined):
 
     async def conditions():
         status = (await peers(joined.east))["blue"].get("status", {})
-        return [each["status"] for each in status.get("conditions", ())]
+        return [each["type"] for each in status.get("conditions", ()) if each["status"] == "True"]
 
-    await eventually(conditions, ["True"] * 3)
+    await eventually(conditions, ["Accepted", "Connected", "Mutual"])

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from daemon.admin.mesh.join import obstacles
 from daemon.admin.mesh.join.facts import Untyped
 from daemon.features.peers.conditions import status_of
+from daemon.imports.health import PodNetwork
 from daemon.local.mesh.admission import Refused
 from daemon.runtime.findings import Severity
 from kube.types import ObjectMeta
@@ -72,6 +73,6 @@ def test_a_peer_that_is_not_read_gives_the_daemons_cause_and_fix():
 
 def test_a_refusal_is_split_as_the_daemon_writes_it():
     west, verdict = peer("west", 2), Refused("InvalidCA", "it is damaged", "Copy it. Run:\n  join")
-    west = replace(west, status=status_of(west, verdict, None, "east"))
+    west = replace(west, status=status_of(west, verdict, None, "east", PodNetwork()))
     (found,) = obstacles.of_peers(STEP, by_name(west), ["west"])
     assert (found.message, found.fix) == ("it refuses the Peer west: it is damaged", verdict.fix)

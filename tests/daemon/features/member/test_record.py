@@ -9,8 +9,9 @@ from clustermesh.formats.member import PeerView, decode_member, encode_member
 from clustermesh.peers.authority import fingerprint, new_authority
 from daemon.features.member.record import member_record
 from daemon.local.mesh.admission import Accepted
+from daemon.local.mesh.drain import Declaration, of_member
 from daemon.local.mesh.endpoints import MeshService, Node, endpoints_of
-from daemon.local.mesh.peer import Peer, PeerStatus
+from daemon.local.mesh.peer import DrainStatus, Peer, PeerStatus
 from kube.mcs import DatedMeta
 
 
@@ -22,11 +23,42 @@ def test_readers_accept_the_record_whatever_the_peers_are_called_or_say():
     ca = new_authority("west", timedelta(days=1)).certificate
     peers = [peer("east"), peer("west", "Ready"), peer("bad.name"), peer("a", "é"), peer("b", "\n")]
     peers += [peer(f"refused-{number}", "x" * 300) for number in range(600)]
-    record = member_record("east", "1", (), peers, {"west": Accepted("west", 2, (), (ca,))})
+    record = member_record(
+        "east", "1", (), peers, {"west": Accepted("west", 2, (), (ca,))}, Declaration()
+    )
     views = decode_member(encode_member(record)).peers
     assert views["west"] == PeerView("Ready", (fingerprint(ca),))
     assert views["a"] == views["b"] == PeerView()
     assert views.keys().isdisjoint({"east", "bad.name"})
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("", ""),
+        (" new\r\n kernel ", "new kernel"),
+        ("für 100%41", "für 100%41"),
+        ("\x1b[2J\u202e\ud800", "\\x1b[2J\\u202e?"),
+        ("x" * 300, "x" * 300),
+        ("保" * 256, "保" * 33 + "..."),
+    ],
+)
+def test_any_reason_for_a_drain_reaches_the_peers(typed, shown):
+    record = member_record("east", "1", (), [], {}, Declaration(typed, "7"))
+    assert of_member(decode_member(encode_member(record))) == Declaration(shown, "7")
+
+
+def test_a_drain_is_confirmed_only_once_applied_and_never_overfills_the_record():
+    def views(applied, count):
+        drain = DrainStatus(True, "", "7", applied, 12, ("n" * 127,) * 10)
+        status = PeerStatus("ready", "reachable", drain)
+        peers = [Peer(DatedMeta(f"peer-{number}"), status=status) for number in range(count)]
+        record = member_record("east", "1", (), peers, {}, Declaration())
+        return set(decode_member(encode_member(record)).peers.values())
+
+    assert views(False, 1) == {PeerView("ready", (), "reachable")}
+    assert views(True, 1) == {PeerView("ready", (), "reachable", True, "7", 12, ("n" * 127,) * 10)}
+    assert views(True, 500) == {PeerView("ready", (), "reachable", True, "7", 12)}
 
 
 def service(kind, address="10.96.0.9", ingress=()):

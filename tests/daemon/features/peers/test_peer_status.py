@@ -47,8 +47,12 @@ async def test_the_status_follows_the_member_record_and_is_written_only_on_a_cha
     status = await home.status("west")
     assert [status[key] for key in ("version", "peers", "trusts")] == ["9.1", [*seen], [ours]]
     row = (await Kubectl(home.plane)("get", "peer", "west")).splitlines()[1].split()
-    assert row[:-1] == ["west", "2", west.endpoint, "True", "ready", "Connected", "True", "9.1"]
+    assert " ".join(row[:-1]) == f"west 2 {west.endpoint} True ready Connected True not probed 9.1"
     report = await doctor(home)
+    assert (report["peers"]["west"][-1]["check"], report["peers"]["west"][-1]["cause"]) == (
+        "pods",
+        "ProbesOff",
+    )
     rows = [*report["local"], *report["peers"].pop("west")]
     assert ([row for row in rows if row["result"] != "ok"], report["peers"]) == ([], {})
 
