@@ -23,8 +23,10 @@ from daemon.features.status.clusters import SliceProgress
 from daemon.features.status.controller import StatusController
 from daemon.features.steering import feature as steering
 from daemon.features.steering.policy_status import PolicyStatusController
+from daemon.imports.drains import DrainTracker
 from daemon.imports.filters import guard
 from daemon.imports.filters.policy_cache import PolicyCache
+from daemon.imports.health import WITHOUT_PROBES
 from daemon.imports.imports import Imports
 from daemon.imports.peers import Peers
 from daemon.imports.reasons.pair import PairReasons
@@ -36,6 +38,7 @@ from daemon.runtime import builtin, manager
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature, Permission
 from daemon.runtime.identity import new_identity
+from daemon.runtime.serving import answer
 from daemon.runtime.supervisor import Supervisor
 from daemon.settings import DnsSettings, Settings
 from kube.api.client import Client
@@ -123,11 +126,20 @@ async def features(
         peers_feature.feature(mesh, peers, supervisor),
         slices_feature.feature(caches.client, local, imports, slices, twins),
         builtin.election(supervisor, lease if settings.elects else None, settings.dry_run),
+        answer.feature(settings.probe_address),
     ]
+    if settings.probe_peers:
+        built.append(_probes(settings, caches, peers, policies, address_guard, events, joined))
+    else:
+        peers.health.default = WITHOUT_PROBES
     if joined:
+        from daemon.features.peers.drains import DeclaredDrains
         from daemon.features.peers.joined import features as joined_features
 
-        built += joined_features(joined, mesh, peers, address_guard, events, settings.dry_run)
+        drains = DeclaredDrains(joined, peers, local, DrainTracker(peers, imports))
+        built += joined_features(
+            joined, mesh, peers, drains, address_guard, events, settings.dry_run
+        )
     if settings.mirror_endpoints:
         from daemon.features.mirror.controller import MirrorController
 
@@ -170,6 +182,7 @@ async def features(
             built.append(controller.feature)
         if settings.debug_address:
             from daemon.debug import server
+            from daemon.debug.examine import Examiner
             from daemon.debug.service import DebugService
             from daemon.diagnostics.summary.losses import Losses
             from daemon.diagnostics.summary.summarizer import Summarizer
@@ -226,8 +239,34 @@ def _mesh(settings: Settings, local: LocalServices, source: PeerSource) -> Mesh:
         cache_ttl=settings.clustermesh_cache_ttl,
         heartbeat_timeout=settings.clustermesh_heartbeat_timeout,
         exports=settings.clustermesh_enable_mcs_api,
+        nodes=settings.probe_peers,
         max_peer_bytes=settings.max_peer_bytes,
         kvstoremesh=KvStoreMeshSecret(settings.kvstoremesh_config, settings.cluster_name),
+    )
+
+
+def _probes(
+    settings: Settings,
+    caches: Caches,
+    peers: Peers,
+    policies: PolicyCache,
+    address_guard: guard.AddressGuard,
+    events: Recorder,
+    joined: "JoinedPeers | None",
+) -> Feature:
+    from daemon.features.probes.feature import feature
+
+    return feature(
+        caches,
+        peers,
+        policies,
+        address_guard,
+        events,
+        lambda cluster: joined.peers.cache.get("", cluster) if joined else None,
+        probe_address=settings.probe_address,
+        lease_name=settings.lease_name,
+        lease_namespace=settings.lease_namespace,
+        dry_run=settings.dry_run,
     )
 
 
@@ -298,6 +337,9 @@ async def dns(settings: DnsSettings) -> None:
 
     async with Client(kubeconfig_credentials(settings.kubeconfig, settings.context)) as client:
         caches, supervisor = Caches(client), Supervisor()
-        built = [feature(caches, supervisor, settings.listen)]
+        built = [
+            feature(caches, supervisor, settings.listen),
+            answer.feature(settings.probe_address),
+        ]
         log.info("starting", zone="clusterset.local", apiserver=client.credentials.server)
         await manager.run(built, supervisor, caches, settings.http_address, resync_period=0)

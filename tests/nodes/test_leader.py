@@ -74,7 +74,7 @@ async def test_the_table_shows_a_mode_and_its_reason(east, contexts):
     finally:
         await east.api.delete(policy)
     assert table(result.stdout)[1] == ["east", "east", "ok", "-", "ready,drained"]
-    assert "east sees west: Drained: kernel upgrade" in result.stdout
+    assert "west is drained in east (kernel upgrade)" in result.stdout
 
 
 async def test_wait_follows_the_lease_to_the_next_leader(mesh, east, contexts, start):
@@ -83,7 +83,7 @@ async def test_wait_follows_the_lease_to_the_next_leader(mesh, east, contexts, s
     try:
         await until_exit(None, 1, "status", *contexts("east"))  # west may notice the cut first
         result = await until_exit(None, 1, "status", *contexts("east", "west"))
-        assert "east sees west: Unreachable" in result.stdout
+        assert "east cannot reach the etcd of west" in result.stdout
         wait = await start("status", "--wait", "--timeout=3m", *contexts("east"))
         await wait.until(lambda: "Waiting for west" in wait.output(), "it waited")
         await east.api.delete(old)

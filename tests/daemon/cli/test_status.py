@@ -50,6 +50,7 @@ def printed(request, capsys):
     ("network", "words", "problem"),
     [
         (PodNetwork(Reach.REACHABLE, round_trip=0.00123), ["reachable (1.2ms)"], ""),
+        (PodNetwork(), ["not probed", ": it has not been probed yet"], ""),
         (PodNetwork(cause="it gives no address"), ["not probed", ": it gives no address"], ""),
         (PodNetwork(Reach.NEVER_ANSWERED, "silence", "Open it."), ["WARN", "Fix: Open it."], ""),
         (
