@@ -71,6 +71,11 @@ class Follower:
                 return await stub.ExplainService(request, timeout=target.timeout)
             except grpc.RpcError as error:
                 raise NoAnswerError(error.details() or error.code().name) from error
+            except asyncio.CancelledError:
+                # gRPC also cancels a call whose channel is closed under it.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                raise NoAnswerError("the connection to it was lost") from None
 
         return _journey(self._targets, request, await ask_each(self._targets, ask))
 

@@ -148,7 +148,7 @@ class Summarizer:
         causes += self._source_problems(name, decided)
         problem = worst(causes)
         if not counts.ready and own is not None:
-            problem = _as_error(problem) if problem else self._no_endpoints(name, uses)
+            problem = _as_error(problem) if problem else self._no_endpoints(name, decided, uses)
         elif problem is None and (effect := failover or last):
             problem = self._explained(name, effect)
         elif problem is None and not counts.same_ports:
@@ -227,13 +227,20 @@ class Summarizer:
             if each.is_problem and each.subject == "import"
         ]
 
-    def _no_endpoints(self, name: Name, uses: Mapping[str, Use]) -> Finding:
-        lost = sorted(cluster for cluster, use in uses.items() if use is Use.LOST)
-        excluded = sorted(cluster for cluster, use in uses.items() if use is Use.EXCLUDED)
-        suspects = lost or excluded or sorted(uses)
-        why = f"none is ready in {some(suspects)}" if suspects else "no cluster publishes it"
-        if excluded and not lost:
-            why = f"those of {some(excluded)} are left out"
+    def _no_endpoints(
+        self, name: Name, decided: ServiceDecision, uses: Mapping[str, Use]
+    ) -> Finding:
+        offers = decided.clusters.items()
+        waiting = [c for c, offer in offers if any(each.ready for each in offer.backends)]
+        lost, excluded = ([c for c in uses if uses[c] is use] for use in (Use.LOST, Use.EXCLUDED))
+        if waiting:
+            suspects, why = sorted(waiting), "the slices from {} are yet to be written"
+        elif excluded and not lost:
+            suspects, why = sorted(excluded), "those of {} are left out"
+        else:
+            suspects = sorted(lost or uses)
+            why = "none is ready in {}" if suspects else "no cluster publishes it"
+        why = why.format(some(suspects))
         found = failure("endpoints", "NoEndpoints", f"it has no endpoint: {why}")
         return self._explained(name, about("".join(suspects[:1]), found))
 

@@ -10,6 +10,7 @@ from daemon.debug.v1 import debug_pb2 as pb
 from daemon.debug.v1.debug_pb2_grpc import DebugServiceStub
 from daemon.fleet.follow import Follower
 from daemon.fleet.model import Presence, ServiceKey
+from daemon.imports.rules import FAILOVER, SHARE
 from lab.host.ports import LOOPBACK, free_port
 from lab.waiting import background
 from tests.support.debug_api import cli, table
@@ -117,6 +118,27 @@ async def test_a_service_goes_down_to_its_last_cluster_and_then_has_no_endpoint(
     await fleet.east.shop.run([])
     await shows(fleet, "0 no endpoint", "0 no endpoint", "NoEndpoints (east)")
     assert (await top_problem(fleet, "NoEndpoints", "east"))["exit"] == 1
+
+
+async def test_a_failover_and_a_share_are_marked(fleet):
+    shop = fleet.east.shop
+    tiered = await shop.alias("tiered", annotations={FAILOVER: "west,east"})
+    shared = await shop.alias("shared", annotations={SHARE: "west=10%"})
+
+    async def aliases():
+        return [" ".join(row) for row in table((await fleet.ask("services")).stdout)[2:4]]
+
+    try:
+        await eventually(aliases, ["shop shared alias 2 limited -", "shop tiered alias 2 -"])
+        await fleet.west.shop.run([])
+
+        async def last():
+            return (await aliases())[1]
+
+        await eventually(last, "shop tiered alias 1 failed over, last cluster - FailedOver (west)")
+    finally:
+        await shop.api.delete(tiered)
+        await shop.api.delete(shared)
 
 
 async def test_a_forgotten_drain_is_the_top_problem_but_no_failure(fleet):
