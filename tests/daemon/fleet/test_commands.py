@@ -122,7 +122,7 @@ async def test_a_service_goes_down_to_its_last_cluster_and_then_has_no_endpoint(
 
 async def test_a_failover_and_a_share_are_marked(fleet):
     shop = fleet.east.shop
-    tiered = await shop.alias("tiered", annotations={FAILOVER: "west,east"})
+    tiered = await shop.alias("tiered", annotations={FAILOVER: "west > east"})
     shared = await shop.alias("shared", annotations={SHARE: "west=10%"})
 
     async def aliases():
