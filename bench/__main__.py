@@ -29,6 +29,7 @@ from bench.scenarios import (
     scaling,
     standard,
     steering,
+    top,
 )
 from lab.errors import LabError
 from lab.host.files import scratch_directory
@@ -50,6 +51,7 @@ class Scenario(StrEnum):
     IMPORTS = "imports"
     EXPORT_TO_DNS = "export-to-dns"
     LARGE_DNS = "large-dns"
+    TOP = "top"
 
 
 _ALONE = {
@@ -67,6 +69,7 @@ _ALONE = {
     Scenario.IMPORTS: mcs.imports,
     Scenario.EXPORT_TO_DNS: mcs.export_to_dns,
     Scenario.LARGE_DNS: dns.large_service,
+    Scenario.TOP: top.top,
 }
 
 
