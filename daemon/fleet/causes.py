@@ -18,7 +18,8 @@ _NOT_LISTENING = ("PortClosed", "NoHandshake")
 _NO_CONNECTION = ("Unreachable", "NameNotResolved", *_NOT_LISTENING, "")
 _EXPORTER_FIX = (
     "Check that the exporter's Pods run, and read their logs:\n"
-    "  kubectl get pods -A -l app.kubernetes.io/component=exporter --context {}\n"
+    "  kubectl --context {} get pods -A "
+    "-l app.kubernetes.io/name=clustermesh-sync,app.kubernetes.io/component=exporter\n"
     "If you have removed the exporter, delete the Lease clustermesh-sync-exporter too."
 )
 

@@ -20,7 +20,7 @@ from daemon.cli.output import (
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.fleet.data import as_data
 from daemon.imports.health import Reach
-from daemon.runtime.findings import counted, some
+from daemon.runtime.findings import CURRENT_CONTEXT, counted, some
 from daemon.runtime.identity import host_of
 
 _HEADERS = (
@@ -95,8 +95,8 @@ def _warn_of_standby(replica: pb.Replica) -> None:
     print_aside(
         "A standby cannot see the leader's failures: writes may be failing even if all looks well."
     )
-    print_aside("To ask the leader, run this where you have a kubeconfig:")
-    print_aside("  clustermesh-sync status --context CONTEXT")
+    print_aside("To ask the leader, run this where kubectl reaches this cluster:")
+    print_aside(f"  clustermesh-sync status --context {CURRENT_CONTEXT}")
     if replica.leader not in ("", replica.identity):
         print_aside(f"Or run `clustermesh-sync status` in its Pod, {host_of(replica.leader)}.")
 

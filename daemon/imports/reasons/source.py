@@ -191,11 +191,11 @@ def _published(view: View, target: Target) -> Finding:
 
 
 def _check_pods(target: Target, cluster: str | None) -> str:
-    namespace, name = target.imported or target.record
+    name = target.imported or target.record
     return (
         f"In {cluster or 'this cluster'}, check the Service's selector and its Pods' readiness:\n"
-        f"  kubectl {_in(cluster, namespace)} get endpointslices "
-        f"-l kubernetes.io/service-name={name}"
+        f"  kubectl {_in(cluster, name[0])} get endpointslices "
+        f"-l kubernetes.io/service-name={name[1]}"
     )
 
 

@@ -30,7 +30,7 @@ async def test_a_standby_is_ready_answers_and_says_that_it_is_one(
         assert "is a standby" in result.output
     advice = (await cli(standby, "status", "-o", "json")).stderr
     assert "cannot see the leader's failures" in advice
-    assert "clustermesh-sync status --context CONTEXT" in advice
+    assert "clustermesh-sync status --context " in advice
     assert f"in its Pod, {socket.gethostname()}." in advice
 
     leader.freeze()

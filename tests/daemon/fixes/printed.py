@@ -1,6 +1,6 @@
 """Finds in the source every command that a fix or a message can print, and fills it in.
 
-A string that has a command is evaluated with its module's own names, and with a sample for each
+The expressions in a command are evaluated with its module's own names, and with a sample for each
 local variable. A variable without a sample is an error, so a new command cannot be left out.
 """
 
@@ -20,6 +20,8 @@ _PROGRAMS = "(?:kubectl|helm|clustermesh-sync)"
 _IN_A_SENTENCE = re.compile(rf"`({_PROGRAMS} [^` ]+ [^`]+)`")
 # These indent lines for layout. In them, only a line that starts with a program is a command.
 _LAYOUT = ("daemon/cli/", "daemon/admin/mesh/join/plan.py")
+# It describes the form of a command line, and is no fix.
+_USAGE = ("clustermesh-sync COMMAND --help",)
 
 _SAMPLES = {
     **dict.fromkeys(("cluster", "there", "other", "peer"), "west"),
@@ -43,11 +45,19 @@ _SAMPLES_BY_FILE = {
     },
     "admin/mesh/rotation_plan.py": {"member": Sample(context=CONTEXTS["west"])},
     "cli/mesh/leave.py": {"name": "east"},
-    "debug/service.py": {"name": "shop/db", "where": "west"},
+    "cli/ask/status.py": {"command": "undrain"},
+    "debug/service.py": {"name": "shop/db"},
     "diagnostics/doctor/cilium.py": {"role": "cilium-operator-finalizers"},
     "features/authority/controller.py": _OF_THE_CHART,
     "features/mcs/reports/findings.py": {"name": ("created", "db")},
     "features/peers/conditions.py": {"name": "west"},
+    "fleet/causes.py": {
+        "name": "west",
+        "contexts": " --context west --context east",
+        "undo": "unblock",
+        "r": "east",
+        "witness": Sample(reader="west"),
+    },
     "imports/reasons/backends.py": {
         "target": "service db",
         "both": "clustermesh.cilium.io/supported-ip-families=IPv4,IPv6",
@@ -72,11 +82,12 @@ def commands():
     for package in ("daemon", "clustermesh", "kube"):
         for path in sorted((ROOT / package).rglob("*.py")):
             file = path.relative_to(ROOT).as_posix()
-            for node in _strings(ast.parse(path.read_text())):
-                if "_pb2" not in file and _commands_in(_outline(node), file):
-                    for command in _commands_in(_filled(node, file), file):
-                        found.setdefault(command, f"{file}:{node.lineno}")
-    return found
+            for node in _strings(ast.parse(path.read_text())) if "_pb2" not in file else ():
+                parts = node.values if isinstance(node, ast.JoinedStr) else [node]
+                for outline in _commands_in(_outline(parts), file):
+                    where = f"{file}:{node.lineno}"
+                    found.setdefault(_filled(outline, parts, file, where), where)
+    return {command: where for command, where in found.items() if command not in _USAGE}
 
 
 def _strings(node):
@@ -89,10 +100,12 @@ def _strings(node):
             yield from _strings(child)
 
 
-def _outline(node):
-    """The string, with `{}` for each expression in it."""
-    parts = node.values if isinstance(node, ast.JoinedStr) else [node]
-    return "".join(part.value if isinstance(part, ast.Constant) else "{}" for part in parts)
+def _outline(parts):
+    """The string, with a numbered hole for each expression in it."""
+    return "".join(
+        part.value if isinstance(part, ast.Constant) else f"<{number}>"
+        for number, part in enumerate(parts)
+    )
 
 
 def _commands_in(text, file):
@@ -102,13 +115,18 @@ def _commands_in(text, file):
     return lines + _IN_A_SENTENCE.findall(text)
 
 
-def _filled(node, file):
+def _filled(outline, parts, file, where):
     module = importlib.import_module(file.removesuffix(".py").replace("/", "."))
     names = _SAMPLES | vars(module) | _SAMPLES_BY_FILE.get(file.partition("/")[2], {})
-    try:
-        text = eval(compile(ast.Expression(node), file, "eval"), names)
-    except (NameError, AttributeError) as error:
-        raise AssertionError(f"{file}:{node.lineno} needs a sample in {__file__}") from error
-    for field, value in {"{cluster}": "west", "{0}": "shop", "{1}": "db"}.items():
-        text = text.replace(field, value)
+
+    def value(hole):
+        expression = ast.Expression(parts[int(hole[1])].value)
+        try:
+            return str(eval(compile(expression, file, "eval"), names))
+        except (NameError, AttributeError) as error:
+            raise AssertionError(f"{where} needs a sample in {__file__}: {error}") from error
+
+    text = re.sub(r"<(\d+)>", value, outline)
+    for field, sample in {"{cluster}": "west", "{}": "west", "{0}": "shop", "{1}": "db"}.items():
+        text = text.replace(field, sample)
     return text
