@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 from daemon.admin import modes
 from daemon.admin.mesh.drain import own_identity
 from daemon.admin.modes import ModeError
+from daemon.cli.fixes import Access, pasteable
 from daemon.cli.mesh.drain import declare
 from daemon.cli.options.flags import fail, users_kubeconfig
 from daemon.cli.options.steer import SteerOptions
@@ -37,6 +38,7 @@ class _Target(NamedTuple):
 
     prefix: str
     client: Client
+    access: Access
     policy: PeerPolicy | None = None
     identity: Identity | None = None  # set if this is the named cluster itself, and it is joined
 
@@ -61,11 +63,12 @@ async def _steer(options: SteerOptions, command: str) -> int:
         for context in contexts:  # all are checked before any is changed
             prefix = f"{context}: " if len(contexts) > 1 else ""
             client = Client(kubeconfig_credentials(path, context or None, warn))
+            access = Access(context or None, options.kubeconfig)
             try:
                 await stack.enter_async_context(client)
-                target = await _check(_Target(prefix, client), context, options, command)
+                target = await _check(_Target(prefix, client, access), context, options, command)
             except (ApiError, ModeError) as error:
-                _give_up(prefix, error)
+                _give_up(prefix, error, access)
             targets += [target] if target else []
         statuses = await asyncio.gather(*(_change(each, options, command) for each in targets))
         if modes.MODE_CHANGES[command].mode is Mode.ACTIVE:
@@ -106,9 +109,9 @@ async def _check(
     return target._replace(policy=await modes.check(client, cluster, modes.MODE_CHANGES[command]))
 
 
-def _give_up(prefix: str, error: ApiError | ModeError) -> NoReturn:
+def _give_up(prefix: str, error: ApiError | ModeError, access: Access) -> NoReturn:
     message, status = _describe(error)
-    fail(safe(f"{prefix}{message}. Nothing was changed."), status)
+    fail(safe(f"{prefix}{pasteable(message, access)}. Nothing was changed."), status)
 
 
 def _describe(error: ApiError | ModeError) -> tuple[str, int]:
@@ -120,7 +123,7 @@ def _describe(error: ApiError | ModeError) -> tuple[str, int]:
 
 async def _change(target: _Target, options: SteerOptions, command: str) -> int:
     """Changes one cluster's policy, and returns the exit status for it."""
-    (prefix, client, policy, identity), change = target, modes.MODE_CHANGES[command]
+    (prefix, client, access, policy, identity), change = target, modes.MODE_CHANGES[command]
     try:
         if identity:
             return await _declare(target, identity, options, change.mode)
@@ -146,7 +149,7 @@ async def _change(target: _Target, options: SteerOptions, command: str) -> int:
             _show_skipped(prefix, options, command)
     except (ApiError, ModeError) as error:
         message, status = _describe(error)
-        print_aside(f"Error: {prefix}{message}")
+        print_aside(f"Error: {prefix}{pasteable(message, access)}")
         return status
     return 0
 

@@ -15,7 +15,7 @@ from tests.support.clients import CRDS, account_with, install_crd
 from tests.support.exporting import Source
 from tests.support.mcs_crds import install_mcs_crds
 from tests.support.paths import ROOT
-from tests.support.steering import FAILOVER, annotate, set_policy
+from tests.support.steering import FAILOVER, annotate, run_locally, set_policy
 from tests.support.waits import eventually
 
 DAY = timedelta(days=1)
@@ -82,6 +82,12 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(monitoring, sce
     await set_policy(plane.api, "dead", mode="Blocked")
     await namespace.service("db")
     await annotate(namespace, "db", {FAILOVER: "local > *"})
+    await namespace.service("web")
+    await annotate(namespace, "web", {"clustermesh-sync.dev/share": "east=25%"})
+    await run_locally(namespace, "web", "10.9.0.1", "10.9.0.2", "10.9.0.3")
+    await east.put(namespace.name, "web", ["10.1.1.1", "10.1.1.2"])
+    await east.export(namespace.name, "waits")
+    await set_policy(plane.api, "east", maxImports=1)
     flags = "--clustermesh-enable-mcs-api", "--max-peer-bytes=1Mi"
     # For the probes' metrics. No peer here has an address to probe.
     daemon = await scene.daemon(*flags, "--probe-peers", kubeconfig=plane.kubeconfig)
@@ -97,7 +103,13 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(monitoring, sce
         for target in panel["targets"]
     ]
     for query in queries:
-        await eventually(lambda query=query: has_data(prometheus, query))
+        if "round_trip" in query:  # only a probe gives it, and no peer here has an address
+            await eventually(lambda query=query: ask(prometheus, "query", query=query))
+        else:
+            await eventually(lambda query=query: has_data(prometheus, query))
+    assert await daemon.metric("clustermesh_sync_share_reached_ratio", asked="25%") == 0.25
+    used = "clustermesh_sync_remote_cluster_budget_used_ratio"
+    assert 0 < await daemon.metric(used, target_cluster="east") < 0.1
 
     _, served = await daemon.get("/metrics")
     names = set(re.findall(r"clustermesh_sync_\w+", json.dumps(monitoring)))

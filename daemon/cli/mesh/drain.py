@@ -2,6 +2,7 @@
 
 from daemon.admin.mesh import drain
 from daemon.admin.mesh.drain import Answer
+from daemon.cli.fixes import Access, pasteable
 from daemon.cli.options.steer import SteerOptions
 from daemon.cli.output import WRONG, print_aside, print_line, print_names
 from daemon.cli.prompts import warn
@@ -37,7 +38,7 @@ async def declare(
         why = each.obstacle or f"its slices have not changed within {options.timeout:g}s"
         print_aside(f"Error: {prefix}{each.cluster} has not confirmed it: {why}.")
     if missing:
-        _show_advice(name, missing, drained)
+        _show_advice(options, missing, drained)
     return WRONG if missing else 0
 
 
@@ -52,15 +53,22 @@ def _show_report(prefix: str, importer: str, name: str, report: DrainStatus) -> 
         print_line(f"{prefix}{importer} has drained {name}.")
 
 
-def _show_advice(name: str, missing: list[Answer], drained: bool) -> None:
+def _show_advice(options: SteerOptions, missing: list[Answer], drained: bool) -> None:
+    name = options.cluster
     print_aside("The change stays, and each cluster follows it as soon as it can.")
     if drained and (others := [each.cluster for each in missing if each.cluster != name]):
-        print_aside(f"To drain {name} in those clusters now, give their own contexts:")
-        print_aside(f"  clustermesh-sync drain {name} --context {' --context '.join(others)}")
+        contexts = " --context ".join(others)
+        fix = (
+            f"To drain {name} in those clusters now, give their own contexts:\n"
+            f"  clustermesh-sync drain {name} --context {contexts}"
+        )
     else:
         contexts = " --context ".join(each.cluster for each in missing)
-        print_aside("To see what holds them up:")
-        print_aside(f"  clustermesh-sync status --context {contexts}")
+        fix = f"To see what holds them up:\n  clustermesh-sync status --context {contexts}"
+    given = options.context or ()
+    known = {name: given[0]} if len(given) == 1 else {context: context for context in given}
+    for line in pasteable(fix, Access(None, options.kubeconfig, known)).splitlines():
+        print_aside(line)
 
 
 def _show_plan(prefix: str, identity: Identity, found: list[Answer], drained: bool) -> None:

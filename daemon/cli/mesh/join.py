@@ -66,7 +66,8 @@ def join_clusters(options: JoinOptions) -> None:
         specs = runner.run(connect(clusters, planned, options.timeout, print_progress))
         _print_result(planned, specs)
         names = (step.name for step in planned.steps)
-        print_pod_paths(dict(zip(names, runner.run(read_verdicts(clusters)), strict=True)))
+        verdicts = runner.run(read_verdicts(clusters))
+        print_pod_paths(dict(zip(names, verdicts, strict=True)), report)
         _print_for_others(planned, specs)
 
 

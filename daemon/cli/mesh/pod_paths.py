@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from daemon.cli.mesh.session import print_findings
+from daemon.cli.mesh.session import Report
 from daemon.cli.output import Painted, print_line, print_table
 from daemon.imports.health import Reach
 from daemon.imports.reasons.pod_network import PROBES_OFF, reported_pod_network
@@ -19,7 +19,7 @@ _COLOURS: dict[str, str] = {
 }
 
 
-def print_pod_paths(peers_of: Mapping[str, Mapping[str, Peer]]) -> None:
+def print_pod_paths(peers_of: Mapping[str, Mapping[str, Peer]], report: Report) -> None:
     """`peers_of` has each cluster's Peers of other clusters, by the cluster's name."""
     others = sorted({name for peers in peers_of.values() for name in peers})
     if not others:
@@ -35,7 +35,7 @@ def print_pod_paths(peers_of: Mapping[str, Mapping[str, Peer]]) -> None:
     )
     if findings := list(_findings(peers_of)):
         print_line()
-        print_findings(findings)
+        report(findings)
 
 
 def _cell(peer: Peer | None) -> str:

@@ -24,10 +24,10 @@ _LEADS = {Severity.ERROR: "Error: ", Severity.WARNING: "Warning: "}
 
 
 class Report:
-    """Prints findings, whose subject is a context, with commands that reach the right cluster."""
+    """Prints findings, with commands that reach the right cluster."""
 
     def __init__(self, options: MeshFlags) -> None:
-        self._kubeconfig = options.kubeconfig
+        self._kubeconfig, self._given = options.kubeconfig, options.contexts
         # By cluster name. Until a command has learnt those, each context stands for itself.
         self.contexts = {context: context for context in options.contexts}
 
@@ -35,7 +35,8 @@ class Report:
         for each in findings:
             subject = f"{each.subject}: " if each.subject else ""
             print_line(_LEADS.get(each.severity, "Note: "), subject, each.message.rstrip("."), ".")
-            access = Access(each.subject or None, self._kubeconfig, self.contexts)
+            context = each.subject if each.subject in self._given else None
+            access = Access(context, self._kubeconfig, self.contexts)
             print_fix(pasteable(each.fix, access), indent=2)
 
 

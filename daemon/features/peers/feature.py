@@ -136,6 +136,11 @@ class _PeerMetrics:
                 lambda v: sum(table.budget.used for table in self._mesh.tables(v.name)),
             ),
             each(
+                "budget_used_ratio",
+                "The share of --max-peer-bytes that its services, or its exports, have filled.",
+                lambda v: max(t.budget.used / t.budget.limit for t in self._mesh.tables(v.name)),
+            ),
+            each(
                 "over_budget",
                 "1 while some of its records are left out.",
                 lambda v: any(table.budget.exceeded for table in self._mesh.tables(v.name)),

@@ -1,6 +1,7 @@
 """Declares the steering feature: Events and metrics for failovers, and each policy's status."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import structlog
 
@@ -12,7 +13,7 @@ from daemon.imports.peers import Peers
 from daemon.imports.reasons.shares import share_finding, share_of
 from daemon.imports.reasons.steering import tier_findings, unreadable_policies
 from daemon.imports.rules import LOCAL_NAME
-from daemon.imports.steering.routing import TierChange
+from daemon.imports.steering.routing import Routing, TierChange
 from daemon.imports.steering.tiers import LOCAL
 from daemon.local.names import distinct_name, record_event
 from daemon.local.services import LocalServices
@@ -69,6 +70,12 @@ def feature(
             failbacks,
             Labelled("failover_tier", "The last tier in use.", ("namespace", "service"), tiers),
             Labelled("remote_cluster_mode", "Always 1.", ("target_cluster", "mode"), modes),
+            Labelled(
+                "share_reached_ratio",
+                "A cluster's part of the endpoints in use, over the Services that ask that share.",
+                ("target_cluster", "asked"),
+                lambda: _shares_reached(imports.committed_routings.values()),
+            ),
             gauge(
                 "peer_policies_unreadable",
                 "1 while we may not read the PeerPolicies.",
@@ -88,6 +95,19 @@ def feature(
             binding=True,
         ),
     )
+
+
+def _shares_reached(routings: Iterable[Routing]) -> dict[tuple[str, ...], float]:
+    """It sums over the Services, since a PeerPolicy's share would give each of them a series."""
+    own: Counter[tuple[str, ...]] = Counter()
+    total: Counter[tuple[str, ...]] = Counter()
+    for routing in routings:
+        for cluster, percent in routing.shares.items():
+            for frontend, _ in routing.ready[cluster].most_common(1):
+                in_use = routing.endpoints_in_use(frontend)
+                own[cluster, f"{percent}%"] += in_use[cluster]
+                total[cluster, f"{percent}%"] += in_use.total()
+    return {labels: own[labels] / count for labels, count in total.items() if count}
 
 
 def _report(

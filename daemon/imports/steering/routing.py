@@ -119,6 +119,14 @@ class Routing:
             return Supply(ready, assumed=not self.local_listed)
         return Supply(ready, offer.stale, offer.drained, offer.unreachable, offer.connecting)
 
+    def endpoints_in_use(self, frontend: Frontend) -> Counter[str]:
+        """How many endpoints of each cluster take the frontend's traffic."""
+        counts = Counter({LOCAL: self.ready[LOCAL][frontend]} if LOCAL in self.ready else {})
+        for cluster in self.routes[frontend].in_use if frontend in self.routes else ():
+            if cluster in self.ready and (placement := self.placements.get(cluster)):
+                counts[cluster] = placement.quotas.get(frontend, self.ready[cluster][frontend])
+        return counts
+
     def share_of(self, cluster: str) -> int | None:
         """The share that the Service or the policy gives the cluster. The smaller one counts."""
         is_local = cluster in (LOCAL, self.cluster_name)

@@ -78,7 +78,7 @@ async def _add_node(scene, plane, daemon):
         socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
         await socket.prepare(request)
         for channel in (b"\0", b"\1"):
-            await socket.send_bytes(channel + int(request.query["port"]).to_bytes(2, "little"))
+            await socket.send_bytes(channel + (9890).to_bytes(2, "little"))
         reader, writer = await asyncio.open_connection(*daemon.debug_address.split(":"))
 
         async def answer():

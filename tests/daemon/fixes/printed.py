@@ -44,6 +44,8 @@ _SAMPLES_BY_FILE = {
         "member": Sample(identity=Sample(metadata=Sample(namespace=NAMESPACE)))
     },
     "admin/mesh/rotation_plan.py": {"member": Sample(context=CONTEXTS["west"])},
+    "cli/mesh/drain.py": {"name": "west", "contexts": "east"},
+    "cli/steer.py": {"command": "undrain"},
     "cli/mesh/leave.py": {"name": "east"},
     "cli/ask/status.py": {"command": "undrain"},
     "debug/service.py": {"name": "shop/db"},

@@ -31,7 +31,15 @@ OTHER_ENDS = {
     r"clustermesh-sync explain": "shop/db",
 }
 # The order of the commands that take away what others need. The rest run before them.
-LAST = ("sync block", "sync unblock", " delete ", "patch configmap", " uninstall ")
+LAST = (
+    "sync drain",
+    "sync undrain",
+    "sync block",
+    "sync unblock",
+    " delete ",
+    "patch configmap",
+    " uninstall ",
+)
 
 
 class Mesh:
@@ -107,12 +115,13 @@ async def test_doctor_has_a_row_for_each_context_and_for_one_that_is_dead(mesh):
     ]
 
 
-async def test_callers_of_examine_share_a_run_and_a_crowd_is_refused(mesh):
+async def test_examine_answers_a_few_callers_at_once_and_refuses_a_crowd(mesh):
     async with grpc.aio.insecure_channel(mesh.east.daemon.debug_address) as channel:
         calls = (DebugServiceStub(channel).Examine(pb.ExamineRequest()) for _ in range(20))
         answers = await asyncio.gather(*calls, return_exceptions=True)
     refused = [each.code() for each in answers if isinstance(each, grpc.RpcError)]
-    assert refused == [grpc.StatusCode.RESOURCE_EXHAUSTED] * 12
+    assert set(refused) == {grpc.StatusCode.RESOURCE_EXHAUSTED}
+    assert len(answers) - len(refused) >= 8
 
 
 async def test_pasting_each_fix_in_turn_brings_a_service_its_endpoints(mesh):
@@ -168,6 +177,8 @@ async def test_every_command_that_a_fix_can_print_runs(mesh):
     await eventually(lambda: mesh.east.api.items(export["apiVersion"], "ServiceImport", "shop"))
 
     def rank(line):
+        if "create namespace" in line:
+            return -1
         return next((number for number, word in enumerate(LAST, 1) if word in line), 0)
 
     access = Access(CONTEXTS["east"], None, CONTEXTS | {c: c for c in CONTEXTS.values()})

@@ -5,6 +5,8 @@ from msgspec.structs import replace
 
 from daemon.admin.mesh.join.pod_paths import is_settled
 from daemon.cli.mesh.pod_paths import print_pod_paths
+from daemon.cli.mesh.session import Report
+from daemon.cli.options.mesh import MeshFlags
 from daemon.features.peers.conditions import status_of
 from daemon.imports.health import WITHOUT_PROBES, PodNetwork, Reach
 from daemon.imports.reasons.pod_network import pod_network_finding, reported_pod_network
@@ -39,7 +41,8 @@ def test_the_status_keeps_the_finding_and_says_whether_to_wait(network, settled)
 
 def test_the_table_shows_each_direction_and_what_to_fix(capsys):
     east = {"west": peer("west", REACHABLE), "north": peer("north", REACHABLE)}
-    print_pod_paths({"east": east, "west": {"east": peer("east", SILENT)}})
+    report = Report(MeshFlags(context=["east", "west"]))
+    print_pod_paths({"east": east, "west": {"east": peer("east", SILENT)}}, report)
     assert capsys.readouterr().out.splitlines() == [
         "",
         "PODS OF   TO east          TO west     TO north",

@@ -52,7 +52,9 @@ async def test_the_status_follows_the_member_record_and_is_written_only_on_a_cha
         "ProbesOff",
     )
     rows = [*report["local"], *report["peers"].pop("west")]
-    assert ([row for row in rows if row["result"] != "ok"], report["peers"]) == ([], {})
+    # This daemon is in no Pod, so doctor cannot ask it.
+    causes = [row["cause"] for row in rows if row["result"] != "ok"]
+    assert (causes, report["peers"]) == (["NotChecked"], {})
 
     async def version():
         return (await api.get(named("west")))["metadata"]["resourceVersion"]
