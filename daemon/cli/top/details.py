@@ -18,8 +18,9 @@ _WIDEST_NAME = 24
 
 def service_lines(view: View, key: ServiceKey, journey: Journey | None) -> Iterator[Line]:
     """The first thing wrong, what each cluster's clients get, and the way from each exporter."""
+    yield rule(str(key), "", view.width)
     if journey is None:
-        yield line((f"Asking each cluster about {key}…", DIM))
+        yield line(("Asking each cluster…", DIM))
     else:
         verdict = journey.verdict
         lead = line(mark(verdict.level), (f"{verdict.reason}:", BOLD), " ")

@@ -1,15 +1,16 @@
 """Who reaches whom: a grid for etcd beside one for the Pods, and a list of the links."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from rich.style import Style
 
 from daemon.cli.top.lines import BAD, BOLD, DIM, GOOD, NOTABLE, WARNING, Line, Part, column, line
-from daemon.cli.top.page import ClusterKey, LinkKey, Page, Row, View, page_of, text_rows
+from daemon.cli.top.page import ClusterKey, LinkKey, Page, Row, View, page_of
 from daemon.fleet.model import Cluster, Link, Presence
 
 _WIDEST_NAME = 20
+_ETCD, _PODS = "TO THE ETCD OF", "TO THE PODS OF"
 _LEGEND = "+ ok  X broken  ? unknown  d drained  b blocked  n no peer"
 
 
@@ -23,6 +24,17 @@ class State(NamedTuple):
 
 _ITSELF, _NO_PEER, _UNKNOWN = State("-", "-", DIM), State("no peer", "n", DIM), State("?", "?", DIM)
 _Grid = list[list[State]]
+_Cells = list[list[Part]]
+
+
+class _Form(NamedTuple):
+    """One way to draw the grids."""
+
+    labels: Sequence[str]  # of the rows
+    headings: Sequence[str]
+    gap: int = 1
+    in_words: bool = False
+    needs_for_labels: int = _WIDEST_NAME  # longer ones may be shortened to this
 
 
 def etcd_state(link: Link) -> State:
@@ -94,7 +106,7 @@ def _rank(link: Link) -> tuple[object, ...]:
     broken = (link.etcd != "ready") + (link.pods == "unreachable")
     # Round trips count by their order of magnitude, or the lines would swap places every second.
     slowness = len(str(int((link.pods_round_trip or link.etcd_round_trip or 0) * 1000)))
-    return -broken, link.pods != "never answered", not link.mode, -slowness, link.reader, link.peer
+    return -broken, link.pods != "never answered", not link.mode, -slowness
 
 
 def _remark(link: Link) -> str:
@@ -112,30 +124,30 @@ def grid_rows(view: View) -> list[Row]:
     names = [view.label(each.name) for each in clusters]
     numbers = [str(number) for number in range(1, len(names) + 1)]
     numbered = [f"{n:>{len(numbers[-1])}} {name}" for n, name in zip(numbers, names, strict=True)]
-    for labels, headings, in_words, gap in (
-        (names, [each.name for each in clusters], True, 2),
-        (numbered, numbers, True, 1),
-        (numbered, [each.ljust(2) for each in numbers], False, 1),
-        (numbered, [each[-1] for each in numbers], False, 1),
+    for form in (
+        _Form(names, [each.name for each in clusters], gap=2, in_words=True),
+        _Form(numbered, numbers, in_words=True),
+        _Form(numbered, [each.ljust(2) for each in numbers]),
+        _Form(numbered, [each[-1] for each in numbers], needs_for_labels=10),
     ):
-        etcd, pods = (_cells(grid, headings, gap, in_words=in_words) for grid in grids)
-        etcd_width, pods_width = _width_of(etcd[0]), _width_of(pods[0])
-        wanted = min(_WIDEST_NAME, max(len("FROM"), *map(len, labels)))
-        label_width = min(wanted, view.width - etcd_width - pods_width - 4)
-        if label_width < min(wanted, 12):
-            continue
-        left = label_width + 2
-        titles = line(" " * left, (column("TO THE ETCD OF", max(14, etcd_width) + 2), BOLD))
-        rows = [(None, titles + line(("TO THE PODS OF", BOLD)))]
-        between = " " * max(0, 14 - etcd_width) + "│ "
-        head = line(("FROM".ljust(left), DIM), *etcd[0], (between, DIM), *pods[0])
-        body: list[Row] = []
-        for cluster, label, *halves in zip(clusters, labels, etcd[1:], pods[1:], strict=True):
-            parts = _silence(cluster, view) or [*halves[0], (between, DIM), *halves[1]]
-            body.append((ClusterKey(cluster.name), line(column(label, label_width), "  ", *parts)))
-        legend = [] if in_words else text_rows([line(" " * left, (_LEGEND, DIM))])
-        return [*rows, (None, head), *body, *legend]
+        etcd, pods = (_cells(grid, form) for grid in grids)
+        wanted = min(_WIDEST_NAME, max(len("FROM"), *map(len, form.labels)))
+        used = max(len(_ETCD), _width_of(etcd[0])) + _width_of(pods[0]) + 4
+        if view.width - used >= min(wanted, form.needs_for_labels):
+            return list(_drawn(view, form, min(wanted, view.width - used), etcd, pods))
     return []
+
+
+def _drawn(view: View, form: _Form, label_width: int, etcd: _Cells, pods: _Cells) -> Iterator[Row]:
+    margin, etcd_width = " " * (label_width + 2), _width_of(etcd[0])
+    between = " " * (len(_ETCD) - etcd_width) + "│ ", DIM
+    yield None, line(margin, (f"{_ETCD.ljust(etcd_width)}  {_PODS}", BOLD))
+    yield None, line(("FROM".ljust(len(margin)), DIM), *etcd[0], between, *pods[0])
+    for row, (cluster, label) in enumerate(zip(view.fleet.clusters, form.labels, strict=True), 1):
+        parts = _silence(cluster, view) or [*etcd[row], between, *pods[row]]
+        yield ClusterKey(cluster.name), line(column(label, label_width), "  ", *parts)
+    if not form.in_words:
+        yield None, line((_LEGEND, DIM))
 
 
 def _grid(view: View, state_of: Callable[[Link], State]) -> _Grid:
@@ -151,17 +163,20 @@ def _aged(state: State, reader: str, view: View) -> State:
     return state._replace(style=DIM) if reader in view.stale else state
 
 
-def _cells(grid: _Grid, headings: Sequence[str], gap: int, *, in_words: bool) -> list[list[Part]]:
+def _cells(grid: _Grid, form: _Form) -> _Cells:
     """The headings, and then each row, with every column padded to its widest cell."""
     table = [
-        [(heading, DIM) for heading in headings],
-        *([(s.text if in_words else s.symbol, s.style) for s in row] for row in grid),
+        [(heading, DIM) for heading in form.headings],
+        *([(s.text if form.in_words else s.symbol, s.style) for s in row] for row in grid),
     ]
     # Wide enough for most round trips, so that the columns stand still while those change.
-    least = len("0.0ms") if in_words else 1
+    least = len("0.0ms") if form.in_words else 1
     widths = [max(least, *(len(text) for text, _ in cells)) for cells in zip(*table, strict=True)]
     return [
-        [(text.ljust(width + gap), style) for (text, style), width in zip(row, widths, strict=True)]
+        [
+            (text.ljust(width + form.gap), style)
+            for (text, style), width in zip(row, widths, strict=True)
+        ]
         for row in table
     ]
 

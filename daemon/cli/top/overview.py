@@ -15,7 +15,6 @@ from daemon.cli.top.page import Page, Row, View, page_of
 
 # The lines that the other four sections keep, with their headings, however much is wrong.
 _KEPT = 10
-_MOST_EXPIRIES = 2
 _MOST_CHANGES = 8
 
 
@@ -29,18 +28,15 @@ def overview_page(view: View, height: int) -> Page:
     if not reach or len(reach) > room - least:
         reach = links.list_page(view).rows(max(1, (room - least) // 2))
     room -= len(reach) + len(table.head)
-    counts = _share(
-        room,
-        [len(table.subjects), min(len(changes), _MOST_CHANGES), min(len(expiries), _MOST_EXPIRIES)],
-    )
+    counts = _share(room - 1, [len(table.subjects), min(len(changes), _MOST_CHANGES)])
     sections = (
         ("Problems", "", problems),
         ("Links", links.summary(view), reach),
         ("Services", services.summary(view), table.rows(counts[0])),
         ("Changes", "", changes.rows(counts[1])),
-        ("Expires next", "", expiries.rows(counts[2])),
+        ("Expires next", "", expiries.rows(1)),
     )
-    return _join(sections, view.width, spaced=room - sum(counts) >= len(sections) - 1)
+    return _join(sections, view.width, spaced=room - sum(counts) >= len(sections))
 
 
 def printed_page(view: View, most: int) -> Page:
@@ -53,7 +49,7 @@ def printed_page(view: View, most: int) -> Page:
         ("Problems", "", problems_page(view).rows()),
         ("Links", links.summary(view), reach),
         ("Services", services.summary(view), [*table.rows(most), *(more if rest > 0 else ())]),
-        ("Expires next", "", expiries_page(view).rows(_MOST_EXPIRIES)),
+        ("Expires next", "", expiries_page(view).rows(1)),
     )
     return _join(sections, view.width, spaced=True)
 

@@ -30,7 +30,7 @@ def services_page(view: View) -> Page:
     if view.words:
         rows = [row for row in rows if view.matches(_searched(row))]
     if not rows:
-        return view.nothing("No service was found." if view.fleet.listed else "Listing…")
+        return view.nothing("No service is known." if view.fleet.listed else "Listing…")
     rows = sorted(rows, key=_rank)
     keys = [row.key for row in rows]
     longest = max(len(ns) + len(name) + (10 if kind == "import" else 1) for ns, name, kind in keys)
