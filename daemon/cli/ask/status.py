@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from daemon.cli.ask.findings import print_finding
 from daemon.cli.ask.health import BLOCKED, DRAINED, first_problem, wait_until_well
 from daemon.cli.ask.session import ask_one, complete_fixes, own_access, run
+from daemon.cli.fixes import Access, pasteable
 from daemon.cli.options.ask import StatusOptions
 from daemon.cli.output import (
     WRONG,
@@ -44,9 +46,10 @@ def show(options: StatusOptions) -> int:
         request, timeout, awaited = pb.ListClustersRequest(), options.call_timeout, ""
         status = ask_one(options, lambda stub: stub.ListClusters(request, timeout=timeout))
     of_peers = (step for c in status.clusters for step in (c.problem, c.pod_network.problem))
-    complete_fixes([*status.findings, *of_peers], own_access(options, status.replica))
+    access = own_access(options, status.replica)
+    complete_fixes([*status.findings, *of_peers], access)
     if options.output is Format.TABLE:
-        _print(status)
+        _print(status, access)
     else:
         print_data(as_data(status), options.output)
     if status.replica.role == pb.ROLE_STANDBY:
@@ -65,9 +68,10 @@ def notes_of(status: pb.ListClustersResponse) -> list[pb.Step]:
     ]
 
 
-def _findings(status: pb.ListClustersResponse) -> list[pb.Step]:
+def _findings(status: pb.ListClustersResponse, access: Access) -> list[pb.Step]:
     problems = [cluster.problem for cluster in status.clusters if cluster.HasField("problem")]
-    return [*status.findings, *_modes(status), *problems, *_pod_problems(status), *_notes(status)]
+    modes = _modes(status, access)
+    return [*status.findings, *modes, *problems, *_pod_problems(status), *_notes(status)]
 
 
 def state_of(cluster: pb.Cluster) -> Painted:
@@ -101,7 +105,7 @@ def _warn_of_standby(replica: pb.Replica) -> None:
         print_aside(f"Or run `clustermesh-sync status` in its Pod, {host_of(replica.leader)}.")
 
 
-def _print(status: pb.ListClustersResponse) -> None:
+def _print(status: pb.ListClustersResponse, access: Access) -> None:
     replica, sync = status.replica, status.sync
     role = pb.Role.Name(replica.role).removeprefix("ROLE_").lower().replace("_", " ")
     ready = sum(cluster.state == "ready" for cluster in status.clusters)
@@ -118,7 +122,7 @@ def _print(status: pb.ListClustersResponse) -> None:
     if status.clusters:
         print_line()
         print_table(_HEADERS, (_row(cluster, status.time.seconds) for cluster in status.clusters))
-    if findings := _findings(status):
+    if findings := _findings(status, access):
         print_line()
     for finding in findings:
         print_finding(finding)
@@ -145,25 +149,26 @@ def _row(cluster: pb.Cluster, now: int) -> tuple[object, ...]:
     )
 
 
-def _modes(status: pb.ListClustersResponse) -> Iterator[pb.Step]:
+def _modes(status: pb.ListClustersResponse, access: Access) -> Iterator[pb.Step]:
     here = status.replica.cluster_name
+
+    def ending(command: str, cluster: str, where: str) -> str:
+        text = f"`clustermesh-sync {command} {cluster}` in {where} ends that"
+        return pasteable(text, access if where == here else replace(access, context=where))
+
     if status.replica.HasField("declared_drain"):
         why = status.replica.declared_drain.reason or _NO_REASON
-        detail = f"this cluster has drained itself ({why}); {_ending('undrain', here, here)}"
+        detail = f"this cluster has drained itself ({why}); {ending('undrain', here, here)}"
         yield pb.Step(level=pb.LEVEL_NOTE, reason=DRAINED, detail=detail)
     for cluster in status.clusters:
         if not (undo := _UNDO.get(cluster.mode)):
             continue
         name = cluster.name
-        detail = f"{cluster.mode_reason or _NO_REASON}; {_ending(undo, name, here)}"
+        detail = f"{cluster.mode_reason or _NO_REASON}; {ending(undo, name, here)}"
         if cluster.mode == DRAINED and cluster.HasField("declared_drain"):
             why = cluster.declared_drain.reason or _NO_REASON
-            detail = f"it has drained itself ({why}); {_ending(undo, name, name)}"
+            detail = f"it has drained itself ({why}); {ending(undo, name, name)}"
         yield pb.Step(level=pb.LEVEL_NOTE, cluster=name, reason=cluster.mode, detail=detail)
-
-
-def _ending(command: str, cluster: str, where: str) -> str:
-    return f"`clustermesh-sync {command} {cluster}` in {where} ends that"
 
 
 def _pod_problems(status: pb.ListClustersResponse) -> Iterator[pb.Step]:

@@ -6,6 +6,7 @@ import pytest
 
 from daemon.cli.ask import fleet_status, status
 from daemon.cli.ask.health import first_problem
+from daemon.cli.fixes import Access
 from daemon.debug import messages
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.fleet.model import Answer
@@ -40,7 +41,7 @@ def printed(request, capsys):
         if request.param == "several":
             fleet_status.print_fleet(fleet_of([Answer("east", response)], ServiceTable()))
         else:
-            status._print(response)
+            status._print(response, Access())
         return capsys.readouterr().out
 
     return show

@@ -34,7 +34,7 @@ async def test_modes_are_shown_and_only_a_blocked_peer_may_be_out_of_reach(
     await west.relay.cut()
     result = await until_exit(daemon, 1, "status")
     assert ["west", "stale,drained"] in [row[:2] for row in table(result.stdout)]
-    assert "west: Drained: kernel upgrade; `clustermesh-sync undrain west`" in result.stdout
+    assert "west: Drained: kernel upgrade; `clustermesh-sync undrain west" in result.stdout
     assert (await cli(daemon, "diff")).exit_code == 3
 
     await set_policy(api, "west", mode="Blocked", reason="gone\x1b[2J")

@@ -15,8 +15,9 @@ from tests.daemon.fixes import printed
 from tests.daemon.fixes.installed import Shell, start_cluster
 from tests.daemon.fixes.printed import CONTEXTS, NAMESPACE
 from tests.support.clients import command
+from tests.support.exporting import endpoint_slice
 from tests.support.scene import Scene
-from tests.support.steering import run_locally, set_policy
+from tests.support.steering import set_policy
 from tests.support.waits import eventually
 
 pytestmark = pytest.mark.servers
@@ -126,7 +127,7 @@ async def test_examine_answers_a_few_callers_at_once_and_refuses_a_crowd(mesh):
 
 async def test_pasting_each_fix_in_turn_brings_a_service_its_endpoints(mesh):
     await mesh.west.shop.service("cart", annotations={objects.GLOBAL: None})
-    await run_locally(mesh.west.shop, "cart", "10.2.0.1")
+    await mesh.west.api.create(endpoint_slice("shop", "cart", "cart", ["10.2.0.1"]))
     await set_policy(mesh.east.api, "west", mode="Blocked")
 
     async def fix_for(reason):
@@ -170,7 +171,8 @@ async def test_every_command_that_a_fix_can_print_runs(mesh):
     export = {"apiVersion": "multicluster.x-k8s.io/v1alpha1", "kind": "ServiceExport"}
     for cluster in (mesh.east, mesh.west):
         await cluster.shop.service("db", headless=False)
-        await run_locally(cluster.shop, "db", f"10.{cluster.member.cluster_id}.0.2")
+        address = f"10.{cluster.member.cluster_id}.0.2"
+        await cluster.api.create(endpoint_slice("shop", "db", "db", [address]))
         await cluster.api.create(export | {"metadata": {"namespace": "shop", "name": "db"}})
     await mesh.east.shop.wait_for("db", ["10.2.0.2"])
     await set_policy(mesh.east.api, "west", mode="Active")

@@ -173,7 +173,7 @@ async def test_a_dry_run_knows_a_blocked_peer_by_its_policy(three_services, stee
 
 async def test_a_mistyped_peer_is_no_success(mesh, steer, api):
     ran = await steer("drain", "wset")
-    assert (ran.exit_code, "kubectl delete peerpolicy wset" in ran.stderr) == (1, True)
+    assert (ran.exit_code, " delete peerpolicy wset`" in ran.stderr) == (1, True)
     status = await in_force(api, "wset", peer="unconfigured")
     assert conditions(status)["PeerExists"] == ("False", "NoSuchPeer")
     assert "active already" in (await steer("undrain", "east")).stdout
