@@ -1,12 +1,13 @@
 """Finds the faults of clusters and of the links between them. Each is reported once."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from daemon.debug.v1 import debug_pb2 as pb
-from daemon.fleet.clusters import member_records
+from daemon.fleet.clusters import is_down, member_records
 from daemon.fleet.model import Cluster, Link, Presence, Problem
 from daemon.runtime.findings import Severity, some
 
@@ -16,10 +17,12 @@ _NOT_PUBLISHING = ("HeartbeatStopped", "LeasesExpiring", "SourceExpired")
 _NOT_LISTENING = ("PortClosed", "NoHandshake")
 # A member record gives no reason.
 _NO_CONNECTION = ("Unreachable", "NameNotResolved", *_NOT_LISTENING, "")
+_FIND_PODS = (
+    "See whether its Pods run, and read their logs:\n  kubectl get pods -A "
+    "-l app.kubernetes.io/name=clustermesh-sync,app.kubernetes.io/component="
+)
 _EXPORTER_FIX = (
-    "Check that the exporter's Pods run, and read their logs:\n"
-    "  kubectl --context {} get pods -A "
-    "-l app.kubernetes.io/name=clustermesh-sync,app.kubernetes.io/component=exporter\n"
+    _FIND_PODS + "exporter --context {}\n"
     "If you have removed the exporter, delete the Lease clustermesh-sync-exporter too."
 )
 
@@ -48,7 +51,9 @@ def dead_exporters(clusters: Sequence[Cluster], used: Sequence[Link]) -> Iterato
             continue
         effect = f", so {listed(_readers(links))} cannot read it" if links else ""
         message = f"the exporter of {name} is down{effect}: {why}"
-        problem = Problem(Severity.ERROR, "ExporterDown", name, message, _EXPORTER_FIX.format(name))
+        problem = Problem(
+            Severity.ERROR, "ExporterDown", name, message, _EXPORTER_FIX.format(shlex.quote(name))
+        )
         if signs and not (is_known or _is_joined(signs[0])):  # it may be clustermesh-apiserver
             problem = replace(problem, fix=_etcd_step(signs[0]).fix, fix_from=signs[0].reader)
         yield Cause(replace(problem, seen_by=_readers(links)), links)
@@ -141,11 +146,12 @@ def drains(clusters: Sequence[Cluster], links: Iterable[Link]) -> Iterator[Cause
 
 def silent_daemons(clusters: Sequence[Cluster]) -> Iterator[Problem]:
     for cluster in clusters:
-        error = cluster.answer and cluster.answer.error
-        if error and cluster.presence is Presence.NO_ANSWER:
-            state = "is down" if error.reason == "DaemonDown" else "does not answer"
-            message = f"the daemon of {cluster.name} {state}: {error}"
-            yield Problem(Severity.ERROR, error.reason, cluster.name, message)
+        answer, name = cluster.answer, cluster.name
+        if answer and answer.error and cluster.presence is Presence.NO_ANSWER:
+            state = "is down" if is_down(cluster) else "does not answer"
+            message = f"the daemon of {name} {state}: {answer.error}"
+            fix = _FIND_PODS + "sync" if is_down(cluster) and not answer.by_address else ""
+            yield Problem(Severity.ERROR, answer.error.reason, name, message, fix, name)
 
 
 def listed(names: Collection[str]) -> str:

@@ -15,7 +15,7 @@ from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.no_answer import NoAnswerError
 from daemon.fleet.changes import cluster_changes, service_change
 from daemon.fleet.journey import journey_of
-from daemon.fleet.model import Answer, Change, Fleet, Journey, ServiceKey
+from daemon.fleet.model import STALE_AFTER, Answer, Change, Fleet, Journey, ServiceKey
 from daemon.fleet.services import ServiceTable
 from daemon.fleet.snapshot import fleet_of
 
@@ -31,7 +31,10 @@ class Follower:
     def __init__(self, targets: Sequence[Target]) -> None:
         self.changed = asyncio.Event()
         self._targets = targets
-        self._answers = {t.name: Answer(t.name, optional=t.optional) for t in targets}
+        self._answers = {
+            t.name: Answer(t.name, optional=t.optional, by_address=not t.kubeconfig)
+            for t in targets
+        }
         self._stubs: dict[str, Stub] = {}
         self._table = ServiceTable()
         self._last = Fleet()
@@ -65,8 +68,11 @@ class Follower:
         request = pb.ExplainServiceRequest(namespace=key.namespace, name=key.name, kind=kind)
 
         async def ask(target: Target) -> pb.ExplainServiceResponse:
-            if (stub := self._stubs.get(target.name)) is None:
-                raise self._answers[target.name].error or NoAnswerError("it has yet to answer")
+            answer, stub = self._answers[target.name], self._stubs.get(target.name)
+            if stub is None or answer.heard_at is None:
+                raise answer.error or NoAnswerError("it has yet to answer")
+            if time.time() > answer.heard_at + STALE_AFTER:  # the others must not wait for it
+                raise answer.error or NoAnswerError("it has stopped answering")
             try:
                 return await stub.ExplainService(request, timeout=target.timeout)
             except grpc.RpcError as error:
@@ -127,8 +133,13 @@ class Follower:
             self._service_changes += filter(None, described)
         status = summary.status if summary.HasField("status") else before.status
         listed = before.listed or summary.listed
-        self._answers[context] = Answer(
-            context, status, None, now, listed, older_release, before.optional
+        self._answers[context] = replace(
+            before,
+            status=status,
+            error=None,
+            heard_at=now,
+            listed=listed,
+            older_release=older_release,
         )
         self.changed.set()
 

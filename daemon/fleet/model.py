@@ -27,6 +27,7 @@ class Answer:
     listed: bool = False  # all of its services are known
     older_release: bool = False  # it gives its status, but no services
     optional: bool = False  # it came from --all-contexts, so it need not have a daemon
+    by_address: bool = False  # it came from --debug-address, so it may run in no Pod
 
 
 class Presence(StrEnum):

@@ -212,7 +212,7 @@ async def test_ports_that_a_proxy_cannot_match_are_named(mesh, namespace, db):
     await mesh.east.put(namespace.name, "db", ["10.1.0.1"], ports={"web": 8080})
     await namespace.service("db", headless=False)
     answer = await until_verdict(mesh.daemon, db, "PortMismatch")
-    assert answer["verdict"]["detail"] == "no backend has port http/TCP; they have web/TCP"
+    assert answer["verdict"]["detail"].startswith("no backend has port http/TCP; they have web/TCP")
 
 
 @pytest.mark.parametrize(

@@ -208,7 +208,8 @@ async def test_a_follower_sees_changes_and_a_dead_daemon_and_finds_the_next_lead
         assert (await follower.explain(ServiceKey(*CART))).verdict.reason == "Synced"
 
         await fleet.west.leader.stop()
-        assert (await top_problem(fleet, "DaemonDown", "west"))["exit"] == 2
+        problem = await top_problem(fleet, "DaemonDown", "west")
+        assert (problem["exit"], "--context kind-west get pods" in problem["fix"]) == (2, True)
         west = follower.snapshot().clusters[1]
         assert (west.name, west.presence, cells()) == ("west", Presence.NO_ANSWER, [4, 4])
         await fleet.east.shop.run(EAST)
