@@ -89,7 +89,17 @@ def _wrongly_steered(site, service, slices):
     ready = list(states.values()).count("ready")
     if ready < (min(len(states), MINIMUM) if service in TIERED else len(states)):
         return [f"{site} has {ready} of the {len(states)} endpoints of {service} ready"]
-    return []
+    return [f"{site} has {a} of {service} stopped" for a, s in states.items() if s == "stopped"]
+
+
+async def needlessly_serving(site, peer):
+    """The Services in which an unreachable peer's endpoints serve while another's are ready."""
+    own, others = defaultdict(set), defaultdict(set)
+    for item in await mesh_slices(site.plane.api, NAMESPACE):
+        labels = item["metadata"]["labels"]
+        states = own if labels[CLUSTER_LABEL] == peer else others
+        states[labels[SERVICE_LABEL]].update(states_in([item]).values())
+    return [name for name in own if own[name] & {"ready", "reserve"} and "ready" in others[name]]
 
 
 class Usage(NamedTuple):

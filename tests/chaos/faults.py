@@ -7,11 +7,14 @@ import re
 import time
 from contextlib import suppress
 
+from lab.clients import objects
 from lab.errors import LabError
 from lab.waiting import together
+from tests.chaos.checks import needlessly_serving
 from tests.chaos.source import NAMESPACE, SERVICES
 from tests.faults.harness.priority_level import OneSeat
 from tests.faults.harness.webhook import Webhook
+from tests.support.steering import SHARE
 from tests.support.waits import eventually
 
 _REJECTED = rf'(?m)^apiserver_flowcontrol_rejected_requests_total{{.*"{NAMESPACE}".*}} (\S+)'
@@ -125,9 +128,39 @@ async def throttle(site, seconds):
 
 async def drain(site, seconds):
     peer = _some_peer(site, seconds)
-    await site.set_mode(peer, "Drained")
+    await site.set_mode(peer, "Drained", gracePeriod=f"{seconds / 2:.3f}s")
     await asyncio.sleep(seconds)
     await site.set_mode(peer, "Active")
+
+
+async def declare_drain(site, seconds):
+    """A peer drains itself, or the importing cluster does."""
+    cluster = random.Random(seconds).choice(["local", *sorted(site.sources)])
+    site.health.set(cluster, drain="chaos")
+    await asyncio.sleep(seconds)
+    site.health.set(cluster)
+
+
+async def cut_pods(site, seconds):
+    """The daemons get the verdict, and must act on it whatever else is broken."""
+    peer = _some_peer(site, seconds)
+    site.health.set(peer, reachable=False)
+    await asyncio.sleep(seconds)
+    await eventually(lambda: needlessly_serving(site, peer), [], timeout=180, period=0.5)
+    site.health.set(peer)
+
+
+async def limit_shares(site, seconds):
+    """One peer gets a share from its policy, and another from some Services' annotations."""
+    rng = random.Random(seconds)
+    by_policy, by_annotation = rng.sample(sorted(site.sources), 2)
+    services = [objects.global_service(NAMESPACE, name) for name in rng.sample(SERVICES[:-1], 3)]
+    await site.set_mode(by_policy, "Active", share=rng.choice((1, 10, 50)))
+    for value in (f"{by_annotation}=20%", "mistyped", None):
+        for each in services:
+            await site.plane.api.patch(each, {"metadata": {"annotations": {SHARE: value}}})
+        await asyncio.sleep(seconds / 3)
+    await site.set_mode(by_policy, "Active")
 
 
 async def block(site, seconds):

@@ -4,19 +4,19 @@ import json
 import random
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from kube.errors import ApiError
 from lab.clients import objects
 from lab.host.ports import LOOPBACK
 from lab.servers.control_plane import ControlPlane
-from lab.servers.daemons import PROGRAM, Daemon, Exporter
+from lab.servers.daemons import Daemon, Exporter
 from lab.servers.peer_files import ConfigDirectory, peer_file
 from lab.servers.relay import Relay
 from lab.waiting import together, until
 from tests.chaos import edits, exports
 from tests.chaos.exported import ExportedSource
 from tests.chaos.source import NAMESPACE, SERVICES, Source
+from tests.faults.harness.given_health import GivenHealth
 from tests.faults.harness.stage import admin_binding
 from tests.support.clients import CRDS, install_crd
 from tests.support.importing import MCS, publish_exports
@@ -27,7 +27,6 @@ from tests.support.steering import FAILOVER, MIN_READY, POLICIES, in_force, set_
 IMPORTED = [*SERVICES[:-1], "only-local"]
 TIERED, MINIMUM = SERVICES[::3], 6
 
-_ROOT = Path(__file__).parents[2]
 _LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/clustermesh-sync"
 
 
@@ -51,15 +50,18 @@ class Site:
     flags: list[str]  # the daemons'
     rng: random.Random
     exported: dict[str, list[str]]  # the backends of each name that it exports itself
+    health: GivenHealth
     replicas: list[Replica] = field(default_factory=list)
     refusals: Counter = field(default_factory=Counter)  # by who refused
     sources: dict[str, Source] = field(default_factory=dict)
     blocked_until: Counter = field(default_factory=Counter)  # a revision, by peer
 
-    async def set_mode(self, peer, mode):
+    async def set_mode(self, peer, mode, **more):
         """Returns a revision by which the slices showed it."""
         cidrs = self.sources[peer].allowed_cidrs
-        await set_policy(self.plane.api, peer, mode=mode, allowedCIDRs=cidrs, maxEndpoints=10_000)
+        await set_policy(
+            self.plane.api, peer, mode=mode, allowedCIDRs=cidrs, maxEndpoints=10_000, **more
+        )
         if not self.replicas:
             return 0
         await in_force(self.plane.api, peer, timeout=180)
@@ -153,7 +155,8 @@ async def _site(scene, seed, *, with_range):
         await plane.api.create(objects.global_service(NAMESPACE, name, annotations=rules))
     await plane.api.create(admin_binding(NAMESPACE))
     token = await plane.token(NAMESPACE, "sync", seconds=7 * 24 * 3600)
-    return Site(plane, token, flags, random.Random(f"{seed} {with_range}"), exported)
+    health = GivenHealth(plane.directory / "health.json")
+    return Site(plane, token, flags, random.Random(f"{seed} {with_range}"), exported, health)
 
 
 async def _exported(scene, name, seed, *, cluster_id):
@@ -198,6 +201,7 @@ async def _replica(scene, name, site, sources, planted_bug):
     )
     daemon.name = name
     if planted_bug:
-        daemon.argv[len(PROGRAM) - 1] = "tests.chaos.planted_bug"
-        daemon.env["PYTHONPATH"] = str(_ROOT)
+        site.health.give_to(daemon, "tests.chaos.planted_bug")
+    else:
+        site.health.give_to(daemon)
     return Replica(await scene.follow(daemon), links)

@@ -174,6 +174,10 @@ async def upgraded(request, tmp_path_factory):
         await cluster.west.relay.cut()
         watcher = await scene.enter_async_context(CiliumWatcher(cluster.api, "shop"))
         await Kubectl(cluster.plane)("apply", "--server-side", "--force-conflicts", "-f", CRDS)
+        # The reserves would otherwise stop serving after a minute, which a busy machine can take.
+        await set_policy(
+            cluster.api, "west", mode="Drained", reason="kernel upgrade", gracePeriod="1h"
+        )
         await cluster.start(TODAY, "today")
         await cluster.pass_a_change_through()
         await eventually(cluster.has_the_releases_objects, False)

@@ -11,6 +11,7 @@ POLICIES = "/apis/clustermesh-sync.dev/v1alpha1/peerpolicies"
 FAILOVER = "clustermesh-sync.dev/failover"
 MIN_READY = "clustermesh-sync.dev/failover-min-ready"
 QUALIFY = "clustermesh-sync.dev/qualify-hostnames"
+SHARE = "clustermesh-sync.dev/share"
 
 LOCAL, EAST, WEST = "10.9.0.1", "10.1.0.1", "10.2.0.1"
 
@@ -59,15 +60,14 @@ async def run_locally(namespace, service, *addresses, hostname=None):
 
 
 def states_in(slices):
-    """Each address, as "ready", "reserve" or "unready"."""
-    return {
-        endpoint["addresses"][0]: _STATES.get(
-            tuple(endpoint["conditions"].get(key, default) for key, default in _CONDITIONS.items()),
-            "unready",
-        )
-        for each in slices
-        for endpoint in each.get("endpoints") or ()
-    }
+    """Each address, as "ready", "reserve", "stopped" (a reserve, not serving) or "unready"."""
+    return {e["addresses"][0]: _state(e) for each in slices for e in each.get("endpoints") or ()}
+
+
+def _state(endpoint):
+    found = tuple(endpoint["conditions"].get(key, default) for key, default in _CONDITIONS.items())
+    steered = endpoint.get("targetRef", {}).get("kind") == "RemoteEndpoint"
+    return _STATES.get(found, "stopped" if steered and found == (False, False, True) else "unready")
 
 
 async def states(namespace, service):
