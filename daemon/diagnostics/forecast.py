@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from clustermesh.read.store.state import State
 from daemon.diagnostics.known_peers import find_peer
-from daemon.features.status.model import STATUSES
+from daemon.features.status.model import STATUSES, ClusterStatus
 from daemon.imports.decision import Decision, Reason, ServiceDecision
 from daemon.imports.filters.policy import (
     NO_POLICY,
@@ -87,7 +87,9 @@ async def forecast(client: Client, cluster: str, mode: Mode, *, declared: bool =
     peers = {peer for service in services for peer in imported[name_of(service)]} - {own_name}
     policies = {peer: await _policy(client, peer) for peer in peers - {""}}
     policies[cluster] = policies.get(cluster, NO_POLICY)._replace(mode=mode)
-    states, unreachable = await _peer_states(client), set[str]()
+    seen = await _peer_statuses(client)
+    states = {peer: each.state for peer, each in seen.items()}
+    unreachable = {peer for peer, each in seen.items() if each.pods_unreachable}
     for source in (peers | {own_name}) - {""}:
         joined = await find_peer(client, source)
         status = joined.status if joined else PeerStatus()
@@ -158,8 +160,8 @@ async def _policy(client: Client, cluster: str) -> Policy:
     return read_policy(policy.spec, NO_POLICY) if policy else NO_POLICY
 
 
-async def _peer_states(client: Client) -> dict[str, str]:
-    """Each peer's state, from the status object that the daemon wrote last."""
+async def _peer_statuses(client: Client) -> dict[str, ClusterStatus]:
+    """Each peer's state and verdict, from the status object that the daemon wrote last."""
     try:
         statuses, _ = await client.list_all(STATUSES)
     except ApiError as error:
@@ -167,4 +169,4 @@ async def _peer_states(client: Client) -> dict[str, str]:
             raise
         return {}
     statuses.sort(key=lambda each: int(each.metadata.resource_version))
-    return {peer.name: peer.state for each in statuses for peer in each.status.clusters}
+    return {peer.name: peer for each in statuses for peer in each.status.clusters}
