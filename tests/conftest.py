@@ -69,6 +69,7 @@ _GROUPS = {
     "commands": (
         f"{_FEATURES}/member/",
         f"{_FEATURES}/peers/",
+        f"{_FEATURES}/probes/",
         "tests/daemon/admin/",
         "tests/daemon/diagnostics/",
         "tests/daemon/imports/",

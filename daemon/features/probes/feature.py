@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily
 
 from daemon.features.probes.memory import Memory, leftovers
 from daemon.features.probes.prober import Prober
+from daemon.features.probes.reasons import OWN_CLUSTER_FIX
 from daemon.imports.filters.guard import AddressGuard
 from daemon.imports.filters.policy_cache import PolicyCache
 from daemon.imports.health import PodNetwork, Reach
@@ -91,9 +92,12 @@ def _allow_more_files() -> None:
 
 
 def _problems(memory: Memory, prober: Prober) -> Iterator[Finding]:
+    if prober.is_blind:
+        message = "no Pod of ours in this cluster answers probes, so no peer can become unreachable"
+        yield warning("probes", "OwnPodsSilent", message, OWN_CLUSTER_FIX)
     errors = iter(memory.controller.errors.values())
     cause = "we may not read it" if memory.cache.denied else next(errors, None)
-    if cause and any(prober.changes.values()):
+    if cause and memory.wanted():
         name = memory.config_map.metadata.name
         message = f"cannot store the verdicts in the ConfigMap {name} ({cause}), so {_WHEN_OFF}"
         fix = "Upgrade the chart. This lists what is missing:" + RUN_DOCTOR

@@ -70,6 +70,14 @@ class Prober:
         guard.listeners.append(lambda _: self._check_addresses_again())
         own_pods.listeners.append(self._own_pods_changed)
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether a peer answers while none of our own Pods does, so that no cut would be found."""
+        own, verdicts = self._own.verdict, (peer.verdict for peer in self._known.values())
+        silent = not own.addresses or own.reach is Reach.NEVER_ANSWERED or own.doubt is not None
+        answers = any(each.reach is Reach.REACHABLE and not each.doubt for each in verdicts)
+        return self._probing and silent and answers
+
     async def run(self) -> None:
         """Probes until cancelled."""
         self._probing = True
@@ -136,7 +144,10 @@ class Prober:
     def _update(self, cluster: str, listed: Listed | None) -> None:
         """Gives the verdict the peer's addresses. `listed` is None if they cannot be read now."""
         peer, policy = self._known[cluster], self._policies.of(cluster)
-        if listed not in (None, peer.listed):
+        if listed is not None and listed != peer.listed:
+            if peer.listed and peer.listed.port != listed.port:
+                # It has joined or left, and a policy may never have let the other port through.
+                peer.verdict.set_addresses((), current=True)
             peer.listed, peer.addresses = listed, None
         if peer.addresses is None:
             offered = peer.listed if peer.listed and policy.probe else Listed()

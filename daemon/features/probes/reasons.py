@@ -10,7 +10,10 @@ from daemon.local.own_pods import PROBE_PORT
 from daemon.runtime.findings import some
 
 OPTED_OUT = PodNetwork(cause="its PeerPolicy sets probe to false")
-_NO_MOVE = "so no traffic is moved"
+OWN_CLUSTER_FIX = (
+    "Check the network of the leader's node, that the Service clustermesh-sync-probes has "
+    f"endpoints, and that policies let the daemon reach their port {PROBE_PORT}."
+)
 
 
 def describe(verdict: Verdict, listed: Listed | None, refused: Sequence[Drop]) -> PodNetwork:
@@ -52,10 +55,7 @@ def _in_doubt(doubt: Doubt, silence: str, listed: Listed) -> PodNetwork:
     match doubt:
         case Doubt.OWN_CLUSTER:
             but = "no Pod of ours in this cluster answers either"
-            fix = (
-                "Check the network of the leader's node, that the Service clustermesh-sync-probes "
-                f"has endpoints, and that policies let the daemon reach their port {PROBE_PORT}."
-            )
+            fix = OWN_CLUSTER_FIX
         case Doubt.ONE_ADDRESS:
             but = "one address proves nothing"
             more = "nodes with health checking" if listed.cilium else "replicas of the exporter"
@@ -63,4 +63,4 @@ def _in_doubt(doubt: Doubt, silence: str, listed: Listed) -> PodNetwork:
         case Doubt.OUTDATED:
             but = "those addresses may be out of date"
             fix = "Restore the link to its etcd, or drain it if it is down."
-    return PodNetwork(cause=f"{silence}, but {but}, {_NO_MOVE}", fix=fix)
+    return PodNetwork(cause=f"{silence}, but {but}, so no traffic is moved", fix=fix)

@@ -12,6 +12,7 @@ from clustermesh.peers.config_file import read_config
 from clustermesh.publish.writer import read_key
 from daemon.features.member.compaction import Compactor
 from daemon.local.exports import EXPORTER_LEASE
+from daemon.local.own_pods import PROBES_LABEL
 from lab.clients import objects
 from lab.servers.member import OwnEtcd
 from lab.waiting import background
@@ -85,6 +86,14 @@ async def test_a_peer_reads_through_the_listener_only_while_the_exporter_is_curr
     await shop.wait_for("db", ["10.1.0.1"], "east")
     watcher = await scene.watcher(shop)
     assert await exporter.metric(CONNECTIONS, target_cluster="west") == 1
+    pods = endpoint_slice(east.namespace.name, "probes", "probes", ["10.1.9.1", "10.1.9.2"])
+    pods["metadata"]["labels"][PROBES_LABEL] = "true"
+    await api.apply(pods)
+
+    async def probe_addresses():
+        return (await record_of(exporter)).probes
+
+    await eventually(probe_addresses, ("10.1.9.1", "10.1.9.2"))
     record = await record_of(exporter)
     assert list(record.endpoints) == east.endpoints
     assert record.peers.keys() == {"west"}

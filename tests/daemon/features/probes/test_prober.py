@@ -24,8 +24,6 @@ from tests.support.remote_members import Home
 from tests.support.steering import set_policy
 from tests.support.waits import eventually, stays
 
-pytestmark = pytest.mark.xdist_group("commands")
-
 OWN = ("10.1.0.1", "10.1.0.2")
 THEIRS = ("10.2.0.1", "10.2.0.2", "10.2.0.3")
 STORE = "clustermesh-sync-probes"
@@ -133,22 +131,38 @@ async def test_a_cut_is_found_announced_and_ended(stage):
         await eventually(reasons)
 
 
-async def test_a_verdict_outlasts_a_restart_without_the_peer_and_a_standby_has_it_too(stage):
-    west = await stage.member()
+async def test_a_verdict_outlasts_a_restart_and_a_standby_has_it_too(stage):
+    shop, west = stage.home.namespace, await stage.member()
+    east = await stage.home.remote("east", 3)
+    await stage.home.apply(east)
+    await west.put(shop.name, "db", ["10.2.0.50"])
+    await east.put(shop.name, "db", ["10.3.0.50"])
+    await shop.service("db")
+
+    async def ready():
+        slices = await shop.api.items("discovery.k8s.io/v1", "EndpointSlice", shop.name)
+        endpoints = (e for s in slices if s["metadata"]["name"] != STORE for e in s["endpoints"])
+        return {e["addresses"][0]: e["conditions"]["ready"] for e in endpoints}
+
     async with stage.daemon(leader_election=True) as leader:
         await reaches(leader, Reach.REACHABLE)
+        await eventually(ready, {"10.2.0.50": True, "10.3.0.50": True})
         async with stage.daemon(leader_election=True) as standby:
             await reaches(standby, Reach.REACHABLE)
             west.listener.set_serving(False)
             stage.answering -= set(THEIRS)
             await reaches(standby, Reach.UNREACHABLE)
             assert standby("west")[:4] == leader("west")[:4]
+            await eventually(ready, {"10.2.0.50": False, "10.3.0.50": True})
 
+    west.listener.set_serving(True)
+    watcher = await stage.home.scene.watcher(shop)
     with capture_logs() as logs:
         async with stage.daemon() as found:
             await reaches(found, Reach.UNREACHABLE)
             await stays(lambda: found("west").reach, Reach.UNREACHABLE)
             assert not [each for each in logs if each["event"] == "Pod network changed"]
+            assert watcher.writes == 0
             stage.answering.update(THEIRS)
             await eventually(stage.stored, {"west": "reachable"})
 
@@ -206,6 +220,17 @@ async def test_eight_of_ciliums_nodes_are_probed_and_those_that_go_are_replaced(
             return "PodsUnreachable" in {e["reason"] for e in await events(stage.home.namespace)}
 
         await eventually(announced)
+
+
+async def test_a_cilium_peer_that_joins_must_answer_on_the_new_port_first(stage):
+    west = await stage.home.scene.peer("west")
+    for address in THEIRS:
+        record = json.dumps({"IPv4HealthIP": address}).encode()
+        await west.put_raw(data_prefix("west", NODES) + address, record)
+    async with stage.daemon() as found:
+        await reaches(found, Reach.REACHABLE)
+        await stage.member(probes=("10.2.1.1", "10.2.1.2"))
+        await reaches(found, Reach.NEVER_ANSWERED)
 
 
 async def test_without_the_right_to_store_verdicts_it_still_syncs_and_probes(stage):
