@@ -23,6 +23,7 @@ from daemon.diagnostics.doctor.members import Members, check_members, read_membe
 from daemon.diagnostics.doctor.peers import check_peers
 from daemon.diagnostics.doctor.steps import Fault, passed
 from daemon.diagnostics.installation import DoctorSettings
+from daemon.diagnostics.pod_networks import stored_verdicts
 from daemon.runtime.caches import Caches
 from daemon.runtime.findings import Finding, Severity, counted, warning
 from daemon.runtime.supervisor import Supervisor
@@ -122,6 +123,13 @@ async def _members(options: DoctorOptions) -> Members | None:
     return None
 
 
+async def _verdicts(options: DoctorOptions) -> list[Finding]:
+    with suppress(CredentialsError):
+        async with _client(options)[0] as client:
+            return await stored_verdicts(client, options.lease_name, options.lease_namespace)
+    return []
+
+
 async def _examine_exporter(options: DoctorOptions, etcd: EtcdConfig) -> _Report:
     client, warnings = _client(options)
     settings = installed_exporter(options)
@@ -141,9 +149,10 @@ async def _examine_exporter(options: DoctorOptions, etcd: EtcdConfig) -> _Report
 async def _examine(options: DoctorOptions) -> _Report:
     directory = ConfigDir(options.clustermesh_config, options.cluster_name or "")
     members = await _members(options)
-    (local, cilium), joined, (files, peers, ids) = await asyncio.gather(
+    (local, cilium), joined, verdicts, (files, peers, ids) = await asyncio.gather(
         examine_local(replace(options, mesh=True) if members else options),
         check_members(members or Members(), options.timeout),
+        _verdicts(options),
         check_peers(
             directory,
             options.timeout,
@@ -153,6 +162,9 @@ async def _examine(options: DoctorOptions) -> _Report:
     )
     for name, finding in check_ids(ids, options.cluster_id, cilium):
         peers[name].append(finding)
+    for finding in verdicts:
+        if finding.cluster in peers:
+            peers[finding.cluster].append(finding)
     if members:  # the directory may then be empty, and a Peer wins over a file
         files = [*members.findings, *(each for each in files if each.reason != Fault.NO_PEERS)]
         peers |= joined

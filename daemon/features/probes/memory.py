@@ -43,6 +43,15 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
         return Listed(self.addresses, self.cilium)
 
 
+def entries_in(stored: ConfigMap) -> dict[str, Entry]:
+    """The entries that can be read."""
+    found = {}
+    for cluster, text in stored.data.items():
+        with suppress(msgspec.DecodeError):
+            found[cluster] = msgspec.json.decode(text, type=Entry)
+    return found
+
+
 class Memory:
     """The stored entries. The process is not ready until they are read, or found to be forbidden.
 
@@ -69,12 +78,7 @@ class Memory:
         return self.cache.get(self._meta.namespace, self._meta.name) or ConfigMap(self._meta)
 
     def entries(self) -> dict[str, Entry]:
-        """The entries that can be read."""
-        found = {}
-        for cluster, text in self.config_map.data.items():
-            with suppress(msgspec.DecodeError):
-                found[cluster] = msgspec.json.decode(text, type=Entry)
-        return found
+        return entries_in(self.config_map)
 
     def save(self) -> None:
         self.controller.add(self._meta.name)
