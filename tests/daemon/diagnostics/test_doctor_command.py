@@ -25,6 +25,8 @@ async def cilium(api):
 
 
 async def complaints(kubeconfig, **flags):
+    # The probes' rights are left out: granted cluster-wide, they would show cilium-config too.
+    flags.setdefault("probe_peers", False)
     found = await check_local(DoctorOptions(kubeconfig=str(kubeconfig), timeout=30, **flags))
     return {f.check: (f.result, f.cause, f.detail) for f in found if f.result != "ok"}
 
@@ -86,6 +88,8 @@ async def test_the_listed_permissions_pass(control_plane, cilium):
     await eventually(lambda: causes(control_plane.kubeconfig, service_account=account), {})
     found = await causes(control_plane.kubeconfig, service_account=account, mirror_endpoints=True)
     assert found == {"rbac: mirror": ("failed", "MissingPermission")}
+    found = await causes(control_plane.kubeconfig, service_account=account, probe_peers=True)
+    assert found == {"rbac: probes": ("warning", "MissingPermission")}
 
 
 async def test_each_missing_permission_is_named(control_plane, cilium):

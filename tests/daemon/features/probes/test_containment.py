@@ -16,7 +16,7 @@ IN_NAMESPACES = ("tests/nodes/", "lab/nodes/", "bench/scenarios/probes.py")
 # These give the daemon no address, replace the function that dials, or start no daemon.
 WITHOUT_DIALLING = (
     "tests/ship/test_monitoring.py",
-    "tests/ship/test_chart.py",
+    "tests/daemon/diagnostics/test_doctor_command.py",
     "tests/daemon/features/probes/",
 )
 

@@ -98,6 +98,10 @@ async def stage(scene, plane_with_crds, monkeypatch):
     own = endpoint_slice(home.namespace.name, STORE, STORE, OWN)
     own["metadata"]["labels"][PROBES_LABEL] = "true"
     await home.api.apply(own)
+    # The tests of `cleanup` share this cluster, and would find it.
+    store = {"apiVersion": "v1", "kind": "ConfigMap"}
+    store["metadata"] = {"namespace": home.namespace.name, "name": STORE}
+    scene.push_async_callback(home.api.delete, store)
     return Stage(home, monkeypatch)
 
 
