@@ -27,17 +27,24 @@ async def replicas(cluster, component):
     return await eventually(settled, timeout=120, period=0.25)
 
 
-async def metric(cluster, pod, name, **labels):
-    """The sum of its samples, asked for at the Pod's address as Prometheus would."""
+async def samples(cluster, pod, name):
+    """A metric's samples, asked for at the Pod's address as Prometheus would."""
     path = f"{collection('v1', 'Pod', NAMESPACE)}/{name_of(pod)}:9891/proxy/metrics"
     families = text_string_to_metric_families(
         (await cluster.api.client.request("GET", path)).decode()
     )
-    samples = [sample for family in families for sample in family.samples if sample.name == name]
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+    return [sample for family in families for sample in family.samples if sample.name == name]
 
 
-async def ready_peers(cluster, pod):
+async def metric(cluster, pod, name, **labels):
+    """The sum of its samples that have these labels."""
+    found = await samples(cluster, pod, name)
+    return sum(sample.value for sample in found if labels.items() <= sample.labels.items())
+
+
+async def ready_peers(cluster, pod=None):
+    """How many peers that Pod reads, or else the daemon's leader."""
+    pod = pod or await leader(cluster, "sync")
     return await metric(cluster, pod, "clustermesh_sync_remote_cluster_state", state="ready")
 
 

@@ -15,6 +15,7 @@ from lab.host import tools
 from lab.host.process import Process, output_of
 from lab.nodes import cgroups, images
 from lab.nodes.machine import fetch_programs
+from tests.support.clients import run
 from tests.support.waits import eventually
 
 pytestmark = [
@@ -113,6 +114,15 @@ async def test_the_suggested_commands_work_and_ctrl_c_leaves_nothing(tmp_path):
         await output_of(*kubectl, "run", "own", "--image=own:1", "--", "sleep", "600")
         await output_of(*kubectl, "wait", "--for=condition=Ready", "--timeout=120s", "pod/own")
         assert "10.3.0." in await output_of(*kubectl, "exec", "own", "--", "ip", "address")
+
+        async def answering_north():
+            ran = await run(*command, "request", "north", "db", "--count=20")
+            return ran.status, set(counts(ran.out))
+
+        await output_of(*command, "cut", "west", "--pods")
+        assert re.search(r"^west +up +cut off", await output_of(*command, "info"), re.MULTILINE)
+        await eventually(answering_north, (0, {"east", "north"}))
+        assert "west's Pods can be reached again" in await output_of(*command, "heal")
 
         made = footprint(lab)
         lab.send(signal.SIGINT)

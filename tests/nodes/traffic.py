@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from lab.clusters.multicluster import ZONE
 from lab.nodes import workloads
 from lab.waiting import together
+from tests.nodes import verdicts
 from tests.support.waits import eventually
 
 PORTS = {"web": 80, "db": workloads.PORT}
@@ -27,6 +28,11 @@ async def answered_by(stream, *clusters):
     await eventually(latest, set(clusters), timeout=120)
 
 
+async def only_answered_by(stream, *clusters):
+    """Fails unless the next requests are all answered, and by just these clusters."""
+    assert {reply.error or reply.cluster for reply in await stream.more(40)} == set(clusters)
+
+
 class Traffic:
     """`streams` is by (the client's cluster, the Pods' cluster, the Service).
 
@@ -39,10 +45,12 @@ class Traffic:
 
     @asynccontextmanager
     async def unbroken(self):
-        """Fails if any request does, during the block or just after it."""
+        """Fails if any request does, or any verdict changes, during the block or just after it."""
         await self.start_counting()
-        yield
-        await together(*(stream.more(10) for stream in self.streams.values()))
+        # A wrong verdict would fail no request here, since a Service's last endpoints are spared.
+        async with verdicts.unchanged(*self.mesh.clusters.values()):
+            yield
+            await together(*(stream.more(10) for stream in self.streams.values()))
         assert not any(stream.ended for stream in self.streams.values())
         failures = {route: s.failures for route, s in self.streams.items() if s.failures}
         assert not failures

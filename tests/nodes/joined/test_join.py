@@ -19,7 +19,7 @@ from lab.nodes.cluster import NAMESPACE, RELEASE
 from lab.nodes.workloads import container_status
 from lab.waiting import together
 from tests.manual.pages import commands, environment, run_script
-from tests.nodes import chart
+from tests.nodes import chart, verdicts
 from tests.nodes.traffic import traffic_to_imports
 from tests.support.waits import eventually, stays
 
@@ -102,11 +102,12 @@ async def traffic(mesh, streams):
 
 
 @pytest.fixture
-def unbroken(traffic, evidence):
+def unbroken(mesh, traffic, evidence):
     @asynccontextmanager
     async def unbroken():
-        """Fails if any request does, or if changes no longer reach every cluster afterwards."""
+        """Fails if a request does, a verdict changes, or changes no longer spread afterwards."""
         await evidence.collect()
+        await verdicts.all_reachable(mesh)
         async with traffic.unbroken():
             yield
             await traffic.follows()
@@ -117,6 +118,15 @@ def unbroken(traffic, evidence):
 
 def test_the_guide_goes_from_bare_clusters_to_an_answered_request(first_request):
     assert first_request.splitlines()[-1] == "west says hello"
+
+
+def test_join_ends_with_a_table_of_whose_pods_reach_whose(guide):
+    printed = next(text for text in guide.printed if "TO north" in text)
+    assert verdicts.table_of_join(printed) == {
+        "east": ["-", "reachable", "reachable"],
+        "west": ["reachable", "-", "reachable"],
+        "north": ["reachable", "reachable", "-"],
+    }
 
 
 async def test_the_manuals_global_service_is_answered_too(guide):
@@ -136,16 +146,6 @@ async def test_no_request_fails_while_a_third_cluster_joins(mesh, while_north_jo
         assert (set(stream.counts), stream.failures) == ({source}, [])
     for name, cluster in mesh.clusters.items():
         await eventually(lambda c=cluster: having(c, "Mutual"), set(mesh.clusters) - {name})
-
-
-async def test_a_cluster_that_is_cut_off_is_not_read_until_it_is_healed(mesh, east, west, unbroken):
-    async with unbroken():
-        await mesh.cut("west")
-        try:
-            await eventually(lambda: having(east, "Connected"), {"north"})
-            await eventually(lambda: having(west, "Connected"), set())
-        finally:
-            await mesh.heal("west")
 
 
 async def test_no_request_fails_when_all_exporters_of_a_cluster_are_killed(west, north, unbroken):
