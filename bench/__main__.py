@@ -26,6 +26,7 @@ from bench.scenarios import (
     large,
     listener,
     mcs,
+    probes,
     scaling,
     standard,
     steering,
@@ -47,6 +48,8 @@ class Scenario(StrEnum):
     UNWANTED = "unwanted"
     STEERING = "steering"
     JOIN = "join"
+    CUT_PODS = "cut-pods"
+    PROBING = "probing"
     IMPORTS = "imports"
     EXPORT_TO_DNS = "export-to-dns"
     LARGE_DNS = "large-dns"
@@ -64,10 +67,13 @@ _ALONE = {
     Scenario.UNWANTED: isolation.unwanted,
     Scenario.STEERING: steering.steering,
     Scenario.JOIN: join.join,
+    Scenario.CUT_PODS: probes.pod_network_cut,
+    Scenario.PROBING: probes.probing,
     Scenario.IMPORTS: mcs.imports,
     Scenario.EXPORT_TO_DNS: mcs.export_to_dns,
     Scenario.LARGE_DNS: dns.large_service,
 }
+_NEED_ROOT = (Scenario.JOIN, Scenario.CUT_PODS, Scenario.PROBING)
 
 
 async def _compare(directory: Path, peer: Path | None, rounds: int) -> report.Results:
@@ -127,8 +133,8 @@ def main(
         compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
     scenarios = only or list(Scenario)
     if not only and os.geteuid() != 0:
-        announce("leaving out the scenario join, which needs root")
-        scenarios.remove(Scenario.JOIN)
+        announce(f"leaving out the scenarios that need root: {', '.join(_NEED_ROOT)}")
+        scenarios = [each for each in scenarios if each not in _NEED_ROOT]
     gc.disable()  # a collection here would be timed as the subject's latency
     try:
         uvloop.run(_run(scenarios, peer and peer.absolute(), rounds, chart))

@@ -188,9 +188,14 @@ class FakePeer:
     async def unexport(self, namespace: str, name: str) -> None:
         await self.delete(namespace, name, EXPORTS)
 
-    async def put_node(self, name: str) -> None:
+    async def put_node(self, name: str, health_address: str = "") -> None:
         """Writes a node record, which Cilium does for each of its cluster's Nodes."""
-        record = {"Name": name, "Cluster": self.name, "ClusterID": self.cluster_id}
+        record = {
+            "Name": name,
+            "Cluster": self.name,
+            "ClusterID": self.cluster_id,
+            "IPv4HealthIP": health_address,
+        }
         await self.put_raw(f"{self._root(NODES)}/{self.name}/{name}", json.dumps(record).encode())
 
     async def delete_all(self, kind: str) -> None:

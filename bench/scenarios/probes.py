@@ -1,0 +1,132 @@
+"""How fast the probes move traffic, and what they cost. Both scenarios need root."""
+
+import asyncio
+import json
+import sys
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+from statistics import median
+
+from bench import subjects
+from bench.local import local_cluster
+from bench.measure import Rows, cores_used, until_quiet
+from bench.progress import say
+from bench.remote import Load, remotes
+from lab.clusters import demo, multicluster
+from lab.host.process import output_of
+from lab.nodes import machine
+from lab.nodes.mesh import PROXY_MODES, NodeMesh, bare_nodes
+from lab.waiting import together, until
+
+_CUTS = 5
+_CUT_SECONDS = 15
+_TARGET_SECONDS = 4
+
+_LOAD = Load(peers=100, services=2)
+_NODES = 3  # in each peer
+# Those of Cilium's health endpoints, and of our own Pods.
+_PROBE_PORTS = (4240, 9892)
+# Each second the daemon also probes a Pod of its own cluster, which it finds in this slice.
+_OWN_PODS = {
+    "apiVersion": "discovery.k8s.io/v1",
+    "kind": "EndpointSlice",
+    "metadata": {
+        "namespace": "default",
+        "name": "probes",
+        "labels": {"clustermesh-sync.dev/probes": "true"},
+    },
+    "addressType": "IPv4",
+    "endpoints": [{"addresses": ["10.65.0.1"]}],
+}
+_TARGET_CORES = 0.03
+_VERDICT = "clustermesh_sync_remote_cluster_pod_network"
+_ISOLATED = """
+import json, pathlib, sys, uvloop
+from bench.scenarios.probes import _cores_with_and_without_probes as measure
+print(json.dumps(uvloop.run(measure(pathlib.Path(sys.argv[1])))))
+"""
+
+
+async def pod_network_cut(directory: Path) -> Rows:
+    """Cuts north's Pods off several times, while east and west send requests to all three."""
+    async with bare_nodes(directory, PROXY_MODES) as mesh:
+        await mesh.join()
+        await mesh.export(demo.NAMESPACE, demo.EXPORTED, dict.fromkeys(PROXY_MODES, 1))
+        seconds = [await _until_the_last_failure(mesh) for _ in range(_CUTS)]
+    worst = max(seconds)
+    return {
+        "From a cut of a peer's Pod network to the last failed request": (
+            f"{median(seconds):.1f} s, at worst {worst:.1f} s "
+            f"(target {_TARGET_SECONDS} s: {_verdict(worst < _TARGET_SECONDS)})"
+        )
+    }
+
+
+async def _until_the_last_failure(mesh: NodeMesh) -> float:
+    """The seconds from one cut until the last request that fails is sent."""
+    clients = ("east", "west")
+    await together(*(mesh.wait_for_answers(name, multicluster.NAME) for name in clients))
+    async with AsyncExitStack() as stack:
+        streams = [
+            await stack.enter_async_context(
+                mesh.clusters[name].requests(multicluster.NAME, period=0.02, mode="overlapping")
+            )
+            for name in clients
+        ]
+        cut_at = time.time()
+        await mesh.cut_pods("north")
+        await asyncio.sleep(_CUT_SECONDS)
+    # The streams have waited for every request, so the heal rescues none.
+    await mesh.heal("north")
+    last = max(reply.time for stream in streams for reply in stream.failures)
+    later = sum(reply.time > last for stream in streams for reply in stream.replies)
+    say(f"the last failure after {last - cut_at:.2f} s, and then {later:,} answers")
+    return last - cut_at
+
+
+async def probing(directory: Path) -> Rows:
+    """Measures an idle daemon whose 100 peers answer its probes."""
+    # Probes dial addresses from the peers' records, so they run where no route leads out.
+    printed = await output_of("unshare", "--net", sys.executable, "-c", _ISOLATED, directory)
+    with_probes, without = json.loads(printed)
+    return {
+        f"Probing {_LOAD.peers} peers: CPU at rest": (
+            f"{with_probes:.1%} of a core, and {without:.1%} without probes "
+            f"(target {_TARGET_CORES:.0%}: {_verdict(with_probes < _TARGET_CORES)})"
+        )
+    }
+
+
+async def _cores_with_and_without_probes(directory: Path) -> tuple[float, float]:
+    """Runs in a new network namespace, and answers at every probe address itself."""
+    setup = "link set lo up\nroute add local 10.0.0.0/8 dev lo"
+    await output_of("ip", "-batch", "-", stdin=setup, env=(await machine.fetch_programs()).env)
+    async with (
+        AsyncExitStack() as stack,
+        remotes(directory, _LOAD, cached=True) as mesh,
+        local_cluster(directory / "local", _LOAD.names) as local,
+    ):
+        for port in _PROBE_PORTS:
+            server = await asyncio.start_server(lambda _, to: to.close(), port=port, backlog=1024)
+            stack.callback(server.close)
+        await local.plane.api.create(_OWN_PODS)
+        for number, peer in enumerate(mesh.peers):
+            for node in range(1, _NODES + 1):
+                await peer.put_node(f"node-{node}", health_address=f"10.64.{number}.{node}")
+        async with subjects.daemon(local, mesh, "--probe-peers") as daemon:
+
+            async def all_answer() -> bool:
+                return await daemon.metric(_VERDICT, verdict="reachable") == _LOAD.peers
+
+            await until(all_answer, "every peer to answer a probe", period=1)
+            await until_quiet(daemon, longest=15)
+            with_probes = await cores_used(daemon, 60)
+        async with subjects.daemon(local, mesh, "--no-probe-peers") as daemon:
+            await daemon.wait_for_log("leading")
+            await until_quiet(daemon, longest=15)
+            return with_probes, await cores_used(daemon, 60)
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "**missed**"
