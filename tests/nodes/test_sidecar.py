@@ -52,12 +52,14 @@ async def undisturbed(cluster):
 async def sidecar(east, traffic):
     """East's daemon runs as the sidecar, and nowhere else."""
     await east.kubectl("apply", HERE, "--filename", MANIFEST)
+    # Each daemon stops before it loses its rights, or the next would wait for its Lease to expire.
+    await east.kubectl("delete", HERE, "--cascade=foreground", "deployment/clustermesh-sync")
     await east.install({"mode": "sidecar"})
     await east.kubectl("patch", HERE, DEPLOYMENT, "--patch-file", SIDECAR / "patch.yaml")
     await east.rolled_out(NAMESPACE, DEPLOYMENT)
-    await eventually(lambda: east.pods(NAMESPACE, "app.kubernetes.io/component=sync"), [])
     yield
-    await east.kubectl("delete", HERE, "--filename", MANIFEST)
+    await east.kubectl("delete", HERE, "--cascade=foreground", DEPLOYMENT)
+    await east.kubectl("delete", HERE, "--ignore-not-found", "--filename", MANIFEST)
     await east.install()
 
 

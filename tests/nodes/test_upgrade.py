@@ -27,16 +27,18 @@ async def images_in_use(cluster):
     return {pod["spec"]["containers"][0]["image"] for pod in pods}
 
 
-async def install_release(west, commit, values, tmp_path):
-    old = await release.install(commit)
+async def load_image(west, old, tmp_path):
     # The chart's default image, so that it is the upgrade alone that changes it.
     version = yaml.safe_load((old.chart / "Chart.yaml").read_text())["appVersion"]
     tag = f"{images.REPOSITORY}:{version}"
     archive = await asyncio.to_thread(images.daemon_image, tmp_path / "old.tar", tag, old.packages)
     await west.load_image(archive)
     archive.unlink()
+    return tag
 
-    # Leave nothing that today's code wrote: no CRD, and none of west's slices or records.
+
+async def uninstall(west):
+    """Leaves nothing that today's code wrote: no CRD, and none of west's slices or records."""
     await west.helm("uninstall", f"--namespace={NAMESPACE}", RELEASE)
     ours = (f"--namespace={NAMESPACE}", "--selector=app.kubernetes.io/name=clustermesh-sync")
     await west.kubectl("wait", "--for=delete", "pods", *ours, "--timeout=5m")
@@ -45,6 +47,13 @@ async def install_release(west, commit, values, tmp_path):
     )
     await west.kubectl("delete", "-f", CHART / "crds")
     await west.etcd.replace()
+    # The Pods lost their rights first, so they could not release the Lease.
+    await west.kubectl("delete", f"--namespace={NAMESPACE}", "--ignore-not-found", "lease", RELEASE)
+
+
+async def install_release(west, commit, values, tmp_path):
+    old = await release.install(commit)
+    tag, _ = await together(load_image(west, old, tmp_path), uninstall(west))
     await west.install(values, chart=old.chart)
     assert await images_in_use(west) == {tag}
 
