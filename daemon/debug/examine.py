@@ -75,6 +75,7 @@ class Examiner:
         from daemon.diagnostics.doctor.examination import examine
         from daemon.diagnostics.doctor.local import check_local
         from daemon.diagnostics.doctor.members import read_members
+        from daemon.diagnostics.pod_networks import stored_verdicts
 
         settings, features, members = self._settings, self._features, None
         if not self._leading():  # Consul's check is a write that never applies
@@ -84,7 +85,8 @@ class Examiner:
                 where = settings.cluster_name, settings.lease_namespace
                 members = await read_members(client, *where)
         local = check_local(self._client.another(settings.timeout), features, settings)
-        found = await examine(local, members, settings, _STAGGER)
+        verdicts = stored_verdicts(self._client, settings.lease_name, settings.lease_namespace)
+        found = await examine(local, verdicts, members, settings, _STAGGER)
         return pb.ExamineResponse(
             cluster_name=found.cluster,
             local=map(messages.step, found.local),

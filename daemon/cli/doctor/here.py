@@ -16,6 +16,7 @@ from daemon.diagnostics.doctor.local import check_local
 from daemon.diagnostics.doctor.members import Members, read_members
 from daemon.diagnostics.doctor.steps import Fault
 from daemon.diagnostics.installation import DoctorSettings
+from daemon.diagnostics.pod_networks import stored_verdicts
 from daemon.runtime.caches import Caches
 from daemon.runtime.findings import Finding, warning
 from daemon.runtime.supervisor import Supervisor
@@ -30,7 +31,9 @@ async def examine_here(options: DoctorOptions, context: str | None) -> Examinati
         return await _examine_exporter(options, context, etcd)
     members = await _members(options, context)
     local = examine_local(replace(options, mesh=True) if members else options, context)
-    return await examine(local, members, settings_from(options, DoctorSettings))
+    return await examine(
+        local, _verdicts(options, context), members, settings_from(options, DoctorSettings)
+    )
 
 
 async def examine_local(
@@ -79,6 +82,13 @@ async def _members(options: DoctorOptions, context: str | None) -> Members | Non
             members = await read_members(client, options.cluster_name, options.lease_namespace)
             return members if options.mesh or members.peers else None
     return None
+
+
+async def _verdicts(options: DoctorOptions, context: str | None) -> list[Finding]:
+    with suppress(CredentialsError):
+        async with client_for(options, context)[0] as client:
+            return await stored_verdicts(client, options.lease_name, options.lease_namespace)
+    return []
 
 
 async def _examine_exporter(

@@ -31,14 +31,19 @@ class Examination:
 
 async def examine(
     local: Awaitable[tuple[list[Finding], CiliumConfig | None]],
+    verdicts: Awaitable[list[Finding]],
     members: Members | None,
     settings: DoctorSettings,
     stagger: float = 0,
 ) -> Examination:
-    """Checks every peer while it awaits `local`. Peers start `stagger` seconds apart."""
+    """Checks every peer while it awaits `local`, and the stored `verdicts` on the peers' Pods.
+
+    Peers start `stagger` seconds apart.
+    """
     directory = ConfigDir(settings.clustermesh_config, settings.cluster_name or "")
-    (found, cilium), joined, (files, peers, ids) = await asyncio.gather(
+    (found, cilium), stored, joined, (files, peers, ids) = await asyncio.gather(
         local,
+        verdicts,
         check_members(members or Members(), settings.timeout, stagger),
         check_peers(
             directory,
@@ -50,6 +55,9 @@ async def examine(
     )
     for name, finding in check_ids(ids, settings.cluster_id, cilium):
         peers[name].append(finding)
+    for finding in stored:
+        if finding.cluster in peers:
+            peers[finding.cluster].append(finding)
     if members:  # the directory may then be empty, and a Peer wins over a file
         files = [*members.findings, *(each for each in files if each.reason != Fault.NO_PEERS)]
         peers |= joined
