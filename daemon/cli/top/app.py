@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import ClassVar
 
-from textual import events
+from textual import events, work
 from textual.app import App
 from textual.binding import Binding, BindingType
 
@@ -83,11 +82,12 @@ class Top(App[None], inherit_bindings=False):
         return self._lines
 
     def on_mount(self) -> None:
-        self.run_worker(self._keep_current)
+        self._keep_current()
 
     def on_resize(self) -> None:
         self.call_next(self._rebuild)
 
+    @work
     async def _keep_current(self) -> None:
         """Draws each change, and also draws with none, since ages grow and data goes stale."""
         while True:
@@ -97,6 +97,7 @@ class Top(App[None], inherit_bindings=False):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._follower.changed.wait(), _LONGEST_PERIOD)
 
+    @work(group="explain")
     async def _keep_explaining(self, key: ServiceKey) -> None:
         while True:
             self._journey = await self._follower.explain(key)
@@ -146,7 +147,7 @@ class Top(App[None], inherit_bindings=False):
         total = len(page.subjects)
         shown = range(cursor.top, min(cursor.top + self._height, total))
         body = [cut(page.draw(index), width) for index in shown]
-        if cursor.index in shown:
+        if cursor.index is not None and cursor.index in shown:
             at = cursor.index - cursor.top
             body[at] = highlighted(body[at], width)
         body += [[]] * (self._height - len(body))
@@ -237,5 +238,5 @@ class Top(App[None], inherit_bindings=False):
         self._opened, self._journey = opened, None
         self.workers.cancel_group(self, "explain")
         if opened and isinstance(key := opened[-1][0], ServiceKey):
-            self.run_worker(partial(self._keep_explaining, key), group="explain")
+            self._keep_explaining(key)
         self._rebuild()

@@ -15,9 +15,9 @@ from daemon.cli.top.lines import (
     wrapped,
 )
 from daemon.cli.top.page import STALE, Page, View
+from daemon.debug.v1 import debug_pb2 as pb
 from daemon.fleet.causes import listed
 from daemon.fleet.model import Cluster, Mark, ServiceRow
-from daemon.runtime.findings import Severity
 
 _NARROWEST_NAME, _WIDEST_NAME = 22, 48
 _NARROWEST_NOTES = 14
@@ -123,7 +123,7 @@ def _notes(row: ServiceRow, names: dict[str, str]) -> Part:
         return "; ".join(notes)
     if not any(step.reason.lower().startswith(mark.replace(" ", "")) for mark in where):
         notes.append(step.reason + (f" ({step.cluster})" if step.cluster else ""))
-    return "; ".join(notes), BAD if step.level == Severity.ERROR else PLAIN
+    return "; ".join(notes), BAD if step.level == pb.LEVEL_ERROR else PLAIN
 
 
 def _searched(row: ServiceRow) -> str:

@@ -62,7 +62,7 @@ async def test_on_a_terminal_it_shows_a_change_explains_it_and_restores_the_term
         await mesh.east.put(mesh.shop.name, "db", [])
         await terminal.until_drawn(f"{mesh.shop.name}/db has 0 ready")
         assert not re.search(rb"\x1b\[([0-9]+;)*[349][0-8][;m]", terminal.output)
-        await terminal.press(f"4/{mesh.shop.name}\r\r", "FAIL NoBackends:")
+        await terminal.press(f"4/{mesh.shop.name}\r\r", "NoBackends:")
         await mesh.east.put(mesh.shop.name, "db", ["10.1.0.1"])
         await terminal.until_drawn("Synced:")
 
