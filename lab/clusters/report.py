@@ -116,8 +116,7 @@ def _steps_when_bare(lab: str, directory: Path, helm: Path) -> dict[str, list[st
 def _steps_with_nodes(lab: str, directory: Path) -> dict[str, list[str]]:
     daemon = f"{lab} kubectl east exec -n kube-system deploy/clustermesh-sync --"
     sync = _sudo() + _command("clustermesh-sync", "daemon")
-    kubeconfig = f"--kubeconfig {shlex.quote(str(directory / 'kubeconfig'))}"
-    in_east = f"{kubeconfig} --context east"
+    in_east = f"--kubeconfig {shlex.quote(str(directory / 'kubeconfig'))} --context east"
     local_first = shlex.quote("clustermesh-sync.dev/failover=local > *")
     return {
         "Reach a service that only other clusters have, by its ServiceExport": [
@@ -132,7 +131,6 @@ def _steps_with_nodes(lab: str, directory: Path) -> dict[str, list[str]]:
             f"{lab} kubectl east get peers",
             f"{lab} kubectl east get pods --all-namespaces",
             f"{daemon} clustermesh-sync explain shop/web",
-            f"{sync} top {kubeconfig} --all-contexts",
         ],
         "Drain west, as for maintenance, and bring it back": [
             f"{sync} drain west --reason upgrade {in_east}",

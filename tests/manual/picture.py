@@ -26,7 +26,7 @@ TEMPLATE = """\
 <svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg">
 <style>
 .{unique_id}-matrix {{ font: {char_height}px Menlo, Consolas, "DejaVu Sans Mono", monospace }}
-.{unique_id}-title {{ font: 18px sans-serif }}
+.{unique_id}-title {{ font: 18px Menlo, Consolas, "DejaVu Sans Mono", monospace }}
 {styles}
 </style>
 <defs>{lines}</defs>
