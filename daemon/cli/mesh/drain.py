@@ -34,7 +34,7 @@ async def declare(
         warn(f"{prefix}{name} has no Peer of its own name, so its own slices were not waited for")
     missing = [each for each in found if not each.report]
     for each in missing:
-        why = each.obstacle or f"its slices have not changed within {options.timeout:g}s"
+        why = each.obstacle or f"it has not answered within {options.timeout:g}s"
         print_aside(f"Error: {prefix}{each.cluster} has not confirmed it: {why}.")
     if missing:
         _show_advice(name, missing, drained)

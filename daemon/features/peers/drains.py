@@ -65,7 +65,7 @@ class DeclaredDrains:
         changed = new or old
         assert changed is not None
         name = changed.metadata.name
-        stored = drain.of_status(new and new.status.drain)
+        stored = _stored(new)
         if new is None and name != self._own:
             # Without the CRD no peer is removed, so no drain ends either.
             if self._joined.peers.cache.served:

@@ -76,7 +76,6 @@ async def test_one_command_drains_a_cluster_in_its_peers(scene, control_plane, t
 
     async def run(command, *more, context="west", status=0):
         ran = await cli(None, command, "west", f"--context={context}", *flags, *more)
-        print(ran.output)
         assert ran.exit_code == status, ran.output
         return ran.output
 

@@ -121,7 +121,7 @@ async def test_each_failure_to_connect_has_its_own_cause_and_a_fix_without_ciliu
     for name, (reason, advice) in expected.items():
         for found in (problems[name], steps[name]):
             assert (found["reason"], advice in found["fix"]) == (reason, True)
-        last = report["peers"][name][-1]
+        last = [each for each in report["peers"][name] if each["check"] != "pods"][-1]
         assert (last["result"], last["cause"], advice in last["fix"]) == ("failed", reason, True)
     assert "clustermesh-apiserver" not in json.dumps([status, report["peers"], steps])
 
