@@ -124,8 +124,9 @@ class Routing:
         is_local = cluster in (LOCAL, self.cluster_name)
         names = (LOCAL_NAME, self.cluster_name) if is_local else {cluster} - {LOCAL_NAME}
         given = [percent for name, percent in self.rules.shares if name in names]
-        offer = self.offered.get(cluster)
-        return min(filter(None, (*given, offer and offer.policy_share)), default=None)
+        if (offer := self.offered.get(cluster)) and offer.policy_share:
+            given.append(offer.policy_share)
+        return min(given, default=None)
 
     def update_cluster(self, decided: ServiceDecision, cluster: str) -> None:
         """Stores a cluster's new decision, and sets `outdated` if the change can move traffic."""
