@@ -12,7 +12,7 @@ pytestmark = pytest.mark.servers
 
 async def test_no_live_backend_is_lost_and_no_address_moves_under_every_kind_of_fault(tmp_path):
     # With this seed the long faults overlap, which keeps the run short.
-    figures = await run(tmp_path, seed=26, faults=len(KINDS), mean_gap=0.65)
+    figures = await run(tmp_path, seed=5, faults=len(KINDS), mean_gap=0.65)
     assert set(figures["faults"]) == set(KINDS)
     assert figures["slice writes seen"] > 200
     assert figures["imports that returned"] > 5
