@@ -21,7 +21,7 @@ async def peers_that_are(cluster, verdict):
     }
 
 
-async def _stored(cluster):
+async def stored(cluster):
     """Each peer's verdict, and when it last changed. Unlike a metric, this outlives a Pod."""
     return {
         peer: (entry["verdict"], entry.get("since"))
@@ -35,9 +35,9 @@ async def _stored(cluster):
 @asynccontextmanager
 async def unchanged(*clusters):
     """Fails if any verdict changes in these clusters during the block, however briefly."""
-    before = {cluster.name: await _stored(cluster) for cluster in clusters}
+    before = {cluster.name: await stored(cluster) for cluster in clusters}
     yield
-    assert {cluster.name: await _stored(cluster) for cluster in clusters} == before
+    assert {cluster.name: await stored(cluster) for cluster in clusters} == before
 
 
 async def all_reachable(mesh):

@@ -141,4 +141,5 @@ async def test_the_verdict_survives_a_restart_of_the_daemon(east, streams):
         await eventually(lambda: chart.ready_peers(east), 2)
         await only_answered_by(streams.plain, "east", "north")
     assert await verdicts.peers_that_are(east, "unreachable") == {"west"}
+    assert (await verdicts.stored(east))["west"][0] == "unreachable"
     assert await slice_versions(east) == before
