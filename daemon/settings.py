@@ -6,6 +6,7 @@ no flag provides is an error.
 
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from clustermesh.formats.keyspace import Format
 from clustermesh.peers.tls import Credentials
@@ -79,7 +80,7 @@ class Settings(_MeshSettings):
     def for_doctor(self) -> DoctorSettings:
         """The settings with which the daemon checks itself."""
         own = {"service_account": None, "cluster_id": None, "timeout": _CHECK_TIMEOUT}
-        values = vars(self) | own
+        values: dict[str, Any] = vars(self) | own
         return DoctorSettings(**{each.name: values[each.name] for each in fields(DoctorSettings)})
 
 

@@ -68,7 +68,7 @@ async def examine_there(options: DoctorCommand, target: Target) -> Examination:
 
 
 def _finding(step: pb.Step) -> Finding:
-    severity = Severity(step.level) if int(step.level) in list(Severity) else Severity.WARNING
+    severity = {int(each): each for each in Severity}.get(step.level, Severity.WARNING)
     return Finding(step.topic, severity, step.reason, step.detail, step.fix, step.cluster)
 
 
