@@ -16,6 +16,7 @@ from bench.remote import Load, remotes
 from lab.clusters import demo, multicluster
 from lab.host.process import output_of
 from lab.nodes import machine
+from lab.nodes.cluster import NAMESPACE, Cluster
 from lab.nodes.mesh import PROXY_MODES, NodeMesh, bare_nodes
 from lab.waiting import together, until
 
@@ -77,12 +78,22 @@ async def _until_the_last_failure(mesh: NodeMesh) -> float:
         cut_at = time.time()
         await mesh.cut_pods("north")
         await asyncio.sleep(_CUT_SECONDS)
+    verdict_at = max([await _verdict_time(mesh.clusters[name], "north") for name in clients])
     # The streams have waited for every request, so the heal rescues none.
     await mesh.heal("north")
     last = max(reply.time for stream in streams for reply in stream.failures)
     later = sum(reply.time > last for stream in streams for reply in stream.replies)
-    say(f"the last failure after {last - cut_at:.2f} s, and then {later:,} answers")
+    say(
+        f"the verdicts after {verdict_at - cut_at:.2f} s, the last failure after "
+        f"{last - cut_at:.2f} s, and then {later:,} answers"
+    )
     return last - cut_at
+
+
+async def _verdict_time(cluster: Cluster, peer: str) -> float:
+    metadata = {"namespace": NAMESPACE, "name": "clustermesh-sync-probes"}
+    stored = await cluster.api.get({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+    return float(json.loads(stored["data"][peer])["since"])
 
 
 async def probing(directory: Path) -> Rows:
