@@ -25,7 +25,8 @@ _QUEUE_ERRORS = {
     socket.AF_INET: (socket.IPPROTO_IP, 11),
     socket.AF_INET6: (socket.IPPROTO_IPV6, 25),
 }
-_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL)
+# EADDRNOTAVAIL is not among these: it means that this Pod lacks the address's IP family.
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 async def probe(first: Sequence[str], addresses: Sequence[str], port: int) -> Round | None:
@@ -68,8 +69,8 @@ class _Probes:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         try:
             sock = socket.socket(family)
-        except OSError:
-            self.incomplete = True
+        except OSError as failure:
+            self.incomplete |= failure.errno != errno.EAFNOSUPPORT
             return
         sock.setblocking(False)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)

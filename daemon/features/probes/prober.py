@@ -7,6 +7,7 @@
 """
 
 import asyncio
+import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ from daemon.local.own_pods import PROBE_PORT, OwnPods, neighbours
 from kube.listeners import Listeners
 
 PERIOD = 1.0
+# For how long an unreachable peer must list no address before its verdict ends.
+WITHDRAWAL = 60.0
 
 
 @dataclass
@@ -37,6 +40,19 @@ class _Peer:
     refused: list[Drop] = field(default_factory=list)
     busy: bool = False  # a round is under way
     entry: Entry | None = None  # as last published
+    empty_since: float = math.inf  # since when it lists no address
+
+    def believed(self, listed: Listed | None, now: float) -> Listed | None:
+        """What the peer lists, or None if that is empty and may only be incomplete.
+
+        A restarted etcd can have its Services before its addresses. Losing the verdict over that
+        would send traffic back for good, since the peer would then never have answered.
+        """
+        if listed is None or listed.addresses or self.verdict.reach is not Reach.UNREACHABLE:
+            self.empty_since = math.inf
+            return listed
+        self.empty_since = min(self.empty_since, now)
+        return listed if now >= self.empty_since + WITHDRAWAL else None
 
 
 class Prober:
@@ -112,8 +128,9 @@ class Prober:
 
     def _policy_changed(self, cluster: str | None) -> None:
         self._check_addresses_again()
-        if not self._probing and cluster in self._known:
-            self._update(cluster, None)
+        if not self._probing:
+            for each in self._known.keys() & {cluster} if cluster else self._known:
+                self._update(each, None)
 
     def _own_pods_changed(self) -> None:
         pods = self._own_pods.current
@@ -129,7 +146,9 @@ class Prober:
             self._known[cluster] = _Peer(Verdict(self._started_at))
         due = []
         for cluster, peer in self._known.items():
-            self._update(cluster, listed_by(views[cluster], now) if cluster in views else None)
+            view = views.get(cluster)
+            peer.verdict.awaited = view is not None and not view.failing
+            self._update(cluster, peer.believed(listed_by(view, now) if view else None, now))
             # A policy that cannot be read may forbid the addresses.
             if peer.verdict.addresses and not self._policies.of(cluster).unreadable:
                 due.append((cluster, peer))
@@ -186,8 +205,10 @@ class Prober:
         changed = verdict.reach is not (before.verdict if before else Reach.NOT_PROBED)
         if changed:
             peer.since = time.time()
-        network = reasons.OPTED_OUT
-        if self._policies.of(cluster).probe:
+        network, policy = reasons.OPTED_OUT, self._policies.of(cluster)
+        if policy.probe and policy.unreadable and verdict.addresses:
+            network = reasons.paused(verdict, policy.unreadable)
+        elif policy.probe:
             network = reasons.describe(verdict, peer.listed, peer.refused)
         network = network._replace(since=peer.since, round_trip=verdict.round_trip)
         self._peers.health.set_pod_network(cluster, network)

@@ -7,7 +7,7 @@ from daemon.features.probes.targets import Listed
 from daemon.features.probes.verdict import RECOVERY, Doubt, Verdict
 from daemon.imports.health import PodNetwork, Reach
 from daemon.local.own_pods import PROBE_PORT
-from daemon.runtime.findings import some
+from daemon.runtime.findings import RUN_DOCTOR, some
 
 OPTED_OUT = PodNetwork(cause="its PeerPolicy sets probe to false")
 OWN_CLUSTER_FIX = (
@@ -37,6 +37,15 @@ def describe(verdict: Verdict, listed: Listed | None, refused: Sequence[Drop]) -
         return PodNetwork(verdict.reach, f"nothing has ever answered on {tried}", fix)
     fix += f" Traffic returns after {RECOVERY:.0f} seconds of answers."
     return PodNetwork(verdict.reach, f"its Pods stopped answering on {tried}", fix)
+
+
+def paused(verdict: Verdict, unreadable: str) -> PodNetwork:
+    """The verdict while an unreadable policy stops the probes. Only UNREACHABLE stays in force."""
+    cause = f"probes are paused, because its PeerPolicy cannot be read ({unreadable})"
+    fix = "Correct the policy, or grant the right that this lists:" + RUN_DOCTOR
+    if verdict.reach is Reach.UNREACHABLE:
+        return PodNetwork(verdict.reach, f"its Pods stopped answering, and {cause}", fix)
+    return PodNetwork(cause=cause, fix=fix)
 
 
 def _without_addresses(listed: Listed, refused: Sequence[Drop]) -> PodNetwork:

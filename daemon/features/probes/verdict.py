@@ -19,7 +19,7 @@ from typing import NamedTuple
 from daemon.imports.health import Reach
 
 RECOVERY = 10.0
-# After our start, a peer's etcd gets this long to replace the addresses that were stored.
+# After our start, a peer's etcd gets at least this long to replace the stored addresses.
 START_GRACE = 10.0
 # Answers that are further apart than this do not count as a steady series.
 _LONGEST_GAP = 3.0
@@ -53,6 +53,7 @@ class Verdict:
     reach: Reach = Reach.NOT_PROBED
     addresses: tuple[str, ...] = ()
     current: bool = False  # whether the peer lists those addresses now
+    awaited: bool = False  # whether its etcd may yet give current addresses
     outdated: bool = False  # whether too many of them have gone silent since it last did
     doubt: Doubt | None = None  # about the last round
     preferred: str = ""  # the address that answered last
@@ -116,5 +117,6 @@ class Verdict:
             return Doubt.OWN_CLUSTER
         if len(self.addresses) == 1:
             return Doubt.ONE_ADDRESS
-        untried = self.round_trip is None and sent_at < self.started_at + START_GRACE
-        return Doubt.OUTDATED if self.outdated or (untried and not self.current) else None
+        untried = self.round_trip is None and not self.current
+        may_be_replaced = self.awaited or sent_at < self.started_at + START_GRACE
+        return Doubt.OUTDATED if self.outdated or (untried and may_be_replaced) else None

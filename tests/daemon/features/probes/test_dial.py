@@ -1,6 +1,7 @@
 """Real handshakes, on loopback only."""
 
 import asyncio
+import errno
 import os
 import socket
 import time
@@ -67,6 +68,20 @@ async def test_a_probe_that_cannot_be_sent_is_not_silence(port, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(dial.socket, "socket", too_many_files)
         assert await dial.probe([SILENT], [SILENT], port) is None
+
+
+async def test_an_ip_family_that_this_pod_lacks_is_silence_and_so_gets_a_verdict(port, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.EAFNOSUPPORT, "Address family not supported by protocol")
+
+    class WithoutSourceAddress(socket.socket):
+        def connect_ex(self, _):
+            return errno.EADDRNOTAVAIL
+
+    for lacking in unsupported, WithoutSourceAddress:
+        with monkeypatch.context() as patch:
+            patch.setattr(dial.socket, "socket", lacking)
+            assert await dial.probe([SILENT], [SILENT], port) == Round()
 
 
 async def test_a_second_server_waits_for_the_port_and_harms_nothing(port):

@@ -237,6 +237,19 @@ async def test_a_cilium_peer_that_joins_must_answer_on_the_new_port_first(stage)
         await reaches(found, Reach.NEVER_ANSWERED)
 
 
+async def test_cleanup_empties_the_charts_config_map_and_leaves_it_in_place(stage):
+    home = stage.home
+    metadata = {"namespace": home.namespace.name, "name": STORE}
+    metadata["labels"] = {"app.kubernetes.io/managed-by": "Helm"}
+    store = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+    await home.api.apply(store | {"data": {"west": '{"verdict": "unreachable"}'}})
+    flags = f"--kubeconfig={home.plane.kubeconfig}", home.flags[1]
+    for is_listed in True, False:
+        ran = await command("cleanup", "--yes", *flags)
+        assert (ran.status, STORE in ran.out) == (0, is_listed), ran
+        assert "data" not in await home.api.get(store)
+
+
 async def test_without_the_right_to_store_verdicts_it_still_syncs_and_probes(stage):
     home = stage.home
     west = await stage.member()
