@@ -59,9 +59,8 @@ def share_finding(share: Share, routing: Routing, cluster: str) -> Finding:
         message += "; the local endpoints that Kubernetes writes always take traffic"
         fix = "Export the Service, and set the share on its import."
         return note("share", "ShareNotApplied", message, fix)
-    if all(c in routing.shares for c in routing.in_use | {LOCAL} if routing.ready[c]) and (
-        not any(each.quotas for each in routing.placements.values())
-    ):
+    with_endpoints = (c for c in routing.in_use | {LOCAL} if routing.ready[c])
+    if not reserves and all(c in routing.shares for c in with_endpoints):
         message += "; no cluster without a share has a ready endpoint in use to take the rest"
         return note("share", "ShareNotApplied", message)
     if share.ready > 1 and share.total <= routing.rules.min_ready:

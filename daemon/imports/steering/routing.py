@@ -227,7 +227,8 @@ class Routing:
         """Sets the placements from the routes, and notes what will next change them."""
         routes, before = self.routes, self.placements
         served = [f for f in routes if any(counts[f] for counts in self.ready.values())]
-        limits = {f: quotas(handovers[f], routes[f], self.shares) for f in routes if self.shares}
+        shares, by_policy = self.shares, [c for c in self.shares if self.offered[c].policy_share]
+        limits = {f: quotas(handovers[f], routes[f], shares, by_policy) for f in routes if shares}
         deadlines = [at for route in routes.values() for at in route.leaving.values()]
         self.awaits_slices, self.placements = bool(deadlines), {}
         for cluster in self.ready:

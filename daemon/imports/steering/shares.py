@@ -11,11 +11,14 @@ from daemon.imports.steering.handover import Handover, Route
 from daemon.imports.steering.tiers import LOCAL
 
 
-def quotas(handover: Handover, route: Route, shares: Mapping[str, int]) -> dict[str, int]:
+def quotas(
+    handover: Handover, route: Route, shares: Mapping[str, int], by_policy: Collection[str]
+) -> dict[str, int]:
     """How many endpoints stay ready for one frontend, in each cluster that a share reduces.
 
     1. Until the local endpoints are listed the total is unknown, so the slices' counts stay.
-    2. Find the largest total at which no cluster is over its share.
+    2. Find the largest total at which no cluster is over its share. If the shares leave nobody to
+       take the rest, only the clusters `by_policy` keep theirs.
     3. Give each cluster the count that comes nearest to its share of that total.
     4. Give endpoints back while fewer than `min_ready` are left.
     """
@@ -26,9 +29,11 @@ def quotas(handover: Handover, route: Route, shares: Mapping[str, int]) -> dict[
         if written := {c: count for c in named if (count := handover.in_slices(c))}:
             return written
         del ready[LOCAL]
+    if not _largest_total(ready, shares):
+        shares = {cluster: shares[cluster] for cluster in by_policy}
     if not (total := _largest_total(ready, shares)):
         return {}
-    kept = {c: min(supplies[c].ready, _nearest(shares[c], total)) for c in named}
+    kept = {c: min(supplies[c].ready, _nearest(shares[c], total)) for c in named if c in shares}
     counting = route.wanted & {c for c in ready if supplies[c].counted}
     lacking = handover.min_ready - sum(kept.get(c, ready[c]) for c in counting)
     for cluster in sorted(counting & kept.keys()):

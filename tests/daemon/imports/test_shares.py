@@ -49,6 +49,8 @@ def test_shares_may_be_typed_in_any_case_and_spacing(text):
     [
         ("10%", "not of the form CLUSTER=PERCENT"),
         ("north=0%", "drain the cluster"),
+        ("north=10% west=5%", "not a whole percentage"),
+        pytest.param("north=" + "9" * 200_000, "^.{,400}not a whole percentage", id="huge"),
         ("north=0.1", "not a whole percentage"),
         ("north=101", "not a whole percentage"),
         ("*=10%", "not a cluster name"),
@@ -108,6 +110,15 @@ async def test_the_smaller_of_a_policys_and_a_services_share_counts(world):
     world.set_policy("north")
     assert scale(world, (9, 9, 9), {}) == (9, 9, 9)
     assert world.imports.routing_for(NAME) is None
+
+
+@pytest.mark.parametrize("others", ["east=1%, west=1%", "east=40%, west=40%, north=20%"])
+async def test_an_annotation_that_names_every_cluster_does_not_lift_a_policys_share(world, others):
+    world.set_policy("north", share=10)
+    assert scale(world, (9, 9, 9), {SHARE: others}) == (9, 9, 2)
+    routing = world.imports.routing_for(NAME)
+    share = share_of(world.imports.decide(NAME), routing, "east")
+    assert share_finding(share, routing, "east").reason == "ShareNotApplied"
 
 
 async def test_a_share_holds_after_a_restart_while_policies_cannot_be_read(world):
