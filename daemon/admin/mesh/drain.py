@@ -97,6 +97,9 @@ def answer_of(peer: Peer, identity: Identity) -> Answer:
         return Answer(name, obstacle=f"{own} cannot read it ({failed[CONNECTED].reason})")
     if MUTUAL in failed:
         return Answer(name, obstacle=failed[MUTUAL].message.partition(".\n")[0])
+    if name != own and not (seen and seen.pods):  # an older CRD drops these fields
+        where = name if peer.status.pods else own
+        return Answer(name, obstacle=f"the CRDs or the chart in {where} need an upgrade")
     return Answer(name)
 
 

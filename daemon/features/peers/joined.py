@@ -89,6 +89,12 @@ def _problems(
         view = peers.views.get(name)
         if not (view and view.problem and view.problem.cause is Cause.REFUSED):  # it says so itself
             yield from findings_about(joined, name, view)
+    if status and status.pruned:
+        message = (
+            "the Peer CRD is older than this daemon, so no cluster's own drain is confirmed, and a "
+            "restart can forget it"
+        )
+        yield warning("peers", "PeerCRDOutdated", message, f"Helm upgrades no CRD:{INSTALL_CRDS}")
     for name, error in list(status.controller.errors.items())[:1] if status else ():
         message = f"cannot write its Peer's status, which `join` and others wait on: {error}"
         fix = "Check the permissions:" + RUN_DOCTOR

@@ -25,10 +25,15 @@ _BATCH_PERIOD = 0.5
 _POLL_PERIOD = 1.0
 # A connected Peer that is only being read again, as after a restart, keeps its status this long.
 _PATIENCE = 10.0
+# No event says that a CRD has been upgraded, so a status that it cut short is written again.
+_CRD_PERIOD = 10.0
 
 
 class PeerStatusController:
-    """Writes the status of each Peer, and its Events. Its keys are the Peers' names."""
+    """Writes the status of each Peer, and its Events. Its keys are the Peers' names.
+
+    `pruned` has the Peers of whose status the apiserver dropped fields, as an older CRD makes it.
+    """
 
     def __init__(
         self,
@@ -46,6 +51,7 @@ class PeerStatusController:
         self._cache = joined.peers.cache
         self._own = joined.authority.cluster
         self._rereading_since: dict[str, float] = {}
+        self.pruned: set[str] = set()
         self.controller = Controller(
             "peer-status",
             self._reconcile,
@@ -53,7 +59,7 @@ class PeerStatusController:
             workers=4,
             batch_period=_BATCH_PERIOD,
             peer_of=lambda name: name,
-            reset=self._rereading_since.clear,
+            reset=self._reset,
         )
         self.controller.watch(self._cache, lambda peer: [peer.metadata.name])
         self.controller.watch(joined.peers.listeners, self._names, urgency=Urgency.BATCHED)
@@ -68,10 +74,15 @@ class PeerStatusController:
     def _names(self) -> list[str]:
         return [name for _, name in self._cache.objects]
 
+    def _reset(self) -> None:
+        self._rereading_since.clear()
+        self.pruned.clear()
+
     async def _reconcile(self, name: str) -> None:
         peer = self._cache.get("", name)
         if peer is None or ("", name) in self._cache.unreadable or not self._joined.peers.complete:
             self._rereading_since.pop(name, None)
+            self.pruned.discard(name)
             return
         view = self._view(name)
         if self._joined.is_starting or self._is_rereading(peer, view):
@@ -110,18 +121,24 @@ class PeerStatusController:
         return now < self._rereading_since.setdefault(name, now) + _PATIENCE
 
     async def _write(self, peer: Peer, status: PeerStatus) -> bool:
-        """Writes the status if it differs, with the cluster's drain. Returns whether it did."""
-        status = replace(status, drain=self._drains.status_of(peer))
+        """Writes the status if it differs, with the cluster's drain. Says whether it changed."""
+        name, status = peer.metadata.name, replace(status, drain=self._drains.status_of(peer))
         if status == peer.status:
+            self.pruned.discard(name)
             return False
         try:
-            await self._cache.patch(peer, replace(peer, status=status), "status")
+            written = await self._cache.patch(peer, replace(peer, status=status), "status")
         except ApiError as error:
             if not error.outdated:  # else the watch is about to bring the new version
                 raise
             return False
-        self._report_drain(peer, status)
-        return True
+        if (written.status.pods, written.status.drain) == (status.pods, status.drain):
+            self.pruned.discard(name)
+        else:
+            self.pruned.add(name)
+            self.controller.add_after(name, _CRD_PERIOD, Urgency.BACKGROUND)
+        self._report_drain(peer, written.status)
+        return written.status != peer.status
 
     def _report_drain(self, peer: Peer, status: PeerStatus) -> None:
         """Records an Event if the new status starts or ends a drain."""

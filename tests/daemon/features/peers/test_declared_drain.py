@@ -1,6 +1,12 @@
 """A drain that a cluster declares for itself: the command, and how an importer keeps to it."""
 
+import msgspec
+import pytest
+import yaml
+
 from clustermesh.formats.member import Drain, member_key
+from daemon.admin.mesh.drain import answer_of
+from daemon.local.mesh.peer import Identity, Peer
 from lab.clients import objects
 from lab.servers.kubeconfig import merge_kubeconfigs
 from tests.support.clients import CRDS, install_crd
@@ -50,6 +56,47 @@ async def test_only_a_member_record_ends_a_drain(home):
     await eventually(drain, {"id": "2", "applied": True})
     assert set((await states(shop, "db")).values()) == {"ready"}
     await eventually(lambda: reasons_of_events(home.api, peer), ["Drained", "Undrained"])
+
+
+async def test_an_older_crd_is_reported_and_keeps_no_drain_from_working(home):
+    crd = yaml.safe_load((CRDS / "peer.yaml").read_text())
+    schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    for field in "pods", "drain", "seen":
+        del schema["properties"]["status"]["properties"][field]
+    home.scene.push_async_callback(install_crd, home.plane, CRDS)
+    await home.api.apply(crd)
+    shop, west = home.namespace, await home.remote("west", 2)
+    await west.put(shop.name, "db", [WEST])
+    await west.put_member(drain=Drain(), drain_id="1")
+    await shop.service("db")
+    await run_locally(shop, "db", "10.9.0.1")
+    peer = await home.apply(west)
+    daemon = await home.daemon()
+
+    async def is_reported():
+        return "the Peer CRD is older" in (await cli(daemon, "status")).stdout
+
+    await becomes(shop, "db", {WEST: "reserve"})
+    await eventually(is_reported)
+    await install_crd(home.plane, CRDS)
+    await eventually(is_reported, False)
+    assert (await home.status("west"))["drain"]["applied"]
+    await eventually(lambda: reasons_of_events(home.api, peer), ["Drained"])
+
+
+@pytest.mark.parametrize(
+    ("status", "obstacle"),
+    [
+        ({}, "the CRDs or the chart in west need an upgrade"),
+        ({"pods": "reachable", "seen": {}}, "the CRDs or the chart in east need an upgrade"),
+        ({"pods": "reachable", "seen": {"pods": "not probed"}}, ""),
+    ],
+)
+def test_the_cluster_whose_older_crd_drops_an_answer_is_named(status, obstacle):
+    kind = {"apiVersion": "", "kind": "", "metadata": {"name": "east"}}
+    east = msgspec.convert(kind | {"status": {"state": "ready", **status}}, Peer)
+    identity = msgspec.convert(kind | {"data": {"name": "west"}}, Identity)
+    assert answer_of(east, identity).obstacle == obstacle
 
 
 async def test_one_command_drains_a_cluster_in_its_peers(scene, control_plane, tmp_path):
