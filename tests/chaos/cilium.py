@@ -86,7 +86,8 @@ async def wrongly_balanced(name, site):
             meta = each["metadata"]
             targets[meta["name"]] = meta["name"], meta["annotations"][DERIVED_SERVICE_ANNOTATION]
     for alias, service in moment.services.items():
-        if (imported := service["metadata"].get("annotations", {}).get(IMPORT)) in NAMES:
+        imported = service["metadata"].get("annotations", {}).get(IMPORT)
+        if imported in NAMES and service["spec"].get("clusterIP") != "None":
             targets[alias] = imported, alias
     found = []
     async with grpc.aio.insecure_channel((await site.leader()).debug_address) as channel:
