@@ -124,6 +124,7 @@ async def test_no_daemon_and_a_bad_command_line_still_exit_with_2(release):
 def test_doctor_keeps_its_keys_checks_and_exit_status(upgraded):
     old, new = upgraded.old.doctor, upgraded.new.doctor
     assert (old.status, new.status) == (0, 0), (old, new)
+    assert '.local[].cause = "CiliumConfigUnknown"' in json_facts(old.out)
     assert_kept(json_facts(old.out), json_facts(new.out))
 
 

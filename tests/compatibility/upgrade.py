@@ -65,9 +65,9 @@ async def observe(mesh, installation, clients):
         asked = (run(*command(mesh, client, query)) for client in clients)
         answers[query] = dict(zip(clients, await asyncio.gather(*asked), strict=True))
     _, metrics = await mesh.daemon.get("/metrics")
-    doctor = await run(
-        *installation.program, "doctor", "--timeout=1m", "-o", "json", env=mesh.environment
-    )
+    # Every version warns that this namespace has no cilium-config, which shows a warning's keys.
+    flags = "--cilium-namespace=kube-system", "--timeout=1m", "-o", "json"
+    doctor = await run(*installation.program, "doctor", *flags, env=mesh.environment)
     return Observed(answers, watched, metrics, doctor)
 
 
