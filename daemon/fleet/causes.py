@@ -1,9 +1,9 @@
 """Finds the faults of clusters and of the links between them. Each is reported once."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from shlex import quote
 from typing import NamedTuple
 
 from daemon.debug.v1 import debug_pb2 as pb
@@ -17,14 +17,9 @@ _NOT_PUBLISHING = ("HeartbeatStopped", "LeasesExpiring", "SourceExpired")
 _NOT_LISTENING = ("PortClosed", "NoHandshake")
 # A member record gives no reason.
 _NO_CONNECTION = ("Unreachable", "NameNotResolved", *_NOT_LISTENING, "")
-_FIND_PODS = (
-    "See whether its Pods run, and read their logs:\n  kubectl get pods -A "
-    "-l app.kubernetes.io/name=clustermesh-sync,app.kubernetes.io/component="
-)
-_EXPORTER_FIX = (
-    _FIND_PODS + "exporter --context {}\n"
-    "If you have removed the exporter, delete the Lease clustermesh-sync-exporter too."
-)
+_OUR_PODS = "app.kubernetes.io/name=clustermesh-sync,app.kubernetes.io/component"
+_SEE_PODS = "See whether its Pods run, and read their logs:"
+_DAEMON_FIX = f"{_SEE_PODS}\n  kubectl get pods -A -l {_OUR_PODS}=sync"
 
 
 class Cause(NamedTuple):
@@ -51,9 +46,11 @@ def dead_exporters(clusters: Sequence[Cluster], used: Sequence[Link]) -> Iterato
             continue
         effect = f", so {listed(_readers(links))} cannot read it" if links else ""
         message = f"the exporter of {name} is down{effect}: {why}"
-        problem = Problem(
-            Severity.ERROR, "ExporterDown", name, message, _EXPORTER_FIX.format(shlex.quote(name))
+        fix = (
+            f"{_SEE_PODS}\n  kubectl get pods -A -l {_OUR_PODS}=exporter --context {quote(name)}\n"
+            "If you have removed the exporter, delete the Lease clustermesh-sync-exporter too."
         )
+        problem = Problem(Severity.ERROR, "ExporterDown", name, message, fix)
         if signs and not (is_known or _is_joined(signs[0])):  # it may be clustermesh-apiserver
             problem = replace(problem, fix=_etcd_step(signs[0]).fix, fix_from=signs[0].reader)
         yield Cause(replace(problem, seen_by=_readers(links)), links)
@@ -82,7 +79,7 @@ def one_way_peerings(clusters: Sequence[Cluster], links: Iterable[Link]) -> Iter
         message = f"{name} {lack} {listed(readers)}, so the peering is one-way"
         fix = f"Put the file of each of them in the config directory of {name}."
         if any(map(_is_joined, found)):
-            contexts = "".join(f" --context {each}" for each in (name, *readers))
+            contexts = "".join(f" --context {quote(each)}" for each in (name, *readers))
             fix = f"Give each cluster the other's Peer:\n  clustermesh-sync join{contexts}"
         problem = Problem(Severity.ERROR, "OneWayPeering", name, message, fix, seen_by=readers)
         missing = (Link(name, reader, "") for reader in readers)
@@ -128,9 +125,13 @@ def drains(clusters: Sequence[Cluster], links: Iterable[Link]) -> Iterator[Cause
             following[link.peer].append(link)
         elif link.mode:
             by_policy.append(link)
+    mesh_names = {each.name: each.mesh_name for each in clusters}
     for name, reason in declared.items():
         message = f"{name} has drained itself ({reason or 'no reason was given'})"
-        fix = f"If the work there is done:\n  clustermesh-sync undrain {name} --context {name}"
+        own = mesh_names[name]
+        fix = (
+            f"If the work there is done:\n  clustermesh-sync undrain {own} --context {quote(name)}"
+        )
         problem = Problem(Severity.WARNING, "Drained", name, message, fix, fails=False)
         yield Cause(problem, [*following[name], Link(name, name, "ready")])
     for found in grouped(by_policy, lambda link: f"{link.mode} {link.peer}").values():
@@ -139,7 +140,9 @@ def drains(clusters: Sequence[Cluster], links: Iterable[Link]) -> Iterator[Cause
         why = next(filter(None, reasons), "no reason was given")
         message = f"{name} is {mode.lower()} in {listed(readers)} ({why})"
         undo = "undrain" if mode == "Drained" else "unblock"
-        commands = "".join(f"\n  clustermesh-sync {undo} {name} --context {r}" for r in readers)
+        commands = "".join(
+            f"\n  clustermesh-sync {undo} {name} --context {quote(r)}" for r in readers
+        )
         problem = Problem(Severity.WARNING, mode, name, message, f"To end that:{commands}")
         yield Cause(replace(problem, seen_by=readers, fails=False), found)
 
@@ -150,7 +153,7 @@ def silent_daemons(clusters: Sequence[Cluster]) -> Iterator[Problem]:
         if answer and answer.error and cluster.presence is Presence.NO_ANSWER:
             state = "is down" if is_down(cluster) else "does not answer"
             message = f"the daemon of {name} {state}: {answer.error}"
-            fix = _FIND_PODS + "sync" if is_down(cluster) and not answer.by_address else ""
+            fix = _DAEMON_FIX if is_down(cluster) and not answer.by_address else ""
             yield Problem(Severity.ERROR, answer.error.reason, name, message, fix, name)
 
 
@@ -190,7 +193,8 @@ def _cause(
     witness = min(links, key=lambda link: (link.reported is None, link.peer != name))
     step = step_of(witness)
     message = ", and ".join(parts) + (f": {step.detail}" if step.detail else "")
-    fix = step.fix or f"Ask that cluster:\n  clustermesh-sync status --context {witness.reader}"
+    there = quote(witness.reader)
+    fix = step.fix or f"Ask that cluster:\n  clustermesh-sync status --context {there}"
     problem = Problem(Severity.ERROR, reason, name, message, fix, witness.reader, _readers(links))
     return Cause(problem, links)
 

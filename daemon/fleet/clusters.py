@@ -1,6 +1,7 @@
 """Works out which clusters there are, how each sees its peers, and what expires next."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from daemon.debug.v1 import debug_pb2 as pb
@@ -21,21 +22,26 @@ def is_skipped(answer: Answer) -> bool:
 
 
 def clusters_of(answers: Sequence[Answer]) -> list[Cluster]:
-    """A cluster for each answer, and then those that only a peer or a member record names."""
+    """A cluster for each answer, and then those that only a peer or a member record names.
+
+    A kubeconfig may hold two meshes that use the same names. No context then gets the bare name,
+    since a peer's link or a fix that mentions it could mean either.
+    """
     statuses = [each.status for each in answers if each.status and not each.error]
     members = member_records(statuses)
     mentioned = {peer.name for status in statuses for peer in status.clusters}
     mentioned |= {peer.name for member in members.values() for peer in member.peers}
-    unclaimed = mentioned - {each.status.replica.cluster_name for each in answers if each.status}
+    claims = _claims([each.status for each in answers if each.status])
     found: dict[str, Cluster] = {}
     for answer in answers:
+        if is_skipped(answer) or any(_is_repeat(answer, each) for each in found.values()):
+            continue
         if answer.status:
             name = answer.status.replica.cluster_name
         else:
-            name = _name_in(answer.context, unclaimed)
-        if is_skipped(answer) or (name in found and _is_repeat(answer, found[name])):
-            continue
-        if name in found:
+            name = _name_in(answer.context, mentioned - claims.keys())
+        has_namesake = claims[name] > (1 if answer.status else 0)
+        if name in found or has_namesake:
             name = f"{name} ({answer.context})"
         found[name] = Cluster(name, _presence(answer, members.get(name)), answer)
     for name in sorted(mentioned - found.keys()):
@@ -46,7 +52,8 @@ def clusters_of(answers: Sequence[Answer]) -> list[Cluster]:
 
 def member_records(statuses: Sequence[pb.ListClustersResponse]) -> dict[str, pb.MemberRecord]:
     """The member record of each cluster that some daemon is reading now."""
-    peers = (peer for status in statuses for peer in status.clusters)
+    claims = _claims(statuses)
+    peers = (peer for status in statuses for peer in status.clusters if claims[peer.name] < 2)
     return {p.name: p.member for p in peers if p.state == "ready" and p.HasField("member")}
 
 
@@ -103,6 +110,16 @@ def _expiries(clusters: Sequence[Cluster]) -> Iterator[Expiry]:
                 yield Expiry(each.time.seconds, where, what)
 
 
+def daemon_of(replica: pb.Replica) -> tuple[str, str]:
+    """What is equal in the answers of two contexts that lead to the same daemon."""
+    return replica.cluster_name, replica.identity
+
+
+def _claims(statuses: Sequence[pb.ListClustersResponse]) -> Counter[str]:
+    """How many different daemons have each cluster name."""
+    return Counter(name for name, _ in {daemon_of(each.replica) for each in statuses})
+
+
 def _name_in(context: str, names: Collection[str]) -> str:
     """The cluster that a silent context stands for, as in `kind-west`. Else the context's name."""
     inside = [n for n in names if re.search(rf"(?<![a-z0-9]){re.escape(n)}(?![a-z0-9])", context)]
@@ -113,7 +130,7 @@ def _name_in(context: str, names: Collection[str]) -> str:
 def _is_repeat(answer: Answer, other: Cluster) -> bool:
     """Whether --all-contexts has found a second context for the same daemon."""
     known = other.answer and other.answer.status
-    same = known and answer.status and known.replica.identity == answer.status.replica.identity
+    same = known and answer.status and daemon_of(known.replica) == daemon_of(answer.status.replica)
     return answer.optional and bool(same)
 
 

@@ -46,6 +46,7 @@ def status_data(fleet: Fleet) -> Data:
 
 
 def services_data(fleet: Fleet, rows: Iterable[ServiceRow]) -> Data:
+    shown = [each.context for each in fleet.importers]
     return {
         "contexts": [_context(each) for each in fleet.clusters if each.answer],
         "skipped": list(fleet.skipped),
@@ -54,7 +55,7 @@ def services_data(fleet: Fleet, rows: Iterable[ServiceRow]) -> Data:
                 **row.key._asdict(),
                 "hasProblem": row.has_problem,
                 "problem": row.problem and as_data(row.problem),
-                "contexts": {context: as_data(cell.state) for context, cell in row.cells.items()},
+                "contexts": {c: as_data(row.cells[c].state) for c in shown if c in row.cells},
             }
             for row in rows
         ],

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.diagnostics.no_answer import NoAnswerError
 from daemon.fleet.causes import listed
+from daemon.fleet.clusters import daemon_of
 from daemon.fleet.model import Journey, Leg
 
 # The verdicts of a cluster that does not use the service.
@@ -22,6 +23,8 @@ def journey_of(
     """The journey, given each context's answer to ExplainService."""
     errors = {c: each for c, each in results.items() if isinstance(each, NoAnswerError)}
     answers = {c: each for c, each in results.items() if not isinstance(each, NoAnswerError)}
+    first = {daemon_of(each.replica): c for c, each in reversed(answers.items())}
+    answers = {c: each for c, each in answers.items() if c in first.values()}
     users = [each for each in answers.values() if each.verdict.reason not in _ABSENT]
     absent = [a.replica.cluster_name for a in answers.values() if a.verdict.reason in _ABSENT]
     imported = next((each.import_name for each in users if each.import_name), "")

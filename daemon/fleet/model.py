@@ -43,7 +43,10 @@ class Presence(StrEnum):
 
 @dataclass(frozen=True)
 class Cluster:
-    """One cluster. Until its daemon or a peer names it, `name` is that of its context."""
+    """One cluster. Until its daemon or a peer names it, `name` is that of its context.
+
+    Where contexts share a name, it is followed by the context, as in "east (staging)".
+    """
 
     name: str
     presence: Presence
@@ -52,6 +55,12 @@ class Cluster:
     @property
     def context(self) -> str:
         return self.answer.context if self.answer else ""
+
+    @property
+    def mesh_name(self) -> str:
+        """The name by which its peers know it."""
+        status = self.answer.status if self.answer else None
+        return status.replica.cluster_name if status else self.name
 
     @property
     def status(self) -> pb.ListClustersResponse | None:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.fleet import causes
 from daemon.fleet.causes import Cause, listed
-from daemon.fleet.model import Cluster, Link, Presence, Problem, ServiceKey
+from daemon.fleet.model import Cluster, Fleet, Link, Presence, Problem, ServiceKey
 from daemon.fleet.services import NO_ENDPOINTS, SYMPTOMS, Trouble, Troubles
 from daemon.runtime.findings import Severity, counted
 
@@ -44,6 +44,17 @@ def problems_of(
         *_older_releases(clusters),
     ]
     return sorted(ranked, key=lambda each: (-each.severity, _LASTING.get(each.reason, 0)))
+
+
+def as_awaited(fleet: Fleet) -> Fleet:
+    """The fleet as `status --wait` judges it: only the asked clusters and their links can fail it.
+
+    A service may be scaled to zero on purpose, and no wait would end that.
+    """
+    links = [link for link in fleet.links.values() if link.reported]
+    awaited = {each.reason for each in problems_of(fleet.clusters, links, {}) if each.fails}
+    problems = [replace(p, fails=p.fails and p.reason in awaited) for p in fleet.problems]
+    return replace(fleet, problems=problems)
 
 
 def _faults(clusters: Sequence[Cluster], links: Sequence[Link]) -> list[Cause]:
@@ -125,7 +136,10 @@ def _of_services(troubles: Troubles, names: Mapping[str, str]) -> Iterator[Probl
 
     for trouble in sorted(troubles, key=order):
         services = troubles[trouble]
-        importers = tuple(names.get(context, context) for context in trouble.contexts)
+        # A second context for the same daemon has no name, and the first one says the same.
+        importers = tuple(names[context] for context in trouble.contexts if context in names)
+        if not importers:
+            continue
         if len(services) > _MOST_APART:
             key = min(services)
             yield _of_service(trouble, key, services[key], importers, len(services))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from daemon.cli.ask.findings import is_wrong, mark, paint
-from daemon.cli.ask.session import access_to, complete_fixes, mention_skipped, run
+from daemon.cli.ask.session import access_among, complete_fixes, mention_skipped, run
 from daemon.cli.options.ask import ClientFlags, ExplainOptions
 from daemon.cli.output import (
     NO_ANSWER,
@@ -45,10 +45,9 @@ def show(options: ExplainOptions) -> int:
 
 def complete_journey(journey: Journey, options: ClientFlags) -> None:
     """Makes the commands in the journey's fixes work when pasted. Call it once on a journey."""
-    contexts = {each.replica.cluster_name: context for context, each in journey.answers.items()}
-    for answer in journey.answers.values():
-        access = access_to(options, answer.replica.cluster_name, contexts)
-        complete_fixes([answer.verdict, *answer.steps], access)
+    names = {context: each.replica.cluster_name for context, each in journey.answers.items()}
+    for context, answer in journey.answers.items():
+        complete_fixes([answer.verdict, *answer.steps], access_among(options, context, names))
 
 
 def headline(journey: Journey) -> str:

@@ -1,5 +1,8 @@
 """`status` for several clusters: how each sees the others, and what is wrong, causes first."""
 
+import asyncio
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,7 +12,15 @@ from daemon.cli.ask.health import wait_until_well
 from daemon.cli.ask.session import mention_skipped, run, with_fixes
 from daemon.cli.ask.status import notes_of, pods_of, state_of
 from daemon.cli.options.ask import StatusOptions
-from daemon.cli.output import Format, Painted, print_aside, print_data, print_line, print_table
+from daemon.cli.output import (
+    WRONG,
+    Format,
+    Painted,
+    print_aside,
+    print_data,
+    print_line,
+    print_table,
+)
 from daemon.debug.client import ask_each
 from daemon.debug.target import Target
 from daemon.debug.v1 import debug_pb2 as pb
@@ -17,9 +28,11 @@ from daemon.fleet.causes import listed
 from daemon.fleet.data import is_healthy, status_data
 from daemon.fleet.follow import Follower
 from daemon.fleet.model import Cluster, Fleet, Link, Presence, Problem
+from daemon.fleet.problems import as_awaited
 from daemon.runtime.findings import Severity
 
 _MOST_PROBLEMS = 20
+_POLL_PERIOD = 1.0
 
 
 def show(options: StatusOptions) -> int:
@@ -43,7 +56,10 @@ def show(options: StatusOptions) -> int:
 
 async def _ask(options: StatusOptions, targets: list[Target]) -> tuple[Fleet, dict[str, str]]:
     """Returns the fleet, and by context what --wait gave up on."""
-    gave_up = {}
+    if not options.wait:
+        return await Follower(targets).once(), {}
+    deadline = time.monotonic() + (options.timeout or math.inf)
+    gave_up, said = {}, ""
 
     async def wait(target: Target) -> None:
         _, awaited = await wait_until_well(
@@ -52,9 +68,15 @@ async def _ask(options: StatusOptions, targets: list[Target]) -> tuple[Fleet, di
         if awaited:
             gave_up[target.name] = f"gave up after {options.timeout:g}s, waiting for {awaited}"
 
-    if options.wait:
-        await ask_each(targets, wait)
-    return await Follower(targets).once(), gave_up
+    await ask_each(targets, wait)
+    while True:  # some faults, such as a one-way peering, show in no one cluster's status
+        fleet = as_awaited(await Follower(targets).once())
+        if fleet.exit_status != WRONG or time.monotonic() > deadline:
+            return fleet, gave_up
+        problem = next(each for each in fleet.problems if each.fails)
+        if (text := f"Waiting for the end of {problem.reason} in {problem.cluster}") != said:
+            print_aside(said := text)
+        await asyncio.sleep(_POLL_PERIOD)
 
 
 def print_fleet(fleet: Fleet) -> None:
@@ -65,7 +87,8 @@ def print_fleet(fleet: Fleet) -> None:
         for each in fleet.clusters
         if each.presence is not Presence.NOT_ASKED or each.name in readers
     ]
-    columns = [each.name for each in fleet.clusters if each.status or each.name in peers]
+    named = (each.mesh_name for each in fleet.clusters if each.status or each.name in peers)
+    columns = list(dict.fromkeys(named))
     print_table(
         ("CONTEXT", "CLUSTER", "STATUS", *(f"SEES {name}" for name in columns)),
         (
@@ -117,7 +140,7 @@ def _cells(
     if cluster.presence is Presence.EXPORTER_ONLY:
         missing = "-"
     return [
-        show(link) if link else "-" if name == cluster.name else missing
+        show(link) if link else "-" if name == cluster.mesh_name else missing
         for name, link in zip(columns, links, strict=True)
     ]
 

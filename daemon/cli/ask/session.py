@@ -1,6 +1,7 @@
 """What the asking commands share: running their calls, and completing the fixes that they print."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -46,6 +47,16 @@ def access_to(options: ClientFlags, cluster: str, contexts: Mapping[str, str]) -
     if options.asks_several and cluster in contexts:
         return replace(access, flags={**access.flags, "--debug-address": contexts[cluster]})
     return access
+
+
+def access_among(options: ClientFlags, context: str, names: Mapping[str, str]) -> Access:
+    """How the user reaches the cluster of `context`. `names` has each context's cluster, or "".
+
+    A name that several contexts have stands for none of the others, as it could mean either.
+    """
+    counts = Counter(names.values())
+    clear = {name: each for each, name in names.items() if name and counts[name] == 1}
+    return access_to(options, names[context], clear | {names[context]: context})
 
 
 def own_access(options: ClientFlags, replica: pb.Replica) -> Access:

@@ -23,7 +23,7 @@ def examine_and_print(options: DoctorCommand) -> int:
 
 
 def _examine_clusters(options: DoctorCommand, clusters: FleetFlags) -> int:
-    from daemon.cli.ask.session import access_to, mention_skipped
+    from daemon.cli.ask.session import access_among, mention_skipped
     from daemon.cli.doctor.there import examine_there
     from daemon.debug.client import ask_each
 
@@ -36,11 +36,10 @@ def _examine_clusters(options: DoctorCommand, clusters: FleetFlags) -> int:
     skipped = [target.name for target, found in pairs if not isinstance(found, Examination)]
     mention_skipped(skipped, none_left=not examined)
 
-    contexts = {found.cluster: target.name for target, found in examined if found.cluster}
+    names = {target.name: found.cluster for target, found in examined}
     reports = []
     for target, found in examined:
-        # Two contexts may lead to clusters of the same name, or to one whose name is unknown.
-        access = access_to(clusters, found.cluster, contexts | {found.cluster: target.name})
+        access = access_among(clusters, target.name, names)
         reports.append(ContextReport(target.name, found.cluster, report_of(found, access)))
     if clusters.asks_several:
         print_several(reports, options.output)

@@ -50,6 +50,7 @@ _SAMPLES_BY_FILE = {
     "cli/ask/status.py": {"command": "undrain"},
     "debug/service.py": {"name": "shop/db"},
     "diagnostics/doctor/cilium.py": {"role": "cilium-operator-finalizers"},
+    "diagnostics/doctor/members.py": {"name": "west"},
     "features/authority/controller.py": _OF_THE_CHART,
     "features/mcs/reports/findings.py": {"name": ("created", "db")},
     "features/peers/conditions.py": {"name": "west"},
@@ -58,7 +59,7 @@ _SAMPLES_BY_FILE = {
         "contexts": " --context west --context east",
         "undo": "unblock",
         "r": "east",
-        "witness": Sample(reader="west"),
+        "own": "west",
     },
     "imports/reasons/backends.py": {
         "target": "service db",

@@ -118,6 +118,8 @@ async def test_a_service_goes_down_to_its_last_cluster_and_then_has_no_endpoint(
     await fleet.east.shop.run([])
     await shows(fleet, "0 no endpoint", "0 no endpoint", "NoEndpoints (east)")
     assert (await top_problem(fleet, "NoEndpoints", "east"))["exit"] == 1
+    waited = await fleet.ask("status", "--wait")  # it may have been scaled to zero on purpose
+    assert (waited.exit_code, "NoEndpoints" in waited.stdout) == (0, True)
 
 
 async def test_a_failover_and_a_share_are_marked(fleet):

@@ -55,7 +55,7 @@ def test_a_second_context_of_a_cluster_is_left_out_but_a_namesake_is_not(answers
     found = clusters_of(
         [first, replace(first, context="viewer"), Answer("staging", namesake, optional=True)]
     )
-    assert [each.name for each in found if each.answer] == ["east", "east (staging)"]
+    assert [each.name for each in found if each.answer] == ["east (admin)", "east (staging)"]
 
 
 @pytest.mark.parametrize(
