@@ -22,6 +22,7 @@ from daemon.cli.top.page import Page, ProblemKey, Row, View, page_of, text_rows
 from daemon.fleet.model import Presence, Problem
 
 _WIDEST_NAME = 20
+_NARROW = 90
 _SOON = 14 * 86400
 
 
@@ -58,7 +59,7 @@ def changes_page(view: View) -> Page:
 
     def draw(index: int) -> Line:
         change = changes[index]
-        when = f"{age(view.now - change.time)} ago".rjust(9)
+        when = f"{age(view.now - change.time)} ago".rjust(9) if view.width > _NARROW else ""
         return line(
             (f"{clock(change.time)}{when}  ", DIM),
             mark(change.severity),

@@ -63,8 +63,8 @@ def _problems(view: View, room: int) -> list[Row]:
         more = f"and {len(problems) - room + 1} more; press 2 for all"
         first = [problem_rows(each, view.width, 1)[0] for each in problems[: room - 1]]
         return [*first, (None, line((more, DIM)))]
-    # Beyond two lines each, they leave half of the room to the other sections.
-    room = min(room, max(2 * len(problems), room // 2))
+    # Beyond two lines each, they leave a quarter of the room to the other sections.
+    room = min(room, max(2 * len(problems), room * 3 // 4))
     counts = _share(room, [len(problem_rows(each, view.width)) for each in problems])
     shown = zip(problems, counts, strict=True)
     return [row for each, count in shown for row in problem_rows(each, view.width, count)]

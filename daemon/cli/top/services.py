@@ -114,6 +114,8 @@ def _notes(row: ServiceRow, names: dict[str, str]) -> Part:
     for context, name in names.items():
         for mark in row.cells[context].marks if context in row.cells else ():
             where[mark].append(name)
+    if row.problem and row.problem.reason.endswith("Conflict"):
+        where.pop(Mark.CONFLICT, None)  # the reason says which
     notes = [
         str(mark) if len(where[mark]) == len(row.cells) else f"{mark} in {listed(where[mark])}"
         for mark in Mark

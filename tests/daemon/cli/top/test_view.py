@@ -39,7 +39,7 @@ async def test_a_healthy_fleet_has_every_section_on_80_by_24(fleet):
         assert section(pilot, "Problems") == ["Nothing is wrong."]
         assert "west 1.2ms - 1.2ms │ 34ms - 34ms" in section(pilot, "Links")
         assert section(pilot, "Services")[1] == "shop/cart 3 3 3"
-        assert section(pilot, "Changes")[0].endswith("ago note east west became a peer")
+        assert section(pilot, "Changes")[0].endswith("note east west became a peer")
         assert section(pilot, "Expires next")[0].endswith("in 100d the CA of east")
 
 
