@@ -15,7 +15,8 @@ from daemon.diagnostics.deployment import NAME, Deployed, find_deployment
 from daemon.diagnostics.doctor.access import denied
 from daemon.diagnostics.doctor.cilium import check_cilium
 from daemon.diagnostics.doctor.examination import Examination
-from daemon.diagnostics.doctor.steps import Fault
+from daemon.diagnostics.doctor.local import check_local
+from daemon.diagnostics.doctor.steps import Fault, passed
 from daemon.diagnostics.installation import DoctorSettings
 from daemon.diagnostics.no_answer import NoAnswerError, Silence
 from daemon.runtime.feature import Permission
@@ -94,6 +95,12 @@ async def _without_daemon(
     options: DoctorCommand, target: Target, error: NoAnswerError
 ) -> Examination:
     """Checks what the apiserver shows, and adds a finding that says what is left unchecked."""
+    if not options.describes_installation:  # else each look-up would wait for a hung apiserver
+        client, warnings = client_for(options, target.context)
+        settings = settings_from(options, DoctorSettings)
+        reached, _ = await check_local(client, (), settings, cilium=False)
+        if not passed(reached):
+            return Examination([*reached, *warnings])
     deployed = await _deployed(options, target)
     if error.reason is Silence.NOT_INSTALLED and target.optional and not deployed:
         raise error

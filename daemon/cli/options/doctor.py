@@ -149,8 +149,13 @@ class DoctorCommand(TlsFlags, DoctorOptions):
 
     @property
     def describes_installation(self) -> bool:
-        """Whether a flag asks for the check of other settings than the daemon's own."""
-        return any(self.is_given(f.name) for f in fields(DoctorOptions) if f.name not in _GENERAL)
+        """Whether a flag asks for the check of other settings than the daemon's own.
+
+        The variables of `run` do not count, since a shell may have them for another daemon.
+        """
+        names = (each.name for each in fields(DoctorOptions) if each.name not in _GENERAL)
+        typed = any(self._source(name) == "COMMANDLINE" for name in names)
+        return typed or self.service_account is not None
 
     def _source(self, name: str) -> str:
         source = self.command_line.get_parameter_source(name)

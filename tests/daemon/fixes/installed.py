@@ -8,7 +8,7 @@ import asyncio
 import os
 import ssl
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -82,8 +82,9 @@ async def _add_node(scene, plane, daemon):
         reader, writer = await asyncio.open_connection(*daemon.debug_address.split(":"))
 
         async def answer():
-            while chunk := await reader.read(65536):
-                await socket.send_bytes(b"\0" + chunk)
+            with suppress(ConnectionResetError):  # the command has ended
+                while chunk := await reader.read(65536):
+                    await socket.send_bytes(b"\0" + chunk)
 
         with closing(writer):
             async with asyncio.TaskGroup() as group:
@@ -122,6 +123,8 @@ class Shell:
         folders = (Path(each).parent for each in (sys.executable, *programs))
         path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
         self.env = {"HOME": str(home), "PATH": path, "KUBE_EDITOR": "true"}
+        # A variable that is meant for `run` must not change what doctor checks in a cluster.
+        self.env["CLUSTERMESH_SYNC_PROBE_PEERS"] = "false"
 
     @classmethod
     async def create(cls, home, east, west):

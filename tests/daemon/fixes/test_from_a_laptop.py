@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import shlex
 
 import grpc
 import pytest
@@ -52,6 +53,13 @@ class Mesh:
 
     async def data(self, *args):
         return json.loads((await self.ask(*args, "-ojson")).out)
+
+    async def run(self, line):
+        """Runs a line. One of ours that needs no shell is forked, which saves Python's start-up."""
+        program, *args = shlex.split(line)
+        if program == "clustermesh-sync" and not set("|$") & set(line):
+            return await self.ask(*args)
+        return await self.shell(line)
 
     async def paste(self, fix):
         lines = list(filter(is_command, fix.splitlines()))
@@ -136,8 +144,8 @@ async def test_pasting_each_fix_in_turn_brings_a_service_its_endpoints(mesh):
         assert steps, answer
         return steps[0]["fix"]
 
-    await mesh.paste(await eventually(lambda: fix_for("NoService")))
-    await mesh.paste(await eventually(lambda: fix_for("Blocked")))
+    await mesh.paste(await eventually(lambda: fix_for("NoLocalService")))
+    await mesh.paste(await eventually(lambda: fix_for("PeerBlocked")))
     there = await eventually(lambda: fix_for("NoRecord"))
     assert "--context west " in there
     assert "That is for the cluster west" in there  # since only east's context was given
@@ -186,9 +194,10 @@ async def test_every_command_that_a_fix_can_print_runs(mesh):
     access = Access(CONTEXTS["east"], None, CONTEXTS | {c: c for c in CONTEXTS.values()})
     found, failed = printed.commands(), []
     assert len(found) > 50
-    for written in sorted(found, key=rank):
-        (line,) = pasteable(f"  {written}", access).splitlines()
-        ran = await mesh.shell(line)
+    lines = {pasteable(f"  {written}", access): written for written in sorted(found, key=rank)}
+    for line, written in lines.items():
+        assert is_command(line.splitlines()[-1]), line
+        ran = await mesh.run(line)
         expected = next((end for start, end in OTHER_ENDS.items() if re.match(start, written)), "")
         works = expected in ran.out + ran.err if expected else ran.status == 0
         # A selector of ours must match what the chart makes.
