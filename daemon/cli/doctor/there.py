@@ -95,7 +95,8 @@ async def _without_daemon(
     options: DoctorCommand, target: Target, error: NoAnswerError
 ) -> Examination:
     """Checks what the apiserver shows, and adds a finding that says what is left unchecked."""
-    if not options.describes_installation:  # else each look-up would wait for a hung apiserver
+    # Each look-up below would wait for a hung apiserver, and delay the other clusters' rows.
+    if target.context and not options.describes_installation:
         client, warnings = client_for(options, target.context)
         settings = settings_from(options, DoctorSettings)
         reached, _ = await check_local(client, (), settings, cilium=False)

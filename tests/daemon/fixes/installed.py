@@ -123,8 +123,6 @@ class Shell:
         folders = (Path(each).parent for each in (sys.executable, *programs))
         path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
         self.env = {"HOME": str(home), "PATH": path, "KUBE_EDITOR": "true"}
-        # A variable that is meant for `run` must not change what doctor checks in a cluster.
-        self.env["CLUSTERMESH_SYNC_PROBE_PEERS"] = "false"
 
     @classmethod
     async def create(cls, home, east, west):

@@ -49,7 +49,9 @@ class Mesh:
         self.east, self.west, self.shell = east, west, shell
 
     async def ask(self, *args):
-        return await command(*args, env=self.shell.env)
+        # The second is meant for `run`, and must not change what doctor checks in a cluster.
+        env = {"KUBECONFIG": str(self.shell.kubeconfig), "CLUSTERMESH_SYNC_PROBE_PEERS": "false"}
+        return await command(*args, env=env)
 
     async def data(self, *args):
         return json.loads((await self.ask(*args, "-ojson")).out)
