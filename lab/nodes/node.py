@@ -105,6 +105,10 @@ def _joining(groups: Iterable[Path]) -> list[str]:
 def _boot(name: str, trees: Sequence[cgroups.Hierarchy]) -> Iterable[str]:
     yield f"echo {name} > /proc/sys/kernel/hostname"
     yield "echo 1 > /proc/sys/net/ipv4/ip_forward"
+    # A node sends a client that reuses an unanswered connection's port to the same dead Pod, by
+    # default for two minutes. The lab's client gives up after 5 s, so no failure is hidden.
+    timeout = "/proc/sys/net/netfilter/nf_conntrack_tcp_timeout_syn_sent"
+    yield f"test ! -e {timeout} || echo 5 > {timeout}"
     yield "ip link set lo up"
     for folder in PRIVATE_FOLDERS:
         yield f"mount -t tmpfs -o mode=755 tmpfs {folder}"
