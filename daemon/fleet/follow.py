@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 
 import grpc
@@ -23,6 +23,7 @@ _POLL_PERIOD = 1.0
 # Trying again can run the kubeconfig's login plugin, so a lasting error is retried seldom.
 _SLOW_RETRY = 30.0
 _CHANGES_KEPT = 100
+_PAUSE_SHARE = 0.5
 
 
 class Follower:
@@ -37,6 +38,7 @@ class Follower:
         }
         self._stubs: dict[str, Stub] = {}
         self._table = ServiceTable()
+        self._storing = asyncio.Lock()
         self._last = Fleet()
         # They are kept apart, so that thousands of services do not push out the link that failed.
         self._cluster_changes: deque[Change] = deque(maxlen=_CHANGES_KEPT)
@@ -100,17 +102,29 @@ class Follower:
                 self._stubs[context] = stub
                 unconfirmed = self._table.keys_in(context)
                 async for summary, older in summaries:
-                    self._store(context, summary, unconfirmed, older_release=older)
+                    async with self._turn():
+                        self._store(context, summary, unconfirmed, older_release=older)
                     # A daemon that cannot list its own cluster says so in its status.
                     stuck = summary.HasField("status") and not summary.status.replica.ready
                     if until_listed and (summary.listed or older or stuck):
                         return
-                    await asyncio.sleep(0)
         except NoAnswerError as error:
             self._answers[context] = replace(self._answers[context], error=error)
             self.changed.set()
         finally:
             self._stubs.pop(context, None)
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """Lets one cluster's message be stored, and then pauses for a share of the time it took.
+
+        A key needs many turns of the event loop. While the clusters list their services, each of
+        those turns would otherwise store a message from every one of them.
+        """
+        async with self._storing:
+            started = time.monotonic()
+            yield
+            await asyncio.sleep((time.monotonic() - started) * _PAUSE_SHARE)
 
     def _store(
         self,

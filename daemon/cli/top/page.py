@@ -53,7 +53,7 @@ class View:
     def matches(self, *texts: str) -> bool:
         """Whether each word of the filter is in one of the texts."""
         whole = " ".join(texts).lower()
-        return all(word in whole for word in self.words)
+        return all(map(whole.__contains__, self.words))
 
     @cached_property
     def stale(self) -> dict[str, Cluster]:

@@ -28,7 +28,9 @@ def services_page(view: View) -> Page:
     names = {each.context: each.name for each in view.fleet.importers}
     rows = view.fleet.services
     if view.words:
-        rows = [row for row in rows if view.matches(_searched(row))]
+        # Reading every cell takes longer than a key may, so only a word of a mark asks for that.
+        marks = any(len(word) > 1 and word in mark for word in view.words for mark in Mark)
+        rows = [row for row in rows if view.matches(_searched(row, with_marks=marks))]
     if not rows:
         return view.nothing("No service is known." if view.fleet.listed else "Listing…")
     rows = sorted(rows, key=_rank)
@@ -128,9 +130,9 @@ def _notes(row: ServiceRow, names: dict[str, str]) -> Part:
     return "; ".join(notes), BAD if step.level == pb.LEVEL_ERROR else PLAIN
 
 
-def _searched(row: ServiceRow) -> str:
+def _searched(row: ServiceRow, *, with_marks: bool) -> str:
     """What the filter looks in: the name, the kind, the marks and the problem."""
     namespace, name, kind = row.key
-    marks = " ".join({mark for cell in row.cells.values() for mark in cell.marks})
+    marks = " ".join(m for cell in row.cells.values() for m in cell.marks) if with_marks else ""
     problem = f"{row.problem.reason} {row.problem.cluster}" if row.problem else ""
     return f"{namespace}/{name} {kind} {marks} {problem}"
