@@ -51,5 +51,5 @@ def test_every_page_that_the_source_names_exists():
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\((docs/[^)#]+)", (ROOT / "README.md").read_text()))
+    listed = set(re.findall(r"\]\((docs/[^)#]+\.md)", (ROOT / "README.md").read_text()))
     assert listed == {name for name in PAGES if name.startswith("docs/")}
