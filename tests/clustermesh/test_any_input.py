@@ -13,7 +13,7 @@ from clustermesh.formats.keyspace import decode_cluster_config
 from clustermesh.formats.records import RecordError
 from clustermesh.formats.slice_format import decode_slice
 from clustermesh.peers.config_file import ConfigError, parse_config
-from tests.support.encoded import (
+from tests.support.mesh.encoded import (
     compressed,
     decode_service,
     endpoint,

@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 import zstandard
 
-from tests.support.encoded import endpoint, field, port, service_value, slice_value
+from tests.support.mesh.encoded import endpoint, field, port, service_value, slice_value
 
 MIB = 1 << 20
 ALLOWANCE = 96 * MIB
@@ -15,7 +15,7 @@ PROGRAM = f"""
 import pathlib, resource, sys
 from clustermesh.peers.config_file import ConfigError, parse_config
 from clustermesh.formats.records import RecordError
-from tests.support.encoded import decode_service
+from tests.support.mesh.encoded import decode_service
 from clustermesh.formats.slice_format import decode_slice
 
 data = sys.stdin.buffer.read()

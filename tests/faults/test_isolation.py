@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from tests.support.debug_api import data, start_watch, until_verdict
-from tests.support.encoded import endpoint, port, slice_value
+from tests.support.mesh.encoded import endpoint, port, slice_value
 from tests.support.waits import eventually
 
 SLICES = "endpointslices"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from clustermesh.formats.records import MAX_BACKENDS, Backend, DropReason, Port, Record, RecordError
-from tests.support.encoded import HTTP, decode_service, service_value
+from tests.support.mesh.encoded import HTTP, decode_service, service_value
 from tests.support.paths import FIXTURES
 
 KEYSPACE = json.loads((FIXTURES / "keyspace.json").read_text())

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clustermesh.formats import service_format
-from tests.support.encoded import HTTP, decode_service, service_value
+from tests.support.mesh.encoded import HTTP, decode_service, service_value
 
 BULK = {f"10.1.0.{n}": HTTP for n in range(1, 251)}
 VALUES = {

@@ -7,7 +7,7 @@ import zstandard
 
 from clustermesh.formats.records import MAX_BACKENDS, Backend, DropReason, Port, Record, RecordError
 from clustermesh.formats.slice_format import decode_slice
-from tests.support.encoded import compressed, endpoint, field, port, slice_message, slice_value
+from tests.support.mesh.encoded import compressed, endpoint, field, port, slice_message, slice_value
 
 # Built from the format's field table and compressed by the zstd program, with no content size.
 VECTOR = base64.b64decode(

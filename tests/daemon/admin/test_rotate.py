@@ -7,7 +7,7 @@ from lab.host.ports import free_port
 from lab.servers.kubeconfig import merge_kubeconfigs
 from tests.support.clients import CRDS, RBAC, command, install_crd
 from tests.support.exporting import TAKES_PART, endpoint_slice
-from tests.support.joined import IDENTITY, Member
+from tests.support.mesh.joined import IDENTITY, Member
 from tests.support.waits import eventually
 
 SHORT_LIVED = "--certificate-lifetime=9s"  # so that they are renewed during the rotation too

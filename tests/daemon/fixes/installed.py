@@ -22,7 +22,7 @@ from lab.servers.kubeconfig import merge_kubeconfigs
 from tests.daemon.fixes.printed import CONTEXTS, DAEMON_POD, NAMESPACE
 from tests.ship.commands import Commands
 from tests.support.clients import run
-from tests.support.joined import Member
+from tests.support.mesh.joined import Member
 from tests.support.scene import Namespace
 
 # The Lease names its holder's host, which in a Pod is the Pod's name.

@@ -14,8 +14,8 @@ from tests.support.clients import CRDS, install_crd
 from tests.support.debug_api import cli, until_exit
 from tests.support.exporting import TAKES_PART
 from tests.support.importing import MCS, Shop
-from tests.support.joined import Member
 from tests.support.mcs_crds import install_mcs_crds
+from tests.support.mesh.joined import Member
 from tests.support.scene import Scene
 
 

@@ -16,7 +16,7 @@ from daemon.local.annotations import GLOBAL, SYNC_SLICES
 from daemon.local.opt_in import Refusal, opt_in
 from daemon.local.slices import backends_in
 from daemon.local.targets import target_of
-from tests.support.encoded import Table, service_value
+from tests.support.mesh.encoded import Table, service_value
 from tests.support.pods import OWNER, pod, service, slice_of, synced
 
 ALIAS = "io.cilium/global-service"

@@ -36,7 +36,7 @@ from kube.types import (
     Service,
     ServiceSpec,
 )
-from tests.support.encoded import HTTP, Table, service_value
+from tests.support.mesh.encoded import HTTP, Table, service_value
 
 NAME = ("shop", "foo")
 HEADLESS = ServiceSpec(cluster_ip="None")

@@ -12,7 +12,7 @@ from clustermesh.read.store.listeners import Listeners
 from clustermesh.read.store.pacing import Pace, wait_to_announce
 from clustermesh.read.store.view_writer import ViewWriter
 from lab.waiting import background
-from tests.support.encoded import Table, service_value
+from tests.support.mesh.encoded import Table, service_value
 from tests.support.waits import eventually
 
 CART, KEY = ("shop", "cart"), b"shop/cart"

@@ -7,7 +7,7 @@ import pytest
 from clustermesh.formats.keyspace import ClusterConfig, Format
 from clustermesh.read.store.budget import MAX_SLICES
 from clustermesh.read.store.decoding import decode_batch
-from tests.support.encoded import HTTP, Table, endpoint, port, service_value, slice_value
+from tests.support.mesh.encoded import HTTP, Table, endpoint, port, service_value, slice_value
 
 ADDRESSES = [f"fd00:1111:2222:3333:4444:5555:6666:{n + 4096:x}" for n in range(300)]
 LONG = "x" * 60

@@ -5,7 +5,7 @@ from structlog.testing import capture_logs
 
 from clustermesh.formats.keyspace import ClusterConfig, Format
 from clustermesh.formats.records import Port
-from tests.support.encoded import Table, endpoint, port, service_value, slice_value
+from tests.support.mesh.encoded import Table, endpoint, port, service_value, slice_value
 
 CART, DB = ("shop", "cart"), ("shop", "db")
 KEY = b"shop/cart"

@@ -19,7 +19,7 @@ from lab.host.process import Process
 from lab.servers.kubeconfig import merge_kubeconfigs
 from tests.ship.commands import CHART, Commands
 from tests.support.clients import command
-from tests.support.joined import Member
+from tests.support.mesh.joined import Member
 from tests.support.scene import Scene
 from tests.support.waits import eventually
 

@@ -8,8 +8,8 @@ import yaml
 
 from clustermesh.formats.records import Backend, Port, merge
 from clustermesh.formats.slice_format import decode_slice
-from tests.support.encoded import decode_service
 from tests.support.exporting import CONFIG, HEARTBEAT, MARKERS, SERVICES, SLICES, Source
+from tests.support.mesh.encoded import decode_service
 from tests.support.paths import FIXTURES
 from tests.support.scene import Scene
 

@@ -2,7 +2,7 @@
 
 from kube.mcs import derived_name
 from tests.support.debug_api import data
-from tests.support.remote_members import Home, named
+from tests.support.mesh.remote_members import Home, named
 from tests.support.waits import eventually
 
 

@@ -19,7 +19,7 @@ from lab.waiting import background
 from tests.ship.commands import Commands
 from tests.support.clients import command
 from tests.support.exporting import TAKES_PART, endpoint_slice
-from tests.support.joined import SECRET, Member
+from tests.support.mesh.joined import SECRET, Member
 from tests.support.waits import eventually
 
 CONNECTIONS = "clustermesh_sync_listener_connections"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.remote_members import Home
+from tests.support.mesh.remote_members import Home
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from lab.servers.kubeconfig import merge_kubeconfigs
 from tests.support.clients import CRDS, install_crd
 from tests.support.debug_api import cli, data
 from tests.support.exporting import TAKES_PART, endpoint_slice
-from tests.support.joined import Member
+from tests.support.mesh.joined import Member
 from tests.support.steering import becomes, run_locally, states
 from tests.support.waits import eventually
 

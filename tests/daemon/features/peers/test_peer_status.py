@@ -8,7 +8,7 @@ from clustermesh.peers.authority import fingerprint, issue, new_authority
 from lab.host.ports import LOOPBACK, free_port
 from tests.support.clients import Kubectl, account_with, command
 from tests.support.debug_api import data, until_exit, until_verdict
-from tests.support.remote_members import DAY, named
+from tests.support.mesh.remote_members import DAY, named
 from tests.support.waits import eventually, stays
 
 FEATURES = ["sync", "guard", "steering", "status", "events", "peers", "identity"]

@@ -6,8 +6,8 @@ from lab.host.ports import LOOPBACK
 from tests.support.clients import CRDS, account_with, command, install_crd
 from tests.support.debug_api import cli, data, until_exit, until_verdict
 from tests.support.exporting import TAKES_PART, endpoint_slice
-from tests.support.joined import Member
-from tests.support.remote_members import PEER, named
+from tests.support.mesh.joined import Member
+from tests.support.mesh.remote_members import PEER, named
 from tests.support.waits import eventually, stays
 
 CRD = {

@@ -26,7 +26,7 @@ from kube.events import Recorder
 from kube.listeners import Listeners
 from kube.types import ENDPOINT_SLICES, Endpoint, EndpointSlice, ObjectMeta
 from lab.waiting import background
-from tests.support.encoded import Table
+from tests.support.mesh.encoded import Table
 from tests.support.waits import eventually, stays
 
 OWN = ("10.1.0.1", "10.1.0.2")

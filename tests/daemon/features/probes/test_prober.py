@@ -20,7 +20,7 @@ from daemon.settings import Settings
 from lab.waiting import background
 from tests.support.clients import account_with, command, events
 from tests.support.exporting import endpoint_slice
-from tests.support.remote_members import Home
+from tests.support.mesh.remote_members import Home
 from tests.support.steering import set_policy
 from tests.support.waits import eventually, stays
 

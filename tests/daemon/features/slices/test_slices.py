@@ -11,7 +11,7 @@ from tests.daemon.features.slices.shapes import (
     sizes,
     writes,
 )
-from tests.support.encoded import endpoint, port, slice_value
+from tests.support.mesh.encoded import endpoint, port, slice_value
 from tests.support.waits import eventually, stays
 
 ONE, TWO, SIX = "10.1.0.1", "10.1.0.2", "fd00:1::1"

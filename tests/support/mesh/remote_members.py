@@ -21,7 +21,7 @@ from lab.host.ports import LOOPBACK, free_port
 from lab.servers.member import OwnEtcd
 from lab.servers.peer import FakePeer
 from lab.waiting import background
-from tests.support.joined import IDENTITY, SECRET
+from tests.support.mesh.joined import IDENTITY, SECRET
 from tests.support.waits import eventually
 
 DAY = timedelta(days=1)
