@@ -12,7 +12,8 @@ pytestmark = pytest.mark.servers
 # What sidecar mode does use. The sidecar reads the cluster's name from cilium-config.
 USED = re.compile(
     r"(clusterName|mode|sidecar|commonLabels|status|serviceCIDRGuard\.enabled|serviceMonitor"
-    r"|alerts|dashboard|exporter|mcs\.dns|mesh\.(endpoints|caLifetime|service|etcd))\b"
+    r"|alerts|dashboard|readerRole|exporter|mcs\.dns"
+    r"|mesh\.(endpoints|caLifetime|service|etcd))\b"
 )
 
 

@@ -38,8 +38,8 @@ async def test_only_a_member_record_ends_a_drain(home):
         return (await home.status("west")).get("drain")
 
     followed = {"drained": True, "reason": "für \\x1b[2J", "id": "1", "applied": True}
+    await becomes(shop, "db", {WEST: "reserve"})
     await eventually(drain, followed)
-    assert await states(shop, "db") == {WEST: "reserve"}
     await eventually(lambda: reasons_of_events(home.api, peer), ["Drained"])
 
     # After a restart, west's records come back without its member record.
