@@ -20,6 +20,9 @@ from kube.events import Recorder
 from kube.mcs import SERVICE_EXPORTS, SERVICE_IMPORTS, ServiceImport
 from kube.types import Object, ObjectMeta, Service
 
+# The first letters of each steering annotation's name.
+_STEMS = {key.partition("/")[2][:4] for key in PARSERS}
+
 log = structlog.get_logger()
 
 
@@ -103,7 +106,7 @@ class MulticlusterEvents:
 def _is_steering(key: str) -> bool:
     """Whether the key is one of our steering annotations, or close to one."""
     key = key.lower()
-    if not (key.startswith("clustermesh-sync.") and ("fail" in key or "qual" in key)):
+    if not (key.startswith("clustermesh-sync.") and any(stem in key for stem in _STEMS)):
         return False  # comparing is slow, and every import has several other keys of ours
     return bool(get_close_matches(key, PARSERS, 1, 0.9))
 

@@ -106,7 +106,7 @@ async def test_a_misplaced_or_mistyped_annotation_gets_an_event_on_its_object(sh
     await shop.ready()
     for kind, notes in {
         "Service": {FAILOVER: "local > *"},
-        "ServiceExport": {FAILOVER: "local > *"},
+        "ServiceExport": {"clustermesh-sync.dev/share": "east=10%"},
         "ServiceImport": {"clustermesh-sync.dev/fail-over": "local", FAILOVER: "local >"},
     }.items():
         await shop.api.patch(shop.named(kind), {"metadata": {"annotations": notes}})
