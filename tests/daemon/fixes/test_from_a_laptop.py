@@ -51,7 +51,7 @@ class Mesh:
     async def ask(self, *args):
         # The second is meant for `run`, and must not change what doctor checks in a cluster.
         env = {"KUBECONFIG": str(self.shell.kubeconfig), "CLUSTERMESH_SYNC_PROBE_PEERS": "false"}
-        return await command(*args, env=env)
+        return await command(*args, env=env | {"PATH": self.shell.env["PATH"]})
 
     async def data(self, *args):
         return json.loads((await self.ask(*args, "-ojson")).out)

@@ -54,18 +54,19 @@ async def start_cluster(scene, name, cluster_id):
 
 
 @pytest.fixture(scope="module")
-async def fleet(control_plane, tmp_path_factory):
+async def fleet(tmp_path_factory):
     """The contexts are `kind-east`, `kind-west`, and `other`, which has nothing of ours."""
     async with Scene(tmp_path_factory.mktemp("fleet")) as scene:
         scene.enter_context(pytest.MonkeyPatch.context()).setattr(
             tunnel, "forward", forward_on_loopback
         )
-        east, west = await asyncio.gather(
-            start_cluster(scene, "east", 1), start_cluster(scene, "west", 2)
+        # The shared apiserver would not do for `other`, since tests leave Leases in it.
+        east, west, other = await asyncio.gather(
+            start_cluster(scene, "east", 1), start_cluster(scene, "west", 2), scene.control_plane()
         )
         await east.add_peer(west)
         await west.add_peer(east)
-        planes = {"kind-east": east.plane, "kind-west": west.plane, "other": control_plane}
+        planes = {"kind-east": east.plane, "kind-west": west.plane, "other": other}
         files = {context: plane.kubeconfig for context, plane in planes.items()}
         kubeconfig = merge_kubeconfigs(scene.directory / "kubeconfig", files)
         flags = f"--kubeconfig={kubeconfig}", "--all-contexts"
