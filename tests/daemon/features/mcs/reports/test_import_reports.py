@@ -100,7 +100,7 @@ async def test_one_statefulset_in_two_clusters_clashes_only_in_an_alias(mesh, sh
     }
 
 
-async def test_a_misplaced_or_mistyped_annotation_gets_an_event_on_its_object(shop):
+async def test_a_misplaced_or_mistyped_annotation_gets_an_event_on_its_object(mesh, shop):
     await shop.run([LOCAL])
     await shop.export()
     await shop.ready()
