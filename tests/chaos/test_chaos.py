@@ -7,7 +7,7 @@ from tests.chaos.exports import NAMES, NAMESPACE, AddressWatch
 from tests.chaos.plan import KINDS
 from tests.chaos.run import ViolationError, run
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(600)]
 
 
 async def test_no_live_backend_is_lost_and_no_address_moves_under_every_kind_of_fault(tmp_path):
