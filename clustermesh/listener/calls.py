@@ -50,6 +50,7 @@ class Call:
         # None of the peer's own headers reach etcd.
         self.header_block = _request_block(self.method, fields.get(b"hasleader") == b"true")
         self.ended = False  # whether the peer has sent all of its request
+        self.keys = 0  # what it counts for against the peer's MAX_KEYS_AT_ONCE
         self._unread = bytearray()
         self._watch_ids: set[int] = set()
         self._unnamed_watches = 0
@@ -114,8 +115,10 @@ class Call:
             raise _malformed("the message has unknown, repeated or unusually encoded fields")
         if self.method is Method.RANGE:
             _check_range(request)
+            self.keys = _keys(request)
         elif self.method is Method.TXN:
             _check_txn(request)
+            self.keys = sum(_keys(each.request_range) for each in request.success)
         elif self.method is Method.WATCH:
             self._count_watch(request)
         return _PREFIX.pack(0, len(encoded)) + encoded
@@ -137,7 +140,7 @@ class Call:
 def refusal_block(refusal: RefusedError, *, is_first: bool) -> bytes:
     """The headers that end a refused call. `is_first` says that it has had no headers yet."""
     status, text = _PERMISSION_DENIED, f"permission denied: {refusal}"
-    if refusal.reason is Reason.TOO_MANY_WATCHES:
+    if refusal.reason in (Reason.TOO_MANY_WATCHES, Reason.TOO_MANY_KEYS):
         status, text = _RESOURCE_EXHAUSTED, str(refusal)
     first = [(b":status", b"200"), (b"content-type", _CONTENT_TYPES[0])] if is_first else []
     return _encode([*first, (b"grpc-status", status), (b"grpc-message", text.encode())])
@@ -166,6 +169,14 @@ def _check_range(request: Any) -> None:
     orders, targets = rpc.RangeRequest.SortOrder.values(), rpc.RangeRequest.SortTarget.values()
     if request.sort_order not in orders or request.sort_target not in targets:
         raise _malformed("the sort option is unknown")
+
+
+def _keys(request: Any) -> int:
+    """How many keys a range counts as. etcd takes a limit below 1 to mean none."""
+    if request.count_only or not request.range_end:
+        return limits.FEWEST_KEYS_PER_RANGE
+    limit: int = request.limit if request.limit > 0 else limits.MOST_KEYS_PER_RANGE
+    return max(limits.FEWEST_KEYS_PER_RANGE, min(limit, limits.MOST_KEYS_PER_RANGE))
 
 
 def _check_txn(request: Any) -> None:

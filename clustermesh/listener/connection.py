@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from clustermesh.listener import limits
@@ -14,11 +15,16 @@ _READ_BYTES = 64 * 1024
 _MIN_BYTES_PER_READ = 64
 
 
+@dataclass
+class Usage:
+    """What all of one peer's connections share."""
+
+    request_bytes: limits.Allowance
+    relays: set[Relay] = field(default_factory=set)
+
+
 async def serve_peer(
-    peer: TlsStream,
-    etcd_socket: Path,
-    request_bytes: limits.Allowance,
-    on_refusal: Callable[[RefusedError], None],
+    peer: TlsStream, etcd_socket: Path, usage: Usage, on_refusal: Callable[[RefusedError], None]
 ) -> None:
     """Relays a peer's calls until either side closes. Raises RefusedError if we close it."""
     try:
@@ -27,7 +33,8 @@ async def serve_peer(
         message = f"cannot connect to etcd at {etcd_socket}: {error.strerror}"
         raise RefusedError(Reason.ETCD_UNAVAILABLE, message) from None
     clock = asyncio.get_running_loop().time
-    relay = Relay(on_refusal, clock())
+    relay = Relay(on_refusal, clock(), usage.relays)
+    usage.relays.add(relay)
 
     def flush() -> None:
         if relay.to_peer:
@@ -45,7 +52,7 @@ async def serve_peer(
             await peer.drain()
             size = max(await peer.receive(), _MIN_BYTES_PER_READ)
             # Even with no delay this gives other connections a turn.
-            await asyncio.sleep(request_bytes.spend(size, clock()))
+            await asyncio.sleep(usage.request_bytes.spend(size, clock()))
 
     async def answers() -> None:
         while data := await reader.read(_READ_BYTES):
@@ -69,4 +76,5 @@ async def serve_peer(
             peer.write(relay.to_peer)
         raise first from None
     finally:
+        usage.relays.remove(relay)
         writer.transport.abort()

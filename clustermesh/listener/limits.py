@@ -8,6 +8,11 @@ MAX_CONNECTIONS_PER_PEER = 32
 # All of a peer's connections share this rate. One that sends more is read more slowly.
 REQUEST_BYTES_PER_SECOND = 64 * 1024
 REQUEST_BYTES_BURST = 256 * 1024
+# etcd holds a whole answer in memory until it is read. So the calls that a peer has open may ask
+# for only this many keys. Each range counts as its limit, within the next two bounds.
+MAX_KEYS_AT_ONCE = 8192
+FEWEST_KEYS_PER_RANGE = 64
+MOST_KEYS_PER_RANGE = 4096
 
 # The rest are for one connection.
 MAX_STREAMS = 32

@@ -18,7 +18,7 @@ drop data, we give its share of the window back to the sender.
 """
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from hyperframe.exceptions import HyperframeError
@@ -79,10 +79,12 @@ class Relay:
     """Turns the bytes from each side into those to send, in `to_peer` and `to_etcd`.
 
     A refused call is answered and given to `on_refusal`. A method that raises RefusedError ends
-    the whole connection.
+    the whole connection. `of_peer` has the relays of all of this peer's connections.
     """
 
-    def __init__(self, on_refusal: Callable[[RefusedError], None], now: float) -> None:
+    def __init__(
+        self, on_refusal: Callable[[RefusedError], None], now: float, of_peer: Collection["Relay"]
+    ) -> None:
         settings = {
             SettingsFrame.MAX_CONCURRENT_STREAMS: limits.MAX_STREAMS,
             SettingsFrame.MAX_HEADER_LIST_SIZE: limits.MAX_HEADER_BYTES,
@@ -90,6 +92,7 @@ class Relay:
         self.to_peer = bytearray(SettingsFrame(settings=settings).serialize())
         self.to_etcd = bytearray(PREFACE)
         self._on_refusal = on_refusal
+        self._of_peer = of_peer
         self._now = now
         self._peer_frames, self._etcd_frames = FrameSplitter(PREFACE), FrameSplitter()
         self._headers = HeaderReader()
@@ -210,6 +213,8 @@ class Relay:
             messages = stream.call.receive(frame.data, end=ended)
             if stream.call.watches:
                 self._check_watches()
+            if stream.call.keys:
+                self._check_keys()
         except RefusedError as refusal:
             self._refuse(stream_id, refusal, ended)
             return
@@ -225,6 +230,12 @@ class Relay:
         if sum(each.call.watches for each in self._streams.values()) > limits.MAX_WATCHES:
             message = f"the connection has over {limits.MAX_WATCHES} watches"
             raise RefusedError(Reason.TOO_MANY_WATCHES, message)
+
+    def _check_keys(self) -> None:
+        streams = (each for relay in self._of_peer for each in relay._streams.values())
+        if sum(each.call.keys for each in streams) > limits.MAX_KEYS_AT_ONCE:
+            message = f"the peer's open calls ask for over {limits.MAX_KEYS_AT_ONCE} keys"
+            raise RefusedError(Reason.TOO_MANY_KEYS, message)
 
     def _window_update(self, frame: WindowUpdateFrame) -> None:
         if stream := self._streams.get(frame.stream_id):

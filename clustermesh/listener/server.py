@@ -13,7 +13,7 @@ import structlog
 from cryptography import x509
 
 from clustermesh.listener import limits
-from clustermesh.listener.connection import serve_peer
+from clustermesh.listener.connection import Usage, serve_peer
 from clustermesh.listener.stats import Reason, RefusedError, Stats
 from clustermesh.listener.tls import TlsStream, server_context
 from clustermesh.peers.authority import KeyPair, is_issued_by
@@ -47,7 +47,7 @@ class Listener:
         self._context: tuple[x509.Certificate, ssl.SSLContext] | None = None
         self._handshakes: list[_Client] = []  # the oldest first
         self._admitted: dict[_Client, x509.Certificate] = {}
-        self._request_bytes: dict[str, limits.Allowance] = {}
+        self._usage: dict[str, Usage] = {}
 
     async def run(self, host: str | None, port: int) -> None:
         """Listens until it is cancelled, on all addresses if `host` is empty. Raises OSError."""
@@ -77,7 +77,7 @@ class Listener:
                     client, RefusedError(Reason.PEER_REMOVED, "its CA is no longer trusted")
                 )
         self.stats.connections = {name: self.stats.connections.get(name, 0) for name in wanted}
-        self._request_bytes = {k: v for k, v in self._request_bytes.items() if k in wanted}
+        self._usage = {k: v for k, v in self._usage.items() if k in wanted}
 
     def set_serving(self, serving: bool) -> None:
         """While this is false, every connection is closed, so that peers use another replica."""
@@ -111,8 +111,8 @@ class Listener:
         try:
             stream = TlsStream(reader, writer, self._current_context())
             self._admit(client, await stream.handshake())
-            allowance, on_refusal = self._request_bytes[client.peer], partial(self._count, client)
-            await serve_peer(stream, self._etcd_socket, allowance, on_refusal)
+            usage, on_refusal = self._usage[client.peer], partial(self._count, client)
+            await serve_peer(stream, self._etcd_socket, usage, on_refusal)
         except RefusedError as refusal:
             self._count(client, refusal)
         except OSError as error:
@@ -139,10 +139,10 @@ class Listener:
         self._handshakes.remove(client)
         self._admitted[client] = certificate
         self.stats.connections[peer] += 1
-        if peer not in self._request_bytes:
+        if peer not in self._usage:
             rate, burst = limits.REQUEST_BYTES_PER_SECOND, limits.REQUEST_BYTES_BURST
             now = asyncio.get_running_loop().time()
-            self._request_bytes[peer] = limits.Allowance(rate, burst, now)
+            self._usage[peer] = Usage(limits.Allowance(rate, burst, now))
 
     def _close(self, client: _Client, refusal: RefusedError | None = None) -> None:
         client.transport.abort()

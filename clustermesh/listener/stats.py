@@ -26,6 +26,7 @@ class Reason(StrEnum):
     TOO_LARGE = "too_large"
     TOO_MANY_STREAMS = "too_many_streams"
     TOO_MANY_WATCHES = "too_many_watches"
+    TOO_MANY_KEYS = "too_many_keys"
 
 
 class RefusedError(Exception):

@@ -169,7 +169,7 @@ def test_broken_http2_closes_the_connection(case):
 
 
 def test_http1_closes_the_connection():
-    relay = Relay(pytest.fail, 0)
+    relay = Relay(pytest.fail, 0, ())
     assert closes(Reason.PROTOCOL_ERROR, lambda: relay.from_peer(b"POST /v3/kv/put HTTP/1.1", 0))
 
 
@@ -221,6 +221,29 @@ def test_watches_count_across_streams_and_only_a_real_cancel_makes_room():
     wire.send(cancel(5) + cancel(6) + watch(3))
     assert wire.statuses() == {3: "8"}
     assert wire.refusals == [Reason.TOO_MANY_WATCHES]
+
+
+@pytest.mark.parametrize("limit", [0, -1, 10**9])
+def test_a_peers_connections_together_leave_only_two_whole_listings_unread(limit):
+    everything = rpc.RangeRequest(key=b"\0", range_end=b"\0", limit=limit)
+    first, stranger = Wire(), Wire()
+    second = Wire(beside=first)
+    first.send(call(1, RANGE, everything) + call(3, RANGE, everything))
+    second.send(call(1, RANGE, everything))
+    stranger.send(call(1, RANGE, everything))
+    assert (first.statuses(), second.statuses(), stranger.statuses()) == ({}, {1: "8"}, {})
+    assert (second.refusals, second.messages()) == ([Reason.TOO_MANY_KEYS], [])
+
+    first.relay.from_etcd(HeadersFrame(1, flags=["END_HEADERS", "END_STREAM"]).serialize())
+    second.send(call(3, RANGE, everything))
+    assert second.messages() == [(3, message(everything))]
+
+
+def test_each_range_of_a_transaction_counts():
+    read = rpc.RequestOp(request_range=rpc.RangeRequest(key=b"\0", range_end=b"\0"))
+    wire = Wire()
+    wire.send(call(1, TXN, rpc.TxnRequest(success=[read] * 3)))
+    assert (wire.refusals, wire.messages()) == ([Reason.TOO_MANY_KEYS], [])
 
 
 def test_late_answers_to_a_refused_call_are_dropped_and_etcd_gets_its_window_back():

@@ -69,9 +69,10 @@ def decoded(frame):
 class Wire:
     """A `Relay` whose client has sent its greeting, with the reasons of the calls it refused."""
 
-    def __init__(self):
-        self.refusals = []
-        self.relay = Relay(lambda refusal: self.refusals.append(refusal.reason), 0)
+    def __init__(self, beside=None):
+        self.refusals, self.of_peer = [], beside.of_peer if beside else []
+        self.relay = Relay(lambda refusal: self.refusals.append(refusal.reason), 0, self.of_peer)
+        self.of_peer.append(self.relay)
         self.send(GREETING)
 
     def send(self, content, now=0):
