@@ -103,7 +103,7 @@ def plan(clusters: Sequence[Facts], request: Request, chart: Chart) -> Plan:
         needed = values.wanted(facts, request, clusters, name, ids[facts.context], cidr.used)
         changes = values.changes(facts, needed, chart)
         result = values.merged(facts.values, changes)
-        copies = _copies(facts, name, known)
+        copies = _copies(facts, name, {names[each.context]: each for each in clusters}, known)
         if facts.manager and facts.is_member:
             message = f"the chart was installed by {facts.manager}, so join writes only Peers"
             remarks.append(note(facts.context, "NotHelm", message))
@@ -125,14 +125,21 @@ def plan(clusters: Sequence[Facts], request: Request, chart: Chart) -> Plan:
 
 
 def _copies(
-    facts: Facts, name: str, known: Mapping[str, Mapping[str, Peer]]
+    facts: Facts, name: str, given: Mapping[str, Facts], known: Mapping[str, Mapping[str, Peer]]
 ) -> dict[str, PeerSpec]:
     """A cluster that is new to another also gets that one's members.
 
-    Clusters that already know each other exchange none, or one that has left would come back.
+    Clusters that already know each other exchange none, or one that has left would come back. Nor
+    does a cluster that was removed while it was dead bring back the members that it had then.
     """
-    met = (peers for other, peers in known.items() if other != name and other not in facts.peers)
+    new = [other for other in given if other != name and other not in facts.peers]
+    met = (known[other] for other in new if not _was_removed_by(name, given[other]))
     return {n: peer.spec for peers in met for n, peer in peers.items() if n not in facts.peers}
+
+
+def _was_removed_by(name: str, facts: Facts) -> bool:
+    """Whether the cluster once read `name`, which now has no Peer for it."""
+    return name in facts.peers and bool(facts.peers[name].status.version)
 
 
 def _clocks(clusters: Sequence[Facts]) -> Iterator[Finding]:

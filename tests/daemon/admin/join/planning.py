@@ -34,10 +34,10 @@ def spec(name, number):
     return PeerSpec(number, (f"192.0.2.{number}:2379",), ca(name), (f"10.{number}.0.0/16",))
 
 
-def peer(name, number, *conditions, knows=()):
+def peer(name, number, *conditions, knows=(), version=""):
     """Each condition is a type, a status, a reason and a message."""
     listed = tuple(Condition(*each, observed_generation=1) for each in conditions)
-    status = PeerStatus(peers=knows, conditions=listed)
+    status = PeerStatus(version=version, peers=knows, conditions=listed)
     return Peer(DatedMeta(name, generation=1), spec(name, number), status)
 
 

@@ -132,6 +132,14 @@ def test_a_cluster_that_left_does_not_come_back_from_one_that_missed_it():
     assert not planned(east, member("west", 2, peer("east", 1))).steps[1].copies
 
 
+@pytest.mark.parametrize(("version", "copied"), [("0.2.0", []), ("", ["gone"])])
+def test_a_cluster_that_was_removed_while_dead_brings_no_member_back(version, copied):
+    # Without a version north has never read east, as when their first join was interrupted.
+    east = peer("east", 1, version=version)
+    plan = planned(member("east", 1), member("north", 3, east, peer("gone", 4)))
+    assert list(plan.steps[0].copies) == copied
+
+
 def test_a_refused_peer_is_reported_and_holds_up_nothing():
     twin = peer("twin", 1, ("Accepted", "False", "IDClash", "east already has the ID 1.\nFix"))
     plan = planned(member("east", 1, twin), bare("north", "10.3.0.0/16"))
