@@ -66,6 +66,11 @@ def test_the_load_balancer_is_internal_unless_that_is_turned_off(offline):
     assert on_nodes["spec"]["ports"][0]["nodePort"] == 32379
 
 
+def test_helm_is_told_to_keep_the_ca(offline):
+    secret = offline.render(**joined())["Secret", "clustermesh-sync-ca"]
+    assert secret["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+
+
 async def test_the_roles_reach_one_secret_and_nodes_only_for_a_node_port(offline):
     rendered = offline.render(**joined())
     needed = await permissions({"export", "member", "authority"})

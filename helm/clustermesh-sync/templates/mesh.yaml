@@ -14,6 +14,11 @@ metadata:
   namespace: {{ quote $.Release.Namespace }}
   labels:
     {{- include "clustermesh-sync.labels" $ | nindent 4 }}
+  {{- if eq $kind "Secret" }}
+  {{- /* After a rollback or an uninstall by mistake, every peer would have to learn a new CA. */}}
+  annotations:
+    helm.sh/resource-policy: keep
+  {{- end }}
 {{- end }}
 ---
 apiVersion: v1
