@@ -149,7 +149,8 @@ def test_the_gitops_manifest_applies_to_a_bare_cluster_and_then_changes_nothing(
     manifest = tmp_path / render[-1]
     try:
         installed = install()
-        crds, objects = installed[:2], installed[2:]
+        count = len(list(CHART.glob("crds/*.yaml")))
+        crds, objects = installed[:count], installed[count:]
         assert {crd["kind"] for crd in crds} == {"CustomResourceDefinition"}
         assert cluster.get("kube-system", "servicesyncstatuses")["items"] == []
         wanted = yaml.safe_load(values)
@@ -158,7 +159,7 @@ def test_the_gitops_manifest_applies_to_a_bare_cluster_and_then_changes_nothing(
             assert each["metadata"].get("namespace", "kube-system") == "kube-system"
         (account,) = [each["metadata"] for each in objects if each["kind"] == "ServiceAccount"]
         assert account["annotations"] == wanted["serviceAccount"]["annotations"]
-        assert versions(install()[2:]) == versions(objects)
+        assert versions(install()[count:]) == versions(objects)
     finally:
         cluster.kubectl("delete", "--ignore-not-found", "-f", manifest)
 
