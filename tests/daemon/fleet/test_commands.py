@@ -18,6 +18,8 @@ from tests.support.exporting import endpoint_slice
 from tests.support.steering import set_policy
 from tests.support.waits import eventually
 
+pytestmark = pytest.mark.servers
+
 CART = ["shop", "cart", "import"]
 EAST, WEST = ["10.1.0.1"], ["10.2.0.1", "10.2.0.2"]
 
