@@ -238,13 +238,30 @@ class EnvVar(Model, frozen=True):
 
 
 class Container(Model, frozen=True):
+    name: str = ""
+    image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: tuple[EnvVar, ...] = ()
 
 
 class PodSpec(Model, frozen=True):
+    service_account_name: str = "default"
     containers: tuple[Container, ...] = ()
+
+
+class PodTemplate(Model, frozen=True):
+    spec: PodSpec = PodSpec()
+
+
+class WorkloadSpec(Model, frozen=True):
+    template: PodTemplate = PodTemplate()
+
+
+class Workload(Object, frozen=True):
+    """A Deployment or a DaemonSet, of which we read only the Pod template."""
+
+    spec: WorkloadSpec = WorkloadSpec()
 
 
 class Pod(Object, frozen=True):

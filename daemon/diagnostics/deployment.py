@@ -5,29 +5,10 @@ from typing import NamedTuple
 
 from daemon.diagnostics.cilium import find_by_name
 from kube.api.client import Client
-from kube.types import Container, Model, Object, Resource
+from kube.types import Resource, Workload
 
 NAME = "clustermesh-sync"
-
-
-class _PodSpec(Model, frozen=True):
-    service_account_name: str = "default"
-    containers: tuple[Container, ...] = ()
-
-
-class _Template(Model, frozen=True):
-    spec: _PodSpec = _PodSpec()
-
-
-class _Spec(Model, frozen=True):
-    template: _Template = _Template()
-
-
-class _Deployment(Object, frozen=True):
-    spec: _Spec = _Spec()
-
-
-_DEPLOYMENTS = Resource("apps/v1", "deployments", _Deployment)
+_DEPLOYMENTS = Resource("apps/v1", "deployments", Workload)
 
 
 class Deployed(NamedTuple):

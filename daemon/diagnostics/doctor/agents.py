@@ -6,35 +6,12 @@ from daemon.diagnostics.doctor.steps import Fault
 from daemon.runtime.findings import Finding, ok, warning
 from kube.api.client import Client
 from kube.errors import ApiError
-from kube.types import Model, Object, Resource
+from kube.types import Resource, Workload
 
 _CHECK = "cilium-agent"
 _TAG = re.compile(r":v?(\d+)\.(\d+)\.(\d+)[^/]*$")
 _FIRST_AFFECTED, _LAST_AFFECTED = (1, 19, 0), (1, 19, 3)
-
-
-class _Container(Model, frozen=True):
-    name: str = ""
-    image: str = ""
-
-
-class _PodSpec(Model, frozen=True):
-    containers: tuple[_Container, ...] = ()
-
-
-class _Template(Model, frozen=True):
-    spec: _PodSpec = _PodSpec()
-
-
-class _Spec(Model, frozen=True):
-    template: _Template = _Template()
-
-
-class _DaemonSet(Object, frozen=True):
-    spec: _Spec = _Spec()
-
-
-_DAEMON_SETS = Resource("apps/v1", "daemonsets", _DaemonSet)
+_DAEMON_SETS = Resource("apps/v1", "daemonsets", Workload)
 
 
 async def check_agents(client: Client, namespace: str) -> list[Finding]:
