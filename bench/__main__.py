@@ -22,16 +22,14 @@ from bench.scenarios import (
     dns,
     export,
     isolation,
-    join,
     large,
-    listener,
     mcs,
-    probes,
     scaling,
     standard,
     steering,
     top,
 )
+from bench.scenarios.mesh import join, listener, probes
 from lab.errors import LabError
 from lab.host.files import scratch_directory
 

@@ -44,7 +44,7 @@ _TARGET_CORES = 0.03
 _VERDICT = "clustermesh_sync_remote_cluster_pod_network"
 _ISOLATED = """
 import json, pathlib, sys, uvloop
-from bench.scenarios.probes import _cores_with_and_without_probes as measure
+from bench.scenarios.mesh.probes import _cores_with_and_without_probes as measure
 print(json.dumps(uvloop.run(measure(pathlib.Path(sys.argv[1])))))
 """
 

@@ -1,0 +1,1 @@
+"""The scenarios of joined clusters, and of the probes between clusters."""
