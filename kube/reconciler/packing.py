@@ -88,7 +88,7 @@ def _prune(
 ) -> tuple[list[_Draft], list[_Draft], list[EndpointSlice]]:
     """Keeps each wanted endpoint in the first slice that has it, and removes it from `pending`.
 
-    Returns the slices that changed, those that did not, and those that lost every endpoint.
+    Returns the slices that changed, those that did not, and those that keep no endpoint.
     """
     changed: list[_Draft] = []
     untouched: list[_Draft] = []
@@ -96,10 +96,12 @@ def _prune(
     for old in slices:
         kept = [new for had in old.endpoints if (new := pending.pop(had.addresses[0], None))]
         draft = _Draft(old, ports, kept)
-        if is_current(draft):
-            untouched.append(draft)
-        elif old.endpoints and not kept:
+        # Kubernetes keeps a slice that was empty already, but it never makes one. We do: if a
+        # write is refused, the slice still loses its dead endpoints, which may be all of them.
+        if not kept:
             emptied.append(old)
+        elif is_current(draft):
+            untouched.append(draft)
         else:
             changed.append(draft)
     return changed, untouched, emptied

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import closing, suppress
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -19,9 +20,12 @@ from tests.support.pods import (
     addresses,
     apply,
     plan_for,
+    pod,
     ports,
     service,
+    sizes,
     slice_of,
+    synced,
 )
 
 # Few addresses and port sets, so that duplicates, moves and trades are common.
@@ -61,14 +65,34 @@ def content(slices):
 
 
 def assert_nothing_is_lost_on_the_way(plan, existing, wanted):
-    staying = set(addresses(live(existing))) & {pod.ip for pod in wanted}
+    staying = set(addresses(live(existing))) & {each.ip for each in wanted}
     for done in range(len(plan) + 1):
         assert staying <= set(addresses(live(apply(plan[:done], existing))))
 
 
+def assert_no_spare_empty_slice(slices):
+    for family in POOL:
+        own = [each for each in live(slices) if each.address_type == family]
+        assert len(own) <= 1 or all(each.endpoints for each in own)
+
+
+def landed_writes(plan, is_refused):
+    landed = []
+
+    async def send(write):
+        if is_refused(write):
+            raise ApiError("denied", 403)
+        landed.append(write)
+
+    loop = asyncio.new_event_loop()
+    with closing(loop), suppress(ApiError):
+        loop.run_until_complete(carry_out(plan, send))
+    return landed
+
+
 def assert_converges(members, existing, families, limit):
     of = service(ip_families=families)
-    wanted = [pod for pod in members if any(pod.ip in POOL[family] for family in families)]
+    wanted = [each for each in members if any(each.ip in POOL[family] for family in families)]
     plan = plan_for(members, existing, of=of, limit=limit)
     after = apply(plan, existing)
 
@@ -76,6 +100,7 @@ def assert_converges(members, existing, families, limit):
     assert content(live(after)) == expected
     assert {each.address_type for each in live(after)} == set(families)
     assert plan_for(members, after, of=of, limit=limit) == []
+    assert_no_spare_empty_slice(after)
     assert_nothing_is_lost_on_the_way(plan, existing, wanted)
     before = {each.metadata.name: set(addresses([each])) for each in existing}
     for each in live(after):
@@ -115,8 +140,8 @@ def test_an_endpoint_stays_in_its_slice_while_all_ports_do(random, limit):
         return {e.addresses[0]: each.metadata.name for each in slices for e in each.endpoints}
 
     first = some_pods(random)
-    known = {pod.ip: pod.ports for pod in first}
-    second = [replace(pod, ports=known.get(pod.ip, pod.ports)) for pod in some_pods(random)]
+    known = {each.ip: each.ports for each in first}
+    second = [replace(each, ports=known.get(each.ip, each.ports)) for each in some_pods(random)]
     _, before = assert_converges(first, [], ("IPv4",), limit)
     _, after = assert_converges(second, before, ("IPv4",), limit)
     assert all(homes(before).get(ip, name) == name for ip, name in homes(after).items())
@@ -139,15 +164,24 @@ def test_refused_writes_lose_no_live_endpoint_and_keep_no_dead_one(random, limit
     existing = [any_slice(random) for _ in range(random.randint(0, 7))]
     members = some_pods(random)
     plan = plan_for(members, existing, of=service(ip_families=("IPv4", "IPv6")), limit=limit)
-    landed = []
-
-    async def send(write):
-        if write.verb in refused and random.random() < 0.7:
-            raise ApiError("denied", 403)
-        landed.append(write)
-
-    loop = asyncio.new_event_loop()
-    with closing(loop), suppress(ApiError):
-        loop.run_until_complete(carry_out(plan, send))
+    landed = landed_writes(plan, lambda write: write.verb in refused and random.random() < 0.7)
     assert_nothing_is_lost_on_the_way(landed, existing, members)
-    assert set(addresses(live(apply(landed, existing)))) <= {pod.ip for pod in members}
+    assert set(addresses(live(apply(landed, existing)))) <= {each.ip for each in members}
+
+
+@settings(max_examples=200)
+@given(seeds, limits)
+def test_whatever_refusals_leave_behind_converges_once_they_end(random, limit):
+    both, slices = ("IPv4", "IPv6"), []
+    for _ in range(6):
+        plan, _ = assert_converges(some_pods(random), slices, both, limit)
+        slices = apply(landed_writes(plan, lambda _: random.random() < 0.4), slices)
+
+
+@pytest.mark.parametrize("last", [[], [pod(2, ports(81))]], ids=["delete", "update"])
+def test_a_slice_that_was_emptied_after_a_refusal_is_not_kept(last):
+    existing = [slice_of([pod(0)]), slice_of([pod(1)])]
+    (refused,) = plan = plan_for([pod(0), *last], existing)
+    left = apply(landed_writes(plan, lambda write: write is refused), existing)
+    assert sizes(left) == [1, 0]
+    assert sizes(synced([pod(0)], left)) == [1]
