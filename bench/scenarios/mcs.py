@@ -11,7 +11,7 @@ from bench.local import Local, for_each, local_cluster
 from bench.measure import Rows, launch, until_all_written, until_quiet
 from bench.progress import announce
 from bench.remote import NAMESPACE, Load, Remotes, Source, publish, remotes
-from bench.scenarios.dns import install_crds, queries_a_second, until_answered
+from bench.scenarios.dns import install_crds, until_answered
 from bench.scenarios.export import ExportingCluster
 from kube.mcs import SERVICE_IMPORTS, ServiceImport, derived_name
 from lab.clients import objects
@@ -41,7 +41,7 @@ async def imports(directory: Path) -> Rows:
                 try:
                     ours.append(await _until_imported(local, sources, launch(daemon)))
                     written = await _written(local)
-                    rows = rows or await _restart_and_dns(local, daemon, list(sources))
+                    rows = rows or await _restart(local, daemon)
                 finally:
                     await daemon.kill()
             async with local_cluster(directory / f"floor-{number}", ()) as local:
@@ -99,18 +99,14 @@ async def _written(local: Local) -> dict[str, Json]:
     return {each["metadata"]["name"]: each for each in found}
 
 
-async def _restart_and_dns(local: Local, daemon: Daemon, names: list[str]) -> Rows:
+async def _restart(local: Local, daemon: Daemon) -> Rows:
     await until_quiet(daemon)
     before = await local.writes(*_WRITTEN)
     await daemon.restart()
     await daemon.wait_for_log("leading")
     await until_quiet(daemon)
     writes = await local.writes(*_WRITTEN) - before
-    server = DnsServer(local.plane.directory / "dns.log", kubeconfig=local.plane.kubeconfig)
-    async with server:
-        await server.wait_until_ready()
-        rate = await queries_a_second(server, names)
-    return {"Restart over them: writes": str(writes), "DNS queries for their names": rate}
+    return {"Restart over them: writes": str(writes)}
 
 
 async def _until_imported(
