@@ -27,6 +27,7 @@ from bench.scenarios import (
     scaling,
     standard,
     steering,
+    tail,
     top,
 )
 from bench.scenarios.mesh import join, listener, probes
@@ -36,6 +37,7 @@ from lab.host.files import scratch_directory
 
 class Scenario(StrEnum):
     STANDARD = "standard"
+    TAIL = "tail"
     BUSY = "busy"
     MANY_PEERS = "many-peers"
     TENFOLD = "tenfold"
@@ -56,6 +58,7 @@ class Scenario(StrEnum):
 
 
 _ALONE = {
+    Scenario.TAIL: tail.tail,
     Scenario.BUSY: scaling.busy,
     Scenario.MANY_PEERS: scaling.many_peers,
     Scenario.TENFOLD: large.tenfold,

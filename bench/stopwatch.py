@@ -16,6 +16,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self._expected: dict[tuple[str, bool], float] = {}
         self._latencies: list[float] = []
+        self.seen_at: dict[str, float] = {}
 
     def expect(self, address: str, *, ready: bool = True) -> None:
         """Starts the clock that stops when the address is seen in that state."""
@@ -23,7 +24,8 @@ class Stopwatch:
 
     def saw(self, address: str, *, ready: bool = True) -> None:
         if started := self._expected.pop((address, ready), None):
-            self._latencies.append(time.perf_counter() - started)
+            now = self.seen_at[address] = time.perf_counter()
+            self._latencies.append(now - started)
 
     async def latencies(self) -> list[float]:
         """Waits for every expected address, and returns the seconds that each took, sorted."""
