@@ -52,6 +52,7 @@ class Scenario(StrEnum):
     CUT_PODS = "cut-pods"
     PROBING = "probing"
     IMPORTS = "imports"
+    TENFOLD_IMPORTS = "tenfold-imports"
     EXPORT_TO_DNS = "export-to-dns"
     LARGE_DNS = "large-dns"
     TOP = "top"
@@ -73,6 +74,7 @@ _ALONE = {
     Scenario.CUT_PODS: probes.pod_network_cut,
     Scenario.PROBING: probes.probing,
     Scenario.IMPORTS: mcs.imports,
+    Scenario.TENFOLD_IMPORTS: mcs.tenfold_imports,
     Scenario.EXPORT_TO_DNS: mcs.export_to_dns,
     Scenario.LARGE_DNS: dns.large_service,
     Scenario.TOP: top.top,

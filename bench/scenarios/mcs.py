@@ -1,14 +1,15 @@
-"""Measures Multi-Cluster Services: creating many imports, restarting with them, and their DNS."""
+"""Measures Multi-Cluster Services: creating many imports, and restarting with them."""
 
 import asyncio
 import time
 from collections.abc import Awaitable
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from bench import subjects
 from bench.local import Local, for_each, local_cluster
-from bench.measure import Rows, launch, until_all_written, until_quiet
+from bench.measure import Rows, cpu_seconds, launch, resident_mib, until_all_written, until_quiet
 from bench.progress import announce
 from bench.remote import NAMESPACE, Load, Remotes, Source, publish, remotes
 from bench.scenarios.dns import install_crds, until_answered
@@ -27,19 +28,30 @@ _PEERS, _EXPORTS_EACH, _ROUNDS, _TIMED_EXPORTS = 10, 100, 3, 50
 _WRITTEN = ("endpointslices", "services", "serviceimports")
 
 
+class _Start(NamedTuple):
+    """What the daemon takes to write every import."""
+
+    seconds: float
+    cpu_seconds: float
+    memory_mib: float
+
+    def __str__(self) -> str:
+        return "{:.1f} s, {:.1f} s of CPU, {:.0f} MiB".format(*self)
+
+
 async def imports(directory: Path) -> Rows:
     """Measures 1,000 imports: each peer exports its own 100 names, with ten backends each."""
     rows: Rows = {}
     ours, floors = [], []
     async with remotes(directory, Load(peers=_PEERS, services=0)) as mesh:
-        sources = await _export_all(mesh)
+        sources = await _export_all(mesh, _EXPORTS_EACH)
         for number in range(_ROUNDS):
             announce(f"round {number + 1} of {_ROUNDS}")
             async with local_cluster(directory / f"daemon-{number}", ()) as local:
                 await install_crds(local)
                 daemon = subjects.daemon(local, mesh, _MCS)
                 try:
-                    ours.append(await _until_imported(local, sources, launch(daemon)))
+                    ours.append(await _start(local, sources, daemon))
                     written = await _written(local)
                     rows = rows or await _restart(local, daemon)
                 finally:
@@ -49,8 +61,23 @@ async def imports(directory: Path) -> Rows:
                 floors.append(
                     await _until_imported(local, sources, _replay(local, written, sources))
                 )
-    result = f"{median(ours):.1f} s, {median(ours) / median(floors):.2f} x the floor"
+    middle = _Start(*map(median, zip(*ours, strict=True)))
+    result = f"{middle}; {middle.seconds / median(floors):.2f} x the floor's time"
     return {"Process start to 1,000 imports from 10 peers": result, **rows}
+
+
+async def tenfold_imports(directory: Path) -> Rows:
+    async with (
+        remotes(directory, Load(peers=_PEERS, services=0)) as mesh,
+        local_cluster(directory / "local", ()) as local,
+    ):
+        sources = await _export_all(mesh, 10 * _EXPORTS_EACH)
+        await install_crds(local)
+        daemon = subjects.daemon(local, mesh, _MCS)
+        try:
+            return {"Process start to 10,000 imports": str(await _start(local, sources, daemon))}
+        finally:
+            await daemon.kill()
 
 
 async def export_to_dns(directory: Path) -> Rows:
@@ -82,15 +109,20 @@ async def export_to_dns(directory: Path) -> Rows:
     return {title: f"{1000 * median(seconds):.0f} ms"}
 
 
-async def _export_all(mesh: Remotes) -> dict[str, Source]:
+async def _export_all(mesh: Remotes, each: int) -> dict[str, Source]:
     sources: dict[str, Source] = {}
     for peer in mesh.peers:
-        names = [f"{peer.name}-{number}" for number in range(_EXPORTS_EACH)]
+        names = [f"{peer.name}-{number}" for number in range(each)]
         await peer.enable_exports()
         await peer.put_many((peer.export_record(NAMESPACE, name) for name in names), EXPORTS)
         derived = [derived_name(NAMESPACE, name) for name in names]
         sources |= zip(names, await publish(peer, derived, mesh.load.backends), strict=True)
     return sources
+
+
+async def _start(local: Local, sources: dict[str, Source], daemon: Daemon) -> _Start:
+    seconds = await _until_imported(local, sources, launch(daemon))
+    return _Start(seconds, cpu_seconds(daemon.pid), resident_mib(daemon))
 
 
 async def _written(local: Local) -> dict[str, Json]:
@@ -125,7 +157,7 @@ async def _until_imported(
                 if not waiting:
                     all_ready.set()
 
-    async with background(watch(revision)), asyncio.timeout(600):
+    async with background(watch(revision)), asyncio.timeout(1800):
         started = time.perf_counter()
         await until_all_written(local, list(sources.values()), start)
         await all_ready.wait()
