@@ -37,7 +37,7 @@ from daemon.local.services import LocalServices
 from daemon.runtime import builtin, manager
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import Feature, Permission
-from daemon.runtime.identity import new_identity
+from daemon.runtime.identity import is_predecessor, new_identity
 from daemon.runtime.serving import answer
 from daemon.runtime.supervisor import Supervisor
 from daemon.settings import DnsSettings, Settings
@@ -69,8 +69,9 @@ async def run(settings: Settings) -> None:
         features(settings, caches := Caches(client), supervisor) as built,
     ):
         if settings.elects:
-            namespace = settings.lease_namespace or client.credentials.namespace
-            supervisor.elector = Elector(for_lease, namespace, settings.lease_name, new_identity())
+            lease = settings.lease_namespace or client.credentials.namespace, settings.lease_name
+            us = new_identity(job="/".join((client.credentials.server, *lease)))
+            supervisor.elector = Elector(for_lease, *lease, us, partial(is_predecessor, of=us))
         supervisor.tasks["cilium-config"] = partial(
             warn_of_cilium_sync, client, settings.cilium_namespace
         )

@@ -41,13 +41,24 @@ async def is_renewed(client: Client, lease: Lease, within: float) -> bool:
 
 
 class Elector:
-    """Competes for a Lease. Its client must be `unthrottled`, so that nothing delays a renewal."""
+    """Competes for a Lease. Its client must be `unthrottled`, so that nothing delays a renewal.
 
-    def __init__(self, client: Client, namespace: str, name: str, identity: str) -> None:
+    It does not wait for the expiry of a holder that `has_ended`. That must be proof, not a guess.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        name: str,
+        identity: str,
+        has_ended: Callable[[str], bool],
+    ) -> None:
         self.identity = identity
         self.error: ApiError | None = None
         self._client = client
         self._name = namespace, name
+        self._has_ended = has_ended
         self._seen: Lease | None = None
         self._seen_since = -float(DURATION)
         self._leads_until = 0.0
@@ -100,12 +111,12 @@ class Elector:
         # Expiry is timed on our own clock from when we saw the Lease change: clocks differ.
         # A Lease that vanished counts as still held, since its holder may not know yet.
         if lease is not None and lease != self._seen:
-            if lease.spec.holder_identity not in ("", self.holder, self.identity):
-                log.info("standing by", holder=lease.spec.holder_identity)
+            if (holder := lease.spec.holder_identity) != self.holder and self._is_rival(holder):
+                log.info("standing by", holder=holder)
             self._seen, self._seen_since = lease, time.monotonic()
         spec = self._seen.spec if self._seen else LeaseSpec()
         expired = time.monotonic() > self._seen_since + spec.lease_duration_seconds
-        if spec.holder_identity not in ("", self.identity) and not expired:
+        if self._is_rival(spec.holder_identity) and not expired:
             return False
 
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -119,6 +130,10 @@ class Elector:
         else:
             self._seen = await self._client.update(LEASES, replace(lease, spec=spec))
         return True
+
+    def _is_rival(self, holder: str) -> bool:
+        """Whether `holder` is another process, which may still be writing."""
+        return holder not in ("", self.identity) and not self._has_ended(holder)
 
     async def _release(self) -> None:
         """Gives up the Lease, so that standbys need not wait for its expiry. Errors are ignored."""

@@ -47,6 +47,7 @@ class Publisher:
         stats: Stats,
         *,
         identity: str,
+        has_ended: Callable[[str], bool],
         lease_ttl: int,
         heartbeat_period: float,
     ) -> None:
@@ -55,6 +56,7 @@ class Publisher:
         self._desired = desired
         self._source = source
         self._identity = identity
+        self._has_ended = has_ended
         self._lease_ttl = lease_ttl
         self._heartbeat_period = heartbeat_period
         self._fallbacks: dict[bytes, bytes] = {}
@@ -85,7 +87,7 @@ class Publisher:
     async def _stand_by(self, writer: Writer) -> None:
         async with task_group() as group:
             preserving = group.create_task(writer.preserve(self._heartbeat_period))
-            await writer.acquire(self._source.problem)
+            await writer.acquire(self._source.problem, self._has_ended)
             preserving.cancel()
 
     async def _lead(self, writer: Writer) -> None:

@@ -65,16 +65,19 @@ class Writer:
         self._lock = lock_key(cluster).encode()
         self._lock_lease = 0
 
-    async def acquire(self, problem: Callable[[], Awaitable[str]]) -> None:
-        """Takes the lock, once no other exporter has it and `problem` reports none."""
+    async def acquire(
+        self, problem: Callable[[], Awaitable[str]], has_ended: Callable[[str], bool]
+    ) -> None:
+        """Takes the lock, once it is free or its holder `has_ended`, and `problem` reports none."""
         announced: bytes | str = ""
         while True:
             held = await self._read(self._lock)
-            if held and held.value != self._identity:
-                if announced != held.value:
-                    announced = held.value
-                    holder = escaped(held.value)
-                    log.info("standing by: another exporter writes this etcd", holder=holder)
+            holder = held.value if held else b""
+            if held and holder != self._identity and not has_ended(holder.decode(errors="replace")):
+                if announced != holder:
+                    announced = holder
+                    message = "standing by: another exporter writes this etcd"
+                    log.info(message, holder=escaped(holder))
             elif cause := await problem():
                 if announced != cause:
                     announced = cause

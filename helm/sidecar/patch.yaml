@@ -23,6 +23,9 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            - name: POD_UID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.uid}
             - name: CLUSTERMESH_SYNC_HTTP_ADDRESS
               value: "[$(POD_IP)]:9891"
             - name: CLUSTERMESH_SYNC_PROBE_ADDRESS

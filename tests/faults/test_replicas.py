@@ -44,6 +44,36 @@ async def test_a_warm_standby_writes_nothing_then_takes_over_and_rewrites_nothin
 
 
 @scenario
+async def test_a_restarted_container_takes_its_lease_back_without_waiting(stage):
+    east = await stage.remote()
+    leader, standby = await replicas(stage, east, env={"POD_UID": stage.local.name})
+    standby.freeze()  # On a busy machine, the restart may take longer than the Lease lasts.
+    crashed = leader.logs("leading")[0]["identity"]
+    await leader.kill()
+    await east.put("db", A, C)
+    leader.start()
+
+    restarted = (await leader.wait_for_log("leading"))["identity"]
+    assert restarted != crashed
+    assert not leader.logs("standing by")
+    standby.thaw()
+    await standby.wait_for_log("standing by", holder=restarted)
+    await east.shows([A, C], [B])
+    assert (len(leader.front.writes()), len(standby.front.writes())) == (3, 0)
+
+
+@scenario
+async def test_a_second_process_in_the_leaders_pod_stands_by(stage):
+    east, env = await stage.remote(), {"POD_UID": stage.local.name}
+    leader = await stage.start(elect=True, env=env)
+    holder = (await leader.wait_for_log("leading"))["identity"]
+    second = await stage.start(elect=True, env=env)
+    await second.wait_for_log("standing by", holder=holder)
+    await east.synced()
+    assert not second.logs("leading")
+
+
+@scenario
 async def test_a_leader_that_cannot_renew_stops_before_the_standby_starts(stage):
     east = await stage.remote()
     leader, standby = await replicas(stage, east, relay=True)

@@ -166,6 +166,15 @@ def test_every_variable_sets_a_flag(offline):
         assert ours - known == set()
 
 
+def test_each_container_that_takes_turns_knows_its_pods_uid(offline):
+    rendered = offline.render(exporter=EXPORTER)
+    deployments = [each for (kind, _), each in rendered.items() if kind == "Deployment"]
+    assert len(deployments) == 2
+    variable = {"name": "POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}
+    for each in (*deployments, PATCH):
+        assert variable in pod_of(each)["containers"][0]["env"]
+
+
 def test_no_container_has_a_variable_that_the_commands_refuse(offline):
     mcs = {"enabled": True, "dns": {"enabled": True}}
     rendered = offline.render(**EVERY_OPTION | {"exporter": EXPORTER, "mcs": mcs})

@@ -102,7 +102,7 @@ def test_the_values_reach_the_processes_and_peers_reach_the_listener(offline):
     assert shared.items() <= variables(rendered, "clustermesh-sync").items()
     found = variables(rendered, NAME)
     assert (shared | own).items() <= found.items()
-    names = [f"CLUSTERMESH_SYNC_{name}" for name in found if name != "POD_IP"]
+    names = [f"CLUSTERMESH_SYNC_{name}" for name in found if not name.startswith("POD_")]
     assert unknown_variables(typer.main.get_command(app), names) == []
     (port,) = rendered["Service", "clustermesh-sync-mesh"]["spec"]["ports"]
     (rule,) = rendered["NetworkPolicy", "clustermesh-sync-mesh"]["spec"]["ingress"]

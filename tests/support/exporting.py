@@ -58,7 +58,9 @@ class Source:
             self.namespace.object, {"metadata": {"annotations": {TAKES_PART: value}}}
         )
 
-    async def exporter(self, *flags, role="admin", kubeconfig=None, port=None, wait="published"):
+    async def exporter(
+        self, *flags, role="admin", kubeconfig=None, port=None, wait="published", env=()
+    ):
         stem = self.scene.directory / f"exporter-{next(_numbers)}"
         config = stem.with_suffix(".yaml")
         endpoint = f"https://127.0.0.1:{port or self.etcd.port}"
@@ -72,6 +74,7 @@ class Source:
             flags=["--clustermesh-default-global-namespace=false", "--log-level=debug", *flags],
         )
         exporter.spawn = forks.spawn
+        exporter.env.update(env)
         await self.scene.follow(exporter)
         await exporter.wait_for_log(wait)
         return exporter

@@ -7,6 +7,7 @@ from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.publish.desired_keys import DesiredKeys
 from clustermesh.publish.publisher import Publisher, RecordSource
 from clustermesh.publish.stats import Stats
+from clustermesh.publish.writer import lock_key
 from daemon.features.export import checks, metrics
 from daemon.features.export.controller import ExportController
 from daemon.features.export.health import ApiserverHealth
@@ -16,7 +17,7 @@ from daemon.features.export.status import ExportStatusController
 from daemon.local.services import LocalServices
 from daemon.runtime.caches import Caches
 from daemon.runtime.feature import WATCH, Feature, Permission
-from daemon.runtime.identity import new_identity
+from daemon.runtime.identity import is_predecessor, new_identity
 
 
 def features(
@@ -41,13 +42,14 @@ def features(
             if mcs:
                 group.create_task(mcs.relist())
 
-    health, identity = ApiserverHealth(caches), new_identity()
+    health, identity = ApiserverHealth(caches), new_identity(job=lock_key(desired.cluster))
     publisher = Publisher(
         etcd,
         desired,
         RecordSource(health.problem, health.wait_for_outage, rebuild),
         stats,
         identity=identity,
+        has_ended=partial(is_predecessor, of=identity),
         lease_ttl=lease_ttl,
         heartbeat_period=heartbeat_period,
     )

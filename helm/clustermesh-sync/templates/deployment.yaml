@@ -30,6 +30,9 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            - name: POD_UID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.uid}
             {{- range $name, $value := include "clustermesh-sync.settings" . | fromYaml }}
             {{- if eq $name "Error" }}{{ fail $value }}{{ end }}
             - name: {{ $name }}

@@ -59,7 +59,7 @@ class Stage(Scene):
     async def grant(self):
         self.binding = await self.plane.api.create(admin_binding(self.local.name))
 
-    async def start(self, *flags, elect=False, relay=False, direct=False, config=None):
+    async def start(self, *flags, elect=False, relay=False, direct=False, config=None, env=None):
         """A daemon, with its `front` unless `direct`, and a `relay` before that if asked for."""
         front, port = None, self.plane.port
         if not direct:
@@ -73,6 +73,7 @@ class Stage(Scene):
                 kubeconfig=kubeconfig,
                 config=config,
                 lease_namespace=self.local.name if elect else None,
+                env=env,
             )
         daemon.front, daemon.relay, daemon.kubeconfig = front, relay, kubeconfig
         self.daemons.append(daemon)

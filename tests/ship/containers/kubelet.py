@@ -60,7 +60,11 @@ class Kubelet:
         mounts[_ACCOUNT] = self._account(namespace, pod["serviceAccountName"])
         with ExitStack() as stack:
             sandbox, ip = self._sandbox(stack, pod, spec["image"], mounts)
-            fields = {"status.podIP": ip, "metadata.namespace": namespace}
+            fields = {
+                "status.podIP": ip,
+                "metadata.namespace": namespace,
+                "metadata.uid": sandbox.id,
+            }
             environment = _environment(spec.get("env", ()), fields, stored) | NO_PROBES
             environment["KUBERNETES_SERVICE_HOST"] = self._apiserver
             environment["KUBERNETES_SERVICE_PORT"] = "6443"

@@ -53,6 +53,17 @@ async def test_a_standby_whose_watches_lag_lists_again_before_it_writes(source):
     assert await source.revisions() == before
 
 
+async def test_a_restarted_container_takes_its_lock_back_without_waiting(source):
+    await source.service("web", ["10.1.0.1"])
+    exporter = await source.exporter(env={"POD_UID": source.namespace.name})
+    await exporter.kill()
+    # Without its lease the lock never expires, however slow the restart is.
+    await source.etcd.admin.put(LOCK, await source.etcd.admin.get(LOCK))
+    await source.slice("web", "web-a", ["10.1.0.2"])
+    exporter.start()
+    await source.wait_for("web", ["10.1.0.2"])
+
+
 async def test_an_active_exporter_without_its_apiserver_hands_over(source):
     await source.service("web", ["10.1.0.1"])
     _, relay = await behind_relay(source)
