@@ -19,6 +19,7 @@ from bench.progress import announce, noting_stolen_time, say
 from bench.remote import Load, Remotes, remotes
 from bench.scenarios import (
     capacity,
+    crash,
     dns,
     export,
     isolation,
@@ -38,6 +39,7 @@ from lab.host.files import scratch_directory
 class Scenario(StrEnum):
     STANDARD = "standard"
     TAIL = "tail"
+    CRASH = "crash"
     BUSY = "busy"
     MANY_PEERS = "many-peers"
     TENFOLD = "tenfold"
@@ -60,6 +62,7 @@ class Scenario(StrEnum):
 
 _ALONE = {
     Scenario.TAIL: tail.tail,
+    Scenario.CRASH: crash.crash,
     Scenario.BUSY: scaling.busy,
     Scenario.MANY_PEERS: scaling.many_peers,
     Scenario.TENFOLD: large.tenfold,
