@@ -4,7 +4,7 @@ import compileall
 import gc
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ import typer
 import uvloop
 
 from bench import report, subjects
+from bench.local import Local
 from bench.measure import Rows
 from bench.progress import announce, noting_stolen_time, say
 from bench.remote import Load, Remotes, remotes
@@ -34,6 +35,7 @@ from bench.scenarios import (
 from bench.scenarios.mesh import join, listener, probes
 from lab.errors import LabError
 from lab.host.files import scratch_directory
+from lab.host.process import Process
 
 
 class Scenario(StrEnum):
@@ -87,21 +89,25 @@ _NEED_ROOT = (Scenario.JOIN, Scenario.CUT_PODS, Scenario.PROBING)
 
 async def _compare(directory: Path, peer: Path | None, rounds: int) -> report.Results:
     """Runs the standard load on each subject in turn, so that machine noise affects them alike."""
-    measurements: dict[str, Callable[[Path, Remotes], Awaitable[standard.Figures]]] = {
-        report.FLOOR: standard.measure_floor,
-        report.OURS: partial(standard.measure, subject=subjects.daemon),
-    }
+    writers: dict[str, Callable[[Local, Remotes], Process]] = {report.OURS: subjects.daemon}
     if peer:
-        for name, flags in ((report.OPERATOR, ()), (report.TUNED, subjects.TUNED)):
-            operator = partial(subjects.operator, program=peer, flags=flags)
-            measurements[name] = partial(standard.measure, subject=operator)
-    results: report.Results = {name: [] for name in measurements}
+        writers[report.TUNED] = partial(subjects.operator, program=peer)
+    results: report.Results = {name: [] for name in (report.FLOOR, report.BURNING, *writers)}
+
+    def record(name: str, figures: standard.Figures) -> None:
+        results[name].append(figures)
+        say(f"{name}: {figures}")
+        gc.collect()
+
     async with remotes(directory, Load()) as mesh:
-        for number, name in enumerate([*measurements] * rounds):
-            announce(f"round {number // len(measurements) + 1} of {rounds}: {name}")
-            results[name].append(await measurements[name](directory / f"local-{number}", mesh))
-            say(str(results[name][-1]))
-            gc.collect()
+        for number in range(1, rounds + 1):
+            announce(f"round {number} of {rounds}")
+            for at, (name, writer) in enumerate(writers.items()):
+                record(name, await standard.measure(directory / f"{number}-{at}", mesh, writer))
+            ours = results[report.OURS][-1]
+            floors = await standard.measure_floors(directory / f"{number}-floor", mesh, ours)
+            for name, figures in zip((report.FLOOR, report.BURNING), floors, strict=True):
+                record(name, figures)
     return results
 
 

@@ -82,6 +82,7 @@ class Churn:
 
     latencies: list[float]
     cpu_ms: float  # the measured process's CPU time for each change
+    own_cpu_ms: float  # the same for the benchmark's process
     rate: float  # the changes a second that were really made
 
     def percentile_ms(self, share: float) -> float:
@@ -104,7 +105,7 @@ async def churn(
     say(f"{rate:g} changes/s for {seconds:g} s")
     total = round(rate * seconds)
     cpu = cpu_seconds(subject.pid) if subject else 0
-    started = time.perf_counter()
+    started, own_cpu = time.perf_counter(), time.process_time()
     async with task_group() as group:
         for number, source in enumerate(islice(sources, total), 1):
             group.create_task(make(source))
@@ -112,7 +113,8 @@ async def churn(
     elapsed = time.perf_counter() - started
     latencies = await stopwatch.latencies()
     cpu = cpu_seconds(subject.pid) - cpu if subject else 0
-    return Churn(latencies, 1000 * cpu / total, total / elapsed)
+    own_cpu = time.process_time() - own_cpu
+    return Churn(latencies, 1000 * cpu / total, 1000 * own_cpu / total, total / elapsed)
 
 
 async def until_quiet(process: Process, longest: float = 180) -> None:

@@ -1,6 +1,6 @@
 """The slice writers that are compared: the daemon, Cilium's operator, or the benchmark itself."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from lab.host.ports import LOOPBACK, free_port
 from lab.host.process import Process
 from lab.servers.daemons import Daemon
 
-TUNED = (
+_TUNED = (
     "--clustermesh-endpoint-updates-batch-period=0s",
     "--clustermesh-concurrent-service-endpoint-syncs=16",
     "--operator-k8s-client-qps=5000",
@@ -65,7 +65,8 @@ async def synced(
             await process.kill()
 
 
-def operator(local: Local, mesh: Remotes, program: Path, flags: Sequence[str]) -> Process:
+def operator(local: Local, mesh: Remotes, program: Path) -> Process:
+    """Cilium's operator, tuned for speed."""
     argv = [
         str(program),
         "--ipam=kubernetes",
@@ -79,7 +80,7 @@ def operator(local: Local, mesh: Remotes, program: Path, flags: Sequence[str]) -
         "--enable-gops=false",
         f"--operator-api-serve-addr={LOOPBACK}:{free_port()}",
         f"--operator-prometheus-serve-addr={LOOPBACK}:{free_port()}",
-        *flags,
+        *_TUNED,
     ]
     return Process("cilium-operator", argv, local.plane.directory / "operator.log")
 

@@ -1,6 +1,8 @@
 """The standard load, measured the same way for each subject, each on a new local cluster."""
 
+import sys
 from collections.abc import Callable
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 
@@ -9,7 +11,6 @@ import msgspec
 from bench.local import Local, local_cluster
 from bench.measure import (
     SECONDS,
-    Start,
     churn,
     launch,
     resident_mib,
@@ -22,30 +23,48 @@ from bench.subjects import Floor
 from lab.host.process import Process
 
 LARGE_SERVICE = 5000
+_SLOW, _FAST = 20, 150  # changes a second
 
 
-class Figures(msgspec.Struct):
-    """One subject's results in one round. The floor has no start-up, CPU or memory figures."""
+class Figures(msgspec.Struct, kw_only=True):
+    """One subject's results in one round. A floor has only some of them."""
 
-    first_write_s: float | None
-    start_s: float
-    slow_p50_ms: float
+    first_write_s: float | None = None
+    start_s: float | None = None
+    slow_p50_ms: float | None = None
     fast_p99_ms: float
     cpu_ms: float | None = None
+    total_cpu_ms: float = 0  # of a change, in the subject and the benchmark together
     memory_mib: float | None = None
     large_cpu_ms: float | None = None
 
     def __str__(self) -> str:
         known = msgspec.structs.asdict(self).items()
-        return ", ".join(f"{name} {value:.2f}" for name, value in known if value is not None)
+        return ", ".join(f"{name} {value:.2f}" for name, value in known if value)
 
 
-async def measure_floor(directory: Path, remotes: Remotes) -> Figures:
+async def measure_floors(
+    directory: Path, remotes: Remotes, daemon: Figures
+) -> tuple[Figures, Figures]:
+    """Measures the floor, and then again beside a process that burns the CPU which it saves."""
     async with local_cluster(directory, remotes.load.names) as local:
         floor = Floor(local)
         start = await until_all_written(local, remotes.sources, floor.write_all(remotes.sources))
         await until_quiet(local.plane.apiserver, longest=6)
-        return await _latencies(local, remotes, None, floor, start)
+        sources, change = rotation(remotes.sources), timed_change(local, floor.write)
+        run = partial(churn, local.imported, None, sources, change, seconds=SECONDS)
+        slow, fast = await run(_SLOW), await run(_FAST)
+        saved = daemon.total_cpu_ms - fast.own_cpu_ms
+        argv = [sys.executable, "-m", "bench.burner", str(_FAST), str(saved)]
+        async with Process("the burner", argv, directory / "burner.log"):
+            burning = await run(_FAST)
+    plain = Figures(
+        start_s=start.last,
+        slow_p50_ms=slow.percentile_ms(0.5),
+        fast_p99_ms=fast.percentile_ms(0.99),
+        total_cpu_ms=fast.own_cpu_ms,
+    )
+    return plain, Figures(fast_p99_ms=burning.percentile_ms(0.99))
 
 
 async def measure(
@@ -56,25 +75,21 @@ async def measure(
         try:
             start = await until_all_written(local, remotes.sources, launch(process))
             await until_quiet(process, longest=30)
-            figures = await _latencies(local, remotes, process, None, start)
-            figures.memory_mib = resident_mib(process)
-            figures.large_cpu_ms = await _large_service(local, remotes, process)
+            sources, change = rotation(remotes.sources), timed_change(local)
+            run = partial(churn, local.imported, process, sources, change, seconds=SECONDS)
+            slow, fast = await run(_SLOW), await run(_FAST)
+            return Figures(
+                first_write_s=start.first,
+                start_s=start.last,
+                slow_p50_ms=slow.percentile_ms(0.5),
+                fast_p99_ms=fast.percentile_ms(0.99),
+                cpu_ms=fast.cpu_ms,
+                total_cpu_ms=fast.cpu_ms + fast.own_cpu_ms,
+                memory_mib=resident_mib(process),
+                large_cpu_ms=await _large_service(local, remotes, process),
+            )
         finally:
             await process.kill()
-    return figures
-
-
-async def _latencies(
-    local: Local, remotes: Remotes, process: Process | None, floor: Floor | None, start: Start
-) -> Figures:
-    sources = rotation(remotes.sources)
-    change = timed_change(local, floor.write if floor else None)
-    slow = await churn(local.imported, process, sources, change, 20, SECONDS)
-    fast = await churn(local.imported, process, sources, change, 150, SECONDS)
-    percentiles = slow.percentile_ms(0.5), fast.percentile_ms(0.99)
-    if process is None:
-        return Figures(None, start.last, *percentiles)
-    return Figures(*start, *percentiles, fast.cpu_ms)
 
 
 async def _large_service(local: Local, remotes: Remotes, process: Process) -> float:
