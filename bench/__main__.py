@@ -19,7 +19,6 @@ from bench.measure import Rows
 from bench.progress import announce, noting_stolen_time, say
 from bench.remote import Load, Remotes, remotes
 from bench.scenarios import (
-    capacity,
     crash,
     dns,
     export,
@@ -32,7 +31,8 @@ from bench.scenarios import (
     tail,
     top,
 )
-from bench.scenarios.mesh import join, listener, probes
+from bench.scenarios.capacity.scenario import capacity
+from bench.scenarios.mesh import at_rest, join, latency, listener, probes
 from lab.errors import LabError
 from lab.host.files import scratch_directory
 from lab.host.process import Process
@@ -53,6 +53,8 @@ class Scenario(StrEnum):
     UNWANTED = "unwanted"
     STEERING = "steering"
     JOIN = "join"
+    JOINED = "joined"
+    JOINED_AT_REST = "joined-at-rest"
     CUT_PODS = "cut-pods"
     PROBING = "probing"
     IMPORTS = "imports"
@@ -69,13 +71,15 @@ _ALONE = {
     Scenario.MANY_PEERS: scaling.many_peers,
     Scenario.TENFOLD: large.tenfold,
     Scenario.TWENTYFOLD: large.twentyfold,
-    Scenario.CAPACITY: capacity.capacity,
+    Scenario.CAPACITY: capacity,
     Scenario.EXPORT: export.export,
     Scenario.LISTENER: listener.listener,
     Scenario.FLOOD: isolation.flood,
     Scenario.UNWANTED: isolation.unwanted,
     Scenario.STEERING: steering.steering,
     Scenario.JOIN: join.join,
+    Scenario.JOINED: latency.joined,
+    Scenario.JOINED_AT_REST: at_rest.at_rest,
     Scenario.CUT_PODS: probes.pod_network_cut,
     Scenario.PROBING: probes.probing,
     Scenario.IMPORTS: mcs.imports,
@@ -84,7 +88,7 @@ _ALONE = {
     Scenario.LARGE_DNS: dns.large_service,
     Scenario.TOP: top.top,
 }
-_NEED_ROOT = (Scenario.JOIN, Scenario.CUT_PODS, Scenario.PROBING)
+_NEED_ROOT = (Scenario.JOIN, Scenario.JOINED_AT_REST, Scenario.CUT_PODS, Scenario.PROBING)
 
 
 async def _compare(directory: Path, peer: Path | None, rounds: int) -> report.Results:

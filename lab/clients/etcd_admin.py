@@ -33,16 +33,20 @@ def prefix_end(prefix: str) -> bytes:
 
 
 class EtcdAdmin:
-    """An etcd client that authenticates with a certificate.
+    """An etcd client that authenticates with a certificate, or without one on a Unix socket.
 
     Calls wait up to `timeout` seconds for the server to come up. `put` and `delete` return the new
     revision.
     """
 
-    def __init__(self, address: str, identity: Identity, timeout: float = 30) -> None:
-        files = (identity.ca, identity.key, identity.cert)
-        credentials = grpc.ssl_channel_credentials(*(file.read_bytes() for file in files))
-        self.channel = grpc.aio.secure_channel(address, credentials, _CHANNEL_OPTIONS)
+    def __init__(self, address: str, identity: Identity | None, timeout: float = 30) -> None:
+        if identity:
+            files = (identity.ca, identity.key, identity.cert)
+            credentials = grpc.ssl_channel_credentials(*(file.read_bytes() for file in files))
+            self.channel = grpc.aio.secure_channel(address, credentials, _CHANNEL_OPTIONS)
+        else:
+            options = [*_CHANNEL_OPTIONS, ("grpc.default_authority", "localhost")]
+            self.channel = grpc.aio.insecure_channel(f"unix://{address}", options)
         self._timeout = timeout
         self._kv = rpc.KVStub(self.channel)
         self._leases = rpc.LeaseStub(self.channel)

@@ -1,5 +1,6 @@
 """An exporter's Pod with mesh.enabled, as plain processes: its etcd, and the exporter."""
 
+import secrets
 import shutil
 import sys
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
 
+from lab.clients.etcd_admin import EtcdAdmin
 from lab.host.files import scratch_directory
 from lab.host.ports import LOOPBACK, free_port
 from lab.host.process import Process, output_of
@@ -20,6 +22,7 @@ class OwnEtcd:
     def __init__(self, log: Path, quota_mib: int = 512) -> None:
         self._log = log
         self._quota_mib = quota_mib
+        self.token = secrets.token_hex()  # it changes when the data is lost, as `Etcd.token` does
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -32,6 +35,8 @@ class OwnEtcd:
             argv = ["env", f"--chdir={self.directory}", str(program), "--config-file=server.json"]
             self.process = Process("etcd", argv, self._log, ENVIRONMENT)
             await stack.enter_async_context(self.process)
+            self.admin = EtcdAdmin(str(self.socket), None, timeout=60)
+            stack.push_async_callback(self.admin.close)
             self._stack = stack.pop_all()
         return self
 
@@ -42,6 +47,7 @@ class OwnEtcd:
         """Restarts etcd with nothing but its configuration."""
         await self.process.kill()
         shutil.rmtree(self.directory / "data")
+        self.token = secrets.token_hex()
         self.process.start()
 
 

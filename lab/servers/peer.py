@@ -11,6 +11,7 @@ from lab.clients.api import Json
 from lab.clients.etcd_admin import EtcdError
 from lab.host.ports import LOOPBACK
 from lab.servers.etcd import MeshEtcd
+from lab.servers.member import OwnEtcd
 from lab.servers.peer_files import Aliases, ConfigDirectory
 from lab.servers.relay import Relay
 
@@ -33,7 +34,7 @@ class FakePeer:
     def __init__(
         self,
         name: str,
-        etcd: MeshEtcd,
+        etcd: MeshEtcd | OwnEtcd,
         *,
         cluster_id: int = 7,
         cached: bool = False,
@@ -72,6 +73,7 @@ class FakePeer:
         role: str = "",
     ) -> None:
         """Writes this peer's config file, with the least privileged role that can read its keys."""
+        assert isinstance(self.etcd, MeshEtcd), "an exporter's own etcd is read through a Peer"
         # The role `remote` may read only the config of the cluster that owns the etcd. Another
         # cluster in the same etcd is read as `admin`, as in Cilium's kvstore mode.
         direct = "remote" if self.name == self.etcd.cluster else "admin"
@@ -242,11 +244,11 @@ class FakePeer:
         return self._leases[token]
 
 
-async def beat(etcd: MeshEtcd) -> None:
+async def beat(etcd: MeshEtcd | OwnEtcd) -> None:
     await etcd.admin.put(HEARTBEAT_KEY, _now())
 
 
-async def keep_beating(etcd: MeshEtcd, period: float = 60) -> None:
+async def keep_beating(etcd: MeshEtcd | OwnEtcd, period: float = 60) -> None:
     """Writes Cilium's heartbeat key every `period` seconds.
 
     Run one for each etcd, with `waiting.background`. Without it, the peers in that etcd turn stale

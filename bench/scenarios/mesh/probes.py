@@ -4,9 +4,11 @@ import asyncio
 import json
 import sys
 import time
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from bench import subjects
 from bench.local import local_cluster
@@ -18,7 +20,10 @@ from lab.host.process import output_of
 from lab.nodes import machine
 from lab.nodes.cluster import NAMESPACE, Cluster
 from lab.nodes.mesh import PROXY_MODES, NodeMesh, bare_nodes
-from lab.waiting import together, until
+from lab.servers.daemons import Daemon
+from lab.waiting import together
+
+_Measure = Callable[[Path], Awaitable[object]]
 
 _CUTS = 5
 _CUT_SECONDS = 15
@@ -29,7 +34,7 @@ _NODES = 3  # in each peer
 # Those of Cilium's health endpoints, and of our own Pods.
 _PROBE_PORTS = (4240, 9892)
 # Each second the daemon also probes a Pod of its own cluster, which it finds in this slice.
-_OWN_PODS = {
+OWN_PODS = {
     "apiVersion": "discovery.k8s.io/v1",
     "kind": "EndpointSlice",
     "metadata": {
@@ -43,9 +48,10 @@ _OWN_PODS = {
 _TARGET_CORES = 0.03
 _VERDICT = "clustermesh_sync_remote_cluster_pod_network"
 _ISOLATED = """
-import json, pathlib, sys, uvloop
-from bench.scenarios.mesh.probes import _cores_with_and_without_probes as measure
-print(json.dumps(uvloop.run(measure(pathlib.Path(sys.argv[1])))))
+import json, pathlib, pkgutil, sys, uvloop
+from bench.scenarios.mesh.probes import _answering_probes
+measure, directory = pkgutil.resolve_name(sys.argv[1]), pathlib.Path(sys.argv[2])
+print(json.dumps(uvloop.run(_answering_probes(measure, directory))))
 """
 
 
@@ -98,9 +104,7 @@ async def _verdict_time(cluster: Cluster, peer: str) -> float:
 
 async def probing(directory: Path) -> Rows:
     """Measures an idle daemon whose 100 peers answer its probes."""
-    # Probes dial addresses from the peers' records, so they run where no route leads out.
-    printed = await output_of("unshare", "--net", sys.executable, "-c", _ISOLATED, directory)
-    with_probes, without = json.loads(printed)
+    with_probes, without = await in_network_namespace(_cores_with_and_without_probes, directory)
     return {
         f"Probing {_LOAD.peers} peers: CPU at rest": (
             f"{with_probes:.1%} of a core, and {without:.1%} without probes "
@@ -109,28 +113,45 @@ async def probing(directory: Path) -> Rows:
     }
 
 
-async def _cores_with_and_without_probes(directory: Path) -> tuple[float, float]:
-    """Runs in a new network namespace, and answers at every probe address itself."""
+async def in_network_namespace(measure: _Measure, directory: Path) -> Any:
+    """Runs `measure` in a new process and network namespace. Its result comes back as JSON.
+
+    Probes dial addresses from the peers' records, so they run only where no route leads out.
+    """
+    name = f"{measure.__module__}:{measure.__name__}"
+    command = "unshare", "--net", sys.executable, "-c", _ISOLATED, name
+    return json.loads(await output_of(*command, directory))
+
+
+async def _answering_probes(measure: _Measure, directory: Path) -> object:
+    """Runs `measure` in the new namespace, and answers at every address of 10.0.0.0/8."""
     setup = "link set lo up\nroute add local 10.0.0.0/8 dev lo"
     await output_of("ip", "-batch", "-", stdin=setup, env=(await machine.fetch_programs()).env)
-    async with (
-        AsyncExitStack() as stack,
-        remotes(directory, _LOAD, cached=True) as mesh,
-        local_cluster(directory / "local", _LOAD.names) as local,
-    ):
+    with ExitStack() as stack:
         for port in _PROBE_PORTS:
             server = await asyncio.start_server(lambda _, to: to.close(), port=port, backlog=1024)
             stack.callback(server.close)
-        await local.plane.api.create(_OWN_PODS)
+        return await measure(directory)
+
+
+async def until_all_answer(daemon: Daemon, peers: int) -> None:
+    async def all_answer() -> bool:
+        return await daemon.metric(_VERDICT, verdict="reachable") == peers
+
+    await daemon.until(all_answer, "every peer answered a probe", period=1)
+
+
+async def _cores_with_and_without_probes(directory: Path) -> tuple[float, float]:
+    async with (
+        remotes(directory, _LOAD, cached=True) as mesh,
+        local_cluster(directory / "local", _LOAD.names) as local,
+    ):
+        await local.plane.api.create(OWN_PODS)
         for number, peer in enumerate(mesh.peers):
             for node in range(1, _NODES + 1):
                 await peer.put_node(f"node-{node}", health_address=f"10.64.{number}.{node}")
         async with subjects.daemon(local, mesh, "--probe-peers") as daemon:
-
-            async def all_answer() -> bool:
-                return await daemon.metric(_VERDICT, verdict="reachable") == _LOAD.peers
-
-            await until(all_answer, "every peer to answer a probe", period=1)
+            await until_all_answer(daemon, _LOAD.peers)
             await until_quiet(daemon, longest=15)
             with_probes = await cores_used(daemon, 60)
         async with subjects.daemon(local, mesh, "--no-probe-peers") as daemon:

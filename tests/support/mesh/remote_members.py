@@ -9,14 +9,11 @@ daemon = await home.daemon()
 from base64 import b64encode
 from datetime import timedelta
 
-import grpc
-from aetcd import rpc
 from structlog.testing import capture_logs
 
 from clustermesh.formats.member import Member, encode_member, member_key
 from clustermesh.listener.server import Listener
 from clustermesh.peers.authority import issue, new_authority
-from lab.clients.etcd_admin import EtcdAdmin
 from lab.host.ports import LOOPBACK, free_port
 from lab.servers.member import OwnEtcd
 from lab.servers.peer import FakePeer
@@ -26,24 +23,6 @@ from tests.support.waits import eventually
 
 DAY = timedelta(days=1)
 PEER = {"apiVersion": "clustermesh-sync.dev/v1alpha1", "kind": "Peer"}
-
-
-class SocketEtcd(EtcdAdmin):
-    """An exporter's etcd, with what `FakePeer` needs of one. Several clusters may share it."""
-
-    token = ""
-
-    def __init__(self, socket):
-        self.socket, self.admin, self._timeout = socket, self, 60
-        options = [("grpc.default_authority", "localhost"), ("grpc.max_reconnect_backoff_ms", 100)]
-        self.channel = grpc.aio.insecure_channel(f"unix://{socket}", options)
-        self._kv, self._leases = rpc.KVStub(self.channel), rpc.LeaseStub(self.channel)
-
-    @classmethod
-    async def start(cls, scene):
-        etcd = cls((await scene.enter_async_context(OwnEtcd(scene.directory / "etcd.log"))).socket)
-        scene.push_async_callback(etcd.close)
-        return etcd
 
 
 class Remote(FakePeer):
@@ -70,7 +49,7 @@ class Remote(FakePeer):
         return self
 
     async def put_member(self, **fields):
-        await self.etcd.put(member_key(self.name), encode_member(Member(**fields)))
+        await self.etcd.admin.put(member_key(self.name), encode_member(Member(**fields)))
 
 
 class Home:
@@ -88,7 +67,8 @@ class Home:
     @classmethod
     async def create(cls, scene, plane):
         scene.enter_context(capture_logs())  # or the listeners would write into `cli`'s output
-        home = cls(scene, plane, await scene.namespace(plane), await SocketEtcd.start(scene))
+        etcd = await scene.enter_async_context(OwnEtcd(scene.directory / "etcd.log"))
+        home = cls(scene, plane, await scene.namespace(plane), etcd)
         pem, key = home.authority.certificate_pem, home.authority.key_pem
         secret = {"ca.crt": b64encode(pem).decode(), "ca.key": b64encode(key).decode()}
         identity = {"name": "here", "clusterID": "1", "ca": pem.decode()}

@@ -44,7 +44,7 @@ async def test_only_a_member_record_ends_a_drain(home):
 
     # After a restart, west's records come back without its member record.
     await daemon.kill()
-    await west.etcd.delete(member_key("west"))
+    await west.etcd.admin.delete(member_key("west"))
     await west.put(shop.name, "db", [WEST, "10.2.0.2"])
     daemon = await home.daemon()
     await becomes(shop, "db", {WEST: "reserve", "10.2.0.2": "reserve"})

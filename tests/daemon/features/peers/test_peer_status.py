@@ -69,7 +69,7 @@ async def test_the_status_follows_the_member_record_and_is_written_only_on_a_cha
     message = await home.until("west", "Connected", "True", "EndpointsChanged")
     assert f"192.0.2.9:2379, without {west.endpoint}" in message
     assert "EndpointsChanged" in str((await data(daemon, "status"))["findings"])
-    await west.etcd.put(member_key("west"), b'{"version": "\x1b[2J"}')
+    await west.etcd.admin.put(member_key("west"), b'{"version": "\x1b[2J"}')
     await home.until("west", "Mutual", "Unknown", "NoMemberRecord")
     assert "trusts" not in await home.status("west")
 

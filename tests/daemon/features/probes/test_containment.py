@@ -12,7 +12,12 @@ from tests.support.paths import ROOT
 
 ((VARIABLE, OFF),) = NO_PROBES.items()
 # These run in network namespaces without a route out.
-IN_NAMESPACES = ("tests/nodes/", "lab/nodes/", "bench/scenarios/mesh/probes.py")
+IN_NAMESPACES = (
+    "tests/nodes/",
+    "lab/nodes/",
+    "bench/scenarios/mesh/probes.py",
+    "bench/scenarios/mesh/at_rest.py",
+)
 # These give the daemon no address, replace the function that dials, or start no daemon.
 WITHOUT_DIALLING = (
     "tests/ship/test_monitoring.py",

@@ -1,0 +1,1 @@
+"""The sizing formulas: their terms, their fit, and the measurements behind them."""
