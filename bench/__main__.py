@@ -60,6 +60,7 @@ class Scenario(StrEnum):
     IMPORTS = "imports"
     TENFOLD_IMPORTS = "tenfold-imports"
     EXPORT_TO_DNS = "export-to-dns"
+    DNS = "dns"
     LARGE_DNS = "large-dns"
     TOP = "top"
 
@@ -85,7 +86,8 @@ _ALONE = {
     Scenario.IMPORTS: mcs.imports,
     Scenario.TENFOLD_IMPORTS: mcs.tenfold_imports,
     Scenario.EXPORT_TO_DNS: mcs.export_to_dns,
-    Scenario.LARGE_DNS: dns.large_service,
+    Scenario.DNS: dns.beside_coredns,
+    Scenario.LARGE_DNS: dns.large_zone,
     Scenario.TOP: top.top,
 }
 _NEED_ROOT = (Scenario.JOIN, Scenario.JOINED_AT_REST, Scenario.CUT_PODS, Scenario.PROBING)
