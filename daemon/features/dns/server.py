@@ -2,8 +2,10 @@
 
 import asyncio
 import socket
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import cast
 
 from daemon.runtime.serving.address import split_address
 from daemon.runtime.serving.listen import listen
@@ -14,6 +16,8 @@ _DATAGRAMS_PER_TURN = 32
 _RECEIVE_BUFFER = 1 << 20  # holds a burst that comes while a large answer is rendered
 _LENGTH_SIZE = 2
 
+Respond = Callable[[bytes, bool], bytes | None]
+
 
 class Server:
     """A DNS server that listens on UDP and TCP at one address.
@@ -21,32 +25,33 @@ class Server:
     `respond` takes a packet and whether it came over TCP, and returns the reply, if any.
     """
 
-    def __init__(self, address: str, respond: Callable[[bytes, bool], bytes | None]) -> None:
+    def __init__(self, address: str, respond: Respond, idle_seconds: float = _IDLE_SECONDS) -> None:
         self.listening = asyncio.Event()
-        # The connection that has been idle for longest comes first.
-        self.connections: dict[asyncio.StreamWriter, None] = {}
+        # When each connection was last used. The one that has been idle for longest comes first.
+        self.connections: dict[asyncio.Transport, float] = {}
         self._address = address
+        self._idle_seconds = idle_seconds
         self._respond = respond
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         udp, tcp = await listen("--listen", self._address, self._bind, optional=False)
         with udp, tcp:
-            async with asyncio.TaskGroup() as group:
-
-                def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-                    self._admit(writer)
-                    group.create_task(self._serve_connection(reader, writer))
-
-                server = await asyncio.start_server(accept, sock=tcp, backlog=_MAX_CONNECTIONS)
-                loop.add_reader(udp, self._read_datagrams, udp)
-                self.listening.set()
-                try:
-                    await asyncio.Event().wait()
-                finally:
-                    self.listening.clear()
-                    loop.remove_reader(udp)
-                    server.close()
+            server = await loop.create_server(
+                lambda: _Connection(self.connections, self._respond),
+                sock=tcp,
+                backlog=_MAX_CONNECTIONS,
+            )
+            loop.add_reader(udp, self._read_datagrams, udp)
+            self.listening.set()
+            try:
+                await self._close_idle_connections()
+            finally:
+                self.listening.clear()
+                loop.remove_reader(udp)
+                server.close()
+                while self.connections:
+                    _close_longest_idle(self.connections)
 
     async def _bind(self) -> tuple[socket.socket, socket.socket]:
         host, port = split_address(self._address)
@@ -69,36 +74,78 @@ class Server:
                 if reply := self._respond(packet, False):
                     udp.sendto(reply, client)
 
-    def _admit(self, writer: asyncio.StreamWriter) -> None:
-        """Tracks a new connection. At the limit, closes the longest idle one to make room."""
-        if len(self.connections) >= _MAX_CONNECTIONS:
-            self._close(next(iter(self.connections)))
-        self.connections[writer] = None
+    async def _close_idle_connections(self) -> None:
+        while True:
+            now = time.monotonic()
+            remaining = next(iter(self.connections.values()), now) + self._idle_seconds - now
+            if remaining > 0:
+                await asyncio.sleep(remaining)
+            else:
+                _close_longest_idle(self.connections)
 
-    def _close(self, writer: asyncio.StreamWriter) -> None:
-        self.connections.pop(writer, None)
-        writer.transport.abort()
 
-    async def _serve_connection(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        try:
-            with suppress(OSError, EOFError):  # a timeout is an OSError
-                while not writer.is_closing():
-                    async with asyncio.timeout(_IDLE_SECONDS):
-                        await self._exchange(reader, writer)
-                    await asyncio.sleep(0)  # a long pipeline of queries must not hold up others
-        finally:
-            self._close(writer)
+def _close_longest_idle(connections: dict[asyncio.Transport, float]) -> None:
+    transport = next(iter(connections))
+    del connections[transport]
+    transport.abort()
 
-    async def _exchange(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        length = int.from_bytes(await reader.readexactly(_LENGTH_SIZE))
-        packet = await reader.readexactly(length)
-        if writer.is_closing():
-            return
-        self.connections[writer] = self.connections.pop(writer)
+
+class _Connection(asyncio.Protocol):
+    """One TCP client. With asyncio's streams, a query would cost twice the CPU.
+
+    It reads only while no query waits for its turn and no reply waits for the client. That bounds
+    its memory, and lets a client that has stopped sending get all its replies before the close.
+    """
+
+    def __init__(self, connections: dict[asyncio.Transport, float], respond: Respond) -> None:
+        self._connections = connections
+        self._respond = respond
+        self._received = bytearray()
+        self._blocked = False  # whether the kernel has yet to take part of a reply
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(0)
+        if len(self._connections) >= _MAX_CONNECTIONS:
+            _close_longest_idle(self._connections)
+        self._connections[self._transport] = time.monotonic()
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self._connections.pop(self._transport, None)
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        if self._answer_one() and (self._received or self._blocked):
+            self._transport.pause_reading()
+            self._continue_soon()
+
+    def pause_writing(self) -> None:
+        self._blocked = True
+
+    def resume_writing(self) -> None:
+        self._blocked = False
+        self._continue_soon()
+
+    def _continue_soon(self) -> None:
+        """Answers one query in each turn of the loop, so that a long pipeline holds up nobody."""
+        if not self._blocked:
+            asyncio.get_running_loop().call_soon(self._continue)
+
+    def _continue(self) -> None:
+        if self._answer_one():
+            self._continue_soon()
+        elif not self._transport.is_closing():
+            self._transport.resume_reading()
+
+    def _answer_one(self) -> bool:
+        """Answers the next query. Returns False if no whole one has come, or we have closed."""
+        received, transport = self._received, self._transport
+        end = _LENGTH_SIZE + int.from_bytes(received[:_LENGTH_SIZE])
+        if len(received) < end or transport.is_closing():
+            return False
+        packet = bytes(received[_LENGTH_SIZE:end])
+        del received[:end], self._connections[transport]
+        self._connections[transport] = time.monotonic()
         if reply := self._respond(packet, True):
-            # With no buffer allowed, drain() returns only when the kernel has the whole reply.
-            writer.transport.set_write_buffer_limits(0)
-            writer.write(len(reply).to_bytes(_LENGTH_SIZE) + reply)
-            await writer.drain()
+            transport.write(len(reply).to_bytes(_LENGTH_SIZE) + reply)
+        return True
