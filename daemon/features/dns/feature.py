@@ -2,7 +2,6 @@
 
 from prometheus_client.core import CounterMetricFamily
 
-from daemon.features.dns.answers import records_rendered
 from daemon.features.dns.responder import Responder
 from daemon.features.dns.server import Server
 from daemon.features.dns.zone import Zone
@@ -42,7 +41,7 @@ def feature(caches: Caches, supervisor: Supervisor, address: str) -> Feature:
                 "dns_work",
                 "Names indexed after a change, and records rendered for an answer.",
                 ("step",),
-                lambda: {("index",): zone.names_indexed, ("render",): records_rendered()},
+                lambda: {("index",): zone.names_indexed, ("render",): responder.records_rendered},
                 CounterMetricFamily,
             ),
             gauge("dns_imports", "ServiceImports in the zone.", lambda: len(imports.objects)),

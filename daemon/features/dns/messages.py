@@ -1,13 +1,19 @@
-"""Parses DNS queries, and builds their replies."""
+"""Parses DNS queries, and builds their replies.
+
+dnspython is too slow to do that for each packet. But queries differ in little besides their ID and
+name, so it parses each form of query once, and renders each header once.
+"""
 
 import re
 from bisect import bisect_right
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import dns.exception
+import dns.name
 import dns.opcode
 import dns.rcode
+import msgspec
 from dns.flags import EDNSFlag, Flag
 from dns.rcode import Rcode
 from dns.rdataclass import RdataClass
@@ -16,11 +22,11 @@ from dns.renderer import Renderer
 from dns.wire import Parser
 
 from daemon.features.dns.answers import AUTHORITY, Answer
-from daemon.features.dns.records import ZONE, Labels
+from daemon.features.dns.records import LONGEST_NAME, ZONE, WireName
 
 # The largest reply, in bytes: over UDP without EDNS, over UDP without fragments, and over TCP.
 _PLAIN_SIZE, _EDNS_SIZE, _TCP_SIZE = 512, 1232, 65535
-_HEADER_SIZE = 12
+_ID_SIZE, _HEADER_SIZE, _TYPE_AND_CLASS_SIZE = 2, 12, 4
 _LONGEST_QUERY = 4096
 _MOST_RECORDS = 4  # beside the question, as CoreDNS allows
 
@@ -29,86 +35,86 @@ _QR, _AA, _TC, _DO = Flag.QR.value, Flag.AA.value, Flag.TC.value, EDNSFlag.DO.va
 _OPCODE = dns.opcode.to_flags(dns.opcode.Opcode.make(15))
 _COPIED = _OPCODE | Flag.RD.value | Flag.CD.value
 
+_ANY_LABEL = b"|".join(rb"\x%02x.{%d}" % (size, size) for size in range(1, 64))
 _USUAL_QUERY = re.compile(
     rb"""
     ..                                # the ID
-    ([\x00\x01] [\x00\x10\x20\x30])   # no flag but RD, CD and AD
-    \x00\x01 \x00{5} (?:\x00|(\x01))  # one question, and at most one additional record
-    ([^\x00]+ \x00) (....)            # the name; its type and class
-    (?(2) \x00 \x00\x29 ..            # that record is OPT, with any payload size,
-        \x00\x00 ([\x00\x80]) \x00    # version 0, and no flag but DO
-        (..))                         # the length of its options
-    """,
+    (.. \x00\x01 \x00{5}              # any flags, one question,
+        (?:\x00|(\x01)))              # and at most one additional record
+    ((?:%b)*? (?i:%b))                # a name in our zone
+    (....                             # its type and class
+        (?(2) \x00 \x00\x29 .{6}))    # that record is OPT
+    (?(2) (..))                       # the length of its options
+    """
+    % (_ANY_LABEL, re.escape(ZONE.to_digestable())),
     re.DOTALL | re.VERBOSE,
 )
 
-# A usual query's flags, its name in lower case, its type and class, and its EDNS flags if any.
-ReplyKey = tuple[bytes, bytes, bytes, bytes | None]
-
 
 class Edns(NamedTuple):
-    payload: int
+    udp_size: int  # of the largest reply that both sides allow
     version: int
     flags: int
 
 
-class Query(NamedTuple):
-    """The parts of a query that its reply depends on. A malformed one has only ID and flags."""
+class Form(msgspec.Struct, frozen=True, gc=False):
+    """What a reply depends on, besides the query's ID and name. `refusal` is an error's code."""
 
-    id: int
     flags: int
-    question: bytes = b""  # as it was spelt
-    name: Labels = ()
+    refusal: Rcode | None
     rdtype: int = 0
-    rdclass: int = 0
     edns: Edns | None = None
 
 
-def reply_key(packet: bytes) -> ReplyKey | None:
-    """The key under which the packet's reply is cached; None if the query has an unusual form.
+class Query(msgspec.Struct, frozen=True, gc=False):
+    """A parsed query. A malformed one has only its form."""
 
-    The key has everything that a small reply depends on, except the ID and the letter case. The
-    name is not validated, because a reply is cached only after `parse` has accepted a packet with
-    that key.
-    """
-    if len(packet) > _LONGEST_QUERY or not (match := _USUAL_QUERY.match(packet)):
-        return None
-    flags, _, name, kind, edns_flags, options_size = match.groups()
-    if len(packet) - match.end() != (int.from_bytes(options_size) if options_size else 0):
-        return None
-    return flags, name.lower(), kind, edns_flags  # no label is so long that its length is a letter
-
-
-def is_small(query: Query, answer: Answer) -> bool:
-    """Whether the whole reply fits in 512 bytes, so that it is the same for every client."""
-    size = _HEADER_SIZE + len(query.question) + len(answer.records) + len(answer.additional)
-    return answer.complete and size + len(_opt(0)) <= _PLAIN_SIZE
-
-
-def reuse(reply: bytes, packet: bytes, key: ReplyKey) -> bytes:
-    """Adapts a cached reply to this packet, by copying in its ID and its spelling of the name."""
-    end = _HEADER_SIZE + len(key[1])
-    return b"".join((packet[:2], reply[2:_HEADER_SIZE], packet[_HEADER_SIZE:end], reply[end:]))
+    form: Form
+    question: bytes = b""  # as it was spelt
+    name: WireName = b""
 
 
 def parse(packet: bytes) -> Query | None:
     """The query, or None if the packet is not one and must get no reply."""
+    if len(packet) <= _LONGEST_QUERY and (match := _USUAL_QUERY.match(packet)):
+        before, _, name, after, options_size = match.groups()
+        size = match.end() + (int.from_bytes(options_size) if options_size else 0)
+        whole = len(packet) == size and len(name) <= LONGEST_NAME
+        if whole and (form := _form(before, after, options_size is not None)):
+            # No label is so long that its length is a letter.
+            return Query(form, name + after[:_TYPE_AND_CLASS_SIZE], name.lower())
+    return parse_slowly(packet)
+
+
+@lru_cache(maxsize=1024)
+def _form(before: bytes, after: bytes, edns: bool) -> Form | None:
+    """The form of queries that have these bytes around a name of ours, unless they are refused."""
+    no_options = bytes(2) if edns else b""
+    query = parse_slowly(bytes(_ID_SIZE) + before + ZONE.to_digestable() + after + no_options)
+    return query.form if query and not query.form.refusal else None
+
+
+def parse_slowly(packet: bytes) -> Query | None:
+    """Does what `parse` does, with dnspython alone."""
     if len(packet) < _HEADER_SIZE:
         return None
     parser = Parser(packet)
-    id_, flags, questions, *records = parser.get_struct("!6H")
+    _, flags, questions, *records = parser.get_struct("!6H")
     if flags & _QR:  # answering an answer could start a loop
         return None
-    too_long = sum(records) > _MOST_RECORDS or len(packet) > _LONGEST_QUERY
-    if flags & _OPCODE or questions != 1 or too_long:
-        return Query(id_, flags)
+    if flags & _OPCODE:
+        return Query(Form(flags, Rcode.NOTIMP))
+    if questions != 1 or sum(records) > _MOST_RECORDS or len(packet) > _LONGEST_QUERY:
+        return Query(Form(flags, Rcode.FORMERR))
     try:
-        name = tuple(map(bytes.lower, parser.get_name(decompress=False).labels[:-1]))
+        name = parser.get_name(decompress=False)
         rdtype, rdclass = parser.get_struct("!HH")
         question = packet[_HEADER_SIZE : parser.current]
-        return Query(id_, flags, question, name, rdtype, rdclass, _edns(parser, sum(records)))
+        edns = _edns(parser, sum(records))
     except dns.exception.DNSException:
-        return Query(id_, flags)
+        return Query(Form(flags, Rcode.FORMERR))
+    form = Form(flags, _refusal(name, rdtype, rdclass, edns), rdtype, edns)
+    return Query(form, question, question[:-_TYPE_AND_CLASS_SIZE].lower())
 
 
 def _edns(parser: Parser, records: int) -> Edns | None:
@@ -125,22 +131,18 @@ def _edns(parser: Parser, records: int) -> Edns | None:
         if rdtype == RdataType.OPT:
             if edns:
                 raise dns.exception.FormError
-            edns = Edns(payload, version, flags)
+            edns = Edns(min(max(payload, _PLAIN_SIZE), _EDNS_SIZE), version, flags)
     if parser.remaining():
         raise dns.exception.FormError
     return edns
 
 
-def refusal(query: Query) -> Rcode | None:
+def _refusal(name: dns.name.Name, rdtype: int, rdclass: int, edns: Edns | None) -> Rcode | None:
     """The error code for a query that we refuse; None for an ordinary query about our zone."""
-    if query.flags & _OPCODE:
-        return Rcode.NOTIMP
-    if not query.question:
-        return Rcode.FORMERR
-    if query.edns and query.edns.version:
+    if edns and edns.version:
         return Rcode.BADVERS
-    transfer = query.rdtype in (RdataType.AXFR, RdataType.IXFR)
-    if transfer or query.rdclass != RdataClass.IN or query.name[-len(ZONE) :] != ZONE:
+    transfer = rdtype in (RdataType.AXFR, RdataType.IXFR)
+    if transfer or rdclass != RdataClass.IN or not name.is_subdomain(ZONE):
         return Rcode.REFUSED
     return None
 
@@ -149,33 +151,42 @@ def largest_reply(tcp: bool) -> int:
     return _TCP_SIZE if tcp else _EDNS_SIZE
 
 
-def reply_to(query: Query, code: Rcode, answer: Answer | None, tcp: bool) -> bytes:
+def reply_to(packet: bytes, query: Query, code: Rcode, answer: Answer | None, tcp: bool) -> bytes:
     """Builds the reply packet, truncated to the client's size limit. An error has no `answer`."""
-    code_flags, edns_flags = _code_flags(code)
-    opt = _opt(edns_flags | query.edns.flags & _DO) if query.edns else b""
-    renderer = Renderer(query.id, _QR | query.flags & _COPIED | code_flags)
+    form, question = query.form, query.question
+    flags, edns_flags = _code_flags(code)
+    flags |= _QR | form.flags & _COPIED
+    edns = form.edns
+    opt = _opt(edns_flags | edns.flags & _DO) if edns else b""
     records = authority = additional = b""
     count = additional_count = 0
     if answer is not None:
-        payload = max(query.edns.payload if query.edns else 0, _PLAIN_SIZE)
-        size = _TCP_SIZE if tcp else min(payload, _EDNS_SIZE)
-        room = size - _HEADER_SIZE - len(query.question) - len(opt)
-        count = bisect_right(answer.ends, room)
-        records = answer.records[: answer.ends[count - 1]] if count else b""
-        renderer.flags |= _AA
-        if count < len(answer.ends) or not answer.complete:
-            renderer.flags |= _TC
+        flags |= _AA
+        records, count = answer.records, len(answer.ends)
+        room = _TCP_SIZE if tcp else edns.udp_size if edns else _PLAIN_SIZE
+        room -= _HEADER_SIZE + len(question) + len(opt)
+        if len(records) > room or not answer.complete:
+            flags |= _TC
+            count = bisect_right(answer.ends, room)
+            records = records[: answer.ends[count - 1]] if count else b""
         elif not count:
             authority = AUTHORITY
         elif len(records) + len(answer.additional) <= room:
             additional, additional_count = answer.additional, answer.additional_count
-    renderer.output.writelines((query.question, records, authority, additional, opt))
-    renderer.counts = [bool(query.question), count, bool(authority), additional_count + bool(opt)]
-    renderer.write_header()
-    return renderer.output.getvalue()
+    header = _header(flags, bool(question), count, bool(authority), additional_count + bool(opt))
+    return b"".join((packet[:_ID_SIZE], header, question, records, authority, additional, opt))
 
 
 _code_flags = cache(dns.rcode.to_flags)
+
+
+@lru_cache(maxsize=1024)
+def _header(flags: int, *counts: int) -> bytes:
+    """A header after its ID, with that many entries in each section."""
+    renderer = Renderer(0, flags)
+    renderer.counts = list(counts)
+    renderer.write_header()
+    return renderer.output.getvalue()[_ID_SIZE:]
 
 
 @cache

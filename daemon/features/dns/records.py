@@ -8,29 +8,33 @@ import re
 import socket
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from itertools import chain
 
+import dns.name
 import msgspec
 
 from daemon.local.steered import source_endpoints
-from kube.mcs import HEADLESS, SOURCE_CLUSTER_LABEL, ImportPort, ServiceImport
+from kube.mcs import HEADLESS, IMPORT_NAME_LABEL, SOURCE_CLUSTER_LABEL, ImportPort, ServiceImport
 from kube.types import Conditions, EndpointPort, EndpointSlice
 
-# A name's labels in lower case, leftmost first, without the root.
-Labels = tuple[bytes, ...]
+# A name as a query has it, in lower case (RFC 4034's canonical form). So a query's name can be
+# looked up without being decoded.
+WireName = bytes
+LONGEST_NAME = 255
 
-ZONE: Labels = (b"clusterset", b"local")
-SERVICES: Labels = (b"svc", *ZONE)
+ZONE = dns.name.from_text("clusterset.local")
+SERVICES = dns.name.from_text("svc", ZONE)
+VERSION_NAME = dns.name.from_text("dns-version", ZONE)
 
+_SERVICES = SERVICES.to_digestable()
 _FAMILIES = {"ipv4": socket.AF_INET, "ipv6": socket.AF_INET6}
-_LONGEST_NAME = 253
 _LABEL = re.compile(rb"[-\w]{1,63}")
 
 
-class Host(NamedTuple):
+class Host(msgspec.Struct, frozen=True, gc=False):
     """The target of an SRV record, with its packed addresses."""
 
-    name: Labels
+    name: WireName
     addresses: tuple[bytes, ...]
 
 
@@ -48,11 +52,12 @@ class Records(msgspec.Struct, frozen=True, eq=False, gc=False):
     hosts: tuple[Host, ...] = ()
 
 
-Names = dict[Labels, Records]
+Names = dict[WireName, Records]
+# Addresses by their Pod's name, or under None if it can have no valid one.
+_ByPod = dict[WireName | None, list[bytes]]
 
-
-def service_name(namespace: str, name: str) -> Labels:
-    return (_label(name), _label(namespace), *SERVICES)
+# Shared, so that the zone finds one to remove at once among the thousands of a namespace's name.
+NO_RECORDS = Records()
 
 
 def slice_families(imported: ServiceImport | None) -> frozenset[str]:
@@ -62,21 +67,21 @@ def slice_families(imported: ServiceImport | None) -> frozenset[str]:
 
 def import_names(imported: ServiceImport) -> Names:
     """The DNS names for the import's namespace and, unless it is headless, for the import."""
-    service = service_name(imported.metadata.namespace, imported.metadata.name)
-    names = {service[1:]: Records()}
-    if _is_headless(imported) or not _is_valid(service):
+    if not (namespace := _subdomain(imported.metadata.namespace, _SERVICES)):
+        return {}
+    names = {namespace: NO_RECORDS}
+    if _is_headless(imported) or not (service := _subdomain(imported.metadata.name, namespace)):
         return names
-    addresses = tuple(
-        address for family in _families(imported) for address in _packed(imported.spec.ips, family)
-    )
+    packed = (_packed(text, family) for family in _families(imported) for text in imported.spec.ips)
+    addresses = tuple(filter(None, packed))
     if not addresses:
-        return names | {service: Records()}
+        return names | {service: NO_RECORDS}
     return names | _service_names(
         service, addresses, imported.spec.ports, [Host(service, addresses)]
     )
 
 
-def slice_names(service: Labels, slice_: EndpointSlice, families: frozenset[str]) -> Names:
+def slice_names(slice_: EndpointSlice, families: frozenset[str]) -> Names:
     """The DNS names that a headless import's slice adds, if it has one of these families.
 
     A Pod has its own name while it is ready in its source cluster. It is also in the service's
@@ -84,62 +89,75 @@ def slice_names(service: Labels, slice_: EndpointSlice, families: frozenset[str]
     """
     if (family := slice_.address_type.lower()) not in families:
         return {}
-    cluster = slice_.metadata.labels.get(SOURCE_CLUSTER_LABEL)
-    parent = (*map(_label, cluster.split(".")), *service) if cluster else service
-    named: dict[Labels, list[bytes]] = defaultdict(list)
-    ready: dict[Labels, list[bytes]] = defaultdict(list)
+    meta = slice_.metadata
+    namespace = _subdomain(meta.namespace, _SERVICES)
+    if not (service := _subdomain(meta.labels.get(IMPORT_NAME_LABEL, ""), namespace)):
+        return {}
+    parents: list[WireName | None] = [service]
+    if cluster := meta.labels.get(SOURCE_CLUSTER_LABEL):
+        for label in reversed(cluster.split(".")):
+            parents.append(_subdomain(label, parents[-1]))
+
+    named, ready = _pod_addresses(slice_, family, parents[-1])
+
+    # No proxy translates ports for a headless Service, so SRV records use the Pods' own ports.
+    ports = _numbers(slice_.ports)
+    names, hosts = {}, []
+    for name, addresses in named.items():
+        if name:
+            host = Host(name, tuple(sorted(addresses, key=hash)))
+            ipv4, ipv6 = (host.addresses, ()) if family == "ipv4" else ((), host.addresses)
+            names[name] = Records(ipv4, ipv6, ports, (host,))
+            if in_use := ready.get(name):
+                hosts.append(host if in_use == addresses else Host(name, tuple(in_use)))
+    if names:
+        names |= dict.fromkeys(filter(None, parents), NO_RECORDS)
+    if ready:
+        names |= _service_names(service, chain(*ready.values()), slice_.ports, hosts)
+    return names
+
+
+def _pod_addresses(
+    slice_: EndpointSlice, family: str, parent: WireName | None
+) -> tuple[_ByPod, _ByPod]:
+    """The addresses that are ready in their source cluster, and those that are ready here too."""
+    named: _ByPod = defaultdict(list)
+    ready: _ByPod = defaultdict(list)
     for endpoint, source in zip(slice_.endpoints, source_endpoints(slice_), strict=True):
         if not _is_ready(source.conditions):
             continue
         for text in source.addresses:
-            for address in _packed([text], family):
+            if address := _packed(text, family):
                 # The name has the cluster in it already, which a qualified hostname would repeat.
-                name = (_label(source.hostname or _hostname_for(text)), *parent)
+                name = _subdomain(source.hostname or _hostname_for(text), parent)
                 named[name].append(address)
-                if _is_ready(endpoint.conditions):
+                if endpoint is source or _is_ready(endpoint.conditions):
                     ready[name].append(address)
-
-    # No proxy translates ports for a headless Service, so SRV records use the Pods' own ports.
-    ports = _numbers(slice_.ports)
-    names = {
-        name: _records(addresses, ports, [Host(name, tuple(addresses))])
-        for name, addresses in named.items()
-        if _is_valid(name)
-    }
-    if names:
-        names |= {parent[start:]: Records() for start in range(len(parent) - len(service) + 1)}
-    if ready:
-        hosts = [Host(name, tuple(addresses)) for name, addresses in ready.items() if name in names]
-        addresses = [address for addresses in ready.values() for address in addresses]
-        names |= _service_names(service, addresses, slice_.ports, hosts)
-    return names
+    return named, ready
 
 
 def _service_names(
-    service: Labels,
+    service: WireName,
     addresses: Iterable[bytes],
     ports: Sequence[ImportPort | EndpointPort],
     hosts: Iterable[Host],
 ) -> Names:
     """Builds the records for the service's own name, with all ports, and for each named port."""
-    whole = _records(addresses, _numbers(ports), hosts)
-    names = {service: whole}
-    for port in ports:
-        if port.name and (number := _numbers([port])):
-            protocol = (_label(f"_{port.protocol or 'TCP'}"), *service)
-            names[protocol] = Records()
-            names[_label(f"_{port.name}"), *protocol] = msgspec.structs.replace(whole, ports=number)
-    return names
-
-
-def _records(addresses: Iterable[bytes], ports: tuple[int, ...], hosts: Iterable[Host]) -> Records:
     ordered = sorted(addresses, key=hash)
-    return Records(
-        ipv4=tuple(each for each in ordered if len(each) == 4),
-        ipv6=tuple(each for each in ordered if len(each) == 16),
-        ports=ports,
+    whole = Records(
+        ipv4=tuple([each for each in ordered if len(each) == 4]),
+        ipv6=tuple([each for each in ordered if len(each) == 16]),
+        ports=_numbers(ports),
         hosts=tuple(sorted(hosts, key=lambda host: hash(host.name))),
     )
+    names = {service: whole}
+    for port in ports:
+        protocol = _subdomain(f"_{port.protocol or 'TCP'}", service)
+        if port.name and protocol and (number := _numbers([port])):
+            names[protocol] = NO_RECORDS
+            if name := _subdomain(f"_{port.name}", protocol):
+                names[name] = msgspec.structs.replace(whole, ports=number)
+    return names
 
 
 def _is_headless(imported: ServiceImport) -> bool:
@@ -157,15 +175,12 @@ def _is_ready(conditions: Conditions) -> bool:
     return not conditions.terminating if conditions.ready is None else conditions.ready
 
 
-def _packed(texts: Iterable[str], family: str) -> list[bytes]:
-    """Converts the family's addresses to bytes, and skips other text, which the CRD allows."""
-    addresses = []
-    for text in texts:
-        try:
-            addresses.append(socket.inet_pton(_FAMILIES[family], text.strip()))
-        except (OSError, ValueError):
-            continue
-    return addresses
+def _packed(text: str, family: str) -> bytes | None:
+    """An address of that family as bytes; None for other text, which the CRD allows."""
+    try:
+        return socket.inet_pton(_FAMILIES[family], text.strip())
+    except (OSError, ValueError):
+        return None
 
 
 def _numbers(ports: Iterable[ImportPort | EndpointPort]) -> tuple[int, ...]:
@@ -178,9 +193,10 @@ def _hostname_for(address: str) -> str:
     return f"{dashed}0" if dashed.endswith("-") else dashed
 
 
-def _label(text: str) -> bytes:
-    return text.encode().lower()
-
-
-def _is_valid(name: Labels) -> bool:
-    return len(b".".join(name)) <= _LONGEST_NAME and all(map(_LABEL.fullmatch, name))
+def _subdomain(text: str, parent: WireName | None) -> WireName | None:
+    """The name with that label under `parent`; None if either is invalid, or it is too long."""
+    label = text.encode().lower()
+    if not (parent and _LABEL.fullmatch(label)):
+        return None
+    name = len(label).to_bytes() + label + parent
+    return name if len(name) <= LONGEST_NAME else None

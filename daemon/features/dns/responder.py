@@ -7,94 +7,71 @@ from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
 from daemon.features.dns.answers import TYPES, Answer, answer_for
-from daemon.features.dns.messages import (
-    Query,
-    ReplyKey,
-    is_small,
-    largest_reply,
-    parse,
-    refusal,
-    reply_key,
-    reply_to,
-    reuse,
-)
-from daemon.features.dns.records import Labels
+from daemon.features.dns.messages import largest_reply, parse, reply_to
+from daemon.features.dns.records import WireName
 from daemon.features.dns.zone import Zone
 
 _ENTRY_OVERHEAD = 1000  # about how many bytes Python needs for one cache entry
 _NO_RECORDS = Answer()  # for a name or type that the zone lacks, which is never cached
 _ANSWERED = frozenset((*TYPES, RdataType.ANY))
+# An enum is slow to give a member, or a member's name.
+_NOERROR, _RESULTS = Rcode.NOERROR, {code: code.name for code in Rcode}
 
 
 class Responder:
-    """Turns a query packet into a reply packet, through two caches.
+    """Turns a query packet into a reply packet. It caches an answer by name, type and transport.
 
-    One cache has a rendered answer for each name, type and transport. The other has whole small UDP
-    replies, which saves parsing the query.
-
-    A name's entries are dropped when its records change. The least recently used name is dropped
-    when the caches exceed `limit` bytes. Names and types that the zone lacks are not cached.
+    A name's answers are dropped when its records change. The least recently used name is dropped
+    when the cache exceeds `limit` bytes. Names and types that the zone lacks are not cached.
     """
 
     def __init__(self, zone: Zone, listed: Callable[[], bool], limit: int = 16 << 20) -> None:
         self.size = 0
+        self.records_rendered = 0
         self.counts: Counter[tuple[bool, str]] = Counter()  # by whether over TCP, and the result
         self._zone = zone
         self._listed = listed
         self._limit = limit
-        self._answers: OrderedDict[Labels, dict[tuple[int, bool], Answer]] = OrderedDict()
-        self._replies: dict[ReplyKey, tuple[Labels, bytes]] = {}
-        self._reply_keys: dict[Labels, list[ReplyKey]] = {}
+        self._answers: OrderedDict[WireName, dict[tuple[int, bool], Answer]] = OrderedDict()
         zone.listeners.append(self._drop)
 
     def respond(self, packet: bytes, tcp: bool) -> bytes | None:
-        key = None if tcp else reply_key(packet)
-        if key and (kept := self._replies.get(key)):
-            name, reply = kept
-            self._answers.move_to_end(name)
-            self.counts[False, "NOERROR"] += 1
-            return reuse(reply, packet, key)
         if (query := parse(packet)) is None:
             self.counts[tcp, "dropped"] += 1
             return None
-        code, answer = self._resolve(query, tcp)
-        self.counts[tcp, code.name] += 1
-        reply = reply_to(query, code, answer, tcp)
-        if key and answer and answer is not _NO_RECORDS and is_small(query, answer):
-            self._replies[key] = query.name, reply
-            self._reply_keys.setdefault(query.name, []).append(key)
-            self.size += _reply_cost(query.name, reply)
+        answer = None
+        if query.form.refusal:
+            code = query.form.refusal
+        elif answer := self._answer(query.name, query.form.rdtype, tcp):
+            code = _NOERROR
+        elif not self._listed() or self._zone.is_unreadable(query.name):
+            code = Rcode.SERVFAIL
+        else:
+            code, answer = Rcode.NXDOMAIN, _NO_RECORDS
+        self.counts[tcp, _RESULTS[code]] += 1
+        return reply_to(packet, query, code, answer, tcp)
+
+    def _answer(self, name: WireName, rdtype: int, tcp: bool) -> Answer | None:
+        """The answer for a name of the zone; None for any other, and until the first listing."""
+        if answers := self._answers.get(name):
+            self._answers.move_to_end(name)
+            if answer := answers.get((rdtype, tcp)):
+                return answer
+        if not (self._listed() and (found := self._zone.find(name))):
+            return None
+        if rdtype not in _ANSWERED:
+            return _NO_RECORDS
+        answer = answer_for(name, rdtype, found, largest_reply(tcp))
+        self.records_rendered += len(answer.ends) + answer.additional_count
+        self._answers.setdefault(name, {})[rdtype, tcp] = answer
+        self.size += _cost(answer)
         while self.size > self._limit:
             self._drop(next(iter(self._answers)))
-        return reply
+        return answer
 
-    def _resolve(self, query: Query, tcp: bool) -> tuple[Rcode, Answer | None]:
-        if code := refusal(query):
-            return code, None
-        if not self._listed():
-            return Rcode.SERVFAIL, None
-        if not (found := self._zone.find(query.name)):
-            if self._zone.is_unreadable(query.name):
-                return Rcode.SERVFAIL, None
-            return Rcode.NXDOMAIN, _NO_RECORDS
-        if query.rdtype not in _ANSWERED:
-            return Rcode.NOERROR, _NO_RECORDS
-        answers = self._answers.setdefault(query.name, {})
-        self._answers.move_to_end(query.name)
-        if (answer := answers.get((query.rdtype, tcp))) is None:
-            answer = answer_for(query.name, query.rdtype, found, largest_reply(tcp))
-            answers[query.rdtype, tcp] = answer
-            self.size += _cost(answer)
-        return Rcode.NOERROR, answer
-
-    def _drop(self, name: Labels) -> None:
-        self.size -= sum(map(_cost, self._answers.pop(name, {}).values()))
-        for key in self._reply_keys.pop(name, ()):
-            self.size -= _reply_cost(*self._replies.pop(key))
-
-
-def _reply_cost(name: Labels, reply: bytes) -> int:
-    return len(reply) + 2 * sum(map(len, name)) + _ENTRY_OVERHEAD  # the key has the name too
+    def _drop(self, name: WireName) -> None:
+        if answers := self._answers.pop(name, None):
+            self.size -= sum(map(_cost, answers.values()))
 
 
 def _cost(answer: Answer) -> int:

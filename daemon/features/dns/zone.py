@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 
+import dns.name
+
 from daemon.features.dns.records import (
+    NO_RECORDS,
     SERVICES,
+    VERSION_NAME,
     ZONE,
-    Labels,
     Names,
     Records,
+    WireName,
     import_names,
-    service_name,
     slice_families,
     slice_names,
 )
@@ -17,8 +20,6 @@ from kube.cache.store import Name, Origin, Store, name_of
 from kube.listeners import Listeners
 from kube.mcs import IMPORT_NAME_LABEL, ServiceImport
 from kube.types import EndpointSlice
-
-VERSION_NAME: Labels = (b"dns-version", *ZONE)
 
 
 def _import_of(slice_: EndpointSlice) -> Name:
@@ -33,23 +34,28 @@ class Zone:
     """
 
     def __init__(self, imports: Store[ServiceImport], slices: Store[EndpointSlice]) -> None:
-        self.listeners: Listeners[Labels] = Listeners()
+        self.listeners: Listeners[WireName] = Listeners()
         self.names_indexed = 0
         self._imports = imports
         self._slices = slices.index(_import_of)
-        self._records = {name: [Records()] for name in (ZONE, SERVICES, VERSION_NAME)}
+        self._records = {
+            name.to_digestable(): [NO_RECORDS] for name in (ZONE, SERVICES, VERSION_NAME)
+        }
         self._from_imports: dict[Name, Names] = {}
         self._from_slices: dict[Name, Names] = {}
         imports.handlers.append(self._import_changed)
         slices.handlers.append(self._slice_changed)
 
-    def find(self, name: Labels) -> Sequence[Records]:
+    def find(self, name: WireName) -> Sequence[Records]:
         """The name's records. The sequence is empty only if the name does not exist."""
         return self._records.get(name, ())
 
-    def is_unreadable(self, name: Labels) -> bool:
+    def is_unreadable(self, name: WireName) -> bool:
         """Whether the name belongs to a ServiceImport that cannot be decoded."""
-        service, namespace = (b"", b"", *name[: -len(SERVICES)])[-2:]
+        if not self._imports.unreadable:  # decoding the name takes longer than a whole reply
+            return False
+        labels = dns.name.from_wire(name, 0)[0].labels
+        service, namespace = (b"", b"", *labels[: -len(SERVICES)])[-2:]
         return (namespace.decode("latin-1"), service.decode("latin-1")) in self._imports.unreadable
 
     def _import_changed(
@@ -71,8 +77,7 @@ class Zone:
             self._replace(self._from_slices, name_of(old), {})
 
     def _index(self, slice_: EndpointSlice) -> None:
-        key = _import_of(slice_)
-        names = slice_names(service_name(*key), slice_, slice_families(self._imports.get(*key)))
+        names = slice_names(slice_, slice_families(self._imports.get(*_import_of(slice_))))
         self._replace(self._from_slices, name_of(slice_), names)
 
     def _replace(self, by_object: dict[Name, Names], key: Name, new: Names) -> None:

@@ -11,6 +11,7 @@ import dns.opcode
 import pytest
 from msgspec.structs import replace
 
+from daemon.features.dns.messages import parse_slowly
 from daemon.features.dns.responder import Responder
 from daemon.features.dns.zone import Zone
 from kube.cache.store import Store
@@ -150,7 +151,9 @@ def test_a_damaged_packet_gets_a_valid_reply_or_none(world):
 
 @pytest.mark.parametrize("edns", [{}, {"options": [dns.edns.CookieOption(b"12345678", b"")]}])
 @pytest.mark.parametrize(("kind", "pods"), [("A", 28), ("A", 29), ("SRV", 2), ("SRV", 6)])
-def test_any_packet_gets_the_same_reply_with_the_cache_as_without(kind, pods, edns):
+def test_any_packet_gets_the_same_reply_as_if_parsed_whole_and_uncached(
+    kind, pods, edns, monkeypatch
+):
     cached, uncached = World(), World(limit=0)
     for world in (cached, uncached):
         world.put(service_import("db"), slice_of("db", "east", *many_endpoints(pods)))
@@ -162,8 +165,11 @@ def test_any_packet_gets_the_same_reply_with_the_cache_as_without(kind, pods, ed
         packets.append(whole[:at])
         for other in (0, 255, *(byte ^ 1 << bit for bit in range(8))):
             packets.append(whole[:at] + bytes([other]) + whole[at + 1 :])
-    for query in itertools.product(packets, (False, True)):
-        assert cached.responder.respond(*query) == uncached.responder.respond(*query)
+    queries = list(itertools.product(packets, (False, True)))
+    replies = [cached.responder.respond(*query) for query in queries]
+    monkeypatch.setattr("daemon.features.dns.responder.parse", parse_slowly)
+    for query, reply in zip(queries, replies, strict=True):
+        assert reply == uncached.responder.respond(*query)
     assert cached.responder.size > uncached.responder.size == 0
 
 

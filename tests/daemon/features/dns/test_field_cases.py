@@ -69,8 +69,8 @@ class Cluster:
         expected = "NOERROR", sorted(records)
         await eventually(lambda: self.records(name, **options), expected, timeout=20)
 
-    async def work(self):
-        return await self.server.metric("clustermesh_sync_dns_work_total")
+    async def work(self, step):
+        return await self.server.metric("clustermesh_sync_dns_work_total", step=step)
 
     def peak_mib(self):
         status = Path(f"/proc/{self.server.pid}/status").read_text()
@@ -151,12 +151,13 @@ async def test_a_change_to_one_of_20000_endpoints_costs_the_work_of_its_slice(cl
     assert reply.flags & Flag.TC
     # Each slice has two of these networks, and a truncated answer favours none.
     assert len({address.split(".")[2] for address in outcome(reply)[1]}) == 80
-    before = await cluster.work()
+    indexed, rendered = await cluster.work("index"), await cluster.work("render")
     changed = replace(first, endpoints=(endpoint("10.2.0.1", "new"), *first.endpoints[1:]))
     await cluster.plane.client.update(ENDPOINT_SLICES, changed)
     await cluster.resolves("new.east.big", "10.2.0.1")
     assert len((await cluster.ask("big")).answer) > 4000
-    assert 500 <= await cluster.work() - before < 520
+    assert 500 <= await cluster.work("index") - indexed < 520
+    assert 4000 < await cluster.work("render") - rendered < 4100  # those that fit in the answer
     assert await cluster.records("pod-0.east.big") == NO_NAME
 
 
