@@ -264,6 +264,7 @@ def _probes(
         address_guard,
         events,
         lambda cluster: joined.peers.cache.get("", cluster) if joined else None,
+        cluster_name=settings.cluster_name,
         probe_address=settings.probe_address,
         lease_name=settings.lease_name,
         lease_namespace=settings.lease_namespace,

@@ -194,10 +194,7 @@ def _cause(
     step = step_of(witness)
     message = ", and ".join(parts) + (f": {step.detail}" if step.detail else "")
     there = quote(witness.reader)
-    # The daemon wrote the fix for someone who asked only that one cluster.
-    fix = step.fix.replace("this cluster's", f"{witness.reader}'s")
-    fix = fix.replace("that cluster's", f"{witness.peer}'s")
-    fix = fix or f"Ask that cluster:\n  clustermesh-sync status --context {there}"
+    fix = step.fix or f"Ask that cluster:\n  clustermesh-sync status --context {there}"
     problem = Problem(Severity.ERROR, reason, name, message, fix, witness.reader, _readers(links))
     return Cause(problem, links)
 

@@ -1,6 +1,8 @@
 """Prints a finding, marked and coloured by its severity."""
 
-from daemon.cli.output import Painted, print_fix, print_wrapped
+from collections.abc import Sequence
+
+from daemon.cli.output import Painted, print_fix, print_line, print_wrapped
 from daemon.debug.v1 import debug_pb2 as pb
 from daemon.fleet.model import Problem
 
@@ -32,9 +34,10 @@ def print_finding(step: pb.Step, subject: str = "") -> None:
         print_fix(step.fix, indent=6)
 
 
-def print_problem(problem: Problem) -> None:
-    """Prints one of the fleet's problems, whose message names its clusters."""
-    level = pb.Level.ValueType(problem.severity)
-    print_finding(
-        pb.Step(level=level, reason=problem.reason, detail=problem.message, fix=problem.fix)
-    )
+def print_problems(problems: Sequence[Problem], *, limit: int, rest: str) -> None:
+    """Prints the fleet's first problems. `rest` says how to see those over the limit."""
+    for each in problems[:limit]:
+        level = pb.Level.ValueType(each.severity)
+        print_finding(pb.Step(level=level, reason=each.reason, detail=each.message, fix=each.fix))
+    if len(problems) > limit:
+        print_line(f"      and {len(problems) - limit} more; {rest}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from daemon.cli.ask.findings import paint, print_problem
+from daemon.cli.ask.findings import paint, print_problems
 from daemon.cli.ask.session import mention_role, mention_skipped, run, with_fixes
 from daemon.cli.options.ask import ServicesOptions
 from daemon.cli.options.flags import fail
@@ -86,10 +86,7 @@ def print_services(fleet: Fleet, rows: Sequence[ServiceRow]) -> None:
     keys = {row.key for row in rows}
     if problems := [each for each in fleet.problems if each.service in keys]:
         print_line()
-    for problem in problems[:_MOST_PROBLEMS]:
-        print_problem(problem)
-    if (more := len(problems) - _MOST_PROBLEMS) > 0:
-        print_line(f"      and {more} more; `explain` gives each service's")
+    print_problems(problems, limit=_MOST_PROBLEMS, rest="`explain` gives each service's")
 
 
 def _cell(row: ServiceRow, cluster: Cluster) -> str:

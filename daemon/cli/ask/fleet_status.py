@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from daemon.cli.ask.findings import print_finding, print_problem
+from daemon.cli.ask.findings import print_finding, print_problems
 from daemon.cli.ask.health import wait_until_well
 from daemon.cli.ask.session import mention_skipped, run, with_fixes
 from daemon.cli.ask.status import notes_of, pods_of, state_of
@@ -105,10 +105,7 @@ def print_fleet(fleet: Fleet) -> None:
     notes = list(_notes(fleet))
     if fleet.problems or notes:
         print_line()
-    for problem in fleet.problems[:_MOST_PROBLEMS]:
-        print_problem(problem)
-    if (more := len(fleet.problems) - _MOST_PROBLEMS) > 0:
-        print_line(f"      and {more} more; -o json lists all")
+    print_problems(fleet.problems, limit=_MOST_PROBLEMS, rest="-o json lists all")
     for subject, note in notes:
         print_finding(note, subject)
 

@@ -44,6 +44,7 @@ def feature(
     events: Recorder,
     peer_object: Callable[[str], Object | None],
     *,
+    cluster_name: str,
     probe_address: str,
     lease_name: str,
     lease_namespace: str | None,
@@ -52,7 +53,7 @@ def feature(
     namespace, name = lease_namespace or caches.client.credentials.namespace, f"{lease_name}-probes"
     memory, own_pods = Memory(caches, namespace, name), OwnPods(caches, namespace)
     own_address = probe_address and split_address(probe_address).host
-    prober = Prober(peers, policies, guard, own_pods, own_address, memory)
+    prober = Prober(peers, policies, guard, own_pods, cluster_name, own_address, memory)
 
     def announce(cluster: str, network: PodNetwork) -> None:
         is_fault = network.reach in (Reach.UNREACHABLE, Reach.NEVER_ANSWERED)

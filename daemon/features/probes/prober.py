@@ -64,6 +64,7 @@ class Prober:
         policies: PolicyCache,
         guard: AddressGuard,
         own_pods: OwnPods,
+        own_name: str,
         own_address: str,
         memory: Memory,
     ) -> None:
@@ -73,6 +74,7 @@ class Prober:
         self._policies = policies
         self._guard = guard
         self._own_pods = own_pods
+        self._own_name = own_name
         self._own_address = own_address
         self._memory = memory
         self._started_at = time.monotonic()
@@ -209,7 +211,9 @@ class Prober:
         if policy.probe and policy.unreadable and verdict.addresses:
             network = reasons.paused(verdict, policy.unreadable)
         elif policy.probe:
-            network = reasons.describe(verdict, peer.listed, peer.refused)
+            network = reasons.describe(
+                verdict, peer.listed, peer.refused, own=self._own_name, peer=cluster
+            )
         network = network._replace(since=peer.since, round_trip=verdict.round_trip)
         self._peers.health.set_pod_network(cluster, network)
         if peer.listed and (peer.listed.addresses or before):

@@ -16,8 +16,10 @@ OWN_CLUSTER_FIX = (
 )
 
 
-def describe(verdict: Verdict, listed: Listed | None, refused: Sequence[Drop]) -> PodNetwork:
-    """The verdict as others see it. While silence proves nothing, that is NOT_PROBED."""
+def describe(
+    verdict: Verdict, listed: Listed | None, refused: Sequence[Drop], *, own: str, peer: str
+) -> PodNetwork:
+    """The verdict of `own` on `peer`. While silence proves nothing, that is NOT_PROBED."""
     if listed is None or (verdict.addresses and verdict.reach is Reach.NOT_PROBED):
         return PodNetwork()
     if not verdict.addresses:
@@ -28,7 +30,7 @@ def describe(verdict: Verdict, listed: Listed | None, refused: Sequence[Drop]) -
     if verdict.doubt:
         return _in_doubt(verdict.doubt, f"nothing answers on {tried}", listed)
     fix = (
-        "Check that this cluster's Pods have a route to that cluster's Pods and back, and that "
+        f"Check that {own}'s Pods have a route to {peer}'s Pods and back, and that "
         f"firewalls and network policies at both ends let TCP port {listed.port} through."
     )
     if listed.cilium:

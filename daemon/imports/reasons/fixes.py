@@ -41,7 +41,7 @@ _CAUSES = {
     ),
     Cause.NO_CONFIG: (
         "Check that the remote cluster calls itself {cluster}, and that its publisher (with "
-        "KVStoreMesh, this cluster's too) is running:" + _WRITER_PODS
+        "KVStoreMesh, that of the importing cluster too) is running:" + _WRITER_PODS
     ),
     Cause.BAD_CONFIG: (
         "Something other than its publisher wrote that key. In {cluster}, restart the publisher, "
@@ -49,7 +49,8 @@ _CAUSES = {
     ),
     Cause.NO_MARKER: (
         "The peer has not marked its data as complete. If this lasts, read the log of its "
-        "publisher (with KVStoreMesh, this cluster's), whose Pods this finds:" + _WRITER_PODS
+        "publisher (with KVStoreMesh, the importing cluster's), whose Pods this finds:"
+        + _WRITER_PODS
     ),
     Cause.NO_HEARTBEAT: (
         "Its etcd answers, but nothing updates the heartbeat. In {cluster}, read the log of the "
@@ -76,7 +77,9 @@ _MEMBER_CAUSES = {
         "This cluster's CA is in the Secret clustermesh-sync-ca, which the exporter fills and the "
         "daemon must be allowed to read. See what is missing:\n  clustermesh-sync status"
     ),
-    Cause.UNRESOLVED: "Correct spec.endpoints, or this cluster's DNS. Compare with:" + _PRINT_PEER,
+    Cause.UNRESOLVED: (
+        "Correct spec.endpoints, or the importing cluster's DNS. Compare with:" + _PRINT_PEER
+    ),
     Cause.UNREACHABLE: (
         "Check that spec.endpoints is its present address, and that routes, firewalls and "
         "NetworkPolicies let our Pods reach it. Its load balancer is internal by default. "

@@ -50,7 +50,9 @@ class Leader:
         self._peers, self.policies = Peers(mesh, Listeners()), PolicyCache(caches)
         inputs = self._peers, self.policies, AddressGuard(caches, OnOverlap.WARN), Recorder(None)
         place = {"lease_name": "sync", "lease_namespace": "mesh", "probe_address": ""}
-        self.feature = feature(caches, *inputs, lambda _: None, **place, dry_run=False)
+        self.feature = feature(
+            caches, *inputs, lambda _: None, **place, cluster_name="east", dry_run=False
+        )
         self.stored = caches.get(CONFIG_MAPS, namespace="mesh", name=STORE)
         self._own_slices = caches.get(ENDPOINT_SLICES, PROBES_LABEL, namespace="mesh")
         self.run_own_pods(*OWN)
@@ -107,6 +109,13 @@ async def test_a_list_that_is_briefly_empty_does_not_end_a_verdict(leader, monke
             assert await leader.after_some_rounds() is Reach.UNREACHABLE
         monkeypatch.setattr(prober, "WITHDRAWAL", 0)
         await leader.reaches(Reach.NOT_PROBED)
+
+
+async def test_the_fix_names_both_clusters_since_a_fleet_shows_it_among_others(leader):
+    leader.answering -= set(THEIRS)
+    async with leader.probing():
+        await leader.reaches(Reach.NEVER_ANSWERED)
+        assert "east's Pods have a route to west's Pods" in leader.found.fix
 
 
 async def test_stored_addresses_are_doubted_for_as_long_as_the_peer_is_listed(leader, monkeypatch):
