@@ -10,7 +10,7 @@ values. etcd's answers are copied to the peer undecoded. A stream has the same I
 | RST_STREAM    | passed on                             | copied                        |
 | WINDOW_UPDATE | passed on                             | copied                        |
 | SETTINGS      | only the window size is passed on     | the same                      |
-| PING          | answered here                         | answered here                 |
+| PING          | answered here                         | answered here, all but one    |
 | GOAWAY        | dropped                               | copied                        |
 
 Flow control runs from end to end, so a slow reader's answers wait in etcd and not here. When we
@@ -50,6 +50,9 @@ _NO_ERROR, _PROTOCOL_ERROR, _REFUSED_STREAM, _CANCEL, _ENHANCE_YOUR_CALM = 0, 1,
 _FIRST_WINDOW, _MAX_WINDOW = 2**16 - 1, 2**31 - 1
 _NEED_A_STREAM = (DataFrame, RstStreamFrame, WindowUpdateFrame)
 _WINDOW_SIZE = SettingsFrame.INITIAL_WINDOW_SIZE
+# etcd sends this ping and a window update for each request, to see if requests need a larger
+# window. Ours never do, and while one such ping is unanswered it sends no other.
+_BANDWIDTH_PING = bytes([2, 4, 16, 16, 9, 14, 7, 7])
 
 
 @dataclass
@@ -320,7 +323,8 @@ class Relay:
     def _etcd_control(self, frame: Frame, raw: memoryview) -> None:
         frame.parse_body(raw[HEADER_SIZE:])
         if isinstance(frame, PingFrame):
-            self.to_etcd += PingFrame(0, frame.opaque_data, flags=["ACK"]).serialize()
+            if frame.opaque_data != _BANDWIDTH_PING:
+                self.to_etcd += PingFrame(0, frame.opaque_data, flags=["ACK"]).serialize()
         elif isinstance(frame, SettingsFrame) and "ACK" not in frame.flags:
             self.to_etcd += SettingsFrame(flags=["ACK"]).serialize()
             if (size := frame.settings.get(_WINDOW_SIZE)) is not None:

@@ -290,3 +290,10 @@ def test_only_a_watch_may_stay_open():
 def test_an_allowance_delays_only_what_is_over_its_burst():
     allowance = limits.Allowance(rate=10, burst=100, now=0)
     assert [allowance.spend(100, 50), allowance.spend(30, 51)] == [0, 2]
+
+
+def test_etcd_gets_an_answer_to_each_ping_but_the_one_that_measures_bandwidth():
+    wire = Wire()
+    wire.relay.from_etcd(PingFrame(opaque_data=b"\2\4\x10\x10\t\x0e\7\7").serialize() + PING)
+    assert [each.opaque_data for each in wire.to_etcd(PingFrame)] == [b"12345678"]
+    assert not wire.to_peer(PingFrame)
