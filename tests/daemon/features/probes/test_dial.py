@@ -89,3 +89,10 @@ async def test_a_second_server_waits_for_the_port_and_harms_nothing(port):
     assert (await dial.probe([SILENT], [ANSWERS], port)).accepted
     assert not second.done()
     second.cancel()
+
+
+async def test_the_server_closes_every_connection_of_a_burst(port):
+    streams = [await asyncio.open_connection(ANSWERS, port) for _ in range(50)]
+    for reader, writer in streams:
+        assert await reader.read() == b""
+        writer.close()
