@@ -1,7 +1,6 @@
 """Measures an idle cluster that is joined with 100 others, with probes on. It needs root."""
 
 import asyncio
-import socket
 from pathlib import Path
 
 from bench.measure import Rows, cores_used, resident_mib, until_quiet
@@ -9,6 +8,7 @@ from bench.progress import say
 from bench.scenarios.mesh.cluster import joined_cluster, new_identity
 from bench.scenarios.mesh.played import played_mesh
 from bench.scenarios.mesh.probes import OWN_PODS, in_network_namespace, until_all_answer
+from daemon.features.probes import dial
 from lab.errors import LabError
 from lab.host.ports import LOOPBACK, free_port
 from lab.waiting import background, together
@@ -63,6 +63,6 @@ async def _probe(port: int) -> None:
     loop = asyncio.get_running_loop()
     due = loop.time()
     while True:
-        socket.create_connection((LOOPBACK, port)).close()
+        await dial.probe([LOOPBACK], [LOOPBACK], port)
         due += 1 / _PEERS
         await asyncio.sleep(due - loop.time())

@@ -5,11 +5,15 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from bench.local import Local, for_each, local_cluster
 from bench.remote import NAMESPACE
 from bench.scenarios.dns import install_crds
-from clustermesh.peers.authority import KeyPair, new_authority
+from clustermesh.peers.anchors import Anchors
+from clustermesh.peers.authority import SERVER_NAME, KeyPair, issue, new_authority
+from clustermesh.peers.etcd_config import EtcdConfig, Target
+from clustermesh.peers.tls import Credentials
 from daemon.local.mesh.peer import CA_SECRET, IDENTITY, PEERS
 from kube.mcs import SERVICE_EXPORTS
 from lab.clients import objects
@@ -19,8 +23,15 @@ from lab.servers.daemons import Daemon
 from lab.servers.member import MeshExporter, OwnEtcd
 
 _RELEASE_NAMESPACE = "default"
-_CA_LIFETIME = timedelta(days=3650)
+_CA_LIFETIME, _CERTIFICATE_LIFETIME = timedelta(days=3650), timedelta(days=1)
 _MCS = "--clustermesh-enable-mcs-api"
+
+
+class _Pem(NamedTuple):
+    content: bytes
+
+    def read_bytes(self) -> bytes:
+        return self.content
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,17 @@ class Identity:
     @property
     def endpoint(self) -> str:
         return f"{LOOPBACK}:{self.port}"
+
+    def certificate(self) -> KeyPair:
+        return issue(self.authority, self.name, _CERTIFICATE_LIFETIME)
+
+    def reading(self, other: "Identity") -> EtcdConfig:
+        """How this cluster's daemon would connect to the other's listener."""
+        own, trusted = self.certificate(), Anchors(other.name, (other.authority.certificate,))
+        return EtcdConfig(
+            (Target(SERVER_NAME, other.port, True, LOOPBACK, is_member=True),),
+            Credentials(_Pem(own.certificate_pem), _Pem(own.key_pem), trusted),
+        )
 
     def as_peer(self) -> Json:
         ca = self.authority.certificate_pem.decode()

@@ -9,7 +9,6 @@ import logging
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
-from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -20,11 +19,9 @@ from bench.progress import say
 from bench.scenarios.mesh.cluster import Identity, JoinedCluster, new_identity
 from clustermesh.formats.member import Member, PeerView, encode_member, member_key
 from clustermesh.listener.server import Listener
-from clustermesh.peers.anchors import Anchors
-from clustermesh.peers.authority import SERVER_NAME, fingerprint, issue
-from clustermesh.peers.etcd_config import EtcdConfig, Target
+from clustermesh.peers.authority import fingerprint
+from clustermesh.peers.etcd_config import EtcdConfig
 from clustermesh.peers.source import PeerList
-from clustermesh.peers.tls import Credentials
 from clustermesh.read.mesh import Mesh
 from daemon.local.mesh.peer import MUTUAL, PEERS
 from lab.host.ports import LOOPBACK, free_port
@@ -32,16 +29,10 @@ from lab.servers.member import OwnEtcd
 from lab.servers.peer import FakePeer, keep_beating
 from lab.waiting import task_group, until
 
-_CERTIFICATE_LIFETIME = timedelta(days=1)
 _HEARTBEAT_TIMEOUT = 120
+# Each reader checks its connection this often. Real ones do not all do so at the same moment.
+_CHECK_PERIOD = 3
 _PODS = 6  # two replicas each of the daemon, the exporter and the DNS server
-
-
-class _Pem(NamedTuple):
-    content: bytes
-
-    def read_bytes(self) -> bytes:
-        return self.content
 
 
 class _OnePeer(NamedTuple):
@@ -63,17 +54,12 @@ class PlayedPeer:
         name, cluster_id = f"peer-{number}", real.cluster_id + 1 + number
         self.identity = new_identity(name, cluster_id, free_port())
         self.records = FakePeer(name, etcd, cluster_id=cluster_id, exports=True)
-        own = issue(self.identity.authority, name, _CERTIFICATE_LIFETIME)
+        own = self.identity.certificate()
         self.listener = Listener(etcd.socket, lambda: own)
         self.listener.set_peers({real.name: [real.authority.certificate]})
         self.listener.set_serving(True)
-        trusted = Anchors(real.name, (real.authority.certificate,))
-        config = EtcdConfig(
-            (Target(SERVER_NAME, real.port, True, LOOPBACK, is_member=True),),
-            Credentials(_Pem(own.certificate_pem), _Pem(own.key_pem), trusted),
-        )
         self.reader = Mesh(
-            _OnePeer(real.name, config),
+            _OnePeer(real.name, self.identity.reading(real)),
             lambda _: False,
             cache_ttl=0,
             heartbeat_timeout=_HEARTBEAT_TIMEOUT,
@@ -128,6 +114,7 @@ class PlayedMesh:
         await until(self._all_are_mutual, "the daemon to read every peer", 180, period=1)
         for peer in new:
             self._start(peer.reader.run(_unsupervised))
+            await asyncio.sleep(_CHECK_PERIOD / len(new))
         await until(self.all_have_read, "every peer to read the exporter", 180, period=0.5)
 
     def all_have_read(self) -> bool:
