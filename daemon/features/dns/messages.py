@@ -26,7 +26,7 @@ from daemon.features.dns.records import LONGEST_NAME, ZONE, WireName
 
 # The largest reply, in bytes: over UDP without EDNS, over UDP without fragments, and over TCP.
 _PLAIN_SIZE, _EDNS_SIZE, _TCP_SIZE = 512, 1232, 65535
-_ID_SIZE, _HEADER_SIZE, _TYPE_AND_CLASS_SIZE = 2, 12, 4
+ID_SIZE, _HEADER_SIZE, _TYPE_AND_CLASS_SIZE = 2, 12, 4
 _LONGEST_QUERY = 4096
 _MOST_RECORDS = 4  # beside the question, as CoreDNS allows
 
@@ -90,7 +90,7 @@ def parse(packet: bytes) -> Query | None:
 def _form(before: bytes, after: bytes, edns: bool) -> Form | None:
     """The form of queries that have these bytes around a name of ours, unless they are refused."""
     no_options = bytes(2) if edns else b""
-    query = parse_slowly(bytes(_ID_SIZE) + before + ZONE.to_digestable() + after + no_options)
+    query = parse_slowly(bytes(ID_SIZE) + before + ZONE.to_digestable() + after + no_options)
     return query.form if query and not query.form.refusal else None
 
 
@@ -147,6 +147,18 @@ def _refusal(name: dns.name.Name, rdtype: int, rdclass: int, edns: Edns | None) 
     return None
 
 
+def is_worth_keeping(packet: bytes, query: Query, reply: bytes) -> bool:
+    """Whether the reply is small, and the same packet is likely to come again with another ID.
+
+    A packet with a cookie, or with its name in random case, is not.
+    """
+    return (
+        len(reply) <= _PLAIN_SIZE
+        and len(packet) <= _HEADER_SIZE + len(query.question) + len(_opt(0))
+        and query.question.startswith(query.name)
+    )
+
+
 def largest_reply(tcp: bool) -> int:
     return _TCP_SIZE if tcp else _EDNS_SIZE
 
@@ -174,7 +186,7 @@ def reply_to(packet: bytes, query: Query, code: Rcode, answer: Answer | None, tc
         elif len(records) + len(answer.additional) <= room:
             additional, additional_count = answer.additional, answer.additional_count
     header = _header(flags, bool(question), count, bool(authority), additional_count + bool(opt))
-    return b"".join((packet[:_ID_SIZE], header, question, records, authority, additional, opt))
+    return b"".join((packet[:ID_SIZE], header, question, records, authority, additional, opt))
 
 
 _code_flags = cache(dns.rcode.to_flags)
@@ -186,7 +198,7 @@ def _header(flags: int, *counts: int) -> bytes:
     renderer = Renderer(0, flags)
     renderer.counts = list(counts)
     renderer.write_header()
-    return renderer.output.getvalue()[_ID_SIZE:]
+    return renderer.output.getvalue()[ID_SIZE:]
 
 
 @cache

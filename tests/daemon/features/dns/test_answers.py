@@ -94,7 +94,7 @@ PODS = [f"0 100 5432 {host}.db.{SHOP}" for host in ("10-2-0-2.west", "pg-0.east"
     ],
 )
 def test_a_name_has_the_records_of_the_specification(world, name, kind, records):
-    for _ in ("rendered", "cached"):
+    for _ in ("rendered", "a cached answer", "a cached reply"):
         reply = world.ask(name, kind)
         assert outcome(reply) == ("NOERROR", records)
         assert reply.flags & dns.flags.AA
@@ -165,7 +165,7 @@ def test_any_packet_gets_the_same_reply_as_if_parsed_whole_and_uncached(
         packets.append(whole[:at])
         for other in (0, 255, *(byte ^ 1 << bit for bit in range(8))):
             packets.append(whole[:at] + bytes([other]) + whole[at + 1 :])
-    queries = list(itertools.product(packets, (False, True)))
+    queries = 2 * list(itertools.product(packets, (False, True)))
     replies = [cached.responder.respond(*query) for query in queries]
     monkeypatch.setattr("daemon.features.dns.responder.parse", parse_slowly)
     for query, reply in zip(queries, replies, strict=True):
@@ -215,7 +215,8 @@ def test_the_cache_stays_within_its_limit():
     world.put(service_import("big"), slice_of("big", "east", *many_endpoints(1000)))
     for number in range(200):
         world.ask(f"pod-{number}.east.big")
-    assert 8_000 < world.responder.size <= 10_000
+        world.ask(f"pod-{number}.east.big")
+    assert 7_000 < world.responder.size <= 10_000
     assert len(world.ask("big", tcp=True).answer) == 1000
     assert world.responder.size <= 10_000
 
@@ -246,7 +247,7 @@ def test_after_any_changes_it_answers_as_a_new_server_would():
         return slice_of("db", cluster, *pods, family=family, ports=ports)
 
     def replies(world):
-        queries = itertools.product(wires, (False, True))
+        queries = itertools.product(wires, (False, True, False))
         return [world.responder.respond(*each) for each in queries]
 
     wires = [

@@ -59,7 +59,8 @@ def test_ports_that_are_not_asked_for_cost_an_answer_nothing(name, kind):
 
 def test_a_change_leaves_the_answers_of_other_slices_cached():
     world, query = world_of(200), packet("pod-150.east.big")
-    world.responder.respond(query, False)
+    for _ in ("the answer", "the reply"):
+        world.responder.respond(query, False)
     cached = calls(world.responder.respond, query, False)
     world.put(slice_of("big", "east"))
     assert calls(world.responder.respond, query, False) == cached
@@ -75,6 +76,14 @@ def test_a_name_that_was_never_asked_for_does_not_call_dnspython(kind, tcp):
         respond(query, tcp)
     library = Path(dns.__file__).parent
     assert not [each for each in pstats.Stats(profile).stats if library in Path(each[0]).parents]
+
+
+@pytest.mark.parametrize("tcp", [False, True])
+def test_a_packet_that_comes_again_and_again_is_not_parsed(tcp):
+    respond = world_of(3).responder.respond
+    for _ in ("the answer", "the reply"):
+        respond(packet("big", use_edns=0), tcp)
+    assert calls(respond, packet("big", use_edns=0), tcp) < 6
 
 
 def test_no_spelling_or_option_makes_an_answer_cost_more():
@@ -99,13 +108,13 @@ def test_no_spelling_or_option_makes_an_answer_cost_more():
     [
         ({}, {}),
         ({"use_edns": 0}, {"options": [dns.edns.CookieOption(b"12345678", b"")]}),
-        ({"use_edns": 0}, {"pad": 468}),
+        ({"use_edns": 0}, {"use_edns": 0, "pad": 468}),
     ],
 )
 def test_a_small_answer_is_repeated_in_few_calls_and_no_more_room(first, again):
     responder = world_of(3).responder
     responder.respond(packet("big", **first), False)
     size = responder.size
-    assert calls(responder.respond, packet("BiG", **again), False) < 25
+    assert calls(responder.respond, packet("BiG", **again), False) < 35
     assert responder.size == size
     assert responder.counts == {(False, "NOERROR"): 2}
