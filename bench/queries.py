@@ -7,8 +7,10 @@ from contextlib import ExitStack
 from functools import cache
 
 import dns.message
+from dns.rcode import Rcode
 
 from bench.remote import NAMESPACE
+from lab.errors import LabError
 from lab.host.ports import LOOPBACK
 
 _CLIENTS = 16
@@ -25,8 +27,11 @@ def packet_for(name: str) -> bytes:
 
 
 def addresses_in(reply: bytes) -> list[str]:
-    answer = dns.message.from_wire(reply).answer
-    return sorted(record.to_text() for records in answer for record in records)
+    """The reply's addresses, sorted. Only NXDOMAIN may have none."""
+    message = dns.message.from_wire(reply)
+    if not message.answer and message.rcode() != Rcode.NXDOMAIN:
+        raise LabError(f"a DNS server gave no address and no NXDOMAIN:\n{message}")
+    return sorted(record.to_text() for records in message.answer for record in records)
 
 
 def ask(port: int, packets: Sequence[bytes], tcp: bool, rate: float | None = None) -> list[bytes]:

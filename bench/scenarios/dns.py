@@ -194,9 +194,9 @@ async def large_zone(directory: Path) -> Rows:
             announce(f"{size:,} imports")
             await zone.add_imports(range(first, size))
             rounds = [await _costs(zone) for _ in range(_ROUNDS)]
-            start, memory, each_query, change = map(median, zip(*rounds, strict=True))
+            start, start_cpu, memory, each_query, change = map(median, zip(*rounds, strict=True))
             rows[f"DNS with {size:,} imports"] = (
-                f"ready in {start:.1f} s, {memory:.0f} MiB; "
+                f"ready in {start:.1f} s ({start_cpu:.1f} s of CPU), {memory:.0f} MiB; "
                 f"CPU: {1e6 * each_query:.0f} µs a distinct name, {1000 * change:.2f} ms a change"
             )
     async with local_cluster(directory / "endpoints", ()) as local:
@@ -209,14 +209,14 @@ async def large_zone(directory: Path) -> Rows:
     return rows | {"DNS: CPU for a change to one of 20,000 endpoints, and the next answer": result}
 
 
-async def _costs(zone: Zone) -> tuple[float, float, float, float]:
-    """Seconds until ready, resident MiB then, and CPU seconds for a query and for a change."""
+async def _costs(zone: Zone) -> tuple[float, ...]:
+    """The start's seconds, CPU seconds and MiB, then the CPU seconds of a query and a change."""
     names, started = list(zone.addresses), time.perf_counter()
     async with _started(zone.local, _OURS) as server:
-        start, memory = time.perf_counter() - started, resident_mib(server)
+        start = time.perf_counter() - started, _cpu_seconds(server), resident_mib(server)
         rate = await _rate(server, zone, names[:: len(names) // 10_000], tcp=False)
         headless = [f"svc-{number}" for number in range(1, 200, 2)]
-        return start, memory, 1 / rate, await _change_seconds(server, zone, headless)
+        return *start, 1 / rate, await _change_seconds(server, zone, headless)
 
 
 @asynccontextmanager
