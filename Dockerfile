@@ -36,6 +36,9 @@ LABEL org.opencontainers.image.title=clustermesh-sync \
 RUN python -m pip uninstall --quiet --yes pip setuptools wheel
 COPY --from=build /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH
+# The base image has no bytecode for the standard library, and a Pod cannot save any. Importing
+# saves it for the modules that we use, so that each start need not compile them.
+RUN PYTHONDONTWRITEBYTECODE= python -c 'import daemon.cli, daemon.app, daemon.export_app'
 # The user of Cilium's clustermesh-apiserver pod, which a sidecar joins.
 USER 65532:65532
 ENTRYPOINT ["clustermesh-sync"]
