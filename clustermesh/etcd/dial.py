@@ -16,6 +16,8 @@ _DIAL_TIMEOUT = 5
 # How long we wait for an endpoint before we also dial the next one.
 _HEAD_START = 0.5
 _MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+# How much etcd may send before we ask for more: 20 MiB a second on a link with a 100 ms round trip.
+_WINDOW_BYTES = 2 * 1024 * 1024
 
 
 @asynccontextmanager
@@ -74,6 +76,9 @@ def _channel(target: Target, credentials: grpc.ChannelCredentials | None) -> grp
         ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
         ("grpc.enable_channelz", 0),  # nothing reads its statistics
+        # To size its window, gRPC would ping after each event, which wakes both ends once more.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
         ("grpc.service_config_disable_resolution", 1),
     ]
     if target.is_socket:
