@@ -56,7 +56,7 @@ async def _silence(cluster: Cluster, peer: FakePeer) -> list[Row]:
 
 
 async def _failover(cluster: Cluster, peer: FakePeer) -> list[Row]:
-    used, spare = cluster.links[peer.name], await cluster.relay(peer.etcd.port)
+    used, spare = cluster.links[peer.name], await cluster.relay(peer.mesh_etcd.port)
     await spare.cut()
     dials = used.total_connections
     peer.configure(

@@ -31,7 +31,7 @@ async def many_peers(directory: Path) -> Rows:
     async with synced(directory, load, cached=True) as (_, mesh, daemon, start):
         await until_quiet(daemon, longest=15)
         share = await cores_used(daemon, 60)  # a minute includes one heartbeat
-        port = mesh.peers[0].etcd.port
+        port = mesh.peers[0].mesh_etcd.port
         sockets = psutil.Process(daemon.pid).net_connections()
         connections = sum(1 for each in sockets if each.raddr and each.raddr.port == port)
     return {
@@ -76,7 +76,7 @@ async def _highest_rate(
         "kube-apiserver": [plane.apiserver.pid],
         "its etcd": [plane.etcd.members[0].pid],
         "the daemon": [daemon.pid],
-        "the peers' etcds": [peer.etcd.members[0].pid for peer in mesh.peers],
+        "the peers' etcds": [peer.mesh_etcd.members[0].pid for peer in mesh.peers],
         "the benchmark": [os.getpid()],
     }
 

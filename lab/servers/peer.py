@@ -58,6 +58,12 @@ class FakePeer:
         self.records: dict[str, bytes] = {}
         self._leases: dict[str, int] = {}
 
+    @property
+    def mesh_etcd(self) -> MeshEtcd:
+        """Its etcd, which must be one with a port and users."""
+        assert isinstance(self.etcd, MeshEtcd), "an exporter's own etcd is read through a listener"
+        return self.etcd
+
     def key(self, namespace: str, name: str, kind: str = "services") -> str:
         return f"{self._root(kind)}/{self.name}/{namespace}/{name}"
 
@@ -73,12 +79,12 @@ class FakePeer:
         role: str = "",
     ) -> None:
         """Writes this peer's config file, with the least privileged role that can read its keys."""
-        assert isinstance(self.etcd, MeshEtcd), "an exporter's own etcd is read through a Peer"
+        etcd = self.mesh_etcd
         # The role `remote` may read only the config of the cluster that owns the etcd. Another
         # cluster in the same etcd is read as `admin`, as in Cilium's kvstore mode.
-        direct = "remote" if self.name == self.etcd.cluster else "admin"
-        identity = self.etcd.identity(role or ("local" if self.cached else direct))
-        usual = [f"https://{LOOPBACK}:{self.relay.port}"] if self.relay else self.etcd.endpoints
+        direct = "remote" if self.name == etcd.cluster else "admin"
+        identity = etcd.identity(role or ("local" if self.cached else direct))
+        usual = [f"https://{LOOPBACK}:{self.relay.port}"] if self.relay else etcd.endpoints
         directory.add(self.name, endpoints or usual, identity, aliases)
 
     async def publish(self, *, marker: bool = True) -> None:

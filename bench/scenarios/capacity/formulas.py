@@ -44,7 +44,7 @@ _TERMS: dict[str, Callable[[Size], float]] = {
     "exported endpoints / 1,000": lambda size: size.exported_endpoints / 1000,
     "changes": lambda size: size.changes,
     "changes to imports": lambda size: size.changes if size.imports else 0,
-    "changes x endpoints a slice": lambda size: size.changes * size.endpoints / size.slices,
+    "changes x endpoints a slice": lambda size: size.changes * size.endpoints / (size.slices or 1),
     "changes x joined peers": lambda size: size.changes * size.joined_peers,
 }
 _SERVING = "joined peers", "changes", "changes x joined peers"

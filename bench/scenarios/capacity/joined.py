@@ -1,12 +1,13 @@
 """Grows a joined cluster in steps, and measures each of its four processes after every step."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from bench.local import for_each
-from bench.measure import churn, cores_used, cpu_seconds, resident_mib, until_quiet
+from bench.measure import churn, cpu_seconds, resident_mib, until_quiet
 from bench.progress import say
 from bench.remote import NAMESPACE, Source, new_addresses, publish, rotation
 from bench.scenarios.capacity.formulas import CPU, DAEMON, DNS, ETCD, EXPORTER, MEMORY, Sample, Size
@@ -68,27 +69,36 @@ class GrowingCluster:
         await self._add_remote_exports(step)
         await self._add_own_exports(step)
         await self.imported.latencies()
-        await until_quiet(self._processes[DAEMON], longest=9)
+        await until_quiet(self._processes[DAEMON], longest=6)
         size = step.size._replace(changes=step.changes)
-        samples = await self._cpu(size) if step.changes else []
+        samples = await self._busy(size) if step.changes else []
         memory = {name: resident_mib(process) for name, process in self._processes.items()}
         memory[ETCD] += self._east.etcd_files_mib()
         return samples + [Sample(name, MEMORY, size, mib) for name, mib in memory.items()]
 
-    async def _cpu(self, size: Size) -> list[Sample]:
+    async def at_rest(self, peers: int) -> list[Sample]:
+        """Joins the peers, and measures CPU. Call it first: status writes follow every record."""
+        await self._mesh.grow_to(peers)
+        await until_quiet(self._processes[DAEMON], longest=3)
+        return await self._cpu(Size(0, 0, joined_peers=peers), asyncio.sleep(_SECONDS))
+
+    async def _busy(self, size: Size) -> list[Sample]:
         async def change(source: Source) -> None:
             self.imported.expect(source.replace_backend()[0])
             await self._writer.write(source)
 
-        processes, samples = self._processes, []
-        at_rest = await together(*(cores_used(each, _SECONDS) for each in processes.values()))
-        before = [cpu_seconds(each.pid) for each in processes.values()]
-        await churn(self.imported, None, rotation(self._own), change, size.changes, _SECONDS)
-        for name, cores, used in zip(processes, at_rest, before, strict=True):
-            busy = (cpu_seconds(processes[name].pid) - used) / _SECONDS
-            samples.append(Sample(name, CPU, size._replace(changes=0), 1000 * cores))
-            samples.append(Sample(name, CPU, size, 1000 * busy))
-        return samples
+        sources = rotation(self._own)
+        return await self._cpu(
+            size, churn(self.imported, None, sources, change, size.changes, _SECONDS)
+        )
+
+    async def _cpu(self, size: Size, work: Awaitable[object]) -> list[Sample]:
+        before = {name: cpu_seconds(each.pid) for name, each in self._processes.items()}
+        await work
+        return [
+            Sample(name, CPU, size, 1000 * (cpu_seconds(each.pid) - before[name]) / _SECONDS)
+            for name, each in self._processes.items()
+        ]
 
     async def _add_backends(self, backends: int) -> None:
         async def add(source: Source) -> None:

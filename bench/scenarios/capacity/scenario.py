@@ -18,6 +18,7 @@ _CACHED = (
     Load(peers=10, services=200, backends=100),
     Load(peers=10, services=800, backends=2),
 )
+_AT_REST = _CACHED[:2]  # idle CPU depends only on the number of peers
 _CACHED_CHECK = Load(peers=200, services=25, backends=30)
 _RATE, _SECONDS = 100, 6
 
@@ -40,11 +41,13 @@ async def capacity(directory: Path) -> Rows:
     checks = await _behind_kvstoremesh(directory / "cached-check", _CACHED_CHECK)
     announce("a joined cluster, with more and more records")
     async with growing_cluster(directory / "records") as cluster:
+        fitted += await cluster.at_rest(_MORE_RECORDS[0].peers)
         for step in _MORE_RECORDS:
             fitted += await cluster.measure(step)
     gc.collect()
     announce("a joined cluster, with more peers")
     async with growing_cluster(directory / "peers") as cluster:
+        fitted += await cluster.at_rest(_MORE_PEERS.peers)
         fitted += await cluster.measure(_MORE_PEERS)
         checks += await cluster.measure(_JOINED_CHECK)
     return _rows(fitted, checks)
@@ -67,12 +70,14 @@ async def _behind_kvstoremesh(directory: Path, load: Load) -> list[Sample]:
     size = Size(load.slices, load.endpoints, cached_peers=load.peers)
     async with synced(directory, load, cached=True) as (local, mesh, daemon, _):
         await until_quiet(daemon, longest=15)
-        at_rest = await cores_used(daemon, _SECONDS)
+        samples = []
+        if load in _AT_REST:
+            samples.append(Sample(DAEMON, CPU, size, 1000 * await cores_used(daemon, _SECONDS)))
         changes = rotation(mesh.sources)
         busy = await churn(local.imported, daemon, changes, timed_change(local), _RATE, _SECONDS)
         changing = size._replace(changes=_RATE)
         return [
-            Sample(DAEMON, CPU, size, 1000 * at_rest),
+            *samples,
             Sample(DAEMON, CPU, changing, busy.cpu_ms * _RATE),
             Sample(DAEMON, MEMORY, changing, resident_mib(daemon)),
         ]
