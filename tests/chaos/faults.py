@@ -187,6 +187,8 @@ async def terminate_leader(site, seconds):
 
 
 async def _terminate(process, seconds):
+    # The last fault may have just started it, and Python itself does not handle SIGTERM.
+    await process.wait_for_log("starting", timeout=180)
     if status := await process.stop():
         raise LabError(f"SIGTERM ended {process.name} with status {status}")
     await _start_again(process, seconds)
