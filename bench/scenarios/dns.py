@@ -69,7 +69,7 @@ class CoreDns(Process):
                 cache="cache 30" if cache else "",
             )
         )
-        # With one thread it answers more for a second of CPU, since none spins in search of work.
+        # One thread, as ours has, so that no idle one spends CPU in search of work.
         env = {"GOMAXPROCS": "1"}
         super().__init__("CoreDNS", [program, "-conf", corefile], plane.directory / "core.log", env)
 
