@@ -19,8 +19,8 @@ from msgspec.structs import replace
 from bench.local import Local, for_each, local_cluster
 from bench.measure import Rows, resident_mib
 from bench.progress import announce, say
-from bench.queries import addresses_in, ask, packet_for, query
 from bench.remote import NAMESPACE
+from bench.scenarios.dns_client import addresses_in, ask, packet_for, query
 from kube import mcs
 from kube.types import (
     ENDPOINT_SLICES,
