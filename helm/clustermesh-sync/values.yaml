@@ -101,10 +101,11 @@ mcs:
     # A fixed address for its Service, to write in the Corefile. Kubernetes picks one if empty.
     clusterIP: ""
     replicas: 2
+    # The request fits 3,000 imports of 10 endpoints each.
     resources:
       requests:
         cpu: 50m
-        memory: 96Mi
+        memory: 128Mi
       limits:
         memory: 512Mi
 
@@ -142,7 +143,8 @@ hostAliases: []
 # One replica writes; the others stand by with full caches.
 replicas: 2
 
-# The request fits 10,000 slices, and the limit 100,000. See docs/reference/performance.md.
+# The request fits 10,000 slices, or 3,000 imports from 10 joined peers. The limit fits 100,000
+# slices. See docs/reference/performance.md.
 resources:
   requests:
     cpu: 100m
@@ -236,11 +238,12 @@ mesh:
     quotaMiB: 512
     # How often the exporter discards etcd's history. If empty, 1m.
     compactionPeriod: ""
-    # The volume counts as this container's memory. Raise the limit with the quota.
+    # The volume counts as this container's memory. Raise the limit with the quota. The memory
+    # request fits 100 peers and 50,000 exported endpoints.
     resources:
       requests:
         cpu: 50m
-        memory: 192Mi
+        memory: 256Mi
       limits:
         memory: 1536Mi
 
@@ -261,6 +264,7 @@ exporter:
     secretName: ""
   # One replica writes, and the others stand by. With mesh.enabled, each writes its own etcd.
   replicas: 2
+  # The requests fit 3,000 exports, and 20 changes a second that 10 joined peers read.
   resources:
     requests:
       cpu: 100m

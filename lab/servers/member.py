@@ -33,7 +33,7 @@ class OwnEtcd:
             await output_of(sys.executable, "-m", module, self.directory, str(self._quota_mib))
             program = await MeshEtcd.program()
             argv = ["env", f"--chdir={self.directory}", str(program), "--config-file=server.json"]
-            self.process = Process("etcd", argv, self._log, ENVIRONMENT)
+            self.process = Process("etcd", argv, self._log, ENVIRONMENT | {"GOGC": "40"})
             await stack.enter_async_context(self.process)
             self.admin = EtcdAdmin(str(self.socket), None, timeout=60)
             stack.push_async_callback(self.admin.close)

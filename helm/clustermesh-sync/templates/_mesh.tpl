@@ -4,7 +4,7 @@ those are repeated here. A test keeps them equal to values.yaml.
 */}}
 {{- define "clustermesh-sync.mesh" -}}
 {{- $given := .Values.mesh | default dict }}
-{{- $resources := dict "requests" (dict "cpu" "50m" "memory" "192Mi") "limits" (dict "memory" "1536Mi") }}
+{{- $resources := dict "requests" (dict "cpu" "50m" "memory" "256Mi") "limits" (dict "memory" "1536Mi") }}
 {{- $defaults := dict
   "service" (dict "type" "LoadBalancer" "internal" true)
   "etcd" (dict "image" "registry.k8s.io/etcd:3.6.14-0" "quotaMiB" 512 "resources" $resources) }}
@@ -30,6 +30,9 @@ those are repeated here. A test keeps them equal to values.yaml.
   {{- include "clustermesh-sync.restricted" . | nindent 2 }}
   command: [etcd, --config-file=server.json]
   workingDir: /var/lib/exporter
+  {{- /* Much of etcd's heap is the peers' connection buffers, which Go would let double. */}}
+  env:
+    - {name: GOGC, value: "40"}
   resources:
     {{- toYaml $etcd.resources | nindent 4 }}
   volumeMounts:

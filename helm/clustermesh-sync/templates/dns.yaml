@@ -1,7 +1,7 @@
 {{- if include "clustermesh-sync.servesDNS" . }}
 {{- /* --reuse-values from a release without these values brings none of their defaults. */}}
 {{- $dns := .Values.mcs.dns }}
-{{- $usual := dict "requests" (dict "cpu" "50m" "memory" "96Mi") "limits" (dict "memory" "512Mi") }}
+{{- $usual := dict "requests" (dict "cpu" "50m" "memory" "128Mi") "limits" (dict "memory" "512Mi") }}
 {{ include "clustermesh-sync.serviceAccount" (list . "clustermesh-sync-dns") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
