@@ -43,8 +43,6 @@ _TERMS: dict[str, Callable[[Size], float]] = {
     "exports / 1,000": lambda size: size.exports / 1000,
     "exported endpoints / 1,000": lambda size: size.exported_endpoints / 1000,
     "changes": lambda size: size.changes,
-    "changes to imports": lambda size: size.changes if size.imports else 0,
-    "changes x endpoints a slice": lambda size: size.changes * size.endpoints / (size.slices or 1),
     "changes x joined peers": lambda size: size.changes * size.joined_peers,
 }
 _SERVING = "joined peers", "changes", "changes x joined peers"
@@ -54,10 +52,7 @@ FORMULAS = {
         *("cached peers", "slices / 1,000", "endpoints / 1,000"),
         *("joined at all", "joined peers", "imports / 1,000"),
     ),
-    (DAEMON, CPU): (
-        *("cached peers", "joined peers"),
-        *("changes", "changes x endpoints a slice", "changes to imports"),
-    ),
+    (DAEMON, CPU): ("cached peers", "joined peers", "changes"),
     (EXPORTER, MEMORY): (
         *("joined peers", "imports / 1,000"),
         *("exports / 1,000", "exported endpoints / 1,000"),
