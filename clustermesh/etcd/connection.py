@@ -24,6 +24,8 @@ _PAGE_BYTES = 4 * 1024 * 1024
 _CALL_TIMEOUT = 10
 _PAGE_TIMEOUT = 120
 _PROBE_PERIOD = 3
+# Probes start on multiples of this. With many peers, sharing wake-ups saves most of their CPU.
+_PROBE_TICK = 0.5
 # With this header, an etcd member that has lost quorum fails our calls instead of going silent.
 _REQUIRE_LEADER = (("hasleader", "true"),)
 # Keeps a few hundred peers that list at once under etcd's limit on streams.
@@ -128,7 +130,7 @@ class Connection:
                 group.create_task(stream.send())
                 group.create_task(stream.receive())
                 while True:
-                    await asyncio.sleep(_PROBE_PERIOD)
+                    await asyncio.sleep(_PROBE_PERIOD - time.monotonic() % _PROBE_TICK)
                     started = time.monotonic()
                     await self.probe()
                     self.round_trip = self.contact_at - started

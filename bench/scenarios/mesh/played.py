@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import structlog
 
@@ -137,7 +138,9 @@ async def played_mesh(directory: Path, real: JoinedCluster) -> AsyncIterator[Pla
     tasks: list[asyncio.Task[None]] = []
     async with OwnEtcd(directory / "played-etcd.log") as etcd, task_group() as group:
         tasks.append(group.create_task(keep_beating(etcd)))
-        yield PlayedMesh(real, etcd, lambda job: tasks.append(group.create_task(job)))
+        # Readers in one process would check in batches, and so make the exporter look cheaper.
+        with patch("clustermesh.etcd.connection._PROBE_TICK", 0.001):
+            yield PlayedMesh(real, etcd, lambda job: tasks.append(group.create_task(job)))
         for task in tasks:
             task.cancel()
 
