@@ -122,6 +122,8 @@ def pytest_configure(config):
         if name.startswith(("KUBECONFIG", "KUBERNETES_SERVICE_", "CLUSTERMESH_SYNC_")):
             del os.environ[name]
     os.environ.update(NO_PROBES)
+    # CPU limits the tests. This saves a quarter of each kube-apiserver's, for about 100 MiB more.
+    os.environ.setdefault("GOGC", "300")
     # Linux shares the CPU between sessions, and each server has one. In a single session, all
     # workers together would get as much as one server, and their relays and probes would lag.
     if hasattr(config, "workerinput"):
