@@ -9,7 +9,7 @@ import grpc
 
 from daemon.debug.v1 import debug_pb2, debug_pb2_grpc
 from kube.mcs import DERIVED_SERVICE_ANNOTATION
-from lab.clients.slices import SLICES
+from lab.clients.slices import SERVICE_LABEL, SLICES
 from tests.chaos.exports import LOCAL_RANGE, NAMES, NAMESPACE, backends
 from tests.support.cilium_models import Moment, is_global
 from tests.support.importing import IMPORT, VERSION
@@ -24,6 +24,16 @@ _TAKES_NO_TRAFFIC = {"InReserve", "Drained", "Blocked", "InNoTier"}
 
 def imported_yet_exported(moment, name):
     return sorted(each for each in moment.exported(name) if ip_address(each) not in LOCAL_RANGE)
+
+
+def with_imported_endpoints(moment):
+    """The names of the Services whose slices hold a peer's address."""
+    return {
+        each["metadata"]["labels"].get(SERVICE_LABEL)
+        for each in moment.slices.values()
+        for endpoint in each["endpoints"] or ()
+        if ip_address(endpoint["addresses"][0]) not in LOCAL_RANGE
+    }
 
 
 async def present(api):

@@ -9,7 +9,13 @@ from kube.errors import ApiError
 from kube.mcs import DERIVED_SERVICE_ANNOTATION
 from lab.clients import objects
 from lab.waiting import until
-from tests.chaos.cilium import EDIT, SECONDS_ALLOWED, imported_yet_exported, present
+from tests.chaos.cilium import (
+    EDIT,
+    SECONDS_ALLOWED,
+    imported_yet_exported,
+    present,
+    with_imported_endpoints,
+)
 from tests.chaos.exports import ALIASES, EXPORTED_HERE, NAMES, NAMESPACE
 from tests.support.cilium_models import GLOBAL_KEYS
 from tests.support.importing import IMPORT, VERSION
@@ -73,8 +79,11 @@ async def make_global(site, seconds, *, seconds_allowed=None):
         imports = await eventually(
             lambda: api.items(VERSION, "ServiceImport", NAMESPACE), timeout=180
         )
-        service = rng.choice(imports)["metadata"]["annotations"][DERIVED_SERVICE_ANNOTATION]
-        for name in (service, rng.choice(list(ALIASES))):
+        services = [each["metadata"]["annotations"][DERIVED_SERVICE_ANNOTATION] for each in imports]
+        # An edit proves something only on a Service that has a peer's endpoints to leak.
+        filled = with_imported_endpoints(await eventually(lambda: present(api), timeout=180))
+        for names in (services, list(ALIASES)):
+            name = rng.choice([each for each in names if each in filled] or names)
             target = _named("v1", "Service", name)
             edit = {key: "true", EDIT: str(next(_edits)), SECONDS_ALLOWED: seconds_allowed}
             with suppress(ApiError):  # It may not exist just now.
