@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,10 +11,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench.remote import NAMESPACE
 from bench.stopwatch import Stopwatch, watch_slices
+from kube.errors import ApiError
 from lab.clients import objects
+from lab.clients.api import Json
 from lab.clients.slices import MANAGER, MANAGER_LABEL
 from lab.servers.control_plane import ControlPlane
-from lab.waiting import background, together
+from lab.waiting import background, together, until
 
 T = TypeVar("T")
 
@@ -64,6 +66,22 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> N
     await together(*(work() for _ in range(WRITERS)))
 
 
+async def _open_storage(plane: ControlPlane, crd: Json) -> None:
+    """Lists a CRD's objects, as a real cluster's garbage collector has long since done.
+
+    The apiserver opens the storage on the first request, and tells that caller to wait a second.
+    """
+
+    async def listed() -> bool:
+        with suppress(ApiError):
+            await plane.api.items(f"{crd['group']}/{version}", kind)
+            return True
+        return False
+
+    version, kind = crd["versions"][0]["name"], crd["names"]["kind"]
+    await until(listed, f"the apiserver to list {kind} objects")
+
+
 @asynccontextmanager
 async def local_cluster(
     directory: Path, services: Iterable[str], controllers: Sequence[str] = ()
@@ -71,10 +89,12 @@ async def local_cluster(
     """Starts a cluster with the Services and the chart's CRDs, and watches its imported slices."""
     async with ControlPlane(directory, controllers=controllers) as plane:
         local = Local(plane)
-        for crd in _CRDS.iterdir():
-            await plane.api.create(yaml.safe_load(crd.read_text()))
+        crds = [yaml.safe_load(file.read_text()) for file in _CRDS.iterdir()]
+        for crd in crds:
+            await plane.api.create(crd)
         await plane.api.create(objects.namespace(NAMESPACE))
         await local.create_services(services)
+        await together(*(_open_storage(plane, crd["spec"]) for crd in crds))
         async with background(
             watch_slices(local.imported, plane.client, f"{MANAGER_LABEL}={MANAGER}")
         ):
