@@ -16,11 +16,13 @@ from bench.measure import Rows, cores_used, until_quiet
 from bench.progress import say
 from bench.remote import Load, remotes
 from lab.clusters import demo, multicluster
+from lab.host import tools
 from lab.host.process import output_of
 from lab.nodes import machine
 from lab.nodes.cluster import NAMESPACE, Cluster
 from lab.nodes.mesh import PROXY_MODES, NodeMesh, bare_nodes
 from lab.servers.daemons import Daemon
+from lab.servers.etcd import MeshEtcd
 from lab.waiting import together
 
 _Measure = Callable[[Path], Awaitable[object]]
@@ -118,6 +120,10 @@ async def in_network_namespace(measure: _Measure, directory: Path) -> Any:
 
     Probes dial addresses from the peers' records, so they run only where no route leads out.
     """
+    # Nothing can be downloaded in there.
+    await machine.fetch_programs()
+    await tools.program("kube-apiserver")
+    await MeshEtcd.program()
     name = f"{measure.__module__}:{measure.__name__}"
     command = "unshare", "--net", sys.executable, "-c", _ISOLATED, name
     return json.loads(await output_of(*command, directory))
