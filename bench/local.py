@@ -11,10 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench.remote import NAMESPACE
 from bench.stopwatch import Stopwatch, watch_slices
+from daemon.local.annotations import TARGET_SLICES
 from kube.errors import ApiError
 from lab.clients import objects
 from lab.clients.api import Json
-from lab.clients.slices import MANAGER, MANAGER_LABEL
 from lab.servers.control_plane import ControlPlane
 from lab.waiting import background, together, until
 
@@ -95,8 +95,6 @@ async def local_cluster(
         await plane.api.create(objects.namespace(NAMESPACE))
         await local.create_services(services)
         await together(*(_open_storage(plane, crd["spec"]) for crd in crds))
-        async with background(
-            watch_slices(local.imported, plane.client, f"{MANAGER_LABEL}={MANAGER}")
-        ):
+        async with background(watch_slices(local.imported, plane.client, TARGET_SLICES)):
             await asyncio.sleep(2)  # the apiserver is still busy with its own start
             yield local

@@ -13,15 +13,13 @@ from bench.remote import NAMESPACE, Source, new_addresses, publish, rotation
 from bench.scenarios.capacity.formulas import CPU, DAEMON, DNS, ETCD, EXPORTER, MEMORY, Sample, Size
 from bench.scenarios.mesh.cluster import JoinedCluster, joined_cluster, new_identity
 from bench.scenarios.mesh.played import PlayedMesh, played_mesh
-from bench.stopwatch import Stopwatch, watch_slices
 from bench.subjects import Floor
-from daemon.local.annotations import TARGET_SLICES
 from kube.mcs import derived_name
 from lab.host.ports import free_port
 from lab.host.process import Process
 from lab.servers.daemons import DnsServer
 from lab.servers.peer import EXPORTS, FakePeer
-from lab.waiting import background, together
+from lab.waiting import together
 
 _SECONDS = 6  # at rest, and again with changes
 
@@ -54,7 +52,7 @@ class GrowingCluster:
     def __init__(
         self, east: JoinedCluster, mesh: PlayedMesh, processes: dict[str, Process]
     ) -> None:
-        self.imported = Stopwatch()
+        self.imported = east.local.imported
         self._east = east
         self._mesh = mesh
         self._processes = processes
@@ -142,8 +140,5 @@ async def growing_cluster(directory: Path) -> AsyncIterator[GrowingCluster]:
         played_mesh(directory, east) as mesh,
     ):
         processes = {DAEMON: daemon, EXPORTER: exporter, ETCD: east.etcd.process, DNS: server}
-        cluster = GrowingCluster(east, mesh, processes)
-        client = east.local.plane.client
-        async with background(watch_slices(cluster.imported, client, TARGET_SLICES)):
-            await together(*(each.wait_until_ready() for each in (exporter, daemon, server)))
-            yield cluster
+        await together(*(each.wait_until_ready() for each in (exporter, daemon, server)))
+        yield GrowingCluster(east, mesh, processes)
