@@ -67,17 +67,26 @@ async def imports(directory: Path) -> Rows:
 
 
 async def tenfold_imports(directory: Path) -> Rows:
-    async with (
-        remotes(directory, Load(peers=_PEERS, services=0)) as mesh,
-        local_cluster(directory / "local", ()) as local,
-    ):
-        sources = await _export_all(mesh, 10 * _EXPORTS_EACH)
-        await install_crds(local)
-        daemon = subjects.daemon(local, mesh, _MCS)
-        try:
-            return {"Process start to 10,000 imports": str(await _start(local, sources, daemon))}
-        finally:
-            await daemon.kill()
+    """Measures 10,000 imports, and headless ones at both sizes.
+
+    Headless imports need no address. The apiserver takes longer to allocate one the more it has.
+    """
+    rows: Rows = {}
+    for kind, factor in (("Headless", 1), ("Headless", 10), ("ClusterSetIP", 10)):
+        place = directory / f"{kind}-{factor}"
+        async with (
+            remotes(place, Load(peers=_PEERS, services=0)) as mesh,
+            local_cluster(place / "local", ()) as local,
+        ):
+            sources = await _export_all(mesh, factor * _EXPORTS_EACH, kind)
+            await install_crds(local)
+            daemon = subjects.daemon(local, mesh, _MCS)
+            try:
+                start = await _start(local, sources, daemon)
+            finally:
+                await daemon.kill()
+        rows[f"Process start to {len(sources):,} imports of type {kind}"] = str(start)
+    return rows
 
 
 async def export_to_dns(directory: Path) -> Rows:
@@ -109,12 +118,13 @@ async def export_to_dns(directory: Path) -> Rows:
     return {title: f"{1000 * median(seconds):.0f} ms"}
 
 
-async def _export_all(mesh: Remotes, each: int) -> dict[str, Source]:
+async def _export_all(mesh: Remotes, each: int, kind: str = "ClusterSetIP") -> dict[str, Source]:
     sources: dict[str, Source] = {}
     for peer in mesh.peers:
         names = [f"{peer.name}-{number}" for number in range(each)]
         await peer.enable_exports()
-        await peer.put_many((peer.export_record(NAMESPACE, name) for name in names), EXPORTS)
+        exports = (peer.export_record(NAMESPACE, name, type=kind) for name in names)
+        await peer.put_many(exports, EXPORTS)
         derived = [derived_name(NAMESPACE, name) for name in names]
         sources |= zip(names, await publish(peer, derived, mesh.load.backends), strict=True)
     return sources
