@@ -264,7 +264,7 @@ exporter:
     secretName: ""
   # One replica writes, and the others stand by. With mesh.enabled, each writes its own etcd.
   replicas: 2
-  # The requests fit 3,000 exports, and 20 changes a second that 10 joined peers read.
+  # The requests fit 3,000 exports, and 15 changes a second that 10 joined peers read.
   resources:
     requests:
       cpu: 100m
