@@ -143,8 +143,8 @@ hostAliases: []
 # One replica writes; the others stand by with full caches.
 replicas: 2
 
-# The request fits 10,000 slices, or 3,000 imports from 10 joined peers. The limit fits 100,000
-# slices. See docs/reference/performance.md.
+# With 10 endpoints a slice, the request fits 10,000 slices, or 3,000 imports of one slice each.
+# The limit fits 75,000 slices. See docs/reference/performance.md.
 resources:
   requests:
     cpu: 100m
