@@ -14,6 +14,7 @@ from lab.servers.etcd import MeshEtcd
 from lab.servers.member import OwnEtcd
 from lab.servers.peer_files import Aliases, ConfigDirectory
 from lab.servers.relay import Relay
+from lab.waiting import together
 
 HEARTBEAT_KEY = "cilium/.heartbeat"
 EXPORTS = "serviceexports"
@@ -211,8 +212,8 @@ class FakePeer:
 
         They stay in `records`, so `restore` can write them again.
         """
-        for key in self._records_of(kind):
-            await self.etcd.admin.delete(key)
+        # Sent together, since after a pause the first would count as an ordinary delete.
+        await together(*map(self.etcd.admin.delete, self._records_of(kind)))
 
     async def restore(self, kind: str) -> None:
         await self.etcd.admin.put_many(self._records_of(kind), await self._lease())
