@@ -20,7 +20,8 @@ REQUEST_TIMEOUT = 4
 _RENEW_DEADLINE = 10.0
 _RENEW_PERIOD = 2.0
 _POLL_PERIOD = 1.0
-_RELEASE_TIMEOUT = 1.0
+# Long enough for a busy apiserver, since a Lease that is not released stops all writes for 15 s.
+_RELEASE_TIMEOUT = 4.0
 
 log = structlog.get_logger()
 
@@ -142,8 +143,18 @@ class Elector:
             return
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_RELEASE_TIMEOUT):
-                # Read again: a renewal that we cancelled may have landed.
-                lease = await self._client.get(LEASES, *self._name)
-                if lease and lease.spec.holder_identity == self.identity:
-                    spec = replace(lease.spec, holder_identity="")
-                    await self._client.update(LEASES, replace(lease, spec=spec))
+                while not await self._try_release():
+                    pass
+
+    async def _try_release(self) -> bool:
+        """Returns False after a conflict: a renewal that we cancelled may land at any moment."""
+        lease = await self._client.get(LEASES, *self._name)
+        if lease and lease.spec.holder_identity == self.identity:
+            spec = replace(lease.spec, holder_identity="")
+            try:
+                await self._client.update(LEASES, replace(lease, spec=spec))
+            except ApiError as error:
+                if error.code != 409:
+                    raise
+                return False
+        return True

@@ -1,5 +1,7 @@
 """Several daemons on one Lease."""
 
+import asyncio
+
 import pytest
 
 from lab.host.ports import LOOPBACK
@@ -41,6 +43,28 @@ async def test_a_warm_standby_writes_nothing_then_takes_over_and_rewrites_nothin
     # Then it writes before its second renewal.
     written = standby.front.writes()[0]
     assert sum(each.time < written.time for each in standby.front.writes("leases")[1:]) < 2
+
+
+@scenario
+async def test_the_lease_is_released_although_the_first_try_is_slow_and_conflicts(stage):
+    east = await stage.remote()
+    leader = await stage.start(elect=True)
+    await east.synced()
+    identity = leader.logs("leading")[0]["identity"].encode()
+    metadata = {"namespace": stage.local.name, "name": "clustermesh-sync"}
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
+    api = stage.local.api
+
+    async def disturb_the_release(exchange):
+        if exchange.method == "PUT" and "leases" in exchange.path and identity not in exchange.body:
+            leader.front.before_relaying = None
+            edit = api.patch(lease, {"metadata": {"labels": {"edited": "yes"}}})
+            await asyncio.gather(edit, asyncio.sleep(1.1))
+
+    leader.front.before_relaying = disturb_the_release
+    assert await leader.stop() == 0
+    assert [each.status for each in leader.front.writes("leases")[-2:]] == [409, 200]
+    assert not (await api.get(lease))["spec"].get("holderIdentity")
 
 
 @scenario

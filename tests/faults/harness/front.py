@@ -54,6 +54,7 @@ class Front:
         self.lagging = ""  # the resource whose watches lag; empty is all
         self.lose_next_create_answer = False
         self.age_next_watch = False
+        self.before_relaying = None  # awaited with each Exchange
         self._plane = plane
         self._namespace = namespace
         self._watches = set()
@@ -95,6 +96,8 @@ class Front:
             exchange := Exchange(time.monotonic(), request.method, path, token, sent)
         )
         exchange.port = request.transport.get_extra_info("peername")[1] if request.transport else 0
+        if self.before_relaying:
+            await self.before_relaying(exchange)
         async with self._session.request(
             request.method,
             self._plane.server + path,
