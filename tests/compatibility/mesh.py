@@ -115,7 +115,7 @@ class Mesh:
             kubeconfig=kubeconfig,
             env=self.environment,
         )
-        self.processes = [self.daemon] + [
+        exporters = [
             Exporter(
                 logs / f"{cluster}.log",
                 cluster=cluster,
@@ -126,8 +126,13 @@ class Mesh:
             )
             for cluster, (cluster_id, form) in EXPORTERS.items()
         ]
-        for process in self.processes:
-            await self.scene.follow(installation.runs(process))
+        self.processes = [self.daemon, *exporters]
+        for exporter in exporters:
+            await self.scene.follow(installation.runs(exporter))
+        # A daemon that reads an etcd before its exporter has written counts a failure in `status`.
+        for exporter in exporters:
+            await exporter.wait_for_log("published")
+        await self.scene.follow(installation.runs(self.daemon))
         await self.daemon.wait_until_ready()
         await eventually(self.totals, {"db": 5, "web": 1, "outside": 1, "cache": 1})
 
