@@ -122,6 +122,8 @@ class Elector:
 
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         if spec.holder_identity != self.identity:
+            if spec.holder_identity and self._has_ended(spec.holder_identity):
+                log.info("taking the Lease back after a restart", holder=spec.holder_identity)
             transitions = spec.lease_transitions + 1 if self._seen else 0
             spec = LeaseSpec(self.identity, DURATION, now, now, transitions, strategy=spec.strategy)
         spec = replace(spec, renew_time=now)

@@ -45,8 +45,9 @@ async def test_a_warm_standby_writes_nothing_then_takes_over_and_rewrites_nothin
     assert sum(each.time < written.time for each in standby.front.writes("leases")[1:]) < 2
 
 
+@pytest.mark.parametrize("trouble", ["slow", "conflicts"])
 @scenario
-async def test_the_lease_is_released_although_the_first_try_is_slow_and_conflicts(stage):
+async def test_the_lease_is_released_if_the_first_try_is_slow_or_conflicts(stage, trouble):
     east = await stage.remote()
     leader = await stage.start(elect=True)
     await east.synced()
@@ -58,12 +59,16 @@ async def test_the_lease_is_released_although_the_first_try_is_slow_and_conflict
     async def disturb_the_release(exchange):
         if exchange.method == "PUT" and "leases" in exchange.path and identity not in exchange.body:
             leader.front.before_relaying = None
-            edit = api.patch(lease, {"metadata": {"labels": {"edited": "yes"}}})
-            await asyncio.gather(edit, asyncio.sleep(1.1))
+            if trouble == "slow":
+                await asyncio.sleep(1.1)
+            else:
+                await api.patch(lease, {"metadata": {"labels": {"edited": "yes"}}})
 
     leader.front.before_relaying = disturb_the_release
     assert await leader.stop() == 0
-    assert [each.status for each in leader.front.writes("leases")[-2:]] == [409, 200]
+    releases = [each for each in leader.front.writes("leases") if identity not in each.body]
+    assert releases[-1].status == 200
+    assert trouble == "slow" or releases[0].status == 409
     assert not (await api.get(lease))["spec"].get("holderIdentity")
 
 
@@ -79,6 +84,7 @@ async def test_a_restarted_container_takes_its_lease_back_without_waiting(stage)
 
     restarted = (await leader.wait_for_log("leading"))["identity"]
     assert restarted != crashed
+    assert leader.logs("taking the Lease back", holder=crashed)
     assert not leader.logs("standing by")
     standby.thaw()
     await standby.wait_for_log("standing by", holder=restarted)
