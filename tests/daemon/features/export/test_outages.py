@@ -1,12 +1,14 @@
 """Exporters that stop and overlap, and servers that go away."""
 
-import time
 from functools import partial
 
 from aetcd import rpc
 
 from tests.support.exporting import CONFIG, MARKERS, SERVICES, SLICES
 from tests.support.waits import eventually, stays
+
+# An exporter that waited for etcd as it stops would take 10 s, and is killed before then.
+SOONER_THAN_A_TIMEOUT = 5
 
 
 def last_record_and_first_marker(revisions):
@@ -23,9 +25,7 @@ async def test_a_restart_removes_only_its_own_stale_keys_and_rewrites_nothing(so
     exporter = await source.exporter()
     before = await source.revisions()
 
-    signalled = time.monotonic()
-    assert await exporter.stop() == 0
-    assert time.monotonic() - signalled < 2
+    assert await exporter.stop(grace=SOONER_THAN_A_TIMEOUT) == 0
     assert await source.revisions() == before
 
     await source.api.delete(gone)
@@ -96,9 +96,7 @@ async def test_an_emptied_etcd_is_refilled_with_the_markers_last(source):
     await source.wait_for("web-0", ["10.1.0.2"])
 
     await relay.silence()
-    signalled = time.monotonic()
-    assert await exporter.stop() == 0
-    assert time.monotonic() - signalled < 2
+    assert await exporter.stop(grace=SOONER_THAN_A_TIMEOUT) == 0
 
 
 async def test_records_outlast_an_apiserver_outage_and_a_restart_during_it(source):
