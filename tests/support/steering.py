@@ -93,11 +93,12 @@ def ready_history(watcher, service):
     return history
 
 
-async def event_about(namespace, reason):
-    """Waits for an Event with that reason."""
+async def event_about(namespace, reason, saying=""):
+    """Waits for an Event with that reason, and with `saying` in its message."""
 
     async def find():
-        return next((each for each in await events(namespace) if each["reason"] == reason), None)
+        found = (each for each in await events(namespace) if each["reason"] == reason)
+        return next((each for each in found if saying in each["message"]), None)
 
     return await eventually(find)
 

@@ -83,12 +83,14 @@ async def test_an_import_that_goes_with_a_peers_file_gets_an_event(scene, shop, 
     await shop.ready("pay")
     scene.config.remove("west")
     await shop.gone("pay")
-    event = await event_about(shop.namespace, "ClusterRemoved")
+    # The slices may go first, with an Event of the same reason.
+    event = await event_about(
+        shop.namespace, "ClusterRemoved", "in the config directory), so this import is deleted"
+    )
     assert (event["involvedObject"]["kind"], event["involvedObject"]["name"]) == (
         "ServiceImport",
         "pay",
     )
-    assert "in the config directory), so this import is deleted" in event["message"]
 
 
 @pytest.mark.parametrize("ciliums_mcs", ["false", "true"])
