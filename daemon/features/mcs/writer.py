@@ -39,8 +39,8 @@ class ImportWriter:
     """Writes and removes imports and their Services.
 
     If the apiserver refuses a write, only the writes that depend on it are skipped, and the status
-    reports it. An address is held before the import stops naming it, so a crash between two writes
-    loses no address.
+    reports it. An address is held before the import stops naming it, and named before its hold is
+    deleted, so a crash between two writes loses no address.
     """
 
     def __init__(
@@ -99,7 +99,8 @@ class ImportWriter:
     async def write(self, name: Name, merged: Merged) -> Obstacle | None:
         """Updates the objects to match the merge. Returns why the import is not ready, if so.
 
-        1. Create the ServiceImport if it is missing, since it owns the Service.
+        1. Create the ServiceImport if it is missing, since it owns the Service. If it was
+           headless, have it name its old addresses.
         2. Create, replace, patch or move the Service.
         3. Hold any address of the import that no Service has.
         4. Update the ServiceImport, which can now name its addresses.
@@ -118,6 +119,8 @@ class ImportWriter:
                 log.info("added an import", service=name, clusters=merged.clusters)
         except ApiError as error:
             return _refusal("ServiceImport", error)
+        if in_use and not imported.spec.ips:
+            imported = await self._name_old_addresses(imported, merged)
         obstacle = await self._write_service(imported, merged)
         await self._allocator.hold(name, in_use=in_use)
         clusters = merged.clusters
@@ -137,6 +140,16 @@ class ImportWriter:
         except ApiError as error:
             return _refusal("ServiceImport's status", error)
         return obstacle
+
+    async def _name_old_addresses(self, imported: ServiceImport, merged: Merged) -> ServiceImport:
+        """Updates an import that is getting addresses back, since their holds are about to go."""
+        wanted = self._wanted(imported, name_of(imported), merged)
+        try:
+            return await _store(self._imports.update, wanted) if wanted.spec.ips else imported
+        except ApiError as error:
+            if not error.refused:
+                raise
+            return imported  # traffic needs only the Service, and the next update reports this
 
     def _wanted(self, old: ServiceImport | None, name: Name, merged: Merged) -> ServiceImport:
         service = self._shapes.service(name)

@@ -1,8 +1,12 @@
 """An address means one import, whatever happens to its objects. Each test has its own daemon."""
 
+import json
+
+import aiohttp
 import pytest
 
 from kube.errors import ApiError
+from lab.clients.api import collection
 from tests.support.clients import account_with, command
 from tests.support.importing import MCS, VERSION, start_mesh
 from tests.support.steering import POLICIES, set_policy
@@ -44,6 +48,10 @@ async def is_held(shop, address):
     return found["spec"]["parentRef"]["resource"] == "serviceimports"
 
 
+def revision_of(obj):
+    return int(obj["metadata"]["resourceVersion"])
+
+
 def as_restored(obj, **spec):
     """The object as a backup tool writes it back."""
     kept = ("name", "namespace", "labels", "annotations")
@@ -76,6 +84,27 @@ async def test_an_address_is_kept_through_an_absence_a_block_and_a_change_of_typ
     assert await is_held(shop, ips[0])
     await shop.offer(mesh.east, [EAST])
     await shop.ready(spec={"ips": ips})
+
+
+async def test_a_headless_import_names_its_old_address_before_the_hold_goes(mesh, shop):
+    """Otherwise nothing would record the address if the leader ended between the two writes."""
+    await shop.offer(mesh.east, [EAST])
+    address = (await shop.ready())["spec"]["ips"][0]
+    await shop.offer(mesh.east, [EAST], type="Headless")
+    since = revision_of(await shop.ready(spec={"type": "Headless", "ips": None}))
+    assert await is_held(shop, address)
+
+    async def allocated():
+        found = await shop.api.request("GET", f"/apis/{NETWORKING}/ipaddresses/{address}")
+        return found["spec"]["parentRef"]["resource"] == "services" and found
+
+    await shop.offer(mesh.east, [EAST])
+    watch = f"{collection(VERSION, 'ServiceImport', shop.name)}?watch=true&resourceVersion={since}"
+    async with shop.api.client.open("GET", watch, aiohttp.ClientTimeout(60)) as response:
+        async for line in response.content:
+            if address in (named := json.loads(line)["object"])["spec"].get("ips", ()):
+                break
+    assert revision_of(named) < revision_of(await eventually(allocated))
 
 
 async def test_an_address_is_kept_while_the_exported_service_is_made_again(mesh, shop):
