@@ -13,6 +13,7 @@ from lab.host.ports import LOOPBACK, free_port
 from tests.faults.harness.front import Front, https_server
 from tests.faults.harness.scenario import scenario
 from tests.faults.harness.stage import A, B, C
+from tests.support.admission import SLICE, full_quota
 from tests.support.clients import command
 from tests.support.waits import eventually, stays
 
@@ -93,22 +94,6 @@ async def mutating_webhook(stage, patch_for, **options):
     await eventually(in_force, period=0.2)
 
 
-async def slice_quota(stage, slices):
-    """A full quota. No controller manager runs, so the test keeps its status."""
-    hard = {"count/endpointslices.discovery.k8s.io": str(slices)}
-    metadata = {"namespace": stage.local.name, "name": "slices"}
-    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata}
-    await stage.plane.api.apply(
-        {**quota, "spec": {"hard": hard}, "status": {"hard": hard, "used": hard}}
-    )
-
-    async def in_force():
-        return "exceeded quota" in await try_slice(stage)
-
-    await eventually(in_force, period=0.2)
-    return quota
-
-
 @scenario
 async def test_three_seats_that_reject_are_shared_with_the_lease_and_seldom_overrun(stage):
     plane = await stage.control_plane(
@@ -183,13 +168,13 @@ async def test_a_full_quota_keeps_no_dead_endpoint_and_is_named(stage):
     await east.put("db", *old)
     daemon = await stage.start()
     await east.shows(old, [B])
-    quota = await slice_quota(stage, 3)
+    quota = await full_quota(stage.plane.api, stage.local.name, SLICE, 3)
 
     await east.put("db", *new)
     await eventually(lambda: len(set(east.shown()[0]) & set(new)), 200)
     assert len(east.shown()[0]) == 200
     await daemon.wait_for_log("sync failed")
-    assert "exceeded quota: slices" in await explain_text(daemon, stage.local.name, "db")
+    assert "exceeded quota: full" in await explain_text(daemon, stage.local.name, "db")
 
     await stage.plane.api.delete(quota)
     await east.shows(new, [B])
@@ -201,7 +186,7 @@ async def test_an_endpoint_that_cannot_move_stays_while_a_dead_one_beside_it_goe
     await east.put("db", A, B, C)
     await stage.start()
     await east.shows([A, B, C], [B])
-    await slice_quota(stage, 2)
+    await full_quota(stage.plane.api, stage.local.name, SLICE, 2)
 
     record = east.peer.record(east.namespace, "db", [A, B])
     record["backends"][B] = {"http": {"Protocol": "TCP", "Port": 9090}}

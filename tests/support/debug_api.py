@@ -8,7 +8,6 @@ import sys
 from typer.testing import CliRunner
 
 from daemon.cli import app
-from kube.errors import ApiError
 from lab.host.process import Process, clean_environment
 from lab.host.tools import program
 from tests.support.waits import eventually
@@ -99,52 +98,3 @@ async def start_watch(scene, daemon, *flags, name="watch"):
     watch = await scene.follow(Process(name, [*argv, *flags], scene.directory / f"{name}.log"))
     await watch.until(lambda: "ready" in watch.output(), "it was following")
     return watch
-
-
-def policy(namespace, message):
-    """An admission policy, and its binding, that refuse every write of the namespace's slices."""
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": namespace}}
-    rule = {
-        "apiGroups": ["discovery.k8s.io"],
-        "apiVersions": ["v1"],
-        "operations": ["CREATE", "UPDATE"],
-        "resources": ["endpointslices"],
-    }
-    checks = [{"expression": f"request.namespace != '{namespace}'", "message": message}]
-    spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": checks}
-    binding = {"policyName": namespace, "validationActions": ["Deny"]}
-    root = "/apis/admissionregistration.k8s.io/v1/validatingadmission"
-    return {
-        f"{root}policies": {**head, "kind": "ValidatingAdmissionPolicy", "spec": spec},
-        f"{root}policybindings": {
-            **head,
-            "kind": "ValidatingAdmissionPolicyBinding",
-            "spec": binding,
-        },
-    }
-
-
-class RefusedWrites:
-    """Within `async with`, the apiserver refuses to create or update the namespace's slices."""
-
-    def __init__(self, namespace, message="slices are frozen"):
-        self._namespace = namespace
-        self._objects = policy(namespace.name, message)
-
-    async def __aenter__(self):
-        for path, obj in self._objects.items():
-            await self._namespace.api.request("POST", path, obj)
-        await eventually(self._in_force)
-
-    async def __aexit__(self, *_):
-        for path in self._objects:
-            await self._namespace.api.request("DELETE", f"{path}/{self._namespace.name}")
-
-    async def _in_force(self):
-        path = f"/apis/discovery.k8s.io/v1/namespaces/{self._namespace.name}/endpointslices"
-        trial = {"metadata": {"name": "trial"}, "addressType": "IPv4"}
-        try:
-            await self._namespace.api.request("POST", f"{path}?dryRun=All", trial)
-        except ApiError as error:
-            return "ValidatingAdmissionPolicy" in str(error)
-        return False

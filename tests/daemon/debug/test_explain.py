@@ -7,8 +7,8 @@ from clustermesh.read.store.view import Cause
 from daemon.imports.filters.addresses import Clash
 from daemon.imports.reasons.fixes import cause_fix, drop_fix
 from lab.clients import objects
+from tests.support.admission import refused_slices
 from tests.support.debug_api import (
-    RefusedWrites,
     cli,
     data,
     follow_fix,
@@ -267,7 +267,7 @@ async def test_a_refused_write_is_named_by_explain_status_and_diff(mesh, namespa
     await mesh.east.put(namespace.name, "db", ["10.1.0.1", "10.1.0.2"])
     await namespace.service("db")
     await namespace.wait_for("db", ["10.1.0.1", "10.1.0.2"])
-    async with RefusedWrites(namespace, "frozen\x1b[31m"):
+    async with refused_slices(namespace, "frozen\x1b[31m"):
         await mesh.east.put(namespace.name, "db", ["10.1.0.2", "10.1.0.3"], zones={"10.1.0.2": "a"})
         answer = await until_verdict(mesh.daemon, db, "WriteFailed")
         assert "admission rule" in answer["verdict"]["fix"]

@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from kube.errors import ApiError
 from lab.clients import objects
 from lab.host import tools
 from lab.host.ports import free_port
 from lab.host.process import Process
 from lab.servers.kubeconfig import merge_kubeconfigs
 from tests.ship.commands import CHART, Commands
+from tests.support.admission import refusing, trial
 from tests.support.clients import command
 from tests.support.mesh.joined import Member
 from tests.support.scene import Scene
@@ -41,26 +41,6 @@ def config_map(name, **data):
 def node(pods):
     metadata, spec = {"name": "node"}, {"podCIDR": pods, "podCIDRs": [pods]}
     return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec}
-
-
-async def deny_service_cidrs(api):
-    """As OpenShift does."""
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "deny"}}
-    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"]}
-    match = {"resourceRules": [rule | {"resources": ["servicecidrs"]}]}
-    policy = {"matchConstraints": match, "validations": [{"expression": "false"}]}
-    binding = {"policyName": "deny", "validationActions": ["Deny"]}
-    await api.create(head | {"kind": "ValidatingAdmissionPolicy", "spec": policy})
-    await api.create(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding})
-
-    async def is_denied():
-        trial = {"metadata": {"name": "trial"}, "spec": {"cidrs": ["192.0.2.0/24"]}}
-        try:
-            await api.request("POST", "/apis/networking.k8s.io/v1/servicecidrs?dryRun=All", trial)
-        except ApiError:
-            return True
-
-    await eventually(is_denied)
 
 
 async def leave_an_install_pending(scene, plane):
@@ -87,7 +67,10 @@ async def world(tmp_path_factory):
         await west.api.create(config_map("coredns", Corefile=f"{COREFILE}import custom/*.server\n"))
         await west.api.create(objects.namespace("mesh"))
         await leave_an_install_pending(scene, west)
-        await deny_service_cidrs(west.api)
+        # OpenShift allows no new ServiceCIDR.
+        cidr = {"apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR"}
+        cidr = trial(cidr | {"spec": {"cidrs": ["192.0.2.0/24"]}})
+        await scene.enter_async_context(refusing(west.api, "POST", cidr))
         files = {
             "east": east.kubeconfig,
             "west": west.kubeconfig,

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from kube.mcs import DERIVED_SERVICE_ANNOTATION, service_names
+from tests.support.admission import refused_slices
 from tests.support.debug_api import (
-    RefusedWrites,
     cli,
     data,
     start_watch,
@@ -111,7 +111,7 @@ async def test_equal_hostnames_in_two_clusters_are_no_clash_for_an_import(mesh, 
 
 async def test_a_refused_write_of_an_import_is_shown_under_its_name(mesh, shop, cart):
     assert "Equal: 2 pairs" in await said(mesh, "diff", cart)
-    async with RefusedWrites(shop.namespace):
+    async with refused_slices(shop.namespace):
         await shop.offer(mesh.east, [EAST, "10.1.0.2"])
         await until_verdict(mesh.daemon, cart, "WriteFailed")
         text = await said(mesh, "diff", cart, status=1)

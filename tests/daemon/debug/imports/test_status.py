@@ -1,7 +1,8 @@
 """What the commands say of imports that wait or vanish, of twins, and of Cilium's own imports."""
 
 from kube.mcs import IMPORT_NAME_LABEL
-from tests.support.debug_api import RefusedWrites, cli, data, table, until_exit, until_verdict
+from tests.support.admission import refused_slices
+from tests.support.debug_api import cli, data, table, until_exit, until_verdict
 from tests.support.importing import MCS
 from tests.support.steering import EAST, LOCAL, WEST
 from tests.support.waits import eventually
@@ -104,7 +105,7 @@ async def test_a_twin_that_cannot_be_written_is_a_difference(start_peer, start_d
 
     await eventually(has_twin)
     await until_exit(daemon, 0, "diff", cart)
-    async with RefusedWrites(shop.namespace):
+    async with refused_slices(shop.namespace):
         await shop.api.delete(*await shop.slices())
         await until_verdict(daemon, cart, "WriteFailed")
         [difference] = (await data(daemon, "diff", cart))["differences"]

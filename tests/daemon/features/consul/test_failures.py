@@ -1,7 +1,7 @@
 """Restarts and outages, of the daemon, of a peer and of Consul."""
 
+from tests.support.admission import refused_slices
 from tests.support.clients import command
-from tests.support.debug_api import RefusedWrites
 from tests.support.waits import eventually, stays
 
 
@@ -109,7 +109,7 @@ async def test_a_refused_slice_write_does_not_hold_consul_back(
     east = await start_peer("east")
     await east.put(namespace.name, "db", ["10.1.0.1"])
     await namespace.service("db")
-    async with RefusedWrites(namespace):
+    async with refused_slices(namespace):
         await start_publisher()
         await eventually(lambda: agent.addresses(f"db-{namespace.name}"), ["10.1.0.1"])
         assert await namespace.slices() == []

@@ -2,10 +2,9 @@
 
 import pytest
 
-from kube.errors import ApiError
-from kube.mcs import GROUP
 from lab.clients.slices import addresses_in
-from tests.support.importing import NEW, OLD, VERSION, ports_of
+from tests.support.admission import refusing
+from tests.support.importing import NEW, OLD, ports_of
 from tests.support.steering import FAILOVER, POLICIES, becomes, in_force, set_policy
 from tests.support.waits import eventually, stays
 
@@ -116,37 +115,14 @@ async def test_a_restricted_peer_does_not_win_while_the_import_cannot_be_updated
     await set_policy(shop.api, "west", maxEndpoints=10)
     await in_force(shop.api, "west")
     await shop.offer(mesh.east, [EAST], created=OLD)
-    await shop.ready()
-    rule = {"apiGroups": [GROUP], "apiVersions": ["*"], "resources": ["serviceimports"]}
-    match = {
-        "resourceRules": [rule | {"operations": ["UPDATE"]}],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": shop.name}},
-    }
-    policy = {"matchConstraints": match, "validations": [{"expression": "false"}]}
-    binding = {"policyName": shop.name, "validationActions": ["Deny"]}
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": shop.name}}
-    root = f"/apis/{head['apiVersion']}/validatingadmission"
-    for plural, kind, spec in (
-        ("policies", "ValidatingAdmissionPolicy", policy),
-        ("policybindings", "ValidatingAdmissionPolicyBinding", binding),
-    ):
-        await shop.api.request("POST", root + plural, head | {"kind": kind, "spec": spec})
-
-    async def refuses():
-        path = f"/apis/{VERSION}/namespaces/{shop.name}/serviceimports/cart?dryRun=All"
-        try:
-            await shop.api.request("PUT", path, await shop.imported())
-        except ApiError as error:
-            return "denied request" in str(error)
-        return False
+    imported = await shop.ready()
 
     async def ports():
         return ports_of(await shop.derived())
 
-    await eventually(refuses, period=0.2, timeout=20)
-    await shop.offer(mesh.west, [], {"http": 81}, created="1971-01-01T00:00:00Z")
-    await shop.shows("ServiceImport", Ready=("False", "Pending"))
-    await shop.offer(mesh.west, [], {"http": 81, "new": 1}, created="1971-01-01T00:00:00Z")
-    await eventually(ports, {"http": 80, "new": 1})
-    await stays(ports, {"http": 80, "new": 1}, seconds=0.3)
-    await shop.api.request("DELETE", f"{root}policybindings/{shop.name}")
+    async with refusing(shop.api, "PATCH", imported):
+        await shop.offer(mesh.west, [], {"http": 81}, created="1971-01-01T00:00:00Z")
+        await shop.shows("ServiceImport", Ready=("False", "Pending"))
+        await shop.offer(mesh.west, [], {"http": 81, "new": 1}, created="1971-01-01T00:00:00Z")
+        await eventually(ports, {"http": 80, "new": 1})
+        await stays(ports, {"http": 80, "new": 1}, seconds=0.3)

@@ -2,10 +2,9 @@
 
 import pytest
 
-from kube.errors import ApiError
-from kube.mcs import GROUP
+from tests.support.admission import SERVICE, full_quota, refusing
 from tests.support.clients import command
-from tests.support.importing import OLD, VERSION, message
+from tests.support.importing import OLD, message
 from tests.support.steering import FAILOVER, POLICIES, annotate, becomes, set_policy
 from tests.support.waits import eventually
 
@@ -95,18 +94,7 @@ async def test_an_export_cannot_change_a_mark_and_what_others_add_stays(mesh, sh
 
 
 async def test_a_refused_import_says_why_and_holds_up_no_other(mesh, shop):
-    quota = shop.named("ResourceQuota", "none", spec={"hard": {"services": "0"}})
-    await shop.api.apply(quota | {"status": {"hard": {"services": "0"}, "used": {"services": "0"}}})
-
-    async def refuses():
-        service = shop.named("Service", "probe", spec={"ports": [{"port": 1}]})
-        with pytest.raises(Exception, match="quota"):
-            await shop.api.request(
-                "POST", f"/api/v1/namespaces/{shop.name}/services?dryRun=All", service
-            )
-        return True
-
-    await eventually(refuses)
+    quota = await full_quota(shop.api, shop.name, SERVICE)
     names = [f"s{n}" for n in range(40)]
     await mesh.east.put_many(
         [mesh.east.export_record(shop.name, n) for n in names], "serviceexports"
@@ -123,42 +111,18 @@ async def test_a_refused_import_says_why_and_holds_up_no_other(mesh, shop):
 
 
 async def test_an_admission_policy_that_refuses_one_import_holds_up_no_other(mesh, shop):
-    rule = {"apiGroups": [GROUP], "apiVersions": ["*"], "resources": ["serviceimports"]}
-    match = {
-        "resourceRules": [rule | {"operations": ["CREATE"]}],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": shop.name}},
-    }
-    checks = [{"expression": "object.metadata.name != 'cart'", "message": "no carts"}]
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": shop.name}}
-    root = f"/apis/{head['apiVersion']}/validatingadmission"
-    policy = {"matchConstraints": match, "validations": checks}
-    binding = {"policyName": shop.name, "validationActions": ["Deny"]}
-    for plural, kind, spec in (
-        ("policies", "ValidatingAdmissionPolicy", policy),
-        ("policybindings", "ValidatingAdmissionPolicyBinding", binding),
-    ):
-        await shop.api.request("POST", root + plural, head | {"kind": kind, "spec": spec})
+    cart = shop.named("ServiceImport", spec={"type": "Headless", "ports": []})
+    others = "object.metadata.name != 'cart'"
+    async with refusing(shop.api, "POST", cart, unless=others, message="no carts"):
+        await shop.run([LOCAL])
+        await shop.export()
+        refused = await shop.shows("ServiceExport", Ready=("False", "Failed"))
+        assert "no carts" in message(refused, "Ready")
+        await shop.offer(mesh.east, [EAST], name="pay")
+        await shop.ready("pay")
+        await shop.has_backends([EAST], "pay")
+        assert await shop.imported() is None
 
-    async def refuses():
-        probe = shop.named("ServiceImport", spec={"type": "Headless", "ports": []})
-        path = f"/apis/{VERSION}/namespaces/{shop.name}/serviceimports?dryRun=All"
-        try:
-            await shop.api.request("POST", path, probe)
-        except ApiError as error:
-            return "no carts" in str(error)
-        return False
-
-    await eventually(refuses, period=0.2, timeout=20)
-    await shop.run([LOCAL])
-    await shop.export()
-    refused = await shop.shows("ServiceExport", Ready=("False", "Failed"))
-    assert "no carts" in message(refused, "Ready")
-    await shop.offer(mesh.east, [EAST], name="pay")
-    await shop.ready("pay")
-    await shop.has_backends([EAST], "pay")
-    assert await shop.imported() is None
-
-    await shop.api.request("DELETE", f"{root}policybindings/{shop.name}")
     await shop.ready()
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from lab.clients.objects import GLOBAL
+from tests.support.admission import SLICE, full_quota
 from tests.support.clients import (
     account_with,
     conditions,
@@ -107,16 +108,7 @@ async def test_a_refused_record_or_write_is_a_broken_sync(mesh, namespace, api):
         await namespace.service(name)
     await mesh.east.put(namespace.name, "garbled", ["10.1.0.1"])
     await namespace.wait_for("garbled", ["10.1.0.1"])
-    limit = {"count/endpointslices.discovery.k8s.io": "0"}
-    quota = await api.apply(
-        {
-            "apiVersion": "v1",
-            "kind": "ResourceQuota",
-            "metadata": {"namespace": namespace.name, "name": "none"},
-            "spec": {"hard": limit},
-            "status": {"hard": limit, "used": limit},
-        }
-    )
+    quota = await full_quota(api, namespace.name, SLICE)
     await mesh.east.put_raw(mesh.east.key(namespace.name, "garbled"), b"\x1b[2J{")
     await mesh.east.put(namespace.name, "starved", ["10.1.0.2"])
     await wait_for_ready(namespace, garbled="RecordRejected", starved="WriteFailed")

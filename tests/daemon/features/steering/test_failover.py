@@ -2,10 +2,10 @@
 
 import pytest
 
-from kube.errors import ApiError
 from lab.clients.objects import SYNC_SLICES
+from tests.support.admission import refusing
 from tests.support.clients import conditions, status_of
-from tests.support.debug_api import cli, policy, until_exit, until_verdict
+from tests.support.debug_api import cli, until_exit, until_verdict
 from tests.support.scene import Scene
 from tests.support.steering import (
     EAST,
@@ -122,24 +122,13 @@ async def test_a_cluster_stays_in_use_until_its_replacement_is_in_the_slices(
 ):
     await db({FAILOVER: "west > east"})
     await becomes(namespace, "db", {WEST: "ready", EAST: "reserve"})
-    rule, binding = policy(namespace.name, "not east").values()
-    rule["spec"]["validations"][0]["expression"] = "!object.metadata.name.contains('east')"
-    refusing = [await api.create(each) for each in (rule, binding)]
     (of_east,) = await namespace.slices("db", "east")
+    others, writes = "!object.metadata.name.contains('east')", ["CREATE", "UPDATE"]
+    async with refusing(api, "PATCH", of_east, operations=writes, unless=others):
+        await set_policy(api, "west", mode="Drained")
+        await until_verdict(mesh.daemon, f"{namespace.name}/db", "WriteFailed")
+        assert await states(namespace, "db") == {WEST: "ready", EAST: "reserve"}
 
-    async def is_refused():
-        try:
-            await api.patch(of_east, {}, "?dryRun=All")
-        except ApiError as error:
-            return "not east" in str(error)
-
-    await eventually(is_refused)
-    await set_policy(api, "west", mode="Drained")
-    await until_verdict(mesh.daemon, f"{namespace.name}/db", "WriteFailed")
-    assert await states(namespace, "db") == {WEST: "ready", EAST: "reserve"}
-
-    for each in refusing:
-        await api.delete(each)
     await becomes(namespace, "db", {WEST: "reserve", EAST: "ready"})
     await watcher.catch_up()
     assert ready_history(watcher, "db")[-3:] == [{WEST}, {WEST, EAST}, {EAST}]

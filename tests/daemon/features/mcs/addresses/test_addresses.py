@@ -7,6 +7,7 @@ import pytest
 
 from kube.errors import ApiError
 from lab.clients.api import collection
+from tests.support.admission import SERVICE, full_quota
 from tests.support.clients import account_with, command
 from tests.support.importing import MCS, VERSION, start_mesh
 from tests.support.steering import POLICIES, set_policy
@@ -212,7 +213,7 @@ async def test_an_import_never_names_the_address_of_another_service(
     await mesh.daemon.kill()
     await shop.api.delete(await shop.derived())
     await shop.api.create(service(shop, "holder", address))
-    quota = await refuse_services(shop)
+    quota = await full_quota(shop.api, shop.name, SERVICE)
     _, kubeconfig = await account_with(control_plane, ["sync", "guard", "steering", "mcs"], denied)
     daemon = await scene.daemon(MCS, kubeconfig=kubeconfig)
     await shop.shows("ServiceImport", Ready=("False", "Pending"), spec={"ips": None})
@@ -221,27 +222,10 @@ async def test_an_import_never_names_the_address_of_another_service(
     await daemon.kill()
 
 
-async def refuse_services(shop):
-    none = {"services": "0"}
-    quota = await shop.api.create(shop.named("ResourceQuota", "none", spec={"hard": none}))
-    await shop.api.patch(quota, {"status": {"hard": none, "used": none}}, "/status")
-
-    async def refuses():
-        path = f"/api/v1/namespaces/{shop.name}/services?dryRun=All"
-        try:
-            await shop.api.request("POST", path, service(shop, "probe"))
-        except ApiError as error:
-            return "exceeded quota" in str(error)
-        return False
-
-    await eventually(refuses)
-    return quota
-
-
 async def test_imports_over_a_quota_are_retried_without_a_write_and_keep_their_address(mesh, shop):
     await shop.offer(mesh.east, [EAST])
     ips = (await shop.ready())["spec"]["ips"]
-    quota = await refuse_services(shop)
+    quota = await full_quota(shop.api, shop.name, SERVICE)
     await shop.api.delete(await shop.derived())
     names = [f"s{n}" for n in range(20)]
     records = [mesh.east.export_record(shop.name, name) for name in names]

@@ -2,11 +2,10 @@
 
 import pytest
 
-from kube.errors import ApiError
 from kube.mcs import DERIVED_SERVICE_ANNOTATION, IMPORT_NAME_LABEL, clusterset_name
+from tests.support.admission import SERVICE, SLICE, full_quota, refusing, trial
 from tests.support.cilium_models import CiliumWatcher, exported, is_global
 from tests.support.clients import Kubectl, cilium_config, command
-from tests.support.debug_api import policy
 from tests.support.exporting import endpoint_slice
 from tests.support.importing import message
 from tests.support.steering import FAILOVER, annotate
@@ -151,9 +150,7 @@ async def test_a_change_of_mode_keeps_the_address_the_endpoints_and_what_users_a
 async def test_an_import_does_not_move_while_its_new_service_would_be_refused(mesh, shop):
     await everywhere(mesh, shop)
     before = await shop.derived()
-    full = {"hard": {"services": "2"}, "used": {"services": "2"}}
-    quota = shop.named("ResourceQuota", "full", spec={"hard": full["hard"]}, status=full)
-    await shop.api.apply(quota)
+    quota = await full_quota(shop.api, shop.name, SERVICE, 2)
 
     await shop.api.apply(APISERVER)
     await explains(mesh, shop, "exceeded quota")
@@ -204,13 +201,8 @@ async def test_an_import_does_not_take_the_name_of_a_carrier_that_has_a_finalize
     assert await is_held_by(shop, shop.derived_name()) == address
 
 
-@pytest.mark.parametrize(
-    ("operation", "group", "resource"),
-    [("DELETE", "", "services"), ("CREATE", "discovery.k8s.io", "endpointslices")],
-)
-async def test_a_move_of_which_one_write_would_be_refused_makes_none(
-    mesh, shop, operation, group, resource
-):
+@pytest.mark.parametrize(("method", "kind"), [("DELETE", SERVICE), ("POST", SLICE)])
+async def test_a_move_of_which_one_write_would_be_refused_makes_none(mesh, shop, method, kind):
     await shop.api.apply(APISERVER)
     await shop.run([LOCAL])
     await shop.export()
@@ -218,33 +210,13 @@ async def test_a_move_of_which_one_write_would_be_refused_makes_none(
     address = await is_held_by(shop, holder_name(shop))
     await shop.has_backends([LOCAL, EAST])
     await publishes(shop, [LOCAL])
-    objects = policy(shop.name, "frozen")
-    (rule,) = next(iter(objects.values()))["spec"]["matchConstraints"]["resourceRules"]
-    rule.update(operations=[operation], apiGroups=[group], resources=[resource])
     # The carrier stays deletable, so that only the dry run can save it.
-    spared = {"name": "spared", "expression": f"request.name != '{shop.derived_name()}'"}
-    next(iter(objects.values()))["spec"]["matchConditions"] = [spared]
-    for path, obj in objects.items():
-        await shop.api.request("POST", path, obj)
-
-    async def in_force():
-        service = f"/api/v1/namespaces/{shop.name}/services/cart"
-        slices = f"/apis/discovery.k8s.io/v1/namespaces/{shop.name}/endpointslices"
-        trial = endpoint_slice(shop.name, "cart", "trial", [])
-        try:
-            await shop.api.request("DELETE", f"{service}?dryRun=All")
-            await shop.api.request("POST", f"{slices}?dryRun=All", trial)
-        except ApiError as error:
-            return "frozen" in str(error)
-        return False
-
-    await eventually(in_force)
-    before = await shop.versions()
-    await shop.api.delete(APISERVER)
-    await explains(mesh, shop, "frozen")
-    assert await shop.versions() == before
-    for path in objects:
-        await shop.api.request("DELETE", f"{path}/{shop.name}")
+    carrier = f"has(request.name) && request.name == '{shop.derived_name()}'"
+    async with refusing(shop.api, method, trial(kind, shop.name, "cart"), unless=carrier):
+        before = await shop.versions()
+        await shop.api.delete(APISERVER)
+        await explains(mesh, shop, "frozen")
+        assert await shop.versions() == before
     assert await is_held_by(shop, shop.derived_name()) == address
 
 
