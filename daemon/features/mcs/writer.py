@@ -119,7 +119,7 @@ class ImportWriter:
                 log.info("added an import", service=name, clusters=merged.clusters)
         except ApiError as error:
             return _refusal("ServiceImport", error)
-        if in_use and not imported.spec.ips:
+        if in_use and not imported.spec.ips and self._allocator.addresses_of(name):
             imported = await self._name_old_addresses(imported, merged)
         obstacle = await self._write_service(imported, merged)
         await self._allocator.hold(name, in_use=in_use)
