@@ -163,8 +163,10 @@ async def upgraded(request, tmp_path_factory):
         await eventually(cluster.states, STATES)
         await eventually(cluster.published, ["10.9.0.1"])
         # This cluster's export lacks the labels and annotations of the others.
-        await cluster.shop.shows("ServiceExport", Conflict=CONFLICT)
+        await cluster.shop.shows("ServiceExport", Conflict=CONFLICT, Ready=("True", "Exported"))
         await cluster.shop.ready(clusters=["east", "local", "west"])
+        for name in IMPORTS:  # A status can follow the slices, and none is written after the stop.
+            await cluster.shop.ready(name)
         await in_force(cluster.api, "east", withheldEndpoints=1)
         await in_force(cluster.api, "west", sparedServices=1)
         for process in cluster.processes:

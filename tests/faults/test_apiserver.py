@@ -17,6 +17,7 @@ from tests.faults.harness.priority_level import OneSeat
 from tests.faults.harness.scenario import scenario
 from tests.faults.harness.stage import A, B, C, Stage
 from tests.faults.harness.webhook import Webhook
+from tests.support.clients import command
 from tests.support.waits import eventually, stays
 
 STRAY = "10.9.9.9"
@@ -114,8 +115,7 @@ async def test_a_silent_link_is_replaced_for_writes_and_for_watches(stage):
 async def test_403_is_explained_and_outlasted(stage):
     east, daemon = await synced(stage, elect=True)
     await allow_the_lease(stage)
-    await stage.plane.api.delete(stage.binding)
-    await asyncio.sleep(1)
+    await stage.revoke()
     daemon.front.end_watches()
     await says(daemon, "cannot watch", "HTTP 403")
     await east.put("db", A, C)
@@ -138,7 +138,6 @@ async def test_429_is_heeded_and_outlasted(stage):
         return [each.time for each in daemon.front.writes() if each.status == 429]
 
     async with seat.taken():
-        await asyncio.sleep(1)
         await east.put("db", A, C)
         await says(daemon, "sync failed", "HTTP 429")
         await eventually(lambda: len(refusals()) >= 3)
@@ -287,6 +286,15 @@ async def test_a_terminating_service_or_namespace_draws_no_create_loop(stage):
     api, front = stage.plane.api, daemon.front
     await api.patch(stage.services["db"], {"metadata": {"finalizers": ["example.com/hold"]}})
     await api.delete(stage.services["db"])
+
+    async def verdict():
+        address = f"--debug-address={daemon.debug_address}"
+        ran = await command("explain", f"{east.namespace}/db", address, "-o", "json")
+        assert ran.out, ran.err
+        return json.loads(ran.out)["verdict"]["reason"]
+
+    # Services and slices come on separate watches, so the next delete could overtake this one.
+    await eventually(verdict, "ServiceTerminating")
     await stays(lambda: len(front.writes()), 2)
     await api.delete((await stage.local.slices("db"))[0])
     await stays(lambda: len(front.writes()), 2, seconds=3)

@@ -29,6 +29,13 @@ async def cached(stage, kind=SERVICES, **options):
     return east
 
 
+async def cached_without_heartbeat(stage):
+    """No beat comes later either, since a short heartbeat timeout would then make it stale."""
+    east = await cached(stage, etcd=await stage.mesh_etcd("local", heartbeat=False))
+    await east.etcd.admin.delete("cilium/.heartbeat")
+    return east
+
+
 async def source_of(stage, east):
     """The peer's own etcd, and the flag that names it as Cilium's Secret does."""
     source = await stage.remote(
@@ -118,8 +125,7 @@ async def test_on_a_live_source_one_delete_and_any_update_go_ahead_of_a_mass_del
 
 @scenario
 async def test_a_source_that_goes_on_without_nodes_is_ready_again(stage):
-    east = await cached(stage)
-    await east.etcd.admin.delete("cilium/.heartbeat")
+    east = await cached_without_heartbeat(stage)
     await stage.start("--clustermesh-heartbeat-timeout=2s")
     await east.synced()
     await east.peer.delete_all(NODES)
@@ -137,8 +143,7 @@ async def test_a_source_that_goes_on_without_nodes_is_ready_again(stage):
 
 @scenario
 async def test_a_writer_that_returns_briefly_without_nodes_removes_nothing(stage):
-    east = await cached(stage)
-    await east.etcd.admin.delete("cilium/.heartbeat")
+    east = await cached_without_heartbeat(stage)
     await stage.start("--clustermesh-heartbeat-timeout=1s")
     await east.synced()
     await east.peer.delete_all(NODES)

@@ -310,7 +310,7 @@ async def test_a_live_change_goes_between_the_writes_of_a_new_peers_large_servic
 
 @scenario
 async def test_listings_that_keep_failing_back_off(stage):
-    await stage.plane.api.delete(stage.binding)
+    await stage.revoke()
     front = await stage.enter_async_context(Front(stage.plane, stage.local.name).serving())
     kubeconfig = stage.plane.kubeconfig_for(stage.token, port=front.port)
     await stage.daemon(kubeconfig=kubeconfig, ready=False)

@@ -27,6 +27,12 @@ async def move_to_lease(remote, keys, ttl):
     return lease
 
 
+async def beaten_by_hand(stage, **options):
+    """A peer without the usual beat each minute, which a slow scenario would live to see."""
+    etcd = await stage.mesh_etcd("east", heartbeat=False)
+    return await stage.remote(name="east", etcd=etcd, **options)
+
+
 @scenario
 async def test_leases_that_expire_together_remove_nothing(shared):
     east = await shared.synced_remote()
@@ -60,8 +66,9 @@ async def test_leases_that_expire_apart_while_we_are_stopped_remove_nothing(stag
     # The new process starts behind a cut, since a slow start could outlast the second lease.
     await east.relay.cut()
     daemon = await stage.start()
-    await move_to_lease(east, east.peer.records, 24)
+    # The marker's lease is granted first, so that it is past its half when the records expire.
     await move_to_lease(east, [east.peer.config_key, east.peer.marker_key()], 44)
+    await move_to_lease(east, east.peer.records, 24)
     await eventually(lambda: east.etcd.admin.get(east.key("db")), None, period=0.5)
 
     await east.relay.heal()
@@ -72,7 +79,7 @@ async def test_leases_that_expire_apart_while_we_are_stopped_remove_nothing(stag
 
 @scenario
 async def test_what_a_restarted_writer_lets_expire_goes_at_its_next_write_and_no_more(stage):
-    east = await stage.remote()
+    east = await beaten_by_hand(stage)
     await stage.start("--clustermesh-cache-ttl=1s")
     await east.synced()
     await east.etcd.admin.revoke(await move_to_lease(east, [east.key("web")], 900))
@@ -111,7 +118,7 @@ async def test_a_new_etcd_with_the_old_id_is_not_blamed_for_the_old_ones_expiry(
 
 @scenario
 async def test_a_peer_whose_heartbeat_stopped_may_add_but_not_remove(stage):
-    east = await stage.remote(relay=True)
+    east = await beaten_by_hand(stage, relay=True)
     await stage.start("--clustermesh-heartbeat-timeout=5s", elect=True)
     await beat(east.etcd)
     await east.synced()

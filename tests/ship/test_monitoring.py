@@ -131,10 +131,15 @@ async def test_alerts_and_panels_use_only_what_the_daemon_serves(monitoring, sce
     await eventually(raised, expected)
     manual = (ROOT / "docs/operate/monitoring.md").read_text()
     (nobody_writes,) = re.findall(r"Is nobody writing\? \| `(.*)`", manual)
-    assert not (await ask(prometheus, "query", query=nobody_writes))["result"]
+
+    async def is_nobody_writing():
+        return bool((await ask(prometheus, "query", query=nobody_writes))["result"])
+
+    # A scrape that takes over 250 ms fails, and until the next one the daemon looks dead.
+    await eventually(is_nobody_writing, False)
     await daemon.kill()
     await eventually(raised, {"No replica is writing, so remote endpoints no longer change here."})
-    await has_data(prometheus, nobody_writes)
+    await eventually(is_nobody_writing)
 
     _, kubeconfig = await account_with(plane, ["sync"])
     await scene.daemon(f"--http-address={daemon.http_address}", kubeconfig=kubeconfig, ready=False)

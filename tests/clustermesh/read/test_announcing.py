@@ -55,7 +55,8 @@ async def test_one_peers_change_is_announced_before_anothers_flood_is(scene):
     def slow_listener(cluster, _name, _live):
         heard.append(cluster)
         flooding.set()
-        time.sleep(0.0005)
+        if "west" not in heard:  # Half of the flood outlasts a stall of west's etcd.
+            time.sleep(0.005)
 
     async with background(mesh.run(lambda _, part: part())):
         await eventually(lambda: [view.problem for view in mesh.views.values()], [None, None])

@@ -47,21 +47,26 @@ class OneSeat:
             await eventually(lambda: self._post(b"{}"), schema["metadata"]["uid"])
             yield self
 
-    def taken(self):
+    @asynccontextmanager
+    async def taken(self):
         """A context that holds the seat, with a request whose body never ends."""
+        seated = asyncio.Event()
 
         async def endless():
+            seated.set()  # The apiserver asks for the body only once the request has the seat.
             yield b"{"
             await asyncio.Event().wait()
 
         async def hold():
             while True:  # It is itself turned away while someone else has the seat.
-                await self._post(endless())
+                await self._post(endless(), expect100=True)
                 await asyncio.sleep(0.05)
 
-        return background(hold())
+        async with background(hold()):
+            await eventually(seated.is_set)
+            yield
 
-    async def _post(self, body):
+    async def _post(self, body, **options):
         """Gives the flow schema that applied."""
         async with aiohttp.request(
             "POST",
@@ -69,5 +74,6 @@ class OneSeat:
             data=body,
             headers={"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"},
             ssl=ssl.create_default_context(cafile=self._plane.authority.ca),
+            **options,
         ) as answer:
             return answer.headers.get("X-Kubernetes-PF-FlowSchema-UID")

@@ -59,6 +59,20 @@ class Stage(Scene):
     async def grant(self):
         self.binding = await self.plane.api.create(admin_binding(self.local.name))
 
+    async def revoke(self):
+        """Undoes `grant`, and waits for the apiserver's authorizer, which lags a moment."""
+        await self.plane.api.delete(self.binding)
+        spec = {
+            "groups": [subject["name"] for subject in self.binding["subjects"]],
+            "resourceAttributes": {"verb": "list", "resource": "services"},
+        }
+
+        async def is_allowed():
+            path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+            return (await self.plane.api.request("POST", path, {"spec": spec}))["status"]["allowed"]
+
+        await eventually(is_allowed, False)
+
     async def start(self, *flags, elect=False, relay=False, direct=False, config=None, env=None):
         """A daemon, with its `front` unless `direct`, and a `relay` before that if asked for."""
         front, port = None, self.plane.port
