@@ -51,8 +51,13 @@ async def test_a_restored_import_follows_its_export_and_keeps_this_clusters_choi
 
     await becomes(shop.namespace, shop.derived_name(), {WEST: "ready", EAST: "ready"})
     await shop.ready()
-    for each in (await shop.imported(), await shop.derived()):
-        assert "team" not in each["metadata"].get("labels", {})
+
+    async def have_the_label():
+        both = (await shop.imported(), await shop.derived())
+        return ["team" in each["metadata"].get("labels", {}) for each in both]
+
+    # The import may have been ready before west was read, and is updated after its Service.
+    await eventually(have_the_label, [False, False])
     await shop.ready("own")
     await becomes(shop.namespace, shop.derived_name("own"), {EAST: "ready"})
     await shop.api.patch(

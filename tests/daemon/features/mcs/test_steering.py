@@ -172,5 +172,10 @@ async def test_explain_follows_an_import_by_either_name(mesh, shop):
         assert said.endswith("Synced: 2 endpoints from 2 clusters")
 
     await mesh.east.export("absent", "cart")
-    status, said = await explain(namespace="absent")
-    assert (status, "kubectl create namespace absent" in said) == (1, True), said
+
+    async def names_the_namespace():
+        status, said = await explain(namespace="absent")
+        assert (status, "kubectl create namespace absent" in said) == (1, True), said
+        return True
+
+    await eventually(names_the_namespace)

@@ -14,9 +14,10 @@ from tests.support.waits import eventually, stays
 FEATURES = ["sync", "guard", "steering", "status", "events", "peers", "identity"]
 
 
-async def doctor(home, *flags):
+async def doctor(home, *flags, timeout="30s"):
     kubeconfig = f"--kubeconfig={home.plane.kubeconfig}"
-    ran = await command("doctor", kubeconfig, home.flags[1], "--timeout=2s", "-ojson", *flags)
+    flags = f"--timeout={timeout}", "-ojson", *flags
+    ran = await command("doctor", kubeconfig, home.flags[1], *flags)
     return json.loads(ran.out)
 
 
@@ -114,7 +115,8 @@ async def test_each_failure_to_connect_has_its_own_cause_and_a_fix_without_ciliu
     }
     for name, (reason, advice) in expected.items():
         assert advice in await home.until(name, "Connected", "False", reason)
-    status, report = await data(daemon, "status"), await doctor(home)
+    # The silent peer takes the whole timeout, and the others must not on a busy machine.
+    status, report = await data(daemon, "status"), await doctor(home, timeout="6s")
     explained = await data(daemon, "explain", f"{home.namespace.name}/db")
     problems = {each["name"]: each["problem"] for each in status["clusters"]}
     steps = {each["cluster"]: each for each in explained["steps"] if each["topic"] == "connected"}

@@ -64,7 +64,8 @@ async def test_only_a_deleted_peer_goes_when_the_directory_is_mounted_wrongly(ho
     daemon = await home.daemon()
     await shop.wait_for("db", [], "north")
     await home.until("west", "Connected", "True", "Connected")
-    assert (west.connections, north.connections) == (1, 0)
+    # That status may be the last daemon's.
+    await eventually(lambda: (west.connections, north.connections), (1, 0))
 
     await api.delete(named("west"))
     await shop.wait_for("db", ["10.7.0.1", "10.7.0.2"])
@@ -125,12 +126,15 @@ async def test_refusals_a_denied_listing_and_a_deleted_crd_remove_nothing(home, 
     assert "kubectl edit peer north" in text
     await eventually(lambda: remotes[2].connections, 1)
 
+    async def peers():
+        return [each["metadata"]["name"] for each in await api.items(*PEER.values())]
+
     # North's finalizer keeps the CRD served after the apiserver has deleted the other Peers.
     await api.delete(CRD)
     try:
         assert "being deleted" in (await until_finding(daemon, "PeersUnreadable"))["detail"]
+        await eventually(peers, ["north"])
         await stays(lambda: shop.addresses("db"), everything, seconds=LONG_ENOUGH)
-        assert [each["metadata"]["name"] for each in await api.items(*PEER.values())] == ["north"]
         assert remotes[2].connections == 1
     finally:
         await api.patch(named("north"), {"metadata": {"finalizers": None}})

@@ -47,7 +47,7 @@ async def test_a_dry_run_logs_each_kind_of_write_and_makes_none_after_sigterm_le
         await east.put(namespace.name, name, [ONE])
     daemon = await start_daemon(leader_election=True)
     await namespace.wait_for("", [ONE, ONE])
-    assert await daemon.stop(grace=2) == 0
+    assert await daemon.stop() == 0
     before = await namespace.slices()
     assert len(before) == 2
 

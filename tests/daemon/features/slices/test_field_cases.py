@@ -80,6 +80,8 @@ async def test_good_backends_are_published_beside_bad_ones_and_the_cause_is_show
     await namespace.wait_for("loopback", [ONE, TWO])
     expected = {ONE: "db-0", TWO: None, THREE: None}
     await eventually(lambda: column(namespace, "hostname", "hostname"), expected)
+    for name in ("loopback", "hostname"):  # A thread writes the log, and it may be behind.
+        await mesh.daemon.wait_for_log("dropped", service=f"{namespace.name}/{name}")
     (loopback,) = mesh.daemon.logs("dropped", service=f"{namespace.name}/loopback")
     (hostname,) = mesh.daemon.logs("dropped", service=f"{namespace.name}/hostname")
     assert (loopback["address"], loopback["reason"]) == ("127.0.0.1", "ForbiddenAddress")

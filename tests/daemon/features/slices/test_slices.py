@@ -148,7 +148,7 @@ async def test_one_changed_backend_among_5000_is_one_write(mesh, namespace, api)
     await mesh["east"].put(namespace.name, "big", backends)
     await namespace.wait_for("big", backends)
     await mesh.resync(api, service)
-    assert writes(mesh.daemon, namespace)[50:] == ["updated"]
+    await eventually(lambda: writes(mesh.daemon, namespace)[50:], ["updated"])
 
 
 async def test_the_slice_format_is_preferred_and_carries_conditions_and_app_protocol(

@@ -50,6 +50,8 @@ async def test_kubectl_shows_each_cluster_and_waits_for_ready(mesh, namespace, k
 
     await kubectl("wait", "--for=create", "syncstatus/db")
     await kubectl("wait", "--for=condition=Ready", "servicesyncstatus/db")
+    # It can be ready before the second peer's record has arrived.
+    await kubectl("wait", "--for=jsonpath={.status.endpoints}=4/4", "syncstatus/db")
     header, row = (await kubectl("get", "servicesyncstatuses")).splitlines()
     assert dict(zip(header.split()[:-1], row.split(), strict=False)) == {
         "NAME": "db",
@@ -84,6 +86,7 @@ async def test_no_endpoints_is_told_from_a_broken_sync(mesh, namespace):
     await mesh.east.put(namespace.name, "eastern", ["10.1.0.1"])
     await mesh.east.put(namespace.name, "both", ["10.1.0.2"])
     await mesh.west.put(namespace.name, "both", ["10.2.0.1"])
+    await namespace.wait_for("both", ["10.1.0.2", "10.2.0.1"])
     ready, none, cut = "EndpointsReady", "NoEndpoints", "Unreachable"
     await wait_for_ready(namespace, both=ready, eastern=ready, nowhere=none, empty=none)
     assert conditions(await status_of(namespace, "nowhere"))["Synced"] == ("True", "Synced")
@@ -91,16 +94,19 @@ async def test_no_endpoints_is_told_from_a_broken_sync(mesh, namespace):
     await mesh.west.relay.cut()
     try:
         await wait_for_ready(namespace, both=cut, eastern=ready, nowhere=cut, empty=cut)
+        status = await status_of(namespace, "both")
     finally:
         await mesh.west.relay.heal()
-    status = await status_of(namespace, "both")
     assert conditions(status)["Synced"] == ("False", cut)
     assert (status["endpoints"], status["syncedClusters"]) == ("2/2", "1/2")
     assert [cluster["state"] for cluster in status["clusters"]] == ["ready", "stale"]
 
     await wait_for_ready(namespace, both=ready, eastern=ready, nowhere=none, empty=none)
-    warned = [(e["involvedObject"]["name"], e["reason"]) for e in await events(namespace)]
-    assert sorted(warned) == [("both", cut), ("empty", cut), ("nowhere", cut)]
+
+    async def warned():
+        return sorted((e["involvedObject"]["name"], e["reason"]) for e in await events(namespace))
+
+    await eventually(warned, [("both", cut), ("empty", cut), ("nowhere", cut)])
 
 
 async def test_a_refused_record_or_write_is_a_broken_sync(mesh, namespace, api):
@@ -176,6 +182,7 @@ async def test_a_burst_of_changes_makes_few_writes_and_one_event(mesh, namespace
     await eventually(endpoints, "40/40")
     writes = (await status_objects(namespace))["db"]["metadata"]["generation"]
     assert writes <= 1 + (loop.time() - started) / 2
+    await event_about(namespace, "ForbiddenAddress")
     assert [(e["type"], e["reason"]) for e in await events(namespace)] == [
         ("Warning", "ForbiddenAddress")
     ]

@@ -51,9 +51,12 @@ async def test_failing_over_is_immediate_and_failing_back_waits(mesh, db, namesp
     await db({FAILOVER: "local > west > *"})
     await becomes(namespace, "db", {EAST: "reserve", WEST: "reserve"})
     assert not any(ready_history(watcher, "db"))
-    status = await eventually(lambda: status_of(namespace, "db"))
-    assert conditions(status)["Ready"] == ("True", "EndpointsInReserve")
-    assert [each["reason"] for each in status["clusters"]] == ["InReserve", "InReserve"]
+
+    async def reasons():  # The first status may be older than the slices.
+        status = await status_of(namespace, "db")
+        return conditions(status)["Ready"], [each["reason"] for each in status["clusters"]]
+
+    await eventually(reasons, (("True", "EndpointsInReserve"), ["InReserve", "InReserve"]))
     before = [await daemon.metric(f"clustermesh_sync_fail{way}s_total") for way in ("over", "back")]
 
     await run_locally(namespace, "db")

@@ -200,6 +200,8 @@ async def test_an_address_outside_the_cidrs_never_appears_in_any_spelling(
     await mesh.east.put(namespace.name, "db", ["::ffff:10.1.0.1", "FD00:1:0::1", *outside])
     await namespace.service("db", families=["IPv4", "IPv6"])
     await in_force(api, "east", withheldEndpoints=5)
+    await namespace.wait_for("db", ["10.1.0.1", "fd00:1::1"])
+    await watcher.catch_up()
     assert set().union(*watcher.history("db")) == {"10.1.0.1", "fd00:1::1"}
     assert "allowedCIDRs" in (await event_about(namespace, "OutsideAllowedCIDRs"))["message"]
 

@@ -129,6 +129,11 @@ async def test_a_finalizer_on_the_import_changes_nothing_about_its_address(mesh,
     async def address():
         return (await shop.api.get(shop.named("Service", shop.derived_name())))["spec"]["clusterIP"]
 
+    async def explained():
+        debug = f"--debug-address={mesh.daemon.debug_address}"
+        ran = await command("explain", f"{shop.name}/cart", debug)
+        return "the ServiceImport is being deleted" in " ".join(ran.out.split())
+
     (first,) = await pinned_elsewhere(mesh, shop)
     await set_finalizers("example.com/wait")
     await mesh.east.unexport(shop.name, "cart")
@@ -143,6 +148,7 @@ async def test_a_finalizer_on_the_import_changes_nothing_about_its_address(mesh,
     await shop.ready()
     await set_finalizers("example.com/wait")
     await shop.api.delete(await shop.imported())
+    await eventually(explained)  # A daemon that has yet to see that would make the Service again.
     await shop.api.delete(await shop.derived())
     await eventually(lambda: is_held(shop, first))
     await set_finalizers()
@@ -153,8 +159,15 @@ async def test_a_kept_address_is_released_after_the_hold_period(scene, control_p
     mesh = await start_mesh(scene, control_plane, "--clusterset-ip-hold-period=1s")
     await shop.offer(mesh.east, [EAST])
     (address,) = (await shop.ready())["spec"]["ips"]
-    await mesh.east.unexport(shop.name, "cart")
-    await eventually(lambda: is_held(shop, address))
+    # A poll could miss a hold that is so short.
+    query = f"watch=true&resourceVersion=0&fieldSelector=metadata.name={address}"
+    watch = f"/apis/{NETWORKING}/ipaddresses?{query}"
+    async with shop.api.client.open("GET", watch, aiohttp.ClientTimeout(60)) as response:
+        await mesh.east.unexport(shop.name, "cart")
+        async for line in response.content:
+            if (parent := json.loads(line)["object"]["spec"]["parentRef"])["name"] == "cart":
+                break
+    assert parent["resource"] == "serviceimports"
     await eventually(lambda: shop.api.create(service(shop, "next", address)))
     await mesh.daemon.kill()
 
@@ -232,7 +245,7 @@ async def test_imports_over_a_quota_are_retried_without_a_write_and_keep_their_a
     await mesh.east.put_many(records, "serviceexports")
     for name in ("cart", *names):
         await shop.shows("ServiceImport", name, Ready=("False", "Pending"))
-    assert await is_held(shop, ips[0])
+    await eventually(lambda: is_held(shop, ips[0]))  # The hold waits for the address's release.
 
     async def revision():
         found = await shop.api.request("GET", f"/apis/{NETWORKING}/ipaddresses?limit=1")

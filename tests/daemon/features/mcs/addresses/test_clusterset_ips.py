@@ -97,9 +97,13 @@ async def test_neither_address_is_asked_for_until_both_are_released(mesh, shop):
     unreleased = await shop.api.create(head | {"spec": {"parentRef": parent}})
 
     await shop.offer(mesh.east, ["10.1.0.1"], ipFamilies=["IPv4", "IPv6"])
-    waiting = await shop.shows("ServiceImport", Ready=WAITING)
+
+    async def awaits_the_release():  # At first, it may wait for its range.
+        waiting = await shop.shows("ServiceImport", Ready=WAITING)
+        return f"has yet to release {ips[1]}" in message(waiting, "Ready")
+
+    await eventually(awaits_the_release)
     await stays(lambda: held_by_imports(shop), {ips[1]})
-    assert f"has yet to release {ips[1]}" in message(waiting, "Ready")
     ran = await command(
         "explain", f"{shop.name}/cart", f"--debug-address={mesh.daemon.debug_address}"
     )

@@ -65,6 +65,8 @@ async def everywhere(mesh, shop):
     await shop.offer(mesh.east, [EAST])
     await shop.offer(mesh.west, [WEST])
     await shop.has_backends([LOCAL, EAST, WEST])
+    # The slices can precede the import's record of its exports, which a restart depends on.
+    await shop.ready(clusters=["east", "local", "west"])
 
 
 async def explains(mesh, shop, text):

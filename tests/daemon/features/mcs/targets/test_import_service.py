@@ -25,6 +25,8 @@ async def everywhere(mesh, shop, **details):
     await shop.offer(mesh.east, [EAST], **details)
     await shop.offer(mesh.west, [WEST], **details)
     await shop.has_backends([LOCAL, EAST, WEST])
+    # The slices can precede the import's record of its exports, which a restart depends on.
+    await shop.ready(clusters=["east", "local", "west"])
 
 
 async def test_either_kind_of_cilium_agent_obeys_a_drain_and_a_block(mesh, shop):

@@ -53,6 +53,8 @@ async def test_each_reader_gets_its_own_set_and_none_ever_loses_an_endpoint(mesh
     await shop.offer(mesh.east, [EAST])
     await shop.offer(mesh.west, [WEST])
     await shop.has_backends([LOCAL, EAST, WEST])
+    # The slices can precede the import's record of its exports, which a restart depends on.
+    await shop.ready(clusters=["east", "local", "west"])
     assert await seen() == [{}, {}]
     await mesh.west.relay.cut()
     async with CiliumWatcher(shop.api, shop.name) as watcher:
