@@ -11,6 +11,8 @@ from lab.servers.daemons import PROGRAM
 from tests.support.clients import Ran
 
 LEASES = ("coordination.k8s.io/v1", "Lease")
+# The daemon has this many seconds to undo the command's work, even on a busy machine.
+LONGER_THAN_A_STALL = 5
 
 
 def lease(namespace, age, holder="pod-1"):

@@ -12,7 +12,7 @@ from kube.types import MANAGED_BY_LABEL
 from lab.clients.slices import SLICES
 from lab.host.ports import free_port
 from lab.waiting import background
-from tests.daemon.admin.cleaning import LEASES, lease, prompted
+from tests.daemon.admin.cleaning import LEASES, LONGER_THAN_A_STALL, lease, prompted
 from tests.support.clients import (
     account_with,
     cilium_config,
@@ -173,9 +173,15 @@ async def test_a_configured_peers_slices_are_refused_in_favour_of_block(
         assert "clustermesh-sync block east" in refused.err
 
     # With neither the directory nor the status objects to go by, only trying tells.
-    monkeypatch.setattr("daemon.cli.cleanup._WATCH_FOR_RETURN", 1)
+    monkeypatch.setattr("daemon.cli.cleanup._WATCH_FOR_RETURN", LONGER_THAN_A_STALL)
     _, blind = await account_with(control_plane, ["sync"])
-    futile = await cleanup("--cluster=east", "--yes", elsewhere, f"--kubeconfig={blind}")
+    blindly = "--cluster=east", elsewhere, f"--kubeconfig={blind}"
+
+    async def has_its_rights():
+        return "Would remove" in (await cleanup(*blindly, "--dry-run")).out
+
+    await eventually(has_its_rights)
+    futile = await cleanup(*blindly, "--yes")
     assert futile.status == 1
     assert "has written 1 EndpointSlice again" in futile.err
 

@@ -23,6 +23,8 @@ async def test_cleanup_takes_a_clusters_entries_out_of_consul(
         return [address for name in names for address in await agent.addresses(name)]
 
     await eventually(registered, ["10.1.0.1", "10.2.0.1"])
+    # Consul does not wait for the slices.
+    await namespace.wait_for("db", ["10.1.0.1", "10.2.0.1"])
     await daemon.stop()
 
     flags = [consul, "--cluster-name=local", f"--kubeconfig={control_plane.kubeconfig}"]

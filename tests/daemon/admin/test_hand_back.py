@@ -8,7 +8,7 @@ import yaml
 from daemon.admin import hand_back
 from lab.clients.slices import CLUSTER_LABEL, MANAGER, MANAGER_LABEL, SLICES
 from lab.host.ports import free_port
-from tests.daemon.admin.cleaning import lease, prompted
+from tests.daemon.admin.cleaning import LONGER_THAN_A_STALL, lease, prompted
 from tests.support.clients import account_with
 from tests.support.paths import FIXTURES
 from tests.support.waits import eventually
@@ -93,7 +93,7 @@ async def test_a_daemons_slices_get_the_operators_references_and_lose_no_endpoin
 async def test_a_daemon_without_a_lease_that_undoes_it_is_reported(
     cleanup, namespace, start_peer, start_daemon, monkeypatch
 ):
-    monkeypatch.setattr("daemon.cli.hand_back._WATCH_FOR_REPAIR", 2)
+    monkeypatch.setattr("daemon.cli.hand_back._WATCH_FOR_REPAIR", LONGER_THAN_A_STALL)
     await (await start_peer("east")).put(namespace.name, "web", ["10.1.0.1"])
     await namespace.service("web")
     await start_daemon()

@@ -101,6 +101,7 @@ async def test_a_service_is_shown_in_every_form(mesh, namespace, db):
     await mesh.west.put(namespace.name, "web", ["10.2.0.1"])
     await namespace.service("db")
     await namespace.wait_for("db", ["10.1.0.1"])
+    await until_exit(mesh.daemon, 0, "diff", db)  # The daemon may learn of its write after we do.
     await until_exit(mesh.daemon, 0, "services", f"{namespace.name}/web")
 
     assert table((await cli(mesh.daemon, "services", "-n", namespace.name)).stdout) == [

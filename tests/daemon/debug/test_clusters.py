@@ -89,8 +89,8 @@ async def test_an_outage_shows_everywhere_and_clears(namespace, db, start_peer, 
     answer = await until_verdict(daemon, db, "CacheExpired")
     assert step(answer, "connected")["reason"] == "Unreachable"
     assert (await cli(daemon, "diff", db)).exit_code == 3
-    result = await cli(daemon, "status", "--wait", "--timeout=1s")
-    assert result.exit_code == 1
+    # The timeout also limits each call, so a slow answer gives status 2.
+    result = await until_exit(daemon, 1, "status", "--wait", "--timeout=1s")
     assert "gave up after 1s, waiting for east (Unreachable)" in result.stderr
     assert table(result.stdout)[6][:2] == ["east", "expired"]
 

@@ -115,7 +115,8 @@ async def test_a_lease_that_is_renewed_by_a_slow_clock_has_not_expired(refusal, 
     monkeypatch.setattr(leader, "_WATCH_FOR_RENEWAL", 1)
     await hold(age=600)
     async with background(renew()):
-        assert "is held by sync-0_1a2b3c4d" in await refusal()
+        # A stalled apiserver may let no renewal through in that second.
+        await says(refusal, "is held by sync-0_1a2b3c4d")
 
 
 async def test_a_leader_outside_the_cluster_is_no_pod(refusal, hold):
@@ -193,7 +194,13 @@ async def test_the_port_is_the_one_that_the_pod_was_given(
 
 
 async def test_wait_says_why_there_is_no_leader_and_gives_up(refusal):
-    waiting, error = (await refusal("status", "--wait", "--timeout=1s")).splitlines()
+    async def after_waiting():
+        """A first search that takes the whole second leaves no time to wait."""
+        text = await refusal("status", "--wait", "--timeout=1s")
+        assert text.count("there is no Lease") > 1
+        return text
+
+    waiting, error = (await eventually(after_waiting)).splitlines()
     assert waiting.startswith("Waiting for the leader: there is no Lease")
     assert error.startswith("Error: there is no Lease")
 

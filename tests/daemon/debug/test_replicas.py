@@ -42,7 +42,8 @@ async def test_a_standby_is_ready_answers_and_says_that_it_is_one(
     assert (result.exit_code, "did not answer within 0.3s" in result.stderr) == (2, True)
     leader.thaw()
 
-    await east.relay.delay(1)
+    # The next verdict lasts only this long, which must outlast a stall but not time a call out.
+    await east.relay.delay(5)
     await leader.stop()
     await until_verdict(standby, db, "ClusterNotSynced")
     await east.relay.heal()

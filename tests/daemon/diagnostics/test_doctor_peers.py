@@ -163,7 +163,8 @@ async def test_silent_peers_are_waited_for_together(etcd, config_dir, start_rela
     for number in range(20):
         config_dir.add(f"c{number}", [f"https://127.0.0.1:{relay.port}"], etcd.identity())
     async with asyncio.TaskGroup() as group:
-        examination = group.create_task(examine(None, timeout=2))
+        # All 20 must get as far as the handshake within this time, even after a stall.
+        examination = group.create_task(examine(None, timeout=6))
         await eventually(lambda: relay.open_connections >= 20, timeout=15)
     assert len(examination.result()) == 20
     for findings in examination.result().values():

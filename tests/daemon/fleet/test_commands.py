@@ -34,13 +34,15 @@ async def shows(fleet, *cells):
     await eventually(row, [[*CART, *" ".join(cells).split()]], timeout=30)
 
 
-async def top_problem(fleet, reason, cluster):
+async def top_problem(fleet, reason, cluster, seen_by=None):
     __tracebackhide__ = True
 
     async def probe():
         result = await fleet.ask("status", "-o", "json")
         problems = json.loads(result.stdout)["problems"]
         assert [(each["reason"], each["cluster"]) for each in problems] == [(reason, cluster)]
+        # Each daemon learns of a fault in its own time.
+        assert seen_by in (None, problems[0]["seenBy"])
         return problems[0] | {"exit": result.exit_code}
 
     return await eventually(probe)
@@ -90,8 +92,8 @@ async def test_a_cluster_without_a_context_is_shown_from_its_member_record(fleet
 
 async def test_a_port_conflict_names_the_cluster_that_lost(fleet):
     await fleet.west.shop.run(WEST, {"http": 81})
-    problem = await top_problem(fleet, "PortConflict", "west")
-    assert (problem["exit"], problem["seenBy"]) == (1, ["east", "west"])
+    problem = await top_problem(fleet, "PortConflict", "west", seen_by=["east", "west"])
+    assert problem["exit"] == 1
     result = await fleet.until(1, "services", "--problems")
     assert "conflict" in result.stdout.splitlines()[1]
     assert (await fleet.ask("explain", "shop/cart")).stdout.startswith("PortConflict: shop/cart")
@@ -105,8 +107,8 @@ async def test_a_wrong_target_port_is_named(fleet):
     await fleet.west.api.apply(slice_ | {"ports": [{"name": "http", "port": 8081}]})
     problem = await top_problem(fleet, "TargetPortDiffers", "")
     assert "is 8080 in east, but 8081 in west" in problem["detail"]
-    result = await fleet.ask("explain", "shop/cart")
-    assert (result.exit_code, result.stdout.split(":")[0]) == (0, "TargetPortDiffers")
+    result = await fleet.until(0, "explain", "shop/cart")  # A slice may still be pending.
+    assert result.stdout.split(":")[0] == "TargetPortDiffers"
 
 
 async def test_a_service_goes_down_to_its_last_cluster_and_then_has_no_endpoint(fleet):

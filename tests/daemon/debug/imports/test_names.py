@@ -190,6 +190,8 @@ async def test_a_peers_record_is_named_from_its_export_where_no_import_exists(me
     await mesh.east.put(namespace, record, [EAST])
     await mesh.east.export(namespace, "cart")
     await until_verdict(mesh.daemon, f"{namespace}/{record}", "NoNamespace")
+    # The verdict needs only the export, and the backends come through another watch.
+    await until_exit(mesh.daemon, 0, "services", f"{namespace}/{record}")
     rows = table(await said(mesh, "services", "-n", namespace))[1:]
     assert [(row[1], *row[-2:]) for row in rows] == [("cart", "NoLocalService", "import")]
     assert "has no Service here" in flat(await said(mesh, "diff", f"{namespace}/cart", status=3))

@@ -124,7 +124,8 @@ async def test_two_replicas_agree_on_one_ca_and_publish_the_identity(east):
     signing, trusted = await eventually(east.published)
     await eventually(lambda: [first.signer(), second.signer()], [signing, signing])
     assert trusted == [signing]
-    assert first.problems() == second.problems() == []
+    # The role is new, so a first listing may have been denied, and not yet repeated.
+    await eventually(lambda: first.problems() + second.problems(), [])
     end = first.metric("ca_expiration_timestamp_seconds")
     assert end == pytest.approx(datetime.now(UTC).timestamp() + 30 * DAY, abs=600)
 

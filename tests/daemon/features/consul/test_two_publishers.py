@@ -38,6 +38,8 @@ async def test_dns_gives_a_backend_once_and_each_removes_only_its_own(
     await namespace.service("db")
     north_db = await other.service("db")
     west = await start_publisher(cluster="west")
+    # North must find west's instance when it joins, as it may not read the node again for a while.
+    await eventually(publishers, ["west"])
     north = await start_publisher(cluster="north", kubeconfig=plane.kubeconfig)
 
     await eventually(publishers, ["north", "west"])

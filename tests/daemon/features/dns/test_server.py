@@ -50,6 +50,7 @@ async def server(plane):
             assert "--listen" in (await server.wait_for_log("cannot listen"))["fix"]
             taken.close()
             await server.wait_for_log("listening", flag="--listen")
+            await server.wait_for_log("cannot watch", resource="serviceimports")
             server.before_the_crd = await ask(server, "cart"), await server.get("/readyz")
             await install_mcs_crds(plane, only="v1alpha1")
             cart = service_import("cart", "10.96.0.7", namespace="default")

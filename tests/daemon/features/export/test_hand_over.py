@@ -30,6 +30,8 @@ async def test_a_standby_without_its_apiserver_does_not_take_over(source, fault)
     before = await source.revisions()
 
     await active.stop()
+    # It waits only briefly for etcd to release the lock.
+    await eventually(partial(source.etcd.admin.get, LOCK), None, timeout=20)
     await stays(partial(source.etcd.admin.get, LOCK), None)
     active.start()
     await active.wait_for_log("published")
@@ -41,6 +43,7 @@ async def test_a_standby_whose_watches_lag_lists_again_before_it_writes(source):
     await source.service("web", ["10.1.0.1"])
     active = await source.exporter()
     standby, relay = await behind_relay(source, wait="standing by")
+    await standby.wait_until_ready()  # It stands by before it has listed.
     await eventually(lambda: relay.open_connections >= 3)
     await stays(lambda: not standby.logs("cannot watch"), seconds=0.5)  # its watches are open
     await relay.delay(60, new=False)
@@ -78,13 +81,14 @@ async def test_with_no_successor_the_keys_are_kept_alive_but_never_written_again
         return (await source.etcd.admin.entries(HEARTBEAT))[0].version
 
     await source.service("web", ["10.1.0.1"])
-    flags = "--kvstore-lease-ttl=5s", "--heartbeat-period=500ms"
+    # A lease past half its time is given up, so a shorter one would not outlast a stall.
+    flags = "--kvstore-lease-ttl=10s", "--heartbeat-period=500ms"
     _, relay = await behind_relay(source, *flags)
     before = await source.revisions()
     await relay.cut()
     await eventually(partial(source.etcd.admin.get, LOCK), None, timeout=20)
     first = await beats()
-    await stays(source.revisions, before, seconds=6)
+    await stays(source.revisions, before, seconds=11)
     assert await beats() > first
 
     await source.slice("web", "web-a", ["10.1.0.2"])
