@@ -161,7 +161,7 @@ class Store(Generic[T]):
 
     def learn(self, obj: T | Unreadable, origin: Origin) -> None:
         """Stores an object that a request returned, unless a newer version is cached."""
-        if self._is_newer(obj):
+        if self._is_newer(obj) or (origin is Origin.WRITE and self._is_other_form(obj)):
             self._deleted.pop(obj.metadata.uid, None)
             self._set(name_of(obj), obj, origin)
             if self._from_requests is not None:
@@ -180,6 +180,11 @@ class Store(Generic[T]):
     def _is_newer(self, obj: Object) -> bool:
         cached = self._latest(name_of(obj))
         return _revision(obj) > max(self._listed_at, _revision(cached) if cached else 0)
+
+    def _is_other_form(self, obj: Object) -> bool:
+        """Whether the cache has this very version, but not in the form that a writer wants kept."""
+        cached = self.objects.get(name_of(obj))
+        return cached is not None and _revision(cached) == _revision(obj) and cached != obj
 
     def _set(self, name: Name, new: T | Unreadable | None, origin: Origin) -> None:
         before = self.unreadable.pop(name, None)

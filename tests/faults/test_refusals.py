@@ -269,7 +269,7 @@ async def syncs(daemon, at_least):
 
 
 @scenario
-async def test_details_that_a_webhook_adds_to_endpoints_cause_no_write(stage):
+async def test_details_that_a_webhook_adds_to_endpoints_cost_one_write_after_a_listing(stage):
     async def add(_):
         return [{"op": "add", "path": "/endpoints/0/nodeName", "value": "gateway"}]
 
@@ -279,7 +279,12 @@ async def test_details_that_a_webhook_adds_to_endpoints_cause_no_write(stage):
     await east.synced()
     await eventually(lambda: syncs(daemon, at_least=8))
     assert east.slices("db")[0]["endpoints"][0]["nodeName"] == "gateway"
-    assert east.writes() == 2
+    assert east.writes() <= 4  # two creates, which the leader's listing may follow
+    await daemon.stop()
+
+    daemon = await stage.start("--resync-period=1s")
+    await eventually(lambda: syncs(daemon, at_least=12))
+    assert east.writes() <= 4  # one for each slice at the start, and one after that listing
 
 
 @scenario
