@@ -28,7 +28,6 @@ from daemon.imports.steering.tracker import RoutingTracker
 from daemon.local import annotations
 from daemon.local.endpoints import LocalEndpoints
 from daemon.local.services import LocalServices
-from daemon.local.targets import is_staged
 from daemon.runtime.caches import Caches
 from kube.cache.store import Name, Origin
 from kube.listeners import Listeners
@@ -112,7 +111,8 @@ class Imports:
         """Returns the decision for one pair, even if it has neither a record nor a slice."""
         decided = self.decide(pair.name)
         if decided.refusal:
-            undecided = decided.refusal.is_undecided or any(map(is_staged, self.slices[pair]))
+            staged = any(map(self._local.awaits_service, self.slices[pair]))
+            undecided = staged or decided.refusal.is_undecided
             return Decision(Action.HOLD if undecided else Action.REMOVE, decided.refusal)
         return decided.clusters.get(pair.cluster) or self._decider.filter(decided, pair)
 

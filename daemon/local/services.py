@@ -6,9 +6,9 @@ from daemon.local import annotations
 from daemon.local.opt_in import Refusal, opt_in
 from daemon.local.service_imports import ServiceImports
 from daemon.local.slices import is_abandoned
-from daemon.local.targets import Exporters, Kind, Target, exporters_of, target_of
+from daemon.local.targets import Exporters, Kind, Target, exporters_of, is_staged, target_of
 from daemon.runtime.caches import Caches
-from kube.cache.store import Name, Origin, name_of
+from kube.cache.store import Name, Origin, name_of, service_of
 from kube.listeners import Listeners
 from kube.mcs import derived_name, import_of, service_names
 from kube.types import NAMESPACES, SERVICES, EndpointSlice, Object, Service
@@ -103,6 +103,17 @@ class LocalServices:
             return None
         unknown = self.imports and self.imports.may_exist(target.imported)
         return Refusal.IMPORT_UNKNOWN if unknown else Refusal.NO_IMPORT
+
+    def awaits_service(self, slice_: EndpointSlice) -> bool:
+        """Whether the slice was staged by a move that has yet to create the slice's Service.
+
+        While both of the import's Service names are taken, the move is about to replace one.
+        """
+        if not is_staged(slice_):
+            return False
+        name, existing = service_of(slice_), self.services.objects
+        both = service_names(name[0], slice_.metadata.annotations.get(annotations.IMPORT, ""))
+        return name not in existing or all((name[0], each) in existing for each in both)
 
     async def refresh(self, name: Name) -> None:
         """Reads the Service, its Namespace and any import that it names from the apiserver again.

@@ -222,6 +222,32 @@ async def test_a_move_of_which_one_write_would_be_refused_makes_none(mesh, shop,
     assert await is_held_by(shop, shop.derived_name()) == address
 
 
+async def operator_takes_over(shop):
+    """It replaces the annotations whole, and asks for no slices by default."""
+    for each in (await shop.derived(), await shop.imported()):
+        notes = each["metadata"]["annotations"]
+        ours = [key for key in notes if "clustermesh-sync" in key or "sync-endpoint" in key]
+        await shop.api.patch(each, {"metadata": {"annotations": dict.fromkeys(ours)}})
+
+
+@pytest.mark.usefixtures("_may_read_cilium_config")
+async def test_a_moves_slices_go_if_the_operator_is_quicker_than_their_replacements(mesh, shop):
+    await shop.api.apply(APISERVER)
+    await everywhere(mesh, shop)
+    await is_held_by(shop, holder_name(shop))
+    await publishes(shop, [LOCAL])
+    others = "!object.metadata.name.contains('east')"
+    async with refusing(shop.api, "POST", trial(SLICE, shop.name, "east"), unless=others):
+        await shop.api.apply(cilium_config(clustermesh_enable_mcs_api="true"))
+        await restart(mesh)
+        await is_held_by(shop, shop.derived_name())
+        await operator_takes_over(shop)
+        await shop.has_backends([LOCAL])
+    await shop.api.apply(cilium_config(clustermesh_enable_mcs_api="false"))
+    await restart(mesh)
+
+
+@pytest.mark.usefixtures("_may_read_cilium_config")
 async def test_imports_are_handed_to_ciliums_operator_and_taken_back(mesh, shop):
     await shop.api.apply(APISERVER)
     await everywhere(mesh, shop)
@@ -234,11 +260,7 @@ async def test_imports_are_handed_to_ciliums_operator_and_taken_back(mesh, shop)
         await publishes(shop, [LOCAL])
         await shop.has_backends([LOCAL, EAST, WEST])
 
-        # The operator replaces the annotations whole, and asks for no slices by default.
-        for each in (await shop.derived(), await shop.imported()):
-            notes = each["metadata"]["annotations"]
-            ours = [key for key in notes if "clustermesh-sync" in key or "sync-endpoint" in key]
-            await shop.api.patch(each, {"metadata": {"annotations": dict.fromkeys(ours)}})
+        await operator_takes_over(shop)
         await shop.has_backends([LOCAL])
 
         await shop.api.apply(cilium_config(clustermesh_enable_mcs_api="false"))
