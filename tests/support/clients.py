@@ -13,6 +13,7 @@ from lab.servers.daemons import PROGRAM
 from lab.waiting import until
 from tests.support.features import permissions
 from tests.support.forks import client as forks
+from tests.support.waits import eventually
 
 CRDS = Path(__file__).parents[2] / "helm/clustermesh-sync/crds"
 CRD = CRDS / "servicesyncstatus.yaml"
@@ -102,13 +103,23 @@ def cilium_config(namespace="kube-system", **data):
     }
 
 
+async def is_allowed(api, **review):
+    """The authorizer's answer to a SubjectAccessReview. It lags a moment behind RBAC's objects."""
+    path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    return (await api.request("POST", path, {"spec": review}))["status"]["allowed"]
+
+
 async def account_with(plane, features, without=()):
     """A new ServiceAccount with those features' permissions: its name, and its kubeconfig."""
     name = f"account-{uuid.uuid4().hex[:8]}"
-    rules = [
-        {"apiGroups": [group], "resources": [resource], "verbs": [verb]}
+    granted = [
+        {"group": group, "resource": resource, "verb": verb}
         for group, resource, verb in await permissions(features)
         if (verb, resource) not in without
+    ]
+    rules = [
+        {"apiGroups": [each["group"]], "resources": [each["resource"]], "verbs": [each["verb"]]}
+        for each in granted
     ]
     common = {"apiVersion": RBAC, "metadata": {"name": name}}
     await plane.api.create({**common, "kind": "ClusterRole", "rules": rules})
@@ -120,4 +131,6 @@ async def account_with(plane, features, without=()):
             "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": name}],
         }
     )
+    user = f"system:serviceaccount:default:{name}"
+    await eventually(lambda: is_allowed(plane.api, user=user, resourceAttributes=granted[0]))
     return f"default/{name}", plane.kubeconfig_for(await plane.token("default", name))

@@ -7,6 +7,8 @@ from kube.errors import ApiError
 from lab.waiting import ask
 
 _ANY_TRUE_VALUE = object()
+# A probe that reads a part of an object before it is written fails with one of the last three.
+_NOT_YET = (AssertionError, ApiError, LookupError, TypeError, ValueError)
 
 
 async def _check(probe, expected):
@@ -22,14 +24,14 @@ async def _check(probe, expected):
 async def eventually(probe, expected=_ANY_TRUE_VALUE, *, timeout=60, period=0.05):
     """Waits until the probe gives `expected`, or else any true value, and returns that.
 
-    An AssertionError or ApiError from the probe means "not yet"; the last one is raised.
+    An error of `_NOT_YET` makes it ask again; the last one is raised.
     """
     __tracebackhide__ = True
     started = time.monotonic()
     while True:
         try:
             return await _check(probe, expected)
-        except (AssertionError, ApiError) as error:
+        except _NOT_YET as error:
             if time.monotonic() > started + timeout:
                 error.add_note(f"still so after {timeout:g} s")
                 raise

@@ -10,6 +10,7 @@ from clustermesh.formats.wire.v1.endpoint_slice_pb2 import ClusterEndpointSlice
 from lab.clients.slices import CLUSTER_LABEL, SERVICE_LABEL, addresses_in
 from tests.faults.harness import bounds
 from tests.faults.harness.front import Front
+from tests.support.clients import is_allowed
 from tests.support.scene import Scene
 from tests.support.waits import eventually, stays
 
@@ -62,16 +63,11 @@ class Stage(Scene):
     async def revoke(self):
         """Undoes `grant`, and waits for the apiserver's authorizer, which lags a moment."""
         await self.plane.api.delete(self.binding)
-        spec = {
+        review = {
             "groups": [subject["name"] for subject in self.binding["subjects"]],
             "resourceAttributes": {"verb": "list", "resource": "services"},
         }
-
-        async def is_allowed():
-            path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-            return (await self.plane.api.request("POST", path, {"spec": spec}))["status"]["allowed"]
-
-        await eventually(is_allowed, False)
+        await eventually(lambda: is_allowed(self.plane.api, **review), False)
 
     async def start(self, *flags, elect=False, relay=False, direct=False, config=None, env=None):
         """A daemon, with its `front` unless `direct`, and a `relay` before that if asked for."""

@@ -104,7 +104,8 @@ async def test_equal_hostnames_in_two_clusters_are_no_clash_for_an_import(mesh, 
     await mesh.east.put(shop.name, shop.derived_name(), [EAST], hostnames={EAST: "cart-0"})
     await mesh.east.export(shop.name, "cart", type="Headless")
     await shop.has_backends([LOCAL, EAST])
-    assert {e["hostname"] for s in await shop.slices() for e in s["endpoints"]} == {"cart-0"}
+    endpoints = [each for s in await shop.slices() for each in s["endpoints"] or ()]
+    assert {each["hostname"] for each in endpoints} == {"cart-0"}
     text = await said(mesh, "explain", f"{shop.name}/cart")
     assert text.endswith("Synced: 2 endpoints from 2 clusters\n")
 

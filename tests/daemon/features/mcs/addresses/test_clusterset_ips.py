@@ -95,6 +95,8 @@ async def test_neither_address_is_asked_for_until_both_are_released(mesh, shop):
     parent = {"resource": "services", "namespace": shop.name, "name": shop.derived_name()}
     head = {"apiVersion": NETWORKING, "kind": "IPAddress", "metadata": {"name": ips[1]}}
     unreleased = await shop.api.create(head | {"spec": {"parentRef": parent}})
+    await mesh.daemon.kill()  # A new process has listed it, where a watch could be behind.
+    mesh.daemon.start()
 
     await shop.offer(mesh.east, ["10.1.0.1"], ipFamilies=["IPv4", "IPv6"])
 
