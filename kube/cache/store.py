@@ -178,8 +178,9 @@ class Store(Generic[T]):
         return self.unreadable.get(name) or self.objects.get(name)
 
     def _is_newer(self, obj: Object) -> bool:
-        cached = self._latest(name_of(obj))
-        return _revision(obj) > max(self._listed_at, _revision(cached) if cached else 0)
+        # The answer to a read can arrive after the answer to a later delete.
+        known = self._latest(name_of(obj)) or self._deleted.get(obj.metadata.uid)
+        return _revision(obj) > max(self._listed_at, _revision(known) if known else 0)
 
     def _is_other_form(self, obj: Object) -> bool:
         """Whether the cache has this very version, but not in the form that a writer wants kept."""

@@ -50,6 +50,13 @@ def test_a_lagging_watch_does_not_bring_back_what_we_deleted(store, told):
     assert (store.objects, told) == ({}, [(obj(9), None, Origin.WRITE)])
 
 
+def test_a_late_answer_to_a_read_does_not_bring_back_what_we_deleted(store):
+    store.learn(obj(11), Origin.WRITE)
+    store.forget(obj(11), Origin.WRITE)
+    store.learn(obj(11), Origin.WATCH)
+    assert store.objects == {}
+
+
 def test_an_object_that_leaves_the_selector_and_returns_is_seen_again(store):
     store.forget(obj(9), Origin.WATCH)
     store.observe(obj(11), deleted=True)
