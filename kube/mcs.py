@@ -43,6 +43,12 @@ def service_names(namespace: str, name: str) -> tuple[str, str]:
     return derived_name(namespace, name), clusterset_name(namespace, name)
 
 
+def other_service_name(name: str) -> str:
+    """Given one of an import's `service_names`, returns the other."""
+    prefix, _, digest = name.partition("-")
+    return f"{'clusterset' if prefix == 'derived' else 'derived'}-{digest}"
+
+
 def is_derived_name(name: str) -> bool:
     """Whether the name is one of some import's `service_names`."""
     return re.fullmatch("(derived|clusterset)-[0-9a-v]{10}", name) is not None

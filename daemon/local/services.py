@@ -10,7 +10,7 @@ from daemon.local.targets import Exporters, Kind, Target, exporters_of, is_stage
 from daemon.runtime.caches import Caches
 from kube.cache.store import Name, Origin, name_of, service_of
 from kube.listeners import Listeners
-from kube.mcs import derived_name, import_of, service_names
+from kube.mcs import derived_name, import_of, is_derived_name, other_service_name, service_names
 from kube.types import NAMESPACES, SERVICES, EndpointSlice, Object, Service
 
 # How many hashed names are remembered. Peers choose the names, so there must be a limit.
@@ -109,11 +109,8 @@ class LocalServices:
 
         While both of the import's Service names are taken, the move is about to replace one.
         """
-        if not is_staged(slice_):
-            return False
-        name, existing = service_of(slice_), self.services.objects
-        both = service_names(name[0], slice_.metadata.annotations.get(annotations.IMPORT, ""))
-        return name not in existing or all((name[0], each) in existing for each in both)
+        name = service_of(slice_)
+        return is_staged(slice_) and (name not in self.services.objects or bool(self._other(name)))
 
     async def refresh(self, name: Name) -> None:
         """Reads the Service, its Namespace and any import that it names from the apiserver again.
@@ -144,6 +141,13 @@ class LocalServices:
             self._notify(name, origin)
             if before != self.target(name).record:
                 self.record_listeners.notify(before)
+            if new is None and (other := self._other(name)):
+                self._notify(other, origin)  # its slices no longer await a move
+
+    def _other(self, name: Name) -> Name | None:
+        """The existing Service that has an import's other name, if this is one of the two."""
+        other = name[0], other_service_name(name[1])
+        return other if is_derived_name(name[1]) and other in self.services.objects else None
 
     def _set_target(self, name: Name, target: Target | None) -> None:
         if old := self.import_targets.pop(name, None):
