@@ -286,6 +286,10 @@ async def test_details_that_a_webhook_adds_to_endpoints_cost_one_write_after_a_l
     await eventually(lambda: syncs(daemon, at_least=12))
     assert east.writes() <= 4  # one for each slice at the start, and one after that listing
 
+    # A watch that ends at once is followed by a listing. Five edits in a minute would be a fight.
+    await eventually(lambda: daemon.front.end_watches() or east.writes() >= 14, timeout=120)
+    assert not daemon.logs("backing off")
+
 
 @scenario
 async def test_a_live_change_goes_between_the_writes_of_a_new_peers_large_services(stage):

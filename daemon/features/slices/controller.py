@@ -142,9 +142,12 @@ class SliceController:
     ) -> None:
         if origin is Origin.WRITE or self.controller.queue is None:
             return
+        # A listing shows again what a webhook added to our own write. That is no edit.
+        relisted = old and new and old.metadata.resource_version == new.metadata.resource_version
         delay = 0.0
         for pair in dict.fromkeys(pair_of(each) for each in (old, new) if each):
-            self._edited_by_others.add(pair)
+            if not relisted:
+                self._edited_by_others.add(pair)
             if delay := max(delay, self.second_writers.pause_left(pair)):
                 self.controller.add_after(pair, delay, Urgency.BACKGROUND)
             else:
