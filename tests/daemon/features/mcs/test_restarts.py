@@ -231,17 +231,18 @@ async def test_an_ipv4_cluster_imports_only_what_it_can_serve(scene):
 
 
 async def test_cleanup_ends_the_export_of_the_last_peer_to_leave(scene, control_plane, shop):
-    east = await scene.peer("east", exports=True)
+    # Earlier tests leave imports from east, which the daemon would write during the cleanup.
+    last = await scene.peer("last", exports=True)
     daemon = await scene.daemon(MCS, kubeconfig=control_plane.kubeconfig)
-    await shop.offer(east, [EAST], {"http": 81}, created=OLD)
+    await shop.offer(last, [EAST], {"http": 81}, created=OLD)
     await shop.run([LOCAL])
     await shop.export()
-    await shop.ready(clusters=["east", "local"])
+    await shop.ready(clusters=["last", "local"])
     await shop.has_backends([EAST])
 
-    scene.config.remove("east")
+    scene.config.remove("last")
     await eventually(lambda: daemon.metric("clustermesh_sync_remote_clusters"), 0)
-    flags = f"--kubeconfig={control_plane.kubeconfig}", "--cluster=east", "--yes"
+    flags = f"--kubeconfig={control_plane.kubeconfig}", "--cluster=last", "--yes"
     ran = await command("cleanup", *flags)
     assert (ran.status, "1 export" in ran.out) == (0, True), ran
     await shop.ready(clusters=["local"])
