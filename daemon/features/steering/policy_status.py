@@ -138,9 +138,14 @@ class PolicyStatusController:
         """
         if policy.status.observed_generation != policy.metadata.generation:
             return False
-        view = self._peers.views.get(policy.metadata.name)
-        connecting = bool(view and view.problem and not view.failing)
-        return connecting or (bool(progress.pending) and not any(progress.pending.values()))
+        view, imports = self._peers.views.get(policy.metadata.name), self._imports
+        if view and view.problem and not view.failing:
+            return True
+        if progress.pending and not any(progress.pending.values()):
+            return True
+        # Until the peer has confirmed a record, its decision cannot tell what is withheld.
+        changed = (pair for pair in progress.changed if pair in imports.pairs)
+        return any(imports.decision_for(pair).connecting for pair in changed)
 
 
 def _still_drains(policy: Policy, decision: Decision) -> bool:

@@ -54,6 +54,24 @@ async def test_a_restart_writes_nothing_and_lets_no_forbidden_address_in(
     assert await daemon.metric("clustermesh_sync_failovers_total") == 0
 
 
+async def test_a_new_leader_leaves_a_policys_status_until_the_peer_has_answered(
+    namespace, api, start_peer, start_daemon
+):
+    west = await start_peer("west", relay=True)
+    await set_policy(api, "west", allowedCIDRs=["10.2.0.0/16"])
+    await west.put(namespace.name, "db", [WEST, FORBIDDEN])
+    await namespace.service("db")
+    leader = await start_daemon(leader_election=True)
+    before = await in_force(api, "west", readyEndpoints=1, withheldEndpoints=1, peer="ready")
+    standby = await start_daemon(leader_election=True)
+    await standby.wait_for_log("cluster is ready")
+
+    await west.relay.delay(5)
+    await leader.stop()
+    await standby.wait_for_log("leading")
+    await stays(lambda: in_force(api, "west"), before, seconds=2)
+
+
 async def test_policy_and_rules_apply_after_a_restart_with_the_peer_out_of_reach(
     namespace, api, start_peer, start_daemon
 ):
