@@ -175,13 +175,7 @@ async def test_a_configured_peers_slices_are_refused_in_favour_of_block(
     # With neither the directory nor the status objects to go by, only trying tells.
     monkeypatch.setattr("daemon.cli.cleanup._WATCH_FOR_RETURN", LONGER_THAN_A_STALL)
     _, blind = await account_with(control_plane, ["sync"])
-    blindly = "--cluster=east", elsewhere, f"--kubeconfig={blind}"
-
-    async def has_its_rights():
-        return "Would remove" in (await cleanup(*blindly, "--dry-run")).out
-
-    await eventually(has_its_rights)
-    futile = await cleanup(*blindly, "--yes")
+    futile = await cleanup("--cluster=east", "--yes", elsewhere, f"--kubeconfig={blind}")
     assert futile.status == 1
     assert "has written 1 EndpointSlice again" in futile.err
 
